@@ -1,0 +1,26 @@
+"""python -m benchmarks [--rows N] [--folder DIR] [PART]..."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks import files
+from benchmarks.measure import heading
+
+PARTS = {part.__name__: part for part in (files.regression, files.categories, files.past, files.growth)}
+
+parser = argparse.ArgumentParser(description="Time streamlearn beside its peers, and print a Markdown table.")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
+parser.add_argument("--rows", type=int, default=10_000_000)
+parser.add_argument("--folder", type=Path, help="keep the inputs here (about 12 GB) for the next run")
+arguments = parser.parse_args()
+
+print(f"{arguments.rows:,} events; {os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}\n")
+heading()
+with tempfile.TemporaryDirectory() as scratch:
+    folder = arguments.folder or Path(scratch)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.parts or PARTS:
+        PARTS[name](folder, arguments.rows)

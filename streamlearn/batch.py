@@ -1,0 +1,39 @@
+"""What a source hands to the store, to be committed together."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamlearn.families.contract import FieldType
+from streamlearn.model.events import Events
+
+HEAD_BYTES = 4096  # Files that agree in fewer bytes may do so by chance.
+
+
+class Reject(NamedTuple):
+    source: str
+    line: int  # Or the row, where the source has no lines
+    reason: str
+    record: bytes
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How far a source has been read. The source is known by the hash of that much of its decompressed content."""
+
+    name: str  # The same for all of one source's cursors
+    version: int  # One more with each commit, which succeeds only if the stored version is the one before
+    path: str
+    size: int
+    hash: str
+    head: str  # The hash of the first HEAD_BYTES consumed, by which candidates are found
+    lines: int  # For Parquet and Arrow, which are hashed whole, the rows consumed
+    open_line: bool = False  # The last line had no line end, so it may have been half written
+    again: bool = False  # A feed with --again began this, and has not ended
+
+
+@dataclass(frozen=True)
+class Batch:
+    events: Events
+    types: dict[str, FieldType]  # What the typed fields were read as
+    rejects: list[Reject] = field(default_factory=list)
+    cursor: Cursor | None = None

@@ -1,0 +1,112 @@
+"""What all commands share: the database, progress, signals, and how results and errors come out."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamlearn.cli.tables import printable
+from streamlearn.errors import StreamlearnError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from streamlearn.service.database import Database
+
+_QUIET_SECONDS = 0.7  # Work that ends sooner shows no bar.
+
+
+class Door:
+    def __init__(self, location: str | None) -> None:
+        self._location = location
+        self._opened = time.monotonic()
+        self._bar: Progress | None = None
+        self.resources = ExitStack()
+
+    def open(self, create: bool = False) -> "Database":
+        from streamlearn.service import database
+
+        progress = self._show_progress if click.get_text_stream("stderr").isatty() else None
+        db = self.resources.enter_context(database.open(self._location, create=create, progress=progress))
+        self.resources.callback(self.end_progress)
+        self._opened = time.monotonic()
+        return db
+
+    def _show_progress(self, task: str, share: float | None) -> None:
+        if self._bar is None and time.monotonic() - self._opened > _QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                TimeElapsedColumn(),
+            )
+            self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5)
+            self._bar.add_task("", total=None)
+            self._bar.start()
+        if self._bar:
+            total = None if share is None else 1.000001  # A bar that has once been full stops its clock.
+            self._bar.update(self._bar.task_ids[0], description=printable(task), completed=share, total=total)
+
+    def end_progress(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+class Command(click.Command):
+    """Runs a function that returns a result. Results and errors take their form here, and nowhere else."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, at full precision."))
+
+    def invoke(self, ctx: click.Context) -> None:
+        as_json = ctx.params.pop("as_json")
+        try:
+            with ctx.obj.resources:
+                result = super().invoke(ctx)
+        except StreamlearnError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except MemoryError:
+            raise click.ClickException("There is not enough memory; all that was committed is safe.") from None
+        from streamlearn.cli.present import present
+
+        try:
+            click.echo(result.model_dump_json(exclude_unset=True) if as_json else present(result))
+        except BrokenPipeError:
+            pass  # The reader, such as head, has seen enough.
+        except OSError as error:
+            raise click.ClickException(
+                f"The work is done, but its result cannot be written: {error.strerror}."
+            ) from None
+        for note in () if as_json else result.notes:
+            click.echo(f"Note: {printable(note)}", err=True)
+        ctx.exit(result.exit_status)
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[Event]:
+    """The first SIGINT or SIGTERM sets the event; a second one acts as usual."""
+    stop, before = Event(), {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def handle(*_: object) -> None:
+        stop.set()
+        restore()
+
+    for number in before:
+        signal.signal(number, handle)
+    try:
+        yield stop
+    finally:
+        restore()

@@ -1,0 +1,176 @@
+"""Each result as readable text."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
+
+from streamlearn.cli.tables import cell, printable, table
+from streamlearn.families.contract import Entry
+from streamlearn.model.spec import Spec
+from streamlearn.service import results
+from streamlearn.service.results import counted
+
+_RECORD_CHARACTERS = 100
+_MATRICES = {"precision": "S⁻¹ (precision)", "covariance": "S (covariance)"}
+
+
+@singledispatch
+def present(result: results.Result) -> str:
+    raise TypeError(type(result))
+
+
+@present.register
+def _created(result: results.Created) -> str:
+    verb = "Created" if result.created else "Unchanged:"
+    return (
+        f"{verb} {result.model} ({_spec(result.spec)}) on the stream {result.stream}, at position {result.position:,}."
+    )
+
+
+@present.register
+def _applied(result: results.Applied) -> str:
+    return "\n".join(map(_created, result.models))
+
+
+@present.register
+def _fed(result: results.Fed) -> str:
+    counts = {
+        name: getattr(result, name) for name in ("stream", "read", "accepted", "duplicates", "rejected", "position")
+    }
+    counts |= {f"skipped by {name}": count for name, count in result.skipped.items() if count}
+    hint = f"\n\nTo see the rejected records: streamlearn rejects {result.stream}" if result.rejected else ""
+    return table(list(counts), [list(counts.values())]) + hint
+
+
+@present.register
+def _posteriors(result: results.Posteriors) -> str:
+    entries = result.posteriors
+    body = "\n\n".join(map(_by_term, entries)) if entries and hasattr(entries[0], "terms") else _by_key(entries)
+    return f"{result.model} at position {result.position:,}\n\n{body}".rstrip()
+
+
+@present.register
+def _predictions(result: results.Predictions) -> str:
+    return f"{result.model} at position {result.position:,}\n\n{_by_key(result.predictions, {'scale', 'df'})}".rstrip()
+
+
+@present.register
+def _written(result: results.PredictionsWritten) -> str:
+    return f"Wrote {counted(result.rows, 'prediction')} of {result.model} at position {result.position:,} to {printable(result.file)}."
+
+
+@present.register
+def _replayed(result: results.Replayed) -> str:
+    rows = [[name, check.digest, check.snapshots, check.matches] for name, check in result.models.items()]
+    heading = f"Replayed {counted(result.position, 'event')} of {result.stream}{', and rebuilt the snapshots' * result.rebuilt}."
+    return f"{heading}\n\n{table(['model', 'digest', 'snapshots compared', 'matches'], rows, left=2)}"
+
+
+@present.register
+def _exported(result: results.Exported) -> str:
+    return f"Wrote {counted(result.position, 'event')} of {result.stream} to {printable(result.file)}."
+
+
+@present.register
+def _status(result: results.Status) -> str:
+    streams = [
+        [
+            s.stream,
+            ", ".join(f"{name}: {kind}" for name, kind in s.fields.items()),
+            s.position,
+            s.rejected,
+            len(s.files),
+            s.bytes,
+        ]
+        for s in result.streams
+    ]
+    models = [
+        [
+            m.model,
+            s.stream,
+            _spec(m.spec),
+            m.n,
+            (m.skipped and sum(m.skipped.values())) or 0,
+            m.keys,
+            m.digest and m.digest[:12],
+        ]
+        for s in result.streams
+        for m in s.models
+    ]
+    return "\n\n".join(
+        [
+            table(["stream", "fields", "position", "rejected", "files", "bytes"], streams, left=2),
+            table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
+        ]
+    )
+
+
+@present.register
+def _rejects(result: results.Rejects) -> str:
+    if not result.rejected:
+        return f"No record of {result.stream} has been rejected."
+    rows = [
+        [r.source, r.line, r.reason, r.record[:_RECORD_CHARACTERS] + "…" * (len(r.record) > _RECORD_CHARACTERS)]
+        for r in result.rejects
+    ]
+    return f"{table(['reason', 'records'], result.reasons.items())}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
+
+
+@present.register
+def _dropped(result: results.Dropped) -> str:
+    names = [f"the stream {result.stream}"] * bool(result.stream) + [f"the model {name}" for name in result.models]
+    return f"Dropped {', '.join(names)}."
+
+
+@present.register
+def _backed_up(result: results.BackedUp) -> str:
+    return f"Wrote {counted(result.bytes, 'byte')} to {printable(result.file)}."
+
+
+def _spec(spec: Spec) -> str:
+    options = spec.model_dump(exclude={"family", "formula", "max_columns"})
+    words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
+    return printable("; ".join([f"{spec.family} {spec.formula}", *words]))
+
+
+def _fields(entry: Entry) -> dict[str, Any]:
+    return {name: value for name, value in entry if name in entry.model_fields_set and name not in ("key", "notes")}
+
+
+def _by_key(entries: Sequence[Entry], hidden: set[str] | frozenset[str] = frozenset()) -> str:
+    """One row an entry."""
+    if not entries:
+        return ""
+    by = list(max((entry.key for entry in entries), key=len))
+    names = [
+        name for name in _fields(max(entries, key=lambda entry: len(entry.model_fields_set))) if name not in hidden
+    ]
+    rows = []
+    for entry in entries:
+        spread = getattr(entry, "scale", None) or getattr(entry, "sd", None)
+        values = (cell(getattr(entry, name), spread if name.endswith(("mean", "interval")) else None) for name in names)
+        rows.append([*(entry.key.get(name) for name in by), *values])
+    return table([*by, *names], rows, left=len(by))
+
+
+def _by_term(entry: Entry) -> str:
+    """A line of the entry's single figures, then one row a term."""
+    fields = _fields(entry)
+    single = {name: value for name, value in fields.items() if not isinstance(value, list) and (name != "df" or value)}
+    rows = zip(entry.terms, entry.mean, entry.sd, entry.interval, strict=True)
+    parts = [
+        "  ".join(f"{printable(name)}={cell(value)}" for name, value in [*entry.key.items(), *single.items()]),
+        table(
+            ["term", "mean", "sd", "interval"],
+            ([term, cell(mean, sd), sd, cell(ends, sd)] for term, mean, sd, ends in rows),
+        ),
+    ]
+    for name in filter(fields.__contains__, _MATRICES):
+        parts += [
+            "",
+            table(
+                [_MATRICES[name], *entry.terms],
+                ([term, *row] for term, row in zip(entry.terms, fields[name], strict=True)),
+            ),
+        ]
+    return "\n".join(parts)

@@ -1,0 +1,57 @@
+"""Every failure that a user can cause or mend. Each message is one sentence that names the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StreamlearnError(Exception):
+    """The base of all errors that streamlearn raises on purpose."""
+
+
+class SpecError(StreamlearnError, ValueError):
+    """A model's name, formula, prior or options are not valid."""
+
+
+class QueryError(StreamlearnError, ValueError):
+    """A query asks for something that the model cannot answer."""
+
+
+class PositionError(QueryError):
+    """A position lies outside the log."""
+
+
+class NotFoundError(StreamlearnError, LookupError):
+    """No database, stream or model has that name."""
+
+
+class ConflictError(StreamlearnError):
+    """A name is already taken by something else."""
+
+
+class InputError(StreamlearnError, ValueError):
+    """A source cannot be read as events, or a file cannot be written."""
+
+
+class LimitError(StreamlearnError):
+    """A stated limit was passed."""
+
+
+class StoreError(StreamlearnError):
+    """The database is full, locked, foreign or otherwise out of use."""
+
+
+class DamagedError(StoreError):
+    """Stored bytes are not the bytes that were written."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The nearest known name, as a clause for an error message.
+
+    >>> suggestion("Clickd", ["clicked", "shop"])
+    " (did you mean 'clicked'?)"
+    >>> suggestion("x", ["clicked"])
+    ''
+    """
+    folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.casefold(), folded, n=1)
+    return f" (did you mean {folded[nearest[0]]!r}?)" if nearest else ""

@@ -1,0 +1,176 @@
+"""A success rate with a Beta prior, from Bernoulli or binomial events (Bishop, section 2.1)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamlearn.errors import SpecError
+from streamlearn.families.contract import Answer, Family, Formula, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.priors import parse_prior
+from streamlearn.limits import MAX_PREDICTED_TRIALS
+from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics.gamma import log_beta, log_rising
+
+
+class BetaPosterior(Posterior, frozen=True):
+    """Beta(a, b) over the rate. `ml` is the observed rate, and `map` the posterior's mode."""
+
+    a: float
+    b: float
+    mean: float
+    sd: float
+    interval: tuple[float | None, float | None]
+    ml: float | None
+    map: float | None
+    log_evidence: float
+
+
+class BetaPrediction(Prediction, frozen=True):
+    """The successes in the next trial, or trials. `probability` is that of one success, p(x = 1 | D)."""
+
+    probability: float | None
+
+
+class Beta(Family):
+    """Keeps Σ w·successes and Σ w·failures."""
+
+    default_prior = "a=1,b=1"
+    options = frozenset({"trials"})
+    posterior_type = BetaPosterior
+    prediction_type = BetaPrediction
+
+    def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
+        super().__init__(formula, options)
+        if formula.terms is not None:
+            raise SpecError(
+                "A beta model's formula is one field, such as 'clicked'; use --by for a rate for each group."
+            )
+        self.outcome, self.trials = formula.outcome, options.get("trials")
+        self.fields = {self.outcome: "flag"}
+        if self.trials:
+            self.fields.setdefault(self.trials, "number")
+        self.predictors = []
+        self.columns = [self.outcome, self.trials or self.outcome]
+
+    def parse_prior(self, text: str) -> tuple[float, float]:
+        prior = parse_prior(text, ["a=A,b=B", "jeffreys"])
+        return (0.5, 0.5) if isinstance(prior, str) else (prior["a"], prior["b"])
+
+    def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
+        successes = numbers[self.outcome]
+        if not self.trials:
+            return {f"{self.outcome} is neither 0 nor 1": (np.abs(successes) > 0) & (successes != 1)}
+        trials = numbers[self.trials]
+        return {
+            **{f"{name} is negative": numbers[name] < 0 for name in self.fields},
+            **{f"{name} is not a whole number": np.floor(numbers[name]) < numbers[name] for name in self.fields},
+            f"{self.outcome} is more than {self.trials}": successes > np.where(np.isnan(trials), 1, trials),
+        }
+
+    def observe(self, numbers: Mapping[str, Floats]) -> list[Floats]:
+        successes = numbers[self.outcome]
+        return [successes, (numbers[self.trials] if self.trials else 1) - successes]
+
+    def posteriors(self, sums: Sums, prior: tuple[float, float], level: float, matrix: bool) -> Answer:
+        """Beta(a, b) after m successes and l failures is Beta(a + m, b + l) (equation 2.18)."""
+        successes, failures = sums.values[:, 0].T
+        a, b = prior[0] + successes, prior[1] + failures
+        mode = np.select(
+            [(a > 1) & (b > 1), (a >= 1) & (b < a), (b >= 1) & (a < b)], [(a - 1) / (a + b - 2), 1, 0], np.nan
+        )
+        columns = {
+            "a": a,
+            "b": b,
+            "mean": a / (a + b),
+            "sd": np.sqrt(_variance(a, b)),
+            "interval": _interval(a, b, level),
+            "ml": successes / (successes + failures),
+            "map": mode,
+            "log_evidence": log_evidence(*prior, successes, failures),
+        }
+        notes = {
+            "There are no trials yet, so this is the prior, and ml is unknown.": successes + failures == 0,
+            "The posterior has no single mode, so map is unknown.": np.isnan(mode),
+        }
+        return Answer(columns, notes)
+
+    def predict(self, sums: Sums, inputs: Inputs, prior: tuple[float, float], level: float) -> Answer:
+        """The beta-binomial for m trials. Its variance is E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24)."""
+        a, b = (sums.values[:, 0] + prior).T
+        rate_interval, a, b = _interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
+        trials = np.nan_to_num(inputs.numbers[self.trials], nan=1) if self.trials else np.ones(len(a))
+        successes, spread = inputs.numbers[self.outcome], _variance(a, b)
+        noise, model = trials * spread * (a + b), trials**2 * spread
+        interval, cdf = _tails(a, b, trials, successes, level)
+        columns = {
+            "mean": trials * (a / (a + b)),
+            "variance": noise + model,
+            "noise_variance": noise,
+            "model_variance": model,
+            "interval": interval,
+            "mean_interval": trials[:, np.newaxis] * rate_interval,
+            "probability": a / (a + b),
+            "log_density": _log_choose(trials, successes) + log_evidence(a, b, successes, trials - successes),
+            "cdf": cdf,
+        }
+        note = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
+        return Answer(columns, {note: trials > MAX_PREDICTED_TRIALS})
+
+
+def log_evidence(a: Floats | float, b: Floats | float, successes: Floats, failures: Floats) -> Floats:
+    """log B(a + m, b + l) − log B(a, b): the log probability of one sequence of m successes and l failures.
+
+    Two spellings of one value: each cancels badly where the other does not.
+
+    >>> float(np.exp(log_evidence(1.0, 1.0, np.array(2.0), np.array(1.0))).round(12)) == round(1 / 12, 12)
+    True
+    """
+    few = log_rising(a, successes) + log_rising(b, failures) - log_rising(a + b, successes + failures)
+    return np.where(successes + failures < a + b, few, log_beta(a + successes, b + failures) - log_beta(a, b))
+
+
+def _variance(a: Floats, b: Floats) -> Floats:
+    return a / (a + b) * (b / (a + b)) / (a + b + 1)
+
+
+def _log_choose(n: Floats, k: Floats) -> Floats:
+    return np.where((k == 0) | (k == n), 0.0, -np.log1p(n) - log_beta(k + 1, n - k + 1))
+
+
+def _interval(a: Floats, b: Floats, level: float) -> Floats:
+    from scipy.special import betainccinv, betaincinv
+
+    # Many keys share their counts, and each quantile takes microseconds.
+    distinct, places = np.unique(a + 1j * b, return_inverse=True)
+    ends = [quantile(distinct.real, distinct.imag, (1 - level) / 2) for quantile in (betaincinv, betainccinv)]
+    return np.stack(ends, axis=1)[places]
+
+
+def _tails(a: Floats, b: Floats, trials: Floats, successes: Floats, level: float) -> tuple[Floats, Floats]:
+    """The beta-binomial's equal-tailed interval, and its cdf at `successes`."""
+    tail = (1 - level) / 2
+    failure = b / (a + b)
+    interval = np.stack([failure < tail, a / (a + b) > tail], axis=1).astype(np.float64)
+    cdf = np.select([successes == 0, successes == 1], [failure, 1.0], np.nan)
+    for point in np.flatnonzero(trials != 1):
+        interval[point] = cdf[point] = np.nan
+        if trials[point] <= MAX_PREDICTED_TRIALS:
+            cumulative = _cumulative(a[point], b[point], int(trials[point]))
+            interval[point] = np.searchsorted(cumulative, [tail, 1 - tail])
+            if not np.isnan(successes[point]):
+                cdf[point] = cumulative[int(successes[point])]
+    return interval, cdf
+
+
+def _cumulative(a: float, b: float, trials: int) -> Floats:
+    """P(X ≤ k) for k = 0 … trials, from the ratios P(k + 1) / P(k).
+
+    >>> _cumulative(1.0, 1.0, 3).tolist()
+    [0.25, 0.5, 0.75, 1.0]
+    """
+    k = np.arange(trials, dtype=np.float64)
+    steps = np.log((trials - k) / (k + 1) * ((k + a) / (trials - k - 1 + b)))
+    peak = np.concatenate([[0], np.cumsum(steps)]).argmax()  # Summing outward from it keeps rounding errors small.
+    logs = np.concatenate([-np.cumsum(steps[:peak][::-1])[::-1], [0], np.cumsum(steps[peak:])])
+    cumulative = np.cumsum(np.exp(logs))
+    return cumulative / cumulative[-1]  # type: ignore[no-any-return]

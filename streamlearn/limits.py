@@ -1,0 +1,31 @@
+"""The limits on input, as listed in docs/limits.md."""
+
+import os
+
+from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+
+from streamlearn.errors import LimitError
+
+MAX_MAGNITUDE = 1e60  # A weight times two features then stays far inside float64's range.
+MAX_ORDER = 20
+MAX_NESTING = 32
+MAX_KEY_BYTES = 1024
+MAX_PREDICTED_TRIALS = 10_000_000
+
+
+class Settings(BaseModel, frozen=True):
+    """The limits that an environment variable can move, such as STREAMLEARN_MAX_COLUMNS."""
+
+    max_record_bytes: PositiveInt = 2**20
+    max_columns: PositiveInt = 2048
+    max_model_bytes: PositiveInt = 4 * 2**30
+    lock_timeout_seconds: PositiveFloat = 30
+
+
+def settings() -> Settings:
+    given = {name: value for name in Settings.model_fields if (value := os.getenv(f"STREAMLEARN_{name.upper()}"))}
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        raise LimitError(f"STREAMLEARN_{name.upper()} must be a positive number, not {given[name]!r}.") from None

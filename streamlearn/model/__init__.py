@@ -1,0 +1,1 @@
+"""Specs, formulas, typed values and keyed statistics. Nothing here knows of files, SQL or clocks."""

@@ -1,0 +1,103 @@
+"""Records and foreign data frames as polars frames, with every value kept."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from streamlearn.model.spec import REST
+from streamlearn.model.values import EXACT_INTEGERS, as_written, written
+
+Record = Mapping[str, Any]
+
+_FREE_CELLS = 2**20
+
+
+def is_frame(events: object) -> bool:
+    return hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__")
+
+
+def from_frame(frame: Any) -> pl.DataFrame:
+    """A polars, pandas or Arrow frame."""
+    if isinstance(frame, pl.DataFrame):
+        objects = [column for column in frame if column.dtype == pl.Object]
+        return frame.with_columns(from_values(column.name, column.to_list()) for column in objects)
+    if hasattr(frame, "iloc"):  # pandas, whose object columns may mix types, which Arrow refuses
+        return pl.DataFrame(
+            from_values(str(name), column.tolist())
+            if column.dtype == object
+            else pl.from_pandas(column).alias(str(name))
+            for name, column in frame.items()
+        )
+    return pl.DataFrame(frame)
+
+
+def from_values(name: str, values: list[Any]) -> pl.Series:
+    """A column of the narrowest type that loses nothing.
+
+    >>> [from_values("x", values).dtype for values in ([1, None], [1, 0.5], [2**60, 0.5], [True], [1, "a"])]
+    [Int64, Float64, String, Boolean, String]
+    """
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {str} or kinds == {bool}:
+        return pl.Series(name, values, pl.String if kinds == {str} else pl.Boolean)
+    if kinds and kinds <= {int, float}:
+        column = pl.Series(name, values, pl.Int64 if kinds == {int} else pl.Float64, strict=False)
+        if column.null_count() == values.count(None) and is_exact(column):
+            return column
+    return pl.Series(name, [as_written(value) for value in values], pl.String)
+
+
+def is_exact(column: pl.Series) -> bool:
+    """Whether no value can be a whole number that was rounded to fit."""
+    return column.dtype != pl.Float64 or not (column.fill_nan(None).abs() >= EXACT_INTEGERS).any()
+
+
+def from_records(records: Sequence[Record], wanted: Collection[str], height: int = 0) -> pl.DataFrame:
+    """One column a field. Sparse records could make that table huge, so the rarest fields share one JSON column.
+
+    The `wanted` fields always get their own. `height` is that of the whole table, if these records are a part of it.
+    """
+    counts = Counter(chain.from_iterable(records))
+    room = max(_FREE_CELLS, 4 * counts.total()) // max(height, len(records), 1)
+    rare = {name for name, _ in counts.most_common()[room:] if name not in wanted}
+    if rare:
+        rare.add(REST)
+    columns = [from_values(name, [record.get(name) for record in records]) for name in counts if name not in rare]
+    if rare:
+        rests = [{name: as_written(record[name]) for name in record if name in rare} for record in records]
+        columns.append(pl.Series(REST, [json.dumps(rest) if rest else None for rest in rests], pl.String))
+    return side_by_side(columns, len(records))
+
+
+def side_by_side(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:
+    """A frame that keeps its height even without columns."""
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+
+
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Frames one below the other. A column whose type differs between them becomes text."""
+    schema = shared_schema([frame.schema for frame in frames])
+    return pl.concat([fitted(frame, schema) for frame in frames])
+
+
+def shared_schema(schemas: Sequence[Mapping[str, pl.DataType]]) -> dict[str, pl.DataType]:
+    shared: dict[str, pl.DataType] = {}
+    for name, dtype in chain.from_iterable(schema.items() for schema in schemas):
+        shared[name] = dtype if shared.get(name, dtype) == dtype else pl.String()
+    return shared
+
+
+def fitted(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """A frame in a schema from `shared_schema`."""
+    if list(frame.schema.items()) == list(schema.items()):
+        return frame
+    columns = [
+        frame.get_column(name, default=pl.Series(name, dtype=dtype).clear(len(frame))) for name, dtype in schema.items()
+    ]
+    return side_by_side(
+        [column if column.dtype == schema[column.name] else written(column) for column in columns], len(frame)
+    )

@@ -1,0 +1,98 @@
+"""Statistics as bytes, in parts of sorted keys so that one key can be loaded alone; and their digest."""
+
+import hashlib
+import json
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from streamlearn.families.contract import Sums
+from streamlearn.model.arrow import from_arrow, to_arrow
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
+
+_PART_BYTES = 2**19
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a snapshot holds besides its parts."""
+
+    digest: str
+    events: int
+    keys: int
+    levels: list[list[str]]
+    skipped: dict[str, int]
+    first_keys: list[str]  # Of each part
+
+    def parts_for(self, only: str | None) -> range:
+        if only is None or not self.first_keys:
+            return range(len(self.first_keys))
+        part = max(bisect_right(self.first_keys, only) - 1, 0)
+        return range(part, part + 1)
+
+
+class _Digest:
+    """SHA-256 of the levels, keys and sums in canonical order. Where parts end makes no difference."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        self._levels = hashlib.sha256(json.dumps(statistics.levels.sorted()).encode())
+        self._columns = [hashlib.sha256() for _ in range(5)]
+
+    def update(self, keys: pl.Series, sums: Sums) -> None:
+        arrays = keys.str.len_bytes().to_numpy().astype("<u4"), sums.counts, sums.origins, sums.values
+        self._columns[0].update(keys.str.join().item().encode())
+        for column, array in zip(self._columns[1:], arrays, strict=True):
+            column.update(array.astype(array.dtype.newbyteorder("<"), copy=False).ravel())
+
+    def hex(self) -> str:
+        return hashlib.sha256(b"".join(part.digest() for part in (self._levels, *self._columns))).hexdigest()
+
+
+def _parts(statistics: Statistics) -> Iterator[tuple[pl.Series, Sums]]:
+    order = statistics.keys.texts.arg_sort().to_numpy().astype(np.int64)
+    step = max(1, _PART_BYTES // statistics.nbytes(keys=1))
+    for start in range(0, len(order), step):
+        rows = order[start : start + step]
+        yield statistics.keys.texts.gather(rows), statistics.read(rows)
+
+
+def digest(statistics: Statistics) -> str:
+    result = _Digest(statistics)
+    for keys, sums in _parts(statistics):
+        result.update(keys, sums)
+    return result.hex()
+
+
+def pack(statistics: Statistics) -> tuple[Header, list[bytes]]:
+    result, parts, first_keys, events = _Digest(statistics), [], [], 0
+    for keys, sums in _parts(statistics):
+        result.update(keys, sums)
+        numbers = np.hstack([sums.values.reshape(len(keys), -1), sums.origins])
+        parts.append(to_arrow(pl.DataFrame({"key": keys, "n": sums.counts, "numbers": pl.Series(numbers)})))
+        first_keys.append(keys[0])
+        events += int(sums.counts.sum())
+    levels, skipped = statistics.levels.sorted(), dict(statistics.skipped)
+    return Header(result.hex(), events, len(statistics.keys), levels, skipped, first_keys), parts
+
+
+def unpack(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None = None) -> Statistics:
+    statistics = Statistics(spec, header.levels, only)
+    statistics.skipped = Counter(header.skipped)
+    frames = [from_arrow(part) for part in parts]
+    if only is not None:
+        frames = [frame.filter(frame["key"] == only) for frame in frames]
+    statistics.keys.texts = pl.concat([statistics.keys.texts, *(frame["key"] for frame in frames)], rechunk=True)
+    start, origins = 0, len(spec.likelihood.orders or ())
+    for frame in filter(len, frames):
+        numbers = frame["numbers"].to_numpy()
+        split = numbers.shape[1] - origins
+        sums = Sums(
+            frame["n"].to_numpy(), numbers[:, split:], numbers[:, :split].reshape(len(frame), 2, -1), header.levels
+        )
+        statistics.write(slice(start, start := start + len(frame)), sums)
+    return statistics

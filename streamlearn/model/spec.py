@@ -1,0 +1,120 @@
+"""A model's definition, and what follows from it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from streamlearn.errors import SpecError, suggestion
+from streamlearn.families import FAMILIES
+from streamlearn.families.contract import Family, FieldType, Formula
+from streamlearn.limits import settings
+from streamlearn.model.formula import parse_formula, spell_formula
+
+POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
+
+
+class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
+    """What a model learns. Build one with `Spec.of`.
+
+    `max_columns` is fixed here, because it decides which events are skipped and so must not change between replays.
+    """
+
+    family: str
+    formula: str
+    by: tuple[str, ...] = ()
+    prior: str
+    weight: str | None = None
+    trials: str | None = None
+    max_columns: int
+
+    @classmethod
+    def of(
+        cls, family: str, formula: str, *, by: str | Iterable[str] = (), prior: str | None = None, **more: Any
+    ) -> Self:
+        """Check a definition and fill in its defaults.
+
+        >>> Spec.of("regression", "y~x", by="shop").reads
+        [('x', 'number'), ('y', 'number'), ('shop', 'text')]
+        """
+        if not isinstance(family, str) or family not in FAMILIES:
+            raise SpecError(
+                f"There is no family {family!r}{suggestion(str(family), FAMILIES)}; choose from {', '.join(FAMILIES)}."
+            )
+        given = {
+            "family": family,
+            "formula": spell_formula(parse_formula(formula)) if isinstance(formula, str) else formula,
+            "by": (by,) if isinstance(by, str) else by,
+            "prior": FAMILIES[family].default_prior if prior is None else prior,
+        }
+        try:
+            spec = cls.model_validate({"max_columns": settings().max_columns} | given | more)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise SpecError(f"The option {first['loc'][0]!r} is not valid: {first['msg'].lower()}.") from None
+        spec._check()
+        return spec
+
+    def _check(self) -> None:
+        for option in self._options.keys() - self.likelihood.options:
+            raise SpecError(f"A {self.family} model has no use for --{option}.")
+        self.likelihood.parse_prior(self.prior)
+        if len(set(self.by)) < len(self.by):
+            raise SpecError("--by names a field twice.")
+        for name, _ in self.reads:
+            if name in (POSITION, ARRIVAL, REST) or not name.strip() or not name.isprintable():
+                raise SpecError(f"A model cannot read a field named {name!r}.")
+        if self.level_room < 0:
+            raise SpecError(f"The formula has more than the {self.max_columns:,} columns of STREAMLEARN_MAX_COLUMNS.")
+
+    @property
+    def _options(self) -> dict[str, str]:
+        return {} if self.trials is None else {"trials": self.trials}
+
+    @cached_property
+    def parsed(self) -> Formula:
+        return parse_formula(self.formula)
+
+    @cached_property
+    def likelihood(self) -> Family:
+        """The family, set up for this formula."""
+        return FAMILIES[self.family](self.parsed, self._options)
+
+    @cached_property
+    def numbers(self) -> dict[str, FieldType]:
+        """The fields read as numbers."""
+        weight: dict[str, FieldType] = {} if self.weight is None else {self.weight: "number"}
+        return self.likelihood.fields | weight | self.likelihood.fields
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The fields read as keys or levels."""
+        return list(dict.fromkeys([*self.by, *self.parsed.factors]))
+
+    @cached_property
+    def reads(self) -> list[tuple[str, FieldType]]:
+        return [*self.numbers.items(), *((name, "text") for name in self.texts)]
+
+    @property
+    def level_room(self) -> int:
+        """How many levels fit beside the other columns."""
+        return self.max_columns - self.parsed.intercept - sum(self.parsed.powers.values())
+
+    def same_statistics(self, other: "Spec") -> bool:
+        ignored = {"prior", "max_columns"}
+        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+
+    def same_as(self, other: "Spec") -> bool:
+        parse = self.likelihood.parse_prior
+        return self.same_statistics(other) and bool(parse(self.prior) == parse(other.prior))
+
+
+def field_types(specs: Iterable[Spec]) -> dict[str, FieldType]:
+    """The type in which to keep each field so that all these models can read it. Text loses nothing."""
+    order: list[FieldType] = ["number", "flag", "text"]
+    types: dict[str, FieldType] = {}
+    for spec in specs:
+        for name, kind in spec.reads:
+            types[name] = max(kind, types.get(name, kind), key=order.index)
+    return types

@@ -1,0 +1,59 @@
+"""Texts numbered in order of first appearance, at about 50 bytes each."""
+
+import numpy as np
+import polars as pl
+
+from streamlearn.numerics import Ints
+
+_MAX_CHUNKS = 32
+
+
+class Vocabulary:
+    """Looks texts up by hash, then compares them, so that a collision costs time but never merges two keys.
+
+    >>> vocabulary = Vocabulary()
+    >>> vocabulary.codes(pl.Series(["b", "a", "b"]), add=True).tolist()
+    [0, 1, 0]
+    >>> vocabulary.codes(pl.Series(["a", "c"])).tolist()
+    [1, -1]
+    """
+
+    def __init__(self, texts: pl.Series | None = None) -> None:
+        self.texts = pl.Series(dtype=pl.String) if texts is None else texts
+        self._seed = 0
+        self._slots = np.zeros(0, np.int32)  # Built at the first look-up, which most queries never make
+        self._hashes = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def codes(self, texts: pl.Series, add: bool = False) -> Ints:
+        """Each text's number. An unknown one is added, or else gets −1. No text may be null."""
+        room = len(texts) if add else 0
+        if 3 * (len(self) + room + 1) > 2 * len(self._slots):
+            self._index(room)
+        while True:
+            codes, firsts = self._number(texts, len(self), room)
+            # Adding "" copies the new texts, which would otherwise keep their whole batch's buffer alive.
+            known = pl.concat([self.texts, texts.gather(firsts) + ""], rechunk=False) if len(firsts) else self.texts
+            found = codes >= 0
+            if known.gather(codes[found]).equals(texts if found.all() else texts.filter(found)):
+                self.texts = known.rechunk() if known.n_chunks() > _MAX_CHUNKS else known
+                return codes
+            self._seed += 1
+            self._index(room)
+
+    def _index(self, room: int) -> None:
+        while True:
+            size = 1 << (3 * (len(self) + room + 1) // 2).bit_length()
+            self._slots, self._hashes = np.zeros(size, np.int32), np.empty(size, np.int64)
+            if len(self._number(self.texts, 0, len(self))[1]) == len(self):
+                return
+            self._seed += 1
+
+    def _number(self, texts: pl.Series, size: int, room: int) -> tuple[Ints, Ints]:
+        from streamlearn.numerics.lookup import number
+
+        hashes = texts.hash(self._seed).to_numpy(writable=True).view(np.int64)
+        codes, firsts = np.empty(len(texts), np.int64), np.empty(room, np.int64)
+        return codes, firsts[: number(self._slots, self._hashes, size, hashes, codes, firsts)]

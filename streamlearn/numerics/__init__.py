@@ -1,0 +1,54 @@
+"""Compensated arithmetic and the compiled kernels.
+
+This module is light. Its submodules import numba, which takes a third of a second, so callers import them late.
+
+A double-double matrix is a float64 array of shape (rows, 2, columns): `m[:, 0] + m[:, 1]` is its value, and
+`m[:, 0]` is that value rounded to float64.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+LANES = 4  # How many numbers one instruction updates. Results do not depend on it.
+
+
+def row_starts(size: int) -> Ints:
+    """Where each row of a lower triangle starts in a flat array, and where the last ends.
+
+    Rows are padded to whole lanes. A larger triangle extends a smaller one, so growing moves nothing.
+
+    >>> row_starts(6).tolist()
+    [0, 4, 8, 12, 16, 24, 32]
+    """
+    return np.concatenate([[0], np.cumsum((np.arange(size) // LANES + 1) * LANES)]).astype(np.int64)
+
+
+def cells(columns: Ints) -> Ints:
+    """The flat places of the lower triangle of the symmetric submatrix with these columns, row by row.
+
+    >>> cells(np.array([0, 2, 1])).tolist()
+    [0, 8, 10, 4, 9, 5]
+    """
+    i, j = (columns[index] for index in np.tril_indices(len(columns)))
+    return row_starts(int(columns.max()) + 1)[np.maximum(i, j)] + np.minimum(i, j)
+
+
+def widened(matrix: Floats) -> Floats:
+    """A float64 matrix as a double-double one."""
+    return np.stack([matrix, np.zeros_like(matrix)], axis=1)
+
+
+def transposed(matrix: Floats) -> Floats:
+    return np.ascontiguousarray(matrix.transpose(2, 1, 0))
+
+
+def symmetric(triangle: Floats, size: int) -> Floats:
+    """The double-double matrix whose lower triangle, row by row, is `triangle` of shape (2, cells)."""
+    matrix = np.empty((size, 2, size))
+    i, j = np.tril_indices(size)
+    matrix[i, :, j] = matrix[j, :, i] = triangle.T
+    return matrix

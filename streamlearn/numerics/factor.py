@@ -1,0 +1,107 @@
+"""Linear algebra in double-double: products, and the factorisation A = Uᵀ D U with U unit upper triangular."""
+
+import numpy as np
+
+from streamlearn.numerics import Floats
+from streamlearn.numerics.double import add, add_scaled, divide, entry, multiply, put
+from streamlearn.numerics.jit import kernel
+
+
+@kernel
+def _add_matrix_product(target: Floats, a: Floats, b: Floats) -> None:
+    for i in range(a.shape[0]):
+        for k in range(a.shape[2]):
+            if a[i, 0, k] != 0:
+                add_scaled(target, i, 0, entry(a, i, k), b, k, 0, b.shape[2])
+
+
+def product(a: Floats, b: Floats) -> Floats:
+    """a·b. Zeros in `a` cost next to nothing."""
+    target = np.zeros((a.shape[0], 2, b.shape[2]))
+    _add_matrix_product(target, np.ascontiguousarray(a), np.ascontiguousarray(b))
+    return target
+
+
+@kernel
+def _eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, tolerance: float) -> None:
+    size = len(sizes)
+    for j in range(size):
+        reach = sizes[j]
+        for k in range(j):
+            reach += abs(inverse[j, k]) * sizes[k]
+            put(a, j, k, (0.0, 0.0))
+        pivot = entry(a, j, j)
+        live = pivot[0] > tolerance * reach * reach
+        put(pivots, 0, j, pivot if live else (0.0, 0.0))
+        put(a, j, j, (1.0, 0.0))
+        for i in range(j + 1, size):
+            ratio = divide(entry(a, j, i), pivot) if live else (0.0, 0.0)
+            if ratio[0] != 0:
+                add_scaled(a, i, 0, (-ratio[0], -ratio[1]), a, j, i, size)
+                for k in range(j + 1):
+                    inverse[i, k] -= ratio[0] * inverse[j, k]
+            put(a, j, i, ratio)
+
+
+def factorise(matrix: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """U and D, of shape (1, 2, size), for a positive semidefinite matrix with relative errors up to `tolerance`.
+
+    A pivot that those errors could account for is set to zero. Errors reach pivot j through row j of U⁻ᵀ, so a rough
+    copy of that inverse is kept alongside. The test does not depend on the columns' units.
+
+    >>> from streamlearn.numerics import widened
+    >>> upper, pivots = factorise(widened(np.array([[4.0, 2.0], [2.0, 1.0]])), 1e-30)
+    >>> upper[:, 0].tolist(), pivots[0, 0].tolist()
+    ([[1.0, 0.5], [0.0, 1.0]], [4.0, 0.0])
+    """
+    upper, pivots = matrix.copy(), np.zeros((1, 2, len(matrix)))
+    _eliminate(upper, pivots, np.sqrt(matrix[:, 0].diagonal()), np.eye(len(matrix)), tolerance)
+    return upper, pivots
+
+
+@kernel
+def _rotate(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats, spare: Floats) -> None:
+    size = len(floors)
+    for row in range(len(rows)):
+        weight = entry(weights, 0, row)
+        for j in range(size):
+            x, old = entry(rows, row, j), entry(pivots, 0, j)
+            weighted = multiply(weight, x)
+            gain = multiply(weighted, x)
+            if gain[0] == 0 or (old[0] == 0 and gain[0] <= floors[j]):
+                continue
+            new = add(old, gain)
+            kept = divide(old, new)
+            for k in range(j + 1, size):
+                put(spare, 0, k, entry(upper, j, k))
+                put(upper, j, k, multiply(kept, entry(upper, j, k)))
+            add_scaled(upper, j, 0, divide(weighted, new), rows, row, j + 1, size)
+            add_scaled(rows, row, 0, (-x[0], -x[1]), spare, 0, j + 1, size)
+            put(pivots, 0, j, new)
+            weight = multiply(weight, kept)
+
+
+def add_rows(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
+    """Make U and D the factors of A + Σ w·xxᵀ over `rows`; `weights` is laid out as D is.
+
+    These are Givens rotations without square roots (Gentleman). They never form xxᵀ, so a huge row does not swamp A,
+    and a tiny one is not lost in it. A zero pivot stays zero unless it would pass its floor.
+    """
+    _rotate(upper, pivots, rows.copy(), weights.copy(), floors, np.empty_like(pivots))
+
+
+@kernel
+def _substitute(inverse: Floats, upper: Floats) -> None:
+    size = len(upper)
+    for i in range(size - 1, -1, -1):
+        inverse[i, 0, i] = 1.0
+        for k in range(i + 1, size):
+            if upper[i, 0, k] != 0:
+                add_scaled(inverse, i, 0, (-upper[i, 0, k], -upper[i, 1, k]), inverse, k, k, size)
+
+
+def inverted(upper: Floats) -> Floats:
+    """U⁻¹, by back substitution."""
+    inverse = np.zeros_like(upper)
+    _substitute(inverse, upper)
+    return inverse

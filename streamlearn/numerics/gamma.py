@@ -1,0 +1,28 @@
+"""Differences of log-gamma values that keep their digits when the arguments are huge."""
+
+from typing import Any
+
+import numpy as np
+
+from streamlearn.numerics import Floats
+
+_STIRLING = [-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]  # Exact to float64 from 15 on.
+
+
+def log_rising(a: Any, m: Any) -> Floats:
+    """log Γ(a + m) − log Γ(a), for m ≥ 0.
+
+    >>> round(float(log_rising(1e15, 1.0) - np.log(1e15)), 13)
+    0.0
+    """
+    from scipy.special import gammaln
+
+    x = np.maximum(a, 15.0)
+    series = np.polyval(_STIRLING, (x + m) ** -2.0) / (x + m) - np.polyval(_STIRLING, x**-2.0) / x
+    return np.where(a < 15, gammaln(a + m) - gammaln(a), (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + series)
+
+
+def log_beta(a: Any, b: Any) -> Floats:
+    """log B(a, b)."""
+    small = np.minimum(a, b)
+    return log_rising(1.0, small) - np.log(small) - log_rising(np.maximum(a, b), small)  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""The one API behind every door. `database.Database` is its face."""

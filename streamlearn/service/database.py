@@ -1,0 +1,171 @@
+"""The service's face: one method for each command."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+from streamlearn.errors import InputError, QueryError
+from streamlearn.model.answers import Query
+from streamlearn.service import define, export, query, replay, results, status
+from streamlearn.service.context import Context
+from streamlearn.service.define import Definition
+from streamlearn.service.feed import Feed
+from streamlearn.service.learner import Reporter
+from streamlearn.sources.formats import Options
+from streamlearn.sources.inputs import source_of
+from streamlearn.sources.output import replacing
+from streamlearn.store.connection import Store
+
+PathLike = str | os.PathLike[str]
+
+
+def open(location: PathLike | None = None, *, create: bool = True, progress: Reporter | None = None) -> "Database":
+    """Open the database at a path or URL; by default $STREAMLEARN_DB, else ./streamlearn.db.
+
+    `progress` is called during long work with a description and the share done, if that is known.
+
+    >>> import streamlearn, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder, streamlearn.open(f"{folder}/shop.db") as db:
+    ...     _ = db.create("clicks", "beta", "clicked")
+    ...     _ = db.feed("clicks", [{"clicked": 1}, {"clicked": 0}, {"clicked": 1}])
+    ...     [db.posterior("clicks", at=position).posteriors[0].mean for position in (0, 2, 3)]
+    [0.5, 0.5, 0.6]
+    """
+    place = os.getenv("STREAMLEARN_DB") or "streamlearn.db" if location is None else os.fspath(location)
+    return Database(Context(Store(place, create), progress))
+
+
+class Database:
+    """An open database. Threads may share one; each process opens its own."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._context.store.close()
+
+    def create(
+        self,
+        name: str,
+        family: str,
+        formula: str,
+        *,
+        by: str | Iterable[str] = (),
+        prior: str | None = None,
+        stream: str | None = None,
+        weight: str | None = None,
+        trials: str | None = None,
+    ) -> results.Created:
+        """Define a model, which learns from all that its stream already holds. The same definition again does nothing."""
+        definition = Definition.of(name, family, formula, stream, by=by, prior=prior, weight=weight, trials=trials)
+        return define.create(self._context, [definition])[0]
+
+    def apply(self, file: PathLike) -> results.Applied:
+        """Define all the models of a TOML file, or none."""
+        created = define.create(self._context, define.read_definitions(Path(file)))
+        return results.Applied(models=created, notes=[note for model in created for note in model.notes])
+
+    def feed(
+        self,
+        stream: str,
+        *events: Any,
+        again: bool = False,
+        format: str | None = None,
+        encoding: str | None = None,
+        missing: str | Iterable[str] = (),
+        stop: Event | None = None,
+    ) -> results.Fed:
+        """Append events from paths, "-" for standard input, dicts, or pandas, polars or Arrow frames.
+
+        They are durable when this returns. Setting `stop` ends the feed, and commits what it has read.
+        """
+        sources = [source_of(source) for source in events]
+        return Feed(self._context, stream, _options(format, encoding, missing), again, stop or Event()).run(sources)
+
+    def posterior(
+        self,
+        name: str,
+        key: Mapping[str, Any] | None = None,
+        *,
+        at: int | None = None,
+        prior: str | None = None,
+        level: float = 0.95,
+        matrix: bool = False,
+        top: int | None = None,
+    ) -> results.Posteriors:
+        """The posterior of all keys, or of those that match `key`, as it was at position `at` or is now."""
+        return query.posterior(self._context, name, key or {}, at, Query(prior, level), matrix, top)
+
+    def predict(
+        self,
+        name: str,
+        input: Any = None,
+        *,
+        at: int | None = None,
+        prior: str | None = None,
+        level: float = 0.95,
+        output: PathLike | None = None,
+        format: str | None = None,
+        encoding: str | None = None,
+        missing: str | Iterable[str] = (),
+    ) -> results.Predictions:
+        """Predict at one point, given as a dict, for each key that it matches; or at each row of what `feed` takes."""
+        if input is None or isinstance(input, Mapping):
+            if output is not None:
+                raise QueryError("--output goes with --input.")
+            return query.predict_at(self._context, name, input or {}, at, Query(prior, level))
+        source, options = source_of(input), _options(format, encoding, missing)
+        target = None if output is None else self._target(output)
+        return query.predict_many(self._context, name, source, options, target, at, Query(prior, level))
+
+    def replay(
+        self, stream: str | None = None, *, rebuild: bool = False, from_file: PathLike | None = None
+    ) -> results.Replayed:
+        """Refold a stream's log and compare with the stored state; or rebuild a stream from its Parquet export."""
+        if stream is not None and from_file is None:
+            return replay.replay(self._context, stream, rebuild)
+        if stream is None and from_file is not None and not rebuild:
+            return export.replay_from(self._context, Path(from_file))
+        raise QueryError("Replay either a stream, perhaps with --rebuild, or else --from a file.")
+
+    def export(self, stream: str, file: PathLike) -> results.Exported:
+        """Write a stream's events as JSON Lines, CSV or Parquet. Parquet also carries its models and their digests."""
+        return export.export(self._context, stream, self._target(file))
+
+    def status(self, stream: str | None = None) -> results.Status:
+        """Every stream, or one, with its models."""
+        return status.status(self._context, stream)
+
+    def rejects(self, stream: str, *, limit: int = 100) -> results.Rejects:
+        """The last records that were refused, as they were written, and a count of all by reason."""
+        return status.rejects(self._context, stream, limit)
+
+    def drop(self, name: str, *, stream: bool = False) -> results.Dropped:
+        """Remove a model, whose log stays; or with `stream`, a stream with its events and models, for good."""
+        return define.drop(self._context, name, stream)
+
+    def backup(self, file: PathLike) -> results.BackedUp:
+        """Write a consistent copy of the database, while others may go on using it."""
+        path = Path(file)
+        if path.exists():
+            raise InputError(f"{path} already exists, and may be a database in use; remove it or choose another name.")
+        with replacing(path) as draft:
+            self._context.store.backup(draft)
+        return results.BackedUp(file=str(path), bytes=path.stat().st_size, notes=[])
+
+    def _target(self, file: PathLike) -> Path:
+        if os.path.realpath(file) == os.path.realpath(self._context.store.name):
+            raise InputError(f"{file} is the database itself.")
+        return Path(file)
+
+
+def _options(format: str | None, encoding: str | None, missing: str | Iterable[str]) -> Options:
+    return Options(format, encoding, (missing,) if isinstance(missing, str) else tuple(map(str, missing)))

@@ -1,0 +1,131 @@
+"""Creating and dropping models and streams."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from streamlearn.errors import ConflictError, SpecError
+from streamlearn.model.spec import Spec
+from streamlearn.model.values import EXACT_INTEGERS
+from streamlearn.service.context import Context
+from streamlearn.service.results import Created, Dropped, reason_notes
+from streamlearn.sources.chunks import read_errors
+from streamlearn.store import catalog, log
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.connection import Connection
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+class Definition(NamedTuple):
+    name: str
+    stream: str
+    spec: Spec
+
+    @classmethod
+    def of(cls, name: str, family: str, formula: str, stream: str | None = None, **options: Any) -> "Definition":
+        for word in (name, name if stream is None else stream):
+            if not isinstance(word, str) or not _NAME.fullmatch(word):
+                raise SpecError(
+                    f"{word!r} cannot be a name: use up to 100 letters, digits and '_', with '-' or '.' inside."
+                )
+        return cls(name, stream or name, Spec.of(family, formula, **options))
+
+
+def read_definitions(path: Path) -> list[Definition]:
+    """A TOML file with a table [models.NAME] for each model."""
+    with read_errors(str(path)):
+        data = path.read_bytes()
+    try:
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except ValueError as error:
+        raise SpecError(f"{path} is not valid TOML: {error}.") from None
+    tables = document.get("models")
+    if document.keys() != {"models"} or not isinstance(tables, Mapping) or not tables:
+        raise SpecError(f"{path} must hold a table [models.NAME] for each model, and nothing else.")
+    definitions = []
+    for name, table in tables.items():
+        if (
+            not isinstance(table, Mapping)
+            or not {"family", "formula"} <= table.keys()
+            or table.keys() & {"name", "cls"}
+        ):
+            raise SpecError(
+                f"In {path}, [models.{name}] needs a family and a formula, and takes its name from its heading."
+            )
+        try:
+            definitions.append(Definition.of(name, **table))
+        except SpecError as error:
+            raise SpecError(f"In {path}, [models.{name}]: {error}") from None
+    return definitions
+
+
+def create(context: Context, definitions: list[Definition]) -> list[Created]:
+    """Define all of these models or none. Each then learns from its stream's whole log."""
+    for definition in definitions:
+        _check_roles(context, definition)
+    with context.store.write() as connection:
+        stored = [_add(connection, definition) for definition in definitions]
+        positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
+    results = []
+    for definition, (model, new), position in zip(definitions, stored, positions, strict=True):
+        notes = []
+        if new and position:
+            with context.learner(model, position) as learner:
+                learner.try_save(patient=True)
+                notes = reason_notes(f"{model.name} skipped", "event", learner.statistics.skipped)
+        results.append(
+            Created(
+                model=model.name, stream=definition.stream, spec=model.spec, created=new, position=position, notes=notes
+            )
+        )
+    return results
+
+
+def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
+    name, stream, spec = definition
+    for model in catalog.find_models(connection, name):
+        if not (model.spec.same_as(spec) and catalog.stream(connection, model.stream_id).name == stream):
+            raise ConflictError(
+                f"The model {name!r} already exists with another definition; drop it first, or choose another name."
+            )
+        return model, False
+    found = catalog.find_streams(connection, stream) or [catalog.add_stream(connection, stream)]
+    return catalog.add_model(connection, name, found[0].id, spec), True
+
+
+def _check_roles(context: Context, definition: Definition) -> None:
+    """A field stored as numbers can serve as keys or levels only if that loses nothing."""
+    with context.store.read() as connection:
+        found = (
+            []
+            if catalog.find_models(connection, definition.name)
+            else catalog.find_streams(connection, definition.stream)
+        )
+    for stream in found:
+        names = [name for name in definition.spec.texts if stream.fields.get(name, "text") != "text"]
+        for run in log.read(context.store, stream.id, 0, stream.position, ()) if names else ():
+            for column in (run.events.typed[name] for name in names if name in run.events.typed):
+                if len(inexact := column.filter((column != column.floor()) | (column.abs() >= EXACT_INTEGERS))):
+                    raise SpecError(
+                        f"{stream.name!r} stores {column.name} as numbers, and {inexact[0]!r} has lost the spelling that a "
+                        "key or level needs; only whole numbers keep it, so feed the events to a new stream."
+                    )
+
+
+def drop(context: Context, name: str, whole_stream: bool) -> Dropped:
+    with context.store.write() as connection:
+        if whole_stream:
+            stream = catalog.stream_named(connection, name)
+            models = catalog.models_of(connection, stream.id)
+            catalog.drop_stream(connection, stream.id)
+        else:
+            models = [catalog.model_named(connection, name)]
+            catalog.drop_model(connection, models[0].id)
+            stream = catalog.stream(connection, models[0].stream_id, lock=True)
+    for model in models:
+        context.forget(model)
+    notes = [] if whole_stream or not stream.position else [f"The log of {stream.name!r} stays."]
+    return Dropped(models=[model.name for model in models], stream=name if whole_stream else None, notes=notes)

@@ -1,0 +1,200 @@
+"""Feeding: parse, commit, fold. For files and pipes each of the three has its own thread."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from threading import Event
+
+import polars as pl
+
+from streamlearn.batch import Batch
+from streamlearn.errors import InputError
+from streamlearn.model.events import Events
+from streamlearn.model.statistics import Statistics
+from streamlearn.service.context import Context
+from streamlearn.service.pipeline import ahead
+from streamlearn.service.results import Fed, counted, reason_notes, unusable
+from streamlearn.sources.door import Door
+from streamlearn.sources.formats import Options
+from streamlearn.sources.inputs import File, Pipe, Request, Source, Values
+from streamlearn.sources.records import Types
+from streamlearn.sources.resume import Known
+from streamlearn.store import catalog, cursors, log
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.log import Encoded, Run
+
+_PARSED_BYTES = 2**24
+_COMMITTED_BYTES = 2**27  # Enough to go on while the kernels load
+_TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
+
+
+@dataclass
+class Tally:
+    accepted: int = 0
+    rejected: Counter[str] = field(default_factory=Counter)
+    skipped: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    notes: list[str] = field(default_factory=list)
+
+
+class Feed:
+    """One call of `feed`."""
+
+    def __init__(self, context: Context, stream: str, options: Options, again: bool, stop: Event) -> None:
+        self._context, self._store, self._options, self._again, self._stop = (
+            context,
+            context.store,
+            options,
+            again,
+            stop,
+        )
+        with self._store.read() as connection:
+            self._stream = catalog.stream_named(connection, stream)
+        self._models: list[StoredModel] = []
+        self._position = self._stream.position
+        self._tally = Tally()
+        self._rivals: set[str] = set()
+        self._repeats: set[str] = set()  # The cursors that this feed reads again
+
+    def run(self, sources: Sequence[Source]) -> Fed:
+        self._types()
+        for source in sources:
+            while not self._stop.is_set():
+                try:
+                    self._feed(source)
+                    break
+                except cursors.CursorMoved:
+                    continue  # Another process feeds the same file; go on from where it has got to.
+        stopped = self._stop.is_set()
+        if not all(isinstance(source, Values) for source in sources) and self._tally.accepted:
+            for model in self._models:
+                with self._context.learner(model, self._position) as learner:
+                    learner.try_save(patient=True)
+        if stopped and any(isinstance(source, File) for source in sources):
+            raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
+        if self._repeats:
+            with self._store.write() as connection:
+                cursors.end_again(connection, self._stream.id, self._repeats)
+        return self._result()
+
+    def _feed(self, source: Source) -> None:
+        halt = _Either(self._stop)
+        request = Request(self._options, self._types, halt, self._known, self._again)
+        with ExitStack() as stages:
+            if isinstance(source, Pipe):
+                self._warm_up()
+            parsed: Iterable[tuple[Encoded, float | None]] = self._parse(source, request)
+            threaded = not isinstance(source, Values)  # The caller's own iterator may be tied to its thread.
+            if threaded:
+                parsed = stages.enter_context(
+                    ahead(parsed, lambda item: len(item[0].typed) + len(item[0].unread), _PARSED_BYTES)
+                )
+            committed: Iterable[tuple[Run, float | None]] = (
+                (self._commit(encoded), share) for encoded, share in parsed
+            )
+            if threaded:
+                committed = stages.enter_context(ahead(committed, lambda item: item[0].size, _COMMITTED_BYTES))
+            stages.callback(halt.set)
+            for run, share in committed:
+                self._fold(run)
+                self._context.report(f"{source.name}: {counted(self._tally.accepted, 'event')}", share)
+        if isinstance(source, File) and source.start:
+            self._account_for(source)
+
+    def _parse(self, source: Source, request: Request) -> Iterator[tuple[Encoded, float | None]]:
+        door, checked = Door(source.name, self._options.missing), False
+        for records, types, cursor, share in source.parts(request):
+            if not checked and len(records.frame):
+                checked = True
+                if self._is_telling(source, len(records.frame)):
+                    door.check_first(records, types, [model.spec for model in self._models])
+            if len(records.frame):
+                yield Encoded.of(replace(door.admit(records, types), cursor=cursor)), share
+            if request.stop.is_set() and not isinstance(source, Pipe):
+                return
+
+    def _is_telling(self, source: Source, records: int) -> bool:
+        """Whether these first records may get their whole source refused."""
+        if isinstance(source, File):
+            return not (source.start and source.start.size)
+        return records >= _TELLING_RECORDS or (
+            self._stream.position == 0 and (isinstance(source, Values) or source.ended())
+        )
+
+    def _commit(self, encoded: Encoded) -> Run:
+        """One transaction holds the events, the rejects and the cursor."""
+        batch: Batch = encoded.batch
+        with self._store.write() as connection:
+            run = log.append(connection, self._stream.id, encoded)
+            if batch.cursor:
+                cursors.advance(connection, self._stream.id, batch.cursor, self._rivals)
+        self._position = run.stop
+        self._tally.accepted += batch.events.count
+        self._tally.rejected.update(reject.reason for reject in batch.rejects)
+        return run
+
+    def _fold(self, run: Run) -> None:
+        for model in self._models if run.events.count else ():
+            with self._context.learner(model, run.start) as learner:
+                self._tally.skipped[model.name] += learner.learn(run)
+
+    def _types(self) -> Types:
+        with self._store.read() as connection:
+            self._models = catalog.models_of(connection, self._stream.id)
+            return catalog.types_of(catalog.stream(connection, self._stream.id), self._models)
+
+    def _known(self, path: str, head: str) -> Known:
+        with self._store.read() as connection:
+            known = Known(
+                cursors.candidates(connection, self._stream.id, head),
+                cursors.at_path(connection, self._stream.id, path),
+            )
+            self._position = catalog.stream(connection, self._stream.id).position
+        self._rivals = {cursor.name for cursor in known.cursors}
+        return known
+
+    def _account_for(self, source: File) -> None:
+        start = source.start
+        assert start is not None
+        if start.again:
+            self._repeats.add(start.name)
+        if start.size:
+            self._tally.notes.append(
+                f"{source.name} had been fed up to record or line {start.lines + start.open_line:,}; none of that counts twice."
+            )
+            with self._store.write() as connection:
+                cursors.note_path(connection, self._stream.id, start)
+
+    def _warm_up(self) -> None:
+        """Load the kernels before reading, so that no live event waits for them."""
+        for model in self._models:
+            Statistics(model.spec).fold(Events.untyped(pl.DataFrame({name: ["1"] for name, _ in model.spec.reads})))
+
+    def _result(self) -> Fed:
+        tally, rejected = self._tally, self._tally.rejected.total()
+        skipped = {model.name: Counter[str]() for model in self._models} | tally.skipped
+        notes = tally.notes + reason_notes("Rejected", "record", tally.rejected)
+        for name, reasons in skipped.items():
+            notes += reason_notes(f"{name} skipped", "event", reasons)
+        return Fed(
+            stream=self._stream.name,
+            read=tally.accepted + rejected,
+            accepted=tally.accepted,
+            duplicates=0,
+            rejected=rejected,
+            position=self._position,
+            skipped={name: reasons.total() for name, reasons in skipped.items()},
+            unusable={name: unusable(reasons) for name, reasons in skipped.items()},
+            notes=notes,
+        )
+
+
+class _Either(Event):
+    """Set if it or the caller's event is, so that a failed stage can stop its source without touching the caller's."""
+
+    def __init__(self, other: Event) -> None:
+        super().__init__()
+        self._other = other
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._other.is_set()

@@ -1,0 +1,195 @@
+"""What each method returns, and each command prints with --json."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from pydantic import BaseModel, SerializeAsAny
+
+from streamlearn.families.contract import Entry, FieldType, Posterior, Prediction
+from streamlearn.model.reading import MISSING
+from streamlearn.model.spec import Spec
+
+_NOTES = 10
+
+
+class Result(BaseModel, frozen=True, defer_build=True):
+    notes: list[str]
+
+    @property
+    def exit_status(self) -> int:
+        """0 if all went well, 1 if a check failed, 3 if some records were of no use."""
+        return 0
+
+
+class Created(Result, frozen=True):
+    """`created` is false if the same definition was already there."""
+
+    model: str
+    stream: str
+    spec: Spec
+    created: bool
+    position: int
+
+
+class Applied(Result, frozen=True):
+    models: list[Created]
+
+
+class Fed(Result, frozen=True):
+    """read = accepted + duplicates + rejected.
+
+    `skipped` counts the accepted events of no use to each model, and `unusable` those of them that had a value which
+    the model cannot use, rather than a missing one.
+    """
+
+    stream: str
+    read: int
+    accepted: int
+    duplicates: int
+    rejected: int
+    position: int
+    skipped: dict[str, int]
+    unusable: dict[str, int]
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.rejected or any(self.unusable.values()) else 0
+
+
+class Posteriors(Result, frozen=True):
+    model: str
+    position: int
+    posteriors: list[SerializeAsAny[Posterior]]
+
+
+class Predictions(Result, frozen=True):
+    """`unusable` counts the inputs that were malformed or had a value which the model cannot use."""
+
+    model: str
+    position: int
+    predictions: list[SerializeAsAny[Prediction]]
+    unusable: int
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.unusable else 0
+
+
+class PredictionsWritten(Predictions, frozen=True):
+    """The predictions are in the file, and not here."""
+
+    file: str
+    rows: int
+
+
+class Check(BaseModel, frozen=True, defer_build=True):
+    """`first_difference` is the position of the first snapshot that the log does not bear out."""
+
+    digest: str
+    matches: bool
+    snapshots: int
+    first_difference: int | None
+
+
+class Replayed(Result, frozen=True):
+    stream: str
+    position: int
+    models: dict[str, Check]
+    rebuilt: bool
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.rebuilt or all(check.matches for check in self.models.values()) else 1
+
+
+class Exported(Result, frozen=True):
+    stream: str
+    file: str
+    position: int
+
+
+class ModelStatus(BaseModel, frozen=True, defer_build=True):
+    """The figures are None if the model cannot be brought up to date."""
+
+    model: str
+    spec: Spec
+    snapshots: int
+    n: int | None = None
+    keys: int | None = None
+    skipped: dict[str, int] | None = None
+    digest: str | None = None
+
+
+class StreamStatus(BaseModel, frozen=True, defer_build=True):
+    stream: str
+    position: int
+    rejected: int
+    segments: int
+    bytes: int
+    fields: dict[str, FieldType]
+    files: list[str]
+    models: list[ModelStatus]
+
+
+class Status(Result, frozen=True):
+    database: str
+    streams: list[StreamStatus]
+
+
+class Rejected(BaseModel, frozen=True, defer_build=True):
+    """`position` is where the log stood before the record's batch. Bytes that are not UTF-8 show as escapes."""
+
+    source: str
+    line: int
+    reason: str
+    record: str
+    position: int
+    arrival: datetime
+
+
+class Rejects(Result, frozen=True):
+    stream: str
+    rejected: int
+    reasons: dict[str, int]
+    rejects: list[Rejected]
+
+
+class Dropped(Result, frozen=True):
+    models: list[str]
+    stream: str | None
+
+
+class BackedUp(Result, frozen=True):
+    file: str
+    bytes: int
+
+
+def counted(number: int, noun: str) -> str:
+    """
+    >>> counted(1, "event"), counted(1200, "event")
+    ('1 event', '1,200 events')
+    """
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def reason_notes(action: str, noun: str, reasons: Mapping[str, int]) -> list[str]:
+    """
+    >>> reason_notes("cats skipped", "event", {"x is missing": 2})
+    ['cats skipped 2 events: x is missing.']
+    """
+    return [f"{action} {counted(count, noun)}: {reason}." for reason, count in Counter(reasons).most_common(_NOTES)]
+
+
+def unusable(skipped: Mapping[str, int]) -> int:
+    return sum(count for reason, count in skipped.items() if not reason.endswith(MISSING))
+
+
+def entry_notes(entries: Sequence[Entry], noun: str) -> list[str]:
+    return shared_notes(Counter(note for entry in entries for note in entry.notes), len(entries), noun)
+
+
+def shared_notes(counts: Counter[str], total: int, noun: str) -> list[str]:
+    """Each note once, with how many of the entries it is about, unless it is about all."""
+    notes = (+counts).most_common(_NOTES)
+    return [note if count == total else f"For {count:,} of {counted(total, noun)}: {note}" for note, count in notes]

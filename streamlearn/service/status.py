@@ -1,0 +1,78 @@
+"""What is stored, and what was refused."""
+
+from datetime import UTC, datetime, timedelta
+
+from streamlearn.errors import DamagedError, LimitError, QueryError
+from streamlearn.model.snapshot import digest
+from streamlearn.service.context import Context
+from streamlearn.service.results import ModelStatus, Rejected, Rejects, Status, StreamStatus
+from streamlearn.store import catalog, cursors, log, snapshots
+from streamlearn.store import rejects as stored_rejects
+from streamlearn.store.catalog import StoredModel, Stream
+
+
+def status(context: Context, name: str | None) -> Status:
+    with context.store.read() as connection:
+        streams = catalog.find_streams(connection) if name is None else [catalog.stream_named(connection, name)]
+    notes: list[str] = []
+    return Status(
+        database=context.store.name, streams=[_stream(context, stream, notes) for stream in streams], notes=notes
+    )
+
+
+def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
+    with context.store.read() as connection:
+        models, segments = catalog.models_of(connection, stream.id), log.segment_count(connection, stream.id)
+        files = [cursor.path for cursor in cursors.all_cursors(connection, stream.id)]
+    return StreamStatus(
+        stream=stream.name,
+        position=stream.position,
+        rejected=stream.rejected,
+        segments=segments,
+        bytes=stream.size,
+        fields=catalog.types_of(stream, models),
+        files=files,
+        models=[_model(context, model, stream.position, notes) for model in models],
+    )
+
+
+def _model(context: Context, model: StoredModel, position: int, notes: list[str]) -> ModelStatus:
+    figures = dict.fromkeys(["n", "keys", "skipped", "digest"])
+    try:
+        with context.learner(model, position) as learner:
+            statistics = learner.statistics
+            figures = {
+                "n": position - statistics.skipped.total(),
+                "keys": len(statistics.keys),
+                "skipped": dict(statistics.skipped),
+                "digest": digest(statistics),
+            }
+    except (DamagedError, LimitError) as error:
+        notes.append(f"{model.name}: {error}")
+    with context.store.read() as connection:
+        return ModelStatus(
+            model=model.name, spec=model.spec, snapshots=len(snapshots.positions(connection, model)), **figures
+        )
+
+
+def rejects(context: Context, name: str, limit: int) -> Rejects:
+    if limit < 0:
+        raise QueryError(f"The limit cannot be {limit}.")
+    with context.store.read() as connection:
+        stream = catalog.stream_named(connection, name)
+        reasons, rows = stored_rejects.reasons(connection, stream), stored_rejects.newest(connection, stream, limit)
+    found = [
+        Rejected(
+            source=row.source,
+            line=row.line,
+            reason=row.reason,
+            record=row.record.decode(errors="backslashreplace"),
+            position=row.position,
+            arrival=datetime.fromtimestamp(0, UTC) + timedelta(microseconds=row.arrival),
+        )
+        for row in rows
+    ]
+    notes = [f"These are the last {len(found):,} of {stream.rejected:,}; --limit shows more."] * (
+        len(found) < stream.rejected
+    )
+    return Rejects(stream=name, rejected=stream.rejected, reasons=reasons, rejects=found, notes=notes)

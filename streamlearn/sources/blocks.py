@@ -1,0 +1,143 @@
+"""Bytes cut at the ends of records, in bounded memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from streamlearn.batch import HEAD_BYTES
+from streamlearn.limits import settings
+from streamlearn.numerics import Ints
+from streamlearn.sources.records import Records, Types
+
+NEWLINE = ord("\n")
+
+
+def count(data: bytes, byte: int) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
+
+
+@dataclass
+class Consumed:
+    """The part of a source that has been cut into blocks."""
+
+    size: int = 0
+    lines: int = 0
+    head: bytes = b""
+    open_line: bool = False
+    hasher: xxhash.xxh3_128 = field(default_factory=xxhash.xxh3_128)
+
+    def add(self, data: bytes) -> int:
+        """Take these bytes in, and count their line ends."""
+        newlines = count(data, NEWLINE)
+        self.size += len(data)
+        self.lines += newlines
+        self.head += data[: HEAD_BYTES - len(self.head)]
+        self.open_line = data[-1] != NEWLINE if data else self.open_line
+        self.hasher.update(data)
+        return newlines
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole records."""
+
+    data: bytes
+    first_line: int
+    newlines: int
+    spans: Ints | None = None  # Rows that start with a record's first and end byte, if cutting found them
+    fault: str | None = None  # Set if the block is one record that cannot be parsed
+
+    @property
+    def line_count(self) -> int:
+        return self.newlines + (not self.data.endswith(b"\n"))
+
+    @cached_property
+    def _line_ends(self) -> Ints:
+        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == NEWLINE)
+
+    @cached_property
+    def lines(self) -> Ints:
+        """The span of each line."""
+        ends = np.append(self._line_ends, len(self.data))[: self.line_count]
+        return np.stack([np.append(0, ends[:-1] + 1), ends], axis=1)
+
+    def locate(self, spans: Ints) -> Iterator[tuple[int, bytes]]:
+        lines = self.first_line + np.searchsorted(self._line_ends, spans[:, 0])
+        texts = (self.data[start:end].removesuffix(b"\r") for start, end in spans[:, :2].tolist())
+        return zip(lines.tolist(), texts, strict=True)
+
+
+class TextFormat(ABC):
+    """Cuts and parses one source. It may remember what it has seen, such as a header."""
+
+    line_based = True
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.limit = settings().max_record_bytes
+        self.too_long = f"the record is longer than the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
+
+    def cut(self, data: bytes, final: bool) -> tuple[int, Ints | None]:
+        """How many of these bytes are whole records, and perhaps their spans."""
+        return len(data) if final else data.rfind(b"\n") + 1, None
+
+    def check_end(self, rest: bytes) -> None:  # noqa: B027
+        """Raise if a source may not end with these bytes after its last record."""
+
+    @abstractmethod
+    def parse(self, block: Block, types: Types) -> Records: ...
+
+    def records(self, block: Block, types: Types) -> Records:
+        if block.fault is None:
+            return self.parse(block, types)
+
+        def locate(rows: Sequence[int]) -> list[tuple[int, bytes]]:
+            return [(block.first_line, block.data)]
+
+        return Records(pl.DataFrame(height=1), {0: block.fault}, locate)
+
+    def has_long_line(self, data: bytes) -> bool:
+        start = 0
+        while len(data) - start > self.limit:
+            if (end := data.rfind(b"\n", start, start + self.limit + 1)) < 0:
+                return True
+            start = end + 1
+        return False
+
+
+def blocks(
+    chunks: Iterable[bytes], form: TextFormat, consumed: Consumed, stopped: Callable[[], bool]
+) -> Iterator[Block]:
+    """At each block, `consumed` stands at its end. `stopped` tells whether the chunks ended before the source did."""
+    held, rest = b"", iter(chunks)
+
+    def take(final: bool) -> Iterator[Block]:
+        nonlocal held
+        while held and (cut := form.cut(held, final))[0]:
+            end, spans = cut
+            data, held, line = held[:end], held[end:], consumed.lines + 1
+            yield Block(data, line, consumed.add(data), spans)
+
+    for chunk in rest:
+        held += chunk
+        yield from take(final=False)
+        while len(held) > form.limit + 1 and form.line_based:  # Only the start of an endless line is kept.
+            overlong = Block(held[: form.limit], consumed.lines + 1, 0, fault=form.too_long)
+            while held and not (end := held.find(b"\n") + 1):
+                consumed.add(held)
+                held = next(rest, b"")
+            consumed.add(held[:end])
+            held = held[end:]
+            yield overlong
+            yield from take(final=False)
+    if not stopped():
+        yield from take(final=True)
+        form.check_end(held)
+    elif held.strip(b" \t\r\n" if form.line_based else b" \t\r\n,]"):
+        yield Block(held, consumed.lines + 1, 0, fault="the feed was stopped before the record's end")

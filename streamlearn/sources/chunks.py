@@ -1,0 +1,127 @@
+"""The decompressed, UTF-8 bytes of a file or a pipe."""
+
+import codecs
+import fcntl
+import io
+import os
+import select
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event
+from typing import Any
+
+from xopen import xopen
+
+from streamlearn.errors import InputError
+
+CHUNK_BYTES = 2**22
+
+_GATHER_SECONDS = 0.03  # The longest that bytes from a pipe wait for more
+_PAUSE_SECONDS = 0.002
+_POLL_SECONDS = 0.05
+
+
+@contextmanager
+def read_errors(source: str) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise InputError(f"{source} is cut off before the end of its compressed data.") from None
+    except UnicodeError as error:
+        raise InputError(f"{source} is not text in the given --encoding: {error}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror or error}.") from None
+
+
+def file_chunks(descriptor: int) -> Iterator[bytes]:
+    """From the file's start. Several of these can be read in turns."""
+    return _decompressed(_Positioned(descriptor), "read")
+
+
+def is_compressed(descriptor: int) -> bool:
+    return next(file_chunks(descriptor), b"")[:8] != os.pread(descriptor, 8, 0)
+
+
+def pipe_chunks(descriptor: int, stop: Event) -> Iterator[bytes]:
+    """As soon as bytes arrive, until the pipe ends or `stop` is set."""
+    with suppress(OSError, AttributeError):  # Fewer system calls, where Linux allows it
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 2**20)
+    return _decompressed(_Pipe(descriptor, stop), "read1")
+
+
+def has_no_writer(descriptor: int) -> bool:
+    watch = select.poll()
+    watch.register(descriptor, select.POLLHUP)
+    return bool(watch.poll(0)) or stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def _decompressed(raw: io.RawIOBase, method: str) -> Iterator[bytes]:
+    try:
+        with xopen(io.BufferedReader(raw), "rb", threads=0) as file:
+            while chunk := getattr(file, method)(CHUNK_BYTES):
+                yield chunk
+    except (OSError, EOFError):
+        raise
+    except Exception as error:  # Each decompressor has an error class of its own.
+        raise OSError(f"its compressed data is damaged ({error})") from error
+
+
+def as_utf8(chunks: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
+    """Without a byte order mark."""
+    if encoding:
+        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
+    rest, first = iter(chunks), b""
+    while codecs.BOM_UTF8.startswith(first) and (chunk := next(rest, None)) is not None:
+        first += chunk
+    yield first.removeprefix(codecs.BOM_UTF8)
+    yield from rest
+
+
+class _Positioned(io.RawIOBase):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._offset = descriptor, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = os.preadv(self._descriptor, [buffer], self._offset)
+        self._offset += size
+        return size
+
+
+class _Pipe(io.RawIOBase):
+    """Gathers a burst into one read. Told to stop, it ends after the line that it is in, if the rest comes soon."""
+
+    def __init__(self, descriptor: int, stop: Event) -> None:
+        self._descriptor, self._stop = descriptor, stop
+        self._in_line = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._stop.is_set():
+            if self._ready(_POLL_SECONDS):
+                return self._gather(memoryview(buffer), _PAUSE_SECONDS)
+        return self._gather(memoryview(buffer), _POLL_SECONDS) if self._in_line and self._ready(_POLL_SECONDS) else 0
+
+    def _gather(self, buffer: memoryview, pause: float) -> int:
+        size, deadline, stopping = 0, time.monotonic() + _GATHER_SECONDS, self._stop.is_set()
+        while count := os.readv(self._descriptor, [buffer[size : size + 1 if stopping else None]]):
+            size += count
+            self._in_line = buffer[size - 1] != ord("\n")
+            if (
+                size == len(buffer)
+                or (stopping and not self._in_line)
+                or time.monotonic() > deadline
+                or not self._ready(pause)
+            ):
+                break
+        self._in_line &= not stopping
+        return size
+
+    def _ready(self, seconds: float) -> bool:
+        return bool(select.select([self._descriptor], [], [], seconds)[0])

@@ -1,0 +1,198 @@
+"""JSON Lines and JSON arrays.
+
+Python's `json` defines what a line means. polars is ten times as fast, but drops the fields that it was not told of
+and fails a whole block for one bad line, so it gets only lines whose result can be shown to be the same.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamlearn.errors import InputError, LimitError
+from streamlearn.model.frames import from_records, is_exact, stacked
+from streamlearn.model.spec import REST
+from streamlearn.numerics import Ints
+from streamlearn.sources.blocks import Block, TextFormat, count
+from streamlearn.sources.records import NOT_UTF8, TOO_DEEP, Records, Types, fault_of, may_nest
+
+Shape = dict[str, pl.DataType]
+
+_FEW_LINES = 32
+_SAMPLES = 24
+_SPACE = r"[ \t\r]*"
+_INTEGER = r"-?(?:0|[1-9][0-9]{0,14})"
+_FLOAT = _INTEGER + r"(?:\.[0-9]+)?(?:[eE](?:-[0-9]{1,2}|\+?0?[0-9]))?"
+_STRING = r'"(?:[^"\\\x00-\x1f\x{fffd}]|\\["\\/bfnrt]|\\u(?:[1-9a-cA-CefEF][0-9a-fA-F]{3}|0[1-9a-fA-F][0-9a-fA-F]{2}|00[4-9a-fA-F][0-9a-fA-F]))*"'
+_PLAIN = {
+    pl.Int64(): _INTEGER,
+    pl.Float64(): _FLOAT,
+    pl.Boolean(): "true|false",
+    pl.String(): f"{_STRING}|{_FLOAT}|-?[1-9][0-9]{{15,30}}|true|false",
+}
+
+
+class JsonLines(TextFormat):
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._shape: Shape = {}  # The fields that polars is told of
+        self._clean = True  # Whether the last block passed whole
+
+    def parse(self, block: Block, types: Types) -> Records:
+        quick, frame = np.zeros(0, np.int64), None
+        if block.line_count > _FEW_LINES and not self.has_long_line(block.data):
+            self._learn(
+                from_records(
+                    [r for r in (self._load(line, types) for line in _sample(block.data)) if isinstance(r, dict)], types
+                ),
+                types,
+                block,
+            )
+            if self._clean and (frame := self._read(block.data, block.line_count, types)) is not None:
+                return Records(frame, {}, lambda rows: block.locate(block.lines[rows]))
+            quick, frame = self._read_plain_lines(block, types)
+        slow = np.setdiff1d(np.arange(block.line_count), quick, assume_unique=True)
+        texts = (block.data[start:end] for start, end in block.lines[slow].tolist())
+        loaded = {
+            line: self._load(text, types) for line, text in zip(slow.tolist(), texts, strict=True) if text.strip()
+        }
+        others = from_records([{} if isinstance(r, str) else r for r in loaded.values()], types, block.line_count)
+        self._clean = len(loaded) == len(slow) and not any(isinstance(record, str) for record in loaded.values())
+        self._learn(others, types, block)
+
+        lines = np.append(quick, np.fromiter(loaded, np.int64))
+        if frame is not None:
+            others = others.with_columns(_like(column, frame, types) for column in others)
+            others = stacked([frame, others])[np.argsort(lines, kind="stable")] if loaded else frame
+        lines.sort()
+        faults = {line: record for line, record in loaded.items() if isinstance(record, str)}
+        malformed = dict(zip(np.searchsorted(lines, list(faults)).tolist(), faults.values(), strict=True))
+        return Records(others, malformed, lambda rows: block.locate(block.lines[lines[rows]]))
+
+    def _load(self, line: bytes, types: Types) -> dict[str, Any] | str:
+        """The record, or why it is malformed."""
+        if len(line) > self.limit:
+            return self.too_long
+        try:
+            record = _DECODER.decode(line.decode())
+        except UnicodeDecodeError:
+            return NOT_UTF8
+        except RecursionError:
+            return TOO_DEEP
+        except ValueError:
+            return "the record is not valid JSON"
+        if type(record) is not dict:
+            return "the record has a field twice" if isinstance(record, _Repeats) else "the record is not a JSON object"
+        plain = b"[" not in line and b"\\u" not in line and line.count(b"{") == 1
+        return record if plain else fault_of(record, types) or record
+
+    def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> None:
+        shape = {column.name: column.dtype for column in seen if column.count() and column.name != REST}
+        shape |= {
+            name: self._shape.get(name, pl.String()) for name in seen.columns if name not in shape and name != REST
+        }
+        for name in shape.keys() & types.keys():
+            numeric = shape[name].is_numeric() or not seen[name].count()
+            shape[name] = pl.String() if types[name] == "text" else pl.Float64() if numeric else shape[name]
+        room = len(types) + len(block.data) // (4 * block.line_count)  # Keeps the table within a few times the block.
+        known = self._shape | shape
+        self._shape = {name: known[name] for place, name in enumerate(known) if place < room or name in types}
+
+    def _read(self, data: bytes, lines: int, types: Types) -> pl.DataFrame | None:
+        """All lines through polars, or None if `json` might read any of them otherwise."""
+        try:
+            frame = pl.read_ndjson(data, schema=self._shape) if self._shape and data.lstrip()[:1] == b"{" else None
+        except pl.exceptions.PolarsError:
+            return None
+        if frame is None or len(frame) != lines or may_nest(frame, types):
+            return None
+        texts = [column for column in frame if column.dtype == pl.String]
+        # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count below.
+        if b"\\" in data and (b"\\u003" in data or any(text.str.contains("\0", literal=True).any() for text in texts)):
+            return None
+        if not all(is_exact(column) for column in frame if column.name not in types):
+            return None
+
+        # Each field has one colon. Any left over belong to nulls, or else to fields that were dropped or repeated.
+        def inside(token: str) -> int:
+            names = sum(column.count() * column.name.count(token) for column in frame)
+            return names + sum(int(text.str.count_matches(token, literal=True).sum()) for text in texts)
+
+        spare = count(data, ord(":")) - sum(column.count() for column in frame)
+        spare -= inside(":") if spare else 0
+        spare -= sum(data.count(null.encode()) - inside(null) for null in (":null", ": null")) if spare else 0
+        return None if spare else frame
+
+    def _read_plain_lines(self, block: Block, types: Types) -> tuple[Ints, pl.DataFrame | None]:
+        """The lines that hold nothing but known fields with plain values, and their frame."""
+        lines = pl.Series([block.data.decode(errors="replace")]).str.split("\n").explode()
+        members = [
+            f"(?:{'|'.join(pl.escape_regex(json.dumps(name, ensure_ascii=False)) for name in names)}){_SPACE}:{_SPACE}(?:{value}|null)"
+            for dtype, value in _PLAIN.items()
+            if (names := [name for name in self._shape if self._shape[name] == dtype])
+        ]
+        member = f"{_SPACE}(?:{'|'.join(members)}){_SPACE}"
+        plain = lines.str.contains(rf"^{_SPACE}\{{(?:{member},)*{member}\}}{_SPACE}$", strict=False).fill_null(False)
+        frame = self._read(lines.filter(plain).str.join("\n").item().encode(), int(plain.sum()), types)
+        return plain.arg_true().to_numpy().astype(np.int64)[: 0 if frame is None else None], frame
+
+
+class JsonArray(JsonLines):
+    """Each element becomes one line."""
+
+    line_based = False
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._lines = b""  # The last block that was cut
+
+    def cut(self, data: bytes, final: bool) -> tuple[int, Ints | None]:
+        from streamlearn.sources.splitter import split_values
+
+        spans, lines = np.empty((len(data) + 1, 2), np.int64), np.empty(2 * len(data) + 1, np.uint8)
+        found, used = split_values(np.frombuffer(data, np.uint8), spans, lines)
+        if not found and len(data) > self.limit and len(data.lstrip(b" \t\r\n,[")) > self.limit:
+            raise LimitError(f"In {self.source}, {self.too_long}, or one of its brackets is never closed.")
+        self._lines = lines[:used].tobytes()
+        return int(spans[found - 1, 1]) if found else 0, spans[:found]
+
+    def check_end(self, rest: bytes) -> None:
+        if rest.strip(b" \t\r\n,[") != b"]":
+            raise InputError(f"{self.source} is cut off before the end of its JSON array; the whole records were read.")
+
+    def parse(self, block: Block, types: Types) -> Records:
+        spans = block.spans
+        assert spans is not None
+        records = super().parse(Block(self._lines, 0, len(spans)), types)
+        return replace(records, locate=lambda rows: block.locate(spans[rows]))
+
+
+class _Repeats(dict[str, Any]):
+    """An object that gives one field two values."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) == len(pairs):
+        return record
+    values = [pair for pair in pairs if pair[1] is not None]
+    return record | dict(values) if len(dict(values)) == len(values) else _Repeats(record)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def _sample(data: bytes) -> Iterable[bytes]:
+    for place in range(0, len(data), len(data) // _SAMPLES + 1):
+        start, end = data.rfind(b"\n", 0, place) + 1, data.find(b"\n", place)
+        yield data[start : len(data) if end < 0 else end]
+
+
+def _like(column: pl.Series, frame: pl.DataFrame, types: Types) -> pl.Series:
+    """A column in the type that it has in `frame`, where that is free, which saves turning both into text."""
+    dtype = frame.schema.get(column.name, column.dtype)
+    widens = column.dtype == pl.Int64 and dtype == pl.Float64 and column.name in types
+    return column.cast(dtype) if widens or not column.count() else column

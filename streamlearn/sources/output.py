@@ -1,0 +1,110 @@
+"""Frames written as JSON Lines, CSV or Parquet. A file appears whole or not at all."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+from uuid import uuid4
+
+import polars as pl
+from xopen import xopen
+
+from streamlearn.errors import InputError
+from streamlearn.model.values import written
+from streamlearn.sources.formats import named_format, uncompressed_name
+from streamlearn.sources.spreadsheet import guarded
+
+METADATA_KEY = "streamlearn"
+
+
+def output_format(path: Path) -> str:
+    name = named_format(str(path))
+    if name not in ("jsonl", "csv", "tsv", "parquet") or (
+        name == "parquet" and uncompressed_name(str(path)) != str(path)
+    ):
+        raise InputError(f"Cannot tell what to write to {path}; end its name in .jsonl, .csv, .tsv or .parquet.")
+    return name
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place to write, which durably becomes `path` if all goes well."""
+    draft = path.with_name(f".{uuid4().hex}{path.suffix}")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_frames(
+    path: Path, frames: Iterable[pl.DataFrame], schema: Mapping[str, pl.DataType], metadata: str = ""
+) -> None:
+    """For CSV and Parquet, all frames must have this schema. Only Parquet keeps `metadata`."""
+    name, empty = output_format(path), pl.DataFrame(schema=schema)
+    with replacing(path) as draft:
+        if name == "parquet":
+            _write_parquet(draft, frames, empty, metadata)
+            return
+        with xopen(draft, "wb", threads=0) as file:
+            if name == "jsonl":
+                for frame in frames:
+                    file.write(_textual(frame, nested=False).write_ndjson().encode())
+            else:
+                _write_delimited(file, frames, empty, "\t" if name == "tsv" else ",")
+
+
+def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFrame, metadata: str) -> None:
+    import pyarrow.parquet as pq
+
+    schema = empty.to_arrow().schema
+    texts = [name for name, dtype in empty.schema.items() if dtype == pl.String]
+    with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=texts, write_page_checksum=True) as writer:
+        for frame in frames:
+            writer.write_table(frame.to_arrow())
+        if metadata:
+            writer.add_key_value_metadata({METADATA_KEY: metadata})
+
+
+def read_metadata(file: IO[bytes]) -> bytes | None:
+    import pyarrow.parquet as pq
+
+    return (pq.read_metadata(file).metadata or {}).get(METADATA_KEY.encode())  # type: ignore[no-any-return]
+
+
+def _write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.DataFrame, separator: str) -> None:
+    header = pl.DataFrame(schema=dict.fromkeys(guarded(pl.Series(empty.columns)), pl.String))
+    file.write(header.write_csv(separator=separator).encode())
+    for frame in frames:
+        safe = pl.DataFrame(
+            [guarded(column) if column.dtype == pl.String else column for column in _textual(frame, nested=True)]
+        )
+        file.write(safe.write_csv(separator=separator, include_header=False).encode())
+
+
+def _textual(frame: pl.DataFrame, nested: bool) -> pl.DataFrame:
+    """With text for the values that the format would lose or spell otherwise than a model reads them."""
+
+    def plain(column: pl.Series) -> bool:
+        if column.dtype == pl.Float64:
+            return not column.is_infinite().any()
+        return (
+            column.dtype in (pl.String, pl.Boolean)
+            or column.dtype.is_integer()
+            or (column.dtype.is_nested() and not nested)
+        )
+
+    return frame.with_columns(written(column) for column in frame if not plain(column))

@@ -1,0 +1,114 @@
+"""Records as parsed, before any field has its type."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from streamlearn.families.contract import FieldType
+from streamlearn.limits import MAX_NESTING
+from streamlearn.model.frames import Record, from_records
+from streamlearn.model.values import PROBLEMS, as_written
+
+Types = Mapping[str, FieldType]
+Locate = Callable[[Sequence[int]], Iterable[tuple[int, bytes]]]
+
+NOT_UTF8 = "the record is not UTF-8 text (see --encoding)"
+TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
+
+_VALUES_AT_ONCE = 2**18
+_PATIENCE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Records:
+    """One row for each record, in order. A malformed record's row is empty."""
+
+    frame: pl.DataFrame
+    malformed: dict[int, str]  # Row → reason
+    locate: Locate  # Rows → the line and the text of each
+
+
+def fault_of(record: Record, types: Types) -> str | None:
+    """What keeps a dict from being an event, if anything."""
+    for name, value in record.items():
+        if not isinstance(name, str):
+            return "a field's name is not text"
+        if isinstance(value, dict | list | tuple):
+            if name in types:
+                return f"{name} {PROBLEMS[types[name]]}"
+            if _deeper_than(MAX_NESTING - 1, value):
+                return TOO_DEEP
+    try:
+        json.dumps(record, ensure_ascii=False, default=as_written, skipkeys=True).encode()
+    except UnicodeEncodeError:
+        return "the record holds text that is not Unicode"
+    except ValueError:
+        return "the record holds a number too long to write"
+    return None
+
+
+def _deeper_than(levels: int, value: Any) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    return levels == 0 or any(
+        _deeper_than(levels - 1, item) for item in (value.values() if isinstance(value, dict) else value)
+    )
+
+
+def from_dicts(events: Iterable[Any], types: Callable[[], Types]) -> Iterator[Records]:
+    """Python's own records. What a slow or failing iterator has already given is not held back."""
+    first, run, values, deadline = 1, [], 0, time.monotonic() + _PATIENCE_SECONDS
+    try:
+        for event in events:
+            run.append(dict(event) if isinstance(event, dict | Mapping) else event)  # The caller may reuse its dict.
+            values += len(event) + 1 if isinstance(event, dict) else 1
+            if values >= _VALUES_AT_ONCE or time.monotonic() > deadline:
+                full, run, values = run, [], 0
+                yield _from_run(full, first, types())
+                first, deadline = first + len(full), time.monotonic() + _PATIENCE_SECONDS
+    except Exception:
+        if run:
+            yield _from_run(run, first, types())
+        raise
+    if run:
+        yield _from_run(run, first, types())
+
+
+def _from_run(run: list[Any], first: int, types: Types) -> Records:
+    def locate(rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+        return ((first + row, _spelt(run[row]).encode(errors="backslashreplace")) for row in rows)
+
+    if all(type(event) is dict for event in run):
+        try:
+            frame = from_records(run, types)
+        except (TypeError, ValueError, RecursionError):
+            pass
+        else:
+            if not may_nest(frame, types):
+                return Records(frame, {}, locate)
+    faults = (fault_of(event, types) if isinstance(event, dict) else "the record is not a dict" for event in run)
+    malformed = {row: fault for row, fault in enumerate(faults) if fault}
+    return Records(
+        from_records([{} if row in malformed else event for row, event in enumerate(run)], types), malformed, locate
+    )
+
+
+def _spelt(event: Any) -> str:
+    try:
+        return (as_written(event) if isinstance(event, dict) else None) or repr(event)
+    except (ValueError, RecursionError):
+        return object.__repr__(event)
+
+
+def may_nest(frame: pl.DataFrame, types: Types) -> bool:
+    """Whether any text may stand for a nested value that `fault_of` would refuse."""
+    for column in frame:
+        if column.dtype == pl.String:
+            nested = column.filter(column.str.starts_with("{") | column.str.starts_with("["))
+            if len(nested) and (column.name in types or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()):
+                return True
+    return False

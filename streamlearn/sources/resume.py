@@ -1,0 +1,76 @@
+"""Where to go on in a file: feeding it twice counts it once, and what is ambiguous is refused."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from uuid import uuid4
+
+import xxhash
+
+from streamlearn.batch import HEAD_BYTES, Cursor
+from streamlearn.errors import InputError
+
+_DISTINCTIVE_CHANGES = 16
+
+
+@dataclass(frozen=True)
+class Known:
+    """The stored cursors that could be this file's, newest first, and the one last fed from its path."""
+
+    cursors: Sequence[Cursor] = ()
+    at_path: str | None = None
+
+
+def head_hash(start: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(start[:HEAD_BYTES])
+
+
+def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes], known: Known, again: bool) -> Cursor:
+    """The stored cursor to resume from, or one at size 0. `start` is the beginning of `chunks`."""
+    alike = [cursor for cursor in known.cursors if cursor.head == head_hash(start[: min(cursor.size, HEAD_BYTES)])]
+    matches = list(_matches(chunks, alike))
+    fresh = Cursor(uuid4().hex, 0, path, 0, "", "", 0, again=again)
+    if matches:
+        cursor, following = max(matches, key=lambda match: (match[0].size, match[0].name == known.at_path))
+        ours = cursor.name == known.at_path
+        if again and not (cursor.again and ours):
+            return replace(fresh, name=cursor.name, version=cursor.version) if ours else fresh
+        if cursor.size < HEAD_BYTES and not ours:
+            raise _ambiguous(
+                source, f"starts with the {cursor.size:,} bytes fed from {cursor.path}, which may be chance"
+            )
+        if cursor.open_line and following not in (b"", b"\r", b"\n"):
+            raise _ambiguous(
+                source, f"was fed while its line {cursor.lines + 1:,} was half written, and that has grown"
+            )
+        return replace(cursor, path=path)
+    if known.at_path and not again:
+        raise _ambiguous(source, "has changed since it was fed, and not just by growing")
+    for cursor in alike:
+        if cursor.size >= HEAD_BYTES and _distinctive(start) and not again:
+            raise _ambiguous(
+                source, f"starts with the same records as {cursor.path}, which was fed, but ends otherwise"
+            )
+    return fresh
+
+
+def _ambiguous(source: str, cause: str) -> InputError:
+    return InputError(f"{source} {cause}; if all of it should count as new events, feed it with --again.")
+
+
+def _matches(chunks: Iterable[bytes], cursors: list[Cursor]) -> Iterator[tuple[Cursor, bytes]]:
+    """The cursors whose consumed bytes begin the content, each with the byte that follows."""
+    hasher, offset, rest, held = xxhash.xxh3_128(), 0, iter(chunks), b""
+    for cursor in sorted(cursors, key=lambda cursor: cursor.size):
+        while offset < cursor.size and (held := held or next(rest, b"")):
+            part, held = held[: cursor.size - offset], held[cursor.size - offset :]
+            hasher.update(part)
+            offset += len(part)
+        if offset == cursor.size and hasher.hexdigest() == cursor.hash:
+            held = held or next(rest, b"")
+            yield cursor, held[:1]
+
+
+def _distinctive(start: bytes) -> bool:
+    """False for a start that other files may share, such as a long header or one record over and over."""
+    return sum(a != b for a, b in pairwise(start[:HEAD_BYTES].splitlines())) >= _DISTINCTIVE_CHANGES

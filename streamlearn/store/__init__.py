@@ -1,0 +1,1 @@
+"""Tables and transactions. Only `sqlite` knows which database is in use."""

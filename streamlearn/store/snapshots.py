@@ -1,0 +1,101 @@
+"""Statistics saved at some positions. They only save time: the log can rebuild every one."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from streamlearn.errors import DamagedError
+from streamlearn.model.snapshot import Header
+from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.store import catalog
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.checksum import checksum
+from streamlearn.store.tables import snapshot_parts, snapshots
+
+_USABLE = (snapshots.c.model_id == bindparam("model")) & (snapshots.c.fold_version == FOLD_VERSION)
+_SIZES = select(snapshots.c.position, snapshots.c.size).where(_USABLE).order_by(snapshots.c.position)
+_NEWEST = select(snapshots.c.position).where(_USABLE, snapshots.c.position <= bindparam("at"))
+_NEWEST = _NEWEST.order_by(snapshots.c.position.desc()).limit(1)
+_HEADER = select(snapshots.c.checksum, snapshots.c.header).where(_USABLE, snapshots.c.position == bindparam("at"))
+_PART = select(snapshot_parts.c.checksum, snapshot_parts.c.data).filter_by(
+    model_id=bindparam("model"), position=bindparam("at"), part=bindparam("part")
+)
+_DROP = delete(snapshots).where(snapshots.c.model_id == bindparam("model"))
+_DROP_AT = _DROP.where(snapshots.c.position == bindparam("at"))
+_DROP_STALE = _DROP.where((snapshots.c.position == bindparam("at")) | (snapshots.c.fold_version != FOLD_VERSION))
+
+
+def newest(connection: Connection, model: StoredModel, at: int) -> int:
+    """The position of the last snapshot up to `at`, or 0."""
+    return connection.scalar(_NEWEST, {"model": model.id, "at": at}) or 0
+
+
+def positions(connection: Connection, model: StoredModel) -> list[int]:
+    return list(connection.scalars(_SIZES, {"model": model.id}))
+
+
+def header(connection: Connection, model: StoredModel, position: int) -> Header | None:
+    """None if there is no such snapshot, as after thinning."""
+    row = connection.execute(_HEADER, {"model": model.id, "at": position}).first()
+    if row is not None and row.checksum != checksum((model.id, position), row.header):
+        raise _damaged(model, position)
+    return None if row is None else Header(**json.loads(row.header))
+
+
+def parts(connection: Connection, model: StoredModel, position: int, head: Header, only: str | None) -> Iterator[bytes]:
+    for part in head.parts_for(only):
+        row = connection.execute(_PART, {"model": model.id, "at": position, "part": part}).first()
+        if row is None or row.checksum != checksum((head.digest, part), row.data):
+            raise _damaged(model, position)
+        yield row.data
+
+
+def _damaged(model: StoredModel, position: int) -> DamagedError:
+    return DamagedError(f"The snapshot of {model.name!r} at position {position:,} is damaged.")
+
+
+def save(connection: Connection, model: StoredModel, position: int, head: Header, data: list[bytes]) -> None:
+    """Store a snapshot, unless the model has been dropped, and thin the older ones."""
+    stream, readers = (
+        catalog.stream(connection, model.stream_id, lock=True),
+        catalog.models_of(connection, model.stream_id),
+    )
+    if model.id not in [reader.id for reader in readers]:
+        return
+    connection.execute(_DROP_STALE, {"model": model.id, "at": position})
+    place, text = {"model_id": model.id, "position": position}, json.dumps(asdict(head)).encode()
+    size = len(text) + sum(map(len, data))
+    connection.execute(
+        insert(snapshots),
+        place
+        | {
+            "fold_version": FOLD_VERSION,
+            "size": size,
+            "checksum": checksum((model.id, position), text),
+            "header": text,
+        },
+    )
+    for part, blob in enumerate(data):
+        connection.execute(
+            insert(snapshot_parts),
+            place | {"part": part, "checksum": checksum((head.digest, part), blob), "data": blob},
+        )
+    _thin(connection, model, stream.size // len(readers))
+
+
+def _thin(connection: Connection, model: StoredModel, budget: int) -> None:
+    """Keep the older snapshots within `budget` bytes, by dropping whichever leaves the smallest gap."""
+    sizes = {position: size for position, size in connection.execute(_SIZES, {"model": model.id})}
+    while len(sizes) > 1 and sum(sizes.values()) > budget:
+        kept = np.array([0, *sizes])
+        position = int(kept[1 + (kept[2:] - kept[:-2]).argmin()])
+        drop(connection, model, position)
+        del sizes[position]
+
+
+def drop(connection: Connection, model: StoredModel, position: int | None = None) -> None:
+    """One snapshot, or all."""
+    connection.execute(_DROP if position is None else _DROP_AT, {"model": model.id, "at": position})

@@ -1,0 +1,111 @@
+"""All that is particular to SQLite."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import Engine, QueuePool, create_engine, event
+
+from streamlearn.errors import DamagedError, NotFoundError, StoreError
+
+_WRITER = """
+PRAGMA page_size = 65536;  -- Four times the default's speed on segments. It acts only on a new database.
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;  -- With NORMAL, a power cut can lose acknowledged commits.
+PRAGMA fullfsync = ON;
+PRAGMA foreign_keys = ON;
+PRAGMA secure_delete = FAST;
+PRAGMA wal_autocheckpoint = 512;
+PRAGMA journal_size_limit = 67108864;
+"""
+_LOCK_POLL_SECONDS = 0.001
+
+
+class SQLite:
+    """One connection at a time writes or checkpoints, under a lock on a separate file; readers are read-only.
+
+    Before version 3.51.3, SQLite can corrupt a WAL database when two connections write or checkpoint at once.
+    """
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self.name, self._path, self._timeout = str(path), path.resolve(), timeout
+        self.reader = self._engine("ro", "", "BEGIN")
+        self.writer = self._engine("rw", _WRITER, "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
+
+    def _engine(self, mode: str, pragmas: str, begin: str) -> Engine:
+        def connect() -> sqlite3.Connection:
+            uri = f"{self._path.as_uri()}?mode={mode}"
+            connection = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+            try:
+                connection.executescript(pragmas)
+            except sqlite3.Error:
+                connection.close()
+                raise
+            return connection
+
+        size, overflow = (1, 0) if pragmas else (4, -1)
+        engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, pool_size=size, max_overflow=overflow)
+        event.listen(engine, "begin", lambda connection: connection.connection.dbapi_connection.execute(begin))
+        return engine
+
+    def prepare(self, create: bool) -> None:
+        if self._path.exists():
+            return
+        if not create:
+            raise NotFoundError(
+                f"There is no database at {self.name}; start one with 'streamlearn create', or pass --db."
+            )
+        os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+    @contextmanager
+    def write_lock(self, timeout: float) -> Iterator[None]:
+        deadline = time.monotonic() + timeout
+        descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._path.stat().st_mode & 0o666)
+        try:
+            while not _try_lock(descriptor):
+                if time.monotonic() > deadline:
+                    raise self._locked()
+                time.sleep(_LOCK_POLL_SECONDS)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _locked(self) -> StoreError:
+        return StoreError(f"The database {self.name} stayed locked by another process for {self._timeout:g} s.")
+
+    def explain(self, error: BaseException) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return self._locked()
+        if code == sqlite3.SQLITE_NOTADB:
+            return StoreError(f"{self.name} is not a streamlearn database, or its first page is damaged.")
+        if code == sqlite3.SQLITE_CORRUPT:
+            return DamagedError(f"The database {self.name} is damaged; restore it from a backup or an export.")
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return StoreError(
+                f"The disk that holds {self.name} is full or failing ({error}); all that was committed is safe."
+            )
+        return StoreError(f"Cannot use the database {self.name}: {getattr(error, 'strerror', None) or error}.")
+
+    def backup(self, target: Path) -> None:
+        """A copy of the file would miss the commits that are still in the WAL."""
+        target.touch(self._path.stat().st_mode & 0o666)
+        with closing(self.reader.raw_connection()) as source, closing(sqlite3.connect(target)) as copy:
+            source.backup(copy)
+
+    def close(self) -> None:
+        """The last connection to close checkpoints, under SQLite's own exclusive lock, and it must be able to write."""
+        self.reader.dispose()
+        self.writer.dispose()
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

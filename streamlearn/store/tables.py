@@ -1,0 +1,128 @@
+"""The schema, as the newest migration leaves it. docs/storage.md describes it."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+VERSION_TABLE = "streamlearn_version"
+
+metadata = MetaData()
+
+
+def _stream_id() -> Column[int]:
+    return Column("stream_id", ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True)
+
+
+# Ids are never reused, so that no process takes a new model or stream for a dropped one of the same name.
+streams = Table(
+    "streams",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("position", BigInteger, nullable=False, default=0),
+    Column("rejected", BigInteger, nullable=False, default=0),
+    Column("size", BigInteger, nullable=False, default=0),
+    Column("arrival", BigInteger, nullable=False, default=0),
+    Column("fields", JSON, nullable=False, default={}),
+    sqlite_autoincrement=True,
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("stream_id", ForeignKey("streams.id", ondelete="CASCADE"), nullable=False),
+    Column("spec", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# Blobs come last: SQLite reads through a blob to reach any column after it.
+segments = Table(
+    "segments",
+    metadata,
+    _stream_id(),
+    Column("position", BigInteger, primary_key=True),
+    Column("count", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("format", Integer, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("first_arrival", BigInteger, nullable=False),
+    Column("last_arrival", BigInteger, nullable=False),
+    Column("checksum", Text, nullable=False),
+    Column("unread_checksum", Text, nullable=False),
+    Column("arrivals", LargeBinary, nullable=False),
+    Column("typed", LargeBinary, nullable=False),
+    Column("unread", LargeBinary, nullable=False),
+)
+
+rejects = Table(
+    "rejects",
+    metadata,
+    _stream_id(),
+    Column("number", BigInteger, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("arrival", BigInteger, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("line", BigInteger, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+)
+
+cursors = Table(
+    "cursors",
+    metadata,
+    _stream_id(),
+    Column("name", Text, primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("head", Text, nullable=False),
+    Column("lines", BigInteger, nullable=False),
+    Column("open_line", Boolean, nullable=False),
+    Column("again", Boolean, nullable=False),
+    Index("cursors_by_head", "stream_id", "head"),
+)
+
+cursor_paths = Table(
+    "cursor_paths",
+    metadata,
+    _stream_id(),
+    Column("path_hash", Text, primary_key=True),
+    Column("cursor", Text, nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("model_id", ForeignKey("models.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("fold_version", Integer, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("checksum", Text, nullable=False),
+    Column("header", LargeBinary, nullable=False),
+)
+
+snapshot_parts = Table(
+    "snapshot_parts",
+    metadata,
+    Column("model_id", Integer, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("checksum", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    ForeignKeyConstraint(["model_id", "position"], [snapshots.c.model_id, snapshots.c.position], ondelete="CASCADE"),
+)
