@@ -39,7 +39,14 @@ def ours(rows, timing):
 
 
 def compare(rows, best, row, work, us, them, target=None):
-    report(row, work, ours(rows, best[us]), f"{them} {rate(rows, best[them])}", best[them].seconds / best[us].seconds, target)
+    report(
+        row,
+        work,
+        ours(rows, best[us]),
+        f"{them} {rate(rows, best[them])}",
+        best[them].seconds / best[us].seconds,
+        target,
+    )
 
 
 def regression(folder, rows):
@@ -76,7 +83,10 @@ def categories(folder, rows):
         for unread in (False, True):
             path = path_of(folder, shape, "jsonl", rows, unread)
             best = best_of_rounds(
-                {"us": partial(feed, folder, MODELS[shape], path), "river": partial(slow_peer, name, path, sample, rows)}
+                {
+                    "us": partial(feed, folder, MODELS[shape], path),
+                    "river": partial(slow_peer, name, path, sample, rows),
+                }
             )
             compare(rows, best, row, work + ", 3 unread fields" * unread, "us", "river", target)
 
@@ -89,14 +99,31 @@ def past(folder, rows):
         queries = {position: partial(call, db.posterior, "m", at=position) for position in positions}
         best = best_of_rounds({"refold": partial(call, db.replay, "m"), **queries})
     refold, slowest = best.pop("refold").seconds, max(timing.seconds for timing in best.values())
-    report(13, "query --at, the slowest of 40 positions", f"{slowest * 1e3:.1f} ms", f"refolding {refold:.2f} s", refold / slowest, 30)
+    report(
+        13,
+        "query --at, the slowest of 40 positions",
+        f"{slowest * 1e3:.1f} ms",
+        f"refolding {refold:.2f} s",
+        refold / slowest,
+        30,
+    )
 
 
 def growth(folder, rows):
     paths = {size: path_of(folder, "numbers", "jsonl", size) for size in (rows // 10, rows)}
-    small, large = best_of_rounds({size: partial(feed, folder, MODELS["numbers"], path) for size, path in paths.items()}).values()
+    small, large = best_of_rounds(
+        {size: partial(feed, folder, MODELS["numbers"], path) for size, path in paths.items()}
+    ).values()
     beside = f"a tenth: {small.seconds:.2f} s, {small.megabytes:.0f} MB"
-    report("", "feed, ten times the events", f"{large.seconds:.2f} s, {large.megabytes:.0f} MB", beside, large.seconds / small.seconds, 11, at_most=True)
+    report(
+        "",
+        "feed, ten times the events",
+        f"{large.seconds:.2f} s, {large.megabytes:.0f} MB",
+        beside,
+        large.seconds / small.seconds,
+        11,
+        at_most=True,
+    )
 
     size = float(process(STREAMLEARN[0], "-m", "benchmarks.files").output)
     report("", "memory for a Beta key, among 3M", f"{size:.0f} bytes", "120 bytes", size / 120, 1, at_most=True)

@@ -31,6 +31,8 @@ class Timing:
 
 def process(*command):
     os.sync()
+    for path in (word for word in command if isinstance(word, Path)):  # Every contestant finds its input in memory.
+        subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     *output, figures = subprocess.run(launch, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
     seconds, peak, cpu = map(float, figures.split())

@@ -36,4 +36,3 @@ class Batch:
     events: Events
     types: dict[str, FieldType]  # What the typed fields were read as
     rejects: list[Reject] = field(default_factory=list)
-    cursor: Cursor | None = None

@@ -1,6 +1,7 @@
 """What all commands share: the database, progress, signals, and how results and errors come out."""
 
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,7 +31,7 @@ class Door:
     def open(self, create: bool = False) -> "Database":
         from streamlearn.service import database
 
-        progress = self._show_progress if click.get_text_stream("stderr").isatty() else None
+        progress = self._show_progress if sys.stderr.isatty() else None
         db = self.resources.enter_context(database.open(self._location, create=create, progress=progress))
         self.resources.callback(self.end_progress)
         self._opened = time.monotonic()

@@ -1,6 +1,5 @@
 """The commands. Each imports the service only when it runs, so that --help is quick."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamlearn.cli.door import Command, Door, stop_on_signals
+from streamlearn.cli.process import tune
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
@@ -278,8 +278,8 @@ def backup(door: Door, file: str) -> "Result":
 
 
 def run() -> None:
-    """The program. Imports make few cycles and much garbage to sift, and tearing them down serves nobody."""
-    gc.set_threshold(200_000)
+    """The program. It ends without tearing its imports down, which would take a tenth of a second."""
+    tune()
     try:
         cli(prog_name="streamlearn")
     except SystemExit as done:

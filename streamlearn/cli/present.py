@@ -56,13 +56,15 @@ def _predictions(result: results.Predictions) -> str:
 
 @present.register
 def _written(result: results.PredictionsWritten) -> str:
-    return f"Wrote {counted(result.rows, 'prediction')} of {result.model} at position {result.position:,} to {printable(result.file)}."
+    origin = f"{result.model} at position {result.position:,}"
+    return f"Wrote {counted(result.rows, 'prediction')} of {origin} to {printable(result.file)}."
 
 
 @present.register
 def _replayed(result: results.Replayed) -> str:
     rows = [[name, check.digest, check.snapshots, check.matches] for name, check in result.models.items()]
-    heading = f"Replayed {counted(result.position, 'event')} of {result.stream}{', and rebuilt the snapshots' * result.rebuilt}."
+    rebuilt = ", and rebuilt the snapshots" if result.rebuilt else ""
+    heading = f"Replayed {counted(result.position, 'event')} of {result.stream}{rebuilt}."
     return f"{heading}\n\n{table(['model', 'digest', 'snapshots compared', 'matches'], rows, left=2)}"
 
 
@@ -113,7 +115,8 @@ def _rejects(result: results.Rejects) -> str:
         [r.source, r.line, r.reason, r.record[:_RECORD_CHARACTERS] + "…" * (len(r.record) > _RECORD_CHARACTERS)]
         for r in result.rejects
     ]
-    return f"{table(['reason', 'records'], result.reasons.items())}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
+    reasons = table(["reason", "records"], result.reasons.items())
+    return f"{reasons}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
 
 
 @present.register
@@ -141,7 +144,7 @@ def _by_key(entries: Sequence[Entry], hidden: set[str] | frozenset[str] = frozen
     """One row an entry."""
     if not entries:
         return ""
-    by = list(max((entry.key for entry in entries), key=len))
+    by = list(max(entries, key=lambda entry: len(entry.key)).key)
     names = [
         name for name in _fields(max(entries, key=lambda entry: len(entry.model_fields_set))) if name not in hidden
     ]

@@ -1,4 +1,7 @@
-"""Frames as stored bytes: uncompressed Arrow IPC files."""
+"""Frames as stored bytes: uncompressed Arrow IPC.
+
+polars handles IPC's stream form at a thirtieth of the fixed cost, and its file form with fewer copies.
+"""
 
 import io
 
@@ -6,15 +9,17 @@ import polars as pl
 
 # Pinned, so that a newer polars keeps writing what an older one reads. Level 1 has string views.
 _COMPATIBILITY = pl.CompatLevel._with_version(1)
+_SMALL_CELLS = 2**15
 
 
 def to_arrow(frame: pl.DataFrame) -> bytes:
-    if not frame.width:
-        return b""
     buffer = io.BytesIO()
-    frame.write_ipc(buffer, compression="uncompressed", compat_level=_COMPATIBILITY)
+    if frame.width:
+        write = frame.write_ipc_stream if frame.height * frame.width < _SMALL_CELLS else frame.write_ipc
+        write(buffer, compression="uncompressed", compat_level=_COMPATIBILITY)
     return buffer.getvalue()
 
 
 def from_arrow(data: bytes) -> pl.DataFrame:
-    return pl.read_ipc(data) if data else pl.DataFrame()
+    read = pl.read_ipc if data.startswith(b"ARROW1") else pl.read_ipc_stream
+    return read(data) if data else pl.DataFrame()

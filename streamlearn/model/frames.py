@@ -29,7 +29,7 @@ def from_frame(frame: Any) -> pl.DataFrame:
         return pl.DataFrame(
             from_values(str(name), column.tolist())
             if column.dtype == object
-            else pl.from_pandas(column).alias(str(name))
+            else pl.Series(str(name), column, nan_to_null=True)
             for name, column in frame.items()
         )
     return pl.DataFrame(frame)

@@ -26,7 +26,7 @@ def merge(target: Statistics, source: Statistics) -> None:
     rows = target.rows(source.keys.texts)
     ours = target.read(rows)
     origins = np.where(ours.values[:, 0, :1] == 0, theirs.origins, ours.origins)
-    for row in np.flatnonzero((origins != theirs.origins).any(axis=1) & (theirs.values[:, 0, 0] > 0)):
+    for row in np.flatnonzero((origins != theirs.origins).any(axis=1) & (theirs.values[:, 0, 0] > 0)).tolist():
         theirs.values[row] = _moved(theirs, row, origins[row], target.spec.likelihood.orders or [])
     values = add((ours.values[:, 0], ours.values[:, 1]), (theirs.values[:, 0], theirs.values[:, 1]))
     target.write(rows, Sums(ours.counts + theirs.counts, origins, np.stack(values, axis=1), levels))

@@ -47,7 +47,7 @@ class _Digest:
         arrays = keys.str.len_bytes().to_numpy().astype("<u4"), sums.counts, sums.origins, sums.values
         self._columns[0].update(keys.str.join().item().encode())
         for column, array in zip(self._columns[1:], arrays, strict=True):
-            column.update(array.astype(array.dtype.newbyteorder("<"), copy=False).ravel())
+            column.update(array.astype(array.dtype.newbyteorder("<"), copy=False).ravel().data)
 
     def hex(self) -> str:
         return hashlib.sha256(b"".join(part.digest() for part in (self._levels, *self._columns))).hexdigest()

@@ -55,8 +55,7 @@ class Statistics:
             weights = np.array(numbers[spec.weight]) if spec.weight else np.ones(count)
             values = np.stack(spec.likelihood.observe(numbers))
             if len(self._orders):
-                ones, starts = np.ascontiguousarray(ones), row_starts(self._dense + self.levels.count)
-                add_products(self._sums, self._counts, rows, weights, values, self._origins, self._orders, ones, starts)
+                add_products(self._sums, self._counts, rows, weights, values, self._origins, self._orders, ones)
             else:
                 add_values(self._sums, self._counts, rows, weights, values)
         skipped = reading.skipped()
@@ -88,8 +87,8 @@ class Statistics:
     def _make_room(self, keys: int) -> None:
         if self.nbytes(keys) > self._max_bytes:
             raise LimitError(
-                f"With {keys:,} keys and {self.levels.count:,} levels, the statistics of {self.spec.formula!r} pass the "
-                f"{self._max_bytes:,} bytes of STREAMLEARN_MAX_MODEL_BYTES; raise it, or drop the model."
+                f"With {keys:,} keys and {self.levels.count:,} levels, the statistics of {self.spec.formula!r} "
+                f"pass the {self._max_bytes:,} bytes of STREAMLEARN_MAX_MODEL_BYTES; raise it, or drop the model."
             )
         (held, _, width), needed = self._sums.shape, self._width()
         if keys > held or needed > width:  # Growing by a part keeps the copying linear. Untouched zeros cost no memory.

@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from datetime import date, time
 from decimal import Decimal
+from math import isnan
 from numbers import Integral, Real
 from typing import Any
 
@@ -29,7 +30,7 @@ PROBLEMS: dict[FieldType, str] = {
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)")
 _WORDS = {"": None, "na": None, "n/a": None, "true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _FLAG_WORDS = _WORDS | {"t": 1.0, "y": 1.0, "f": 0.0, "n": 0.0}
-_PLAIN_TEXT = r"^[!-~](?:[ -~]*[!-~])?$"
+_ODD_TEXT = {"[^!-~]": "[^ -~]|^ | $", "(?i)true|false": "^(?i:true|false)$"}
 
 
 def as_written(value: Any) -> str | None:
@@ -103,6 +104,8 @@ def convert(column: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | 
     >>> values.to_list(), wrong.to_list()
     ([1.5, None, 1.0, None], [False, False, False, True])
     """
+    if kind != "text" and column.dtype == pl.Float64:
+        return _without_nan(column), None
     if column.dtype in (pl.Categorical, pl.Enum, pl.Null) or (kind == "text" and _casts_to_text(column)):
         if column.dtype.is_integer():
             return column.cast(pl.String), None
@@ -114,11 +117,7 @@ def convert(column: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | 
             pl.Series(column.name, dtype=dtype_of(kind)).clear(len(column)), column, column.is_not_null(), kind
         )
     if kind == "text":
-        lengths = column.str.len_bytes()
-        odd = ~column.str.contains(_PLAIN_TEXT) | (lengths > MAX_KEY_BYTES)
-        if lengths.is_between(4, 5).any():
-            odd |= column.str.contains("^(?i:true|false)$")
-        return _patch(column, column, odd.fill_null(False), kind)
+        return _patch(column, column, _odd_text(column), kind)
     plain = column.cast(pl.Float64, strict=False)
     return _patch(_without_nan(plain), column, plain.is_null() & column.is_not_null(), kind)
 
@@ -134,12 +133,22 @@ def written(column: pl.Series) -> pl.Series:
     return pl.Series(column.name, [as_written(value) for value in column.to_list()], pl.String)
 
 
+def _odd_text(column: pl.Series) -> pl.Series:
+    """Where `as_text` might change a text, or refuse it."""
+    lengths, joined = column.str.len_bytes(), column.str.join()
+    odd = (lengths == 0) | (lengths > MAX_KEY_BYTES)
+    for anywhere, in_value in _ODD_TEXT.items():  # One search through all is several times as fast as one in each.
+        if joined.str.contains(anywhere).item():
+            odd |= column.str.contains(in_value)
+    return odd.fill_null(False)
+
+
 def _casts_to_text(column: pl.Series) -> bool:
     return column.dtype.is_integer() or column.dtype == pl.Boolean
 
 
 def _without_nan(column: pl.Series) -> pl.Series:
-    return column.fill_nan(None) if column.is_nan().any() else column
+    return column.fill_nan(None) if isnan(column.sum()) else column
 
 
 def _patch(plain: pl.Series, column: pl.Series, odd: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | None]:

@@ -6,6 +6,8 @@ The formulas serve lone numbers and lanes alike; those without a product also se
 
 from typing import Any
 
+from numpy import uint64
+
 from streamlearn.numerics import LANES, Floats
 from streamlearn.numerics.jit import inline
 from streamlearn.numerics.lanes import fma, fms, load, spread, store
@@ -58,12 +60,14 @@ def divide(a: Pair, b: Pair) -> Pair:
 
 @inline
 def entry(matrix: Floats, row: int, column: int) -> Pair:
-    return matrix[row, 0, column], matrix[row, 1, column]
+    i, j = uint64(row), uint64(column)  # Unsigned, or numba would test each for counting from the end
+    return matrix[i, 0, j], matrix[i, 1, j]
 
 
 @inline
 def put(matrix: Floats, row: int, column: int, value: Pair) -> None:
-    matrix[row, 0, column], matrix[row, 1, column] = value
+    i, j = uint64(row), uint64(column)
+    matrix[i, 0, j], matrix[i, 1, j] = value
 
 
 @inline
@@ -73,17 +77,23 @@ def add_product(target: Floats, row: int, column: int, a: Pair, b: Pair) -> None
 
 
 @inline
+def add_lanes(target: Floats, row: int, column: int, a: Pair, source: Floats, other: int, start: int) -> None:
+    """target[row, column + j] += a·source[other, start + j] for 0 ≤ j < LANES."""
+    old = load(target, row, 0, column), load(target, row, 1, column)
+    b = load(source, other, 0, start), load(source, other, 1, start)
+    high, low = add(old, _product((spread(a[0]), spread(a[1])), b))
+    store(target, row, 0, column, high)
+    store(target, row, 1, column, low)
+
+
+@inline
 def add_scaled(
     target: Floats, row: int, offset: int, a: Pair, source: Floats, other: int, start: int, stop: int
 ) -> None:
-    """target[row, offset + j] += a·source[other, j] for start ≤ j < stop: the inner loop of every kernel."""
-    scale = spread(a[0]), spread(a[1])
+    """target[row, offset + j] += a·source[other, j] for start ≤ j < stop."""
     j = start
     while j + LANES <= stop:
-        old = load(target, row, 0, offset + j), load(target, row, 1, offset + j)
-        high, low = add(old, _product(scale, (load(source, other, 0, j), load(source, other, 1, j))))
-        store(target, row, 0, offset + j, high)
-        store(target, row, 1, offset + j, low)
+        add_lanes(target, row, offset + j, a, source, other, j)
         j += LANES
     while j < stop:
         add_product(target, row, offset + j, a, entry(source, other, j))

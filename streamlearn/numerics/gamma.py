@@ -19,7 +19,8 @@ def log_rising(a: Any, m: Any) -> Floats:
 
     x = np.maximum(a, 15.0)
     series = np.polyval(_STIRLING, (x + m) ** -2.0) / (x + m) - np.polyval(_STIRLING, x**-2.0) / x
-    return np.where(a < 15, gammaln(a + m) - gammaln(a), (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + series)
+    stirling = (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + series
+    return np.asarray(np.where(a < 15, gammaln(a + m) - gammaln(a), stirling))
 
 
 def log_beta(a: Any, b: Any) -> Floats:

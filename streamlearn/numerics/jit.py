@@ -7,23 +7,41 @@ from typing import Any, TypeVar, cast
 
 import numba
 import xxhash
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without numba's runtime a function cannot allocate, and in return counts no references and links to nothing.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 # numba's cache notices edits to a kernel's own file only, so the name of each cache entry covers this whole folder.
 _STAMP = xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba sets up its whole compiler before it loads cached code, which takes longer than most of our queries."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # Compiling anew also mends an unreadable entry.
+            return None
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        with suppress(OSError):  # A full disk
+            super().save_overload(signature, code)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, keep the machine code on disk, and run without the GIL."""
     function.__qualname__ += f"_{_STAMP}"
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     with suppress(RuntimeError):  # No folder is writable, as in many containers: each process compiles for itself.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
 def inline(function: Function) -> Function:
     """Make a plain function callable from kernels too, at no cost a call."""
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -64,7 +64,7 @@ class Database:
         weight: str | None = None,
         trials: str | None = None,
     ) -> results.Created:
-        """Define a model, which learns from all that its stream already holds. The same definition again does nothing."""
+        """Define a model, which learns from all that its stream holds. The same definition again does nothing."""
         definition = Definition.of(name, family, formula, stream, by=by, prior=prior, weight=weight, trials=trials)
         return define.create(self._context, [definition])[0]
 

@@ -110,8 +110,8 @@ def _check_roles(context: Context, definition: Definition) -> None:
             for column in (run.events.typed[name] for name in names if name in run.events.typed):
                 if len(inexact := column.filter((column != column.floor()) | (column.abs() >= EXACT_INTEGERS))):
                     raise SpecError(
-                        f"{stream.name!r} stores {column.name} as numbers, and {inexact[0]!r} has lost the spelling that a "
-                        "key or level needs; only whole numbers keep it, so feed the events to a new stream."
+                        f"{stream.name!r} stores {column.name} as numbers, and {inexact[0]!r} has lost the "
+                        "spelling that a key or level needs; only whole numbers keep it, so feed a new stream."
                     )
 
 

@@ -167,14 +167,10 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def _check_free(connection: Connection, manifest: Manifest) -> None:
-    taken = [
-        *catalog.find_streams(connection, manifest.stream),
-        *(model for name in manifest.models for model in catalog.find_models(connection, name)),
-    ]
+    taken = [stream.name for stream in catalog.find_streams(connection, manifest.stream)]
+    taken += [name for name in manifest.models if catalog.find_models(connection, name)]
     if taken:
-        raise ConflictError(
-            f"This database already has {taken[0].name!r}; replay into another with --db, or drop it first."
-        )
+        raise ConflictError(f"This database already has {taken[0]!r}; replay into another with --db, or drop it first.")
 
 
 def _runs(path: Path, manifest: Manifest) -> Iterator[tuple[Events, np.ndarray]]:

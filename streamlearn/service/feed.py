@@ -1,14 +1,14 @@
-"""Feeding: parse, commit, fold. For files and pipes each of the three has its own thread."""
+"""Feeding: parse, commit, fold. For files and pipes the three run side by side."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from threading import Event
 
 import polars as pl
 
-from streamlearn.batch import Batch
 from streamlearn.errors import InputError
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
@@ -17,15 +17,15 @@ from streamlearn.service.pipeline import ahead
 from streamlearn.service.results import Fed, counted, reason_notes, unusable
 from streamlearn.sources.door import Door
 from streamlearn.sources.formats import Options
-from streamlearn.sources.inputs import File, Pipe, Request, Source, Values
-from streamlearn.sources.records import Types
+from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values, parsed
+from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import Known
 from streamlearn.store import catalog, cursors, log
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.log import Encoded, Run
 
-_PARSED_BYTES = 2**24
-_COMMITTED_BYTES = 2**27  # Enough to go on while the kernels load
+_PARSERS = 2  # polars uses every core, but not all the time.
+_COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
 _TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
 
 
@@ -79,21 +79,15 @@ class Feed:
 
     def _feed(self, source: Source) -> None:
         halt = _Either(self._stop)
-        request = Request(self._options, self._types, halt, self._known, self._again)
         with ExitStack() as stages:
             if isinstance(source, Pipe):
                 self._warm_up()
-            parsed: Iterable[tuple[Encoded, float | None]] = self._parse(source, request)
+            parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
             threaded = not isinstance(source, Values)  # The caller's own iterator may be tied to its thread.
+            admitted = self._parse(source, Request(self._options, self._types, halt, self._known, self._again), parsers)
+            committed = self._commit(stages.enter_context(ahead(admitted, _PARSERS + 1)) if threaded else admitted)
             if threaded:
-                parsed = stages.enter_context(
-                    ahead(parsed, lambda item: len(item[0].typed) + len(item[0].unread), _PARSED_BYTES)
-                )
-            committed: Iterable[tuple[Run, float | None]] = (
-                (self._commit(encoded), share) for encoded, share in parsed
-            )
-            if threaded:
-                committed = stages.enter_context(ahead(committed, lambda item: item[0].size, _COMMITTED_BYTES))
+                committed = stages.enter_context(ahead(committed, _COMMITTED_BYTES, lambda item: item[0].cost))
             stages.callback(halt.set)
             for run, share in committed:
                 self._fold(run)
@@ -101,15 +95,20 @@ class Feed:
         if isinstance(source, File) and source.start:
             self._account_for(source)
 
-    def _parse(self, source: Source, request: Request) -> Iterator[tuple[Encoded, float | None]]:
-        door, checked = Door(source.name, self._options.missing), False
-        for records, types, cursor, share in source.parts(request):
-            if not checked and len(records.frame):
-                checked = True
+    def _parse(self, source: Source, request: Request, parsers: Executor) -> Iterator[tuple[Future[Encoded], Part]]:
+        door, started = Door(source.name, self._options.missing), False
+
+        def admit(parse: Callable[[Types], Records], types: Types) -> Encoded:
+            return Encoded.of(door.admit(parse(types), types))
+
+        for part in source.parts(request):
+            types = self._types()  # Models come and go while a feed runs.
+            if not started and len((records := part.parse(types)).frame):
+                started, part = True, parsed(records, part.cursor, part.share)
                 if self._is_telling(source, len(records.frame)):
                     door.check_first(records, types, [model.spec for model in self._models])
-            if len(records.frame):
-                yield Encoded.of(replace(door.admit(records, types), cursor=cursor)), share
+            if started:
+                yield parsers.submit(admit, part.parse, types), part
             if request.stop.is_set() and not isinstance(source, Pipe):
                 return
 
@@ -121,17 +120,19 @@ class Feed:
             self._stream.position == 0 and (isinstance(source, Values) or source.ended())
         )
 
-    def _commit(self, encoded: Encoded) -> Run:
+    def _commit(self, admitted: Iterable[tuple[Future[Encoded], Part]]) -> Iterator[tuple[Run, float | None]]:
         """One transaction holds the events, the rejects and the cursor."""
-        batch: Batch = encoded.batch
-        with self._store.write() as connection:
-            run = log.append(connection, self._stream.id, encoded)
-            if batch.cursor:
-                cursors.advance(connection, self._stream.id, batch.cursor, self._rivals)
-        self._position = run.stop
-        self._tally.accepted += batch.events.count
-        self._tally.rejected.update(reject.reason for reject in batch.rejects)
-        return run
+        for commits, (future, part) in enumerate(admitted, start=1):
+            encoded = future.result()
+            with self._store.write() as connection:
+                run = log.append(connection, self._stream.id, encoded)
+                if part.cursor:
+                    cursor = replace(part.cursor, version=part.cursor.version + commits)
+                    cursors.advance(connection, self._stream.id, cursor, self._rivals)
+            self._position = run.stop
+            self._tally.accepted += run.events.count
+            self._tally.rejected.update(reject.reason for reject in encoded.batch.rejects)
+            yield run, part.share
 
     def _fold(self, run: Run) -> None:
         for model in self._models if run.events.count else ():
@@ -159,9 +160,7 @@ class Feed:
         if start.again:
             self._repeats.add(start.name)
         if start.size:
-            self._tally.notes.append(
-                f"{source.name} had been fed up to record or line {start.lines + start.open_line:,}; none of that counts twice."
-            )
+            self._tally.notes.append(f"What had been fed of {source.name} before was not counted again.")
             with self._store.write() as connection:
                 cursors.note_path(connection, self._stream.id, start)
 

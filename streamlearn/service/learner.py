@@ -15,8 +15,7 @@ from streamlearn.store.log import Run
 Reporter = Callable[[str, float | None], None]  # A task, and the share of it that is done, if known
 
 # Costs, in the bytes of log that take as long to refold. A snapshot is due once the tail costs more than it does.
-_SEGMENT_COST = 2**16
-_SNAPSHOT_COST = 2**24
+_SNAPSHOT_COST = 12 * 2**20
 _STATISTICS_BYTE_COST = 16
 
 
@@ -56,7 +55,7 @@ class Learner:
         assert run.start == self.position
         skipped = self.statistics.fold(run.events)
         self.position = run.stop
-        self._tail_cost += run.size + _SEGMENT_COST * run.segments
+        self._tail_cost += run.cost
         if self.saving and self._tail_cost > _SNAPSHOT_COST + _STATISTICS_BYTE_COST * self.statistics.nbytes():
             self.try_save()
         return skipped

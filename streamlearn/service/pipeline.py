@@ -8,12 +8,10 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 
-_LEAST_BYTES = 2**16  # What even an empty item is taken to weigh
-
 
 @contextmanager
-def ahead(items: Iterable[Item], weigh: Callable[[Item], int], room: int) -> Iterator[Iterator[Item]]:
-    """Run an iterator on its own thread, up to `room` bytes ahead. Its error arrives after the items before it."""
+def ahead(items: Iterable[Item], room: int, weigh: Callable[[Item], int] = lambda item: 1) -> Iterator[Iterator[Item]]:
+    """Run an iterator on its own thread, up to `room` ahead in weight. Its error arrives after its items."""
     stage = _Stage(weigh, room)
     thread = Thread(target=stage.fill, args=[iter(items)], daemon=True)
     thread.start()
@@ -35,7 +33,7 @@ class _Stage(Generic[Item]):
     def fill(self, items: Iterator[Item]) -> None:
         try:
             for item in items:
-                weight = max(self._weigh(item), _LEAST_BYTES)
+                weight = self._weigh(item)
                 with self._changed:
                     self._queue.append((item, weight))
                     self._room -= weight

@@ -84,8 +84,9 @@ def predict_many(
     def parts(statistics: Statistics) -> Iterator[tuple[pl.DataFrame, Predicted]]:
         nonlocal rows, faulty
         spec, door = statistics.spec, Door(source.name, options.missing)
-        for records, _, _, share in source.parts(Request(options, lambda: field_types([spec]), Event())):
-            if not len(records.frame):
+        types = field_types([spec])
+        for parse, _, share in source.parts(Request(options, lambda: types, Event())):
+            if not len((records := parse(types)).frame):
                 continue
             points = door.fields(records)
             if not rows and len(records.malformed) < points.count:
@@ -94,7 +95,7 @@ def predict_many(
             notes.update({note: int(mask.sum()) for note, mask in predicted.answer.notes.items()})
             rows, faulty = rows + points.count, faulty + unusable(predicted.faults)
             context.report(f"{source.name}: {counted(rows, 'prediction')}", share)
-            yield side_by_side([points.read(*read)[0] for read in field_types([spec]).items()], points.count), predicted
+            yield side_by_side([points.read(*read)[0] for read in types.items()], points.count), predicted
 
     with _at(context, name, at, {}) as learner:
         if output is None:

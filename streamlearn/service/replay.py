@@ -13,7 +13,7 @@ from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Run
 
-_READ_AHEAD_BYTES = 2**27
+_READ_AHEAD_BYTES = 2**26
 
 Digests = Mapping[int, str | None]  # By position; None for a damaged snapshot
 
@@ -33,9 +33,9 @@ class Verifier:
             self._compare()
 
     def _compare(self) -> None:
-        if self._pending and self._pending[-1] == self.learner.position:
-            if digest(self.learner.statistics) != self._expected[self._pending.pop()]:
-                self._first_difference, self._pending = self.learner.position, []
+        due = self._pending[-1:] == [self.learner.position]
+        if due and digest(self.learner.statistics) != self._expected[self._pending.pop()]:
+            self._first_difference, self._pending = self.learner.position, []
 
     def check(self) -> Check:
         difference = (
@@ -55,7 +55,7 @@ def replay(context: Context, name: str, rebuild: bool) -> Replayed:
         verifiers = [Verifier(Learner(store, model), stored_digests(connection, model)) for model in models]
     for verifier in verifiers:
         verifier.learner.saving = rebuild
-    with ahead(log.read(store, stream.id, 0, stream.position, None), lambda run: run.size, _READ_AHEAD_BYTES) as runs:
+    with ahead(log.read(store, stream.id, 0, stream.position, None), _READ_AHEAD_BYTES, lambda run: run.cost) as runs:
         for run in runs:
             for verifier in verifiers:
                 verifier.learn(run)

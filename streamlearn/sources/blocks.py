@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,8 +19,9 @@ NEWLINE = ord("\n")
 
 
 def count(data: bytes, byte: int) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
+    """Ten times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
+    values, piece = np.frombuffer(data, np.uint8), 2**19
+    return sum(int(np.count_nonzero(values[start : start + piece] == byte)) for start in range(0, len(data), piece))
 
 
 @dataclass
@@ -43,6 +45,14 @@ class Consumed:
         return newlines
 
 
+class Cut(NamedTuple):
+    """How many bytes are whole records, and what else finding that out has shown."""
+
+    end: int
+    spans: Ints | None = None  # Rows that start with a record's first byte and its end
+    as_lines: bytes = b""  # The records, one a line, if they were not written so
+
+
 @dataclass(frozen=True)
 class Block:
     """Whole records."""
@@ -50,7 +60,8 @@ class Block:
     data: bytes
     first_line: int
     newlines: int
-    spans: Ints | None = None  # Rows that start with a record's first and end byte, if cutting found them
+    spans: Ints | None = None
+    as_lines: bytes = b""
     fault: str | None = None  # Set if the block is one record that cannot be parsed
 
     @property
@@ -74,7 +85,7 @@ class Block:
 
 
 class TextFormat(ABC):
-    """Cuts and parses one source. It may remember what it has seen, such as a header."""
+    """Cuts and parses one source. Once a block has given records, later ones may be parsed side by side."""
 
     line_based = True
 
@@ -83,9 +94,8 @@ class TextFormat(ABC):
         self.limit = settings().max_record_bytes
         self.too_long = f"the record is longer than the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
 
-    def cut(self, data: bytes, final: bool) -> tuple[int, Ints | None]:
-        """How many of these bytes are whole records, and perhaps their spans."""
-        return len(data) if final else data.rfind(b"\n") + 1, None
+    def cut(self, data: bytes, final: bool) -> Cut:
+        return Cut(len(data) if final else data.rfind(b"\n") + 1)
 
     def check_end(self, rest: bytes) -> None:  # noqa: B027
         """Raise if a source may not end with these bytes after its last record."""
@@ -119,10 +129,9 @@ def blocks(
 
     def take(final: bool) -> Iterator[Block]:
         nonlocal held
-        while held and (cut := form.cut(held, final))[0]:
-            end, spans = cut
-            data, held, line = held[:end], held[end:], consumed.lines + 1
-            yield Block(data, line, consumed.add(data), spans)
+        while held and (cut := form.cut(held, final)).end:
+            data, held, line = held[: cut.end], held[cut.end :], consumed.lines + 1
+            yield Block(data, line, consumed.add(data), cut.spans, cut.as_lines)
 
     for chunk in rest:
         held += chunk

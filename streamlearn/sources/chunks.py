@@ -16,7 +16,7 @@ from xopen import xopen
 
 from streamlearn.errors import InputError
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**23
 
 _GATHER_SECONDS = 0.03  # The longest that bytes from a pipe wait for more
 _PAUSE_SECONDS = 0.002
@@ -37,11 +37,22 @@ def read_errors(source: str) -> Iterator[None]:
 
 def file_chunks(descriptor: int) -> Iterator[bytes]:
     """From the file's start. Several of these can be read in turns."""
-    return _decompressed(_Positioned(descriptor), "read")
+    if is_compressed(descriptor):
+        yield from _decompressed(_Positioned(descriptor), "read")
+        return
+    offset = 0
+    while True:  # A chunk that ends with a line becomes a block without being copied.
+        size = CHUNK_BYTES + os.pread(descriptor, 2**14, offset + CHUNK_BYTES).find(b"\n") + 1
+        if not (chunk := os.pread(descriptor, size, offset)):
+            return
+        offset += len(chunk)
+        yield chunk
 
 
 def is_compressed(descriptor: int) -> bool:
-    return next(file_chunks(descriptor), b"")[:8] != os.pread(descriptor, 8, 0)
+    plain = io.BufferedReader(_Positioned(descriptor))
+    with plain, xopen(plain, "rb", threads=0) as file:
+        return file is not plain
 
 
 def pipe_chunks(descriptor: int, stop: Event) -> Iterator[bytes]:

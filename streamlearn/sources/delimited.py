@@ -9,7 +9,7 @@ import polars as pl
 from streamlearn.errors import InputError
 from streamlearn.model.spec import POSITION
 from streamlearn.numerics import Ints
-from streamlearn.sources.blocks import NEWLINE, Block, TextFormat, count
+from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count
 from streamlearn.sources.records import NOT_UTF8, Records, Types
 from streamlearn.sources.spreadsheet import unguarded
 
@@ -24,13 +24,13 @@ class Delimited(TextFormat):
         self._repeated: set[str] = set()
         self._wordy: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text
 
-    def cut(self, data: bytes, final: bool) -> tuple[int, Ints | None]:
+    def cut(self, data: bytes, final: bool) -> Cut:
         if b'"' not in data:
             return super().cut(data, final)
         if self._names:
-            return self._split(data, len(self._names), final)
+            return Cut(*self._split(data, len(self._names), final))
         end, spans = self._split(data, 0, final)  # The header alone, as it sets the width for the rest
-        return (min(int(spans[0, 1]) + 1, end), spans[:1]) if len(spans) else (end, spans)
+        return Cut(min(int(spans[0, 1]) + 1, end), spans[:1]) if len(spans) else Cut(end, spans)
 
     def _split(self, data: bytes, width: int, final: bool) -> tuple[int, Ints]:
         from streamlearn.sources.splitter import split_rows
@@ -130,7 +130,10 @@ class Delimited(TextFormat):
         except pl.exceptions.ComputeError:
             frame = self._read_as(data, ())
             plain = {name: frame[name].cast(pl.Float64, strict=False) for name in numbers}
-            self._wordy |= {name for name, column in plain.items() if column.null_count() > frame[name].null_count()}
+            self._wordy = self._wordy | {
+                name for name, column in plain.items() if column.null_count() > frame[name].null_count()
+            }
+        frame = frame.rechunk()
         if self._names[0] == POSITION:  # One of our own exports
             frame = frame.with_columns(unguarded(column) for column in frame if column.dtype == pl.String)
         return frame

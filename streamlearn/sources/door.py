@@ -76,8 +76,9 @@ class Door:
                 example = fields.written(name).filter(wrong)[0]
                 remedy = "" if kind == "text" else f"write C({name}) if it is a category, or "
                 raise InputError(
-                    f"In {self.source}, {name} {PROBLEMS[kind]} in {count:,} of the first {fields.count:,} records, such "
-                    f"as {example!r:.60}, so nothing was stored; {remedy}pass --missing if that marks a missing value."
+                    f"In {self.source}, {name} {PROBLEMS[kind]} in {count:,} of the first {fields.count:,} "
+                    f"records, such as {example!r:.60}, so nothing was stored; {remedy}pass --missing if that marks "
+                    "a missing value."
                 )
         for spec in specs:
             levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in spec.parsed.factors}

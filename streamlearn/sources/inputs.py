@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from threading import Event
@@ -22,9 +23,8 @@ from streamlearn.sources.tables import from_frames, table_errors
 
 
 class Part(NamedTuple):
-    records: Records
-    types: Types  # Those that the parser was given
-    cursor: Cursor | None = None  # After these records
+    parse: Callable[[Types], Records]  # Call it before asking for the next part, until one has had records.
+    cursor: Cursor | None = None  # After these records; its version is that from which the reading began
     share: float | None = None  # How much of the source has been read, from 0 to 1
 
 
@@ -33,7 +33,7 @@ class Request:
     """What a reader of sources provides."""
 
     options: Options
-    types: Callable[[], Types]  # Asked anew for each part, as models come and go
+    types: Callable[[], Types]
     stop: Event
     known: Callable[[str, str], Known] = lambda path, head: Known()
     again: bool = False
@@ -53,7 +53,7 @@ class Values:
                 runs = from_frames([from_frame(self._values)])
         else:
             runs = from_dicts(self._values, request.types)
-        return (Part(records, request.types()) for records in runs)
+        return map(parsed, runs)
 
 
 class Pipe:
@@ -72,15 +72,12 @@ class Pipe:
             start, chunks = _peek(pipe_chunks(self._descriptor, request.stop))
             if table := table_format(self._path, start, request.options):
                 with spooled(chunks) as whole:
-                    yield from (
-                        Part(records, request.types()) for records in from_frames(TABLES[table](whole, self.name))
-                    )
+                    yield from map(parsed, from_frames(TABLES[table](whole, self.name)))
                 return
             start, chunks = _peek(as_utf8(chunks, request.options.encoding), until=b"\n{[")
             form = text_format(self.name, start, request.options, live=True)
             for block in blocks(chunks, form, Consumed(), request.stop.is_set):
-                types = request.types()
-                yield Part(form.records(block, types), types)
+                yield Part(partial(form.records, block))
 
 
 class File:
@@ -116,10 +113,8 @@ class File:
         if cursor.size:  # The header, if there is one, lies before the cursor.
             form.records(next(blocks(content(), form, Consumed(), lambda: False)), request.types())
         for block in blocks(_after(content(), cursor.size, consumed), form, consumed, lambda: False):
-            types = request.types()
-            if len((records := form.records(block, types)).frame):
-                cursor = replace(_advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
-                yield Part(records, types, cursor, min(consumed.size / size, 1))
+            after = replace(_advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
+            yield Part(partial(form.records, block), after, min(consumed.size / size, 1))
 
     def _rows(self, frames: Iterable[Any], content: Callable[[], Iterator[bytes]], request: Request) -> Iterator[Part]:
         _, cursor = self._resume(content, request)
@@ -128,8 +123,7 @@ class File:
             whole.add(chunk)
         for records in from_frames(frames, skip=rows):
             rows += len(records.frame)
-            cursor = replace(_advanced(cursor, whole), lines=rows)
-            yield Part(records, request.types(), cursor)
+            yield parsed(records, replace(_advanced(cursor, whole), lines=rows))
 
 
 Source = Values | Pipe | File
@@ -146,10 +140,13 @@ def source_of(events: Any) -> Source:
         return File(path) if path != "-" and stat.S_ISREG(Path(path).stat().st_mode) else Pipe(path)
 
 
+def parsed(records: Records, cursor: Cursor | None = None, share: float | None = None) -> Part:
+    return Part(lambda types: records, cursor, share)
+
+
 def _advanced(cursor: Cursor, consumed: Consumed) -> Cursor:
     return replace(
         cursor,
-        version=cursor.version + 1,
         size=consumed.size,
         hash=consumed.hasher.hexdigest(),
         head=head_hash(consumed.head),

@@ -5,7 +5,7 @@ and fails a whole block for one bad line, so it gets only lines whose result can
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,59 +16,57 @@ from streamlearn.errors import InputError, LimitError
 from streamlearn.model.frames import from_records, is_exact, stacked
 from streamlearn.model.spec import REST
 from streamlearn.numerics import Ints
-from streamlearn.sources.blocks import Block, TextFormat, count
+from streamlearn.sources.blocks import Block, Cut, TextFormat, count
 from streamlearn.sources.records import NOT_UTF8, TOO_DEEP, Records, Types, fault_of, may_nest
 
-Shape = dict[str, pl.DataType]
+Shape = dict[str, pl.DataType]  # The fields that polars is told of
 
 _FEW_LINES = 32
 _SAMPLES = 24
+
+# Patterns for values that both parsers surely read alike. They leave out huge numbers, surrogates and escaped ASCII.
 _SPACE = r"[ \t\r]*"
 _INTEGER = r"-?(?:0|[1-9][0-9]{0,14})"
-_FLOAT = _INTEGER + r"(?:\.[0-9]+)?(?:[eE](?:-[0-9]{1,2}|\+?0?[0-9]))?"
-_STRING = r'"(?:[^"\\\x00-\x1f\x{fffd}]|\\["\\/bfnrt]|\\u(?:[1-9a-cA-CefEF][0-9a-fA-F]{3}|0[1-9a-fA-F][0-9a-fA-F]{2}|00[4-9a-fA-F][0-9a-fA-F]))*"'
+_FRACTION = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE]-[0-9]{1,2})?"
+_ESCAPE = r'\\["\\/bfnrt]|\\u(?i:[1-9a-cef][0-9a-f]{3}|0[1-9a-f][0-9a-f]{2}|00[4-9a-f][0-9a-f])'
+_STRING = rf'"(?:[^"\\\x00-\x1f\x{{fffd}}]|{_ESCAPE})*"'
 _PLAIN = {
     pl.Int64(): _INTEGER,
-    pl.Float64(): _FLOAT,
+    pl.Float64(): _FRACTION,
     pl.Boolean(): "true|false",
-    pl.String(): f"{_STRING}|{_FLOAT}|-?[1-9][0-9]{{15,30}}|true|false",
+    pl.String(): f"{_STRING}|{_FRACTION}|-?[1-9][0-9]{{15,30}}|true|false",
 }
 
 
 class JsonLines(TextFormat):
     def __init__(self, source: str) -> None:
         super().__init__(source)
-        self._shape: Shape = {}  # The fields that polars is told of
-        self._clean = True  # Whether the last block passed whole
+        # Hints from the last block. They change how fast a block is read, and never what it holds.
+        self._shape: Shape = {}
+        self._clean = True
 
     def parse(self, block: Block, types: Types) -> Records:
         quick, frame = np.zeros(0, np.int64), None
         if block.line_count > _FEW_LINES and not self.has_long_line(block.data):
-            self._learn(
-                from_records(
-                    [r for r in (self._load(line, types) for line in _sample(block.data)) if isinstance(r, dict)], types
-                ),
-                types,
-                block,
-            )
-            if self._clean and (frame := self._read(block.data, block.line_count, types)) is not None:
+            sample = (self._load(line, types) for line in _sample(block.data))
+            shape = self._learn(from_records([r for r in sample if isinstance(r, dict)], types), types, block)
+            if self._clean and (frame := _read(block.data, block.line_count, shape, types)) is not None:
                 return Records(frame, {}, lambda rows: block.locate(block.lines[rows]))
-            quick, frame = self._read_plain_lines(block, types)
-        slow = np.setdiff1d(np.arange(block.line_count), quick, assume_unique=True)
-        texts = (block.data[start:end] for start, end in block.lines[slow].tolist())
-        loaded = {
-            line: self._load(text, types) for line, text in zip(slow.tolist(), texts, strict=True) if text.strip()
-        }
+            quick, frame = _read_plain_lines(block, shape, types)
+
+        slow = np.delete(np.arange(block.line_count), quick)
+        texts = zip(slow.tolist(), (block.data[start:end] for start, end in block.lines[slow].tolist()), strict=True)
+        loaded = {line: self._load(text, types) for line, text in texts if text.strip()}
+        faults = {line: record for line, record in loaded.items() if isinstance(record, str)}
         others = from_records([{} if isinstance(r, str) else r for r in loaded.values()], types, block.line_count)
-        self._clean = len(loaded) == len(slow) and not any(isinstance(record, str) for record in loaded.values())
+        self._clean = len(loaded) == len(slow) and not faults
         self._learn(others, types, block)
 
         lines = np.append(quick, np.fromiter(loaded, np.int64))
         if frame is not None:
             others = others.with_columns(_like(column, frame, types) for column in others)
             others = stacked([frame, others])[np.argsort(lines, kind="stable")] if loaded else frame
-        lines.sort()
-        faults = {line: record for line, record in loaded.items() if isinstance(record, str)}
+        lines.sort(kind="stable")
         malformed = dict(zip(np.searchsorted(lines, list(faults)).tolist(), faults.values(), strict=True))
         return Records(others, malformed, lambda rows: block.locate(block.lines[lines[rows]]))
 
@@ -89,55 +87,18 @@ class JsonLines(TextFormat):
         plain = b"[" not in line and b"\\u" not in line and line.count(b"{") == 1
         return record if plain else fault_of(record, types) or record
 
-    def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> None:
-        shape = {column.name: column.dtype for column in seen if column.count() and column.name != REST}
-        shape |= {
-            name: self._shape.get(name, pl.String()) for name in seen.columns if name not in shape and name != REST
-        }
-        for name in shape.keys() & types.keys():
-            numeric = shape[name].is_numeric() or not seen[name].count()
-            shape[name] = pl.String() if types[name] == "text" else pl.Float64() if numeric else shape[name]
+    def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> Shape:
+        shape = dict(self._shape)
+        for column in seen.drop(REST, strict=False):
+            dtype = column.dtype if column.count() else shape.get(column.name)
+            if column.name in types:
+                numeric = dtype is None or dtype.is_numeric()
+                dtype = pl.String() if types[column.name] == "text" else pl.Float64() if numeric else dtype
+            shape[column.name] = dtype or pl.String()
         room = len(types) + len(block.data) // (4 * block.line_count)  # Keeps the table within a few times the block.
-        known = self._shape | shape
-        self._shape = {name: known[name] for place, name in enumerate(known) if place < room or name in types}
-
-    def _read(self, data: bytes, lines: int, types: Types) -> pl.DataFrame | None:
-        """All lines through polars, or None if `json` might read any of them otherwise."""
-        try:
-            frame = pl.read_ndjson(data, schema=self._shape) if self._shape and data.lstrip()[:1] == b"{" else None
-        except pl.exceptions.PolarsError:
-            return None
-        if frame is None or len(frame) != lines or may_nest(frame, types):
-            return None
-        texts = [column for column in frame if column.dtype == pl.String]
-        # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count below.
-        if b"\\" in data and (b"\\u003" in data or any(text.str.contains("\0", literal=True).any() for text in texts)):
-            return None
-        if not all(is_exact(column) for column in frame if column.name not in types):
-            return None
-
-        # Each field has one colon. Any left over belong to nulls, or else to fields that were dropped or repeated.
-        def inside(token: str) -> int:
-            names = sum(column.count() * column.name.count(token) for column in frame)
-            return names + sum(int(text.str.count_matches(token, literal=True).sum()) for text in texts)
-
-        spare = count(data, ord(":")) - sum(column.count() for column in frame)
-        spare -= inside(":") if spare else 0
-        spare -= sum(data.count(null.encode()) - inside(null) for null in (":null", ": null")) if spare else 0
-        return None if spare else frame
-
-    def _read_plain_lines(self, block: Block, types: Types) -> tuple[Ints, pl.DataFrame | None]:
-        """The lines that hold nothing but known fields with plain values, and their frame."""
-        lines = pl.Series([block.data.decode(errors="replace")]).str.split("\n").explode()
-        members = [
-            f"(?:{'|'.join(pl.escape_regex(json.dumps(name, ensure_ascii=False)) for name in names)}){_SPACE}:{_SPACE}(?:{value}|null)"
-            for dtype, value in _PLAIN.items()
-            if (names := [name for name in self._shape if self._shape[name] == dtype])
-        ]
-        member = f"{_SPACE}(?:{'|'.join(members)}){_SPACE}"
-        plain = lines.str.contains(rf"^{_SPACE}\{{(?:{member},)*{member}\}}{_SPACE}$", strict=False).fill_null(False)
-        frame = self._read(lines.filter(plain).str.join("\n").item().encode(), int(plain.sum()), types)
-        return plain.arg_true().to_numpy().astype(np.int64)[: 0 if frame is None else None], frame
+        shape = {name: shape[name] for place, name in enumerate(shape) if place < room or name in types}
+        self._shape = shape
+        return shape
 
 
 class JsonArray(JsonLines):
@@ -145,19 +106,14 @@ class JsonArray(JsonLines):
 
     line_based = False
 
-    def __init__(self, source: str) -> None:
-        super().__init__(source)
-        self._lines = b""  # The last block that was cut
-
-    def cut(self, data: bytes, final: bool) -> tuple[int, Ints | None]:
+    def cut(self, data: bytes, final: bool) -> Cut:
         from streamlearn.sources.splitter import split_values
 
         spans, lines = np.empty((len(data) + 1, 2), np.int64), np.empty(2 * len(data) + 1, np.uint8)
         found, used = split_values(np.frombuffer(data, np.uint8), spans, lines)
         if not found and len(data) > self.limit and len(data.lstrip(b" \t\r\n,[")) > self.limit:
             raise LimitError(f"In {self.source}, {self.too_long}, or one of its brackets is never closed.")
-        self._lines = lines[:used].tobytes()
-        return int(spans[found - 1, 1]) if found else 0, spans[:found]
+        return Cut(int(spans[found - 1, 1]) if found else 0, spans[:found].copy(), lines[:used].tobytes())
 
     def check_end(self, rest: bytes) -> None:
         if rest.strip(b" \t\r\n,[") != b"]":
@@ -166,8 +122,47 @@ class JsonArray(JsonLines):
     def parse(self, block: Block, types: Types) -> Records:
         spans = block.spans
         assert spans is not None
-        records = super().parse(Block(self._lines, 0, len(spans)), types)
+        records = super().parse(Block(block.as_lines, 0, len(spans)), types)
         return replace(records, locate=lambda rows: block.locate(spans[rows]))
+
+
+def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame | None:
+    """All lines through polars, or None if `json` might read any of them otherwise."""
+    try:
+        frame = pl.read_ndjson(data, schema=shape) if shape and data[:64].lstrip()[:1] == b"{" else None
+    except pl.exceptions.PolarsError:
+        return None
+    if frame is None or len(frame) != lines or may_nest(frame := frame.rechunk(), types):
+        return None
+    texts = [column for column in frame if column.dtype == pl.String]
+    # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count below.
+    if b"\\" in data and (b"\\u003" in data or any(text.str.contains("\0", literal=True).any() for text in texts)):
+        return None
+    if not all(is_exact(column) for column in frame if column.name not in types):
+        return None
+
+    # Each field has one colon. Any left over belong to nulls, or else to fields that were dropped or repeated.
+    def inside(token: str) -> int:
+        names = sum(column.count() * column.name.count(token) for column in frame)
+        return names + sum(text.str.join("\0").item().count(token) for text in texts)
+
+    spare = count(data, ord(":")) - sum(column.count() for column in frame)
+    spare -= inside(":") if spare else 0
+    spare -= sum(data.count(null.encode()) - inside(null) for null in (":null", ": null")) if spare else 0
+    return None if spare else frame
+
+
+def _read_plain_lines(block: Block, shape: Shape, types: Types) -> tuple[Ints, pl.DataFrame | None]:
+    """The lines that hold nothing but known fields with plain values, and their frame."""
+    members = []
+    for dtype, value in _PLAIN.items():
+        if names := [pl.escape_regex(json.dumps(name, ensure_ascii=False)) for name in shape if shape[name] == dtype]:
+            members.append(f"(?:{'|'.join(names)}){_SPACE}:{_SPACE}(?:{value}|null)")
+    member = f"{_SPACE}(?:{'|'.join(members)}){_SPACE}"
+    lines = pl.Series([block.data.decode(errors="replace")]).str.split("\n").explode()
+    plain = lines.str.contains(rf"^{_SPACE}\{{(?:{member},)*{member}\}}{_SPACE}$", strict=False).fill_null(False)
+    frame = _read(lines.filter(plain).str.join("\n").item().encode(), int(plain.sum()), shape, types)
+    return plain.arg_true().to_numpy().astype(np.int64)[: 0 if frame is None else None], frame
 
 
 class _Repeats(dict[str, Any]):
@@ -185,7 +180,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def _sample(data: bytes) -> Iterable[bytes]:
+def _sample(data: bytes) -> Iterator[bytes]:
     for place in range(0, len(data), len(data) // _SAMPLES + 1):
         start, end = data.rfind(b"\n", 0, place) + 1, data.find(b"\n", place)
         yield data[start : len(data) if end < 0 else end]

@@ -82,7 +82,7 @@ def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFra
 def read_metadata(file: IO[bytes]) -> bytes | None:
     import pyarrow.parquet as pq
 
-    return (pq.read_metadata(file).metadata or {}).get(METADATA_KEY.encode())  # type: ignore[no-any-return]
+    return (pq.read_metadata(file).metadata or {}).get(METADATA_KEY.encode())
 
 
 def _write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.DataFrame, separator: str) -> None:

@@ -20,6 +20,7 @@ from streamlearn.store.connection import Store
 from streamlearn.store.tables import segments, streams
 
 FORMAT = 1
+_SEGMENT_COST = 2**16
 _PAGE_BYTES = 2**22
 _PAGE_SEGMENTS = 1024
 
@@ -45,6 +46,11 @@ class Run:
     @property
     def stop(self) -> int:
         return self.start + self.events.count
+
+    @property
+    def cost(self) -> int:
+        """What it takes to read and fold them, in bytes of one large segment that would take as long."""
+        return self.size + _SEGMENT_COST * self.segments
 
     def between(self, start: int, stop: int) -> "Run":
         """The part after position `start` and up to `stop`."""
@@ -116,13 +122,11 @@ def read(store: Store, stream_id: int, start: int, stop: int, fields: Collection
     while start < stop:
         with store.read() as connection:
             sizes = connection.execute(_SIZES, {"stream": stream_id, "start": start, "limit": limit}).all()
-            taken = np.cumsum([size for _, size in sizes]).searchsorted(_PAGE_BYTES, side="right")
-            last = next(
-                (position for position, _ in sizes[:taken] if position >= stop),
-                sizes[max(taken - 1, 0)][0] if sizes else stop,
-            )
+            taken = max(int(np.cumsum([size for _, size in sizes]).searchsorted(_PAGE_BYTES)), 1)
+            ends = [position for position, _ in sizes[:taken]] or [stop]
+            last = next((end for end in ends if end >= stop), ends[-1])
             runs = _page(connection, stream_id, start, last, fields)
-        limit = min(2 * max(int(taken), 1), _PAGE_SEGMENTS)
+        limit = min(2 * taken, _PAGE_SEGMENTS)
         for _, group in groupby(runs, key=lambda run: run.events.typed.schema):
             if (run := _joined(list(group))).start < stop:
                 yield run.between(start, stop)

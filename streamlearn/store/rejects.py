@@ -28,4 +28,4 @@ def newest(connection: Connection, stream: Stream, limit: int) -> Sequence[Row[A
 def reasons(connection: Connection, stream: Stream) -> dict[str, int]:
     count = func.count()
     query = select(rejects.c.reason, count).filter_by(stream_id=stream.id).group_by(rejects.c.reason)
-    return {reason: number for reason, number in connection.execute(query.order_by(count.desc(), rejects.c.reason))}
+    return dict(connection.execute(query.order_by(count.desc(), rejects.c.reason)).all())

@@ -88,7 +88,7 @@ def save(connection: Connection, model: StoredModel, position: int, head: Header
 
 def _thin(connection: Connection, model: StoredModel, budget: int) -> None:
     """Keep the older snapshots within `budget` bytes, by dropping whichever leaves the smallest gap."""
-    sizes = {position: size for position, size in connection.execute(_SIZES, {"model": model.id})}
+    sizes = dict(connection.execute(_SIZES, {"model": model.id}).all())
     while len(sizes) > 1 and sum(sizes.values()) > budget:
         kept = np.array([0, *sizes])
         position = int(kept[1 + (kept[2:] - kept[:-2]).argmin()])

@@ -5,8 +5,9 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from threading import Lock
 
 from sqlalchemy import Engine, QueuePool, create_engine, event
 
@@ -33,6 +34,7 @@ class SQLite:
 
     def __init__(self, path: Path, timeout: float) -> None:
         self.name, self._path, self._timeout = str(path), path.resolve(), timeout
+        self._turn = Lock()  # Threads queue here, which is fairer than polling for the file.
         self.reader = self._engine("ro", "", "BEGIN")
         self.writer = self._engine("rw", _WRITER, "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
 
@@ -64,15 +66,17 @@ class SQLite:
     @contextmanager
     def write_lock(self, timeout: float) -> Iterator[None]:
         deadline = time.monotonic() + timeout
-        descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._path.stat().st_mode & 0o666)
-        try:
+        with ExitStack() as held:
+            if not self._turn.acquire(timeout=timeout):
+                raise self._locked()
+            held.callback(self._turn.release)
+            descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._path.stat().st_mode & 0o666)
+            held.callback(os.close, descriptor)
             while not _try_lock(descriptor):
                 if time.monotonic() > deadline:
                     raise self._locked()
                 time.sleep(_LOCK_POLL_SECONDS)
             yield
-        finally:
-            os.close(descriptor)
 
     def _locked(self) -> StoreError:
         return StoreError(f"The database {self.name} stayed locked by another process for {self._timeout:g} s.")

@@ -74,7 +74,7 @@ class Fit:
         add_rows(self.upper, self._pivots, rest[np.newaxis], weight, (_DEPENDENT * self._extents) ** 2)
 
     def _choose_penalties(self) -> None:
-        """N(0, σ²/λ) on each standardised feature. Without its first row, U describes the data with the means removed."""
+        """N(0, σ²/λ) on each standardised feature. Without its first row, U describes the centred data."""
         basis = self.basis
         if basis.formula.intercept:
             means = self.upper[0][:, basis.linear]
@@ -141,4 +141,4 @@ class Fit:
         basis = self.basis
         to_raw, prior_rows = basis.move(basis.origins, basis.zero), basis.move(self.centres, basis.zero)[:, 0]
         data = product(to_raw.transpose(2, 1, 0), product(basis.gram, to_raw))[:, 0]
-        return (data + prior_rows.T @ (self.penalties[:, np.newaxis] * prior_rows)) / self.noise_scale  # type: ignore[no-any-return]
+        return (data + prior_rows.T @ (self.penalties[:, np.newaxis] * prior_rows)) / self.noise_scale
