@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamlearn.errors import SpecError
+from streamlearn.families.beliefs import BetaBeliefs
 from streamlearn.families.contract import Answer, Family, Formula, Inputs, Posterior, Prediction, Sums
 from streamlearn.families.priors import parse_prior
 from streamlearn.limits import MAX_PREDICTED_TRIALS
@@ -115,6 +116,9 @@ class Beta(Family):
         }
         note = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
         return Answer(columns, {note: trials > MAX_PREDICTED_TRIALS})
+
+    def beliefs(self, sums: Sums, inputs: Inputs, prior: tuple[float, float]) -> BetaBeliefs:
+        return BetaBeliefs(*(sums.values[inputs.rows, 0] + prior).T)
 
 
 def log_evidence(a: Floats | float, b: Floats | float, successes: Floats, failures: Floats) -> Floats:

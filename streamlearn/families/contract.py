@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
+from streamlearn.errors import QueryError
+from streamlearn.families.beliefs import Beliefs
 from streamlearn.numerics import Floats, Ints, Mask
 
-FieldType = Literal["number", "flag", "text"]  # A flag is a number that may also be spelt t/f or y/n.
+FieldType = Literal["number", "flag", "time", "text"]  # A flag is a number that may also be spelt t/f or y/n.
 
 
 @dataclass(frozen=True)
@@ -127,3 +129,7 @@ class Family(ABC):
     @abstractmethod
     def predict(self, sums: Sums, inputs: Inputs, prior: Any, level: float) -> Answer:
         """The fields of `prediction_type`, for each point."""
+
+    def beliefs(self, sums: Sums, inputs: Inputs, prior: Any) -> Beliefs:
+        """The posterior of the expected outcome at each point, by which keys are compared."""
+        raise QueryError("Keys can be compared only where the outcome is one number.")

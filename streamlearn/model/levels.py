@@ -35,7 +35,7 @@ class Levels:
         new = (columns < 0).any(axis=0)
         if self.count == self._room or not new.any():
             return columns
-        events = pl.DataFrame({str(factor): column for factor, column in enumerate(values)}).filter(pl.Series(new))
+        events = pl.DataFrame({str(factor): column for factor, column in enumerate(values)}).filter(np.asarray(new))
         firsts = events.filter(pl.any_horizontal(pl.all().is_first_distinct()))
         if self.count + firsts.height * firsts.width <= self._room:  # All will fit, so first sightings are enough.
             events = firsts

@@ -112,7 +112,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
 def field_types(specs: Iterable[Spec]) -> dict[str, FieldType]:
     """The type in which to keep each field so that all these models can read it. Text loses nothing."""
-    order: list[FieldType] = ["number", "flag", "text"]
+    order: list[FieldType] = ["number", "flag", "time", "text"]
     types: dict[str, FieldType] = {}
     for spec in specs:
         for name, kind in spec.reads:
