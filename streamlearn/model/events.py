@@ -23,6 +23,7 @@ class Events:
     count: int
     typed: pl.DataFrame
     unread: pl.DataFrame = field(default_factory=pl.DataFrame)
+    conventions: dict[str, Any] = field(default_factory=dict)  # How `unread` spells its numbers and times
 
     @classmethod
     def untyped(cls, frame: pl.DataFrame) -> "Events":
@@ -30,18 +31,19 @@ class Events:
 
     @classmethod
     def joined(cls, runs: list["Events"]) -> "Events":
-        """Runs that have the same typed fields, as one."""
+        """Runs that have the same typed fields and conventions, as one."""
         if len(runs) == 1:
             return runs[0]
         unread = stacked([run.unread if run.unread.width else pl.DataFrame(height=run.count) for run in runs])
-        return cls(sum(run.count for run in runs), pl.concat([run.typed for run in runs], rechunk=True), unread)
+        typed = pl.concat([run.typed for run in runs], rechunk=True)
+        return cls(sum(run.count for run in runs), typed, unread, runs[0].conventions)
 
     def slice(self, start: int, stop: int) -> "Events":
         count = min(stop, self.count) - start
         return (
             self
             if count == self.count
-            else Events(count, self.typed.slice(start, count), self.unread.slice(start, count))
+            else Events(count, self.typed.slice(start, count), self.unread.slice(start, count), self.conventions)
         )
 
     def read(self, name: str, kind: FieldType) -> Column:

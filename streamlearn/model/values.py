@@ -8,7 +8,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from datetime import date, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from math import isnan
 from numbers import Integral, Real
@@ -24,6 +24,7 @@ EXACT_INTEGERS = 2.0**53
 PROBLEMS: dict[FieldType, str] = {
     "number": "is not a number",
     "flag": "is not a number, true or false",
+    "time": "is not a time (ISO 8601 or Unix time)",
     "text": f"is not a key or level (text of at most {MAX_KEY_BYTES:,} bytes, or an exact number)",
 }
 
@@ -86,15 +87,34 @@ def as_text(value: Any) -> str | None:
     return text.lower() if text.lower() in ("true", "false") else text or None
 
 
+def as_time(value: Any) -> datetime | None:
+    """A value as an instant, None if it is missing, or a ValueError.
+
+    >>> [str(as_time(value)) for value in ("2024-03-01 12:00+01:00", 86_400, "NA")]
+    ['2024-03-01 11:00:00+00:00', '1970-01-02 00:00:00+00:00', 'None']
+    """
+    text = (as_written(value) or "").strip().upper()
+    if text in ("", "NA", "N/A", "NAN"):
+        return None
+    try:
+        if _NUMBER.fullmatch(text.lower()):
+            return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(text))
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError(text) from None
+
+
 READERS: dict[FieldType, Callable[[Any], Any]] = {
     "number": as_number,
     "flag": lambda value: as_number(value, _FLAG_WORDS),
+    "time": as_time,
     "text": as_text,
 }
 
 
 def dtype_of(kind: FieldType) -> pl.DataType:
-    return pl.String() if kind == "text" else pl.Float64()
+    return pl.String() if kind == "text" else pl.Datetime("us", "UTC") if kind == "time" else pl.Float64()
 
 
 def convert(column: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | None]:
@@ -104,6 +124,9 @@ def convert(column: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | 
     >>> values.to_list(), wrong.to_list()
     ([1.5, None, 1.0, None], [False, False, False, True])
     """
+    if kind == "time":
+        empty = pl.Series(column.name, dtype=dtype_of(kind)).clear(len(column))
+        return (column, None) if column.dtype == empty.dtype else _patch(empty, column, column.is_not_null(), kind)
     if kind != "text" and column.dtype == pl.Float64:
         return _without_nan(column), None
     if column.dtype in (pl.Categorical, pl.Enum, pl.Null) or (kind == "text" and _casts_to_text(column)):

@@ -124,7 +124,7 @@ class Delimited(TextFormat):
         return InputError(f"Line {line:,} of {self.source} is not UTF-8; name its encoding, as in --encoding latin-1.")
 
     def _read(self, data: bytes, types: Types) -> pl.DataFrame:
-        numbers = {name for name in self._names if types.get(name, "text") != "text"} - self._wordy
+        numbers = {name for name in self._names if types.get(name) in ("number", "flag")} - self._wordy
         try:
             frame = self._read_as(data, numbers)
         except pl.exceptions.ComputeError:

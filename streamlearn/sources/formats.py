@@ -29,6 +29,10 @@ class Options:
     format: str | None = None
     encoding: str | None = None
     missing: tuple[str, ...] = ()
+    time_format: str | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    separator: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):

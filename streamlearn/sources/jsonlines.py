@@ -93,7 +93,7 @@ class JsonLines(TextFormat):
             dtype = column.dtype if column.count() else shape.get(column.name)
             if column.name in types:
                 numeric = dtype is None or dtype.is_numeric()
-                dtype = pl.String() if types[column.name] == "text" else pl.Float64() if numeric else dtype
+                dtype = pl.String() if types[column.name] in ("text", "time") else pl.Float64() if numeric else dtype
             shape[column.name] = dtype or pl.String()
         room = len(types) + len(block.data) // (4 * block.line_count)  # Keeps the table within a few times the block.
         shape = {name: shape[name] for place, name in enumerate(shape) if place < room or name in types}
