@@ -1,7 +1,7 @@
 """What a source hands to the store, to be committed together."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamlearn.families.contract import FieldType
 from streamlearn.model.events import Events
@@ -29,6 +29,9 @@ class Cursor:
     lines: int  # For Parquet and Arrow, which are hashed whole, the rows consumed
     open_line: bool = False  # The last line had no line end, so it may have been half written
     again: bool = False  # A feed with --again began this, and has not ended
+    conventions: dict[str, Any] = field(default_factory=dict)  # How the source spells its numbers and times
+    inode: str | None = None  # Of a followed file, which tells it from a successor that starts alike
+    arrival: int = 0  # Of its last commit, in microseconds since 1970
 
 
 @dataclass(frozen=True)

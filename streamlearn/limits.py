@@ -19,6 +19,8 @@ class Settings(BaseModel, frozen=True):
     max_record_bytes: PositiveInt = 2**20
     max_columns: PositiveInt = 2048
     max_model_bytes: PositiveInt = 4 * 2**30
+    max_body_bytes: PositiveInt = 64 * 2**20
+    max_half_lives_ahead: PositiveFloat = 1
     lock_timeout_seconds: PositiveFloat = 30
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import streamlearn
+from tests.postgres import Server, programs
 from tests.program import ROOT, Program
 
 settings.register_profile(
@@ -16,10 +17,29 @@ os.environ["PYTHONPATH"] = str(ROOT)  # Child processes run this checkout, where
 os.environ.pop("STREAMLEARN_DB", None)
 
 
-@pytest.fixture
-def location(tmp_path):
-    """Where a new database may be made."""
-    return str(tmp_path / "test.db")
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.getenv("STREAMLEARN_TEST_ALL") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("STREAMLEARN_TEST_ALL is set, so no test may be skipped.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        pytest.skip("needs PostgreSQL's server programs, initdb and postgres")
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """Where a new database may be made. A test that uses it runs on both kinds, unless it is marked `sqlite_only`."""
+    if request.param == "sqlite":
+        return str(tmp_path / "test.db")
+    server = request.getfixturevalue("postgres")
+    server.empty()
+    return server.url()
 
 
 @pytest.fixture

@@ -6,7 +6,12 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
+
+sqlite_only = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+postgres_only = pytest.mark.parametrize("location", ["postgresql"], indirect=True)
 
 
 class Program:

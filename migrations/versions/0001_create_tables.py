@@ -9,17 +9,34 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "event_ids",
+        sa.Column("stream_id", sa.Integer, nullable=False),
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("stream_id", "id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "streams",
         sa.Column("id", sa.Integer, nullable=False),
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
         sa.Column("rejected", sa.BigInteger, nullable=False),
+        sa.Column("retracted", sa.BigInteger, nullable=False),
+        sa.Column("settled", sa.BigInteger, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("arrival", sa.BigInteger, nullable=False),
         sa.Column("fields", sa.JSON, nullable=False),
+        sa.Column("id_field", sa.Text, nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "writers",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("serial", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "cursor_paths",
@@ -41,6 +58,9 @@ def upgrade() -> None:
         sa.Column("lines", sa.BigInteger, nullable=False),
         sa.Column("open_line", sa.Boolean, nullable=False),
         sa.Column("again", sa.Boolean, nullable=False),
+        sa.Column("conventions", sa.JSON, nullable=False),
+        sa.Column("inode", sa.Text, nullable=True),
+        sa.Column("arrival", sa.BigInteger, nullable=False),
         sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("stream_id", "name"),
     )
@@ -70,15 +90,27 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("stream_id", "number"),
     )
     op.create_table(
+        "replies",
+        sa.Column("stream_id", sa.Integer, nullable=False),
+        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("request_hash", sa.Text, nullable=False),
+        sa.Column("reply", sa.Text, nullable=False),
+        sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("stream_id", "key"),
+    )
+    op.create_table(
         "segments",
         sa.Column("stream_id", sa.Integer, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
-        sa.Column("count", sa.BigInteger, nullable=False),
+        sa.Column("entries", sa.BigInteger, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("format", sa.Integer, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("first_arrival", sa.BigInteger, nullable=False),
         sa.Column("last_arrival", sa.BigInteger, nullable=False),
+        sa.Column("times", sa.Text, nullable=False),
+        sa.Column("layout", sa.Text, nullable=False),
+        sa.Column("conventions", sa.Text, nullable=False),
         sa.Column("checksum", sa.Text, nullable=False),
         sa.Column("unread_checksum", sa.Text, nullable=False),
         sa.Column("arrivals", sa.LargeBinary, nullable=False),
@@ -86,6 +118,14 @@ def upgrade() -> None:
         sa.Column("unread", sa.LargeBinary, nullable=False),
         sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("stream_id", "position"),
+    )
+    op.create_index(
+        "special_segments",
+        "segments",
+        ["stream_id", "position"],
+        unique=False,
+        sqlite_where=sa.text("kind != 'events'"),
+        postgresql_where=sa.text("kind != 'events'"),
     )
     op.create_table(
         "snapshots",
@@ -110,3 +150,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("model_id", "position", "part"),
     )
+    # PostgreSQL would compress each large blob, which takes longer than all the rest of a commit.
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("ALTER TABLE segments ALTER typed SET STORAGE EXTERNAL, ALTER unread SET STORAGE EXTERNAL")
+        op.execute("ALTER TABLE snapshot_parts ALTER data SET STORAGE EXTERNAL")

@@ -63,6 +63,10 @@ query_options = _all(
     click.argument("name"),
     click.argument("values", metavar="[FIELD=VALUE]...", nargs=-1, callback=_pairs),
     click.option("--at", type=int, metavar="POSITION", help="Answer as of this many events; 0 is the prior."),
+    click.option(
+        "--since", metavar="TIME", help="Only events from this time on; 30d counts back from the window's end."
+    ),
+    click.option("--until", metavar="TIME", help="Only events before this time."),
     click.option("--prior", help="Answer under this prior instead of the model's own."),
     click.option("--level", type=float, default=0.95, show_default=True, help="The probability that intervals hold."),
 )
@@ -72,6 +76,12 @@ reading_options = _all(
     ),
     click.option("--encoding", help="The text's encoding, if it is not UTF-8."),
     click.option("--missing", metavar="TEXT", multiple=True, help="Another spelling of a missing value. Repeatable."),
+    click.option("--separator", metavar="CHAR", help="What parts the cells of a row, if the file does not tell."),
+    click.option("--decimal", metavar=".|,", help="The decimal mark, if the file does not tell."),
+    click.option(
+        "--time-format", metavar="FORMAT", help="How times are spelt, as in %d/%m/%Y, if the file does not tell."
+    ),
+    click.option("--timezone", metavar="ZONE", help="The zone of times that name none.  [default: UTC]"),
 )
 
 
@@ -84,6 +94,9 @@ reading_options = _all(
 @click.option("--stream", help="The stream to learn from.  [default: NAME]")
 @click.option("--weight", metavar="FIELD", help="Count each event as this many copies.")
 @click.option("--trials", metavar="FIELD", help="For beta: the outcome counts successes out of this many.")
+@click.option(
+    "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
+)
 def create(door: Door, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
 
@@ -184,6 +197,23 @@ def predict(door: Door, name: str, values: dict[str, str], rows: str | None, **o
 
 
 @command
+@click.argument("stream")
+@click.argument("positions", metavar="[POSITION]...", type=int, nargs=-1)
+@click.option("--id", multiple=True, help="Name an event by its id. Repeatable.")
+def retract(door: Door, stream: str, positions: tuple[int, ...], id: tuple[str, ...]) -> "Result":
+    """Void events from now on, and free their ids. Earlier positions answer as they did.
+
+    \b
+    Example:
+      streamlearn retract cats 17 204
+      streamlearn retract orders --id A-1041
+    """
+    if not positions and not id:
+        raise click.UsageError("Name the events to retract, by position or with --id.")
+    return door.open().retract(stream, *positions, id=id)
+
+
+@command
 @click.argument("stream", required=False)
 @click.option("--rebuild", is_flag=True, help="Replace the snapshots with the refolded ones.")
 @click.option("--from", "from_file", metavar="FILE", type=Path, help="Rebuild a stream from its Parquet export.")
@@ -198,7 +228,7 @@ def replay(door: Door, stream: str | None, rebuild: bool, from_file: Path | None
     if bool(stream) == bool(from_file) or (rebuild and from_file):
         raise click.UsageError("Give STREAM, perhaps with --rebuild, or else --from FILE.")
     if from_file:
-        from streamlearn.service.export import read_manifest
+        from streamlearn.service.manifest import read_manifest
 
         read_manifest(from_file)
     return door.open(create=bool(from_file)).replay(stream, rebuild=rebuild, from_file=from_file)

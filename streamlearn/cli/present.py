@@ -69,8 +69,13 @@ def _replayed(result: results.Replayed) -> str:
 
 
 @present.register
+def _retracted(result: results.Retracted) -> str:
+    return f"Retracted {counted(len(result.retracted), 'event')}; {result.stream} is at position {result.position:,}."
+
+
+@present.register
 def _exported(result: results.Exported) -> str:
-    return f"Wrote {counted(result.position, 'event')} of {result.stream} to {printable(result.file)}."
+    return f"Wrote {counted(result.events, 'event')} of {result.stream} to {printable(result.file)}."
 
 
 @present.register
@@ -131,7 +136,7 @@ def _backed_up(result: results.BackedUp) -> str:
 
 
 def _spec(spec: Spec) -> str:
-    options = spec.model_dump(exclude={"family", "formula", "max_columns"})
+    options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead"})
     words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
     return printable("; ".join([f"{spec.family} {spec.formula}", *words]))
 

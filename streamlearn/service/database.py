@@ -4,18 +4,21 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from threading import Event
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from streamlearn.errors import InputError, QueryError
-from streamlearn.model.answers import Query
 from streamlearn.service import define, export, query, replay, results, status
 from streamlearn.service.context import Context
 from streamlearn.service.define import Definition
 from streamlearn.service.feed import Feed
 from streamlearn.service.learner import Reporter
-from streamlearn.sources.formats import Options
+from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
+from streamlearn.service.restore import restore
+from streamlearn.service.retract import retract
+from streamlearn.service.view import Ask
 from streamlearn.sources.inputs import source_of
 from streamlearn.sources.output import replacing
+from streamlearn.store.backup import backup
 from streamlearn.store.connection import Store
 
 PathLike = str | os.PathLike[str]
@@ -61,11 +64,11 @@ class Database:
         by: str | Iterable[str] = (),
         prior: str | None = None,
         stream: str | None = None,
-        weight: str | None = None,
-        trials: str | None = None,
+        id: str | None = None,
+        **options: Unpack[ModelOptions],
     ) -> results.Created:
         """Define a model, which learns from all that its stream holds. The same definition again does nothing."""
-        definition = Definition.of(name, family, formula, stream, by=by, prior=prior, weight=weight, trials=trials)
+        definition = Definition.of(name, family, formula, stream, id, by=by, prior=prior, **options)
         return define.create(self._context, [definition])[0]
 
     def apply(self, file: PathLike) -> results.Applied:
@@ -78,53 +81,44 @@ class Database:
         stream: str,
         *events: Any,
         again: bool = False,
-        format: str | None = None,
-        encoding: str | None = None,
-        missing: str | Iterable[str] = (),
         stop: Event | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> results.Fed:
         """Append events from paths, "-" for standard input, dicts, or pandas, polars or Arrow frames.
 
         They are durable when this returns. Setting `stop` ends the feed, and commits what it has read.
         """
         sources = [source_of(source) for source in events]
-        return Feed(self._context, stream, _options(format, encoding, missing), again, stop or Event()).run(sources)
+        return Feed(self._context, stream, reading_options(reading), again, stop or Event()).run(sources)
+
+    def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
+        """Void events from now on, by position or by `id`, one or a list. Earlier positions answer as they did."""
+        return retract(self._context, stream, positions, list(id) if isinstance(id, list | tuple | set) else [id])
 
     def posterior(
         self,
         name: str,
         key: Mapping[str, Any] | None = None,
         *,
-        at: int | None = None,
-        prior: str | None = None,
-        level: float = 0.95,
         matrix: bool = False,
         top: int | None = None,
+        **ask: Unpack[QueryOptions],
     ) -> results.Posteriors:
-        """The posterior of all keys, or of those that match `key`, as it was at position `at` or is now."""
-        return query.posterior(self._context, name, key or {}, at, Query(prior, level), matrix, top)
+        """The posterior of all keys, or of those that match `key`."""
+        return query.posterior(self._context, name, key or {}, Ask.of(ask), matrix, top)
 
     def predict(
-        self,
-        name: str,
-        input: Any = None,
-        *,
-        at: int | None = None,
-        prior: str | None = None,
-        level: float = 0.95,
-        output: PathLike | None = None,
-        format: str | None = None,
-        encoding: str | None = None,
-        missing: str | Iterable[str] = (),
+        self, name: str, input: Any = None, *, output: PathLike | None = None, **options: Unpack[PredictOptions]
     ) -> results.Predictions:
         """Predict at one point, given as a dict, for each key that it matches; or at each row of what `feed` takes."""
+        reading = {name: value for name, value in options.items() if name in ReadingOptions.__annotations__}
+        ask = Ask.of({name: value for name, value in options.items() if name not in reading})
         if input is None or isinstance(input, Mapping):
             if output is not None:
                 raise QueryError("--output goes with --input.")
-            return query.predict_at(self._context, name, input or {}, at, Query(prior, level))
-        source, options = source_of(input), _options(format, encoding, missing)
+            return query.predict_at(self._context, name, input or {}, ask)
         target = None if output is None else self._target(output)
-        return query.predict_many(self._context, name, source, options, target, at, Query(prior, level))
+        return query.predict_many(self._context, name, source_of(input), reading_options(reading), target, ask)
 
     def replay(
         self, stream: str | None = None, *, rebuild: bool = False, from_file: PathLike | None = None
@@ -133,7 +127,7 @@ class Database:
         if stream is not None and from_file is None:
             return replay.replay(self._context, stream, rebuild)
         if stream is None and from_file is not None and not rebuild:
-            return export.replay_from(self._context, Path(from_file))
+            return restore(self._context, Path(from_file))
         raise QueryError("Replay either a stream, perhaps with --rebuild, or else --from a file.")
 
     def export(self, stream: str, file: PathLike) -> results.Exported:
@@ -158,14 +152,10 @@ class Database:
         if path.exists():
             raise InputError(f"{path} already exists, and may be a database in use; remove it or choose another name.")
         with replacing(path) as draft:
-            self._context.store.backup(draft)
+            backup(self._context.store, draft)
         return results.BackedUp(file=str(path), bytes=path.stat().st_size, notes=[])
 
     def _target(self, file: PathLike) -> Path:
         if os.path.realpath(file) == os.path.realpath(self._context.store.name):
             raise InputError(f"{file} is the database itself.")
         return Path(file)
-
-
-def _options(format: str | None, encoding: str | None, missing: str | Iterable[str]) -> Options:
-    return Options(format, encoding, (missing,) if isinstance(missing, str) else tuple(map(str, missing)))

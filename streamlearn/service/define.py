@@ -12,7 +12,7 @@ from streamlearn.model.values import EXACT_INTEGERS
 from streamlearn.service.context import Context
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.sources.chunks import read_errors
-from streamlearn.store import catalog, log
+from streamlearn.store import catalog
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
 
@@ -23,15 +23,20 @@ class Definition(NamedTuple):
     name: str
     stream: str
     spec: Spec
+    id_field: str | None
 
     @classmethod
-    def of(cls, name: str, family: str, formula: str, stream: str | None = None, **options: Any) -> "Definition":
+    def of(
+        cls, name: str, family: str, formula: str, stream: str | None = None, id: str | None = None, **options: Any
+    ) -> "Definition":
         for word in (name, name if stream is None else stream):
             if not isinstance(word, str) or not _NAME.fullmatch(word):
                 raise SpecError(
                     f"{word!r} cannot be a name: use up to 100 letters, digits and '_', with '-' or '.' inside."
                 )
-        return cls(name, stream or name, Spec.of(family, formula, **options))
+        if id is not None and not (isinstance(id, str) and id.strip() and id.isprintable()):
+            raise SpecError(f"{id!r} cannot be the name of an id field.")
+        return cls(name, stream or name, Spec.of(family, formula, **options), id)
 
 
 def read_definitions(path: Path) -> list[Definition]:
@@ -66,7 +71,7 @@ def create(context: Context, definitions: list[Definition]) -> list[Created]:
     """Define all of these models or none. Each then learns from its stream's whole log."""
     for definition in definitions:
         _check_roles(context, definition)
-    with context.store.write() as connection:
+    with context.store.write(exclusive=True) as connection:
         stored = [_add(connection, definition) for definition in definitions]
         positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
     results = []
@@ -74,7 +79,7 @@ def create(context: Context, definitions: list[Definition]) -> list[Created]:
         notes = []
         if new and position:
             with context.learner(model, position) as learner:
-                learner.try_save(patient=True)
+                learner.try_save()
                 notes = reason_notes(f"{model.name} skipped", "event", learner.statistics.skipped)
         results.append(
             Created(
@@ -85,15 +90,20 @@ def create(context: Context, definitions: list[Definition]) -> list[Created]:
 
 
 def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
-    name, stream, spec = definition
+    name, stream, spec, id_field = definition
+    found = (catalog.find_streams(connection, stream) or [catalog.add_stream(connection, stream)])[0]
+    if id_field not in (None, found.id_field):
+        if found.id_field or catalog.stream(connection, found.id, lock=True).position:
+            state = f"has the id field {found.id_field!r}" if found.id_field else "holds events without ids"
+            raise ConflictError(f"The stream {stream!r} already {state}; --id is set once, before the first event.")
+        catalog.change(connection, found.id, id_field=id_field)
     for model in catalog.find_models(connection, name):
-        if not (model.spec.same_as(spec) and catalog.stream(connection, model.stream_id).name == stream):
+        if not (model.spec.same_as(spec) and model.stream_id == found.id):
             raise ConflictError(
                 f"The model {name!r} already exists with another definition; drop it first, or choose another name."
             )
         return model, False
-    found = catalog.find_streams(connection, stream) or [catalog.add_stream(connection, stream)]
-    return catalog.add_model(connection, name, found[0].id, spec), True
+    return catalog.add_model(connection, name, found.id, spec), True
 
 
 def _check_roles(context: Context, definition: Definition) -> None:
@@ -105,8 +115,8 @@ def _check_roles(context: Context, definition: Definition) -> None:
             else catalog.find_streams(connection, definition.stream)
         )
     for stream in found:
-        names = [name for name in definition.spec.texts if stream.fields.get(name, "text") != "text"]
-        for run in log.read(context.store, stream.id, 0, stream.position, ()) if names else ():
+        names = [name for name in definition.spec.texts if stream.fields.get(name) in ("number", "flag")]
+        for run in context.log(stream.id).read(0, stream.position, ()) if names else ():
             for column in (run.events.typed[name] for name in names if name in run.events.typed):
                 if len(inexact := column.filter((column != column.floor()) | (column.abs() >= EXACT_INTEGERS))):
                     raise SpecError(
@@ -116,16 +126,16 @@ def _check_roles(context: Context, definition: Definition) -> None:
 
 
 def drop(context: Context, name: str, whole_stream: bool) -> Dropped:
-    with context.store.write() as connection:
+    with context.store.write(exclusive=True) as connection:
         if whole_stream:
             stream = catalog.stream_named(connection, name)
             models = catalog.models_of(connection, stream.id)
             catalog.drop_stream(connection, stream.id)
         else:
             models = [catalog.model_named(connection, name)]
-            catalog.drop_model(connection, models[0].id)
             stream = catalog.stream(connection, models[0].stream_id, lock=True)
+            catalog.drop_model(connection, models[0].id)
     for model in models:
-        context.forget(model)
+        context.forget(model.id)
     notes = [] if whole_stream or not stream.position else [f"The log of {stream.name!r} stays."]
     return Dropped(models=[model.name for model in models], stream=name if whole_stream else None, notes=notes)

@@ -3,13 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from random import randrange
 from threading import Event
 
 import polars as pl
 
-from streamlearn.errors import InputError
+from streamlearn.batch import Batch, Cursor
+from streamlearn.errors import InputError, StoreError
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.context import Context
@@ -20,18 +23,26 @@ from streamlearn.sources.formats import Options
 from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values, parsed
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import Known
-from streamlearn.store import catalog, cursors, log
+from streamlearn.store import catalog, cursors
+from streamlearn.store.append import append
 from streamlearn.store.catalog import StoredModel
-from streamlearn.store.log import Encoded, Run
+from streamlearn.store.compact import compact
+from streamlearn.store.connection import Connection
+from streamlearn.store.run import Run
+from streamlearn.store.segments import Blobs
 
 _PARSERS = 2  # polars uses every core, but not all the time.
 _COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
+_COMMITS_A_MERGE = 64
 _TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
+
+Encoded = tuple[Batch, Blobs]
 
 
 @dataclass
 class Tally:
     accepted: int = 0
+    duplicates: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     skipped: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     notes: list[str] = field(default_factory=list)
@@ -69,7 +80,7 @@ class Feed:
         if not all(isinstance(source, Values) for source in sources) and self._tally.accepted:
             for model in self._models:
                 with self._context.learner(model, self._position) as learner:
-                    learner.try_save(patient=True)
+                    learner.try_save()
         if stopped and any(isinstance(source, File) for source in sources):
             raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
         if self._repeats:
@@ -99,7 +110,7 @@ class Feed:
         door, started = Door(source.name, self._options.missing), False
 
         def admit(parse: Callable[[Types], Records], types: Types) -> Encoded:
-            return Encoded.of(door.admit(parse(types), types))
+            return (batch := door.admit(parse(types), types)), Blobs.of(batch.events)
 
         for part in source.parts(request):
             types = self._types()  # Models come and go while a feed runs.
@@ -122,27 +133,45 @@ class Feed:
 
     def _commit(self, admitted: Iterable[tuple[Future[Encoded], Part]]) -> Iterator[tuple[Run, float | None]]:
         """One transaction holds the events, the rejects and the cursor."""
-        for commits, (future, part) in enumerate(admitted, start=1):
-            encoded = future.result()
-            with self._store.write() as connection:
-                run = log.append(connection, self._stream.id, encoded)
-                if part.cursor:
-                    cursor = replace(part.cursor, version=part.cursor.version + commits)
-                    cursors.advance(connection, self._stream.id, cursor, self._rivals)
+        versions: dict[str, int] = {}
+        for future, part in admitted:
+            batch, blobs = future.result()
+            cursor = part.cursor and replace(
+                part.cursor, version=versions.get(part.cursor.name, part.cursor.version) + 1
+            )
+            run = self._store.writing(partial(self._append, batch, blobs, cursor))
+            versions |= {cursor.name: cursor.version} if cursor else {}
             self._position = run.stop
             self._tally.accepted += run.events.count
-            self._tally.rejected.update(reject.reason for reject in encoded.batch.rejects)
+            self._tally.duplicates += batch.events.count - run.events.count
+            self._tally.rejected.update(reject.reason for reject in batch.rejects)
             yield run, part.share
+
+    def _append(self, batch: Batch, blobs: Blobs, cursor: Cursor | None, connection: Connection) -> Run:
+        run, _ = append(connection, catalog.stream(connection, self._stream.id, lock=True), batch, blobs)
+        if cursor:
+            cursors.advance(
+                connection, self._stream.id, replace(cursor, arrival=int(run.arrivals[-1, 1])), self._rivals
+            )
+        return run
 
     def _fold(self, run: Run) -> None:
         for model in self._models if run.events.count else ():
             with self._context.learner(model, run.start) as learner:
                 self._tally.skipped[model.name] += learner.learn(run)
+                learner.save_if_due()
+        if randrange(_COMMITS_A_MERGE) == 0:  # By chance, so that many short feeds also come to it
+            with suppress(StoreError):
+                compact(self._store, self._stream.id)
 
     def _types(self) -> Types:
-        with self._store.read() as connection:
-            self._models = catalog.models_of(connection, self._stream.id)
-            return catalog.types_of(catalog.stream(connection, self._stream.id), self._models)
+        stream, self._models = self._store.reading(
+            lambda connection: (
+                catalog.stream(connection, self._stream.id),
+                catalog.models_of(connection, self._stream.id),
+            )
+        )
+        return catalog.types_of(stream, self._models)
 
     def _known(self, path: str, head: str) -> Known:
         with self._store.read() as connection:
@@ -177,9 +206,9 @@ class Feed:
             notes += reason_notes(f"{name} skipped", "event", reasons)
         return Fed(
             stream=self._stream.name,
-            read=tally.accepted + rejected,
+            read=tally.accepted + tally.duplicates + rejected,
             accepted=tally.accepted,
-            duplicates=0,
+            duplicates=tally.duplicates,
             rejected=rejected,
             position=self._position,
             skipped={name: reasons.total() for name, reasons in skipped.items()},

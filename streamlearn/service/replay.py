@@ -8,10 +8,11 @@ from streamlearn.service.context import Context
 from streamlearn.service.learner import Learner
 from streamlearn.service.pipeline import ahead
 from streamlearn.service.results import Check, Replayed
-from streamlearn.store import catalog, log, snapshots
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store import catalog, snapshots
+from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
-from streamlearn.store.log import Run
+from streamlearn.store.log import Log
+from streamlearn.store.run import Run
 
 _READ_AHEAD_BYTES = 2**26
 
@@ -21,63 +22,71 @@ Digests = Mapping[int, str | None]  # By position; None for a damaged snapshot
 class Verifier:
     """Folds one model from the start, and compares its digests with the expected ones on the way."""
 
-    def __init__(self, learner: Learner, expected: Digests) -> None:
-        self.learner, self._expected = learner, expected
+    def __init__(self, log: Log, model: StoredModel, expected: Digests, saving: bool) -> None:
+        self.learner, self._expected = Learner(log, model), expected
+        self._verified: set[int] = set()
         self._pending = sorted(expected, reverse=True)
         self._first_difference: int | None = None
-        self._compare()
+        self.learner.saving = saving
+        self.learner.trusted = self.learner.saved if saving else self._verified
+        self._compare(0)
 
     def learn(self, run: Run) -> None:
-        while self.learner.position < run.stop:
-            self.learner.learn(run.between(self.learner.position, self._pending[-1] if self._pending else run.stop))
-            self._compare()
+        """After a retraction it falls behind, until a digest is due: only then is it worth refolding."""
+        start = run.start
+        while start < run.stop:
+            part = run.between(start, self._pending[-1] if self._pending else run.stop)
+            if part.kind == "events" and self.learner.position == start:
+                self.learner.learn(part)
+                self.learner.save_if_due()
+            self._compare(start := part.stop)
 
-    def _compare(self) -> None:
-        due = self._pending[-1:] == [self.learner.position]
-        if due and digest(self.learner.statistics) != self._expected[self._pending.pop()]:
-            self._first_difference, self._pending = self.learner.position, []
+    def _compare(self, position: int) -> None:
+        if self._pending[-1:] == [position]:
+            self.learner.seek(position)
+            if digest(self.learner.statistics) == self._expected[self._pending.pop()]:
+                self._verified.add(position)
+            else:
+                self._first_difference, self._pending = position, []
 
-    def check(self) -> Check:
-        difference = (
-            self._pending[-1] if self._pending else self._first_difference
-        )  # One past the log's end differs too.
-        found = digest(self.learner.statistics)
-        return Check(
-            digest=found, matches=difference is None, snapshots=len(self._expected), first_difference=difference
-        )
+    def check(self, position: int) -> Check:
+        self.learner.seek(position)
+        difference = self._pending[-1] if self._pending else self._first_difference  # One past the end differs too.
+        found, compared = digest(self.learner.statistics), len(self._expected)
+        return Check(digest=found, matches=difference is None, snapshots=compared, first_difference=difference)
 
 
 def replay(context: Context, name: str, rebuild: bool) -> Replayed:
-    store = context.store
-    with store.read() as connection:
+    def begin(connection: Connection) -> tuple[Stream, list[tuple[StoredModel, Digests]]]:
         stream = catalog.stream_named(connection, name)
-        models = catalog.models_of(connection, stream.id)
-        verifiers = [Verifier(Learner(store, model), stored_digests(connection, model)) for model in models]
-    for verifier in verifiers:
-        verifier.learner.saving = rebuild
-    with ahead(log.read(store, stream.id, 0, stream.position, None), _READ_AHEAD_BYTES, lambda run: run.cost) as runs:
+        return stream, [
+            (model, stored_digests(connection, model)) for model in catalog.models_of(connection, stream.id)
+        ]
+
+    stream, stored = context.store.reading(begin)
+    log = Log(context.store, stream.id)
+    verifiers = {model.name: Verifier(log, model, digests, saving=rebuild) for model, digests in stored}
+    with ahead(log.read(0, stream.position, None), _READ_AHEAD_BYTES, lambda run: run.cost) as runs:
         for run in runs:
-            for verifier in verifiers:
+            for verifier in verifiers.values():
                 verifier.learn(run)
             context.report(f"Replaying {name}", run.stop / stream.position)
-    if rebuild:
-        for verifier in verifiers:
-            _keep_only_new_snapshots(context, verifier.learner)
-    checks = {verifier.learner.model.name: verifier.check() for verifier in verifiers}
+    checks = {model: verifier.check(stream.position) for model, verifier in verifiers.items()}
+    for verifier in verifiers.values() if rebuild else ():
+        _keep_only_new_snapshots(context, verifier.learner)
     remedy = "its snapshots were replaced" if rebuild else "'replay --rebuild' replaces its snapshots"
-    return Replayed(
-        stream=name, position=stream.position, models=checks, rebuilt=rebuild, notes=differences(checks.items(), remedy)
-    )
+    notes = differences(checks.items(), remedy)
+    return Replayed(stream=name, position=stream.position, models=checks, rebuilt=rebuild, notes=notes)
 
 
 def stored_digests(connection: Connection, model: StoredModel) -> Digests:
     digests: dict[int, str | None] = {}
     for position in snapshots.positions(connection, model):
         try:
-            if head := snapshots.header(connection, model, position):
-                for _ in snapshots.parts(connection, model, position, head, None):
-                    pass  # Each part's checksum ties it to the digest.
-                digests[position] = head.digest
+            head = snapshots.header(connection, model, position)
+            for _ in snapshots.parts(connection, model, position, head, None):
+                pass  # Each part's checksum ties it to the digest.
+            digests[position] = head.digest
         except DamagedError:
             digests[position] = None
     return digests
@@ -89,7 +98,7 @@ def _keep_only_new_snapshots(context: Context, learner: Learner) -> None:
     with context.store.write() as connection:
         for position in set(snapshots.positions(connection, learner.model)) - set(learner.saved):
             snapshots.drop(connection, learner.model, position)
-    context.forget(learner.model)
+    context.forget(learner.model.id)
 
 
 def differences(checks: Iterable[tuple[str, Check]], remedy: str) -> list[str]:

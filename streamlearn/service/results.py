@@ -103,10 +103,19 @@ class Replayed(Result, frozen=True):
         return 0 if self.rebuilt or all(check.matches for check in self.models.values()) else 1
 
 
+class Retracted(Result, frozen=True):
+    """`retracted` lists the events' positions. Each retraction takes a position of its own, up to `position`."""
+
+    stream: str
+    retracted: list[int]
+    position: int
+
+
 class Exported(Result, frozen=True):
     stream: str
     file: str
     position: int
+    events: int
 
 
 class ModelStatus(BaseModel, frozen=True, defer_build=True):
@@ -125,6 +134,8 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     stream: str
     position: int
     rejected: int
+    retracted: int
+    id: str | None
     segments: int
     bytes: int
     fields: dict[str, FieldType]

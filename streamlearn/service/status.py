@@ -6,7 +6,7 @@ from streamlearn.errors import DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
 from streamlearn.service.context import Context
 from streamlearn.service.results import ModelStatus, Rejected, Rejects, Status, StreamStatus
-from streamlearn.store import catalog, cursors, log, snapshots
+from streamlearn.store import catalog, cursors, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream
 
@@ -22,27 +22,29 @@ def status(context: Context, name: str | None) -> Status:
 
 def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
-        models, segments = catalog.models_of(connection, stream.id), log.segment_count(connection, stream.id)
+        models, count = catalog.models_of(connection, stream.id), segments.count(connection, stream.id)
         files = [cursor.path for cursor in cursors.all_cursors(connection, stream.id)]
     return StreamStatus(
         stream=stream.name,
         position=stream.position,
         rejected=stream.rejected,
-        segments=segments,
+        retracted=stream.retracted,
+        id=stream.id_field,
+        segments=count,
         bytes=stream.size,
         fields=catalog.types_of(stream, models),
         files=files,
-        models=[_model(context, model, stream.position, notes) for model in models],
+        models=[_model(context, model, stream, notes) for model in models],
     )
 
 
-def _model(context: Context, model: StoredModel, position: int, notes: list[str]) -> ModelStatus:
+def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str]) -> ModelStatus:
     figures = dict.fromkeys(["n", "keys", "skipped", "digest"])
     try:
-        with context.learner(model, position) as learner:
+        with context.learner(model, stream.position) as learner:
             statistics = learner.statistics
             figures = {
-                "n": position - statistics.skipped.total(),
+                "n": stream.position - 2 * stream.retracted - statistics.skipped.total(),
                 "keys": len(statistics.keys),
                 "skipped": dict(statistics.skipped),
                 "digest": digest(statistics),

@@ -1,1 +1,1 @@
-"""Tables and transactions. Only `sqlite` knows which database is in use."""
+"""Tables and transactions. Only `sqlite` and `postgres` know which database is in use."""

@@ -1,19 +1,25 @@
 """Streams and models."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert, select, update
 
 from streamlearn.errors import DamagedError, NotFoundError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec, field_types
-from streamlearn.store.tables import models, streams
+from streamlearn.store.tables import event_ids, models, streams
 
 UNLISTED = "."  # A stream or model whose name starts so is still being imported.
 
 _STREAM = select(streams).where(streams.c.id == bindparam("id"))
+_LOCKED_STREAM = _STREAM.with_for_update(key_share=True)
+_CHANGE = update(streams).where(streams.c.id == bindparam("stream"))
+_STREAM_NAMED = select(streams).where(streams.c.name == bindparam("name"))
+_MODEL_NAMED = select(models).where(models.c.name == bindparam("name"))
 _MODELS = select(models).where(models.c.stream_id == bindparam("id")).order_by(models.c.id)
 
 
@@ -23,9 +29,12 @@ class Stream:
     name: str
     position: int
     rejected: int
+    retracted: int
+    settled: int  # The segments up to this position will not be merged again.
     size: int  # The bytes of its segments
     arrival: int  # Of the last commit, in microseconds since 1970
     fields: dict[str, FieldType]  # The types under which events have been stored
+    id_field: str | None
 
 
 @dataclass(frozen=True)
@@ -38,15 +47,14 @@ class StoredModel:
 
 def stream(connection: Connection, stream_id: int, lock: bool = False) -> Stream:
     """With `lock`, no other transaction can change the stream or its log until this one ends."""
-    row = connection.execute(_STREAM.with_for_update() if lock else _STREAM, {"id": stream_id}).first()
+    row = connection.execute(_LOCKED_STREAM if lock else _STREAM, {"id": stream_id}).first()
     if row is None:
         raise NotFoundError("The stream was dropped while it was in use.")
     return Stream(*row)
 
 
 def find_streams(connection: Connection, name: str | None = None) -> list[Stream]:
-    query = select(streams).where(_named(streams.c.name, name)).order_by(streams.c.name)
-    return [Stream(*row) for row in connection.execute(query)]
+    return [Stream(*row) for row in _rows(connection, streams, _STREAM_NAMED, name)]
 
 
 def stream_named(connection: Connection, name: str) -> Stream:
@@ -59,8 +67,7 @@ def stream_named(connection: Connection, name: str) -> Stream:
 
 
 def find_models(connection: Connection, name: str | None = None) -> list[StoredModel]:
-    query = select(models).where(_named(models.c.name, name)).order_by(models.c.name)
-    return [_model(*row) for row in connection.execute(query)]
+    return [_model(*row) for row in _rows(connection, models, _MODEL_NAMED, name)]
 
 
 def model_named(connection: Connection, name: str) -> StoredModel:
@@ -77,7 +84,8 @@ def models_of(connection: Connection, stream_id: int) -> list[StoredModel]:
 
 def types_of(found: Stream, readers: list[StoredModel]) -> dict[str, FieldType]:
     """The type of each field: as stored so far, or else as the stream's models would have it."""
-    return field_types(model.spec for model in readers) | found.fields
+    ids: dict[str, FieldType] = {found.id_field: "text"} if found.id_field else {}
+    return field_types(model.spec for model in readers) | ids | found.fields
 
 
 def add_stream(connection: Connection, name: str) -> Stream:
@@ -91,12 +99,12 @@ def add_model(connection: Connection, name: str, stream_id: int, spec: Spec) -> 
     return StoredModel(connection.execute(query).scalar_one(), name, stream_id, spec)
 
 
-def unveil(connection: Connection, stream_id: int, fields: dict[str, FieldType]) -> None:
-    """Give an imported stream and its models their own names."""
-    name = stream(connection, stream_id, lock=True).name.removeprefix(UNLISTED)
-    connection.execute(update(streams).where(streams.c.id == stream_id).values(name=name, fields=fields))
-    for model in models_of(connection, stream_id):
-        connection.execute(update(models).where(models.c.id == model.id).values(name=model.name.rpartition("/")[2]))
+def change(connection: Connection, stream_id: int, **columns: object) -> None:
+    connection.execute(_CHANGE, {"stream": stream_id, **columns})
+
+
+def rename_model(connection: Connection, model_id: int, name: str) -> None:
+    connection.execute(update(models).where(models.c.id == model_id).values(name=name))
 
 
 def drop_model(connection: Connection, model_id: int) -> None:
@@ -105,10 +113,13 @@ def drop_model(connection: Connection, model_id: int) -> None:
 
 def drop_stream(connection: Connection, stream_id: int) -> None:
     connection.execute(delete(streams).where(streams.c.id == stream_id))
+    connection.execute(delete(event_ids).where(event_ids.c.stream_id == stream_id))
 
 
-def _named(column: ColumnElement[str], name: str | None) -> ColumnElement[bool]:
-    return ~column.startswith(UNLISTED) if name is None else column == (name if name.isprintable() else "")
+def _rows(connection: Connection, table: Table, named: Executable, name: str | None) -> Iterable[Any]:
+    if name is None:
+        return connection.execute(select(table).where(~table.c.name.startswith(UNLISTED)).order_by(table.c.name))
+    return connection.execute(named, {"name": name}) if name.isprintable() else ()
 
 
 @lru_cache(maxsize=1024)

@@ -3,9 +3,12 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from threading import Lock
+from typing import TypeVar
 
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -13,44 +16,71 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.limits import settings
 from streamlearn.store import schema
+from streamlearn.store.backend import Backend, Interrupted
 from streamlearn.store.sqlite import SQLite
 
 __all__ = ["Connection", "Store"]
+
+Outcome = TypeVar("Outcome")
+
+_IMPATIENT_SECONDS = 0.25
 
 
 class Store:
     def __init__(self, location: str, create: bool) -> None:
         self._timeout, self._process = settings().lock_timeout_seconds, os.getpid()
         self._backend = _backend(location, self._timeout)
+        self._turn = Lock()  # A process writes one transaction at a time.
         self.name = self._backend.name
         try:
             with self._explained():
                 self._backend.prepare(create)
-            with self.read() as connection:
-                current = schema.is_current(connection, self.name, create)
-            if not current:
-                with self.write() as connection:
-                    schema.upgrade(connection)
+            if not self.reading(lambda connection: schema.is_current(connection, self.name, create)):
+                self.writing(schema.upgrade, exclusive=True)
         except BaseException:
             self.close()
             raise
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """A transaction that sees one moment. Keep it short: the WAL grows while it lasts."""
-        with self._explained(), self._backend.reader.begin() as connection:
+        """A transaction that sees one moment. Keep it short: SQLite's WAL grows while it lasts."""
+        with self._explained(), self._backend.read() as connection:
             yield connection
 
     @contextmanager
-    def write(self, patient: bool = True) -> Iterator[Connection]:
-        """A transaction that is durable once the block has ended. Work that can be left undone need not be patient."""
-        lock = self._backend.write_lock(self._timeout if patient else 0.05)
-        with self._explained(), lock, self._backend.writer.begin() as connection:
-            yield connection
+    def write(self, patient: bool = True, exclusive: bool = False) -> Iterator[Connection]:
+        """A transaction that is durable once the block has ended.
 
-    def backup(self, target: Path) -> None:
-        with self._explained():
-            self._backend.backup(target)
+        Work that can be left undone need not be patient. Work on names, which no row can lock, must be exclusive.
+        """
+        timeout = self._timeout if patient else min(self._timeout, _IMPATIENT_SECONDS)
+        if not self._turn.acquire(timeout=timeout):
+            raise self._backend.locked(timeout)
+        try:
+            with self._explained(), self._backend.write(timeout, exclusive) as connection:
+                yield connection
+        finally:
+            self._turn.release()
+
+    def reading(self, work: Callable[[Connection], Outcome]) -> Outcome:
+        """Do `work` in a read transaction, again if the connection is lost."""
+        return self._retried(self.read, work)
+
+    def writing(self, work: Callable[[Connection], Outcome], exclusive: bool = False) -> Outcome:
+        """Do `work` in a write transaction, again if the connection is lost. It is committed once."""
+        return self._retried(lambda: self.write(exclusive=exclusive), work)
+
+    def _retried(
+        self, begin: Callable[[], AbstractContextManager[Connection]], work: Callable[[Connection], Outcome]
+    ) -> Outcome:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                with begin() as connection:
+                    return work(connection)
+            except Interrupted:
+                if time.monotonic() > deadline:
+                    raise
 
     def close(self) -> None:
         if os.getpid() == self._process:
@@ -72,14 +102,22 @@ class Store:
             ) from error
 
 
-def _backend(location: str, timeout: float) -> SQLite:
+def _backend(location: str, timeout: float) -> Backend:
     if "://" in location:
         try:
             url = make_url(location)
         except (ArgumentError, ValueError):
             raise StoreError("The database's URL is not valid.") from None
+        if "@" in (url.host or ""):  # The rest of a password, which a message would then show
+            raise StoreError("The database's URL is not valid; write an '@' in a password as %40.")
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            try:
+                from streamlearn.store.postgres import PostgreSQL
+            except ImportError:
+                raise StoreError("PostgreSQL needs its driver: pip install 'streamlearn[postgres]'.") from None
+            return PostgreSQL(url, timeout)
         if url.get_backend_name() != "sqlite":
-            raise StoreError(f"streamlearn keeps its state in SQLite, not in {url.get_backend_name()}.")
+            raise StoreError(f"streamlearn keeps its state in SQLite or PostgreSQL, not in {url.get_backend_name()}.")
         location = url.database or ""
     if location in ("", ":memory:"):
         raise StoreError("A database needs a path; for a model in memory alone, use streamlearn.Model.")

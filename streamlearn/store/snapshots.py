@@ -15,6 +15,9 @@ from streamlearn.store.catalog import StoredModel
 from streamlearn.store.checksum import checksum
 from streamlearn.store.tables import snapshot_parts, snapshots
 
+SPACING_BYTES = 12 * 2**20  # Of log, which takes about ten milliseconds to refold
+_RECENT = 8
+
 _USABLE = (snapshots.c.model_id == bindparam("model")) & (snapshots.c.fold_version == FOLD_VERSION)
 _SIZES = select(snapshots.c.position, snapshots.c.size).where(_USABLE).order_by(snapshots.c.position)
 _NEWEST = select(snapshots.c.position).where(_USABLE, snapshots.c.position <= bindparam("at"))
@@ -37,12 +40,11 @@ def positions(connection: Connection, model: StoredModel) -> list[int]:
     return list(connection.scalars(_SIZES, {"model": model.id}))
 
 
-def header(connection: Connection, model: StoredModel, position: int) -> Header | None:
-    """None if there is no such snapshot, as after thinning."""
-    row = connection.execute(_HEADER, {"model": model.id, "at": position}).first()
-    if row is not None and row.checksum != checksum((model.id, position), row.header):
+def header(connection: Connection, model: StoredModel, position: int) -> Header:
+    row = connection.execute(_HEADER, {"model": model.id, "at": position}).one()
+    if row.checksum != checksum((model.id, position), row.header):
         raise _damaged(model, position)
-    return None if row is None else Header(**json.loads(row.header))
+    return Header(**json.loads(row.header))
 
 
 def parts(connection: Connection, model: StoredModel, position: int, head: Header, only: str | None) -> Iterator[bytes]:
@@ -83,16 +85,20 @@ def save(connection: Connection, model: StoredModel, position: int, head: Header
             insert(snapshot_parts),
             place | {"part": part, "checksum": checksum((head.digest, part), blob), "data": blob},
         )
-    _thin(connection, model, stream.size // len(readers))
+    _thin(connection, model, stream.size // len(readers), SPACING_BYTES * stream.position // max(stream.size, 1))
 
 
-def _thin(connection: Connection, model: StoredModel, budget: int) -> None:
-    """Keep the older snapshots within `budget` bytes, by dropping whichever leaves the smallest gap."""
+def _thin(connection: Connection, model: StoredModel, budget: int, spacing: int) -> None:
+    """Drop whichever leaves the smallest gap, until they fit in `budget` bytes and the older stand `spacing` apart."""
     sizes = dict(connection.execute(_SIZES, {"model": model.id}).all())
-    while len(sizes) > 1 and sum(sizes.values()) > budget:
+    while len(sizes) > 1:
         kept = np.array([0, *sizes])
-        position = int(kept[1 + (kept[2:] - kept[:-2]).argmin()])
-        drop(connection, model, position)
+        gaps = kept[2:] - kept[:-2]
+        if sum(sizes.values()) <= budget:
+            gaps = gaps[: 1 - _RECENT]
+            if not (gaps < spacing).any():
+                return
+        drop(connection, model, position := int(kept[1 + gaps.argmin()]))
         del sizes[position]
 
 

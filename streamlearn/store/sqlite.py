@@ -5,28 +5,29 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from threading import Lock
 
-from sqlalchemy import Engine, QueuePool, create_engine, event
+from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 
 from streamlearn.errors import DamagedError, NotFoundError, StoreError
+from streamlearn.store.backend import Backend
 
 _WRITER = """
-PRAGMA page_size = 65536;  -- Four times the default's speed on segments. It acts only on a new database.
+PRAGMA page_size = 16384;  -- Twice the default's speed on segments; larger pages make each new id dearer.
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;  -- With NORMAL, a power cut can lose acknowledged commits.
 PRAGMA fullfsync = ON;
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = FAST;
-PRAGMA wal_autocheckpoint = 512;
+PRAGMA wal_autocheckpoint = 2048;
+PRAGMA cache_size = -32768;
 PRAGMA journal_size_limit = 67108864;
 """
 _LOCK_POLL_SECONDS = 0.001
 
 
-class SQLite:
+class SQLite(Backend):
     """One connection at a time writes or checkpoints, under a lock on a separate file; readers are read-only.
 
     Before version 3.51.3, SQLite can corrupt a WAL database when two connections write or checkpoint at once.
@@ -34,9 +35,8 @@ class SQLite:
 
     def __init__(self, path: Path, timeout: float) -> None:
         self.name, self._path, self._timeout = str(path), path.resolve(), timeout
-        self._turn = Lock()  # Threads queue here, which is fairer than polling for the file.
-        self.reader = self._engine("ro", "", "BEGIN")
-        self.writer = self._engine("rw", _WRITER, "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
+        self._reader = self._engine("ro", "", "BEGIN")
+        self._writer = self._engine("rw", _WRITER, "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
 
     def _engine(self, mode: str, pragmas: str, begin: str) -> Engine:
         def connect() -> sqlite3.Connection:
@@ -63,28 +63,27 @@ class SQLite:
             )
         os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
 
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._reader.begin()
+
     @contextmanager
-    def write_lock(self, timeout: float) -> Iterator[None]:
+    def write(self, timeout: float, exclusive: bool) -> Iterator[Connection]:
         deadline = time.monotonic() + timeout
-        with ExitStack() as held:
-            if not self._turn.acquire(timeout=timeout):
-                raise self._locked()
-            held.callback(self._turn.release)
-            descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._path.stat().st_mode & 0o666)
-            held.callback(os.close, descriptor)
+        descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._path.stat().st_mode & 0o666)
+        try:
             while not _try_lock(descriptor):
                 if time.monotonic() > deadline:
-                    raise self._locked()
+                    raise self.locked(timeout)
                 time.sleep(_LOCK_POLL_SECONDS)
-            yield
-
-    def _locked(self) -> StoreError:
-        return StoreError(f"The database {self.name} stayed locked by another process for {self._timeout:g} s.")
+            with self._writer.begin() as connection:
+                yield connection
+        finally:
+            os.close(descriptor)
 
     def explain(self, error: BaseException) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            return self._locked()
+            return self.locked(self._timeout)
         if code == sqlite3.SQLITE_NOTADB:
             return StoreError(f"{self.name} is not a streamlearn database, or its first page is damaged.")
         if code == sqlite3.SQLITE_CORRUPT:
@@ -95,16 +94,10 @@ class SQLite:
             )
         return StoreError(f"Cannot use the database {self.name}: {getattr(error, 'strerror', None) or error}.")
 
-    def backup(self, target: Path) -> None:
-        """A copy of the file would miss the commits that are still in the WAL."""
-        target.touch(self._path.stat().st_mode & 0o666)
-        with closing(self.reader.raw_connection()) as source, closing(sqlite3.connect(target)) as copy:
-            source.backup(copy)
-
     def close(self) -> None:
         """The last connection to close checkpoints, under SQLite's own exclusive lock, and it must be able to write."""
-        self.reader.dispose()
-        self.writer.dispose()
+        self._reader.dispose()
+        self._writer.dispose()
 
 
 def _try_lock(descriptor: int) -> bool:

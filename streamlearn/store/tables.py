@@ -13,12 +13,16 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    text,
 )
 
 REVISION = "0001"
 VERSION_TABLE = "streamlearn_version"
 
 metadata = MetaData()
+
+_BYTEWISE = Text().with_variant(Text(collation="C"), "postgresql")
+_SPECIAL = text("kind != 'events'")
 
 
 def _stream_id() -> Column[int]:
@@ -33,9 +37,12 @@ streams = Table(
     Column("name", Text, nullable=False, unique=True),
     Column("position", BigInteger, nullable=False, default=0),
     Column("rejected", BigInteger, nullable=False, default=0),
+    Column("retracted", BigInteger, nullable=False, default=0),
+    Column("settled", BigInteger, nullable=False, default=0),
     Column("size", BigInteger, nullable=False, default=0),
     Column("arrival", BigInteger, nullable=False, default=0),
     Column("fields", JSON, nullable=False, default={}),
+    Column("id_field", Text),
     sqlite_autoincrement=True,
 )
 
@@ -55,17 +62,46 @@ segments = Table(
     metadata,
     _stream_id(),
     Column("position", BigInteger, primary_key=True),
-    Column("count", BigInteger, nullable=False),
+    Column("entries", BigInteger, nullable=False),
     Column("kind", Text, nullable=False),
     Column("format", Integer, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("first_arrival", BigInteger, nullable=False),
     Column("last_arrival", BigInteger, nullable=False),
+    Column("times", Text, nullable=False),
+    Column("layout", Text, nullable=False),
+    Column("conventions", Text, nullable=False),
     Column("checksum", Text, nullable=False),
     Column("unread_checksum", Text, nullable=False),
     Column("arrivals", LargeBinary, nullable=False),
     Column("typed", LargeBinary, nullable=False),
     Column("unread", LargeBinary, nullable=False),
+    Index("special_segments", "stream_id", "position", sqlite_where=_SPECIAL, postgresql_where=_SPECIAL),
+)
+
+event_ids = Table(
+    "event_ids",
+    metadata,
+    Column("stream_id", Integer, primary_key=True),  # A foreign key would cost a look-up for each event.
+    Column("id", _BYTEWISE, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    _stream_id(),
+    Column("key", _BYTEWISE, primary_key=True),
+    Column("request_hash", Text, nullable=False),
+    Column("reply", Text, nullable=False),
+)
+
+writers = Table(
+    "writers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("serial", BigInteger, nullable=False),
 )
 
 rejects = Table(
@@ -94,6 +130,9 @@ cursors = Table(
     Column("lines", BigInteger, nullable=False),
     Column("open_line", Boolean, nullable=False),
     Column("again", Boolean, nullable=False),
+    Column("conventions", JSON, nullable=False),
+    Column("inode", Text),
+    Column("arrival", BigInteger, nullable=False),
     Index("cursors_by_head", "stream_id", "head"),
 )
 

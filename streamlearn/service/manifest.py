@@ -1,0 +1,57 @@
+"""What a Parquet export carries besides its events."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from streamlearn.batch import Cursor
+from streamlearn.errors import InputError
+from streamlearn.families.contract import FieldType
+from streamlearn.model.spec import Spec
+from streamlearn.service.define import Definition
+from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.output import read_metadata
+from streamlearn.sources.tables import table_errors
+
+RETRACTED = "_retracted"  # The column that marks void events, so that no other reader takes them for live ones
+
+
+class ExportedModel(BaseModel, frozen=True, defer_build=True):
+    spec: Spec
+    digests: dict[int, str]
+
+
+class ExportedRetractions(BaseModel, frozen=True, defer_build=True):
+    start: int
+    arrivals: list[tuple[int, int]]
+    targets: list[int]
+
+
+class Manifest(BaseModel, frozen=True, defer_build=True):
+    format: Literal[1] = 1
+    fold_version: int
+    stream: str
+    position: int
+    fields: dict[str, FieldType]
+    id_field: str | None
+    typed: list[tuple[int, list[str]]]  # After each of these positions, the fields that had their type
+    retractions: list[ExportedRetractions]
+    models: dict[str, ExportedModel]
+    cursors: list[Cursor]
+
+
+def read_manifest(path: Path) -> Manifest:
+    with read_errors(str(path)), path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1"
+        with table_errors(str(path)):
+            text = read_metadata(file) if is_parquet else None
+    if text is None:
+        raise InputError(f"{path} is not a Parquet file from 'streamlearn export'; 'feed' reads other files.")
+    try:
+        manifest = Manifest.model_validate_json(text)
+    except ValidationError:
+        raise InputError(f"{path} is damaged, or comes from a newer streamlearn.") from None
+    for name, model in manifest.models.items():
+        Definition.of(name, stream=manifest.stream, **model.spec.model_dump())
+    return manifest

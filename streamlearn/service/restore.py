@@ -1,0 +1,124 @@
+"""A stream rebuilt from its Parquet export: under a hidden name, until it is whole and verified."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import polars as pl
+
+from streamlearn.batch import Batch
+from streamlearn.errors import ConflictError, InputError
+from streamlearn.model.events import Events
+from streamlearn.model.spec import ARRIVAL, POSITION
+from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.service.context import Context
+from streamlearn.service.manifest import RETRACTED, ExportedRetractions, Manifest, read_manifest
+from streamlearn.service.replay import Verifier, differences
+from streamlearn.service.results import Replayed
+from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.tables import from_frames, parquet_frames
+from streamlearn.store import catalog, cursors, ids
+from streamlearn.store.append import append, append_retractions
+from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
+from streamlearn.store.connection import Connection
+from streamlearn.store.run import Run
+from streamlearn.store.segments import Blobs
+
+
+def restore(context: Context, path: Path) -> Replayed:
+    manifest, store = read_manifest(path), context.store
+    stream, models = store.writing(lambda connection: _begin(connection, manifest), exclusive=True)
+    comparable = manifest.fold_version == FOLD_VERSION
+    verifiers = {
+        name: Verifier(context.log(stream.id), model, manifest.models[name].digests if comparable else {}, saving=True)
+        for name, model in models.items()
+    }
+    with ExitStack() as undo:
+        undo.callback(store.writing, lambda connection: catalog.drop_stream(connection, stream.id))
+        for entries in _entries(path, manifest):
+            with store.write() as connection:
+                run = _append(connection, catalog.stream(connection, stream.id, lock=True), entries, manifest)
+            for verifier in verifiers.values():
+                verifier.learn(run)
+            context.report(f"Replaying {path}", run.stop / manifest.position)
+        checks = {name: verifier.check(manifest.position) for name, verifier in verifiers.items()}
+        if all(check.matches for check in checks.values()):
+            for verifier in verifiers.values():
+                verifier.learner.save()
+            store.writing(lambda connection: _end(connection, stream, manifest), exclusive=True)
+            undo.pop_all()
+    notes = differences(checks.items(), "nothing was imported")
+    if not comparable:
+        notes.append("The export's digests come from another version of the fold, so they were not compared.")
+    return Replayed(stream=manifest.stream, position=manifest.position, models=checks, rebuilt=False, notes=notes)
+
+
+def _begin(connection: Connection, manifest: Manifest) -> tuple[Stream, dict[str, StoredModel]]:
+    _check_free(connection, manifest)
+    for stale in catalog.find_streams(connection, UNLISTED + manifest.stream):
+        catalog.drop_stream(connection, stale.id)
+    stream, prefix = catalog.add_stream(connection, UNLISTED + manifest.stream), f"{UNLISTED}{uuid4().hex}/"
+    models = manifest.models.items()
+    return stream, {name: catalog.add_model(connection, prefix + name, stream.id, model.spec) for name, model in models}
+
+
+def _end(connection: Connection, stream: Stream, manifest: Manifest) -> None:
+    _check_free(connection, manifest)
+    for cursor in manifest.cursors:
+        cursors.add(connection, stream.id, cursor)
+    catalog.change(connection, stream.id, name=manifest.stream, fields=manifest.fields, id_field=manifest.id_field)
+    for model in catalog.models_of(connection, stream.id):
+        catalog.rename_model(connection, model.id, model.name.rpartition("/")[2])
+
+
+def _check_free(connection: Connection, manifest: Manifest) -> None:
+    taken = [stream.name for stream in catalog.find_streams(connection, manifest.stream)]
+    taken += [name for name in manifest.models if catalog.find_models(connection, name)]
+    if taken:
+        raise ConflictError(f"This database already has {taken[0]!r}; replay into another with --db, or drop it first.")
+
+
+def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | ExportedRetractions]:
+    """The log in order: retractions, and rows of events that have the same typed fields."""
+    position, voided = 0, {entry.start: entry for entry in manifest.retractions}
+    breaks = np.array(sorted({*voided, *(start for start, _ in manifest.typed), manifest.position}))
+
+    def retractions() -> Iterator[ExportedRetractions]:
+        nonlocal position
+        while position in voided:
+            yield (entry := voided.pop(position))
+            position += len(entry.targets)
+
+    with read_errors(str(path)), path.open("rb") as file:
+        for records in from_frames(parquet_frames(file, str(path))):
+            rest = records.frame
+            while len(rest):
+                rows = rest.head(int(breaks[breaks > position].min(initial=manifest.position + 1)) - position)
+                expected = np.arange(len(rows)) + position + 1
+                if not {POSITION, ARRIVAL} <= {*rows.columns} or not np.array_equal(rows[POSITION], expected):
+                    raise InputError(
+                        f"The events of {path} after position {position:,} are not those that were exported."
+                    )
+                yield rows
+                rest, position = rest.slice(len(rows)), position + len(rows)
+                yield from retractions()
+    if position != manifest.position:
+        raise InputError(f"{path} ends at position {position:,}, but was exported up to {manifest.position:,}.")
+
+
+def _append(
+    connection: Connection, stream: Stream, rows: pl.DataFrame | ExportedRetractions, manifest: Manifest
+) -> Run:
+    if isinstance(rows, ExportedRetractions):
+        return append_retractions(connection, stream, rows.targets, np.array(rows.arrivals))
+    names = next(names for start, names in reversed(manifest.typed) if start <= stream.position)
+    fields = Events.untyped(rows)
+    typed = pl.DataFrame([fields.read(name, manifest.fields[name])[0] for name in names])
+    unread = [column for column in rows if column.name not in (*names, POSITION, ARRIVAL, RETRACTED) and column.count()]
+    events, arrivals = Events(len(rows), typed, pl.DataFrame(unread)), rows[ARRIVAL].to_physical().rle().struct.unnest()
+    if manifest.id_field:
+        live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
+        ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())
+    return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]

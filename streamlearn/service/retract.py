@@ -1,0 +1,63 @@
+"""Voiding events from now on. The log only grows: a retraction is one more entry."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamlearn.errors import NotFoundError, PositionError, QueryError
+from streamlearn.model.values import as_text
+from streamlearn.service.context import Context
+from streamlearn.service.results import Retracted, counted
+from streamlearn.service.view import checked_position
+from streamlearn.store import catalog, ids
+from streamlearn.store.append import append_retractions
+from streamlearn.store.catalog import Stream
+from streamlearn.store.connection import Connection
+
+
+def retract(context: Context, name: str, positions: Sequence[int], event_ids: Sequence[Any]) -> Retracted:
+    """All of them or none. An event that is already void stays so, with a note."""
+    if not positions and not event_ids:
+        raise QueryError("Name the events to retract, by position or with --id.")
+    found = context.store.reading(lambda connection: catalog.stream_named(connection, name))
+    log = context.log(found.id)
+
+    def write(connection: Connection) -> Retracted:
+        stream = catalog.stream(connection, found.id, lock=True)
+        asked = {checked_position(stream, position) for position in positions} | _by_id(connection, stream, event_ids)
+        earlier = log.retractions(stream.position)
+        for position in asked & {0, *earlier.positions.tolist()}:
+            raise PositionError(f"Position {position:,} of {name!r} holds no event; the first event is at position 1.")
+        targets = np.setdiff1d(list(asked), earlier.targets).tolist()
+        if stream.id_field:
+            ids.free(connection, stream, _ids_at(context, stream, stream.id_field, targets))
+        position = append_retractions(connection, stream, targets).stop
+        void = len(asked) - len(targets)
+        notes = [f"{counted(void, 'event')} had been retracted already."] if void else []
+        return Retracted(stream=name, retracted=targets, position=position, notes=notes)
+
+    return context.store.writing(write)
+
+
+def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> set[int]:
+    if event_ids and not stream.id_field:
+        raise QueryError(f"The events of {stream.name!r} have no ids; name them by position.")
+    try:
+        texts = [as_text(event_id) or "" for event_id in event_ids]
+    except ValueError as error:
+        raise QueryError(f"{error.args[0]!r:.60} cannot be an id.") from None
+    found = ids.find(connection, stream, texts)
+    for text in texts:
+        if text not in found:
+            raise NotFoundError(f"{stream.name!r} has no live event with the id {text!r}, so nothing was retracted.")
+    return set(found.values())
+
+
+def _ids_at(context: Context, stream: Stream, field: str, positions: list[int]) -> list[str]:
+    log, wanted, found = context.log(stream.id), np.array(positions, np.int64), []
+    while len(wanted):
+        run = next(log.read(int(wanted[0]) - 1, int(wanted[-1]), [field]))
+        found += run.events.typed[field].gather(wanted[wanted <= run.stop] - run.start - 1).to_list()
+        wanted = wanted[wanted > run.stop]
+    return found

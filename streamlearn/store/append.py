@@ -1,0 +1,63 @@
+"""Adding to a log. Positions come from the stream's row, which the caller has locked: there is one order."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from sqlalchemy import Connection
+
+from streamlearn.batch import Batch
+from streamlearn.errors import ConflictError
+from streamlearn.model.events import Events
+from streamlearn.numerics import Ints, Mask
+from streamlearn.store import catalog, ids, rejects, segments
+from streamlearn.store.catalog import Stream
+from streamlearn.store.run import TARGET, Run, only
+from streamlearn.store.segments import Blobs
+
+
+def append(
+    connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None
+) -> tuple[Run, Mask]:
+    """Add a batch's rejects, and its events but for those whose id has been seen; return these, and which they were."""
+    events, fresh = batch.events, np.ones(batch.events.count, dtype=bool)
+    if stream.id_field and events.count:
+        names = events.typed.get_column(stream.id_field, default=None)
+        if names is None or names.dtype != pl.String or names.has_nulls():
+            raise ConflictError(
+                f"{stream.name!r} was given an id field while these events were on their way; send them again."
+            )
+        if not (fresh := ids.claim(connection, stream, names)).all():
+            events = only(events, fresh)
+            blobs = Blobs.of(events)
+    run = _run(stream, events, blobs, arrivals)
+    if batch.rejects:
+        rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]))
+    fields = batch.types | stream.fields if events.count else stream.fields
+    _extend(connection, stream, run, blobs, rejected=stream.rejected + len(batch.rejects), fields=fields)
+    return run, fresh
+
+
+def append_retractions(
+    connection: Connection, stream: Stream, targets: Sequence[int], arrivals: Ints | None = None
+) -> Run:
+    entries = Events(len(targets), pl.DataFrame({TARGET: pl.Series(targets, dtype=pl.Int64)}))
+    blobs = Blobs.of(entries)
+    run = replace(_run(stream, entries, blobs, arrivals), kind="retractions")
+    _extend(connection, stream, run, blobs, retracted=stream.retracted + len(targets))
+    return run
+
+
+def _run(stream: Stream, events: Events, blobs: Blobs, arrivals: Ints | None) -> Run:
+    if arrivals is None:
+        arrivals = np.array([[events.count, max(time.time_ns() // 1000, stream.arrival)]])
+    return Run(stream.position, stream.position + events.count, events, arrivals, blobs.size if events.count else 0)
+
+
+def _extend(connection: Connection, stream: Stream, run: Run, blobs: Blobs, **changes: object) -> None:
+    if run.events.count:
+        segments.add(connection, stream.id, run, blobs)
+    arrival = int(run.arrivals[-1, 1])
+    catalog.change(connection, stream.id, position=run.stop, size=stream.size + run.size, arrival=arrival, **changes)

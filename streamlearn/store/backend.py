@@ -1,0 +1,38 @@
+"""What the store needs of a database."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+
+from sqlalchemy import Connection
+
+from streamlearn.errors import StoreError
+
+
+class Interrupted(StoreError):
+    """The connection was lost, and the transaction surely changed nothing: it can be run again."""
+
+
+class Backend(ABC):
+    name: str  # For messages, so without a password
+
+    @abstractmethod
+    def prepare(self, create: bool) -> None:
+        """Check that there is a database, or with `create`, make an empty one."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Connection]:
+        """A transaction that sees one moment."""
+
+    @abstractmethod
+    def write(self, timeout: float, exclusive: bool) -> AbstractContextManager[Connection]:
+        """A transaction that is durable once it has ended. Exclusive ones run one at a time, across all processes."""
+
+    @abstractmethod
+    def explain(self, error: BaseException) -> StoreError:
+        """The driver's error in the user's words."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def locked(self, timeout: float) -> StoreError:
+        return StoreError(f"The database {self.name} stayed locked by another process for {timeout:g} s.")

@@ -1,0 +1,92 @@
+"""A stretch of a log, in memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from streamlearn.model.events import Events
+from streamlearn.numerics import Ints, Mask
+
+Kind = Literal["events", "retractions"]  # An entry of the second kind has one field, TARGET.
+TARGET = "target"
+
+_SEGMENT_COST = 2**16
+_JOINED_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Run:
+    """The entries after position `start` and up to `stop`; or, with `kept`, only some of them."""
+
+    start: int
+    stop: int
+    events: Events
+    arrivals: Ints  # Rows of (how many entries, when they arrived in microseconds since 1970)
+    size: int  # The bytes that they take in the log
+    kind: Kind = "events"
+    segments: int = 1
+    kept: Ints | None = None
+
+    @property
+    def positions(self) -> Ints:
+        return np.arange(self.start + 1, self.stop + 1) if self.kept is None else self.kept
+
+    @property
+    def arrival_times(self) -> Ints:
+        return np.repeat(self.arrivals[:, 1], self.arrivals[:, 0])
+
+    @property
+    def cost(self) -> int:
+        """What it takes to read and fold them, in bytes of one large segment that would take as long."""
+        return self.size + _SEGMENT_COST * self.segments
+
+    def between(self, start: int, stop: int) -> "Run":
+        """The part after position `start` and up to `stop`."""
+        start, stop = max(start, self.start), min(stop, self.stop)
+        if (start, stop) == (self.start, self.stop):
+            return self
+        first, last = np.searchsorted(self.positions, [start, stop], side="right").tolist()
+        counts = np.diff(np.clip(np.cumsum(self.arrivals[:, 0]), first, last), prepend=first).astype(np.int64)
+        size, kept = self.size * (stop - start) // (self.stop - self.start), self.kept
+        part = replace(self, start=start, stop=stop, size=size, kept=None if kept is None else kept[first:last])
+        return replace(part, events=self.events.slice(first, last), arrivals=self._counted(counts))
+
+    def only(self, keep: Mask) -> "Run":
+        if keep.all():
+            return self
+        counts = np.diff(np.cumsum(keep)[np.cumsum(self.arrivals[:, 0]) - 1], prepend=0)
+        return replace(self, events=only(self.events, keep), arrivals=self._counted(counts), kept=self.positions[keep])
+
+    def _counted(self, counts: Ints) -> Ints:
+        return np.stack([counts, self.arrivals[:, 1]], axis=1)[counts > 0]
+
+
+def only(events: Events, keep: Mask) -> Events:
+    typed, unread = (pl.DataFrame([column.filter(keep) for column in part]) for part in (events.typed, events.unread))
+    return replace(events, count=int(keep.sum()), typed=typed, unread=unread)
+
+
+def joined(runs: Iterable[Run]) -> Iterator[Run]:
+    """Whole, adjacent runs in as few as can be: those that are alike become one, unless that would be mostly nulls."""
+    group: list[Run] = []
+    names: set[str] = set()
+    for run in runs:
+        names.update(run.events.unread.columns)
+        if group and (layout(run) != layout(group[0]) or len(names) * (run.stop - group[0].start) > _JOINED_CELLS):
+            yield _join(group)
+            group, names = [], set(run.events.unread.columns)
+        group.append(run)
+    if group:
+        yield _join(group)
+
+
+def layout(run: Run) -> object:
+    return run.kind, run.events.typed.columns, run.events.typed.dtypes, run.events.conventions
+
+
+def _join(runs: Sequence[Run]) -> Run:
+    events, arrivals = Events.joined([run.events for run in runs]), np.concatenate([run.arrivals for run in runs])
+    return Run(runs[0].start, runs[-1].stop, events, arrivals, sum(run.size for run in runs), runs[0].kind, len(runs))
