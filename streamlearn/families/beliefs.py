@@ -1,29 +1,213 @@
-"""Independent posteriors of one quantity, such as a rate or a mean, with one entry a key. NaN marks an improper one."""
+"""Independent posteriors of one quantity, such as a rate or a mean, with one entry a key. NaN marks an improper one.
 
-from dataclasses import dataclass
+Each kind has a coordinate u that rises with the quantity x and covers the whole real line. There its density is smooth
+and has one peak, however few or many the events: logit x for a Beta, log x for a Gamma, and x itself for a Student-t.
+Arguments broadcast against the keys, which run along the last axis.
+"""
 
-from streamlearn.numerics import Floats
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.gamma import log_rising
+
+_NEGLIGIBLE = 36.0  # A tail of e⁻³⁶ is lost in the rounding of 1.
+_LARGEST_EXPONENT = 600.0
+_FEWEST_DF = 0.25  # With fewer degrees of freedom, a Student-t's tails pass the range of float64.
 
 
 @dataclass(frozen=True)
-class BetaBeliefs:
+class Beliefs(ABC):
+    def __len__(self) -> int:
+        return len(self._parameters()[0])
+
+    def __getitem__(self, rows: slice | Ints | Mask) -> Self:
+        return type(self)(*(values[rows] for values in self._parameters()))
+
+    def _parameters(self) -> list[Floats]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def proper(self) -> Mask:
+        """Which entries are distributions. The other methods mean nothing for the rest."""
+        return np.asarray(np.all([values > 0 for values in self._parameters()], axis=0))
+
+    @abstractmethod
+    def mean(self) -> Floats:
+        """E[x], or the centre of a symmetric distribution that has no mean."""
+
+    @abstractmethod
+    def cdf(self, x: Any) -> Floats: ...
+
+    @abstractmethod
+    def quantile(self, p: Any) -> Floats: ...
+
+    @abstractmethod
+    def quantity(self, u: Floats) -> Floats:
+        """The x at a coordinate."""
+
+    @abstractmethod
+    def draw(self, random: np.random.Generator) -> Floats:
+        """One u for each key. Unlike x, it does not round to 0 or 1 under a weak prior, which would make ties."""
+
+    @abstractmethod
+    def peak(self) -> tuple[Floats, Floats, Floats]:
+        """The u of the highest density, the log of that density, and the distance over which it changes much."""
+
+    @abstractmethod
+    def reach(self) -> tuple[Floats, Floats]:
+        """How far below and above the peak the probability becomes negligible."""
+
+    @abstractmethod
+    def log_fall(self, offset: Floats) -> Floats:
+        """The log density of u at an offset from the peak, less that at the peak."""
+
+    @abstractmethod
+    def excess(self, offset: Floats) -> Floats:
+        """E[x − mean; u > peak + offset] over the density of u there (Stein's kernel); NaN if there is no mean."""
+
+
+@dataclass(frozen=True)
+class BetaBeliefs(Beliefs):
+    """x is G(a) / (G(a) + G(b)) for two Gamma variables, so u = log G(a) − log G(b)."""
+
     a: Floats
     b: Floats
 
+    def mean(self) -> Floats:
+        return self.a / (self.a + self.b)
+
+    def cdf(self, x: Any) -> Floats:
+        return _special("betainc", self.a, self.b, np.clip(x, 0, 1))
+
+    def quantile(self, p: Any) -> Floats:
+        return _special("betaincinv", self.a, self.b, p)
+
+    def quantity(self, u: Floats) -> Floats:
+        return _special("expit", u)
+
+    def draw(self, random: np.random.Generator) -> Floats:
+        return _log_gamma_draw(self.a, random) - _log_gamma_draw(self.b, random)
+
+    def peak(self) -> tuple[Floats, Floats, Floats]:
+        a, b = self.a, self.b
+        height = _log_gamma_peak(a) + _log_gamma_peak(b) - _log_gamma_peak(a + b)
+        return np.log(a / b), height, np.minimum(np.sqrt(1 / a + 1 / b), 1)
+
+    def reach(self) -> tuple[Floats, Floats]:
+        (a_below, a_above), (b_below, b_above) = _log_gamma_reach(self.a), _log_gamma_reach(self.b)
+        return a_below + b_above, a_above + b_below
+
+    def log_fall(self, offset: Floats) -> Floats:
+        """a·d − (a + b)·log(1 + mean·(eᵈ − 1)), mirrored so that a is the smaller count and little cancels."""
+        fewer, total = np.minimum(self.a, self.b), self.a + self.b
+        offset = offset * np.where(self.a <= self.b, 1.0, -1.0)
+        near = np.minimum(offset, _LARGEST_EXPONENT)
+        return np.asarray(fewer * offset - total * (np.log1p(fewer / total * np.expm1(near)) + (offset - near)))
+
+    def excess(self, offset: Floats) -> Floats:
+        return 1 / (self.a + self.b)
+
 
 @dataclass(frozen=True)
-class GammaBeliefs:
+class GammaBeliefs(Beliefs):
     shape: Floats
     rate: Floats
 
+    def mean(self) -> Floats:
+        return self.shape / self.rate
+
+    def cdf(self, x: Any) -> Floats:
+        return _special("gammainc", self.shape, np.maximum(x, 0) * self.rate)
+
+    def quantile(self, p: Any) -> Floats:
+        return _special("gammaincinv", self.shape, p) / self.rate
+
+    def quantity(self, u: Floats) -> Floats:
+        return np.exp(u)
+
+    def draw(self, random: np.random.Generator) -> Floats:
+        return np.asarray(_log_gamma_draw(self.shape, random) - np.log(self.rate))
+
+    def peak(self) -> tuple[Floats, Floats, Floats]:
+        return np.log(self.mean()), _log_gamma_peak(self.shape), np.minimum(self.shape**-0.5, 1)
+
+    def reach(self) -> tuple[Floats, Floats]:
+        return _log_gamma_reach(self.shape)
+
+    def log_fall(self, offset: Floats) -> Floats:
+        return np.asarray(self.shape * (offset - np.expm1(np.minimum(offset, _LARGEST_EXPONENT))))
+
+    def excess(self, offset: Floats) -> Floats:
+        return 1 / self.rate
+
 
 @dataclass(frozen=True)
-class StudentBeliefs:
+class StudentBeliefs(Beliefs):
     """Gaussian where `df` is infinite."""
 
     centre: Floats
     scale: Floats
     df: Floats
 
+    def proper(self) -> Mask:
+        return np.isfinite(self.centre + self.scale) & (self.scale > 0) & (self.df >= _FEWEST_DF)
 
-Beliefs = BetaBeliefs | GammaBeliefs | StudentBeliefs
+    def mean(self) -> Floats:
+        return self.centre
+
+    def cdf(self, x: Any) -> Floats:
+        return _special("stdtr", self.df, (x - self.centre) / self.scale)
+
+    def quantile(self, p: Any) -> Floats:
+        return self.centre + self.scale * _special("stdtrit", self._df(), p)
+
+    def quantity(self, u: Floats) -> Floats:
+        return u
+
+    def draw(self, random: np.random.Generator) -> Floats:
+        return self.centre + self.scale * random.standard_t(self._df())
+
+    def peak(self) -> tuple[Floats, Floats, Floats]:
+        df = self._df()
+        return self.centre, log_rising(df / 2, 0.5) - np.log(np.pi * df) / 2 - np.log(self.scale), self.scale
+
+    def reach(self) -> tuple[Floats, Floats]:
+        distance = self.scale * np.sqrt(self._df() * np.expm1(2 * _NEGLIGIBLE / self._df()))
+        return distance, distance
+
+    def log_fall(self, offset: Floats) -> Floats:
+        return np.asarray(-(self._df() + 1) / 2 * np.log1p((offset / self.scale) ** 2 / self._df()))
+
+    def excess(self, offset: Floats) -> Floats:
+        df = np.where(self.df > 1, self._df(), np.nan)
+        return np.asarray(self.scale**2 * (df / (df - 1)) + offset**2 / (df - 1))
+
+    def _df(self) -> Floats:
+        return np.minimum(self.df, 1e20)  # From here on, float64 cannot tell a Student-t from a Gaussian.
+
+
+def _special(name: str, *arguments: Any) -> Floats:
+    from scipy import special
+
+    return np.asarray(getattr(special, name)(*arguments))
+
+
+def _log_gamma_draw(shape: Floats, random: np.random.Generator) -> Floats:
+    """log G(a) = log G(a + 1) + log(uniform) / a (Marsaglia and Tsang), which cannot underflow."""
+    return np.asarray(np.log(random.standard_gamma(shape + 1)) - random.standard_exponential(len(shape)) / shape)
+
+
+def _log_gamma_peak(shape: Floats) -> Floats:
+    """a·log a − a − log Γ(a), the log of the highest density of log G(a); by Stirling's series where that cancels."""
+    large = np.maximum(shape, 50.0)
+    series = np.log(large / (2 * np.pi)) / 2 - np.polyval([1 / 1260, -1 / 360, 1 / 12], large**-2.0) / large
+    return np.where(shape < 50, shape * np.log(shape) - shape - _special("gammaln", shape), series)
+
+
+def _log_gamma_reach(shape: Floats) -> tuple[Floats, Floats]:
+    """Chernoff's bound: the tail of log G(a) beyond an offset d holds at most exp(−a·(eᵈ − 1 − d))."""
+    distance = np.sqrt(2 * _NEGLIGIBLE / shape) + _NEGLIGIBLE / shape
+    return distance, np.log1p(distance)

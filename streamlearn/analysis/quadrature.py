@@ -1,0 +1,98 @@
+"""Integrals over the densities and distribution functions of several beliefs at once.
+
+A sweep covers the beliefs' coordinate from the top down, in Gauss–Legendre panels. Each panel's densities are
+integrated in turn to give the distribution functions at its nodes, so no incomplete beta or gamma function is needed:
+those are slow, and slowest for large counts. A panel is taken only if polynomials resolve everything on it, and is
+otherwise tried again, narrower. Independent contests advance side by side, each at its own pace.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from streamlearn.errors import QueryError
+from streamlearn.families.beliefs import Beliefs
+from streamlearn.numerics import Floats, Ints
+
+_ORDER = 32
+_TOLERANCE = 1e-10  # The most probability that a panel's highest Legendre terms may hold
+_MOST_PANELS = 20_000
+_SMALLEST_CDF = 1e-16  # Anything less is rounding, as the distribution function is 1 less an integral.
+
+_NODES, _WEIGHTS = legendre.leggauss(_ORDER)
+_COEFFICIENTS = np.linalg.inv(legendre.legvander(_NODES, _ORDER - 1))
+_INTEGRALS = legendre.legvander(_NODES, _ORDER) @ legendre.legint(_COEFFICIENTS, lbnd=-1) / 2
+_NODES, _WEIGHTS = (_NODES[:, np.newaxis] + 1) / 2, _WEIGHTS / 2  # From 0 at a panel's top to 1 at its bottom
+
+
+class Contests:
+    """Keys in consecutive groups of these sizes.
+
+    >>> contests = Contests(np.array([2, 1]))
+    >>> contests.shared(np.add, np.array([1, 2, 4])).tolist()
+    [3, 3, 4]
+    """
+
+    def __init__(self, sizes: Ints) -> None:
+        self.sizes, self.starts = sizes, np.cumsum(sizes) - sizes
+
+    def shared(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """For each key, `operation` over the values of all keys in its contest."""
+        return np.repeat(operation.reduceat(values, self.starts, axis=-1), self.sizes, axis=-1)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One row a node, and one column a key."""
+
+    beliefs: Beliefs
+    contests: Contests
+    offsets: Floats  # From each key's peak
+    density: Floats
+    cdf: Floats
+
+
+def sweep(
+    beliefs: Beliefs, contests: Contests, sign: int, places: int, integrands: Callable[[Panel], list[Floats]]
+) -> Floats:
+    """The integrals of the `integrands`, one row each, of which the first must be a density.
+
+    A `sign` of −1 turns the coordinate over. The integrands must vanish where `places` keys are sure to lie higher.
+    """
+    peak, height, width = beliefs.peak()
+    peak, (below, above) = sign * peak, beliefs.reach()[::sign]
+    edge, rows = contests.shared(np.maximum, peak + above), np.arange(len(beliefs))
+    step, passed, totals = np.full(len(rows), np.inf), np.zeros(len(rows)), None
+    for _ in range(_MOST_PANELS):
+        # A panel could straddle a narrow peak without a node on it, so it is kept short beside its distance from one.
+        ahead = edge - peak
+        step = np.minimum(
+            step, contests.shared(np.minimum, np.maximum(8 * width, np.maximum(0.75 * ahead, -3 * ahead)))
+        )
+        step = edge - (edge - step)
+        offsets = sign * (ahead - step * _NODES)
+        density = np.exp(height + beliefs.log_fall(offsets))
+        cdf = np.clip(1 - passed - step * (_INTEGRALS @ density), _SMALLEST_CDF, 1)
+        values = integrands(Panel(beliefs, contests, offsets, density, cdf))
+
+        roughness = np.abs(_COEFFICIENTS[-2:] @ density) + np.abs(_COEFFICIENTS[-2:] @ values[0])
+        error = contests.shared(np.maximum, step * roughness.sum(axis=0)) / _TOLERANCE
+        taken = np.where(error <= 1, step, 0)
+        totals = np.zeros((len(values), len(rows))) if totals is None else totals
+        totals[:, rows] += taken * np.array([_WEIGHTS @ value for value in values])
+        passed, edge = passed + taken * (_WEIGHTS @ density), edge - taken
+        step = step * np.clip(0.85 * np.maximum(error, 1e-30) ** (-1 / 20), 0.3, 4)
+
+        higher = (edge < peak - below) | (passed > 1 - _SMALLEST_CDF)
+        if (done := contests.shared(np.add, higher.astype(np.int64)) >= places).all():
+            return totals
+        if done.any():
+            beliefs, contests, rows = beliefs[~done], Contests(contests.sizes[~done[contests.starts]]), rows[~done]
+            peak, height, width, below, edge, step, passed = (
+                column[~done] for column in (peak, height, width, below, edge, step, passed)
+            )
+        if not taken.any() and not (step > 0).all():
+            break
+    raise QueryError("The posteriors are too narrow for float64 to compare them; shift or rescale the outcome.")
