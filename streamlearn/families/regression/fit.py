@@ -44,6 +44,7 @@ class Fit:
         self.pivots = self._pivots[0, 0]
         self.from_raw = basis.move(basis.zero, basis.origins)
         self._extents = np.sqrt(basis.gram[:, 0].diagonal())
+        self.blurred = (self.pivots == 0) & (self._extents > 0) & (basis.count > np.count_nonzero(self.pivots[:-1]))
         if not basis.formula.intercept:
             self._pin_intercept()
         self.rank = int(np.count_nonzero(self.pivots[:-1])) - (not basis.formula.intercept)

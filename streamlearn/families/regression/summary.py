@@ -141,6 +141,8 @@ def _caveats(fit: Fit) -> list[str]:
         notes.append(
             f"The features are nearly dependent, or a first value lay far out: trust about {max(worst, 0):.0f} digits."
         )
+    if np.delete(fit.blurred, [*range(basis.first_power), *basis.linear]).any():
+        notes.append("A field's powers cannot be told apart: it has had few values, or its first lay very far out.")
     if tiny := _tiny(fit):
         notes.append(
             f"Every value of {_listed(tiny)} is below {1 / MAX_MAGNITUDE:.0e}, where digits are lost; rescale."

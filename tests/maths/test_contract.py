@@ -1,0 +1,144 @@
+"""The laws that every registered family obeys."""
+
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamlearn import Model
+from streamlearn.families import FAMILIES
+from streamlearn.model import answers, snapshot
+from streamlearn.model.events import Events
+from streamlearn.model.statistics import Statistics
+
+FIELDS = {
+    "k": st.sampled_from("ab"),
+    "c": st.sampled_from("pqr"),
+    "x": st.integers(1, 40).map(lambda x: x / 7),
+    "u": st.integers(-9, 9).map(float),
+    "y": st.integers(0, 4).map(float) | st.just(1.0) | st.none(),
+    "m": st.integers(3, 9).map(float),
+    "w": st.integers(0, 3).map(float),
+    "t": st.integers(0, 3000).map(float),
+}
+SCHEMA = {name: pl.String if name in "kc" else pl.Float64 for name in FIELDS}
+EVENTS = st.lists(st.fixed_dictionaries(FIELDS), max_size=14)
+POINT = {"k": "a", "c": "q", "x": 2.0, "u": 1.0, "y": 1.0, "m": 5.0, "t": 7.0}
+NULL_BY_DEFINITION = {"df"}  # Of a Gaussian
+
+
+@dataclass
+class Case:
+    family: str
+    formula: str
+    priors: list[str]  # The first is proper
+    options: dict = field(default_factory=dict)
+
+    def model(self, *batches, **options):
+        model = Model(self.family, self.formula, by="k", prior=self.priors[0], **self.options, **options)
+        for batch in batches:
+            model.learn_many(batch)
+        return model
+
+
+REGRESSION_PRIORS = ["alpha=1,a=3,b=2", "alpha=1,beta=2", "flat", "auto"]
+CASES = [
+    Case("beta", "y", ["a=2,b=3", "jeffreys"], {"trials": "m"}),
+    Case("regression", "y ~ poly(x, 2) + u + C(c)", REGRESSION_PRIORS),
+    Case("regression", "y ~ x - 1", REGRESSION_PRIORS),
+]
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.family} {case.formula}")
+few = settings(max_examples=10)
+
+
+def answered(model, prior=None):
+    return [model.posterior({"k": "a"}, prior=prior), model.predict_one(POINT, prior=prior)]
+
+
+def leaves(value):
+    if isinstance(value, dict | list | tuple):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
+    return [value]
+
+
+def assert_same_answers(one, other):
+    found, expected = (leaves([e.model_dump(exclude={"n", "notes"}) for e in answered(m)]) for m in (one, other))
+    assert found == [pytest.approx(x, rel=1e-11, abs=1e-11) if isinstance(x, float) else x for x in expected]
+
+
+def test_every_family_has_a_case():
+    assert {case.family for case in CASES} == FAMILIES.keys()
+
+
+@every_case
+@few
+@given(EVENTS, st.integers(1, 5))
+def test_the_digest_ignores_batching_and_the_interface(case, events, size):
+    single = case.model(weight="w")
+    for event in events:
+        single.learn_one(event)
+    batched = case.model(*(events[start : start + size] for start in range(0, len(events), size)), weight="w")
+    framed = case.model(pl.DataFrame(events, SCHEMA), weight="w")
+    assert single.digest == batched.digest == framed.digest
+    assert single.skipped == batched.skipped == framed.skipped
+
+
+@every_case
+@few
+@given(EVENTS, EVENTS)
+def test_a_snapshot_resumes_where_it_was_taken(case, before, after):
+    whole = case.model(before, after)
+    first, second = (Events.untyped(pl.DataFrame(events, SCHEMA)) for events in (before, after))
+    statistics = Statistics(whole.spec)
+    statistics.fold(first)
+    resumed, alone = (snapshot.unpack(whole.spec, *snapshot.pack(statistics), only) for only in (None, "a"))
+    for each in (resumed, alone):
+        each.fold(second)
+        assert answers.posteriors(each, {"k": "a"}, answers.Query()) == [whole.posterior({"k": "a"})]
+    assert (snapshot.digest(resumed), resumed.skipped) == (whole.digest, whole.skipped)
+
+
+@every_case
+@few
+@given(EVENTS)
+def test_a_weight_counts_as_copies(case, events):
+    copies = [event for event in events for _ in range(int(event["w"]))]
+    assert_same_answers(case.model(events, weight="w"), case.model(copies))
+
+
+@every_case
+@few
+@given(EVENTS, EVENTS)
+def test_a_merge_equals_one_model_of_all_events(case, ours, theirs):
+    merged, whole = (
+        case.model(ours, weight="w").merge(case.model(theirs, weight="w")),
+        case.model(ours, theirs, weight="w"),
+    )
+    assert_same_answers(merged, whole)
+    assert (merged.skipped, answered(merged)[0].n) == (whole.skipped, answered(whole)[0].n)
+
+
+@every_case
+@few
+@given(EVENTS)
+def test_an_answer_is_strict_json_and_explains_what_is_unknown(case, events):
+    model = case.model(events, weight="w")
+    for entry in (entry for prior in case.priors for entry in answered(model, prior)):
+        fields = entry.model_dump(exclude_unset=True, exclude=NULL_BY_DEFINITION)
+        json.dumps(fields, allow_nan=False)
+        assert entry.notes or None not in leaves(fields)
+
+
+@every_case
+@few
+@given(EVENTS)
+def test_a_density_is_a_ratio_of_evidences(case, events):
+    model = case.model([POINT | {"y": 2.0}], events)
+    before, predicted = answered(model)
+    model.learn_one(POINT)
+    orders = np.log(5) if case.family == "beta" else 0  # Its evidence is of one order of the trials.
+    assert answered(model)[0].log_evidence - before.log_evidence + orders == pytest.approx(predicted.log_density)
