@@ -1,0 +1,157 @@
+"""Which key is best, what choosing each would lose, and how each stands against a control."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamlearn.analysis import contenders
+from streamlearn.analysis.contenders import IMPROPER, Named
+from streamlearn.analysis.lift import Pairs
+from streamlearn.analysis.quadrature import Contests
+from streamlearn.analysis.ranks import chances_and_losses
+from streamlearn.errors import QueryError, suggestion
+from streamlearn.families.beliefs import Beliefs
+from streamlearn.families.contract import Answer, Entry
+from streamlearn.model import answers
+from streamlearn.model.answers import Query
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
+from streamlearn.numerics import Floats, Ints, Mask
+
+Interval = tuple[float | None, float | None]
+
+
+class Standing(Entry, frozen=True):
+    """`mean` and `interval` are of the quantity compared. `expected_loss` is E[the best key's − this key's]."""
+
+    mean: float | None
+    interval: Interval
+    p_best: float | None
+    expected_loss: float | None
+
+
+class StandingAgainst(Standing, frozen=True):
+    """`difference` is this key's mean less the control's, and `lift` that as a share of the control's."""
+
+    control: bool
+    p_beats_control: float | None
+    difference: float | None
+    difference_interval: Interval
+    lift: float | None
+    lift_interval: Interval
+
+
+def compare(
+    statistics: Statistics,
+    values: Mapping[str, Any],
+    query: Query,
+    *,
+    minimize: bool = False,
+    against: Named | None = None,
+    within: Sequence[str] = (),
+) -> list[Standing]:
+    """The standing of each key that matches `values`, among those that share its values of the `within` fields."""
+    spec, sign = statistics.spec, -1 if minimize else 1
+    answers.check_names(dict.fromkeys(within), list(spec.by), "key field")
+    varying = [name for name in contenders.open_fields(spec, values) if name not in within]
+    keys = contenders.matching(statistics, values)
+    if len(keys) < 2 or not varying:
+        raise QueryError(f"A comparison needs at least two keys, but {_too_few(spec, values, len(keys), varying)}.")
+    keys, contests = _grouped(spec, keys, list(dict.fromkeys(within)))
+    beliefs, counts = contenders.beliefs_at(statistics, keys, query)
+    with np.errstate(all="ignore"):
+        answer = _standings(beliefs, contests, sign, query.level)
+        if against is None:
+            return answers.entries(Standing, spec, keys, counts, answer)
+        controls = _controls(spec, keys, contests, contenders.parts(spec, varying, against, "--against"))
+        more = _against(beliefs, controls, sign, query.level, in_logs=False)
+    answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
+    return list(answers.entries(StandingAgainst, spec, keys, counts, answer))
+
+
+def _too_few(spec: Spec, values: Mapping[str, Any], found: int, varying: list[str]) -> str:
+    if not varying:
+        return f"no key field is left for them to differ in; leave out {spec.by[-1]}"
+    having = "only one has events" if found else "none has events"
+    parts = answers.key_parts(spec, values)
+    return f"{having} with {contenders.spelt(parts)}" if parts else having
+
+
+def _grouped(spec: Spec, keys: pl.Series, within: list[str]) -> tuple[pl.Series, Contests]:
+    if not within:
+        return keys, Contests(np.array([len(keys)]))
+    groups = answers.key_columns(spec, keys).select(pl.struct(within).rank("dense")).to_series().to_numpy()
+    return keys.gather(np.argsort(groups, kind="stable")), Contests(np.bincount(groups)[1:])
+
+
+def _standings(beliefs: Beliefs, contests: Contests, sign: int, level: float) -> Answer:
+    proper, tail = beliefs.proper(), (1 - level) / 2
+    rivals = contests.shared(np.add, proper.astype(np.int64))
+    ranked, sizes = proper & (rivals > 1), rivals[contests.starts]
+    chances, losses = chances_and_losses(beliefs[ranked], sizes[sizes > 1], sign)
+    columns = {
+        "mean": beliefs.mean(),
+        "interval": _placed(proper, beliefs[proper].quantile(np.array([[tail], [1 - tail]])).T),
+        "p_best": _placed(ranked, chances),
+        "expected_loss": _placed(ranked, losses),
+    }
+    notes = {
+        f"{IMPROPER}, so this key is left out, and the others are compared without it.": ~proper,
+        "No other key has a proper posterior, so there is nothing to compare with.": proper & ~ranked,
+        "A posterior has at most 1 degree of freedom and so no mean: the expected loss is not finite.": (
+            ranked & np.isnan(columns["expected_loss"])
+        ),
+    }
+    return Answer(columns, notes)
+
+
+def _controls(spec: Spec, keys: pl.Series, contests: Contests, parts: dict[str, str]) -> Ints:
+    """The row of each key's control, or −1."""
+    columns = answers.key_columns(spec, keys)
+    found = np.all([columns[name] == value for name, value in parts.items()], axis=0)
+    if not found.any():
+        name, value = next(iter(parts.items()))
+        hint = "" if value in columns[name] else suggestion(value, columns[name].unique().head(1000))
+        raise QueryError(f"The control {contenders.spelt(parts)} is not among the keys that have events{hint}.")
+    return contests.shared(np.maximum, np.where(found, np.arange(len(keys)), -1))
+
+
+def _against(beliefs: Beliefs, controls: Ints, sign: int, level: float, in_logs: bool) -> Answer:
+    proper, is_control = beliefs.proper(), controls == np.arange(len(controls))
+    controlled = (controls >= 0) & proper[controls]
+    paired = proper & controlled & ~is_control
+    rows = np.stack([np.flatnonzero(paired), controls[paired]], axis=1)
+    own, control = beliefs[rows[:, 0]], beliefs[rows[:, 1]]
+    difference, interval = own.mean() - control.mean(), Pairs(own, control).difference_interval(level)
+    if in_logs:
+        lift, lift_interval = np.expm1(difference), np.expm1(interval)
+    else:
+        positive = control.cdf(0.0) < (1 - level) / 200
+        lift = np.where(positive, difference / control.mean(), np.nan)
+        lift_interval = _placed(positive, Pairs(own[positive], control[positive]).ratio_interval(level) - 1)
+    found = {
+        "p_beats_control": chances_and_losses(beliefs[rows.ravel()], np.full(len(rows), 2), sign)[0][::2],
+        "difference": difference,
+        "difference_interval": interval,
+        "lift": lift,
+        "lift_interval": lift_interval,
+    }
+    columns = {name: _placed(paired, values) for name, values in found.items()}
+    signless = paired & np.isnan(columns["lift"])
+    notes = {
+        "The control has no proper posterior to compare with.": ~controlled & ~is_control,
+        "The control's mean may be 0 or negative, so a relative lift has no meaning.": signless,
+        "The posteriors are too vague for float64 to hold an interval of the difference or lift.": (
+            paired & ~signless & ~np.isfinite(columns["lift_interval"] + columns["difference_interval"]).all(axis=1)
+        ),
+    }
+    return Answer(columns | {"control": is_control.tolist()}, notes)
+
+
+def _placed(rows: Mask, values: Floats) -> Floats:
+    """`values` at these rows, and NaN at the others."""
+    placed = np.full((len(rows), *values.shape[1:]), np.nan)
+    placed[rows] = values
+    return placed
