@@ -4,10 +4,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamlearn.errors import SpecError
 from streamlearn.families.beliefs import BetaBeliefs
-from streamlearn.families.contract import Answer, Family, Formula, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.contract import (
+    Answer,
+    Family,
+    Inputs,
+    Interval,
+    NumberPrediction,
+    Posterior,
+    Sums,
+    count_faults,
+)
 from streamlearn.families.priors import parse_prior
+from streamlearn.families.terms import Formula
 from streamlearn.limits import MAX_PREDICTED_TRIALS
 from streamlearn.numerics import Floats, Mask
 from streamlearn.numerics.gamma import log_beta, log_rising
@@ -20,13 +29,13 @@ class BetaPosterior(Posterior, frozen=True):
     b: float
     mean: float
     sd: float
-    interval: tuple[float | None, float | None]
+    interval: Interval
     ml: float | None
     map: float | None
     log_evidence: float
 
 
-class BetaPrediction(Prediction, frozen=True):
+class BetaPrediction(NumberPrediction, frozen=True):
     """The successes in the next trial, or trials. `probability` is that of one success, p(x = 1 | D)."""
 
     probability: float | None
@@ -39,19 +48,14 @@ class Beta(Family):
     options = frozenset({"trials"})
     posterior_type = BetaPosterior
     prediction_type = BetaPrediction
+    width = 2
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
-        if formula.terms is not None:
-            raise SpecError(
-                "A beta model's formula is one field, such as 'clicked'; use --by for a rate for each group."
-            )
-        self.outcome, self.trials = formula.outcome, options.get("trials")
+        self.outcome, self.trials = self._lone_field("clicked"), options.get("trials")
         self.fields = {self.outcome: "flag"}
         if self.trials:
             self.fields.setdefault(self.trials, "number")
-        self.predictors = []
-        self.columns = [self.outcome, self.trials or self.outcome]
 
     def parse_prior(self, text: str) -> tuple[float, float]:
         prior = parse_prior(text, ["a=A,b=B", "jeffreys"])
@@ -63,8 +67,8 @@ class Beta(Family):
             return {f"{self.outcome} is neither 0 nor 1": (np.abs(successes) > 0) & (successes != 1)}
         trials = numbers[self.trials]
         return {
-            **{f"{name} is negative": numbers[name] < 0 for name in self.fields},
-            **{f"{name} is not a whole number": np.floor(numbers[name]) < numbers[name] for name in self.fields},
+            **count_faults(self.outcome, successes),
+            **count_faults(self.trials, trials),
             f"{self.outcome} is more than {self.trials}": successes > np.where(np.isnan(trials), 1, trials),
         }
 

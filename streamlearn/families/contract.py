@@ -1,51 +1,66 @@
 """What every family is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import BaseModel
 
-from streamlearn.errors import QueryError
+from streamlearn.errors import QueryError, SpecError
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.families.layout import Layout
+from streamlearn.families.terms import Factor, Formula
+from streamlearn.numerics import Floats, Ints, Mask, symmetric
 
 FieldType = Literal["number", "flag", "time", "text"]  # A flag is a number that may also be spelt t/f or y/n.
+Interval = tuple[float | None, float | None]
+Values = list[float | None]
+Notes = Mapping[str, Mask | bool]  # Each note, and which entries it is about
 
+SEPARATOR = "\0"  # Between the fields of a key or level. None holds it, and it sorts before everything else.
+UNSEEN, ABSENT = -1, -2  # In place of a level's index: no event had that level; the point gives none
 
-@dataclass(frozen=True)
-class Formula:
-    """A parsed formula. `terms` pairs each field with its polynomial order, or with None for `C(field)`."""
-
-    outcome: str
-    terms: tuple[tuple[str, int | None], ...] | None = None  # None if there is no `~`
-    intercept: bool = True
-
-    @property
-    def powers(self) -> dict[str, int]:
-        return {name: order for name, order in self.terms or () if order}
-
-    @property
-    def factors(self) -> list[str]:
-        return [name for name, order in self.terms or () if order is None]
+_FADED = 1e-270  # A smaller sum of squares has lost digits to underflow.
 
 
 @dataclass(frozen=True)
 class Sums:
     """The statistics of some keys, one row a key, in canonical order.
 
-    For a family with `orders`, a row of `values` is the lower triangle of Σ w·zzᵀ. z holds 1, the powers of each
-    observed column about its origin, then an indicator for each of `levels`. Otherwise it is Σ w·column.
+    For a family with a layout, a row of `values` is the lower triangle of Σ w·zzᵀ. Otherwise it is Σ w·column for each
+    observed column, then Σ w for each level. `epochs` and `lifetime` have no columns unless the model forgets.
     """
 
     counts: Ints
     origins: Floats
     values: Floats  # Double-double
-    levels: list[list[str]]  # One sorted list for each of the formula's factors
+    epochs: Floats
+    lifetime: Floats  # As `values`, of the layout's dense columns alone, with nothing forgotten
+    levels: list[list[str]]  # One sorted list for each of the family's factors
 
-    def __getitem__(self, rows: slice | Ints) -> "Sums":
-        return replace(self, counts=self.counts[rows], origins=self.origins[rows], values=self.values[rows])
+    @property
+    def table(self) -> tuple[Ints, Floats, Floats, Floats, Floats]:
+        return self.counts, self.origins, self.values, self.epochs, self.lifetime
+
+    def __getitem__(self, rows: slice | Ints | Mask) -> "Sums":
+        return Sums(
+            self.counts[rows],
+            self.origins[rows],
+            self.values[rows],
+            self.epochs[rows],
+            self.lifetime[rows],
+            self.levels,
+        )
+
+    def gram(self, row: int) -> Floats:
+        """One key's Σ w·zzᵀ, with zeros for a column that has been all but forgotten."""
+        gram = symmetric(self.values[row])
+        if self.epochs.size:
+            faded = gram[:, 0].diagonal() < _FADED
+            gram[faded] = gram[:, :, faded] = 0
+        return gram
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,11 @@ class Inputs:
 
     rows: Ints  # Each point's key, as a row of the sums
     numbers: Mapping[str, Floats]  # NaN where an optional field is not given
-    levels: Ints  # One row a factor: an index into its levels, or −1 for a level that no event had
+    levels: Ints  # One row a factor: an index into its levels, UNSEEN or ABSENT
+
+    def by_key(self, keys: int) -> list[Ints]:
+        """The points of each row of the sums."""
+        return np.split(np.argsort(self.rows), np.bincount(self.rows, minlength=keys).cumsum()[:-1])
 
 
 @dataclass
@@ -63,6 +82,35 @@ class Answer:
 
     columns: dict[str, Any]
     notes: dict[str, Mask] = field(default_factory=dict)  # Each note, and the entries that it is about
+    terms: list[str] | None = None  # What the columns' second axis runs over, if that is the same for all entries
+
+    @classmethod
+    def of_keys(cls, size: int, keys: Iterable[tuple[dict[str, Any], list[str]]]) -> "Answer":
+        """From each key's own fields and notes."""
+        answer = cls({})
+        for row, (fields, notes) in enumerate(keys):
+            for name, value in fields.items():
+                answer.columns.setdefault(name, []).append(value)
+            answer._note(size, row, dict.fromkeys(notes, True))
+        return answer
+
+    @classmethod
+    def of_parts(cls, size: int, parts: Iterable[tuple[Ints | Mask, Mapping[str, Any], Notes]]) -> "Answer":
+        """From the fields and notes of some entries at a time. An entry that is in no part is unknown."""
+        answer = cls({})
+        for rows, fields, notes in parts:
+            for name, values in fields.items():
+                if name not in answer.columns:
+                    answer.columns[name] = np.full((size, *np.shape(values)[1:]), np.nan)
+                answer.columns[name][rows] = values
+            answer._note(size, rows, notes)
+        return answer
+
+    def _note(self, size: int, rows: int | Ints | Mask, notes: Notes) -> None:
+        for note, applies in notes.items():
+            if note not in self.notes:
+                self.notes[note] = np.zeros(size, dtype=bool)
+            self.notes[note][rows] = applies
 
 
 class Entry(BaseModel, frozen=True, defer_build=True):
@@ -82,16 +130,27 @@ class Posterior(Entry, frozen=True):
 
 
 class Prediction(Entry, frozen=True):
-    """The distribution of the next observation. `log_density` and `cdf` are set if its outcome was given."""
+    """The distribution of the next observation. `log_density` is set if its outcome was given."""
+
+
+class NumberPrediction(Prediction, frozen=True):
+    """`interval` is for the next observation, and `mean_interval` for its expectation."""
 
     mean: float | None
     variance: float | None
     noise_variance: float | None
     model_variance: float | None
-    interval: tuple[float | None, float | None]
-    mean_interval: tuple[float | None, float | None]
+    interval: Interval
+    mean_interval: Interval
     log_density: float | None = None
     cdf: float | None = None
+
+
+class StudentPrediction(NumberPrediction, frozen=True):
+    """A Student-t with `df` and `scale` about `mean`, or a Gaussian if `df` is None."""
+
+    scale: float | None
+    df: float | None
 
 
 class Family(ABC):
@@ -99,28 +158,56 @@ class Family(ABC):
 
     default_prior: ClassVar[str]
     options: ClassVar[frozenset[str]] = frozenset()  # The spec's family-specific options that this one takes
-    posterior_type: ClassVar[type[Posterior]]
-    prediction_type: ClassVar[type[Prediction]]
+    posterior_type: type[Posterior]
+    prediction_type: type[Prediction]
+    has_matrix = False
 
-    fields: dict[str, FieldType]  # The numbers that an event must hold
-    predictors: list[str]  # Those of them that a prediction needs; the others are optional there
-    columns: list[str]  # The field behind each column that `observe` returns
-    orders: list[int] | None = None  # The highest power of each column; None to keep plain sums, without products
+    layout: Layout | None = None  # None to keep plain sums, without products
+    width = 0  # How many columns come before the levels'
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         self.formula = formula
+        self.fields: dict[str, FieldType] = {}  # The numbers that an event must hold
+        self.predictors: list[str] = []  # The numbers that a prediction needs; the others are optional there
+        self.blocks: dict[Factor, list[int]] = {}  # For each factor, the columns that its levels repeat
+        self.degrees: dict[str, int] = {}  # The power of a field that must stay within the limit, if not the first
+
+    def _lay_out(self, layout: Layout) -> Layout:
+        self.layout, self.width, self.blocks, self.degrees = layout, layout.dense, layout.blocks, layout.degrees
+        self.fields = {variable.field: "number" for variable in layout.variables}
+        return layout
+
+    def _lone_field(self, example: str) -> str:
+        if self.formula.terms is not None or len(self.formula.outcomes) > 1 or self.formula.logged:
+            raise SpecError(
+                f"A {type(self).__name__.lower()} model's formula is one field, such as {example!r}; "
+                "use --by for a posterior for each group."
+            )
+        return self.formula.outcome
 
     @abstractmethod
     def parse_prior(self, text: str) -> Any:
         """The prior that `text` spells, or a SpecError."""
+
+    def needs_all_keys(self, prior: Any) -> bool:
+        """Whether the prior must go through `fit_prior` before use."""
+        return False
+
+    def fit_prior(self, sums: Sums, prior: Any) -> Any:
+        """The prior that the sums of all keys choose."""
+        return prior
+
+    def refits(self, prior: Any) -> bool:
+        """Whether the prior itself depends on the events."""
+        return self.needs_all_keys(prior)
 
     def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
         """The reasons for which events are of no use, beyond missing and huge values. NaN is never at fault here."""
         return {}
 
     def observe(self, numbers: Mapping[str, Floats]) -> list[Floats]:
-        """The columns to sum."""
-        return [numbers[name] for name in self.columns]
+        """The columns to sum, or the layout's variables."""
+        return [variable.at(numbers) for variable in self.layout.variables] if self.layout else []
 
     @abstractmethod
     def posteriors(self, sums: Sums, prior: Any, level: float, matrix: bool) -> Answer:
@@ -133,3 +220,7 @@ class Family(ABC):
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Any) -> Beliefs:
         """The posterior of the expected outcome at each point, by which keys are compared."""
         raise QueryError("Keys can be compared only where the outcome is one number.")
+
+
+def count_faults(name: str, values: Floats) -> dict[str, Mask]:
+    return {f"{name} is negative": values < 0, f"{name} is not a whole number": np.floor(values) < values}

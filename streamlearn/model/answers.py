@@ -1,7 +1,7 @@
 """Questions put to statistics: pick the keys, ask the family, and shape what it says."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any, TypeVar
 
@@ -9,26 +9,32 @@ import numpy as np
 import polars as pl
 
 from streamlearn.errors import QueryError, suggestion
-from streamlearn.families.contract import Answer, Entry, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.beliefs import Beliefs
+from streamlearn.families.contract import ABSENT, Answer, Entry, Inputs, Posterior, Prediction, Sums
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
 from streamlearn.model.reading import KEY_SEPARATOR, MISSING, Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import PROBLEMS, as_text
-from streamlearn.numerics import Ints
+from streamlearn.numerics import Floats, Ints
 
 Kind = TypeVar("Kind", bound=Entry)
 
+_NO_PREDICTION = "There is no prediction, because {}."
 _GIVEN_OUTCOME = ("log_density", "cdf")
 
 
 @dataclass(frozen=True)
 class Query:
-    """`prior` replaces the model's own; `level` is the probability that intervals hold."""
+    """`prior` replaces the model's own; `level` is the probability that intervals hold.
+
+    `now`, in microseconds since 1970, is the time at which events are weighed; by default that of the newest.
+    """
 
     prior: str | None = None
     level: float = 0.95
+    now: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.level < 1:
@@ -36,6 +42,29 @@ class Query:
 
     def prior_for(self, spec: Spec) -> Any:
         return spec.likelihood.parse_prior(spec.prior if self.prior is None else self.prior)
+
+
+def needs_all_keys(spec: Spec, query: Query) -> bool:
+    """Whether an answer about one key depends on the others."""
+    return spec.likelihood.needs_all_keys(query.prior_for(spec))
+
+
+def prior_of(statistics: Statistics, query: Query) -> Any:
+    """The prior to give the family, fitted across all keys if it is of that kind."""
+    family, prior = statistics.spec.likelihood, query.prior_for(statistics.spec)
+    if not family.needs_all_keys(prior):
+        return prior
+    assert statistics.only is None or not statistics.spec.by
+    with np.errstate(all="ignore"):
+        return family.fit_prior(statistics.at(np.arange(len(statistics.keys)), query.now), prior)
+
+
+def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
+    """The sums of these distinct keys, which need have no events, to give the family."""
+    found = places(statistics.keys.texts, keys)
+    rows = np.full(len(keys), -1)
+    rows[found[found >= 0]] = np.flatnonzero(found >= 0)
+    return statistics.at(rows, query.now)
 
 
 def key_parts(spec: Spec, values: Mapping[str, Any]) -> dict[str, str]:
@@ -89,17 +118,17 @@ def posteriors(
     """The posterior of each matching key, in key order; or of the `top` keys with the most events, in that order."""
     spec, family = statistics.spec, statistics.spec.likelihood
     check_names(key, list(spec.by), "key field")
-    if matrix and not family.orders:
+    if matrix and not family.has_matrix:
         raise QueryError(f"A {spec.family} model has no matrix to show.")
     if top is not None and top < 1:
         raise QueryError(f"--top must be at least 1, not {top}.")
     keys = matching_keys(statistics, key_parts(spec, key))
-    sums = _sums(statistics, keys)
+    sums = sums_of(statistics, keys, query)
     if top is not None:
         order = np.argsort(-sums.counts, kind="stable")[:top]
         keys, sums = keys.gather(order), sums[order]
     with np.errstate(all="ignore"):
-        answer = family.posteriors(sums, query.prior_for(spec), query.level, matrix)
+        answer = family.posteriors(sums, prior_of(statistics, query), query.level, matrix)
     return entries(family.posterior_type, spec, keys, sums.counts, answer)
 
 
@@ -118,62 +147,89 @@ class Predicted:
         columns = {
             name: values for name, values in self.answer.columns.items() if self.scored or name not in _GIVEN_OUTCOME
         }
-        answer = Answer(columns, self.answer.notes)
+        answer = replace(self.answer, columns=columns)
         return entries(self.spec.likelihood.prediction_type, self.spec, self.keys, self.counts, answer)
+
+    def flat(self) -> dict[str, Floats]:
+        """One number an input in each column: `interval_low`, or with terms `mean[red]` and `interval_low[red]`."""
+        flat: dict[str, Floats] = {}
+        for name, values in self.answer.columns.items():
+            parts = {"": values}
+            if self.answer.terms is not None and values.ndim > 1:
+                parts = {f"[{term}]": values[:, j] for j, term in enumerate(self.answer.terms)}
+            for term, part in parts.items():
+                ends = {"": part} if part.ndim == 1 else {"_low": part[:, 0], "_high": part[:, 1]}
+                flat |= {name + end + term: column for end, column in ends.items()}
+        return flat
+
+
+def inputs_of(reading: Reading, rows: Ints, levels: list[list[str]]) -> Inputs:
+    """The usable events of a reading as points, given their rows of some sums that have these `levels`."""
+    codes = np.empty((len(levels), len(rows)), np.int64)
+    for row, values, names in zip(codes, reading.factors(), levels, strict=True):
+        row[:] = places(values.fill_null(""), pl.Series(names, dtype=pl.String))
+        if values.has_nulls():
+            row[values.is_null().to_numpy()] = ABSENT
+    return Inputs(rows, reading.usable_numbers(), codes)
+
+
+def prepare(statistics: Statistics, reading: Reading, query: Query) -> tuple[Sums, Inputs, Any]:
+    """What a family needs to answer at the usable events of a reading: sums, inputs and a prior."""
+    keys = reading.usable_texts(reading.keys())
+    distinct = keys.unique() if len(keys) and statistics.spec.by else pl.Series([""])
+    sums = sums_of(statistics, distinct, query)
+    return sums, inputs_of(reading, places(keys, distinct), sums.levels), prior_of(statistics, query)
 
 
 def predict(statistics: Statistics, points: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
-    spec, family = statistics.spec, statistics.spec.likelihood
-    reading = Reading(spec, points, spec.numbers.keys() - family.predictors, malformed)
-    answer, counts = Answer({}), np.zeros(points.count, np.int64)
-    keys = reading.usable_texts(reading.keys())
-    distinct = keys.unique() if len(keys) else pl.Series([""])
-    sums = _sums(statistics, distinct)
-    rows = _places(keys, distinct)
-    levels = [
-        _places(values, pl.Series(names, dtype=pl.String))
-        for values, names in zip(reading.factors(), sums.levels, strict=True)
-    ]
-    inputs = Inputs(rows, reading.usable_numbers(), np.array(levels, np.int64).reshape(len(levels), len(rows)))
+    spec = statistics.spec
+    reading = Reading(spec, points, spec.optional, malformed)
+    sums, inputs, prior = prepare(statistics, reading, query)
     with np.errstate(all="ignore"):
-        found = family.predict(sums, inputs, query.prior_for(spec), query.level)
-
-    counts[reading.usable] = sums.counts[rows]
-    for name, values in found.columns.items():
-        answer.columns[name] = np.full((points.count, *values.shape[1:]), np.nan)
-        answer.columns[name][reading.usable] = values
-    for note, mask in found.notes.items():
-        answer.notes[note] = np.zeros_like(reading.usable)
-        answer.notes[note][reading.usable] = mask
-    answer.notes |= {f"There is no prediction, because {reason}.": mask for reason, mask in reading.faults.items()}
-    scored = not np.isnan(reading.numbers[spec.parsed.outcome]).all()
-    return Predicted(spec, reading.keys(), counts, answer, reading.skipped(), scored)
+        found = spec.likelihood.predict(sums, inputs, prior, query.level)
+    counts = np.zeros(points.count, np.int64)
+    counts[reading.usable] = sums.counts[inputs.rows]
+    if reading.faults:
+        whole = Answer.of_parts(points.count, [(reading.usable, found.columns, found.notes)])
+        faults = {_NO_PREDICTION.format(reason): mask for reason, mask in reading.faults.items()}
+        found = Answer(whole.columns, whole.notes | faults, found.terms)
+    return Predicted(spec, reading.keys(), counts, found, reading.skipped(), bool(reading.scored().any()))
 
 
 def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> Predicted:
     """Predictions at one point, for each key that it matches. Unlike among many points, a fault here is an error."""
-    spec = statistics.spec
-    keys = key_columns(spec, matching_keys(statistics, key_parts(spec, point)))
-    values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
-    columns = [column.new_from_index(0, len(keys)) for column in values]
-    predicted = predict(statistics, Events.untyped(side_by_side([*keys, *columns], len(keys))), query)
-    for reason in predicted.faults:
-        raise QueryError(f"There is no prediction, because {reason}.")
+    keys = matching_keys(statistics, key_parts(statistics.spec, point))
+    predicted = predict(statistics, _repeated(statistics.spec, point, keys), query)
+    _refuse(predicted.faults)
     return predicted
 
 
-def _places(texts: pl.Series, among: pl.Series) -> Ints:
+def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any], query: Query) -> tuple[Beliefs, Ints]:
+    """What each of these whole keys expects at one point, and how many events each has."""
+    spec = statistics.spec
+    reading = Reading(spec, _repeated(spec, point, keys), spec.optional)
+    _refuse(reading.faults)
+    sums, inputs, prior = prepare(statistics, reading, query)
+    with np.errstate(all="ignore"):
+        return spec.likelihood.beliefs(sums, inputs, prior), sums.counts[inputs.rows]
+
+
+def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series) -> Events:
+    values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
+    columns = [column.new_from_index(0, len(keys)) for column in values]
+    return Events.untyped(side_by_side([*key_columns(spec, keys), *columns], len(keys)))
+
+
+def _refuse(faults: Collection[str]) -> None:
+    for reason in faults:
+        raise QueryError(_NO_PREDICTION.format(reason))
+
+
+def places(texts: pl.Series, among: pl.Series) -> Ints:
     """Where each text stands among distinct others, or −1."""
     if len(among) < 2 or not len(texts):
         return np.where(texts == among[0], 0, -1) if len(among) else np.full(len(texts), -1)
     return texts.replace_strict(among, np.arange(len(among)), default=-1, return_dtype=pl.Int64).to_numpy(writable=True)
-
-
-def _sums(statistics: Statistics, keys: pl.Series) -> Sums:
-    found = _places(statistics.keys.texts, keys)
-    rows = np.full(len(keys), -1)
-    rows[found[found >= 0]] = np.flatnonzero(found >= 0)
-    return statistics.read(rows)
 
 
 def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
@@ -188,6 +244,8 @@ def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer:
         "n": counts.tolist(),
         "notes": notes,
     } | {name: _plain(values) for name, values in answer.columns.items()}
+    if answer.terms is not None:
+        columns["terms"] = [answer.terms] * len(counts)
     return [kind.model_validate(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
 

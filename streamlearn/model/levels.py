@@ -1,4 +1,4 @@
-"""The levels of a model's `C()` terms, and the column that each has in its sums."""
+"""The levels of a model's factors, and the columns that each has in its sums."""
 
 from collections.abc import Sequence
 
@@ -10,42 +10,46 @@ from streamlearn.numerics import Ints
 
 
 class Levels:
-    """Columns are given out from `first` on, in order of appearance, while there is `room`."""
+    """A level takes its factor's width in columns, from `first` on, in order of appearance, while there is `room`."""
 
-    def __init__(self, known: Sequence[Sequence[str]], first: int, room: int) -> None:
-        self._first, self._room = first, room
-        self._columns: list[dict[str, int]] = [{} for _ in known]
-        self._vocabularies = [Vocabulary() for _ in known]
-        self.count = 0
-        self.extend(known)
+    def __init__(self, widths: Sequence[int], first: int, room: int) -> None:
+        self._widths, self._first, self._room = widths, first, room
+        self._columns: list[dict[str, int]] = [{} for _ in widths]
+        self._vocabularies = [Vocabulary() for _ in widths]
+        self.size = 0  # In columns
 
     def extend(self, levels: Sequence[Sequence[str]]) -> None:
-        for factor, names in enumerate(levels):
+        for names, known, width in zip(levels, self._columns, self._widths, strict=False):
             for name in names:
-                self._add(factor, name)
+                if name not in known:
+                    known[name] = self._first + self.size
+                    self.size += width
 
-    def _add(self, factor: int, name: str) -> None:
-        if name not in self._columns[factor]:
-            self._columns[factor][name] = self._first + self.count
-            self.count += 1
+    def fit(self, levels: Sequence[Sequence[str]]) -> bool:
+        """Whether there is room for all of these that are new."""
+        factors = zip(levels, self._columns, self._widths, strict=True)
+        return self.size + sum(width for names, known, width in factors for n in names if n not in known) <= self._room
 
     def columns(self, values: list[pl.Series]) -> Ints:
-        """Each event's column for each factor. An event whose new levels do not all fit adds none, and has a −1."""
+        """Each event's first column for each factor. One whose new levels do not all fit adds none, and has a −1."""
         columns = self._find(values)
         new = (columns < 0).any(axis=0)
-        if self.count == self._room or not new.any():
+        if self.size + min(self._widths) > self._room or not new.any():
             return columns
         events = pl.DataFrame({str(factor): column for factor, column in enumerate(values)}).filter(np.asarray(new))
         firsts = events.filter(pl.any_horizontal(pl.all().is_first_distinct()))
-        if self.count + firsts.height * firsts.width <= self._room:  # All will fit, so first sightings are enough.
+        if self.size + firsts.height * sum(self._widths) <= self._room:  # All fit, so first sightings are enough.
             events = firsts
         for event in events.iter_rows():
-            if (
-                self.count + sum(name not in known for name, known in zip(event, self._columns, strict=True))
-                <= self._room
-            ):
-                self.extend([[name] for name in event])
+            if self.fit(levels := [[name] for name in event]):
+                self.extend(levels)
         return self._find(values)
+
+    def spread(self, firsts: Ints) -> Ints:
+        """All the columns that start at those from `columns`, one row each."""
+        if max(self._widths) == 1:
+            return firsts
+        return np.stack([row + k for row, width in zip(firsts, self._widths, strict=True) for k in range(width)])
 
     def _find(self, values: list[pl.Series]) -> Ints:
         found = []
@@ -60,5 +64,6 @@ class Levels:
 
     def order(self, levels: Sequence[Sequence[str]]) -> Ints:
         """All columns before the levels', then those of these levels."""
-        found = [known[name] for known, names in zip(self._columns, levels, strict=True) for name in names]
-        return np.array([*range(self._first), *found])
+        factors = zip(levels, self._columns, self._widths, strict=True)
+        found = [known[name] + k for names, known, width in factors for name in names for k in range(width)]
+        return np.array([*range(self._first), *found], np.int64)

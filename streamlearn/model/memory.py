@@ -41,8 +41,12 @@ class Model:
         prior: str | None = None,
         weight: str | None = None,
         trials: str | None = None,
+        exposure: str | None = None,
+        time: str | None = None,
+        half_life: str | float | None = None,
     ) -> None:
-        self.spec = Spec.of(family, formula, by=by, prior=prior, weight=weight, trials=trials)
+        options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
+        self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
         self._types = field_types([self.spec])
         self._readers = [(name, READERS[kind]) for name, kind in self._types.items()]
         self._folded = Statistics(self.spec)

@@ -1,22 +1,26 @@
 """The sum of two models' statistics."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamlearn.errors import LimitError
 from streamlearn.families.contract import Sums
+from streamlearn.families.layout import Layout
+from streamlearn.model.forgetting import Forgetting
 from streamlearn.model.statistics import Statistics
-from streamlearn.numerics import Floats, symmetric, transposed
-from streamlearn.numerics.double import add, two_sum
-from streamlearn.numerics.factor import product
-from streamlearn.numerics.powers import shift
+from streamlearn.numerics import Floats, lower_triangle, symmetric
+from streamlearn.numerics.double import add
+from streamlearn.numerics.factor import congruent
 
 
 def merge(target: Statistics, source: Statistics) -> None:
-    """Add `source` to `target`. Statistics hold no prior, so none is counted twice."""
+    """Add `source` to `target`, as if its events came after. Statistics hold no prior, so none is counted twice."""
+    spec = target.spec
     pairs = zip(target.levels.sorted(), source.levels.sorted(), strict=True)
     levels = [sorted({*ours, *theirs}) for ours, theirs in pairs]
-    if sum(map(len, levels)) > target.spec.level_room:
-        raise LimitError(f"Together the models have more than the limit of {target.spec.max_columns:,} columns.")
+    if not target.levels.fit(levels):
+        raise LimitError(f"Together the models have more than the limit of {spec.max_columns:,} columns.")
     target.levels.extend(levels)
     aligned = Statistics(source.spec, levels)
     rows = aligned.rows(source.keys.texts)
@@ -25,18 +29,40 @@ def merge(target: Statistics, source: Statistics) -> None:
 
     rows = target.rows(source.keys.texts)
     ours = target.read(rows)
-    origins = np.where(ours.values[:, 0, :1] == 0, theirs.origins, ours.origins)
-    for row in np.flatnonzero((origins != theirs.origins).any(axis=1) & (theirs.values[:, 0, 0] > 0)).tolist():
-        theirs.values[row] = _moved(theirs, row, origins[row], target.spec.likelihood.orders or [])
-    values = add((ours.values[:, 0], ours.values[:, 1]), (theirs.values[:, 0], theirs.values[:, 1]))
-    target.write(rows, Sums(ours.counts + theirs.counts, origins, np.stack(values, axis=1), levels))
+    if spec.likelihood.layout:
+        ours = _align_origins(spec.likelihood.layout, ours, theirs)
+    if spec.forgetting:
+        ours, theirs = _align_epochs(spec.forgetting, ours, theirs)
+    values, lifetime = _sum(ours.values, theirs.values), _sum(ours.lifetime, theirs.lifetime)
+    target.write(rows, replace(ours, counts=ours.counts + theirs.counts, values=values, lifetime=lifetime))
     target.skipped += source.skipped
+    target.newest = max((each.newest for each in (target, source) if each.newest is not None), default=None)
 
 
-def _moved(sums: Sums, row: int, origins: Floats, orders: list[int]) -> Floats:
-    """One key's Σ w·zzᵀ about other origins: M (Σ w·zzᵀ) Mᵀ."""
-    size = 1 + sum(orders) + sum(map(len, sums.levels))
-    move = shift(np.stack(two_sum(sums.origins[row], -origins)), np.array(orders), size, first=1)
-    moved = product(move, transposed(product(move, symmetric(sums.values[row], size))))
-    i, j = np.tril_indices(size)
-    return moved[i, :, j].T
+def _sum(ours: Floats, theirs: Floats) -> Floats:
+    return np.stack(add((ours[:, 0], ours[:, 1]), (theirs[:, 0], theirs[:, 1])), axis=1)
+
+
+def _align_origins(layout: Layout, ours: Sums, theirs: Sums) -> Sums:
+    """Move `theirs` to our origins, and give `ours` with their origins where it has none."""
+    empty, nothing = ((sums.lifetime if sums.lifetime.size else sums.values)[:, 0, 0] == 0 for sums in (ours, theirs))
+    origins = np.where(empty[:, np.newaxis], theirs.origins, ours.origins)
+    places, low = layout.places([len(names) for names in theirs.levels]), np.zeros(len(layout.variables))
+    for row in np.flatnonzero((origins != theirs.origins).any(axis=1) & ~nothing).tolist():
+        move = layout.move(np.stack([theirs.origins[row], low]), np.stack([origins[row], low]), places)
+        for triangles, size in (theirs.values, len(move)), (theirs.lifetime, layout.dense):
+            if triangles.size:
+                triangles[row] = lower_triangle(congruent(move[:size, :, :size], symmetric(triangles[row])))
+    return replace(ours, origins=origins)
+
+
+def _align_epochs(forgetting: Forgetting, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:
+    """Both at the later epoch. Where time is a count of events, theirs starts at the end of ours."""
+    zero = np.zeros(len(ours.counts))
+    delay = zero if forgetting.by_time else ours.counts + zero
+    mine, other = np.where(ours.counts > 0, ours.epochs[:, 0], -np.inf), theirs.epochs[:, 0]
+    epochs = np.maximum(mine, other + np.floor(delay / forgetting.half_life))
+    return (
+        replace(ours, values=forgetting.scaled(ours.values, mine - epochs, zero), epochs=epochs[:, np.newaxis]),
+        replace(theirs, values=forgetting.scaled(theirs.values, other - epochs, -delay)),
+    )

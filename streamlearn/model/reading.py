@@ -1,5 +1,6 @@
 """A model's judgement of events: which it can use, and why not the others."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection
 from decimal import Context, Decimal
@@ -8,21 +9,28 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from streamlearn.families.contract import SEPARATOR
 from streamlearn.limits import MAX_MAGNITUDE
 from streamlearn.model.events import Events
 from streamlearn.model.spec import Spec
 from streamlearn.model.values import PROBLEMS
-from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics import Floats, Ints, Mask
 
 MISSING = " is missing"
-KEY_SEPARATOR = "\0"  # No key holds it, and it sorts before everything else.
+KEY_SEPARATOR = SEPARATOR
+_NO_KEY = pl.Series([""])
 
 
 class Reading:
     """The fields that one model reads from a run of events. An event is held to the first of its faults alone."""
 
     def __init__(
-        self, spec: Spec, events: Events, optional: Collection[str] = (), malformed: Collection[int] = ()
+        self,
+        spec: Spec,
+        events: Events,
+        optional: Collection[str] = (),
+        malformed: Collection[int] = (),
+        arrivals: Ints | None = None,
     ) -> None:
         self.spec = spec
         self.usable = np.ones(events.count, dtype=bool)
@@ -34,21 +42,32 @@ class Reading:
             if wrong is not None:
                 self.exclude(f"{name} {PROBLEMS[kind]}", wrong.to_numpy())
         for (name, kind), (column, _) in columns.items():
-            if column.has_nulls() and (kind == "text" or name not in optional):
+            if column.has_nulls() and (name not in optional or (kind == "text" and name in spec.by)):
                 self.exclude(name + MISSING, column.is_null().to_numpy())
 
         self.texts = {name: columns[name, "text"][0] for name in spec.texts}
         self.numbers: dict[str, Floats] = {}
+        self._times = np.zeros(events.count if spec.time else 0)
         for name, kind in spec.numbers.items():
-            values = self.numbers[name] = columns[name, kind][0].to_numpy()
-            order = spec.parsed.powers.get(name, 1)
-            if not (values.max(initial=0) <= _largest(order) and values.min(initial=0) >= -_largest(order)):
-                term = name if order == 1 else f"{name}^{order}"
-                self.exclude(f"{term} is past the limit of ±{MAX_MAGNITUDE:.0e}", np.abs(values) > _largest(order))
+            values = columns[name, kind][0].to_physical().to_numpy()
+            if name == spec.time:
+                self._times = values.astype(np.float64)
+            self.numbers[name] = values / 1e6 if kind == "time" else values
+            self._limit(name, spec.likelihood.degrees.get(name, 1))
+        if arrivals is not None and spec.forgetting and (lead := spec.max_half_lives_ahead):
+            latest = np.repeat(arrivals[:, 1], arrivals[:, 0]) + lead * spec.forgetting.half_life
+            ahead = "a half-life" if lead == 1 else f"{lead:g} half-lives"
+            self.exclude(f"{spec.time} is more than {ahead} after the event's arrival", self._times > latest)
         if spec.weight:
             self.exclude(f"the weight {spec.weight} is negative", self.numbers[spec.weight] < 0)
         for reason, mask in spec.likelihood.faults(self.numbers).items():
             self.exclude(reason, mask)
+
+    def _limit(self, name: str, degree: int) -> None:
+        values, largest = self.numbers[name], _largest(degree)
+        if not (values.max(initial=0) <= largest and values.min(initial=0) >= -largest):
+            term = f"{name}^{degree}" if degree > 1 else name
+            self.exclude(f"{term} is past the limit of ±{MAX_MAGNITUDE:.0e}", np.abs(values) > largest)
 
     def exclude(self, reason: str, mask: Mask) -> None:
         mask = mask & self.usable
@@ -67,17 +86,35 @@ class Reading:
     def usable_texts(self, column: pl.Series) -> pl.Series:
         return column if self.usable.all() else column.filter(self.usable)
 
+    def usable_times(self) -> Floats:
+        """Of a model with a time field, in microseconds since 1970."""
+        return self._times if self.usable.all() else self._times[self.usable]
+
     def factors(self) -> list[pl.Series]:
-        return [self.usable_texts(self.texts[name]) for name in self.spec.parsed.factors]
+        """Each usable event's level of each factor."""
+        return [self.usable_texts(self._joined(factor)) for factor in self.spec.likelihood.blocks]
 
     def keys(self) -> pl.Series:
         """Every event's key, as one text."""
-        parts = [self.texts[name] for name in self.spec.by] or [pl.repeat("", len(self.usable), eager=True)]
-        return parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator=KEY_SEPARATOR)).to_series()
+        return self._joined(self.spec.by) if self.spec.by else _NO_KEY.new_from_index(0, len(self.usable))
+
+    def _joined(self, names: tuple[str, ...]) -> pl.Series:
+        parts = [self.texts[name] for name in names]
+        return parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator=SEPARATOR)).to_series()
+
+    def scored(self) -> Mask:
+        """Which events have their whole outcome."""
+        given = (
+            ~np.isnan(self.numbers[name]) if name in self.numbers else self.texts[name].is_not_null().to_numpy()
+            for name, *_ in self.spec.parsed.outcomes
+        )
+        return np.asarray(np.all(list(given), axis=0))
 
 
 @cache
 def _largest(order: int) -> float:
     """The largest value whose powers are within the limit. `decimal`, unlike `pow`, gives the same on every machine."""
+    if order == 0:
+        return sys.float_info.max
     context = Context(prec=30)
     return float(context.power(Decimal(repr(MAX_MAGNITUDE)), context.divide(1, order)))

@@ -8,8 +8,10 @@ from pydantic import BaseModel, ValidationError
 
 from streamlearn.errors import SpecError, suggestion
 from streamlearn.families import FAMILIES
-from streamlearn.families.contract import Family, FieldType, Formula
+from streamlearn.families.contract import Family, FieldType
+from streamlearn.families.terms import Formula
 from streamlearn.limits import settings
+from streamlearn.model.forgetting import Forgetting, parse_half_life
 from streamlearn.model.formula import parse_formula, spell_formula
 
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
@@ -18,7 +20,7 @@ POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own
 class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """What a model learns. Build one with `Spec.of`.
 
-    `max_columns` is fixed here, because it decides which events are skipped and so must not change between replays.
+    The two limits are fixed here, because they decide which events are skipped and so must not change between replays.
     """
 
     family: str
@@ -27,7 +29,11 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     prior: str
     weight: str | None = None
     trials: str | None = None
+    exposure: str | None = None
+    time: str | None = None
+    half_life: str | None = None
     max_columns: int
+    max_half_lives_ahead: float | None = None  # Set if the half-life is a duration
 
     @classmethod
     def of(
@@ -48,8 +54,13 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
             "by": (by,) if isinstance(by, str) else by,
             "prior": FAMILIES[family].default_prior if prior is None else prior,
         }
+        limits: dict[str, Any] = {"max_columns": settings().max_columns}
+        if more.get("half_life") is not None:
+            span = parse_half_life(str(more["half_life"]))
+            more["half_life"] = str(span)
+            limits["max_half_lives_ahead"] = settings().max_half_lives_ahead if span.is_duration else None
         try:
-            spec = cls.model_validate({"max_columns": settings().max_columns} | given | more)
+            spec = cls.model_validate(limits | given | more)
         except ValidationError as error:
             first = error.errors()[0]
             raise SpecError(f"The option {first['loc'][0]!r} is not valid: {first['msg'].lower()}.") from None
@@ -60,6 +71,8 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         for option in self._options.keys() - self.likelihood.options:
             raise SpecError(f"A {self.family} model has no use for --{option}.")
         self.likelihood.parse_prior(self.prior)
+        if self.forgetting and self.forgetting.by_time and self.time is None:
+            raise SpecError(f"A half-life of {self.half_life} needs --time, the field that holds each event's time.")
         if len(set(self.by)) < len(self.by):
             raise SpecError("--by names a field twice.")
         for name, _ in self.reads:
@@ -70,7 +83,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     @property
     def _options(self) -> dict[str, str]:
-        return {} if self.trials is None else {"trials": self.trials}
+        return self.model_dump(include={"trials", "exposure"}, exclude_none=True)
 
     @cached_property
     def parsed(self) -> Formula:
@@ -83,14 +96,24 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     @cached_property
     def numbers(self) -> dict[str, FieldType]:
-        """The fields read as numbers."""
+        """The fields read as numbers. A time is its seconds since 1970."""
         weight: dict[str, FieldType] = {} if self.weight is None else {self.weight: "number"}
-        return self.likelihood.fields | weight | self.likelihood.fields
+        time: dict[str, FieldType] = {} if self.time is None else {self.time: "time"}
+        return self.likelihood.fields | weight | self.likelihood.fields | time
 
     @cached_property
     def texts(self) -> list[str]:
         """The fields read as keys or levels."""
-        return list(dict.fromkeys([*self.by, *self.parsed.factors]))
+        return list(dict.fromkeys([*self.by, *(name for factor in self.likelihood.blocks for name in factor)]))
+
+    @cached_property
+    def optional(self) -> set[str]:
+        """The fields that a prediction can do without."""
+        return {*self.numbers, self.parsed.outcome} - {*self.likelihood.predictors, *self.parsed.factors}
+
+    @cached_property
+    def forgetting(self) -> Forgetting | None:
+        return None if self.half_life is None else Forgetting.of(self.half_life)
 
     @cached_property
     def reads(self) -> list[tuple[str, FieldType]]:
@@ -98,11 +121,12 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     @property
     def level_room(self) -> int:
-        """How many levels fit beside the other columns."""
-        return self.max_columns - self.parsed.intercept - sum(self.parsed.powers.values())
+        """How many columns are left for levels. The outcome takes none, nor does a dropped intercept."""
+        family = self.likelihood
+        return self.max_columns - (family.width - 2 + self.parsed.intercept if family.layout else 0)
 
     def same_statistics(self, other: "Spec") -> bool:
-        ignored = {"prior", "max_columns"}
+        ignored = {"prior", "max_columns", "max_half_lives_ahead"}
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 
     def same_as(self, other: "Spec") -> bool:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from streamlearn.errors import LimitError
+from streamlearn.errors import LimitError, QueryError
 from streamlearn.families.contract import Sums
 from streamlearn.limits import settings
 from streamlearn.model.events import Events
@@ -14,7 +15,7 @@ from streamlearn.model.levels import Levels
 from streamlearn.model.reading import Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.vocabulary import Vocabulary
-from streamlearn.numerics import Floats, Ints, cells, row_starts
+from streamlearn.numerics import Floats, Ints, Mask, cells, row_starts
 
 FOLD_VERSION = 1  # Raise it whenever the same events would give other bits. Older snapshots are then rebuilt.
 
@@ -25,51 +26,103 @@ class Statistics:
     def __init__(self, spec: Spec, levels: Sequence[Sequence[str]] = (), only: str | None = None) -> None:
         self.spec, self.only = spec, only
         self.skipped: Counter[str] = Counter()
+        self.newest: int | None = None  # The latest time of any key's events, in microseconds since 1970
         self.keys = Vocabulary()
-        self._orders = np.array(spec.likelihood.orders or [], dtype=np.int64)
-        self._dense = 1 + int(self._orders.sum()) if len(self._orders) else len(spec.likelihood.columns)
-        self.levels = Levels(levels or [[] for _ in spec.parsed.factors], self._dense, spec.level_room)
-        self._counts = np.zeros(0, np.int64)
-        self._origins = np.zeros((0, len(self._orders)))
-        self._sums = np.zeros((0, 2, 0))
+        family, self._layout = spec.likelihood, spec.likelihood.layout
+        self.levels = Levels([len(block) for block in family.blocks.values()], family.width, spec.level_room)
+        self.levels.extend(levels)
+        self._sources = np.array([column for block in family.blocks.values() for column in block], np.int64)
+        self._lifetime_cells = cells(np.arange(family.width)) if self._layout and spec.forgetting else np.arange(0)
+        self._held = self._nothing = self._zeros(0, 0)  # Triangles are padded here, and levels in order of appearance.
         self._max_bytes = settings().max_model_bytes
 
-    def fold(self, events: Events) -> Counter[str]:
-        """Learn from the events, in order, and count those skipped by reason."""
-        from streamlearn.numerics.accumulate import add_products, add_values
+    def fold(self, events: Events, arrivals: Ints | None = None) -> dict[str, Mask]:
+        """Learn from the events, in order, and tell which were skipped, by reason.
 
-        spec, reading = self.spec, Reading(self.spec, events)
-        ones = self._level_columns(reading)
+        `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).
+        """
+        reading = Reading(self.spec, events, arrivals=arrivals)
+        self._fold(reading)
+        return reading.faults
+
+    def trace(self, reading: Reading, watch: Mask | None = None) -> Sums:
+        """Fold, and give for each usable event its key's sums as a query would have seen them just before it.
+
+        `watch`, over the events that are usable at the call, keeps only some. Levels are those known afterwards.
+        """
+        watched = reading.usable.copy()
+        if watch is not None:
+            watched[reading.usable] = watch
+        newest = self.newest
+        sums = self._canonical(self._fold(reading, watched))
+        if not self.spec.forgetting:
+            return sums
+        by_time = self.spec.forgetting.by_time
+        return self.spec.forgetting.faded(sums, _nows(reading, newest)[watched[reading.usable]] if by_time else 0.0)
+
+    def clock(self, reading: Reading) -> tuple[Floats, Floats]:
+        """Each usable event's time, and its key's "now" just before it, in the half-life's unit. Nothing is folded."""
+        if self.spec.forgetting and self.spec.forgetting.by_time:
+            return reading.usable_times(), _nows(reading, self.newest)
+        keys = reading.usable_texts(reading.keys()).alias("key")
+        counts = np.append(self._held.counts, 0)[self.keys.codes(keys)]
+        times = counts + keys.to_frame().select(pl.int_range(pl.len()).over("key")).to_numpy()[:, 0].astype(np.float64)
+        return times, times - 1
+
+    def _fold(self, reading: Reading, watched: Mask | None = None) -> Sums:
+        from streamlearn.numerics.accumulate import Rows, add_products, add_values
+
+        spec, forgetting = self.spec, self.spec.forgetting
+        places = self._level_columns(reading)
+        self.skipped.update(reading.skipped())
+        if spec.time and reading.usable.any():
+            latest = int(reading.usable_times().max())
+            self.newest = latest if self.newest is None else max(latest, self.newest)
         if self.only is not None:
             mine = (reading.keys() == self.only).fill_null(False).to_numpy()
-            ones = ones[:, mine[reading.usable]]
+            places = places[:, mine[reading.usable]]
             reading.usable &= mine
-        if count := int(np.count_nonzero(reading.usable)):
-            if spec.by:
-                rows = self.rows(reading.usable_texts(reading.keys()))
-            else:
-                rows = np.zeros(count, np.int64)
-                self._make_room(1)
-                self.keys.texts = pl.Series([""])
-            numbers = reading.usable_numbers()
-            weights = np.array(numbers[spec.weight]) if spec.weight else np.ones(count)
-            values = np.stack(spec.likelihood.observe(numbers))
-            if len(self._orders):
-                add_products(self._sums, self._counts, rows, weights, values, self._origins, self._orders, ones)
-            else:
-                add_values(self._sums, self._counts, rows, weights, values)
-        skipped = reading.skipped()
-        self.skipped += skipped
-        return skipped
+        slots, trace = np.arange(0), self._nothing
+        if watched is not None:
+            watched = watched[reading.usable]
+            slots = np.where(watched, np.cumsum(watched) - 1, -1)
+        if not (count := int(np.count_nonzero(reading.usable))):
+            return self._zeros(0, self._width())
+
+        numbers = reading.usable_numbers()
+        rows = Rows(
+            self._key_rows(reading, count),
+            np.array(numbers[spec.weight]) if spec.weight else np.ones(count),
+            np.array(spec.likelihood.observe(numbers)).reshape(-1, count),
+            np.ascontiguousarray(places),
+            np.array(reading.usable_times() if forgetting and forgetting.by_time else ()),
+            forgetting.half_life if forgetting else 0.0,
+            slots,
+        )
+        if watched is not None:
+            trace = self._zeros(int(watched.sum()), self._held.values.shape[2])
+        if self._layout:
+            add_products(self._held.table, trace.table, rows, self._layout.recipe, self._layout.anchored, self._sources)
+        else:
+            add_values(self._held.table, trace.table, rows)
+        return trace
 
     def _level_columns(self, reading: Reading) -> Ints:
-        if not self.spec.parsed.factors:
+        if not len(self._sources):
             return np.zeros((0, np.count_nonzero(reading.usable)), np.int64)
         columns = self.levels.columns(reading.factors())
         homeless = np.zeros_like(reading.usable)
         homeless[reading.usable] = lost = (columns < 0).any(axis=0)
         reading.exclude(f"a new level is past the limit of {self.spec.max_columns:,} columns", homeless)
-        return columns[:, ~lost] if lost.any() else columns
+        return self.levels.spread(columns[:, ~lost] if lost.any() else columns)
+
+    def _key_rows(self, reading: Reading, count: int) -> Ints:
+        if self.spec.by:
+            return self.rows(reading.usable_texts(reading.keys()))
+        self._make_room(1)
+        if not len(self.keys):
+            self.keys.texts = pl.Series([""])
+        return np.zeros(count, np.int64)
 
     def rows(self, keys: pl.Series) -> Ints:
         """Where these keys' sums are, adding zeros for new ones."""
@@ -78,55 +131,86 @@ class Statistics:
         return rows
 
     def _width(self) -> int:
-        return int(row_starts(self._dense + self.levels.count)[-1]) if len(self._orders) else self._dense
+        size = self.spec.likelihood.width + self.levels.size
+        return int(row_starts(size)[-1]) if self._layout else size
+
+    def _zeros(self, keys: int, width: int) -> Sums:
+        forgets, layout = self.spec.forgetting is not None, self._layout
+        return Sums(
+            np.zeros(keys, np.int64),
+            np.zeros((keys, len(layout.variables) if layout else 0)),
+            np.zeros((keys, 2, width)),
+            np.zeros((keys, int(forgets))),
+            np.zeros((keys, 2, int(row_starts(layout.dense)[-1]) if layout and forgets else 0)),
+            [],
+        )
 
     def nbytes(self, keys: int | None = None) -> int:
         """The memory that the sums of so many keys take; by default, of all."""
-        return (len(self.keys) if keys is None else keys) * 8 * (1 + len(self._orders) + 2 * self._width())
+        held = self._held
+        numbers = 1 + held.origins.shape[1] + held.epochs.shape[1] + 2 * (self._width() + held.lifetime.shape[2])
+        return (len(self.keys) if keys is None else keys) * 8 * int(numbers)
 
     def _make_room(self, keys: int) -> None:
         if self.nbytes(keys) > self._max_bytes:
             raise LimitError(
-                f"With {keys:,} keys and {self.levels.count:,} levels, the statistics of {self.spec.formula!r} "
-                f"pass the {self._max_bytes:,} bytes of STREAMLEARN_MAX_MODEL_BYTES; raise it, or drop the model."
+                f"With {keys:,} keys and {self.levels.size:,} columns for levels, the statistics of "
+                f"{self.spec.formula!r} pass the {self._max_bytes:,} bytes of STREAMLEARN_MAX_MODEL_BYTES; "
+                "raise it, or drop the model."
             )
-        (held, _, width), needed = self._sums.shape, self._width()
+        (held, _, width), needed = self._held.values.shape, self._width()
         if keys > held or needed > width:  # Growing by a part keeps the copying linear. Untouched zeros cost no memory.
             held = held if keys <= held else keys + keys // 2
-            width = width if needed <= width else needed + (needed // 8 if self.levels.count else 0)
-            self._counts = _grown(self._counts, (held,))
-            self._origins = _grown(self._origins, (held, len(self._orders)))
-            self._sums = _grown(self._sums, (held, 2, width))
+            width = width if needed <= width else needed + (needed // 8 if self.levels.size else 0)
+            old, self._held = self._held, self._zeros(held, width)
+            for source, target in zip(old.table, self._held.table, strict=True):
+                target[tuple(map(slice, source.shape))] = source
 
     def _cells(self, levels: Sequence[Sequence[str]]) -> Ints:
         order = self.levels.order(levels)
-        return cells(order) if len(self._orders) else order
+        return cells(order) if self._layout else order
+
+    def _canonical(self, held: Sums) -> Sums:
+        levels = self.levels.sorted()
+        values, lifetime = (
+            held.values.take(self._cells(levels), axis=2),
+            held.lifetime.take(self._lifetime_cells, axis=2),
+        )
+        # Adding 0 turns −0 into 0.
+        return Sums(held.counts, held.origins + 0.0, values + 0.0, held.epochs + 0.0, lifetime + 0.0, levels)
 
     def read(self, rows: Ints) -> Sums:
-        """These rows in canonical form. Row −1 stands for a key without events."""
-        levels, known = self.levels.sorted(), rows >= 0
-        places = self._cells(levels)
-        size = len(rows)
-        sums = Sums(
-            np.zeros(size, np.int64), np.zeros((size, len(self._orders))), np.zeros((size, 2, len(places))), levels
+        """These rows in canonical form, as they are stored. Row −1 stands for a key without events."""
+        if not len(self.keys):
+            return self._canonical(self._zeros(len(rows), self._width()))
+        self._make_room(len(self.keys))
+        held = self._held[rows]
+        if len(unknown := np.flatnonzero(rows < 0)):
+            for array in held.table:
+                array[unknown] = 0
+        return self._canonical(held)
+
+    def at(self, rows: Ints, now: int | None = None) -> Sums:
+        """These rows as a family is to see them: with the weights that events have at `now`, or at the newest time."""
+        forgetting, newest = self.spec.forgetting, self.newest
+        if forgetting and forgetting.by_time and now is not None and newest is not None and now < newest:
+            raise QueryError("The model has learned from events that are later than the time asked for.")
+        return (
+            forgetting.faded(self.read(rows), (newest or 0) if now is None else now) if forgetting else self.read(rows)
         )
-        if known.any():
-            self._make_room(len(self.keys))
-            found, into = rows[known], slice(None) if known.all() else known
-            sums.counts[into] = self._counts[found]
-            sums.origins[into] = self._origins[found] + 0.0  # Adding 0 turns −0 into 0.
-            sums.values[into] = self._sums.take(found, axis=0).take(places, axis=2) + 0.0
-        return sums
 
     def write(self, rows: Ints | slice, sums: Sums) -> None:
         """The reverse of `read`. The rows and levels must exist."""
         self._make_room(len(self.keys))
-        values = np.zeros((len(sums.counts), *self._sums.shape[1:]))
-        values[:, :, self._cells(sums.levels)] = sums.values
-        self._counts[rows], self._origins[rows], self._sums[rows] = sums.counts, sums.origins, values
+        padded = self._zeros(len(sums.counts), self._held.values.shape[2])
+        padded.values[:, :, self._cells(sums.levels)] = sums.values
+        padded.lifetime[:, :, self._lifetime_cells] = sums.lifetime
+        sums = replace(sums, values=padded.values, lifetime=padded.lifetime)
+        for source, target in zip(sums.table, self._held.table, strict=True):
+            target[rows] = source
 
 
-def _grown(array: Floats | Ints, shape: tuple[int, ...]) -> np.ndarray:
-    grown = np.zeros(shape, array.dtype)
-    grown[tuple(map(slice, array.shape))] = array
-    return grown
+def _nows(reading: Reading, newest: int | None) -> Floats:
+    """The newest time before each usable event; for the very first, its own."""
+    times = reading.usable_times()
+    return np.maximum.accumulate(np.append(times[:1] if newest is None else newest, times))[: len(times)]

@@ -6,6 +6,9 @@ A double-double matrix is a float64 array of shape (rows, 2, columns): `m[:, 0] 
 `m[:, 0]` is that value rounded to float64.
 """
 
+from functools import lru_cache
+from math import isqrt
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,7 +36,7 @@ def cells(columns: Ints) -> Ints:
     >>> cells(np.array([0, 2, 1])).tolist()
     [0, 8, 10, 4, 9, 5]
     """
-    i, j = (columns[index] for index in np.tril_indices(len(columns)))
+    i, j = (columns[index] for index in _triangle(len(columns)))
     return row_starts(int(columns.max()) + 1)[np.maximum(i, j)] + np.minimum(i, j)
 
 
@@ -46,9 +49,27 @@ def transposed(matrix: Floats) -> Floats:
     return np.ascontiguousarray(matrix.transpose(2, 1, 0))
 
 
-def symmetric(triangle: Floats, size: int) -> Floats:
+def identity(size: int) -> Floats:
+    matrix = np.zeros((size, 2, size))
+    np.fill_diagonal(matrix[:, 0], 1.0)
+    return matrix
+
+
+def symmetric(triangle: Floats) -> Floats:
     """The double-double matrix whose lower triangle, row by row, is `triangle` of shape (2, cells)."""
+    size = isqrt(2 * triangle.shape[1])
     matrix = np.empty((size, 2, size))
-    i, j = np.tril_indices(size)
+    i, j = _triangle(size)
     matrix[i, :, j] = matrix[j, :, i] = triangle.T
     return matrix
+
+
+def lower_triangle(matrix: Floats) -> Floats:
+    """The reverse of `symmetric`."""
+    i, j = _triangle(len(matrix))
+    return matrix[i, :, j].T
+
+
+@lru_cache(maxsize=4)
+def _triangle(size: int) -> tuple[Ints, Ints]:
+    return np.tril_indices(size)

@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from streamlearn.numerics import Floats
+from streamlearn.numerics import Floats, transposed
 from streamlearn.numerics.double import add, add_scaled, divide, entry, multiply, put
 from streamlearn.numerics.jit import kernel
+
+DEPENDENT = 1e-13  # Inputs are float64, so a column that follows others this closely may do so exactly.
+TRUSTED_DIGITS = 11
+_ROUNDING = 2.0**-105  # The most that one term can add to a sum's relative error
 
 
 @kernel
@@ -20,6 +24,11 @@ def product(a: Floats, b: Floats) -> Floats:
     target = np.zeros((a.shape[0], 2, b.shape[2]))
     _add_matrix_product(target, np.ascontiguousarray(a), np.ascontiguousarray(b))
     return target
+
+
+def congruent(move: Floats, matrix: Floats) -> Floats:
+    """M·A·Mᵀ for a symmetric A."""
+    return product(move, transposed(product(move, matrix)))
 
 
 @kernel
@@ -43,19 +52,19 @@ def _eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, tolera
             put(a, j, i, ratio)
 
 
-def factorise(matrix: Floats, tolerance: float) -> tuple[Floats, Floats]:
-    """U and D, of shape (1, 2, size), for a positive semidefinite matrix with relative errors up to `tolerance`.
+def factorise(matrix: Floats, terms: int) -> tuple[Floats, Floats]:
+    """U and D, of shape (1, 2, size), for a positive semidefinite matrix of sums of so many `terms`.
 
-    A pivot that those errors could account for is set to zero. Errors reach pivot j through row j of U⁻ᵀ, so a rough
-    copy of that inverse is kept alongside. The test does not depend on the columns' units.
+    A pivot that their rounding could account for is set to zero. Errors reach pivot j through row j of U⁻ᵀ, so a
+    rough copy of that inverse is kept alongside. The test does not depend on the columns' units.
 
     >>> from streamlearn.numerics import widened
-    >>> upper, pivots = factorise(widened(np.array([[4.0, 2.0], [2.0, 1.0]])), 1e-30)
+    >>> upper, pivots = factorise(widened(np.array([[4.0, 2.0], [2.0, 1.0]])), terms=1)
     >>> upper[:, 0].tolist(), pivots[0, 0].tolist()
     ([[1.0, 0.5], [0.0, 1.0]], [4.0, 0.0])
     """
     upper, pivots = matrix.copy(), np.zeros((1, 2, len(matrix)))
-    _eliminate(upper, pivots, np.sqrt(matrix[:, 0].diagonal()), np.eye(len(matrix)), tolerance)
+    _eliminate(upper, pivots, np.sqrt(matrix[:, 0].diagonal()), np.eye(len(matrix)), _ROUNDING * (32 + terms))
     return upper, pivots
 
 
@@ -105,3 +114,10 @@ def inverted(upper: Floats) -> Floats:
     inverse = np.zeros_like(upper)
     _substitute(inverse, upper)
     return inverse
+
+
+def surviving_digits(matrix: Floats, terms: int, inverse: Floats, pivots: Floats) -> Floats:
+    """About how many digits of each pivot survive the rounding of the sums in `matrix`; infinite for a zero pivot."""
+    reach = np.sqrt(matrix[:, 0].diagonal()) @ np.abs(inverse[:, 0])
+    digits = min(30, 31 - np.log10(terms + 1) / 2) + np.log10(pivots / reach**2)
+    return np.where((pivots > 0) & (reach > 0), digits, np.inf)

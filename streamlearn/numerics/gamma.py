@@ -6,7 +6,7 @@ import numpy as np
 
 from streamlearn.numerics import Floats
 
-_STIRLING = [-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]  # Exact to float64 from 15 on.
+STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)  # Exact to float64 from 15 on.
 
 
 def log_rising(a: Any, m: Any) -> Floats:
@@ -18,7 +18,7 @@ def log_rising(a: Any, m: Any) -> Floats:
     from scipy.special import gammaln
 
     x = np.maximum(a, 15.0)
-    series = np.polyval(_STIRLING, (x + m) ** -2.0) / (x + m) - np.polyval(_STIRLING, x**-2.0) / x
+    series = np.polyval(STIRLING, (x + m) ** -2.0) / (x + m) - np.polyval(STIRLING, x**-2.0) / x
     stirling = (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + series
     return np.asarray(np.where(a < 15, gammaln(a + m) - gammaln(a), stirling))
 
@@ -27,3 +27,17 @@ def log_beta(a: Any, b: Any) -> Floats:
     """log B(a, b)."""
     small = np.minimum(a, b)
     return log_rising(1.0, small) - np.log(small) - log_rising(np.maximum(a, b), small)  # type: ignore[no-any-return]
+
+
+def digamma_rise(a: Any, m: Any) -> Floats:
+    """ψ(a + m) − ψ(a), the slope of `log_rising` in a.
+
+    >>> round(float(digamma_rise(1e15, 1.0) * 1e15), 13)
+    1.0
+    """
+    from scipy.special import digamma
+
+    x = np.maximum(a, 1e3)
+    gap = m / x / (x + m)  # 1/x − 1/(x + m)
+    series = np.log1p(m / x) + gap * (0.5 + (1 / x + 1 / (x + m)) / 12)
+    return np.asarray(np.where(a < 1e3, digamma(a + m) - digamma(a), series))

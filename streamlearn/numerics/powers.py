@@ -1,55 +1,62 @@
-"""The basis (1, d₁, d₁², …, d₂, d₂², …), where dᵢ is a value less its origin, and moves between origins."""
+"""Products of distances d = value − origin, such as (1, d₁, d₁², d₂, d₁d₂), and moves between origins.
+
+A recipe has a row (earlier column, variable) for each column after the constant: that column times that distance.
+"""
 
 import numpy as np
 
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, identity
 from streamlearn.numerics.double import add_scaled, entry, multiply, put, two_sum
 from streamlearn.numerics.jit import inline, kernel
 
 
 @inline
-def expand(values: Floats, event: int, origins: Floats, key: int, orders: Ints, target: Floats, row: int) -> None:
-    """Write the basis at values[:, event], about origins[key], to target[row]."""
+def expand(values: Floats, event: int, origins: Floats, key: int, recipe: Ints, target: Floats, row: int) -> None:
+    """Write the products at values[:, event], about origins[key], to target[row]."""
     put(target, row, 0, (1.0, 0.0))
-    column = 1
-    for field in range(len(orders)):
-        power = distance = two_sum(values[field, event], -origins[key, field])
-        put(target, row, column, power)
-        for extra in range(1, orders[field]):
-            power = multiply(power, distance)
-            put(target, row, column + extra, power)
-        column += orders[field]
+    for step in range(len(recipe)):
+        earlier, variable = recipe[step, 0], np.uint64(recipe[step, 1])
+        distance = two_sum(values[variable, np.uint64(event)], -origins[np.uint64(key), variable])
+        put(target, row, step + 1, multiply(entry(target, row, earlier), distance) if earlier else distance)
 
 
 @kernel
-def basis(values: Floats, origins: Floats, orders: Ints, target: Floats) -> None:
-    """Write the basis at each column of `values`, about origins[0], to a row of `target`."""
+def _expand_all(values: Floats, origins: Floats, recipe: Ints, target: Floats) -> None:
     for event in range(values.shape[1]):
-        expand(values, event, origins, 0, orders, target, event)
+        expand(values, event, origins, 0, recipe, target, event)
+
+
+def expanded(values: Floats, origins: Floats, recipe: Ints) -> Floats:
+    """A row of products for each column of `values`.
+
+    >>> expanded(np.array([[13.0]]), np.array([10.0]), np.array([[0, 0], [1, 0]]))[:, 0].tolist()
+    [[1.0, 3.0, 9.0]]
+    """
+    target = np.empty((values.shape[1], 2, 1 + len(recipe)))
+    _expand_all(np.ascontiguousarray(values), np.array([origins]), recipe, target)
+    return target
 
 
 @kernel
-def _fill_shift(matrix: Floats, distances: Floats, orders: Ints, row: int) -> None:
-    for field in range(len(orders)):
-        first = row
-        put(matrix, row, 0, entry(distances, 0, field))
-        for row in range(first + 1, first + orders[field]):  # (d + δ)ᵏ = d·(d + δ)ᵏ⁻¹ + δ·(d + δ)ᵏ⁻¹
-            put(matrix, row, first, entry(matrix, row - 1, 0))
-            for column in range(first + 1, row):
-                put(matrix, row, column, entry(matrix, row - 1, column - 1))
-            add_scaled(matrix, row, 0, entry(distances, 0, field), matrix, row - 1, 0, row)
-        row = first + orders[field]
+def _fill_shift(matrix: Floats, distances: Floats, steps: Ints, places: Ints) -> None:
+    for step in range(len(steps)):
+        distance = entry(distances, 0, steps[step, 0])
+        for block in range(len(places)):
+            higher, lower = places[block, steps[step, 1]], places[block, steps[step, 2]]
+            if higher >= 0 and distance[0] != 0:
+                add_scaled(matrix, higher, 0, distance, matrix, lower, 0, len(matrix))
 
 
-def shift(distances: Floats, orders: Ints, size: int, first: int) -> Floats:
-    """The matrix that turns powers of d into powers of d + δ, for δ = `distances` of shape (2, fields).
+def shift(distances: Floats, steps: Ints, places: Ints) -> Floats:
+    """The matrix that turns products of d into products of d + δ, for δ = `distances` of shape (2, variables).
 
-    The powers stand from column `first` on; the other columns of the `size` are left as they are.
+    A step (variable, higher, lower) adds δ times one product to another, which turns one factor d into d + δ.
+    `places[block, product]` is where a product stands in the matrix, or −1; each block is shifted alike.
 
-    >>> shift(np.array([[10.0], [0.0]]), np.array([2]), size=3, first=1)[:, 0].tolist()
+    >>> steps = np.array([[0, 2, 1], [0, 1, 0], [0, 2, 1]])
+    >>> shift(np.array([[10.0], [0.0]]), steps, np.array([[0, 1, 2]]))[:, 0].tolist()
     [[1.0, 0.0, 0.0], [10.0, 1.0, 0.0], [100.0, 20.0, 1.0]]
     """
-    matrix = np.zeros((size, 2, size))
-    np.fill_diagonal(matrix[:, 0], 1.0)
-    _fill_shift(matrix, np.ascontiguousarray(distances[np.newaxis]), orders, first)
+    matrix = identity(int(places.max()) + 1)
+    _fill_shift(matrix, np.ascontiguousarray(distances[np.newaxis]), steps, places)
     return matrix

@@ -1,5 +1,5 @@
 """Bayesian linear regression (Bishop, sections 1.2.6 and 3.3)."""
 
-from streamlearn.families.regression.family import Regression, RegressionPosterior, RegressionPrediction
+from streamlearn.families.regression.family import Regression
 
-__all__ = ["Regression", "RegressionPosterior", "RegressionPrediction"]
+__all__ = ["Regression"]

@@ -1,70 +1,90 @@
 """The columns in which one key's regression is solved, and their relation to the user's terms."""
 
+from functools import cached_property
+
 import numpy as np
 
-from streamlearn.families.contract import Formula, Sums
-from streamlearn.numerics import Floats, Ints, symmetric, transposed
-from streamlearn.numerics.double import add
-from streamlearn.numerics.powers import basis, shift
+from streamlearn.families.contract import SEPARATOR, Sums
+from streamlearn.families.layout import Layout
+from streamlearn.families.terms import Feature
+from streamlearn.numerics import Floats, Ints, Mask, symmetric, transposed
+from streamlearn.numerics.powers import expanded
 
 
 class Basis:
-    """1, the key's levels, the powers of each feature about its origin, and last the outcome about its origin.
+    """1, the indicators, the other features about their origins, and last the outcome about its origin.
 
-    Levels come early so that their exact dependence on the constant is met before any rounding.
+    Indicators come early so that their exact dependence on the constant is met before any rounding. Each factor has
+    a block of columns for each level that this key has seen, and one more, without events, for any other level.
     """
 
-    def __init__(self, formula: Formula, sums: Sums, row: int) -> None:
-        self.formula = formula
+    def __init__(self, layout: Layout, features: list[Feature], intercept: bool, sums: Sums, row: int) -> None:
+        self.layout, self.intercept, self._features, self._names = layout, intercept, features, sums.levels
         self.count = int(sums.counts[row])
-        self.orders = np.array([*formula.powers.values(), 1])
-        self.origins = np.stack([sums.origins[row], np.zeros(len(self.orders))])
+        self.origins = np.stack([sums.origins[row], np.zeros(len(layout.variables))])
         self.zero = np.zeros_like(self.origins)
-
-        dense = 1 + int(self.orders.sum())
-        stored = symmetric(sums.values[row], dense + sum(map(len, sums.levels)))
-        seen = stored[0, 0, dense:] > 0
-        order = np.concatenate([[0], dense + np.flatnonzero(seen), np.arange(1, dense)])
-        self.gram = np.ascontiguousarray(stored[order][:, :, order])
+        stored = sums.gram(row)
         self.weight = float(stored[0, 0, 0])
+        self.lifetime = (
+            symmetric(sums.lifetime[row]) if sums.lifetime.size else stored[: layout.dense, :, : layout.dense]
+        )
+
+        # Block 0 is the dense part. Each factor's last block, which UNSEEN selects, lies past the stored columns.
+        self._blocks: list[Ints] = []
+        sources, owners = [layout.places()], [0]
+        if sums.levels:
+            stored = np.pad(stored, [(0, 1), (0, 0), (0, 1)])
+            sizes = [len(names) for names in sums.levels]
+            for owner, places in enumerate(np.split(layout.places(sizes), np.cumsum([1, *sizes])[:-1])[1:], 1):
+                seen = np.append(stored[places, 0, places].any(axis=1), True)
+                self._blocks.append(len(owners) - 1 + np.where(seen, np.cumsum(seen), seen.sum()))
+                sources.append(np.vstack([places, np.full(layout.dense, -1)])[seen])
+                owners += [owner] * len(sources[-1])
+
+        self._owners = {factor: owner for owner, factor in enumerate([(), *layout.blocks])}
+        wanted = np.zeros((len(self._owners), layout.dense), dtype=bool)
+        wanted[0, [0, -1]] = True
+        wanted[[self._owners[f.factor] for f in features], [layout.columns[f.monomial] for f in features]] = True
+        blocks, monomials = np.nonzero(wanted[owners])
+        order = np.lexsort((monomials > 0, monomials == layout.dense - 1))
+        self.block, self.monomial = blocks[order], monomials[order]  # Of each column
+        self._owner = np.array(owners)[self.block]
         self.size = len(order)
-        self.first_power = 1 + int(seen.sum())
-        self.linear = self.first_power + np.cumsum(self.orders) - self.orders  # The column of each first power
+        self._places = np.full((len(owners), layout.dense), -1)
+        self._places[self.block, self.monomial] = np.arange(self.size)
+        picked = np.concatenate(sources)[self.block, self.monomial]
+        self.gram = stored.take(picked, axis=0).take(picked, axis=2)
 
-        # For each factor, the column of each of the model's levels. −1, also appended, is one unseen by this key.
-        columns = np.split(np.where(seen, np.cumsum(seen), -1), np.cumsum([len(names) for names in sums.levels]))
-        self._levels = {name: np.append(found, -1) for name, found in zip(formula.factors, columns, strict=False)}
-        self.terms = self._terms(dict(zip(formula.factors, sums.levels, strict=True)))
-
-    def _terms(self, levels: dict[str, list[str]]) -> list[tuple[str, int]]:
+    @cached_property
+    def terms(self) -> list[tuple[str, int]]:
         """Each term's name and column, in the formula's order."""
-        terms = [("1", 0)] if self.formula.intercept else []
-        linear = iter(self.linear.tolist())
-        for name, order in self.formula.terms or ():
-            if order is None:
-                found = zip(levels[name], self._levels[name].tolist(), strict=False)
-                terms += [(f"C({name})[{level}]", column) for level, column in found if column > 0]
-            else:
-                first = next(linear)
-                terms += [(f"{name}^{k + 1}" if k else name, first + k) for k in range(order)]
+        terms = [("1", 0)] if self.intercept else []
+        for feature in self._features:
+            places = self._places[:, self.layout.columns[feature.monomial]].tolist()
+            if not (owner := self._owners[feature.factor]):
+                terms.append((feature.name({}), places[0]))
+                continue
+            *blocks, unseen = self._blocks[owner - 1].tolist()
+            terms += [
+                (feature.name(dict(zip(feature.factor, level.split(SEPARATOR), strict=True))), places[block])
+                for level, block in zip(self._names[owner - 1], blocks, strict=True)
+                if block != unseen
+            ]
         return terms
 
     def move(self, source: Floats, target: Floats) -> Floats:
         """The matrix M for which z·M is about the origins `target`, given a row z about the origins `source`."""
-        distances = np.stack(add((source[0], source[1]), (-target[0], -target[1])))
-        return transposed(shift(distances, self.orders, self.size, self.first_power))
+        return transposed(self.layout.move(source, target, self._places))
 
-    def at(self, numbers: Floats, levels: Ints) -> tuple[Floats, Ints]:
-        """One row for each point, with an outcome of 0, and how many of the point's levels are unseen."""
-        values = np.array(numbers, order="C")
+    def at(self, numbers: Floats, levels: Ints) -> tuple[Floats, Mask]:
+        """One row for each point, with an outcome of 0, and which points have a level that the key has not seen."""
+        values = np.array(numbers)
         values[-1] = 0
-        dense = np.empty((values.shape[1], 2, 1 + self.size - self.first_power))
-        basis(values, self.origins, self.orders, dense)
-        rows = np.zeros((len(dense), 2, self.size))
-        rows[:, :, self.first_power :] = dense[:, :, 1:]
-        unseen = np.zeros(len(rows), dtype=np.int64)
-        for found, codes in zip(self._levels.values(), levels, strict=True):
-            rows[np.arange(len(rows)), 0, np.maximum(found[codes], 0)] = 1
-            unseen += found[codes] < 0
-        rows[:, 0, 0] = 1  # Also under `- 1`: the origins' offsets ride on the constant.
+        rows = expanded(values, self.origins[0], self.layout.recipe).take(self.monomial, axis=2)
+        chosen, unseen = [np.zeros(len(rows), np.int64)], np.zeros(len(rows), dtype=bool)
+        for blocks, codes in zip(self._blocks, levels, strict=True):
+            chosen.append(blocks[codes])
+            unseen |= chosen[-1] == blocks[-1]
+        if self._blocks:
+            rows *= (np.stack(chosen, axis=1)[:, self._owner] == self.block)[:, np.newaxis]
         return rows, unseen

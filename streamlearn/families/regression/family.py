@@ -1,19 +1,34 @@
 """The regression family: its sums, and its answers key by key."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from streamlearn.errors import SpecError
-from streamlearn.families.contract import Answer, Family, Formula, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.beliefs import StudentBeliefs
+from streamlearn.families.contract import (
+    Answer,
+    Family,
+    Inputs,
+    Interval,
+    Notes,
+    Posterior,
+    StudentPrediction,
+    Sums,
+    Values,
+)
+from streamlearn.families.layout import Layout
 from streamlearn.families.regression.prior import Prior
-from streamlearn.numerics import Mask
+from streamlearn.families.terms import Formula
+from streamlearn.numerics import Floats, Ints, Mask
 
 if TYPE_CHECKING:
     from streamlearn.families.regression.fit import Fit
 
-Values = list[float | None]
+_MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
 
 class RegressionPosterior(Posterior, frozen=True):
@@ -28,7 +43,7 @@ class RegressionPosterior(Posterior, frozen=True):
     sd: Values
     scale: Values
     df: float | None
-    interval: list[tuple[float | None, float | None]]
+    interval: list[Interval]
     noise_sd: float | None
     log_evidence: float | None
     noise_variance_ml: float | None = None
@@ -40,11 +55,11 @@ class RegressionPosterior(Posterior, frozen=True):
     covariance: list[Values] | None = None
 
 
-class RegressionPrediction(Prediction, frozen=True):
-    """A Student-t with `df` and `scale` about `mean`, or a Gaussian if `df` is None."""
+class LogPrediction(StudentPrediction, frozen=True):
+    """Of y, for a model of log(y), which is a Student-t with `df` and `scale` about the log of `median`."""
 
-    scale: float | None
-    df: float | None
+    median: float | None
+    median_interval: Interval
 
 
 class Regression(Family):
@@ -52,55 +67,74 @@ class Regression(Family):
 
     default_prior = "auto"
     posterior_type = RegressionPosterior
-    prediction_type = RegressionPrediction
+    has_matrix = True
+    layout: Layout
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
         if formula.terms is None:
             raise SpecError("A regression's formula names the outcome, then the features, as in 'y ~ x'.")
-        self.predictors = list(formula.powers)
-        self.columns = [*self.predictors, formula.outcome]
-        self.fields = dict.fromkeys(self.columns, "number")
-        self.orders = [*formula.powers.values(), 1]
+        self.features = list(formula.features())
+        self._lay_out(Layout(self.features, formula.outcomes))
+        self.fields |= {atom.variable.field: "time" for atom in formula.atoms if atom.period.is_duration}
+        self.predictors = [name for name in self.fields if name != formula.outcome]
+        self.prediction_type = LogPrediction if formula.logged else StudentPrediction
+
+    def lowered(self, order: int) -> Self:
+        """The model with no power above `order` of what its `poly()` terms raise. It reads the same sums."""
+        lower, raised = copy(self), self.formula.polynomials
+        lower.features = [f for f in self.features if all(f.monomial.count(each) <= order for each in raised)]
+        return lower
 
     def parse_prior(self, text: str) -> Prior:
         return Prior.parse(text)
 
+    def refits(self, prior: Prior) -> bool:
+        return prior.kind == "auto"
+
+    def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
+        faults = {}
+        for name, function, period, harmonic in self.layout.variables:
+            if function == "log":
+                faults[f"{name} is not positive, so it has no log"] = numbers[name] <= 0
+            elif function == "sin" and harmonic == 1:
+                reason = f"{name} is too large for a period of {period:.15g}"
+                faults[reason] = np.abs(numbers[name]) > period * _MAX_PERIODS
+        return faults
+
+    def fit(self, sums: Sums, row: int, prior: Prior) -> "Fit":
+        from streamlearn.families.regression.basis import Basis
+        from streamlearn.families.regression.fit import Fit
+
+        return Fit(Basis(self.layout, self.features, self.formula.intercept, sums, row), prior)
+
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
         from streamlearn.families.regression.summary import describe
 
-        answer = Answer({})
-        for row, fit in enumerate(self._fits(sums, prior)):
-            columns, notes = describe(fit, level, matrix)
-            for name, value in columns.items():
-                answer.columns.setdefault(name, []).append(value)
-            for note in notes:
-                _mask(answer, note, len(sums.counts))[row] = True
-        return answer
+        size = len(sums.counts)
+        return Answer.of_keys(size, (describe(self.fit(sums, row, prior), level, matrix) for row in range(size)))
 
     def predict(self, sums: Sums, inputs: Inputs, prior: Prior, level: float) -> Answer:
         from streamlearn.families.regression.summary import predict
 
-        answer, size = Answer({}), len(inputs.rows)
+        return self._at_points(sums, inputs, prior, partial(predict, level=level))
+
+    def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> StudentBeliefs:
+        """About the expected outcome; for a model of log(y), about the expected log."""
+        from streamlearn.families.regression.summary import expect
+
+        return StudentBeliefs(**self._at_points(sums, inputs, prior, expect).columns)
+
+    def _at_points(
+        self,
+        sums: Sums,
+        inputs: Inputs,
+        prior: Prior,
+        ask: Callable[["Fit", Floats, Ints], tuple[dict[str, Any], Notes]],
+    ) -> Answer:
         numbers = np.stack(self.observe(inputs.numbers))
-        groups = np.split(np.argsort(inputs.rows), np.bincount(inputs.rows, minlength=len(sums.counts)).cumsum()[:-1])
-        for points, fit in zip(groups, self._fits(sums, prior), strict=True):
-            columns, notes = predict(fit, numbers[:, points], inputs.levels[:, points], level)
-            for name, value in columns.items():
-                answer.columns.setdefault(name, np.empty((size, *np.shape(value)[1:])))[points] = value
-            for note, applies in notes.items():
-                _mask(answer, note, size)[points] = applies
-        return answer
-
-    def _fits(self, sums: Sums, prior: Prior) -> Iterator["Fit"]:
-        from streamlearn.families.regression.basis import Basis
-        from streamlearn.families.regression.fit import Fit
-
-        for row in range(len(sums.counts)):
-            yield Fit(Basis(self.formula, sums, row), prior)
-
-
-def _mask(answer: Answer, note: str, size: int) -> Mask:
-    if note not in answer.notes:
-        answer.notes[note] = np.zeros(size, dtype=bool)
-    return answer.notes[note]
+        parts = (
+            (points, *ask(self.fit(sums, row, prior), numbers[:, points], inputs.levels[:, points]))
+            for row, points in enumerate(inputs.by_key(len(sums.counts)))
+        )
+        return Answer.of_parts(len(inputs.rows), parts)

@@ -10,20 +10,20 @@ The inverse of S⁻¹ is never used, and a coefficient is just the prediction fo
 """
 
 from dataclasses import dataclass
-from math import log, log10, nan, pi
+from math import inf, log, nan, pi
+from typing import Any
 
 import numpy as np
 
 from streamlearn.families.regression.basis import Basis
 from streamlearn.families.regression.prior import Prior
+from streamlearn.families.regression.scales import standardise
 from streamlearn.families.regression.shrinkage import best_shrinkage
 from streamlearn.numerics import Floats, Mask, widened
 from streamlearn.numerics.double import add
-from streamlearn.numerics.factor import add_rows, factorise, inverted, product
+from streamlearn.numerics.factor import DEPENDENT, add_rows, factorise, inverted, product, surviving_digits
 from streamlearn.numerics.gamma import log_rising
 
-_ROUNDING = 2.0**-105  # The most that one event can add to a sum's relative error
-_DEPENDENT = 1e-13  # Inputs are float64, so a column that follows others this closely may do so exactly.
 _ESTIMABLE = 1e-10
 
 
@@ -40,14 +40,14 @@ class Projection:
 class Fit:
     def __init__(self, basis: Basis, prior: Prior) -> None:
         self.basis, self.prior = basis, prior
-        self.upper, self._pivots = factorise(basis.gram, _ROUNDING * (32 + basis.count))
+        self.upper, self._pivots = factorise(basis.gram, basis.count)
         self.pivots = self._pivots[0, 0]
         self.from_raw = basis.move(basis.zero, basis.origins)
         self._extents = np.sqrt(basis.gram[:, 0].diagonal())
         self.blurred = (self.pivots == 0) & (self._extents > 0) & (basis.count > np.count_nonzero(self.pivots[:-1]))
-        if not basis.formula.intercept:
+        if not basis.intercept:
             self._pin_intercept()
-        self.rank = int(np.count_nonzero(self.pivots[:-1])) - (not basis.formula.intercept)
+        self.rank = int(np.count_nonzero(self.pivots[:-1])) - (not basis.intercept)
         self.exact = self.pivots[-1] == 0 and basis.weight > self.rank
 
         # Each weight is independently Gaussian in the basis about `centres`, with precision `penalties` / σ².
@@ -56,13 +56,14 @@ class Fit:
         if prior.kind == "auto":
             self._choose_penalties()
         else:
-            self.penalties[not basis.formula.intercept : -1] = self.shrinkage
+            self.penalties[not basis.intercept : -1] = self.shrinkage
         self._add_prior()
 
         self._inverse = inverted(self.upper)
         self.free = self.pivots[:-1] == 0
         self.residual = float(self.pivots[-1])
-        self.df = basis.weight + 2 * prior.a - {"auto": basis.formula.intercept, "flat": self.rank}.get(prior.kind, 0)
+        self.df = basis.weight + 2 * prior.a - {"auto": basis.intercept, "flat": self.rank}.get(prior.kind, 0)
+        self.spread_df = inf if prior.beta else self.df
         self.noise_scale = self._noise_scale()  # σ², or its Student-t counterpart b/a
 
     def _pin_intercept(self) -> None:
@@ -72,22 +73,17 @@ class Fit:
         weight = self._pivots[:, :, :1].copy()
         self.upper[0], self.pivots[0] = pin, np.inf
         self._extents = np.hypot(self._extents, np.sqrt(weight[0, 0]) * rest[0])
-        add_rows(self.upper, self._pivots, rest[np.newaxis], weight, (_DEPENDENT * self._extents) ** 2)
+        add_rows(self.upper, self._pivots, rest[np.newaxis], weight, (DEPENDENT * self._extents) ** 2)
 
     def _choose_penalties(self) -> None:
         """N(0, σ²/λ) on each standardised feature. Without its first row, U describes the centred data."""
         basis = self.basis
-        if basis.formula.intercept:
-            means = self.upper[0][:, basis.linear]
-            self.centres = np.stack(add((basis.origins[0], basis.origins[1]), (means[0], means[1])))
-            self.centres[:, -1] = 0
+        self.centres, scales = standardise(basis)
+        scales = scales[1:-1]
         upper = product(self.upper, basis.move(basis.origins, self.centres))[:-1, 0]
         root = (np.sqrt(self.pivots[1:-1, np.newaxis]) * upper[1:, 1:])[self.pivots[1:-1] > 0]
-        scales = np.sqrt((root[:, :-1] ** 2).sum(axis=0) / (basis.weight or 1))
-        scales[scales <= _DEPENDENT * np.abs(upper[0, 1:-1])] = 0
-        scales[: basis.first_power - 1] = 1
         design = root[:, :-1][:, scales > 0] / scales[scales > 0]
-        df = basis.weight - basis.formula.intercept
+        df = basis.weight - basis.intercept
         self.shrinkage = best_shrinkage(design, root[:, -1], self.pivots[-1], df)
         self.penalties[1:-1] = self.shrinkage * scales**2
 
@@ -109,7 +105,7 @@ class Fit:
         solved = product(rows, self._inverse)
         y = solved[:, 0, :-1]
         leverage = (y**2) @ np.where(self.free, 0, 1 / self.pivots[:-1])
-        estimable = np.ones(len(y), dtype=bool)
+        estimable: Any = np.ones(len(y), dtype=bool)
         if self.free.any():  # What reaches a free direction must be no more than rounding from the columns before it.
             extents = self._extents[:-1]
             reach = np.maximum.accumulate(np.abs(y) / np.where(extents > 0, extents, np.inf), axis=1)
@@ -118,16 +114,14 @@ class Fit:
 
     def digits(self) -> Floats:
         """About how many digits of each pivot survive the rounding of the sums."""
-        reach = np.sqrt(self.basis.gram[:, 0].diagonal()) @ np.abs(self._inverse[:, 0])
-        digits = min(30, 31 - log10(self.basis.count + 1) / 2) + np.log10(self.pivots / reach**2)
-        return np.where((self.pivots > 0) & (reach > 0), digits, np.inf)
+        return surviving_digits(self.basis.gram, self.basis.count, self._inverse, self.pivots)
 
     def log_evidence(self) -> float:
         """log p(t | x), with the weights and any unknown noise integrated out (Bishop, equation 3.86)."""
-        prior, pivots, weight = self.prior, self.pivots[not self.basis.formula.intercept : -1], self.basis.weight
+        prior, pivots, weight = self.prior, self.pivots[not self.basis.intercept : -1], self.basis.weight
         if weight == 0 and prior.kind == "fixed":
             return 0.0
-        if not self.noise_scale > 0 or (prior.kind == "flat" and self.free.any()):
+        if not self.noise_scale > 0 or (prior.kind == "flat" and self.rank < len(self.basis.terms)):
             return nan
         occam = float(np.log(self.penalties[self.penalties > 0]).sum() - np.log(pivots[pivots > 0]).sum()) / 2
         if prior.beta:

@@ -1,46 +1,26 @@
 """A fit in the user's terms: coefficients and predictions with their spread, and notes on what is not known."""
 
-from math import inf, log, nan, pi, sqrt
+from math import inf, nan, sqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from streamlearn.families.caveats import few_digits, listed, tiny_values
+from streamlearn.families.contract import Notes
+from streamlearn.families.regression.basis import Basis
 from streamlearn.families.regression.fit import Fit
-from streamlearn.limits import MAX_MAGNITUDE
+from streamlearn.families.student import HEAVY_TAILS, Student
 from streamlearn.numerics import Floats, Ints, Mask
-from streamlearn.numerics.gamma import log_rising
+from streamlearn.numerics.factor import TRUSTED_DIGITS
 
-_TRUSTED_DIGITS = 11
 _CELLS_AT_ONCE = 2**17
-
-
-class Spread:
-    """The standard Student-t of a fit, or the standard Gaussian if the noise is known."""
-
-    def __init__(self, fit: Fit, level: float) -> None:
-        self.known = fit.prior.beta is not None
-        self.df = nan if self.known or fit.df <= 0 else fit.df
-        self.variance = 1.0 if self.known else self.df / (self.df - 2) if self.df > 2 else nan
-        tail = (1 - level) / 2
-        self._reach = -(ndtri(tail) if self.known else stdtrit(self.df, tail))
-
-    def interval(self, centre: Floats, scale: Floats) -> Floats:
-        return np.stack([centre - self._reach * scale, centre + self._reach * scale], axis=1)
-
-    def cdf(self, z: Floats) -> Any:
-        return ndtr(z) if self.known else stdtr(self.df, z)
-
-    def log_density(self, z: Floats) -> Any:
-        if self.known:
-            return -(z**2 + log(2 * pi)) / 2
-        return log_rising(self.df / 2, 0.5) - log(pi * self.df) / 2 - (self.df + 1) / 2 * np.log1p(z**2 / self.df)
+_NO_MEAN = "Where log(y) is a Student-t, y has no mean or variance; the median and the intervals hold."
 
 
 def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], list[str]]:
     """The fields of a RegressionPosterior, and its notes."""
     names, places = [name for name, _ in fit.basis.terms], [column for _, column in fit.basis.terms]
-    spread, weights = Spread(fit, level), fit.project(fit.from_raw[places])
+    spread, weights = Student(fit.spread_df, level), fit.project(fit.from_raw[places])
     unknown = np.where(weights.estimable, 0, nan)
     mean, scale = weights.mean[0] + unknown, np.sqrt(fit.noise_scale * weights.leverage) + unknown
     fields: dict[str, Any] = {
@@ -51,7 +31,7 @@ def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], list
         "df": spread.df,
         "interval": spread.interval(mean, scale),
         "noise_sd": sqrt(fit.noise_scale),
-        "log_evidence": fit.log_evidence(),
+        "log_evidence": fit.log_evidence() - _log_jacobian(fit.basis),
     }
     if fit.prior.kind == "flat":
         fields["noise_variance_ml"] = fit.residual / (fit.basis.weight or nan)
@@ -67,7 +47,7 @@ def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], list
 
     notes = _caveats(fit)
     if fit.basis.weight and not weights.estimable.all():
-        lost = _listed([name for name, known in zip(names, weights.estimable, strict=True) if not known])
+        lost = listed([name for name, known in zip(names, weights.estimable, strict=True) if not known])
         if fit.prior.kind == "flat":
             notes.append(f"The design is singular: the data do not determine {lost}, nor log_evidence.")
         else:
@@ -75,89 +55,95 @@ def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], list
     return fields, notes
 
 
-def predict(fit: Fit, numbers: Floats, levels: Ints, level: float) -> tuple[dict[str, Any], dict[str, Mask | bool]]:
-    """The fields of a RegressionPrediction at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
+def _is_logged(basis: Basis) -> bool:
+    return basis.layout.variables[-1].function == "log"
+
+
+def _log_jacobian(basis: Basis) -> float:
+    """Σ w·log y, which turns the evidence for log(y) into that for y."""
+    return float(basis.gram[0, 0, -1] + basis.weight * basis.origins[0, -1]) if _is_logged(basis) else 0.0
+
+
+def expect(fit: Fit, numbers: Floats, levels: Ints) -> tuple[dict[str, Any], Notes]:
+    """The fields of StudentBeliefs about the expected outcome at each point."""
+    mean, model, notes = _locate(fit, numbers, levels)
+    return {"centre": mean[0], "scale": np.sqrt(model), "df": fit.spread_df}, notes
+
+
+def predict(fit: Fit, numbers: Floats, levels: Ints, level: float) -> tuple[dict[str, Any], Notes]:
+    """A prediction's fields at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
+    mean, model, notes = _locate(fit, numbers, levels)
+    fields = Student(fit.spread_df, level).prediction(mean[0], fit.noise_scale, model, numbers[-1] - mean[0] - mean[1])
+    if _is_logged(fit.basis):
+        fields |= _exponentiated(fields, numbers[-1], noise=fit.noise_scale if fit.prior.beta else nan)
+        notes[_NO_MEAN] = fit.prior.beta is None
+        notes["Some figures pass the range of float64."] = np.isinf(fields["interval"][:, 1]) | np.isinf(
+            fields["variance"]
+        )
+    return fields, dict.fromkeys(_caveats(fit), True) | notes
+
+
+def _exponentiated(logs: dict[str, Any], log_outcome: Floats, noise: float) -> dict[str, Any]:
+    """From log(y) to y. Quantiles carry over; if the `noise` variance is known, y is log-normal and has moments."""
+    model = logs["model_variance"]
+    mean = np.exp(logs["mean"] + (noise + model) / 2)
+    return {
+        "median": np.exp(logs["mean"]),
+        "median_interval": np.exp(logs["mean_interval"]),
+        "interval": np.exp(logs["interval"]),
+        "log_density": logs["log_density"] - log_outcome,
+        "mean": mean,
+        "mean_interval": np.exp(logs["mean_interval"] + noise / 2),
+        "variance": mean**2 * np.expm1(noise + model),
+        "noise_variance": mean**2 * np.exp(model) * np.expm1(noise),
+        "model_variance": mean**2 * np.expm1(model),
+    }
+
+
+def _locate(fit: Fit, numbers: Floats, levels: Ints) -> tuple[Floats, Floats, dict[str, Mask | bool]]:
+    """m(x) in double-double and φᵀSφ at each point, with notes."""
     size, step = numbers.shape[1], max(1, _CELLS_AT_ONCE // fit.basis.size)
-    mean, leverage, estimable, unseen = np.empty((2, size)), np.empty(size), np.empty(size, bool), np.empty(size, int)
+    mean, leverage, estimable, unseen = np.empty((2, size)), np.empty(size), np.empty(size, bool), np.empty(size, bool)
     for start in range(0, size, step):
         part = slice(start, start + step)
         rows, unseen[part] = fit.basis.at(numbers[:, part], levels[:, part])
         found = fit.project(rows)
         mean[:, part], leverage[part], estimable[part] = found.mean, found.leverage, found.estimable
 
-    notes: dict[str, Mask | bool] = dict.fromkeys(_caveats(fit), True)
-    mean[0] += unseen * fit.prior.mean
+    notes: dict[str, Mask | bool] = {}
     if fit.prior.kind == "flat":
-        estimable &= unseen == 0
         mean[0, ~estimable] = nan
         notes["Under a flat prior, the events so far do not determine this prediction."] = ~estimable
     elif fit.basis.weight or fit.prior.kind == "fixed":
-        leverage += unseen / fit.shrinkage
-        notes["A level has no events yet, so its effect comes from the prior."] = unseen > 0
+        notes["A level has no events yet, so its effect comes from the prior."] = unseen
         notes[
             "This moves a feature that has been constant so far: the mean leaves its unknown effect out, "
             "and the spread is unknown."
         ] = ~estimable
     else:
         mean[:] = nan
-
-    spread = Spread(fit, level)
-    model = fit.noise_scale * np.where(estimable, leverage, nan)
-    scale = np.sqrt(fit.noise_scale + model)
-    z = (numbers[-1] - mean[0] - mean[1]) / scale
-    fields = {
-        "mean": mean[0],
-        "variance": (fit.noise_scale + model) * spread.variance,
-        "noise_variance": fit.noise_scale * spread.variance,
-        "model_variance": model * spread.variance,
-        "interval": spread.interval(mean[0], scale),
-        "mean_interval": spread.interval(mean[0], np.sqrt(model)),
-        "scale": scale,
-        "df": spread.df,
-        "log_density": spread.log_density(z) - np.log(scale),
-        "cdf": spread.cdf(z),
-    }
-    return fields, notes
+    return mean, fit.noise_scale * np.where(estimable, leverage, nan), notes
 
 
 def _caveats(fit: Fit) -> list[str]:
     """What limits every answer from this fit."""
     basis, improper = fit.basis, fit.prior.kind != "fixed"
     if basis.weight == 0 and improper:
-        return [f"There are no events yet, and the {fit.prior.kind} prior needs some to say anything."]
+        return [f"No event has any weight, and the {fit.prior.kind} prior needs some to say anything."]
     notes = []
     if improper and fit.df <= 0:
         notes.append("There are too few events to estimate the noise, so the spread is unknown.")
     elif np.isnan(fit.noise_scale):
         notes.append("The outcome has not varied yet, so the spread is unknown.")
     elif fit.prior.beta is None and fit.df <= 2:
-        notes.append("With 2 degrees of freedom or fewer the variance is not finite; scale and intervals still hold.")
+        notes.append(HEAVY_TAILS)
     digits = fit.digits()
     if improper and fit.exact and not np.isnan(fit.noise_scale):
         notes.append("The events fit exactly, so the noise is taken to be nil; a density then has no meaning.")
-    elif fit.prior.beta is None and digits[-1] < _TRUSTED_DIGITS:
+    elif fit.prior.beta is None and digits[-1] < TRUSTED_DIGITS:
         notes.append(f"The fit is nearly exact, so the noise is known to only about {max(digits[-1], 0):.0f} digits.")
-    if (worst := digits[basis.first_power : -1].min(initial=inf)) < _TRUSTED_DIGITS:
-        notes.append(
-            f"The features are nearly dependent, or a first value lay far out: trust about {max(worst, 0):.0f} digits."
-        )
-    if np.delete(fit.blurred, [*range(basis.first_power), *basis.linear]).any():
+    notes += few_digits("features", digits[:-1][basis.monomial[:-1] > 0])
+    monomials = list(basis.layout.columns)
+    if any(len(set(monomials[column])) < len(monomials[column]) for column in basis.monomial[fit.blurred]):
         notes.append("A field's powers cannot be told apart: it has had few values, or its first lay very far out.")
-    if tiny := _tiny(fit):
-        notes.append(
-            f"Every value of {_listed(tiny)} is below {1 / MAX_MAGNITUDE:.0e}, where digits are lost; rescale."
-        )
-    return notes
-
-
-def _tiny(fit: Fit) -> list[str]:
-    basis = fit.basis
-    sums, squares = basis.gram[0, 0, basis.linear], basis.gram[basis.linear, 0, basis.linear]
-    sizes = np.max([np.abs(basis.origins[0]), np.abs(sums) / basis.weight, np.sqrt(squares / basis.weight)], axis=0)
-    names = [*(name if order == 1 else f"{name}^{order}" for name, order in basis.formula.powers.items())]
-    tiny = (sizes > 0) & (sizes**basis.orders < 1 / MAX_MAGNITUDE)
-    return [name for name, small in zip([*names, basis.formula.outcome], tiny, strict=True) if small]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return notes + tiny_values(basis.layout, basis.origins[0], basis.lifetime)

@@ -1,0 +1,37 @@
+"""Where the `auto` prior centres the variables, and how it scales the features.
+
+Both come from sums that forget nothing. Otherwise the scale of an idle feature would shrink to 0, and its weight's
+prior would widen without end.
+"""
+
+import numpy as np
+
+from streamlearn.families.regression.basis import Basis
+from streamlearn.numerics import Floats, identity
+from streamlearn.numerics.double import two_sum
+from streamlearn.numerics.factor import DEPENDENT, congruent
+
+
+def standardise(basis: Basis) -> tuple[Floats, Floats]:
+    """The centres, as origins, and each column's scale about them, which is 0 if it has been constant.
+
+    The scale is the standard deviation. Without an intercept, and for what a level multiplies, it is the root mean
+    square, which leaves an indicator as it is.
+    """
+    layout, gram, centres = basis.layout, basis.lifetime, basis.zero.copy()
+    weight = gram[0, 0, 0] or 1.0
+    if basis.intercept:
+        features = layout.anchored[:-1]
+        centres[:, features] = two_sum(basis.origins[0, features], gram[0, 0, layout.linear[features]] / weight)
+    gram = congruent(layout.move(basis.origins, centres, layout.places()), gram)
+    spreads = sizes = _root_mean_squares(gram, weight)
+    if basis.intercept:
+        means, centring = gram[0, 0] / weight, identity(layout.dense)
+        centring[1:, 0, 0] = -means[1:]
+        spreads = _root_mean_squares(congruent(centring, gram), weight)
+        spreads[spreads <= DEPENDENT * np.abs(means)] = 0
+    return centres, np.where(basis.block == 0, spreads[basis.monomial], sizes[basis.monomial])
+
+
+def _root_mean_squares(gram: Floats, weight: float) -> Floats:
+    return np.sqrt(np.maximum(gram[:, 0].diagonal(), 0) / weight)
