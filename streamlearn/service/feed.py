@@ -9,6 +9,7 @@ from functools import partial
 from random import randrange
 from threading import Event
 
+import numpy as np
 import polars as pl
 
 from streamlearn.batch import Batch, Cursor
@@ -158,7 +159,7 @@ class Feed:
     def _fold(self, run: Run) -> None:
         for model in self._models if run.events.count else ():
             with self._context.learner(model, run.start) as learner:
-                self._tally.skipped[model.name] += learner.learn(run)
+                self._tally.skipped[model.name].update({why: int(np.sum(m)) for why, m in learner.learn(run).items()})
                 learner.save_if_due()
         if randrange(_COMMITS_A_MERGE) == 0:  # By chance, so that many short feeds also come to it
             with suppress(StoreError):

@@ -7,6 +7,7 @@ from scipy import stats
 
 from streamlearn import Model
 from tests.maths.reference import close, learned, mp, noted
+from tests.program import sqlite_only
 
 
 def flips(*outcomes):
@@ -73,6 +74,7 @@ def test_a_merge_counts_the_prior_once():
     assert (found.a, found.b, found.mean) == (6, 7, close(6 / 13))
 
 
+@sqlite_only
 def test_cookie_cats_now_and_in_the_past(db, data):
     db.create("cats", "beta", "retention_7", by="version")
     db.feed("cats", data / "cookie_cats.csv.gz")

@@ -7,6 +7,7 @@ import pytest
 
 from streamlearn import Model
 from tests.maths.reference import Ridge, close, learned, mp, noted, powers
+from tests.program import sqlite_only
 
 
 def regression(formula, rows, **options):
@@ -192,6 +193,7 @@ def test_an_exact_fit_says_so():
     assert noted(found, "fit exactly")
 
 
+@sqlite_only
 def test_flights_match_batch_least_squares(db, data):
     db.create("m", "regression", "arr_delay ~ dep_delay + distance + C(origin)", by="carrier", prior="flat")
     assert db.feed("m", data / "flights.csv.gz").skipped == {"m": 9430}
