@@ -1,6 +1,7 @@
 """A success rate with a Beta prior, from Bernoulli or binomial events (Bishop, section 2.1)."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +16,17 @@ from streamlearn.families.contract import (
     Sums,
     count_faults,
 )
-from streamlearn.families.priors import parse_prior
+from streamlearn.families.pooling import POOLED, Pool
+from streamlearn.families.priors import Pair, parse_prior
+from streamlearn.families.quantiles import beta_interval
 from streamlearn.families.terms import Formula
 from streamlearn.limits import MAX_PREDICTED_TRIALS
 from streamlearn.numerics import Floats, Mask
-from streamlearn.numerics.gamma import log_beta, log_rising
+from streamlearn.numerics.gamma import digamma_rise, log_beta, log_rising
 
 
 class BetaPosterior(Posterior, frozen=True):
-    """Beta(a, b) over the rate. `ml` is the observed rate, and `map` the posterior's mode."""
+    """Beta(a, b) over the rate. `ml` is the observed rate, `map` the mode. `pooled` sets the prior that it chose."""
 
     a: float
     b: float
@@ -33,6 +36,8 @@ class BetaPosterior(Posterior, frozen=True):
     ml: float | None
     map: float | None
     log_evidence: float
+    prior_a: float | None = None
+    prior_b: float | None = None
 
 
 class BetaPrediction(NumberPrediction, frozen=True):
@@ -57,9 +62,18 @@ class Beta(Family):
         if self.trials:
             self.fields.setdefault(self.trials, "number")
 
-    def parse_prior(self, text: str) -> tuple[float, float]:
-        prior = parse_prior(text, ["a=A,b=B", "jeffreys"])
-        return (0.5, 0.5) if isinstance(prior, str) else (prior["a"], prior["b"])
+    def parse_prior(self, text: str) -> Pair:
+        prior = parse_prior(text, ["a=A,b=B", "jeffreys", POOLED])
+        return Pair(0.5, 0.5, pooled=prior == POOLED) if isinstance(prior, str) else Pair(prior["a"], prior["b"])
+
+    def needs_all_keys(self, prior: Pair) -> bool:
+        return prior.pooled
+
+    def fit_prior(self, sums: Sums, prior: Pair) -> Pair:
+        successes, failures = sums.values[:, 0].T
+        logit, kappa = _POOL.mode(successes, failures, guess=np.log((successes.sum() + 1) / (failures.sum() + 1)))
+        a, b = _shapes(logit, kappa)
+        return Pair(a, b, pooled=True)
 
     def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
         successes = numbers[self.outcome]
@@ -76,10 +90,10 @@ class Beta(Family):
         successes = numbers[self.outcome]
         return [successes, (numbers[self.trials] if self.trials else 1) - successes]
 
-    def posteriors(self, sums: Sums, prior: tuple[float, float], level: float, matrix: bool) -> Answer:
+    def posteriors(self, sums: Sums, prior: Pair, level: float, matrix: bool) -> Answer:
         """Beta(a, b) after m successes and l failures is Beta(a + m, b + l) (equation 2.18)."""
         successes, failures = sums.values[:, 0].T
-        a, b = prior[0] + successes, prior[1] + failures
+        a, b = prior.a + successes, prior.b + failures
         mode = np.select(
             [(a > 1) & (b > 1), (a >= 1) & (b < a), (b >= 1) & (a < b)], [(a - 1) / (a + b - 2), 1, 0], np.nan
         )
@@ -87,24 +101,24 @@ class Beta(Family):
             "a": a,
             "b": b,
             "mean": a / (a + b),
-            "sd": np.sqrt(_variance(a, b)),
-            "interval": _interval(a, b, level),
+            "sd": np.sqrt(beta_variance(a, b)),
+            "interval": beta_interval(a, b, level),
             "ml": successes / (successes + failures),
             "map": mode,
-            "log_evidence": log_evidence(*prior, successes, failures),
+            "log_evidence": log_evidence(prior.a, prior.b, successes, failures),
         }
         notes = {
             "There are no trials yet, so this is the prior, and ml is unknown.": successes + failures == 0,
             "The posterior has no single mode, so map is unknown.": np.isnan(mode),
         }
-        return Answer(columns, notes)
+        return Answer(columns | prior.reported(len(a)), notes)
 
-    def predict(self, sums: Sums, inputs: Inputs, prior: tuple[float, float], level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Inputs, prior: Pair, level: float) -> Answer:
         """The beta-binomial for m trials. Its variance is E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24)."""
-        a, b = (sums.values[:, 0] + prior).T
-        rate_interval, a, b = _interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
+        a, b = (sums.values[:, 0] + (prior.a, prior.b)).T
+        rate_interval, a, b = beta_interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
         trials = np.nan_to_num(inputs.numbers[self.trials], nan=1) if self.trials else np.ones(len(a))
-        successes, spread = inputs.numbers[self.outcome], _variance(a, b)
+        successes, spread = inputs.numbers[self.outcome], beta_variance(a, b)
         noise, model = trials * spread * (a + b), trials**2 * spread
         interval, cdf = _tails(a, b, trials, successes, level)
         columns = {
@@ -121,8 +135,8 @@ class Beta(Family):
         note = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
         return Answer(columns, {note: trials > MAX_PREDICTED_TRIALS})
 
-    def beliefs(self, sums: Sums, inputs: Inputs, prior: tuple[float, float]) -> BetaBeliefs:
-        return BetaBeliefs(*(sums.values[inputs.rows, 0] + prior).T)
+    def beliefs(self, sums: Sums, inputs: Inputs, prior: Pair) -> BetaBeliefs:
+        return BetaBeliefs(*(sums.values[inputs.rows, 0] + (prior.a, prior.b)).T)
 
 
 def log_evidence(a: Floats | float, b: Floats | float, successes: Floats, failures: Floats) -> Floats:
@@ -137,21 +151,12 @@ def log_evidence(a: Floats | float, b: Floats | float, successes: Floats, failur
     return np.where(successes + failures < a + b, few, log_beta(a + successes, b + failures) - log_beta(a, b))
 
 
-def _variance(a: Floats, b: Floats) -> Floats:
+def beta_variance(a: Floats, b: Floats) -> Floats:
     return a / (a + b) * (b / (a + b)) / (a + b + 1)
 
 
 def _log_choose(n: Floats, k: Floats) -> Floats:
     return np.where((k == 0) | (k == n), 0.0, -np.log1p(n) - log_beta(k + 1, n - k + 1))
-
-
-def _interval(a: Floats, b: Floats, level: float) -> Floats:
-    from scipy.special import betainccinv, betaincinv
-
-    # Many keys share their counts, and each quantile takes microseconds.
-    distinct, places = np.unique(a + 1j * b, return_inverse=True)
-    ends = [quantile(distinct.real, distinct.imag, (1 - level) / 2) for quantile in (betaincinv, betainccinv)]
-    return np.stack(ends, axis=1)[places]
 
 
 def _tails(a: Floats, b: Floats, trials: Floats, successes: Floats, level: float) -> tuple[Floats, Floats]:
@@ -182,3 +187,26 @@ def _cumulative(a: float, b: float, trials: int) -> Floats:
     logs = np.concatenate([-np.cumsum(steps[:peak][::-1])[::-1], [0], np.cumsum(steps[peak:])])
     cumulative = np.cumsum(np.exp(logs))
     return cumulative / cumulative[-1]  # type: ignore[no-any-return]
+
+
+def _shapes(logit: Any, kappa: Any) -> tuple[Any, Any]:
+    return kappa / (1 + np.exp(-logit)), kappa / (1 + np.exp(logit))
+
+
+def _logit_slope(logit: Floats, kappa: Floats, successes: Floats, failures: Floats) -> Floats:
+    a, b = _shapes(logit, kappa)
+    return np.asarray(a * b / kappa * (digamma_rise(a, successes) - digamma_rise(b, failures)))
+
+
+def _kappa_slope(logit: Floats, kappa: Floats, successes: Floats, failures: Floats) -> Floats:
+    a, b = _shapes(logit, kappa)
+    gains = a * digamma_rise(a, successes) + b * digamma_rise(b, failures)
+    return np.asarray(gains - kappa * digamma_rise(kappa, successes + failures))
+
+
+_POOL = Pool(
+    lambda logit, kappa, successes, failures: log_evidence(*_shapes(logit, kappa), successes, failures),
+    _logit_slope,
+    _kappa_slope,
+    hyperprior=lambda logit: (logit - 2 * np.logaddexp(0, logit), -np.tanh(logit / 2)),  # mean·(1 − mean)
+)

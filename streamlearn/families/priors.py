@@ -1,7 +1,24 @@
 """The spelling of priors: a word, or `name=number` pairs."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from streamlearn.errors import SpecError
 from streamlearn.limits import MAX_MAGNITUDE
+from streamlearn.numerics import Floats
+
+
+class Pair(NamedTuple):
+    """A Beta or Gamma prior. If it is `pooled`, all keys choose its a and b."""
+
+    a: float
+    b: float
+    pooled: bool = False
+
+    def reported(self, keys: int) -> dict[str, Floats]:
+        """What it adds to each key's posterior."""
+        return {"prior_a": np.full(keys, self.a), "prior_b": np.full(keys, self.b)} if self.pooled else {}
 
 
 def parse_prior(text: str, forms: list[str], signed: frozenset[str] = frozenset()) -> str | dict[str, float]:

@@ -123,7 +123,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     def level_room(self) -> int:
         """How many columns are left for levels. The outcome takes none, nor does a dropped intercept."""
         family = self.likelihood
-        return self.max_columns - (family.width - 2 + self.parsed.intercept if family.layout else 0)
+        return self.max_columns - (family.width - 1 - (not self.parsed.intercept) if family.layout else 0)
 
     def same_statistics(self, other: "Spec") -> bool:
         ignored = {"prior", "max_columns", "max_half_lives_ahead"}

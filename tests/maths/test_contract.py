@@ -28,6 +28,7 @@ FIELDS = {
 SCHEMA = {name: pl.String if name in "kc" else pl.Float64 for name in FIELDS}
 EVENTS = st.lists(st.fixed_dictionaries(FIELDS), max_size=14)
 POINT = {"k": "a", "c": "q", "x": 2.0, "u": 1.0, "y": 1.0, "m": 5.0, "t": 7.0}
+LEVELS = [POINT | {"c": c, "w": 1.0} for c in "pqr"]  # So that no level is new
 NULL_BY_DEFINITION = {"df"}  # Of a Gaussian
 
 
@@ -47,12 +48,20 @@ class Case:
 
 REGRESSION_PRIORS = ["alpha=1,a=3,b=2", "alpha=1,beta=2", "flat", "auto"]
 CASES = [
-    Case("beta", "y", ["a=2,b=3", "jeffreys"], {"trials": "m"}),
+    Case("beta", "y", ["a=2,b=3", "jeffreys", "pooled"], {"trials": "m"}),
+    Case("poisson", "y", ["a=2,b=3", "jeffreys", "pooled"], {"exposure": "x"}),
+    Case("categorical", "c", ["a=0.5"]),
+    Case("gaussian", "y", ["alpha=2,a=3,b=2,mean=1", "flat"]),
+    Case("gaussian", "x + u + y", ["alpha=2,a=3,b=2,mean=1", "flat"]),
+    Case("regression", "log(x) ~ u * C(c) + fourier(t, 24, 1) + log(m):u", REGRESSION_PRIORS),
     Case("regression", "y ~ poly(x, 2) + u + C(c)", REGRESSION_PRIORS),
     Case("regression", "y ~ x - 1", REGRESSION_PRIORS),
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.family} {case.formula}")
-few = settings(max_examples=10)
+every_memory = pytest.mark.parametrize(
+    "memory", [{}, {"half_life": 0.1}, {"half_life": "20s", "time": "t"}], ids=["whole", "by events", "by time"]
+)
+few = settings(max_examples=6)
 
 
 def answered(model, prior=None):
@@ -74,24 +83,26 @@ def test_every_family_has_a_case():
     assert {case.family for case in CASES} == FAMILIES.keys()
 
 
+@every_memory
 @every_case
 @few
 @given(EVENTS, st.integers(1, 5))
-def test_the_digest_ignores_batching_and_the_interface(case, events, size):
-    single = case.model(weight="w")
+def test_the_digest_ignores_batching_and_the_interface(case, memory, events, size):
+    single = case.model(weight="w", **memory)
     for event in events:
         single.learn_one(event)
-    batched = case.model(*(events[start : start + size] for start in range(0, len(events), size)), weight="w")
-    framed = case.model(pl.DataFrame(events, SCHEMA), weight="w")
+    batched = case.model(*(events[start : start + size] for start in range(0, len(events), size)), weight="w", **memory)
+    framed = case.model(pl.DataFrame(events, SCHEMA), weight="w", **memory)
     assert single.digest == batched.digest == framed.digest
     assert single.skipped == batched.skipped == framed.skipped
 
 
+@every_memory
 @every_case
 @few
 @given(EVENTS, EVENTS)
-def test_a_snapshot_resumes_where_it_was_taken(case, before, after):
-    whole = case.model(before, after)
+def test_a_snapshot_resumes_where_it_was_taken(case, memory, before, after):
+    whole = case.model(before, after, **memory)
     first, second = (Events.untyped(pl.DataFrame(events, SCHEMA)) for events in (before, after))
     statistics = Statistics(whole.spec)
     statistics.fold(first)
@@ -107,26 +118,28 @@ def test_a_snapshot_resumes_where_it_was_taken(case, before, after):
 @given(EVENTS)
 def test_a_weight_counts_as_copies(case, events):
     copies = [event for event in events for _ in range(int(event["w"]))]
-    assert_same_answers(case.model(events, weight="w"), case.model(copies))
+    assert_same_answers(case.model(LEVELS, events, weight="w"), case.model(LEVELS, copies))
 
 
+@every_memory
 @every_case
 @few
 @given(EVENTS, EVENTS)
-def test_a_merge_equals_one_model_of_all_events(case, ours, theirs):
+def test_a_merge_equals_one_model_of_all_events(case, memory, ours, theirs):
     merged, whole = (
-        case.model(ours, weight="w").merge(case.model(theirs, weight="w")),
-        case.model(ours, theirs, weight="w"),
+        case.model(ours, weight="w", **memory).merge(case.model(theirs, weight="w", **memory)),
+        case.model(ours, theirs, weight="w", **memory),
     )
     assert_same_answers(merged, whole)
     assert (merged.skipped, answered(merged)[0].n) == (whole.skipped, answered(whole)[0].n)
 
 
+@every_memory
 @every_case
 @few
 @given(EVENTS)
-def test_an_answer_is_strict_json_and_explains_what_is_unknown(case, events):
-    model = case.model(events, weight="w")
+def test_an_answer_is_strict_json_and_explains_what_is_unknown(case, memory, events):
+    model = case.model(events, weight="w", **memory)
     for entry in (entry for prior in case.priors for entry in answered(model, prior)):
         fields = entry.model_dump(exclude_unset=True, exclude=NULL_BY_DEFINITION)
         json.dumps(fields, allow_nan=False)
@@ -137,7 +150,7 @@ def test_an_answer_is_strict_json_and_explains_what_is_unknown(case, events):
 @few
 @given(EVENTS)
 def test_a_density_is_a_ratio_of_evidences(case, events):
-    model = case.model([POINT | {"y": 2.0}], events)
+    model = case.model(LEVELS, events)
     before, predicted = answered(model)
     model.learn_one(POINT)
     orders = np.log(5) if case.family == "beta" else 0  # Its evidence is of one order of the trials.

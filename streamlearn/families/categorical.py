@@ -1,0 +1,88 @@
+"""The probabilities of a field's levels, with a symmetric Dirichlet prior (Bishop, section 2.2)."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+
+from streamlearn.families.beta import beta_variance
+from streamlearn.families.contract import ABSENT, UNSEEN, Answer, Family, Inputs, Posterior, Prediction, Sums, Values
+from streamlearn.families.priors import parse_prior
+from streamlearn.families.quantiles import beta_interval
+from streamlearn.families.terms import Formula
+from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics.gamma import log_rising
+
+
+class CategoricalPosterior(Posterior, frozen=True):
+    """Dirichlet(a) over the levels in `terms`: those that any key has had. `ml` holds the observed shares."""
+
+    terms: list[str]
+    a: list[float]
+    mean: list[float]
+    sd: list[float]
+    interval: list[tuple[float, float]]
+    ml: Values
+    log_evidence: float
+
+
+class CategoricalPrediction(Prediction, frozen=True):
+    """`mean` is the probability that the next event has each level; `sd` and `interval` are of that probability."""
+
+    terms: list[str]
+    mean: Values
+    sd: Values
+    interval: list[tuple[float | None, float | None]]
+    log_density: float | None = None
+
+
+class Categorical(Family):
+    """Keeps Σ w for each level."""
+
+    default_prior = "a=1"
+    posterior_type = CategoricalPosterior
+    prediction_type = CategoricalPrediction
+
+    def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
+        super().__init__(formula, options)
+        self.blocks = {(self._lone_field("colour"),): [0]}
+
+    def parse_prior(self, text: str) -> float:
+        return cast(dict[str, float], parse_prior(text, ["a=A"]))["a"]
+
+    def posteriors(self, sums: Sums, prior: float, level: float, matrix: bool) -> Answer:
+        """Dirichlet(a) after counts m is Dirichlet(a + m) (equation 2.41)."""
+        counts = sums.values[:, 0]
+        total, size = counts.sum(axis=1), counts.shape[1]
+        columns = {
+            "a": prior + counts,
+            **_marginals(prior + counts, level),
+            "ml": counts / total[:, np.newaxis],
+            "log_evidence": log_rising(prior, counts).sum(axis=1) - log_rising(prior * max(size, 1), total),
+        }
+        notes = {"No event has any weight, so this is the prior, and ml is unknown.": total == 0}
+        return Answer(columns, notes | _few_levels(size, len(total)), sums.levels[0])
+
+    def predict(self, sums: Sums, inputs: Inputs, prior: float, level: float) -> Answer:
+        """A level that no event has had is scored as one more level, with no counts."""
+        a, codes = prior + sums.values[:, 0], inputs.levels[0]
+        columns = {name: values[inputs.rows] for name, values in _marginals(a, level).items()}
+        total, seen = a.sum(axis=1)[inputs.rows], codes >= 0
+        probability = np.where(codes == ABSENT, np.nan, prior / (total + prior))
+        probability[seen] = a[inputs.rows[seen], codes[seen]] / total[seen]
+        notes = {"The outcome is a new level, so log_density counts it as one more, without events.": codes == UNSEEN}
+        columns["log_density"] = np.log(probability)
+        return Answer(columns, notes | _few_levels(a.shape[1], len(codes)), sums.levels[0])
+
+
+def _marginals(a: Floats, level: float) -> dict[str, Floats]:
+    """Each level's probability is Beta(its a, the sum of the others')."""
+    before, after = np.zeros_like(a), np.zeros_like(a)  # Subtracting from the total would cancel beside a huge count.
+    before[:, 1:], after[:, -2::-1] = a[:, :-1].cumsum(axis=1), a[:, :0:-1].cumsum(axis=1)
+    others = before + after
+    interval = np.where(others[..., np.newaxis] > 0, beta_interval(a, others, level), 1.0)
+    return {"mean": a / (a + others), "sd": np.sqrt(beta_variance(a, others)), "interval": interval}
+
+
+def _few_levels(levels: int, size: int) -> dict[str, Mask]:
+    return {"Fewer than two levels have been seen, and no probability is kept for others.": np.full(size, levels < 2)}
