@@ -45,7 +45,7 @@ def choose(
         raise QueryError(f"There is nothing to choose from: {cause}. Name the eligible keys with --among.")
     if not 1 <= top <= len(keys):
         raise QueryError(f"--top must be from 1 to the number of eligible keys, {len(keys):,}, not {top}.")
-    beliefs, counts = contenders.beliefs_at(statistics, keys, query)
+    beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
     with np.errstate(all="ignore"):
         rows, draws, propensities = thompson(beliefs, random, top, -1 if minimize else 1)
     notes = {f"{IMPROPER}, so this key is explored first.": np.isnan(draws)}

@@ -60,13 +60,13 @@ def compare(
     if len(keys) < 2 or not varying:
         raise QueryError(f"A comparison needs at least two keys, but {_too_few(spec, values, len(keys), varying)}.")
     keys, contests = _grouped(spec, keys, list(dict.fromkeys(within)))
-    beliefs, counts = contenders.beliefs_at(statistics, keys, query)
+    beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
     with np.errstate(all="ignore"):
         answer = _standings(beliefs, contests, sign, query.level)
         if against is None:
             return answers.entries(Standing, spec, keys, counts, answer)
         controls = _controls(spec, keys, contests, contenders.parts(spec, varying, against, "--against"))
-        more = _against(beliefs, controls, sign, query.level, in_logs=False)
+        more = _against(beliefs, controls, sign, query.level, in_logs=spec.parsed.logged)
     answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
     return list(answers.entries(StandingAgainst, spec, keys, counts, answer))
 

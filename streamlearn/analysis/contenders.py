@@ -3,17 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from streamlearn.errors import QueryError
-from streamlearn.families.beliefs import Beliefs
-from streamlearn.families.contract import Inputs
 from streamlearn.model import answers
-from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
-from streamlearn.numerics import Ints
 
 Named = str | int | float | Mapping[str, Any]  # A key, by the values of the key fields that a query leaves open
 
@@ -55,9 +50,3 @@ def parts(spec: Spec, fields: list[str], name: Named, option: str) -> dict[str, 
 
 def spelt(parts: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in parts.items())
-
-
-def beliefs_at(statistics: Statistics, keys: pl.Series, query: Query) -> tuple[Beliefs, Ints]:
-    spec, sums = statistics.spec, statistics.read(statistics.keys.codes(keys))
-    inputs = Inputs(np.arange(len(keys)), {}, np.zeros((0, len(keys)), np.int64))
-    return spec.likelihood.beliefs(sums, inputs, query.prior_for(spec)), sums.counts

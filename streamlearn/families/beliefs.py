@@ -159,7 +159,8 @@ class StudentBeliefs(Beliefs):
         return self.centre
 
     def cdf(self, x: Any) -> Floats:
-        return _special("stdtr", self.df, (x - self.centre) / self.scale)
+        z = (x - self.centre) / self.scale
+        return _special("ndtr", z) if np.isinf(self.df).all() else _special("stdtr", self.df, z)
 
     def quantile(self, p: Any) -> Floats:
         return self.centre + self.scale * _special("stdtrit", self._df(), p)
