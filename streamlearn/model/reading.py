@@ -47,12 +47,13 @@ class Reading:
 
         self.texts = {name: columns[name, "text"][0] for name in spec.texts}
         self.numbers: dict[str, Floats] = {}
-        self._times = np.zeros(events.count if spec.time else 0)
+        self._times = np.zeros(0)
         for name, kind in spec.numbers.items():
-            values = columns[name, kind][0].to_physical().to_numpy()
-            if name == spec.time:
-                self._times = values.astype(np.float64)
-            self.numbers[name] = values / 1e6 if kind == "time" else values
+            column = columns[name, kind][0]
+            if kind == "time":
+                microseconds = column.to_physical().to_numpy().astype(np.float64)
+                self._times = microseconds if name == spec.time else self._times
+            self.numbers[name] = microseconds / 1e6 if kind == "time" else column.to_numpy()
             self._limit(name, spec.likelihood.degrees.get(name, 1))
         if arrivals is not None and spec.forgetting and (lead := spec.max_half_lives_ahead):
             latest = np.repeat(arrivals[:, 1], arrivals[:, 0]) + lead * spec.forgetting.half_life
