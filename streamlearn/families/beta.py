@@ -53,6 +53,7 @@ class Beta(Family):
     options = frozenset({"trials"})
     posterior_type = BetaPosterior
     prediction_type = BetaPrediction
+    discrete = True
     width = 2
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:

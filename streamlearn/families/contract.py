@@ -161,6 +161,7 @@ class Family(ABC):
     posterior_type: type[Posterior]
     prediction_type: type[Prediction]
     has_matrix = False
+    discrete: ClassVar[bool] = False  # Whether the outcome is a count, so that its cdf rises in steps
 
     layout: Layout | None = None  # None to keep plain sums, without products
     width = 0  # How many columns come before the levels'
@@ -216,6 +217,10 @@ class Family(ABC):
     @abstractmethod
     def predict(self, sums: Sums, inputs: Inputs, prior: Any, level: float) -> Answer:
         """The fields of `prediction_type`, for each point."""
+
+    def scores(self, sums: Sums, inputs: Inputs, prior: Any) -> dict[str, Floats]:
+        """The columns of `predict`, of which intervals are not needed, where each point may have sums of its own."""
+        return self.predict(sums, inputs, prior, level=np.nan).columns
 
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Any) -> Beliefs:
         """The posterior of the expected outcome at each point, by which keys are compared."""

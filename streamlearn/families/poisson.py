@@ -50,6 +50,7 @@ class Poisson(Family):
     options = frozenset({"exposure"})
     posterior_type = PoissonPosterior
     prediction_type = NumberPrediction
+    discrete = True
     width = 3
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:

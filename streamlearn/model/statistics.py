@@ -65,16 +65,22 @@ class Statistics:
         """Each usable event's time, and its key's "now" just before it, in the half-life's unit. Nothing is folded."""
         if self.spec.forgetting and self.spec.forgetting.by_time:
             return reading.usable_times(), _nows(reading, self.newest)
-        keys = reading.usable_texts(reading.keys()).alias("key")
-        counts = np.append(self._held.counts, 0)[self.keys.codes(keys)]
-        times = counts + keys.to_frame().select(pl.int_range(pl.len()).over("key")).to_numpy()[:, 0].astype(np.float64)
+        times = self.ranks(reading).astype(np.float64)
         return times, times - 1
+
+    def ranks(self, reading: Reading) -> Ints:
+        """For each usable event, how many of its key's events come before it. Nothing is folded."""
+        if not self.spec.by:
+            return np.arange(np.count_nonzero(reading.usable)) + int(self._held.counts.sum())
+        keys = reading.usable_texts(reading.keys()).alias("key")
+        within = keys.to_frame().select(pl.int_range(pl.len()).over("key")).to_numpy()[:, 0]
+        return np.asarray(np.append(self._held.counts, 0)[self.keys.codes(keys)] + within)
 
     def _fold(self, reading: Reading, watched: Mask | None = None) -> Sums:
         from streamlearn.numerics.accumulate import Rows, add_products, add_values
 
         spec, forgetting = self.spec, self.spec.forgetting
-        places = self._level_columns(reading)
+        places = self.admit(reading)
         self.skipped.update(reading.skipped())
         if spec.time and reading.usable.any():
             latest = int(reading.usable_times().max())
@@ -108,7 +114,8 @@ class Statistics:
             add_values(self._held.table, trace.table, rows)
         return trace
 
-    def _level_columns(self, reading: Reading) -> Ints:
+    def admit(self, reading: Reading) -> Ints:
+        """The columns of the usable events' levels. An event whose new levels do not fit becomes unusable."""
         if not len(self._sources):
             return np.zeros((0, np.count_nonzero(reading.usable)), np.int64)
         columns = self.levels.columns(reading.factors())

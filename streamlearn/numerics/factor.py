@@ -1,5 +1,7 @@
 """Linear algebra in double-double: products, and the factorisation A = Uᵀ D U with U unit upper triangular."""
 
+from typing import Any
+
 import numpy as np
 
 from streamlearn.numerics import Floats, transposed
@@ -32,7 +34,7 @@ def congruent(move: Floats, matrix: Floats) -> Floats:
 
 
 @kernel
-def _eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, tolerance: float) -> None:
+def eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, tolerance: float) -> None:
     size = len(sizes)
     for j in range(size):
         reach = sizes[j]
@@ -52,6 +54,11 @@ def _eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, tolera
             put(a, j, i, ratio)
 
 
+def rounding(terms: Any) -> Any:
+    """The most relative error in a sum of so many terms."""
+    return _ROUNDING * (32 + terms)
+
+
 def factorise(matrix: Floats, terms: int) -> tuple[Floats, Floats]:
     """U and D, of shape (1, 2, size), for a positive semidefinite matrix of sums of so many `terms`.
 
@@ -64,12 +71,12 @@ def factorise(matrix: Floats, terms: int) -> tuple[Floats, Floats]:
     ([[1.0, 0.5], [0.0, 1.0]], [4.0, 0.0])
     """
     upper, pivots = matrix.copy(), np.zeros((1, 2, len(matrix)))
-    _eliminate(upper, pivots, np.sqrt(matrix[:, 0].diagonal()), np.eye(len(matrix)), _ROUNDING * (32 + terms))
+    eliminate(upper, pivots, np.sqrt(matrix[:, 0].diagonal()), np.eye(len(matrix)), rounding(terms))
     return upper, pivots
 
 
 @kernel
-def _rotate(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats, spare: Floats) -> None:
+def rotate(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats, spare: Floats) -> None:
     size = len(floors)
     for row in range(len(rows)):
         weight = entry(weights, 0, row)
@@ -96,7 +103,7 @@ def add_rows(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floor
     These are Givens rotations without square roots (Gentleman). They never form xxᵀ, so a huge row does not swamp A,
     and a tiny one is not lost in it. A zero pivot stays zero unless it would pass its floor.
     """
-    _rotate(upper, pivots, rows.copy(), weights.copy(), floors, np.empty_like(pivots))
+    rotate(upper, pivots, rows.copy(), weights.copy(), floors, np.empty_like(pivots))
 
 
 @kernel

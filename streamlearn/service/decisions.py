@@ -1,7 +1,7 @@
 """Decisions at any position: compare, choose, evaluate and select."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,16 @@ from pydantic import SerializeAsAny
 
 from streamlearn.analysis import choose as choosing
 from streamlearn.analysis import compare as comparing
+from streamlearn.analysis import evaluate as evaluating
+from streamlearn.analysis import select as selecting
 from streamlearn.analysis.contenders import Named
 from streamlearn.errors import QueryError
+from streamlearn.model.answers import Query
+from streamlearn.model.statistics import Statistics
 from streamlearn.service.context import Context
-from streamlearn.service.results import Result, entry_notes
-from streamlearn.service.view import Ask, statistics_at
+from streamlearn.service.results import Result, counted, entry_notes
+from streamlearn.service.view import Ask, View, history, locate, statistics_at
+from streamlearn.store.run import Run
 
 _SEED_BITS = 53  # Every reader of JSON keeps so many.
 
@@ -37,6 +42,20 @@ class Chosen(Result, frozen=True):
     def key(self) -> dict[str, str]:
         """The first choice."""
         return self.choices[0].key
+
+
+class Evaluated(evaluating.Evaluation, Result, frozen=True):
+    """The events scored are those after position `start` and up to `position`."""
+
+    model: str
+    position: int
+    start: int
+
+
+class Selected(Result, frozen=True):
+    model: str
+    position: int
+    keys: list[selecting.Ranking]
 
 
 def compare(
@@ -73,3 +92,47 @@ def choose(
     with statistics_at(context, name, ask, values) as view:
         choices = choosing.choose(view.statistics, values, view.query, random, among=among, top=top, minimize=minimize)
         return Chosen(**view.heading(entry_notes(choices, "choice")), seed=seed, choices=choices)
+
+
+def evaluate(context: Context, name: str, values: Mapping[str, Any], ask: Ask, *, next: int | None = None) -> Evaluated:
+    """One step ahead, up to the position asked; or with `next`, so many events after it, by the posterior there."""
+    if next is None:
+        model, stop = locate(context, name, ask)
+        view = View(model, 0, Statistics(model.spec), Query(ask.prior, ask.level), [])
+        return _evaluated(context, view, stop, values, ask, learn=True, notes=[])
+    if ask.at is None or next < 1:
+        raise QueryError("--next takes a number of events from 1 up, and goes with --at: they follow that position.")
+    _, end = locate(context, name, Ask.of({}))
+    with statistics_at(context, name, ask, values) as view:
+        if view.position == end:
+            raise QueryError(f"No event follows position {end:,}, which is the end of the log.")
+        stop = min(view.position + next, end)
+        short = [f"The log ends {counted(stop - view.position, 'position')} on."] * (stop < view.position + next)
+        return _evaluated(context, view, stop, values, ask, learn=False, notes=short)
+
+
+def _evaluated(
+    context: Context, view: View, stop: int, values: Mapping[str, Any], ask: Ask, learn: bool, notes: list[str]
+) -> Evaluated:
+    def runs() -> Iterator[Run]:
+        for run in history(context, view.model, ask, view.position, stop):
+            context.report(f"Evaluating {view.model.name}", (run.start - view.position) / (stop - view.position))
+            yield run
+
+    found = evaluating.evaluate(view.statistics, runs(), values, view.query, learn=learn)
+    notes = found.notes + notes
+    if found.unscored:
+        notes.append(f"Left out {counted(found.unscored, 'event')} that the model could not yet predict properly.")
+    if found.skipped:
+        notes.append(f"Skipped {counted(found.skipped, 'event')} of no use to the model.")
+    if not found.n + found.unscored + found.skipped:
+        where = f"up to position {stop:,}" if ask.since is None and ask.until is None else "in the window"
+        notes.append(f"There are no {'matching ' if values else ''}events to score {where}.")
+    return Evaluated.model_validate(dict(found) | view.heading(notes) | {"position": stop, "start": view.position})
+
+
+def select(context: Context, name: str, values: Mapping[str, Any], ask: Ask) -> Selected:
+    with statistics_at(context, name, ask, values) as view:
+        keys = selecting.select(view.statistics, values, view.query)
+        notes = entry_notes(keys, "key") if keys else ["No key that matches has events."]
+        return Selected(**view.heading(notes), keys=keys)

@@ -21,6 +21,7 @@ from streamlearn.families.contract import (
 from streamlearn.families.layout import Layout
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.terms import Formula
+from streamlearn.numerics import Floats
 
 if TYPE_CHECKING:
     from streamlearn.families.gaussian.fit import Fit
@@ -129,6 +130,11 @@ class Gaussian(Family):
                 parts.append((alike, *fit.condition(given, values[:, alike], level)))
         answer = Answer.of_parts(len(inputs.rows), parts)
         return Answer(answer.columns, answer.notes, self._terms)
+
+    def scores(self, sums: Sums, inputs: Inputs, prior: Prior) -> dict[str, Floats]:
+        from streamlearn.families.gaussian.scores import scores
+
+        return scores(sums, inputs.rows, np.stack(self.observe(inputs.numbers), axis=1), prior)
 
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> Beliefs:
         if self.joint:

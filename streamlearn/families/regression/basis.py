@@ -16,9 +16,12 @@ class Basis:
 
     Indicators come early so that their exact dependence on the constant is met before any rounding. Each factor has
     a block of columns for each level that this key has seen, and one more, without events, for any other level.
+    The levels `ahead`, laid out as those of inputs are, get blocks as if they had been seen.
     """
 
-    def __init__(self, layout: Layout, features: list[Feature], intercept: bool, sums: Sums, row: int) -> None:
+    def __init__(
+        self, layout: Layout, features: list[Feature], intercept: bool, sums: Sums, row: int, ahead: Ints | None = None
+    ) -> None:
         self.layout, self.intercept, self._features, self._names = layout, intercept, features, sums.levels
         self.count = int(sums.counts[row])
         self.origins = np.stack([sums.origins[row], np.zeros(len(layout.variables))])
@@ -37,6 +40,8 @@ class Basis:
             sizes = [len(names) for names in sums.levels]
             for owner, places in enumerate(np.split(layout.places(sizes), np.cumsum([1, *sizes])[:-1])[1:], 1):
                 seen = np.append(stored[places, 0, places].any(axis=1), True)
+                if ahead is not None:
+                    seen[ahead[owner - 1]] = True
                 self._blocks.append(len(owners) - 1 + np.where(seen, np.cumsum(seen), seen.sum()))
                 sources.append(np.vstack([places, np.full(layout.dense, -1)])[seen])
                 owners += [owner] * len(sources[-1])

@@ -102,11 +102,11 @@ class Regression(Family):
                 faults[reason] = np.abs(numbers[name]) > period * _MAX_PERIODS
         return faults
 
-    def fit(self, sums: Sums, row: int, prior: Prior) -> "Fit":
+    def fit(self, sums: Sums, row: int, prior: Prior, ahead: Ints | None = None) -> "Fit":
         from streamlearn.families.regression.basis import Basis
         from streamlearn.families.regression.fit import Fit
 
-        return Fit(Basis(self.layout, self.features, self.formula.intercept, sums, row), prior)
+        return Fit(Basis(self.layout, self.features, self.formula.intercept, sums, row, ahead), prior)
 
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
         from streamlearn.families.regression.summary import describe

@@ -40,11 +40,11 @@ class Projection:
 class Fit:
     def __init__(self, basis: Basis, prior: Prior) -> None:
         self.basis, self.prior = basis, prior
-        self.upper, self._pivots = factorise(basis.gram, basis.count)
-        self.pivots = self._pivots[0, 0]
+        self.upper, self.diagonal = factorise(basis.gram, basis.count)
+        self.pivots = self.diagonal[0, 0]
         self.from_raw = basis.move(basis.zero, basis.origins)
-        self._extents = np.sqrt(basis.gram[:, 0].diagonal())
-        self.blurred = (self.pivots == 0) & (self._extents > 0) & (basis.count > np.count_nonzero(self.pivots[:-1]))
+        self.extents = np.sqrt(basis.gram[:, 0].diagonal())
+        self.blurred = (self.pivots == 0) & (self.extents > 0) & (basis.count > np.count_nonzero(self.pivots[:-1]))
         if not basis.intercept:
             self._pin_intercept()
         self.rank = int(np.count_nonzero(self.pivots[:-1])) - (not basis.intercept)
@@ -70,10 +70,10 @@ class Fit:
         """Give "the intercept is 0" infinite weight. It takes the first row of U, which moves on to the others."""
         pin = self.from_raw[0]
         rest = np.stack(add((self.upper[0, 0], self.upper[0, 1]), (-pin[0], -pin[1])))
-        weight = self._pivots[:, :, :1].copy()
+        weight = self.diagonal[:, :, :1].copy()
         self.upper[0], self.pivots[0] = pin, np.inf
-        self._extents = np.hypot(self._extents, np.sqrt(weight[0, 0]) * rest[0])
-        add_rows(self.upper, self._pivots, rest[np.newaxis], weight, (DEPENDENT * self._extents) ** 2)
+        self.extents = np.hypot(self.extents, np.sqrt(weight[0, 0]) * rest[0])
+        add_rows(self.upper, self.diagonal, rest[np.newaxis], weight, (DEPENDENT * self.extents) ** 2)
 
     def _choose_penalties(self) -> None:
         """N(0, σ²/λ) on each standardised feature. Without its first row, U describes the centred data."""
@@ -91,8 +91,8 @@ class Fit:
         terms = np.flatnonzero(self.penalties)
         events = np.eye(self.basis.size)[terms]
         events[:, -1] = self.prior.mean
-        rows = product(widened(events), self.basis.move(self.centres, self.basis.origins))
-        add_rows(self.upper, self._pivots, rows, widened(self.penalties[np.newaxis, terms]), np.zeros(self.basis.size))
+        self.prior_rows = rows = product(widened(events), self.basis.move(self.centres, self.basis.origins))
+        add_rows(self.upper, self.diagonal, rows, widened(self.penalties[np.newaxis, terms]), np.zeros(self.basis.size))
 
     def _noise_scale(self) -> float:
         if self.prior.beta:
@@ -107,7 +107,7 @@ class Fit:
         leverage = (y**2) @ np.where(self.free, 0, 1 / self.pivots[:-1])
         estimable: Any = np.ones(len(y), dtype=bool)
         if self.free.any():  # What reaches a free direction must be no more than rounding from the columns before it.
-            extents = self._extents[:-1]
+            extents = self.extents[:-1]
             reach = np.maximum.accumulate(np.abs(y) / np.where(extents > 0, extents, np.inf), axis=1)
             estimable = (np.abs(y) <= _ESTIMABLE * reach * extents)[:, self.free].all(axis=1)
         return Projection(y, 0.0 - solved[:, :, -1].T, leverage, estimable)

@@ -1,0 +1,64 @@
+"""Events in blocks of the reader's choosing, whatever the batches in which they came."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from streamlearn.model.events import Events
+from streamlearn.model.reading import Reading
+from streamlearn.model.spec import ARRIVAL, POSITION, Spec, field_types
+from streamlearn.numerics import Ints, Mask
+
+
+class Run(Protocol):
+    @property
+    def events(self) -> Events: ...
+
+    @property
+    def positions(self) -> Ints: ...
+
+    @property
+    def arrival_times(self) -> Ints: ...
+
+
+@dataclass(frozen=True)
+class Block:
+    reading: Reading
+    positions: Ints
+    wanted: Mask  # The events that are to be scored
+
+
+class Backlog:
+    """Events are wanted if their key agrees with `parts`."""
+
+    def __init__(self, spec: Spec, runs: Iterable[Run], parts: Mapping[str, str]) -> None:
+        self._spec, self._parts, self._frames = spec, parts, map(self._frame, runs)
+        self._held = pl.DataFrame()
+        self.taken = 0
+
+    def _frame(self, run: Run) -> pl.DataFrame:
+        columns = {name: run.events.read(name, kind)[0] for name, kind in field_types([self._spec]).items()}
+        return pl.DataFrame(columns | {POSITION: pl.Series(run.positions), ARRIVAL: pl.Series(run.arrival_times)})
+
+    def peek(self, count: int) -> Block | None:
+        """The next `count` events, or as many as are left; None if there are none."""
+        frames, held = [self._held] if len(self._held) else [], len(self._held)
+        while held < count and (frame := next(self._frames, None)) is not None:
+            frames.append(frame)
+            held += len(frame)
+        if not held:
+            return None
+        self._held = pl.concat(frames)
+        frame = self._held.head(count)
+        arrivals = np.stack([np.ones(len(frame), np.int64), frame[ARRIVAL]], axis=1) if self._spec.forgetting else None
+        reading, wanted = Reading(self._spec, Events(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
+        for name, value in self._parts.items():
+            wanted &= reading.texts[name].eq_missing(value).to_numpy()
+        return Block(reading, frame[POSITION].to_numpy(), wanted)
+
+    def drop(self, block: Block) -> None:
+        self._held = self._held.slice(len(block.positions))
+        self.taken += len(block.positions)

@@ -1,0 +1,95 @@
+"""How well a model predicts events that it has not seen."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamlearn.analysis import forecasts
+from streamlearn.analysis.backlog import Backlog, Run
+from streamlearn.analysis.forecasts import Forecasts, weights_of
+from streamlearn.analysis.tally import Period, Scored, Scores, Tally
+from streamlearn.analysis.verdict import warnings
+from streamlearn.model import answers
+from streamlearn.model.answers import Query
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
+from streamlearn.numerics import Floats, Ints
+
+
+class Evaluation(Scores, frozen=True):
+    """The scores of all events, and of consecutive `periods`.
+
+    `unscored` counts the events that had no proper prediction, and `skipped` those of no use to the model. `method`
+    says what each prediction knew, and `calibrated` is false if a note warns of them.
+    """
+
+    level: float
+    unscored: int
+    skipped: int
+    method: str
+    calibrated: bool | None
+    periods: list[Period]
+    notes: list[str]
+
+
+def evaluate(
+    statistics: Statistics, runs: Iterable[Run], values: Mapping[str, Any], query: Query, *, learn: bool
+) -> Evaluation:
+    """Score the events of the keys that match `values`. If they are to `learn`, the statistics take in every event."""
+    spec, tally, unscored, skipped = statistics.spec, Tally(query.level), 0, 0
+    answers.check_names(values, list(spec.by), "key field")
+    parts, predict = answers.key_parts(spec, values), forecasts.one_step_ahead if learn else forecasts.held_out
+    with np.errstate(all="ignore"):
+        for found in predict(statistics, Backlog(spec, runs, parts), query):
+            reading, wanted = found.block.reading, found.block.wanted
+            skipped += int(np.count_nonzero(wanted & ~reading.usable))
+            if (wanted & reading.usable).any():
+                scored = _scored(spec, found)
+                counted, proper = wanted[reading.usable] & (scored.weights > 0), np.isfinite(scored.log_density)
+                unscored += int(np.count_nonzero(counted & ~proper))
+                tally.add(scored if (counted & proper).all() else scored[counted & proper])
+
+    totals, periods = tally.totals(), tally.periods()
+    scores, notes = totals.scores(), warnings(spec, query, totals, [each for _, _, each in periods])
+    return Evaluation(
+        **dict(scores),
+        level=query.level,
+        unscored=unscored,
+        skipped=skipped,
+        method=forecasts.method(statistics, query) if learn else "Every event is scored by the same posterior.",
+        calibrated=not notes if scores.n else None,
+        periods=[Period(**dict(each.scores()), first=first, last=last) for first, last, each in periods],
+        notes=notes,
+    )
+
+
+def _scored(spec: Spec, found: Forecasts) -> Scored:
+    """The scores that the columns of a family's predictions allow."""
+    reading, columns, numbers = found.block.reading, found.columns, found.inputs.numbers
+    log_density, outcome = columns["log_density"], numbers.get(spec.parsed.outcome)
+    if outcome is None:
+        scores = {"bets": _level_bets(columns["mean"], found.inputs.levels[0])}
+    else:
+        outcomes = np.array([numbers[each.field] for each in spec.parsed.outcomes]).T
+        errors = outcomes - columns["median" if spec.parsed.logged else "mean"].reshape(outcomes.shape)
+        scores = {"squared_error": (errors**2).mean(axis=1), "sign": np.sign(outcome), "cdf": columns["cdf"]}
+        if spec.likelihood.discrete:
+            scores["below"] = np.maximum(columns["cdf"] - np.exp(log_density), 0)
+        if "probability" in columns:
+            trials = numbers[spec.trials] if spec.trials else np.ones(len(outcome))
+            scores["bets"] = _trial_bets(columns["probability"], outcome, trials)
+    return Scored(found.block.positions[reading.usable], weights_of(reading), log_density, **scores)
+
+
+def _trial_bets(chance: Floats, successes: Floats, trials: Floats) -> Floats:
+    """The Brier score is the mean over the trials of (chance − outcome)²."""
+    hit = successes / np.maximum(trials, 1)
+    return np.stack([chance, hit, trials, (chance - hit) ** 2 + hit * (1 - hit)], axis=1)
+
+
+def _level_bets(chances: Floats, outcomes: Ints) -> Floats:
+    """The Brier score is the sum over the levels of (chance − outcome)². Calibration is of the likeliest level."""
+    chances, events = np.pad(chances, [(0, 0), (0, 1)]), np.arange(len(outcomes))  # UNSEEN selects the last column.
+    likeliest, brier = chances.argmax(axis=1), (chances**2).sum(axis=1) - 2 * chances[events, outcomes] + 1
+    return np.stack([chances[events, likeliest], likeliest == outcomes, np.ones(len(events)), brier], axis=1)

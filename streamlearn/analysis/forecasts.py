@@ -1,0 +1,157 @@
+"""Predictions of logged events, each from a posterior that has not seen it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamlearn.analysis.backlog import Backlog, Block
+from streamlearn.families.contract import UNSEEN, Answer, Inputs
+from streamlearn.families.regression import Regression
+from streamlearn.model import answers
+from streamlearn.model.answers import Query
+from streamlearn.model.reading import Reading
+from streamlearn.model.statistics import Statistics
+from streamlearn.numerics import Floats, Ints, Mask
+
+_BLOCK_EVENTS = 2**15
+_BLOCK_BYTES = 2**25
+_WIDE_COLUMNS = 64
+_GROWTH = 8  # A prior that depends on the events is fitted anew when they have grown by one part in so many.
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """A family's predictions of the usable events of a block."""
+
+    block: Block
+    inputs: Inputs
+    columns: dict[str, Floats]
+
+
+def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
+    """From these statistics, which learn nothing."""
+    while block := backlog.peek(_block_size(statistics)):
+        backlog.drop(block)
+        yield _from_now(statistics, block, query, answers.prior_of(statistics, query))
+
+
+def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
+    """Each from these statistics and all the events before it, which they learn."""
+    family, query, due = statistics.spec.likelihood, replace(query, now=None), 0
+    refits = family.refits(prior := query.prior_for(statistics.spec))
+    while True:
+        size = _block_size(statistics)
+        if refits:
+            if backlog.taken == due:
+                prior = answers.prior_of(statistics, query)
+                due += min(max(due // _GROWTH, 1), max(_BLOCK_EVENTS, _GROWTH * len(statistics.keys)))
+            size = min(size, due - backlog.taken)
+        if not (block := backlog.peek(size)):
+            return
+        if isinstance(family, Regression):
+            yield _by_rotation(statistics, block, family, prior)
+        elif (known := _before_new_level(statistics, block.reading)) is None:
+            yield _by_trace(statistics, block, prior)
+        else:  # The number of levels is part of the posterior, so no prediction may know of one that is yet to come.
+            block = backlog.peek(max(known, 1)) or block
+            yield _by_trace(statistics, block, prior) if known else _first_of_level(statistics, block, query, prior)
+        backlog.drop(block)
+
+
+def method(statistics: Statistics, query: Query) -> str:
+    """What `one_step_ahead` did to leave these statistics, in words."""
+    spec, family = statistics.spec, statistics.spec.likelihood
+    sentences = ["Each event is scored by the posterior of all events before it."]
+    if family.refits(query.prior_for(spec)):
+        sentences.append("The prior is fitted to earlier events, and again before they have grown by an eighth.")
+    if slack := _slack(statistics):
+        sentences.append(f"As the model is wide, its prior may fade by {slack:.0%} before it is restored.")
+    return " ".join(sentences)
+
+
+def _slack(statistics: Statistics) -> float:
+    """The share of its prior that a regression may lose to fading. Restoring it costs the cube of the columns."""
+    family = statistics.spec.likelihood
+    wide = isinstance(family, Regression) and family.width + statistics.levels.size > _WIDE_COLUMNS
+    return 0.01 if wide and statistics.spec.forgetting else 0.0
+
+
+def _block_size(statistics: Statistics) -> int:
+    family = statistics.spec.likelihood
+    each = 16 * (family.width + statistics.levels.size) if isinstance(family, Regression) else statistics.nbytes(1)
+    return max(1, min(_BLOCK_EVENTS, _BLOCK_BYTES // each))
+
+
+def _from_now(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
+    keys = block.reading.usable_texts(block.reading.keys())
+    sums = answers.sums_of(statistics, distinct := keys.unique(), query)
+    inputs = answers.inputs_of(block.reading, answers.places(keys, distinct), sums.levels)
+    return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
+
+
+def _before_new_level(statistics: Statistics, reading: Reading) -> int | None:
+    """How many events come before the first that brings a level; None if none does."""
+    if not statistics.spec.likelihood.blocks or statistics.levels.size >= statistics.spec.level_room:
+        return None
+    usable = np.flatnonzero(reading.usable)
+    new = (answers.inputs_of(reading, usable, statistics.levels.sorted()).levels == UNSEEN).any(axis=0)
+    return int(usable[new][0]) if new.any() else None
+
+
+def _first_of_level(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
+    forecasts = _from_now(statistics, block, query, prior)
+    statistics.trace(block.reading)
+    return forecasts
+
+
+def _by_trace(statistics: Statistics, block: Block, prior: Any) -> Forecasts:
+    """The fold tells which sums each event met, and the family predicts from those as if each were a key."""
+    sums = statistics.trace(block.reading)
+    inputs = answers.inputs_of(block.reading, np.arange(len(sums.counts)), sums.levels)
+    return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
+
+
+def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior: Any) -> Forecasts:
+    """A regression is fitted at a few of a key's events, and carried on from each to the next."""
+    from streamlearn.families.regression.sequential import Turns, predict_in_turn
+
+    spec, reading = statistics.spec, block.reading
+    statistics.admit(reading)
+    keys = (
+        statistics.rows(reading.usable_texts(reading.keys())) if spec.by else np.zeros(reading.usable.sum(), np.int64)
+    )
+    order = np.argsort(keys, kind="stable")
+    fitted = _scheduled(statistics.ranks(reading)) if spec.by and family.refits(prior) else np.zeros(len(keys), bool)
+    fitted[order[np.diff(keys[order], prepend=-1) > 0]] = True
+    times, nows = statistics.clock(reading) if spec.forgetting else np.zeros((2, len(keys)))
+    half_life = spec.forgetting.half_life if spec.forgetting else 1.0
+
+    sums = statistics.trace(reading, fitted)
+    inputs = answers.inputs_of(reading, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
+    numbers, weights = np.stack(family.observe(inputs.numbers)), weights_of(reading)
+
+    def stretch(events: Ints) -> tuple[Ints, dict[str, Floats], dict[str, Mask]]:
+        levels, now = inputs.levels[:, events], nows[events]
+        leads, waits = (times[events] - now) / half_life, np.diff(now, prepend=now[0]) / half_life
+        turns = Turns(numbers.take(events, axis=1), levels, weights[events], leads, waits)
+        return events, predict_in_turn(family, sums[inputs.rows[events[:1]]], prior, turns, _slack(statistics)), {}
+
+    order = order[block.wanted[reading.usable][order]]
+    stretches = np.split(order, np.flatnonzero(fitted[order]))[1:]
+    return Forecasts(block, inputs, Answer.of_parts(len(keys), map(stretch, stretches)).columns)
+
+
+def _scheduled(ranks: Ints) -> Mask:
+    """A key's own schedule, without which one that starts late would wait long for its first fit.
+
+    >>> np.flatnonzero(_scheduled(np.arange(45)))[14:].tolist()
+    [14, 15, 16, 18, 20, 22, 24, 26, 28, 30, 32, 36, 40, 44]
+    """
+    return np.asarray(np.frexp(ranks)[0] * 2 * _GROWTH % 1 == 0)
+
+
+def weights_of(reading: Reading) -> Floats:
+    weight = reading.spec.weight
+    return reading.numbers[weight][reading.usable] if weight else np.ones(np.count_nonzero(reading.usable))

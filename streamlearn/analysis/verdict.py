@@ -1,0 +1,74 @@
+"""Whether a model's predictions are as sure as they should be, and if not, what is likely to help."""
+
+from math import sqrt
+
+import numpy as np
+
+from streamlearn.analysis.tally import Totals
+from streamlearn.families.regression import Regression
+from streamlearn.model.answers import Query
+from streamlearn.model.spec import Spec
+
+# A gap is worth a warning if it is too large to be luck, and also large enough to matter.
+_STANDARD_ERRORS = 3.5
+_TOO_MANY_MISSES, _TOO_FEW_MISSES = 1.5, 0.4  # Against the share of outcomes that the intervals should miss
+_TOO_MANY_LATELY = 2.0  # Misses come in bunches, so one period must be further off.
+_WRONG_CHANCE = 0.2  # Of the smaller of a probability and its complement
+
+
+def warnings(spec: Spec, query: Query, totals: Totals, periods: list[Totals]) -> list[str]:
+    """About all the events; or, if they pass, about the last period, which says most about the next."""
+    checks = [(totals, "the outcomes", _TOO_MANY_MISSES)]
+    if len(periods) > 1:
+        checks.append((periods[-1], "the latest outcomes", _TOO_MANY_LATELY))
+    for events, which, too_many in checks:
+        if warning := _chances(spec, events, which) or _intervals(spec, query, events, which, too_many):
+            return [warning]
+    return []
+
+
+def _intervals(spec: Spec, query: Query, totals: Totals, which: str, too_many: float) -> str | None:
+    if (held := totals.mean("calibrated")) is None:
+        return None
+    missed, due = 1 - held, 1 - query.level
+    if abs(missed - due) <= _STANDARD_ERRORS * sqrt(due * query.level / totals.effective()):
+        return None
+    rounding = ", once their rounding to whole counts is taken out" if spec.likelihood.discrete else ""
+    finding = f"The {100 * query.level:g}% intervals hold {held:.1%} of {which}{rounding}"
+    if missed > too_many * due:
+        return f"{finding}: the model is too sure of itself. {_remedies(spec, query, totals, narrow=True)}"
+    if missed < _TOO_FEW_MISSES * due:
+        return f"{finding}: they are wider than they need be. {_remedies(spec, query, totals, narrow=False)}"
+    return None
+
+
+def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
+    if "chances" not in totals:
+        return None
+    expected, observed, trials = totals["chances"][:, totals["chances"][2] > 0]
+    expected, observed, trials = expected / trials, observed / trials, trials * totals.effective() / totals["weight"]
+    gaps = np.abs(observed - expected)
+    errors = gaps / np.sqrt((expected * (1 - expected) + 1 / trials) / trials)
+    wrong = (errors > _STANDARD_ERRORS) & (gaps > _WRONG_CHANCE * np.minimum(expected, 1 - expected))
+    if not wrong.any():
+        return None
+    worst = np.where(wrong, errors, 0).argmax()
+    finding = f"Among {which}, what was given a chance of about {expected[worst]:.1%} happened {observed[worst]:.1%}"
+    return f"{finding} of the time. If the rates drift, {_forget(spec)}. If keys are many and small, the prior matters."
+
+
+def _remedies(spec: Spec, query: Query, totals: Totals, narrow: bool) -> str:
+    family, outcome = spec.likelihood, spec.parsed.outcome
+    remedies = [f"If the process drifts, {_forget(spec)}."]
+    if isinstance(family, Regression):
+        if query.prior_for(spec).beta:
+            remedies.insert(0, "The prior fixes the noise, perhaps wrongly; --prior auto learns it.")
+        if not spec.parsed.logged and totals["sign"] == totals["weight"]:
+            remedies.append(f"If the noise grows with the outcome, which is always positive, model log({outcome}).")
+    elif family.discrete and narrow:
+        remedies.append("If the events differ more than one rate allows, split them with --by.")
+    return " ".join(remedies)
+
+
+def _forget(spec: Spec) -> str:
+    return "try a shorter --half-life" if spec.forgetting else "give the model a --half-life"
