@@ -73,7 +73,7 @@ def test_it_predicts_as_well_as_the_best_tuned_peer(data, file, formula, peers):
     frame = pl.read_csv(data / file, infer_schema=False)
     for count, peer in peers.items():
         scores = learned("regression", formula, frame[:count]).predict_many(frame[count : count + 500])
-        assert np.mean([score.log_density for score in scores if score.log_density is not None]) > peer - 0.03
+        assert np.mean([score.log_density for score in scores]) > peer - 0.03
 
 
 @pytest.mark.parametrize(("count", "effect", "least"), [(100, 0.05, 0.92), (100, 1, 0.93), (12, 1, 0.85)])
