@@ -10,10 +10,10 @@ import polars as pl
 
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.families.contract import ABSENT, Answer, Entry, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Entry, Inputs, Posterior, Prediction, Sums
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
-from streamlearn.model.reading import KEY_SEPARATOR, MISSING, Reading
+from streamlearn.model.reading import MISSING, Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import PROBLEMS, as_text
@@ -61,6 +61,10 @@ def prior_of(statistics: Statistics, query: Query) -> Any:
 
 def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
     """The sums of these distinct keys, which need have no events, to give the family."""
+    if not statistics.spec.by:
+        return statistics.at(np.full(len(keys), len(statistics.keys) - 1), query.now)
+    if statistics.keys.indexed:
+        return statistics.at(statistics.keys.codes(keys), query.now)
     found = places(statistics.keys.texts, keys)
     rows = np.full(len(keys), -1)
     rows[found[found >= 0]] = np.flatnonzero(found >= 0)
@@ -83,7 +87,7 @@ def key_parts(spec: Spec, values: Mapping[str, Any]) -> dict[str, str]:
 
 def whole_key(spec: Spec, parts: Mapping[str, str]) -> str | None:
     """The one key that `parts` names, or None if they leave a field open."""
-    return KEY_SEPARATOR.join(parts[name] for name in spec.by) if len(parts) == len(spec.by) else None
+    return SEPARATOR.join(parts[name] for name in spec.by) if len(parts) == len(spec.by) else None
 
 
 def check_names(given: Mapping[str, Any], known: list[str], role: str) -> None:
@@ -109,7 +113,7 @@ def matching_keys(statistics: Statistics, parts: Mapping[str, str]) -> pl.Series
 def key_columns(spec: Spec, keys: pl.Series) -> pl.DataFrame:
     if len(spec.by) < 2:
         return side_by_side([keys.alias(name) for name in spec.by], len(keys))
-    return keys.str.split_exact(KEY_SEPARATOR, len(spec.by) - 1).struct.rename_fields(spec.by).struct.unnest()
+    return keys.str.split_exact(SEPARATOR, len(spec.by) - 1).struct.rename_fields(spec.by).struct.unnest()
 
 
 def posteriors(
@@ -175,10 +179,13 @@ def inputs_of(reading: Reading, rows: Ints, levels: list[list[str]]) -> Inputs:
 
 def prepare(statistics: Statistics, reading: Reading, query: Query) -> tuple[Sums, Inputs, Any]:
     """What a family needs to answer at the usable events of a reading: sums, inputs and a prior."""
-    keys = reading.usable_texts(reading.keys())
-    distinct = keys.unique() if len(keys) and statistics.spec.by else pl.Series([""])
+    distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(reading.usable), np.int64)
+    if statistics.spec.by and len(rows):
+        keys = reading.usable_texts(reading.keys()).to_list()
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        distinct, rows = pl.Series(list(numbers)), np.fromiter(map(numbers.__getitem__, keys), np.int64)
     sums = sums_of(statistics, distinct, query)
-    return sums, inputs_of(reading, places(keys, distinct), sums.levels), prior_of(statistics, query)
+    return sums, inputs_of(reading, rows, sums.levels), prior_of(statistics, query)
 
 
 def predict(statistics: Statistics, points: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
@@ -239,7 +246,7 @@ def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer:
             notes[row].append(note)
     columns = {
         "key": [
-            {} if key is None else dict(zip(spec.by, key.split(KEY_SEPARATOR), strict=False)) for key in keys.to_list()
+            {} if key is None else dict(zip(spec.by, key.split(SEPARATOR), strict=False)) for key in keys.to_list()
         ],
         "n": counts.tolist(),
         "notes": notes,

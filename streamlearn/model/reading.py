@@ -17,7 +17,6 @@ from streamlearn.model.values import PROBLEMS
 from streamlearn.numerics import Floats, Ints, Mask
 
 MISSING = " is missing"
-KEY_SEPARATOR = SEPARATOR
 _NO_KEY = pl.Series([""])
 
 

@@ -27,6 +27,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @property
+    def indexed(self) -> bool:
+        """Whether a look-up would be quick."""
+        return len(self._slots) > 0
+
     def codes(self, texts: pl.Series, add: bool = False) -> Ints:
         """Each text's number. An unknown one is added, or else gets −1. No text may be null."""
         room = len(texts) if add else 0

@@ -17,10 +17,19 @@ def log_rising(a: Any, m: Any) -> Floats:
     """
     from scipy.special import gammaln
 
+    small = np.less(a, 15)
+    if small.all():
+        return np.asarray(gammaln(a + m) - gammaln(a))
     x = np.maximum(a, 15.0)
-    series = np.polyval(STIRLING, (x + m) ** -2.0) / (x + m) - np.polyval(STIRLING, x**-2.0) / x
-    stirling = (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + series
-    return np.asarray(np.where(a < 15, gammaln(a + m) - gammaln(a), stirling))
+    stirling = (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + (_series(x + m) - _series(x))
+    return np.asarray(np.where(small, gammaln(a + m) - gammaln(a), stirling) if small.any() else stirling)
+
+
+def _series(x: Any) -> Any:
+    total, step = 0.0, 1 / x / x
+    for coefficient in STIRLING:
+        total = total * step + coefficient
+    return total / x
 
 
 def log_beta(a: Any, b: Any) -> Floats:

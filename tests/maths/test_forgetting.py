@@ -112,3 +112,9 @@ def test_flights_shuffled_or_sorted_agree_to_12_digits(data):
             [*model.posterior().mean, *model.posterior().sd, *model.predict_one(flights.row(0, named=True)).interval]
         )
     assert found[0] == close(found[1], 12)
+
+
+def test_a_polynomial_that_drifts_far_from_its_origin_says_so():
+    t = np.arange(30_000)
+    model = learned("regression", "y ~ poly(t, 4)", pl.DataFrame({"t": t, "y": t % 7}), half_life=10, prior="flat")
+    assert noted(model.posterior(), "far out")

@@ -204,3 +204,11 @@ def test_flights_match_batch_least_squares(db, data):
         design = np.column_stack([flights["dep_delay"], flights["distance"], flights["origin"].to_dummies()])
         fitted = design[:50] @ np.linalg.lstsq(design, flights["arr_delay"].to_numpy())[0]
         assert [found.mean for found in db.predict("m", flights[:50]).predictions] == pytest.approx(fitted, abs=1e-8)
+
+
+def test_repeated_predictions_follow_the_events_and_the_prior():
+    model, means = regression("y ~ x - 1", [(1, 2)], prior="alpha=1,beta=1"), []
+    for _ in range(2):
+        means += [model.predict_one({"x": 1}, prior=prior).mean for prior in (None, "alpha=3,beta=1", None)]
+        model.learn_one({"x": 1, "y": 7})
+    assert means == close([1, 0.5, 1, 3, 1.8, 3])

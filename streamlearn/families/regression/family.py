@@ -132,9 +132,12 @@ class Regression(Family):
         prior: Prior,
         ask: Callable[["Fit", Floats, Ints], tuple[dict[str, Any], Notes]],
     ) -> Answer:
-        numbers = np.stack(self.observe(inputs.numbers))
+        from streamlearn.families.regression.recent import recent_fit
+
+        numbers, groups = np.stack(self.observe(inputs.numbers)), inputs.by_key(len(sums.counts))
+        fits = (recent_fit((self, prior), sums, row, partial(self.fit, sums, row, prior)) for row in range(len(groups)))
         parts = (
-            (points, *ask(self.fit(sums, row, prior), numbers[:, points], inputs.levels[:, points]))
-            for row, points in enumerate(inputs.by_key(len(sums.counts)))
+            (points, *ask(fit, numbers[:, points], inputs.levels[:, points]))
+            for points, fit in zip(groups, fits, strict=True)
         )
         return Answer.of_parts(len(inputs.rows), parts)
