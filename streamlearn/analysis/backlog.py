@@ -7,9 +7,10 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from streamlearn.model.events import Events
+from streamlearn.families.contract import FieldType
+from streamlearn.model.events import Column, Events
 from streamlearn.model.reading import Reading
-from streamlearn.model.spec import ARRIVAL, POSITION, Spec, field_types
+from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.numerics import Ints, Mask
 
 
@@ -31,6 +32,13 @@ class Block:
     wanted: Mask  # The events that are to be scored
 
 
+class _Read(Events):
+    """Events with a column for each field in each of its roles, which are alike however the events were spelt."""
+
+    def read(self, name: str, kind: FieldType) -> Column:
+        return self.typed[f"{kind} {name}"], None
+
+
 class Backlog:
     """Events are wanted if their key agrees with `parts`."""
 
@@ -40,7 +48,7 @@ class Backlog:
         self.taken = 0
 
     def _frame(self, run: Run) -> pl.DataFrame:
-        columns = {name: run.events.read(name, kind)[0] for name, kind in field_types([self._spec]).items()}
+        columns = {f"{kind} {name}": run.events.read(name, kind)[0] for name, kind in self._spec.reads}
         return pl.DataFrame(columns | {POSITION: pl.Series(run.positions), ARRIVAL: pl.Series(run.arrival_times)})
 
     def peek(self, count: int) -> Block | None:
@@ -54,7 +62,7 @@ class Backlog:
         self._held = pl.concat(frames)
         frame = self._held.head(count)
         arrivals = np.stack([np.ones(len(frame), np.int64), frame[ARRIVAL]], axis=1) if self._spec.forgetting else None
-        reading, wanted = Reading(self._spec, Events(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
+        reading, wanted = Reading(self._spec, _Read(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
         for name, value in self._parts.items():
             wanted &= reading.texts[name].eq_missing(value).to_numpy()
         return Block(reading, frame[POSITION].to_numpy(), wanted)

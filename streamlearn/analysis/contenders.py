@@ -12,14 +12,14 @@ from streamlearn.model.statistics import Statistics
 
 Named = str | int | float | Mapping[str, Any]  # A key, by the values of the key fields that a query leaves open
 
-IMPROPER = "There are too few events for a proper posterior"
+IMPROPER = "The events so far are too few or too alike for a proper posterior"
 
 
 def open_fields(spec: Spec, values: Mapping[str, Any]) -> list[str]:
     """The key fields in which the contenders differ."""
     if not spec.by:
         raise QueryError("The model has no keys to decide between; define it with --by FIELD.")
-    answers.check_names(values, list(field_types([spec])), "field")
+    answers.check_names(values, [name for name in field_types([spec]) if name in spec.by or name not in spec.optional], "key field or input")
     return [name for name in spec.by if name not in values]
 
 

@@ -52,13 +52,18 @@ def evaluate(
 
     totals, periods = tally.totals(), tally.periods()
     scores, notes = totals.scores(), warnings(spec, query, totals, [each for _, _, each in periods])
+    calibrated = not notes if scores.n else None
+    if totals.mean("placed") not in (None, 1):
+        notes.append("Coverage leaves out the events for which the family computes no interval.")
+    if not np.isfinite(totals.get("squared_error", 0)):
+        notes.append("A prediction passes the range of float64, so rmse is unknown.")
     return Evaluation(
         **dict(scores),
         level=query.level,
         unscored=unscored,
         skipped=skipped,
         method=forecasts.method(statistics, query) if learn else "Every event is scored by the same posterior.",
-        calibrated=not notes if scores.n else None,
+        calibrated=calibrated,
         periods=[Period(**dict(each.scores()), first=first, last=last) for first, last, each in periods],
         notes=notes,
     )
@@ -78,18 +83,22 @@ def _scored(spec: Spec, found: Forecasts) -> Scored:
             scores["below"] = np.maximum(columns["cdf"] - np.exp(log_density), 0)
         if "probability" in columns:
             trials = numbers[spec.trials] if spec.trials else np.ones(len(outcome))
-            scores["bets"] = _trial_bets(columns["probability"], outcome, trials)
-    return Scored(found.block.positions[reading.usable], weights_of(reading), log_density, **scores)
+            scores["bets"] = _trial_bets(columns["probability"], outcome, trials, columns["variance"])
+    weights = weights_of(reading)
+    if spec.likelihood.discrete:  # Without trials or exposure, an event's count is no news.
+        weights = np.where(columns["mean"] == 0, 0, weights)
+    return Scored(found.block.positions[reading.usable], weights, log_density, **scores)
 
 
-def _trial_bets(chance: Floats, successes: Floats, trials: Floats) -> Floats:
-    """The Brier score is the mean over the trials of (chance − outcome)²."""
-    hit = successes / np.maximum(trials, 1)
-    return np.stack([chance, hit, trials, (chance - hit) ** 2 + hit * (1 - hit)], axis=1)
+def _trial_bets(chance: Floats, hits: Floats, trials: Floats, variance: Floats) -> Floats:
+    """Each trial's Brier score is (chance − outcome)²."""
+    brier = hits * (1 - chance) ** 2 + (trials - hits) * chance**2
+    return np.stack([trials, trials * chance, hits, variance, brier], axis=1)
 
 
 def _level_bets(chances: Floats, outcomes: Ints) -> Floats:
     """The Brier score is the sum over the levels of (chance − outcome)². Calibration is of the likeliest level."""
     chances, events = np.pad(chances, [(0, 0), (0, 1)]), np.arange(len(outcomes))  # UNSEEN selects the last column.
     likeliest, brier = chances.argmax(axis=1), (chances**2).sum(axis=1) - 2 * chances[events, outcomes] + 1
-    return np.stack([chances[events, likeliest], likeliest == outcomes, np.ones(len(events)), brier], axis=1)
+    chance = chances[events, likeliest]
+    return np.stack([np.ones(len(events)), chance, likeliest == outcomes, chance * (1 - chance), brier], axis=1)

@@ -27,7 +27,7 @@ class Scored:
     sign: Floats | None = None  # Of the outcome
     cdf: Floats | None = None
     below: Floats | None = None  # P(less than the outcome), where outcomes are counts
-    bets: Floats | None = None  # Rows of (a probability, the share of trials that bore it out, trials, Brier score)
+    bets: Floats | None = None  # Rows of (trials, hits expected, hits, the variance of hits, summed Brier score)
 
     def __getitem__(self, rows: slice | Mask) -> "Scored":
         return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})
@@ -65,7 +65,7 @@ class Period(Scores, frozen=True):
 
 
 class Totals(dict[str, Floats]):
-    """Sums by name, which add up."""
+    """Sums by name, which add up. "placed" is the weight of the events whose cdf is known."""
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(self | other | {name: self[name] + other[name] for name in self.keys() & other.keys()})
@@ -74,26 +74,21 @@ class Totals(dict[str, Floats]):
         known = name in self and self[over] > 0 and np.isfinite(self[name])
         return float(self[name] / self[over]) if known else None
 
-    def effective(self) -> float:
-        """How many events of equal weight would give means as steady as these (Kish)."""
-        return float(self["weight"] ** 2 / self["squared_weight"])
-
     def scores(self) -> Scores:
         if "chances" in self:
-            rows = [(chance / n, hits / n, n) for chance, hits, n in self["chances"].T if n]
+            rows = [(expected / n, hits / n, n) for n, expected, hits, _ in self["chances"].T if n]
+        elif n := self.get("placed"):
+            rows = [(level, inside / n, n) for level, inside in zip(LEVELS, self["inside"], strict=True)]
         else:
-            rows = [
-                (level, inside / self["weight"], self["weight"])
-                for level, inside in zip(LEVELS, self.get("inside", ()), strict=False)
-            ]
+            rows = []
         error = self.mean("squared_error")
         return Scores(
             n=int(self.get("n", 0)),
             log_density=self.mean("log_density"),
             rmse=error and error**0.5,
             brier=self.mean("brier", over="trials"),
-            coverage=self.mean("covered"),
-            calibrated_coverage=self.mean("calibrated"),
+            coverage=self.mean("covered", over="placed"),
+            calibrated_coverage=self.mean("calibrated", over="placed"),
             calibration=[Calibration(expected=expected, observed=observed, n=n) for expected, observed, n in rows],
         )
 
@@ -132,17 +127,18 @@ def _joined(periods: list[tuple[int, int, Totals]]) -> tuple[int, int, Totals]:
 def _totals(scored: Scored, level: float) -> Totals:
     weights, cdf, below = scored.weights, scored.cdf, scored.below
     means = {"log_density": scored.log_density, "squared_error": scored.squared_error, "sign": scored.sign}
-    totals = Totals(n=np.array(len(weights)), weight=weights.sum(), squared_weight=(weights**2).sum())
+    totals = Totals(n=np.array(len(weights)), weight=weights.sum())
     if cdf is not None:
-        tail = (1 - level) / 2
-        means["covered"] = np.where((cdf >= tail) & ((cdf if below is None else below) < 1 - tail), 1.0, 0.0)
-        means["calibrated"] = _inside(below, cdf, level)
-        totals["inside"] = np.array([(weights * _inside(below, cdf, each)).sum() for each in LEVELS])
+        tail, known = (1 - level) / 2, np.where(np.isnan(cdf), 0, weights)
+        totals["placed"], totals["placed_squared"] = known.sum(), (known**2).sum()
+        totals["covered"] = (known * ((cdf >= tail) & ((cdf if below is None else below) < 1 - tail))).sum()
+        totals["calibrated"] = (known * _inside(below, cdf, level)).sum()
+        totals["inside"] = np.array([(known * _inside(below, cdf, each)).sum() for each in LEVELS])
     if scored.bets is not None:
-        chance, hit, trials, brier = scored.bets.T
-        trials, classes = weights * trials, np.searchsorted(_CLASSES, chance)
-        totals["trials"], totals["brier"] = trials.sum(), (trials * brier).sum()
-        sums = [trials * chance, trials * hit, trials]
+        trials, expected, hits, variance, brier = weights * scored.bets.T
+        totals["trials"], totals["brier"] = trials.sum(), brier.sum()
+        classes = np.searchsorted(_CLASSES, expected / trials)
+        sums = [trials, expected, hits, weights * variance]
         totals["chances"] = np.array([np.bincount(classes, values, len(_CLASSES) + 1) for values in sums])
     return totals + Totals({name: (weights * values).sum() for name, values in means.items() if values is not None})
 

@@ -14,6 +14,7 @@ _STANDARD_ERRORS = 3.5
 _TOO_MANY_MISSES, _TOO_FEW_MISSES = 1.5, 0.4  # Against the share of outcomes that the intervals should miss
 _TOO_MANY_LATELY = 2.0  # Misses come in bunches, so one period must be further off.
 _WRONG_CHANCE = 0.2  # Of the smaller of a probability and its complement
+_SHARE_OF_TRIALS = 0.05  # Fewer may be no more than each key's start from its prior.
 
 
 def warnings(spec: Spec, query: Query, totals: Totals, periods: list[Totals]) -> list[str]:
@@ -28,10 +29,10 @@ def warnings(spec: Spec, query: Query, totals: Totals, periods: list[Totals]) ->
 
 
 def _intervals(spec: Spec, query: Query, totals: Totals, which: str, too_many: float) -> str | None:
-    if (held := totals.mean("calibrated")) is None:
+    if (held := totals.mean("calibrated", over="placed")) is None:
         return None
     missed, due = 1 - held, 1 - query.level
-    if abs(missed - due) <= _STANDARD_ERRORS * sqrt(due * query.level / totals.effective()):
+    if abs(missed - due) <= _STANDARD_ERRORS * sqrt(due * query.level * totals["placed_squared"]) / totals["placed"]:
         return None
     rounding = ", once their rounding to whole counts is taken out" if spec.likelihood.discrete else ""
     finding = f"The {100 * query.level:g}% intervals hold {held:.1%} of {which}{rounding}"
@@ -45,13 +46,13 @@ def _intervals(spec: Spec, query: Query, totals: Totals, which: str, too_many: f
 def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
     if "chances" not in totals:
         return None
-    expected, observed, trials = totals["chances"][:, totals["chances"][2] > 0]
-    expected, observed, trials = expected / trials, observed / trials, trials * totals.effective() / totals["weight"]
+    trials, expected, observed, variance = totals["chances"][:, totals["chances"][0] > 0]
     gaps = np.abs(observed - expected)
-    errors = gaps / np.sqrt((expected * (1 - expected) + 1 / trials) / trials)
-    wrong = (errors > _STANDARD_ERRORS) & (gaps > _WRONG_CHANCE * np.minimum(expected, 1 - expected))
-    if not wrong.any():
+    errors = gaps / np.sqrt(variance + 1)  # Adding 1 keeps a few hits from looking decisive.
+    wrong = (errors > _STANDARD_ERRORS) & (gaps > _WRONG_CHANCE * np.minimum(expected, trials - expected))
+    if trials[wrong].sum() < _SHARE_OF_TRIALS * trials.sum():
         return None
+    expected, observed = expected / trials, observed / trials
     worst = np.where(wrong, errors, 0).argmax()
     finding = f"Among {which}, what was given a chance of about {expected[worst]:.1%} happened {observed[worst]:.1%}"
     return f"{finding} of the time. If the rates drift, {_forget(spec)}. If keys are many and small, the prior matters."

@@ -35,6 +35,17 @@ def test_the_propensity_is_the_chance_of_being_best(arms, minimize):
     assert {choice.key["arm"]: choice.propensity for choice in choices} == pytest.approx(chances)
 
 
+def test_a_regression_explores_new_keys_and_then_follows_the_context(db):
+    random = np.random.default_rng(0)
+    db.create("m", "regression", "y ~ x", by="arm")
+    for arm, slope in [("up", 1), ("down", -1)]:
+        db.feed("m", [{"arm": arm, "x": x, "y": slope * x + random.normal()} for x in random.normal(size=100)])
+    assert [choose(db, "m", {"x": x}, seed=0).key for x in (2, -2)] == [{"arm": "up"}, {"arm": "down"}]
+    new, up = choose(db, "m", {"x": 2}, among=["up", "down", "new"], top=2, seed=0).choices
+    assert (new.key, new.draw, new.propensity, up.key) == ({"arm": "new"}, None, 1, {"arm": "up"})
+    assert "explored first" in new.notes[0]
+
+
 def test_a_key_without_events_is_drawn_from_its_prior(arms):
     choices = [choose(arms, "m", seed=seed, among=["a", 7]).choices[0] for seed in range(20)]
     assert {(c.key["arm"], c.n, round(c.propensity * 3, 9)) for c in choices} == {("a", 4, 2), ("7", 0, 1)}

@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 from scipy import stats
 
@@ -54,6 +55,53 @@ def test_the_lift_over_a_control_matches_a_simulation(db, minimize):
             assert [np.mean(draws < end) for end in ends] == pytest.approx([0.05, 0.95], abs=1e-3)
 
 
+def test_poisson_rates_are_compared_for_one_unit_of_exposure(db):
+    """Gamma(a, r) exceeds Gamma(b, s) as often as Beta(a, b) exceeds r / (r + s)."""
+    db.create("m", "poisson", "faults", exposure="hours", by="line")
+    db.feed("m", [{"line": line, "faults": k, "hours": e} for line, k, e in [("a", 9, 100), ("b", 2, 50), ("c", 0, 0)]])
+    a, b, c = compare(db, "m", minimize=True, against="a").keys
+    assert b.p_best == b.p_beats_control == pytest.approx(stats.beta(9.5, 2.5).sf(100 / 150), abs=1e-12)
+    assert np.add(b.lift_interval, 1) == pytest.approx(np.multiply(stats.f(5, 19).interval(0.95), b.mean / a.mean))
+    assert (c.p_best, c.mean, c.difference) == (None, None, None)
+    assert "left out" in c.notes[0]
+
+
+def test_gaussian_means_follow_behrens_and_fisher(db):
+    samples = {"a": [-1.2, 0.4, 0.9, -0.3], "b": [0.5, 2.5, 1.1, 3.0, -0.2, 1.7]}
+    db.create("m", "gaussian", "x", by="k")
+    db.feed("m", [{"k": k, "x": x} for k, xs in samples.items() for x in xs])
+    a, b = (stats.t(len(xs) - 1, np.mean(xs), stats.sem(xs)) for xs in samples.values())
+    entry = compare(db, "m", against="a").keys[1]
+    assert entry.p_best == pytest.approx(b.expect(a.cdf), abs=1e-9)
+    assert a.expect(lambda x: b.cdf(x + entry.difference_interval[0])) == pytest.approx(0.025, abs=1e-8)
+    assert (entry.lift, entry.lift_interval) == (None, (None, None))
+    assert "may be 0 or negative" in entry.notes[0]
+
+
+@pytest.mark.parametrize("outcome", ["y", "log(exp_y)"])
+def test_regressions_are_compared_at_given_inputs(db, outcome):
+    """Under a N(0, 1) prior and unit noise, a slope is N(Σxy / (1 + Σx²), 1 / (1 + Σx²))."""
+    db.create("m", "regression", f"{outcome} ~ x - 1", by="k", prior="alpha=1,beta=1")
+    db.feed("m", pl.DataFrame({"k": ["a", "b"], "x": [1, 2], "y": [1, 3], "exp_y": np.exp([1, 3])}))
+    for x in (2, -3):
+        gap = stats.norm(x * (6 / 5 - 1 / 2), abs(x) * np.sqrt(1 / 5 + 1 / 2))
+        a, b = compare(db, "m", {"x": x}, against="a").keys
+        assert b.p_best == pytest.approx(gap.sf(0), abs=1e-12)
+        assert a.expected_loss == pytest.approx(gap.mean() * gap.sf(0) + gap.var() * gap.pdf(0), abs=1e-12)
+        assert b.difference_interval == pytest.approx(gap.interval(0.95))
+        assert b.lift_interval == ((None, None) if outcome == "y" else pytest.approx(np.expm1(gap.interval(0.95))))
+    with pytest.raises(QueryError, match="x is missing"):
+        compare(db, "m")
+
+
+@pytest.mark.parametrize("definition", [("categorical", "x"), ("gaussian", "x + y")])
+def test_an_outcome_that_is_not_one_number_cannot_be_compared(db, definition):
+    db.create("m", *definition, by="k")
+    db.feed("m", [{"k": k, "x": 1, "y": 2} for k in "ab"])
+    with pytest.raises(QueryError, match="one number"):
+        compare(db, "m")
+
+
 def test_within_makes_one_comparison_for_each_group(db):
     db.create("m", "beta", "y", by=["arm", "test"])
     outcomes = {"a1": [1, 1], "b1": [0], "a2": [0], "b2": [1], "c2": [1, 0], "a3": [1], "b4": [1], "c4": [0]}
@@ -75,6 +123,7 @@ def test_within_makes_one_comparison_for_each_group(db):
         ({}, {"at": 1}, "at least two keys, but only one has events"),
         ({}, {"at": 0}, "at least two keys, but none has events"),
         ({"arm": "new"}, {}, "at least two keys, but no key field is left"),
+        ({"shown": 5}, {}, "'shown' is not a key field or input"),
         ({"amr": "new"}, {}, "did you mean 'arm'"),
         ({}, {"against": {"arm": "olde"}}, "control arm=olde is not among the keys.*did you mean 'old'"),
         ({}, {"against": {"page": "old"}}, "'page' is not a key field"),

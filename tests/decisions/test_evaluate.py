@@ -188,6 +188,13 @@ def test_a_brier_score_counts_each_trial(db):
     ]
 
 
+def test_events_without_trials_or_an_interval_do_not_count_toward_coverage(db):
+    fed(db, [{"hits": h, "shown": n} for h, n in [(0, 0), (5, 10), (10**8, 10**9)]], "beta", "hits", trials="shown")
+    found = evaluate(db, "m")
+    assert (found.n, found.coverage) == (2, 1)
+    assert "Coverage leaves out" in found.notes[0]
+
+
 def test_a_brier_score_sums_over_the_levels(db):
     """The first level comes unforeseen, and so does the second, after a sure bet on the first."""
     fed(db, [{"colour": colour} for colour in ["red", "blue", "red", "blue"]], "categorical", "colour")

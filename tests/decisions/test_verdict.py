@@ -56,6 +56,12 @@ def test_a_wrong_model_is_told_what_would_help(db, y, family, formula, options, 
     assert [word for word in words if word not in found.notes[0]] == []
 
 
+def test_a_first_event_of_many_trials_is_no_cause_for_alarm(db):
+    db.create("m", "beta", "hits", trials="shown")
+    db.feed("m", pl.DataFrame({"hits": stats.binom(10_000, 0.03).ppf(LUCK[:10]), "shown": 10_000}))
+    assert evaluate(db, "m").calibrated
+
+
 def test_bike_rentals_need_a_half_life_or_logs(db, data):
     hours = pl.read_csv(data / "bike_hour.csv", try_parse_dates=True)
     hours = hours.with_columns(hour=pl.col("dteday").cast(pl.Datetime) + pl.duration(hours="hr"))
