@@ -19,7 +19,11 @@ def open_fields(spec: Spec, values: Mapping[str, Any]) -> list[str]:
     """The key fields in which the contenders differ."""
     if not spec.by:
         raise QueryError("The model has no keys to decide between; define it with --by FIELD.")
-    answers.check_names(values, [name for name in field_types([spec]) if name in spec.by or name not in spec.optional], "key field or input")
+    answers.check_names(
+        values,
+        [name for name in field_types([spec]) if name in spec.by or name not in spec.optional],
+        "key field or input",
+    )
     return [name for name in spec.by if name not in values]
 
 

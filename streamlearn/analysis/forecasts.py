@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streamlearn.analysis.backlog import Backlog, Block
 from streamlearn.families.contract import UNSEEN, Answer, Inputs
@@ -32,9 +33,11 @@ class Forecasts:
 
 def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
     """From these statistics, which learn nothing."""
+    prior = answers.prior_of(statistics, query)
     while block := backlog.peek(_block_size(statistics)):
         backlog.drop(block)
-        yield _from_now(statistics, block, query, answers.prior_of(statistics, query))
+        block.reading.usable &= block.wanted
+        yield _from_now(statistics, block, query, prior)
 
 
 def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
@@ -86,7 +89,8 @@ def _block_size(statistics: Statistics) -> int:
 
 def _from_now(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
     keys = block.reading.usable_texts(block.reading.keys())
-    sums = answers.sums_of(statistics, distinct := keys.unique(), query)
+    distinct = keys.unique() if len(keys) else pl.Series([""])
+    sums = answers.sums_of(statistics, distinct, query)
     inputs = answers.inputs_of(block.reading, answers.places(keys, distinct), sums.levels)
     return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
 

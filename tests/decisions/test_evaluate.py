@@ -178,6 +178,14 @@ def test_next_scores_later_events_with_one_posterior(db):
     assert "The log ends 4 positions on." in evaluate(db, "m", at=len(frame) - 4, next=50).notes
 
 
+@pytest.mark.parametrize("options", [{}, {"at": 0, "next": 5}])
+def test_events_of_no_use_are_counted_and_not_scored(db, options):
+    fed(db, [{"x": 1, "y": -1}] * 5, "regression", "log(y) ~ x")
+    found = evaluate(db, "m", **options)
+    assert (found.n, found.skipped, found.log_density, found.calibrated) == (0, 5, None, None)
+    assert found.notes == ["Skipped 5 events of no use to the model."]
+
+
 def test_a_brier_score_counts_each_trial(db):
     fed(db, [{"hits": 1, "shown": 4}, {"hits": 2, "shown": 2}], "beta", "hits", trials="shown")
     found = evaluate(db, "m")
