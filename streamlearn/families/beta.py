@@ -22,7 +22,7 @@ from streamlearn.families.quantiles import beta_interval
 from streamlearn.families.terms import Formula
 from streamlearn.limits import MAX_PREDICTED_TRIALS
 from streamlearn.numerics import Floats, Mask
-from streamlearn.numerics.gamma import digamma_rise, log_beta, log_rising
+from streamlearn.numerics.gamma import digamma_rise, log_beta, log_binomial, log_rising
 
 
 class BetaPosterior(Posterior, frozen=True):
@@ -130,7 +130,7 @@ class Beta(Family):
             "interval": interval,
             "mean_interval": trials[:, np.newaxis] * rate_interval,
             "probability": a / (a + b),
-            "log_density": _log_choose(trials, successes) + log_evidence(a, b, successes, trials - successes),
+            "log_density": _log_density(a, b, successes, trials - successes),
             "cdf": cdf,
         }
         note = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
@@ -156,8 +156,15 @@ def beta_variance(a: Floats, b: Floats) -> Floats:
     return a / (a + b) * (b / (a + b)) / (a + b + 1)
 
 
-def _log_choose(n: Floats, k: Floats) -> Floats:
-    return np.where((k == 0) | (k == n), 0.0, -np.log1p(n) - log_beta(k + 1, n - k + 1))
+def _log_density(a: Floats, b: Floats, successes: Floats, failures: Floats) -> Floats:
+    """Of the beta-binomial: likelihood × prior / posterior, at the rate where all three are far from underflow."""
+    density = np.log(np.where(successes > 0, a, b) / (a + b)) + 0 * successes  # Of one trial
+    if len(more := np.flatnonzero(np.abs(successes + failures - 1) > 0)):
+        a, b, m, n = a[more], b[more], successes[more], failures[more]
+        odds = (a + m) / (b + n)
+        prior = log_binomial(a, b, odds) - log_binomial(a + m, b + n, odds)
+        density[more] = log_binomial(m, n, odds) + prior + np.log(a / (a + m) * (b / (b + n)) * (1 + (m + n) / (a + b)))
+    return np.asarray(density)
 
 
 def _tails(a: Floats, b: Floats, trials: Floats, successes: Floats, level: float) -> tuple[Floats, Floats]:

@@ -5,13 +5,12 @@ from typing import cast
 
 import numpy as np
 
-from streamlearn.families.beta import beta_variance
+from streamlearn.families.beta import beta_variance, log_evidence
 from streamlearn.families.contract import ABSENT, UNSEEN, Answer, Family, Inputs, Posterior, Prediction, Sums, Values
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.quantiles import beta_interval
 from streamlearn.families.terms import Formula
 from streamlearn.numerics import Floats, Mask
-from streamlearn.numerics.gamma import log_rising
 
 
 class CategoricalPosterior(Posterior, frozen=True):
@@ -58,7 +57,7 @@ class Categorical(Family):
             "a": prior + counts,
             **_marginals(prior + counts, level),
             "ml": counts / total[:, np.newaxis],
-            "log_evidence": log_rising(prior, counts).sum(axis=1) - log_rising(prior * max(size, 1), total),
+            "log_evidence": _log_evidence(prior, counts),
         }
         notes = {"No event has any weight, so this is the prior, and ml is unknown.": total == 0}
         return Answer(columns, notes | _few_levels(size, len(total)), sums.levels[0])
@@ -75,11 +74,22 @@ class Categorical(Family):
         return Answer(columns, notes | _few_levels(a.shape[1], len(codes)), sums.levels[0])
 
 
+def _later(counts: Floats) -> Floats:
+    """For each level, the sum over those after it."""
+    later = np.zeros_like(counts)
+    later[:, -2::-1] = counts[:, :0:-1].cumsum(axis=1)
+    return later
+
+
+def _log_evidence(prior: float, counts: Floats) -> Floats:
+    """A Dirichlet is a chain of Betas, each of one level against the later ones."""
+    rivals = prior * np.arange(counts.shape[1] - 1, 0, -1, dtype=np.float64)
+    return np.asarray(log_evidence(prior, rivals, counts[:, :-1], _later(counts)[:, :-1]).sum(axis=1))
+
+
 def _marginals(a: Floats, level: float) -> dict[str, Floats]:
     """Each level's probability is Beta(its a, the sum of the others')."""
-    before, after = np.zeros_like(a), np.zeros_like(a)  # Subtracting from the total would cancel beside a huge count.
-    before[:, 1:], after[:, -2::-1] = a[:, :-1].cumsum(axis=1), a[:, :0:-1].cumsum(axis=1)
-    others = before + after
+    others = _later(a) + _later(a[:, ::-1])[:, ::-1]  # Subtracting from the total would cancel beside a huge count.
     interval = np.where(others[..., np.newaxis] > 0, beta_interval(a, others, level), 1.0)
     return {"mean": a / (a + others), "sd": np.sqrt(beta_variance(a, others)), "interval": interval}
 

@@ -21,7 +21,7 @@ from streamlearn.families.priors import Pair, parse_prior
 from streamlearn.families.quantiles import gamma_interval
 from streamlearn.families.terms import Formula
 from streamlearn.numerics import Floats, Mask
-from streamlearn.numerics.gamma import digamma_rise, log_beta, log_rising
+from streamlearn.numerics.gamma import digamma_rise, log_binomial, log_rising
 
 _JEFFREYS = Pair(0.5, 0.0)
 _IMPROPER = "There has been no exposure, and the Jeffreys prior needs some to say anything."
@@ -108,8 +108,13 @@ class Poisson(Family):
             "map": np.maximum(a - 1, 0) / b,
             "log_evidence": evidence + constant,
         }
-        empty = {"There has been no exposure, so this is the prior, and ml is unknown.": (exposures == 0) & (b > 0)}
-        return Answer(columns | prior.reported(len(a)), empty | _notes(b, prior))
+        notes = {
+            "There has been no exposure, so this is the prior, and ml is unknown.": (exposures == 0) & (b > 0),
+            "With counts this large, log_evidence has fewer than 11 correct digits.": (
+                np.abs(constant) > 1e5 * np.maximum(np.abs(evidence + constant), 1)
+            ),
+        }
+        return Answer(columns | prior.reported(len(a)), notes | _notes(b, prior))
 
     def predict(self, sums: Sums, inputs: Inputs, prior: Pair, level: float) -> Answer:
         """The negative binomial over an exposure e, by default 1. Its variance is e·E[rate] + e²·var[rate]."""
@@ -118,7 +123,6 @@ class Poisson(Family):
         exposures = np.nan_to_num(inputs.numbers[self.exposure], nan=1) if self.exposure else np.ones(len(a))
         counts, odds = inputs.numbers[self.outcome], exposures / b
         mean = a * odds
-        arrangements = -np.log(counts) - log_beta(a, counts) - counts * np.log1p(1 / odds)
         columns = {
             "mean": mean,
             "variance": mean * (1 + odds),
@@ -126,7 +130,7 @@ class Poisson(Family):
             "model_variance": mean * odds,
             "interval": np.stack([_quantile(a, odds, p) for p in ((1 - level) / 2, (1 + level) / 2)], axis=1),
             "mean_interval": exposures[:, np.newaxis] * rate_interval,
-            "log_density": np.where(counts == 0, 0.0, arrangements) - a * np.log1p(odds),
+            "log_density": log_binomial(counts, a, odds) - np.log1p(counts / a),
             "cdf": _cdf(a, odds, counts),
         }
         return Answer(columns, _notes(b, prior))

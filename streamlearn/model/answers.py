@@ -22,6 +22,7 @@ from streamlearn.numerics import Floats, Ints
 Kind = TypeVar("Kind", bound=Entry)
 
 _NO_PREDICTION = "There is no prediction, because {}."
+_OVERFLOW = "Some figures pass the range of float64."
 _GIVEN_OUTCOME = ("log_density", "cdf")
 
 
@@ -133,7 +134,7 @@ def posteriors(
         keys, sums = keys.gather(order), sums[order]
     with np.errstate(all="ignore"):
         answer = family.posteriors(sums, prior_of(statistics, query), query.level, matrix)
-    return entries(family.posterior_type, spec, keys, sums.counts, answer)
+    return entries(family.posterior_type, spec, keys, sums.counts, _with_overflows(answer))
 
 
 @dataclass(frozen=True)
@@ -200,7 +201,9 @@ def predict(statistics: Statistics, points: Events, query: Query, malformed: Col
         whole = Answer.of_parts(points.count, [(reading.usable, found.columns, found.notes)])
         faults = {_NO_PREDICTION.format(reason): mask for reason, mask in reading.faults.items()}
         found = Answer(whole.columns, whole.notes | faults, found.terms)
-    return Predicted(spec, reading.keys(), counts, found, reading.skipped(), bool(reading.scored().any()))
+    return Predicted(
+        spec, reading.keys(), counts, _with_overflows(found), reading.skipped(), bool(reading.scored().any())
+    )
 
 
 def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> Predicted:
@@ -219,6 +222,15 @@ def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any]
     sums, inputs, prior = prepare(statistics, reading, query)
     with np.errstate(all="ignore"):
         return spec.likelihood.beliefs(sums, inputs, prior), sums.counts[inputs.rows]
+
+
+def _with_overflows(answer: Answer) -> Answer:
+    """An infinite value is reported as unknown, so it needs a note."""
+    for values in answer.columns.values():
+        if isinstance(values, np.ndarray) and (infinite := np.isinf(values)).any():
+            rows = infinite.reshape(len(values), -1).any(axis=1)
+            answer.notes[_OVERFLOW] = np.asarray(rows | answer.notes.get(_OVERFLOW, False))
+    return answer
 
 
 def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series) -> Events:

@@ -50,3 +50,33 @@ def digamma_rise(a: Any, m: Any) -> Floats:
     gap = m / x / (x + m)  # 1/x − 1/(x + m)
     series = np.log1p(m / x) + gap * (0.5 + (1 / x + 1 / (x + m)) / 12)
     return np.asarray(np.where(a < 1e3, digamma(a + m) - digamma(a), series))
+
+
+def log_binomial(m: Floats, n: Floats, odds: Floats) -> Floats:
+    """log P(m successes and n failures) at these odds of success, for any real m, n ≥ 0.
+
+    Log-gammas of huge counts would cancel. This is Loader's saddle-point form, in which every term is small.
+
+    >>> round(float(np.exp(log_binomial(np.array(1.0), np.array(2.0), np.array(1.0)))), 13)
+    0.375
+    """
+    total = m + n
+    lost = _deviance(m, total / (1 + 1 / odds)) + _deviance(n, total / (1 + odds))
+    return np.asarray(_log_peak(m) + _log_peak(n) - _log_peak(total) - lost)
+
+
+def _log_peak(k: Floats) -> Floats:
+    """k·log k − k − log k!, the log probability of k under a Poisson of mean k."""
+    from scipy.special import gammaln, xlogy
+
+    x = np.maximum(k, 15.0)
+    return np.asarray(np.where(k < 15, xlogy(k, k) - k - gammaln(k + 1), -np.log(2 * np.pi * x) / 2 - _series(x)))
+
+
+def _deviance(k: Floats, mean: Floats) -> Floats:
+    """k·log(k / mean) − k + mean, by a series where the two are close."""
+    from scipy.special import kl_div
+
+    ratio = (k - mean) / (k + mean)
+    tail = np.polyval([2 / (2 * j + 3) for j in range(7, -1, -1)], ratio**2)
+    return np.where(np.abs(ratio) < 0.1, ratio * (k - mean + k * ratio**2 * tail), kl_div(k, mean))

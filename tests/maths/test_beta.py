@@ -80,3 +80,11 @@ def test_cookie_cats_now_and_in_the_past(db, data):
     db.feed("cats", data / "cookie_cats.csv.gz")
     for at, expected in [(None, [(8503, 36199), (8280, 37211)]), (10_000, [(959, 3988), (899, 4158)])]:
         assert [(found.a, found.b) for found in db.posterior("cats", at=at).posteriors] == expected
+
+
+@pytest.mark.parametrize(("seen", "trials"), [(0, 10**12), (10**12, 10**12), (10**12, 5), (20, 20)])
+def test_huge_counts_keep_the_digits_of_their_density(seen, trials):
+    model, k = learned("beta", "y", [{"y": seen // 4, "m": seen}], trials="m"), trials // 4 + 1
+    a, b = 1 + seen // 4, 1 + seen - seen // 4
+    exact = mp.log(mp.binomial(trials, k) * mp.beta(a + k, b + trials - k) / mp.beta(a, b))
+    assert model.predict_one({"y": k, "m": trials}).log_density == close(exact)

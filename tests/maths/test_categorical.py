@@ -41,6 +41,7 @@ def test_with_fewer_than_two_levels_it_says_so():
 def test_a_rare_level_keeps_its_digits_beside_a_huge_count():
     found = learned("categorical", "c", [{"c": "a", "w": 1e20}, {"c": "b", "w": 3}], weight="w").posterior()
     assert found.sd == close([2e-20, 2e-20])
+    assert found.log_evidence == close(np.log(6e-80))
 
 
 def test_predictions_flatten_to_one_column_a_level():

@@ -69,3 +69,16 @@ def test_impossible_counts_are_skipped():
 def test_jeffreys_says_nothing_without_exposure():
     found = Model("poisson", "y").predict_one()
     assert (found.mean, found.interval, noted(found, "no exposure")) == (None, (None, None), True)
+
+
+@pytest.mark.parametrize("count", [1e3, 1e9, 1e15])
+def test_huge_counts_keep_the_digits_of_their_density(count):
+    model, k, a = calls([(count, 1)] * 3), mp.mpf(count + 17), mp.mpf(3 * count + 0.5)
+    exact = mp.loggamma(a + k) - mp.loggamma(a) - mp.loggamma(k + 1) + a * mp.log(0.75) + k * mp.log(0.25)
+    assert model.predict_one({"y": count + 17}).log_density == close(exact)
+    assert noted(model.posterior(), "log_evidence has fewer") == (count > 1e3)
+
+
+def test_an_overflow_is_explained():
+    found = calls([(1, 1e-300)]).predict_one()
+    assert (found.variance, noted(found, "range of float64")) == (None, True)

@@ -134,7 +134,10 @@ class Fit:
         if df <= 0:
             notes.append("There are too few events to estimate the spread.")
         elif not self.pivots.all():
-            notes.append("A field has not varied yet, or follows exactly from others, so some spreads are unknown.")
+            notes.append(
+                "Some spreads are unknown: a field has not varied yet, or follows exactly from others, "
+                "or the first event lay very far out."
+            )
         elif df <= 2:
             notes.append(HEAVY_TAILS)
         return notes + tiny_values(self.layout, self.origins, self.gram)

@@ -77,9 +77,6 @@ def predict(fit: Fit, numbers: Floats, levels: Ints, level: float) -> tuple[dict
     if _is_logged(fit.basis):
         fields |= _exponentiated(fields, numbers[-1], noise=fit.noise_scale if fit.prior.beta else nan)
         notes[_NO_MEAN] = fit.prior.beta is None
-        notes["Some figures pass the range of float64."] = np.isinf(fields["interval"][:, 1]) | np.isinf(
-            fields["variance"]
-        )
     return fields, dict.fromkeys(_caveats(fit), True) | notes
 
 
