@@ -8,6 +8,8 @@ from typing import Any
 
 import polars as pl
 
+from streamlearn.model.conventions import PLAIN, Conventions
+from streamlearn.model.names import as_object, folded
 from streamlearn.model.spec import REST
 from streamlearn.model.values import EXACT_INTEGERS, as_written, written
 
@@ -26,16 +28,34 @@ def from_frame(frame: Any) -> pl.DataFrame:
         objects = [column for column in frame if column.dtype == pl.Object]
         return frame.with_columns(from_values(column.name, column.to_list()) for column in objects)
     if hasattr(frame, "iloc"):  # pandas, whose object columns may mix types, which Arrow refuses
+        columns = zip(distinct_names(list(map(str, frame.columns))), frame.items(), strict=True)
         return pl.DataFrame(
-            from_values(str(name), column.tolist())
-            if column.dtype == object
-            else pl.Series(str(name), column, nan_to_null=True)
-            for name, column in frame.items()
+            from_values(name, column.tolist())
+            if column.dtype in (object, "category")
+            else pl.Series(name, column, nan_to_null=True)
+            for name, (_, column) in columns
         )
+    if hasattr(frame, "rename_columns"):
+        frame = frame.rename_columns(distinct_names(frame.schema.names))
     return pl.DataFrame(frame)
 
 
-def from_values(name: str, values: list[Any]) -> pl.Series:
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Repeated names with spaces added, so that they stay other spellings of one name, and none is the name itself.
+
+    >>> distinct_names(["a", "b", "a"])
+    ['a ', 'b', 'a  ']
+    """
+    counts, distinct = Counter(names), dict[str, None]()
+    for name in names:
+        spaced = name
+        while counts[name] > 1 and (spaced in counts or spaced in distinct):
+            spaced += " "
+        distinct[spaced] = None
+    return list(distinct)
+
+
+def from_values(name: str, values: list[Any], conventions: Conventions = PLAIN) -> pl.Series:
     """A column of the narrowest type that loses nothing.
 
     >>> [from_values("x", values).dtype for values in ([1, None], [1, 0.5], [2**60, 0.5], [True], [1, "a"])]
@@ -48,7 +68,7 @@ def from_values(name: str, values: list[Any]) -> pl.Series:
         column = pl.Series(name, values, pl.Int64 if kinds == {int} else pl.Float64, strict=False)
         if column.null_count() == values.count(None) and is_exact(column):
             return column
-    return pl.Series(name, [as_written(value) for value in values], pl.String)
+    return pl.Series(name, [as_written(value, conventions) for value in values], pl.String)
 
 
 def is_exact(column: pl.Series) -> bool:
@@ -56,19 +76,27 @@ def is_exact(column: pl.Series) -> bool:
     return column.dtype != pl.Float64 or not (column.fill_nan(None).abs() >= EXACT_INTEGERS).any()
 
 
-def from_records(records: Sequence[Record], wanted: Collection[str], height: int = 0) -> pl.DataFrame:
+def from_records(
+    records: Sequence[Record], wanted: Collection[str], height: int = 0, conventions: Conventions = PLAIN
+) -> pl.DataFrame:
     """One column a field. Sparse records could make that table huge, so the rarest fields share one JSON column.
 
     The `wanted` fields always get their own. `height` is that of the whole table, if these records are a part of it.
     """
     counts = Counter(chain.from_iterable(records))
     room = max(_FREE_CELLS, 4 * counts.total()) // max(height, len(records), 1)
-    rare = {name for name, _ in counts.most_common()[room:] if name not in wanted}
+    kept = set(map(folded, wanted))
+    rare = {name for name, _ in counts.most_common()[room:] if folded(name) not in kept}
+    own = [name for name in counts if name not in rare and not (rare and name == REST)]
+    columns = [from_values(name, [record.get(name) for record in records], conventions) for name in own]
     if rare:
-        rare.add(REST)
-    columns = [from_values(name, [record.get(name) for record in records]) for name in counts if name not in rare]
-    if rare:
-        rests = [{name: as_written(record[name]) for name in record if name in rare} for record in records]
+        rests = [
+            {
+                **(as_object(record.get(REST)) or {REST: as_written(record[REST])} if REST in record else {}),
+                **{name: as_written(record[name], conventions) for name in record if name in rare and name != REST},
+            }
+            for record in records
+        ]
         columns.append(pl.Series(REST, [json.dumps(rest) if rest else None for rest in rests], pl.String))
     return side_by_side(columns, len(records))
 

@@ -1,4 +1,4 @@
-"""What a value means as a number or as text.
+"""What a value means as a number, a time or text.
 
 The functions of one value are the definition. `convert` applies it to a column: polars handles the plain values, and
 each distinct odd one goes through the definition.
@@ -7,34 +7,37 @@ each distinct odd one goes through the definition.
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Mapping
+from datetime import date, datetime, time
 from decimal import Decimal
 from math import isnan
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_KEY_BYTES
+from streamlearn.model.conventions import COMMA, PLAIN, POINT, Conventions, Doubt
+from streamlearn.model.numerals import read_number, read_numbers
+from streamlearn.model.times import read_time, read_times
 
 EXACT_INTEGERS = 2.0**53
 PROBLEMS: dict[FieldType, str] = {
     "number": "is not a number",
     "flag": "is not a number, true or false",
-    "time": "is not a time (ISO 8601 or Unix time)",
+    "time": "is not a time (see --time-format)",
     "text": f"is not a key or level (text of at most {MAX_KEY_BYTES:,} bytes, or an exact number)",
 }
 
-_NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)")
-_WORDS = {"": None, "na": None, "n/a": None, "true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_MISSING = ("", "na", "n/a", "nan")
+_WORDS = dict.fromkeys(_MISSING) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _FLAG_WORDS = _WORDS | {"t": 1.0, "y": 1.0, "f": 0.0, "n": 0.0}
-_ODD_TEXT = {"[^!-~]": "[^ -~]|^ | $", "(?i)true|false": "^(?i:true|false)$"}
+_BOOLEANS = ("true", "false")
 
 
-def as_written(value: Any) -> str | None:
+def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
     """Any value as text, spelt the same whatever its source.
 
     >>> [as_written(value) for value in (7, 7.0, "007", True, 1e-5, 2**70, float("nan"))]
@@ -47,9 +50,9 @@ def as_written(value: Any) -> str | None:
     if isinstance(value, Integral):
         return f"{Decimal(int(value)):f}"  # str() refuses very long integers.
     if isinstance(value, Real):
-        return None if value != value else np.format_float_positional(float(value), trim="-")
+        return None if value != value else conventions.marked(np.format_float_positional(float(value), trim="-"))
     if isinstance(value, Decimal):
-        return None if value.is_nan() else re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}")
+        return None if value.is_nan() else conventions.marked(re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}"))
     if isinstance(value, Mapping | list | tuple):
         return json.dumps(value, ensure_ascii=False, default=as_written, skipkeys=True)
     if isinstance(value, bytes):
@@ -58,23 +61,25 @@ def as_written(value: Any) -> str | None:
     return None if text in ("<NA>", "NaT") else text  # pandas' missing values
 
 
-def as_number(value: Any, words: Mapping[str, float | None] = _WORDS) -> float | None:
+def as_number(value: Any, conventions: Conventions = PLAIN, words: Mapping[str, float | None] = _WORDS) -> float | None:
     """A value as a number, None if it is missing, or a ValueError.
 
     >>> [as_number(value) for value in (" 1e3", "Yes", False, "N/A", float("nan"))]
     [1000.0, 1.0, 0.0, None, None]
     """
     if type(value) is not float:
-        text = (as_written(value) or "").strip().lower()
-        if text in words:
-            return words[text]
-        if not _NUMBER.fullmatch(text):
-            raise ValueError(text)
-        value = float(text)
+        text = (as_written(value, conventions) or "").strip()
+        if text.lower() in words:
+            return words[text.lower()]
+        value = read_number(text, conventions.decimal)
     return value if value == value else None
 
 
-def as_text(value: Any) -> str | None:
+def as_flag(value: Any, conventions: Conventions = PLAIN) -> float | None:
+    return as_number(value, conventions, _FLAG_WORDS)
+
+
+def as_text(value: Any, conventions: Conventions = PLAIN) -> str | None:
     """A value as a key or level, None if it is missing, or a ValueError.
 
     >>> [as_text(value) for value in (" cafe\\u0301 ", "TRUE", "NA", " ")]
@@ -84,108 +89,136 @@ def as_text(value: Any) -> str | None:
     rounded = isinstance(value, float) and abs(value) >= EXACT_INTEGERS  # An id that has lost digits
     if rounded or isinstance(value, Mapping | list | tuple) or "\0" in text or len(text.encode()) > MAX_KEY_BYTES:
         raise ValueError(text)
-    return text.lower() if text.lower() in ("true", "false") else text or None
+    return text.lower() if text.lower() in _BOOLEANS else text or None
 
 
-def as_time(value: Any) -> datetime | None:
+def as_time(value: Any, conventions: Conventions = PLAIN) -> datetime | None:
     """A value as an instant, None if it is missing, or a ValueError.
 
     >>> [str(as_time(value)) for value in ("2024-03-01 12:00+01:00", 86_400, "NA")]
     ['2024-03-01 11:00:00+00:00', '1970-01-02 00:00:00+00:00', 'None']
     """
-    text = (as_written(value) or "").strip().upper()
-    if text in ("", "NA", "N/A", "NAN"):
-        return None
+    text = (as_written(value, conventions) or "").strip()
+    return None if text.lower() in _MISSING else read_time(text, conventions)
+
+
+class Reader(Protocol):
+    def __call__(self, value: Any, conventions: Conventions = PLAIN) -> Any: ...
+
+
+READERS: dict[FieldType, Reader] = {"number": as_number, "flag": as_flag, "time": as_time, "text": as_text}
+
+
+def problem(value: Any, kind: FieldType, conventions: Conventions = PLAIN) -> str:
+    """What is wrong with a value that is not of its type, in words that follow the field's name.
+
+    >>> problem("abc", "number"), problem("1,234", "number")
+    ('is not a number', 'is ambiguous, as its mark may be for decimals or for thousands (see --decimal)')
+    """
     try:
-        if _NUMBER.fullmatch(text.lower()):
-            return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(text))
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError(text) from None
-
-
-READERS: dict[FieldType, Callable[[Any], Any]] = {
-    "number": as_number,
-    "flag": lambda value: as_number(value, _FLAG_WORDS),
-    "time": as_time,
-    "text": as_text,
-}
+        READERS[kind](value, conventions)
+    except ValueError as error:
+        return str(error) if isinstance(error, Doubt) else PROBLEMS[kind]
+    return PROBLEMS[kind]
 
 
 def dtype_of(kind: FieldType) -> pl.DataType:
     return pl.String() if kind == "text" else pl.Datetime("us", "UTC") if kind == "time" else pl.Float64()
 
 
-def convert(column: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | None]:
+def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN) -> tuple[pl.Series, pl.Series | None]:
     """A column in its field's type, with null for missing values, and a mask of those not of the type, if any.
 
     >>> values, wrong = convert(pl.Series(["1.5", "NA", "yes", "abc"]), "number")
     >>> values.to_list(), wrong.to_list()
     ([1.5, None, 1.0, None], [False, False, False, True])
     """
-    if kind == "time":
-        empty = pl.Series(column.name, dtype=dtype_of(kind)).clear(len(column))
-        return (column, None) if column.dtype == empty.dtype else _patch(empty, column, column.is_not_null(), kind)
-    if kind != "text" and column.dtype == pl.Float64:
-        return _without_nan(column), None
-    if column.dtype in (pl.Categorical, pl.Enum, pl.Null) or (kind == "text" and _casts_to_text(column)):
-        if column.dtype.is_integer():
-            return column.cast(pl.String), None
-        column = column.cast(pl.String)
-    if kind != "text" and (column.dtype.is_float() or _casts_to_text(column)):
-        return _without_nan(column.cast(pl.Float64)), None
-    if column.dtype != pl.String:
-        return _patch(
-            pl.Series(column.name, dtype=dtype_of(kind)).clear(len(column)), column, column.is_not_null(), kind
-        )
+    dtype = column.dtype
+    if kind in ("number", "flag") and (dtype.is_float() or _casts_to_text(dtype)):
+        return _without_nan(column if dtype == pl.Float64 else column.cast(pl.Float64)), None
+    if kind == "text" and _casts_to_text(dtype):
+        return column.cast(pl.String), None
+    if dtype.is_nested() or dtype == pl.Object:
+        return _nulls(column, kind), column.is_not_null() if column.count() else None
+    if kind == "text" and dtype.is_float():
+        return _patch(_nulls(column, kind), column, column.is_not_null(), kind, conventions)
+    if not (kind == "time" and (dtype.is_float() or dtype.is_integer() or dtype in (pl.Datetime, pl.Date))):
+        column = written(column, PLAIN if kind == "text" else conventions)
     if kind == "text":
-        return _patch(column, column, _odd_text(column), kind)
-    plain = column.cast(pl.Float64, strict=False)
-    return _patch(_without_nan(plain), column, plain.is_null() & column.is_not_null(), kind)
+        return _patch(column, column, _odd_text(column), kind, conventions)
+    if kind == "time":
+        plain = read_times(column, conventions).cast(dtype_of(kind))
+    else:
+        plain = _without_nan(read_numbers(column, conventions.decimal))
+    if plain.null_count() == column.null_count():
+        return plain, None
+    column = written(column, conventions)
+    return _patch(plain, column, plain.is_null() & column.is_not_null(), kind, conventions)
 
 
-def written(column: pl.Series) -> pl.Series:
+def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
     """A column as text, by `as_written`."""
-    if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null) or _casts_to_text(column):
+    dtype = column.dtype
+    if dtype == pl.String:
+        return column
+    if dtype in (pl.Categorical, pl.Enum, pl.Null) or _casts_to_text(dtype):
         return column.cast(pl.String)
-    if column.dtype == pl.Float64:  # polars finds the same shortest digits, but spells some with an exponent.
-        text = _without_nan(column).cast(pl.String).str.strip_suffix(".0")
-        rows = text.str.contains("e", literal=True).arg_true()
-        return text.scatter(rows, [as_written(value) for value in column.gather(rows)]) if len(rows) else text
-    return pl.Series(column.name, [as_written(value) for value in column.to_list()], pl.String)
+    if dtype in (pl.Datetime, pl.Date):
+        return _written_times(column)
+    if dtype.is_float():  # polars finds the same shortest digits, but spells some with an exponent.
+        text = _without_nan(column.cast(pl.Float64)).cast(pl.String).str.strip_suffix(".0")
+        if len(rows := text.str.contains("e", literal=True).arg_true()):
+            text.scatter(rows, [as_written(value) for value in column.gather(rows)])
+    elif dtype.is_decimal():
+        text = column.cast(pl.String).str.replace(r"\.0*$|(\.\d*?)0+$", "${1}")
+    else:
+        return pl.Series(column.name, [as_written(value) for value in column.to_list()], pl.String)
+    return text.str.replace(POINT, COMMA, literal=True) if conventions.decimal == COMMA else text
+
+
+def _written_times(column: pl.Series) -> pl.Series:
+    """As `isoformat` spells them, but also past the year 9999."""
+    if column.dtype == pl.Date:
+        return column.cast(pl.String)
+    zone = "%:z" if getattr(column.dtype, "time_zone", None) else ""
+    return column.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.6f{zone}").str.replace(".000000", "", literal=True)
 
 
 def _odd_text(column: pl.Series) -> pl.Series:
     """Where `as_text` might change a text, or refuse it."""
     lengths, joined = column.str.len_bytes(), column.str.join()
     odd = (lengths == 0) | (lengths > MAX_KEY_BYTES)
-    for anywhere, in_value in _ODD_TEXT.items():  # One search through all is several times as fast as one in each.
+    # One search through all is several times as fast as one in each.
+    for anywhere, in_value in [("[^!-~]", "[^ -~]|^ | $"), ("(?i-u)true|false", "^(?i:true|false)$")]:
         if joined.str.contains(anywhere).item():
             odd |= column.str.contains(in_value)
     return odd.fill_null(False)
 
 
-def _casts_to_text(column: pl.Series) -> bool:
-    return column.dtype.is_integer() or column.dtype == pl.Boolean
+def _casts_to_text(dtype: pl.DataType) -> bool:
+    return dtype.is_integer() or dtype == pl.Boolean
 
 
 def _without_nan(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if isnan(column.sum()) else column
 
 
-def _patch(plain: pl.Series, column: pl.Series, odd: pl.Series, kind: FieldType) -> tuple[pl.Series, pl.Series | None]:
+def _nulls(column: pl.Series, kind: FieldType) -> pl.Series:
+    return pl.Series(column.name, dtype=dtype_of(kind)).clear(len(column))
+
+
+def _patch(
+    plain: pl.Series, column: pl.Series, odd: pl.Series, kind: FieldType, conventions: Conventions
+) -> tuple[pl.Series, pl.Series | None]:
     """`plain`, with the values of `column` read one by one where they are `odd`."""
     if not odd.any():
         return plain, None
-    if column.dtype.is_nested() or column.dtype == pl.Object:
-        return plain.clear(len(plain)), odd
     values = column.filter(odd)
     distinct = values.unique()
     read, wrong = [], []
     for value in distinct.to_list():
         try:
-            read.append(READERS[kind](value))
+            read.append(READERS[kind](value, conventions))
             wrong.append(False)
         except ValueError:
             read.append(None)

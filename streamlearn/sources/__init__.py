@@ -1,5 +1,6 @@
 """Bytes → typed batches.
 
-`chunks` reads bytes, `blocks` cuts them at record ends, a format parses each block into `Records`, and the `door`
-gives fields their types and rejects what does not fit. `inputs` puts these together.
+`chunks` reads bytes, `blocks` cuts them at record ends, a format parses each block into `Records`, the `survey`
+settles how they spell numbers and times, and the `door` gives fields their types and rejects what does not fit.
+`inputs` puts these together.
 """

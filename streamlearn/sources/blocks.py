@@ -1,9 +1,10 @@
 """Bytes cut at the ends of records, in bounded memory."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ import xxhash
 
 from streamlearn.batch import HEAD_BYTES
 from streamlearn.limits import settings
+from streamlearn.model.conventions import Conventions
 from streamlearn.numerics import Ints
 from streamlearn.sources.records import Records, Types
+from streamlearn.sources.survey import Survey
 
 NEWLINE = ord("\n")
 
@@ -33,14 +36,21 @@ class Consumed:
     head: bytes = b""
     open_line: bool = False
     hasher: xxhash.xxh3_128 = field(default_factory=xxhash.xxh3_128)
+    line_end: bytes | None = None  # CR if the first line ends in that alone, else LF
+
+    def with_line_feeds(self, data: bytes) -> bytes:
+        """The next bytes, with lines that end in LF however the source ends them."""
+        if self.line_end is None and (end := re.search(rb"\n|\r(?=[^\n])", data)):
+            self.line_end = end[0]
+        return data.replace(b"\r", b"\n") if self.line_end == b"\r" else data
 
     def add(self, data: bytes) -> int:
         """Take these bytes in, and count their line ends."""
-        newlines = count(data, NEWLINE)
+        newlines = count(lines := self.with_line_feeds(data), NEWLINE)
         self.size += len(data)
         self.lines += newlines
         self.head += data[: HEAD_BYTES - len(self.head)]
-        self.open_line = data[-1] != NEWLINE if data else self.open_line
+        self.open_line = lines[-1] != NEWLINE if data else self.open_line
         self.hasher.update(data)
         return newlines
 
@@ -85,12 +95,12 @@ class Block:
 
 
 class TextFormat(ABC):
-    """Cuts and parses one source. Once a block has given records, later ones may be parsed side by side."""
+    """Cuts and parses one source. Blocks are cut in order, and may be parsed side by side."""
 
     line_based = True
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.source = survey, survey.source
         self.limit = settings().max_record_bytes
         self.too_long = f"the record is longer than the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
 
@@ -100,12 +110,16 @@ class TextFormat(ABC):
     def check_end(self, rest: bytes) -> None:  # noqa: B027
         """Raise if a source may not end with these bytes after its last record."""
 
+    def holds_record(self, rest: bytes) -> bool:
+        """Whether these bytes after the last whole record begin another."""
+        return bool(rest.strip())
+
     @abstractmethod
-    def parse(self, block: Block, types: Types) -> Records: ...
+    def parse(self, block: Block, types: Types, conventions: Conventions) -> Records: ...
 
     def records(self, block: Block, types: Types) -> Records:
         if block.fault is None:
-            return self.parse(block, types)
+            return self.survey.read(partial(self.parse, block), types)
 
         def locate(rows: Sequence[int]) -> list[tuple[int, bytes]]:
             return [(block.first_line, block.data)]
@@ -122,23 +136,24 @@ class TextFormat(ABC):
 
 
 def blocks(
-    chunks: Iterable[bytes], form: TextFormat, consumed: Consumed, stopped: Callable[[], bool]
+    chunks: Iterable[bytes], form: TextFormat, consumed: Consumed, stopped: Callable[[], bool] = lambda: False
 ) -> Iterator[Block]:
     """At each block, `consumed` stands at its end. `stopped` tells whether the chunks ended before the source did."""
     held, rest = b"", iter(chunks)
 
     def take(final: bool) -> Iterator[Block]:
         nonlocal held
-        while held and (cut := form.cut(held, final)).end:
+        while held and (cut := form.cut(lines := consumed.with_line_feeds(held), final)).end:
             data, held, line = held[: cut.end], held[cut.end :], consumed.lines + 1
-            yield Block(data, line, consumed.add(data), cut.spans, cut.as_lines)
+            newlines = consumed.add(data)
+            yield Block(data if consumed.line_end != b"\r" else lines[: cut.end], line, newlines, *cut[1:])
 
     for chunk in rest:
         held += chunk
         yield from take(final=False)
         while len(held) > form.limit + 1 and form.line_based:  # Only the start of an endless line is kept.
             overlong = Block(held[: form.limit], consumed.lines + 1, 0, fault=form.too_long)
-            while held and not (end := held.find(b"\n") + 1):
+            while held and not (end := consumed.with_line_feeds(held).find(b"\n") + 1):
                 consumed.add(held)
                 held = next(rest, b"")
             consumed.add(held[:end])
@@ -148,5 +163,5 @@ def blocks(
     if not stopped():
         yield from take(final=True)
         form.check_end(held)
-    elif held.strip(b" \t\r\n" if form.line_based else b" \t\r\n,]"):
+    elif form.holds_record(held):
         yield Block(held, consumed.lines + 1, 0, fault="the feed was stopped before the record's end")

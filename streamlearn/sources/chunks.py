@@ -9,8 +9,9 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from tempfile import TemporaryFile
 from threading import Event
-from typing import Any
+from typing import IO, Any, BinaryIO
 
 from xopen import xopen
 
@@ -35,15 +36,16 @@ def read_errors(source: str) -> Iterator[None]:
         raise InputError(f"Cannot read {source}: {error.strerror or error}.") from None
 
 
-def file_chunks(descriptor: int) -> Iterator[bytes]:
+def file_chunks(descriptor: int, size: int | None = None) -> Iterator[bytes]:
     """From the file's start. Several of these can be read in turns."""
+    size = size or CHUNK_BYTES
     if is_compressed(descriptor):
-        yield from _decompressed(_Positioned(descriptor), "read")
+        yield from decompressed(io.BufferedReader(_Positioned(descriptor)), size)
         return
     offset = 0
     while True:  # A chunk that ends with a line becomes a block without being copied.
-        size = CHUNK_BYTES + os.pread(descriptor, 2**14, offset + CHUNK_BYTES).find(b"\n") + 1
-        if not (chunk := os.pread(descriptor, size, offset)):
+        to_line_end = size + os.pread(descriptor, min(size, 2**14), offset + size).find(b"\n") + 1
+        if not (chunk := os.pread(descriptor, to_line_end, offset)):
             return
         offset += len(chunk)
         yield chunk
@@ -59,7 +61,7 @@ def pipe_chunks(descriptor: int, stop: Event) -> Iterator[bytes]:
     """As soon as bytes arrive, until the pipe ends or `stop` is set."""
     with suppress(OSError, AttributeError):  # Fewer system calls, where Linux allows it
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 2**20)
-    return _decompressed(_Pipe(descriptor, stop), "read1")
+    return decompressed(io.BufferedReader(_Pipe(descriptor, stop)), method="read1")
 
 
 def has_no_writer(descriptor: int) -> bool:
@@ -68,10 +70,10 @@ def has_no_writer(descriptor: int) -> bool:
     return bool(watch.poll(0)) or stat.S_ISREG(os.fstat(descriptor).st_mode)
 
 
-def _decompressed(raw: io.RawIOBase, method: str) -> Iterator[bytes]:
+def decompressed(packed: BinaryIO, size: int = CHUNK_BYTES, method: str = "read") -> Iterator[bytes]:
     try:
-        with xopen(io.BufferedReader(raw), "rb", threads=0) as file:
-            while chunk := getattr(file, method)(CHUNK_BYTES):
+        with xopen(packed, "rb", threads=0) as file:
+            while chunk := getattr(file, method)(size):
                 yield chunk
     except (OSError, EOFError):
         raise
@@ -90,12 +92,33 @@ def as_utf8(chunks: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
     yield from rest
 
 
+@contextmanager
+def spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
+    """Parquet and Arrow are read from their ends, so a compressed or piped one goes to a temporary file first."""
+    with TemporaryFile() as file:
+        file.writelines(chunks)
+        file.seek(0)
+        yield file
+
+
+def alongside(file: IO[bytes]) -> IO[bytes]:
+    """The same file from its start, with a position of its own."""
+    return io.BufferedReader(_Positioned(file.fileno()))
+
+
 class _Positioned(io.RawIOBase):
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._offset = descriptor, 0
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, os.fstat(self._descriptor).st_size)[whence]
+        return self._offset
 
     def readinto(self, buffer: Any) -> int:
         size = os.preadv(self._descriptor, [buffer], self._offset)

@@ -1,85 +1,111 @@
 """The door judges records: it gives each field its type, and rejects the records that do not fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from streamlearn.batch import Batch, Reject
 from streamlearn.errors import InputError, suggestion
+from streamlearn.families.contract import FieldType
+from streamlearn.model.conventions import COMMA, EITHER, POINT, Conventions
 from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
+from streamlearn.model.names import UNREADABLE
+from streamlearn.model.numerals import read_number, read_numbers
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
-from streamlearn.model.values import PROBLEMS, written
+from streamlearn.model.values import PROBLEMS, problem, written
 from streamlearn.sources.records import NOT_UTF8, Records, Types
+
+RETRACTED = "_retracted"  # The column with which an export marks void events
+
+# Numbers that are far likelier to be dates of another kind than the Unix times which they also are
+_NOT_UNIX = {
+    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]$": "%Y%m%d",
+    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][0-2][0-9][0-5][0-9]$": "%Y%m%d%H%M",
+    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][0-2][0-9]([0-5][0-9]){2}$": "%Y%m%d%H%M%S",
+    r"^(3[3-9]|4[0-9]|5[0-4])[0-9]{3}([.,][0-9]+)?$": "spreadsheet",
+}
 
 
 @dataclass(frozen=True)
 class Door:
     source: str  # What messages and rejects call it
     missing: Sequence[str] = ()  # Further spellings of a missing value
+    id_field: str | None = None
 
     def admit(self, records: Records, types: Types) -> Batch:
-        fields = self.fields(records)
+        fields = self.fields(records, types)
         reasons, typed = dict(records.malformed), []
+        if RETRACTED in records.frame:
+            reasons |= dict.fromkeys(records.frame[RETRACTED].is_not_null().arg_true(), "the event was retracted")
         for name, kind in types.items():
             column, wrong = fields.read(name, kind)
             typed.append(column)
             if wrong is not None:
-                reasons = dict.fromkeys(wrong.arg_true().to_list(), f"{name} {PROBLEMS[kind]}") | reasons
-        unread = [_storable(column) for column in fields.unread if column.name not in types]
-        rows = sorted(reasons)
-        if rows:
-            keep = np.ones(fields.count, dtype=bool)
-            keep[rows] = False
-            typed, unread = ([column.filter(keep) for column in columns] for columns in (typed, unread))
-        rejects = [
-            Reject(self.source, line, reasons[row], text)
-            for row, (line, text) in zip(rows, records.locate(rows) if rows else (), strict=True)
-        ]
-        return Batch(Events(fields.count - len(rows), pl.DataFrame(typed), pl.DataFrame(unread)), dict(types), rejects)
+                reasons = dict(_problems(fields, name, kind, wrong)) | reasons
+            if name == self.id_field and column.has_nulls():
+                absent = column.is_null().arg_true()
+                reasons = dict.fromkeys(absent, f"{name} is missing, and the stream needs an id") | reasons
+        unread = [_storable(column, records.conventions) for column in fields.unread if column.name not in types]
+        spelt = records.conventions.timezone or any(column.dtype != pl.Float64 for column in (*typed, *unread))
+        events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), fields.conventions if spelt else {})
+        if not (rows := sorted(reasons)):
+            return Batch(events, dict(types))
+        keep = np.ones(fields.count, dtype=bool)
+        keep[rows] = False
+        places = zip(rows, records.locate(rows), strict=True)
+        rejects = [Reject(self.source, line, reasons[row], text) for row, (line, text) in places]
+        return Batch(events.filter(keep), dict(types), rejects)
 
-    def fields(self, records: Records) -> Events:
-        """The records' own fields, with every spelling of a missing value made null."""
-        columns = [column for column in records.frame if column.name not in (POSITION, ARRIVAL)]
-        return Events.untyped(side_by_side([self._blanked(column) for column in columns], len(records.frame)))
-
-    def _blanked(self, column: pl.Series) -> pl.Series:
-        if not self.missing or column.dtype.is_nested():
-            return column
-        spellings = pl.Series([spelling.strip() for spelling in self.missing])
-        numbers = spellings.cast(pl.Float64, strict=False).drop_nulls().to_list()
-        if column.dtype.is_numeric():
-            absent = column.cast(pl.Float64).is_in(numbers)
-        else:
-            text = written(column).str.strip_chars()
-            absent = text.is_in(spellings.to_list()) | text.cast(pl.Float64, strict=False).is_in(numbers)
-        return column.clone().scatter(absent.arg_true(), None) if absent.any() else column
+    def fields(self, records: Records, types: Types | None = None) -> Events:
+        """The records' own fields, those of `types` under these names, with every spelling of a missing value null."""
+        types, missing = types or {}, self.missing or records.kept.get("missing") or ()
+        own = [column for column in records.frame if column.name not in (POSITION, ARRIVAL, RETRACTED)]
+        columns = {column.name: _blanked(column, missing, records.conventions) for column in own}
+        given = Events.untyped(side_by_side([*columns.values()], len(records.frame)), records.conventions)
+        tabular, changes = records.tabular and POSITION not in records.frame, dict[str, pl.Series]()
+        for name in types:
+            spellings = given.spellings(name)
+            if len(spellings) > 1 or not tabular:  # A name that a model spells exactly is that field and no other.
+                spellings = [spelling for spelling in spellings if spelling == name or spelling not in types]
+            if len(spellings) > 1 and tabular:
+                first, second = (spelling.strip() for spelling in spellings[:2])
+                raise InputError(f"{self.source} has two columns for {name!r}, {first!r} and {second!r}; rename one.")
+            if "." in name and given.has(name):
+                changes[name] = _blanked(given.written(name), missing, records.conventions)
+            elif spellings != [name] and given.spellings(name):
+                found = [given.column(spelling) for spelling in spellings] or [pl.Series().clear(given.count)]
+                changes[name] = given.sole(found).alias(name)
+        for name in columns if tabular else ():  # A later model must not fill the gaps of `t` from `T`.
+            if name not in types and len(given.spellings(name)) > 1:
+                changes[name] = written(columns[name], records.conventions).fill_null("")
+        if not changes:
+            return given
+        taken = {spelling for name in types for spelling in given.spellings(name) if spelling != name}
+        kept = [column for name, column in (columns | changes).items() if name in types or name not in taken]
+        return replace(given, unread=pl.DataFrame(kept))
 
     def check_first(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse a source whose first records show that it was not meant this way, while nothing is stored yet."""
-        fields, sound = self.fields(records), len(records.frame) - len(records.malformed)
+        fields, sound = self.fields(records, types), len(records.frame) - len(records.malformed)
         if _much(sum(reason == NOT_UTF8 for reason in records.malformed.values()), len(records.frame)):
             raise InputError(f"{self.source} is not UTF-8 text; name its encoding, as in --encoding latin-1.")
         if not sound:
             return
-        present = [*fields.unread.columns, *{name for rest in fields.rests for name in rest}]
-        absent = [[name for name, _ in spec.reads if name not in present] for spec in specs]
+        absent = [[name for name, _ in spec.reads if not fields.has(name)] for spec in specs]
+        if self.id_field and not fields.has(self.id_field):
+            absent = [[self.id_field]]
         if absent and all(absent):
-            name = absent[0][0]
-            found = suggestion(name, present) or f" (it has {', '.join(map(repr, present[:8])) or 'none'})"
+            name, present = absent[0][0], fields.names
+            found = suggestion(name, present) or f" (it has {', '.join(map(repr, present[:8])) or 'none':.200})"
             raise InputError(f"{self.source} has no field {name!r}{found}, so nothing was stored.")
         for name, kind in types.items():
-            column, wrong = fields.read(name, kind)
-            if wrong is not None and _much(count := int(wrong.sum()), count + column.count()):
-                example = fields.written(name).filter(wrong)[0]
-                remedy = "" if kind == "text" else f"write C({name}) if it is a category, or "
-                raise InputError(
-                    f"In {self.source}, {name} {PROBLEMS[kind]} in {count:,} of the first {fields.count:,} "
-                    f"records, such as {example!r:.60}, so nothing was stored; {remedy}pass --missing if that marks "
-                    "a missing value."
-                )
+            self._check_type(fields, name, kind)
+            if kind == "time" and not records.conventions.time_format and (records.tabular or sound >= 20):
+                self._check_unix(written(fields.written(name)).drop_nulls())
         for spec in specs:
             levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in spec.parsed.factors}
             if sum(levels.values()) > spec.level_room:
@@ -89,10 +115,67 @@ class Door:
                     f"{spec.max_columns:,} columns, so nothing was stored; try --by {name}."
                 )
 
+    def _check_type(self, fields: Events, name: str, kind: FieldType) -> None:
+        column, wrong = fields.read(name, kind)
+        if wrong is None or not _much(count := int(wrong.sum()), count + column.count()):
+            return
+        row = wrong.arg_true()[0]
+        example = fields.written(name)[row]
+        fault = _fault(name, example, kind, fields.spelling)
+        remedy = "; pass --missing if that marks a missing value" * fault.endswith(PROBLEMS[kind])
+        remedy += f", or write C({name}) if it is a category" * bool(remedy and kind in ("number", "flag"))
+        raise InputError(
+            f"In {self.source}, {fault} in {count:,} of the first {fields.count:,} records"
+            f"{f', such as {example!r:.60}' * (example != UNREADABLE)}, so nothing was stored{remedy}."
+        )
+
+    def _check_unix(self, times: pl.Series) -> None:
+        for pattern, form in _NOT_UNIX.items():
+            if len(times) and times.str.contains(pattern).all():
+                raise InputError(
+                    f"In {self.source}, {times.name} holds numbers such as {times[0]}, which may not be Unix times, so "
+                    f"nothing was stored; pass --time-format {form}, or else seconds or milliseconds."
+                )
+
+
+def _problems(fields: Events, name: str, kind: FieldType, wrong: pl.Series) -> Iterator[tuple[int, str]]:
+    values = written(fields.written(name).filter(wrong), fields.spelling).to_list()
+    faults: Mapping[str, str] = {value: _fault(name, value, kind, fields.spelling) for value in set(values)}
+    return zip(wrong.arg_true().to_list(), map(faults.__getitem__, values), strict=True)
+
+
+def _fault(name: str, value: object, kind: FieldType, conventions: Conventions) -> str:
+    return f"{name} {'has no single value' if value == UNREADABLE else problem(value, kind, conventions)}"
+
+
+def _blanked(column: pl.Series, missing: Sequence[str], conventions: Conventions) -> pl.Series:
+    """With null for these texts, and for any spelling of those that are numbers."""
+    if not missing or column.dtype.is_nested():
+        return column
+    numbers = [number for text in missing if (number := _number(text.strip(), conventions)) is not None]
+    if column.dtype.is_numeric():
+        dtype = column.dtype if column.dtype.is_float() else pl.Float64
+        absent = column.cast(dtype).is_in(pl.Series(numbers, dtype=dtype).implode())
+    else:
+        text = written(column).str.strip_chars()
+        absent = text.is_in([spelling.strip() for spelling in missing])
+        for decimal in (EITHER if conventions.decimal == EITHER else [conventions.decimal]) if numbers else ():
+            absent |= read_numbers(text, decimal).is_in(numbers).fill_null(False)
+    return pl.select(pl.when(~absent).then(column)).to_series() if absent.any() else column
+
+
+def _number(text: str, conventions: Conventions) -> float | None:
+    for decimal in (conventions.decimal, POINT, COMMA):
+        with suppress(ValueError):
+            return read_number(text, decimal)
+    return None
+
 
 def _much(wrong: int, of: int) -> bool:
     return (wrong >= 3 and wrong > 0.75 * of) or (wrong >= 20 and wrong > 0.25 * of)
 
 
-def _storable(column: pl.Series) -> pl.Series:
-    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column
+def _storable(column: pl.Series, conventions: Conventions) -> pl.Series:
+    """Under a decimal comma fractions are kept as text, so that no later change of type can give them a point."""
+    fractional = conventions.decimal == COMMA and (column.dtype.is_float() or column.dtype.is_decimal())
+    return written(column, conventions) if fractional or column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column

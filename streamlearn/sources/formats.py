@@ -1,46 +1,30 @@
 """Which format a source is in, and the reader for it."""
 
 import codecs
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
-from tempfile import TemporaryFile
-from typing import IO
+from typing import Any
 
 from streamlearn.errors import InputError
-from streamlearn.sources.blocks import TextFormat
+from streamlearn.sources.blocks import Consumed, TextFormat
 from streamlearn.sources.delimited import Delimited
-from streamlearn.sources.jsonlines import JsonArray, JsonLines
+from streamlearn.sources.jsonlines import JsonArray, JsonLines, JsonObjects
+from streamlearn.sources.layout import SEPARATORS
+from streamlearn.sources.options import FORMATS
+from streamlearn.sources.options import Options as Options
+from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import arrow_frames, parquet_frames
 
 TABLES = {"parquet": parquet_frames, "arrow": arrow_frames}
-FORMATS = ("jsonl", "json", "csv", "tsv", *TABLES)
 
 _SUFFIXES = {f".{name}": name for name in FORMATS} | {".ndjson": "jsonl"}
 _MARKS = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user says about a source."""
-
-    format: str | None = None
-    encoding: str | None = None
-    missing: tuple[str, ...] = ()
-    time_format: str | None = None
-    timezone: str | None = None
-    decimal: str | None = None
-    separator: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise InputError(f"There is no format {self.format!r}; choose from {', '.join(FORMATS)}.")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise InputError(f"There is no encoding {self.encoding!r}; try latin-1, cp1252 or utf-16.") from None
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON = {"JSON Lines": JsonLines, "JSON array": JsonArray, "JSON objects": JsonObjects}
+# The first object goes on in the next line, or has another beside it.
+_SPREAD = re.compile(rb'\{\s*\n(?!\{)|\{[^\n]*[,:\[{][ \r]*\n[ \t]*[ \t"]|\{[^\n{}]*\}[ ,]*\{"')
 
 
 def uncompressed_name(path: str) -> str:
@@ -58,30 +42,40 @@ def named_format(path: str) -> str | None:
 
 def table_format(path: str, start: bytes, options: Options) -> str | None:
     """ "parquet" or "arrow", or None for text."""
+    if start.startswith(_WORKBOOKS):
+        raise InputError(f"{path} is a workbook or a zip archive; save the sheet as CSV, or unpack it.")
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
     name = options.format or named_format(path) or marked
     return name if name in TABLES else None
 
 
-def text_format(path: str, start: bytes, options: Options, live: bool = False) -> TextFormat:
-    """By the user's word, else the suffix, else the first bytes."""
-    if start.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path} is a workbook or a zip archive; save the sheet as CSV, or unpack it.")
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def text_format(
+    path: str,
+    start: bytes,
+    options: Options,
+    live: bool = False,
+    fields: Collection[str] = (),
+    kept: Mapping[str, Any] | None = None,
+) -> TextFormat:
+    """By what was `kept` with its cursor, else the user's word, else the suffix, else the first bytes.
+
+    A header is told from a title by the `fields` that it names. With `kept`, blocks may begin at any record.
+    """
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[:8].count(0) > 2:
         raise InputError(f"{path} is not UTF-8 text; name its encoding, as in --encoding utf-16.")
-    name, first_line = options.format or named_format(path), start.lstrip().partition(b"\n")[0]
-    if name in (None, "json") and first_line.startswith(b"["):
-        return JsonArray(path)
-    if name in ("json", "jsonl") or (name is None and first_line.startswith(b"{")):
-        return JsonLines(path)
-    tabs = name == "tsv" or (options.format is None and b"\t" in first_line and b"," not in first_line)
-    return Delimited(path, "\t" if tabs else ",", live)
+    survey, start = Survey(path, options, kept), Consumed().with_line_feeds(start[:WINDOW_BYTES])
+    name = options.format or named_format(path) or ("csv" if options.separator else None)
+    found = survey.kept["format"] = survey.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
+    if found in _JSON:
+        return _JSON[found](survey)
+    return Delimited(survey, options.separator or "\t" * (name == "tsv") + SEPARATORS, fields, start, live)
 
 
-@contextmanager
-def spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
-    """Parquet and Arrow are read from their ends, so a compressed or piped one goes to a temporary file first."""
-    with TemporaryFile() as file:
-        file.writelines(chunks)
-        file.seek(0)
-        yield file
+def _json_format(name: str | None, start: bytes) -> str | None:
+    if name in ("csv", "tsv"):
+        return None
+    if re.match(rb"\[\s*\n" if name == "jsonl" else rb"\[" if name else rb"\[(?![A-Za-z])", start):
+        return "JSON array"
+    if _SPREAD.match(start):
+        return "JSON objects"
+    return "JSON Lines" if name or start.startswith(b"{") else None

@@ -1,29 +1,46 @@
 """Every kind of source as a run of records."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from threading import Event
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import polars as pl
 
 from streamlearn.batch import Cursor
-from streamlearn.errors import InputError
+from streamlearn.errors import InputError, LimitError
 from streamlearn.model.frames import from_frame, is_frame
-from streamlearn.sources.blocks import Consumed, blocks
-from streamlearn.sources.chunks import as_utf8, file_chunks, has_no_writer, is_compressed, pipe_chunks, read_errors
-from streamlearn.sources.formats import TABLES, Options, spooled, table_format, text_format, uncompressed_name
-from streamlearn.sources.records import Records, Types, from_dicts
+from streamlearn.sources.blocks import Consumed, TextFormat, blocks
+from streamlearn.sources.chunks import (
+    alongside,
+    as_utf8,
+    file_chunks,
+    has_no_writer,
+    is_compressed,
+    pipe_chunks,
+    read_errors,
+    spooled,
+)
+from streamlearn.sources.formats import TABLES, Options, table_format, text_format, uncompressed_name
+from streamlearn.sources.records import Parser, Records, Types, from_dicts
 from streamlearn.sources.resume import Known, head_hash, starting_cursor
+from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import from_frames, table_errors
+
+Content = Callable[..., Iterator[bytes]]  # A source's bytes from its start, in chunks of the size given, if one is
+
+_TELLING_START = re.compile(rb"\s*(\[|\S.*[\r\n])")  # Enough to tell the format by
 
 
 class Part(NamedTuple):
-    parse: Callable[[Types], Records]  # Call it before asking for the next part, until one has had records.
+    parse: Callable[[Types], Records]
     cursor: Cursor | None = None  # After these records; its version is that from which the reading began
     share: float | None = None  # How much of the source has been read, from 0 to 1
 
@@ -48,12 +65,12 @@ class Values:
         self._values = [values] if isinstance(values, Mapping) else values
 
     def parts(self, request: Request) -> Iterator[Part]:
-        if is_frame(self._values):
-            with table_errors(self.name):
-                runs = from_frames([from_frame(self._values)])
-        else:
-            runs = from_dicts(self._values, request.types)
-        return map(parsed, runs)
+        survey = Survey(self.name, request.options)
+        if not is_frame(self._values):
+            return (Part(partial(survey.read, parse)) for parse in from_dicts(self._values))
+        with table_errors(self.name):
+            frame = from_frame(self._values)
+        return table_parts(survey, lambda: [frame])
 
 
 class Pipe:
@@ -69,13 +86,14 @@ class Pipe:
     def parts(self, request: Request) -> Iterator[Part]:
         with read_errors(self.name), nullcontext() if self._path == "-" else Path(self._path).open("rb", 0) as file:
             self._descriptor = file.fileno() if file else 0
-            start, chunks = _peek(pipe_chunks(self._descriptor, request.stop))
+            start, chunks = _peek(pipe_chunks(self._descriptor, request.stop), bytes.strip)
             if table := table_format(self._path, start, request.options):
+                survey = Survey(self.name, request.options, {"format": table.title()})
                 with spooled(chunks) as whole:
-                    yield from map(parsed, from_frames(TABLES[table](whole, self.name)))
+                    yield from table_parts(survey, lambda: TABLES[table](alongside(whole), self.name))
                 return
-            start, chunks = _peek(as_utf8(chunks, request.options.encoding), until=b"\n{[")
-            form = text_format(self.name, start, request.options, live=True)
+            start, chunks = _peek(as_utf8(chunks, request.options.encoding), _TELLING_START.match)
+            form = text_format(self.name, start, request.options, live=True, fields=request.types())
             for block in blocks(chunks, form, Consumed(), request.stop.is_set):
                 yield Part(partial(form.records, block))
 
@@ -93,37 +111,36 @@ class File:
             # A damaged archive shows only at its end, so that is reached before any of it is believed.
             compressed = is_compressed(descriptor)
             size = sum(map(len, file_chunks(descriptor))) if compressed else os.fstat(descriptor).st_size
-            if table := table_format(self._path, next(file_chunks(descriptor), b""), request.options):
-                with spooled(file_chunks(descriptor)) if compressed else nullcontext(file) as whole:
-                    yield from self._rows(TABLES[table](whole, self.name), lambda: file_chunks(descriptor), request)
+            packed = partial(file_chunks, descriptor)
+            if table := table_format(self._path, next(packed(WINDOW_BYTES), b""), request.options):
+                with spooled(packed()) if compressed else nullcontext(file) as whole:
+                    yield from self._rows(table, whole, packed, request)
             else:
-                yield from self._text(lambda: as_utf8(file_chunks(descriptor), request.options.encoding), size, request)
+                yield from self._text(lambda *size: as_utf8(packed(*size), request.options.encoding), size, request)
 
-    def _resume(self, content: Callable[[], Iterator[bytes]], request: Request) -> tuple[bytes, Cursor]:
-        start, chunks = _peek(content())
+    def _resume(self, content: Content, request: Request) -> Cursor:
+        start = _start_of(content)
         path = _printable(uncompressed_name(os.path.realpath(self._path)))
-        self.start = starting_cursor(
-            self.name, path, start, chunks, request.known(path, head_hash(start)), request.again
-        )
-        return start, self.start
+        known = request.known(path, head_hash(start))
+        self.start = starting_cursor(self.name, path, start, content(), known, request.again)
+        return self.start
 
-    def _text(self, content: Callable[[], Iterator[bytes]], size: int, request: Request) -> Iterator[Part]:
-        start, cursor = self._resume(content, request)
-        form, consumed = text_format(self.name, start, request.options), Consumed()
-        if cursor.size:  # The header, if there is one, lies before the cursor.
-            form.records(next(blocks(content(), form, Consumed(), lambda: False)), request.types())
-        for block in blocks(_after(content(), cursor.size, consumed), form, consumed, lambda: False):
-            after = replace(_advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
-            yield Part(partial(form.records, block), after, min(consumed.size / size, 1))
+    def _text(self, content: Content, size: int, request: Request) -> Iterator[Part]:
+        cursor, consumed = self._resume(content, request), Consumed()
+        form = surveyed_format(self.name, content, request, kept=cursor.conventions)
+        cursor = replace(cursor, conventions=form.survey.kept)
+        consumed.with_line_feeds(_start_of(content))
+        for block in blocks(_after(content(), cursor.size, consumed), form, consumed):
+            after = replace(advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
+            yield Part(partial(form.records, block), after, min(consumed.size / max(size, 1), 1))
 
-    def _rows(self, frames: Iterable[Any], content: Callable[[], Iterator[bytes]], request: Request) -> Iterator[Part]:
-        _, cursor = self._resume(content, request)
-        whole, rows = Consumed(), cursor.lines
+    def _rows(self, table: str, file: IO[bytes], content: Content, request: Request) -> Iterator[Part]:
+        cursor, whole = self._resume(content, request), Consumed(line_end=b"\n")
         for chunk in content():
             whole.add(chunk)
-        for records in from_frames(frames, skip=rows):
-            rows += len(records.frame)
-            yield parsed(records, replace(_advanced(cursor, whole), lines=rows))
+        survey = Survey(self.name, request.options, cursor.conventions | {"format": table.title()})
+        cursor = replace(advanced(cursor, whole), lines=cursor.lines, conventions=survey.kept)
+        return table_parts(survey, lambda: TABLES[table](alongside(file), self.name), cursor)
 
 
 Source = Values | Pipe | File
@@ -144,7 +161,41 @@ def parsed(records: Records, cursor: Cursor | None = None, share: float | None =
     return Part(lambda types: records, cursor, share)
 
 
-def _advanced(cursor: Cursor, consumed: Consumed) -> Cursor:
+def surveyed_format(
+    name: str, content: Content, request: Request, live: bool = False, kept: Mapping[str, Any] | None = None
+) -> TextFormat:
+    """The format of text that can be read twice, so that its survey can look ahead."""
+    start = _start_of(content)
+    form = text_format(name, start, request.options, live, request.types(), kept)
+
+    def ahead() -> Iterator[Parser]:
+        # The header is found anew, to pass it. Faults are left to the reading proper.
+        layout = form.survey.kept["layout"] or {"separator": None, "names": ()}
+        options = replace(request.options, separator=layout["separator"])
+        scout = text_format(name, start, options, True, layout["names"], {"format": form.survey.kept["format"]})
+        with suppress(InputError, LimitError):
+            for block in blocks(content(WINDOW_BYTES), scout, Consumed()):
+                yield from [] if block.fault else [partial(scout.parse, block)]
+
+    form.survey.ahead = ahead
+    return form
+
+
+def table_parts(
+    survey: Survey, frames: Callable[[], Iterable[pl.DataFrame]], cursor: Cursor | None = None
+) -> Iterator[Part]:
+    """The rows after the cursor."""
+
+    def parser(records: Records) -> Parser:
+        return lambda types, conventions: records
+
+    survey.ahead = lambda: map(parser, from_frames(frames()))
+    for records in from_frames(frames(), skip=cursor.lines if cursor else 0):
+        cursor = cursor and replace(cursor, lines=cursor.lines + len(records.frame))
+        yield Part(partial(survey.read, parser(records)), cursor)
+
+
+def advanced(cursor: Cursor, consumed: Consumed) -> Cursor:
     return replace(
         cursor,
         size=consumed.size,
@@ -154,13 +205,16 @@ def _advanced(cursor: Cursor, consumed: Consumed) -> Cursor:
     )
 
 
-def _peek(chunks: Iterator[bytes], until: bytes = b"") -> tuple[bytes, Iterator[bytes]]:
-    """The first bytes that are not blank, up to one of `until` if given; and all the chunks, those bytes too."""
+def _start_of(content: Content) -> bytes:
+    return _peek(content(WINDOW_BYTES), lambda start: len(start) >= WINDOW_BYTES)[0]
+
+
+def _peek(chunks: Iterator[bytes], enough: Callable[[bytes], object]) -> tuple[bytes, Iterator[bytes]]:
+    """The first bytes; and all the chunks, those bytes too."""
     start = b""
     for chunk in chunks:
         start += chunk
-        text = start.lstrip()
-        if len(start) > 2**20 or (text and (not until or any(byte in text for byte in until))):
+        if len(start) > 2**20 or enough(start):
             break
     return start, chain([start] if start else [], chunks)
 
@@ -175,4 +229,5 @@ def _after(chunks: Iterable[bytes], size: int, consumed: Consumed) -> Iterator[b
 
 
 def _printable(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+    text = os.fsencode(path).decode(errors="backslashreplace")
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,9 +1,10 @@
-"""JSON Lines and JSON arrays.
+"""JSON Lines, JSON arrays, and objects that follow each other over any number of lines.
 
 Python's `json` defines what a line means. polars is ten times as fast, but drops the fields that it was not told of
 and fails a whole block for one bad line, so it gets only lines whose result can be shown to be the same.
 """
 
+import codecs
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,11 +14,14 @@ import numpy as np
 import polars as pl
 
 from streamlearn.errors import InputError, LimitError
+from streamlearn.model.conventions import COMMA, Conventions
 from streamlearn.model.frames import from_records, is_exact, stacked
+from streamlearn.model.names import folded
 from streamlearn.model.spec import REST
 from streamlearn.numerics import Ints
 from streamlearn.sources.blocks import Block, Cut, TextFormat, count
-from streamlearn.sources.records import NOT_UTF8, TOO_DEEP, Records, Types, fault_of, may_nest
+from streamlearn.sources.records import NOT_UTF8, TOO_DEEP, Records, Types, fault_of, kinds_by_folded_name, may_nest
+from streamlearn.sources.survey import Survey
 
 Shape = dict[str, pl.DataType]  # The fields that polars is told of
 
@@ -39,15 +43,15 @@ _PLAIN = {
 
 
 class JsonLines(TextFormat):
-    def __init__(self, source: str) -> None:
-        super().__init__(source)
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
         # Hints from the last block. They change how fast a block is read, and never what it holds.
         self._shape: Shape = {}
         self._clean = True
 
-    def parse(self, block: Block, types: Types) -> Records:
+    def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
         quick, frame = np.zeros(0, np.int64), None
-        if block.line_count > _FEW_LINES and not self.has_long_line(block.data):
+        if block.line_count > _FEW_LINES and conventions.decimal != COMMA and not self.has_long_line(block.data):
             sample = (self._load(line, types) for line in _sample(block.data))
             shape = self._learn(from_records([r for r in sample if isinstance(r, dict)], types), types, block)
             if self._clean and (frame := _read(block.data, block.line_count, shape, types)) is not None:
@@ -58,7 +62,9 @@ class JsonLines(TextFormat):
         texts = zip(slow.tolist(), (block.data[start:end] for start, end in block.lines[slow].tolist()), strict=True)
         loaded = {line: self._load(text, types) for line, text in texts if text.strip()}
         faults = {line: record for line, record in loaded.items() if isinstance(record, str)}
-        others = from_records([{} if isinstance(r, str) else r for r in loaded.values()], types, block.line_count)
+        others = from_records(
+            [{} if isinstance(r, str) else r for r in loaded.values()], types, block.line_count, conventions
+        )
         self._clean = len(loaded) == len(slow) and not faults
         self._learn(others, types, block)
 
@@ -75,7 +81,7 @@ class JsonLines(TextFormat):
         if len(line) > self.limit:
             return self.too_long
         try:
-            record = _DECODER.decode(line.decode())
+            record = _DECODER.decode(line.removeprefix(codecs.BOM_UTF8).decode())
         except UnicodeDecodeError:
             return NOT_UTF8
         except RecursionError:
@@ -88,21 +94,21 @@ class JsonLines(TextFormat):
         return record if plain else fault_of(record, types) or record
 
     def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> Shape:
-        shape = dict(self._shape)
+        shape, kinds = dict(self._shape), kinds_by_folded_name(types)
         for column in seen.drop(REST, strict=False):
             dtype = column.dtype if column.count() else shape.get(column.name)
-            if column.name in types:
+            if kind := kinds.get(folded(column.name)):
                 numeric = dtype is None or dtype.is_numeric()
-                dtype = pl.String() if types[column.name] in ("text", "time") else pl.Float64() if numeric else dtype
+                dtype = pl.String() if kind in ("text", "time") else pl.Float64() if numeric else dtype
             shape[column.name] = dtype or pl.String()
         room = len(types) + len(block.data) // (4 * block.line_count)  # Keeps the table within a few times the block.
-        shape = {name: shape[name] for place, name in enumerate(shape) if place < room or name in types}
+        shape = {name: shape[name] for place, name in enumerate(shape) if place < room or folded(name) in kinds}
         self._shape = shape
         return shape
 
 
-class JsonArray(JsonLines):
-    """Each element becomes one line."""
+class JsonObjects(JsonLines):
+    """Each object becomes one line."""
 
     line_based = False
 
@@ -115,15 +121,24 @@ class JsonArray(JsonLines):
             raise LimitError(f"In {self.source}, {self.too_long}, or one of its brackets is never closed.")
         return Cut(int(spans[found - 1, 1]) if found else 0, spans[:found].copy(), lines[:used].tobytes())
 
-    def check_end(self, rest: bytes) -> None:
-        if rest.strip(b" \t\r\n,[") != b"]":
-            raise InputError(f"{self.source} is cut off before the end of its JSON array; the whole records were read.")
+    def holds_record(self, rest: bytes) -> bool:
+        return bool(rest.strip(b" \t\r\n,[]"))
 
-    def parse(self, block: Block, types: Types) -> Records:
+    def check_end(self, rest: bytes) -> None:
+        if self.holds_record(rest):
+            raise InputError(f"{self.source} is cut off in its last JSON value; the whole records were read.")
+
+    def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
         spans = block.spans
         assert spans is not None
-        records = super().parse(Block(block.as_lines, 0, len(spans)), types)
+        records = super().parse(Block(block.as_lines, 0, len(spans)), types, conventions)
         return replace(records, locate=lambda rows: block.locate(spans[rows]))
+
+
+class JsonArray(JsonObjects):
+    def check_end(self, rest: bytes) -> None:
+        if self.holds_record(rest) or b"]" not in rest:
+            raise InputError(f"{self.source} is cut off before the end of its JSON array; the whole records were read.")
 
 
 def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame | None:

@@ -3,14 +3,17 @@
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_NESTING
+from streamlearn.model.conventions import PLAIN, Conventions
 from streamlearn.model.frames import Record, from_records
+from streamlearn.model.names import folded
 from streamlearn.model.values import PROBLEMS, as_written
 
 Types = Mapping[str, FieldType]
@@ -30,6 +33,12 @@ class Records:
     frame: pl.DataFrame
     malformed: dict[int, str]  # Row → reason
     locate: Locate  # Rows → the line and the text of each
+    tabular: bool = False  # Whether every record has the same fields
+    conventions: Conventions = PLAIN
+    kept: Mapping[str, Any] = field(default_factory=dict)  # All that the survey knows of the source
+
+
+Parser = Callable[[Types, Conventions], Records]
 
 
 def fault_of(record: Record, types: Types) -> str | None:
@@ -38,8 +47,8 @@ def fault_of(record: Record, types: Types) -> str | None:
         if not isinstance(name, str):
             return "a field's name is not text"
         if isinstance(value, dict | list | tuple):
-            if name in types:
-                return f"{name} {PROBLEMS[types[name]]}"
+            if wanted := _wanted(name, types):
+                return f"{wanted} {PROBLEMS[types[wanted]]}"
             if _deeper_than(MAX_NESTING - 1, value):
                 return TOO_DEEP
     try:
@@ -51,6 +60,15 @@ def fault_of(record: Record, types: Types) -> str | None:
     return None
 
 
+def kinds_by_folded_name(types: Types) -> dict[str, FieldType]:
+    """Where two fields differ only in spelling, a column is parsed so that it can serve both."""
+    return {folded(name): kind for name, kind in sorted(types.items(), key=lambda item: item[1])}
+
+
+def _wanted(name: str, types: Types) -> str | None:
+    return next((wanted for wanted in types if folded(wanted) == folded(name)), None)
+
+
 def _deeper_than(levels: int, value: Any) -> bool:
     if not isinstance(value, dict | list | tuple):
         return False
@@ -59,7 +77,7 @@ def _deeper_than(levels: int, value: Any) -> bool:
     )
 
 
-def from_dicts(events: Iterable[Any], types: Callable[[], Types]) -> Iterator[Records]:
+def from_dicts(events: Iterable[Any]) -> Iterator[Parser]:
     """Python's own records. What a slow or failing iterator has already given is not held back."""
     first, run, values, deadline = 1, [], 0, time.monotonic() + _PATIENCE_SECONDS
     try:
@@ -68,24 +86,24 @@ def from_dicts(events: Iterable[Any], types: Callable[[], Types]) -> Iterator[Re
             values += len(event) + 1 if isinstance(event, dict) else 1
             if values >= _VALUES_AT_ONCE or time.monotonic() > deadline:
                 full, run, values = run, [], 0
-                yield _from_run(full, first, types())
+                yield partial(_from_run, full, first)
                 first, deadline = first + len(full), time.monotonic() + _PATIENCE_SECONDS
     except Exception:
         if run:
-            yield _from_run(run, first, types())
+            yield partial(_from_run, run, first)
         raise
     if run:
-        yield _from_run(run, first, types())
+        yield partial(_from_run, run, first)
 
 
-def _from_run(run: list[Any], first: int, types: Types) -> Records:
+def _from_run(run: list[Any], first: int, types: Types, conventions: Conventions) -> Records:
     def locate(rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
         return ((first + row, _spelt(run[row]).encode(errors="backslashreplace")) for row in rows)
 
     if all(type(event) is dict for event in run):
         try:
-            frame = from_records(run, types)
-        except (TypeError, ValueError, RecursionError):
+            frame = from_records(run, types, conventions=conventions)
+        except (TypeError, ValueError, AttributeError, RecursionError):
             pass
         else:
             if not may_nest(frame, types):
@@ -93,7 +111,11 @@ def _from_run(run: list[Any], first: int, types: Types) -> Records:
     faults = (fault_of(event, types) if isinstance(event, dict) else "the record is not a dict" for event in run)
     malformed = {row: fault for row, fault in enumerate(faults) if fault}
     return Records(
-        from_records([{} if row in malformed else event for row, event in enumerate(run)], types), malformed, locate
+        from_records(
+            [{} if row in malformed else event for row, event in enumerate(run)], types, conventions=conventions
+        ),
+        malformed,
+        locate,
     )
 
 
@@ -109,6 +131,8 @@ def may_nest(frame: pl.DataFrame, types: Types) -> bool:
     for column in frame:
         if column.dtype == pl.String:
             nested = column.filter(column.str.starts_with("{") | column.str.starts_with("["))
-            if len(nested) and (column.name in types or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()):
+            if len(nested) and (
+                _wanted(column.name, types) or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()
+            ):
                 return True
     return False

@@ -19,6 +19,7 @@ class Known:
 
     cursors: Sequence[Cursor] = ()
     at_path: str | None = None
+    has_ids: bool = False  # The stream drops repeats, so a file in doubt can be read from its start.
 
 
 def head_hash(start: bytes) -> str:
@@ -28,14 +29,16 @@ def head_hash(start: bytes) -> str:
 def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes], known: Known, again: bool) -> Cursor:
     """The stored cursor to resume from, or one at size 0. `start` is the beginning of `chunks`."""
     alike = [cursor for cursor in known.cursors if cursor.head == head_hash(start[: min(cursor.size, HEAD_BYTES)])]
-    matches = list(_matches(chunks, alike))
+    found = list(matches(chunks, alike))
     fresh = Cursor(uuid4().hex, 0, path, 0, "", "", 0, again=again)
-    if matches:
-        cursor, following = max(matches, key=lambda match: (match[0].size, match[0].name == known.at_path))
+    if found:
+        cursor, following = max(found, key=lambda match: (match[0].size, match[0].name == known.at_path))
         ours = cursor.name == known.at_path
         if again and not (cursor.again and ours):
             return replace(fresh, name=cursor.name, version=cursor.version) if ours else fresh
         if cursor.size < HEAD_BYTES and not ours:
+            if known.has_ids:
+                return fresh
             raise _ambiguous(
                 source, f"starts with the {cursor.size:,} bytes fed from {cursor.path}, which may be chance"
             )
@@ -44,10 +47,12 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
                 source, f"was fed while its line {cursor.lines + 1:,} was half written, and that has grown"
             )
         return replace(cursor, path=path)
-    if known.at_path and not again:
+    if again or known.has_ids:
+        return fresh
+    if known.at_path:
         raise _ambiguous(source, "has changed since it was fed, and not just by growing")
     for cursor in alike:
-        if cursor.size >= HEAD_BYTES and _distinctive(start) and not again:
+        if cursor.size >= HEAD_BYTES and _distinctive(start):
             raise _ambiguous(
                 source, f"starts with the same records as {cursor.path}, which was fed, but ends otherwise"
             )
@@ -58,7 +63,7 @@ def _ambiguous(source: str, cause: str) -> InputError:
     return InputError(f"{source} {cause}; if all of it should count as new events, feed it with --again.")
 
 
-def _matches(chunks: Iterable[bytes], cursors: list[Cursor]) -> Iterator[tuple[Cursor, bytes]]:
+def matches(chunks: Iterable[bytes], cursors: Sequence[Cursor]) -> Iterator[tuple[Cursor, bytes]]:
     """The cursors whose consumed bytes begin the content, each with the byte that follows."""
     hasher, offset, rest, held = xxhash.xxh3_128(), 0, iter(chunks), b""
     for cursor in sorted(cursors, key=lambda cursor: cursor.size):

@@ -1,5 +1,7 @@
 """Parquet, Arrow and data frames."""
 
+import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
@@ -7,11 +9,13 @@ from typing import IO, Any
 import polars as pl
 
 from streamlearn.errors import InputError
-from streamlearn.model.values import as_written
+from streamlearn.model.frames import from_frame
+from streamlearn.model.values import as_written, written
 from streamlearn.sources.records import Records
 
 _CELLS_AT_ONCE = 2**19
 _BYTES_AT_ONCE = 2**23
+_PACKED_BUFFER = re.compile(rb"\x04\x22\x4d\x18|\x28\xb5\x2f\xfd")  # The marks of LZ4 and zstd
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def parquet_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
             rows = min(
                 _CELLS_AT_ONCE // (size.num_columns or 1), _BYTES_AT_ONCE * size.num_rows // (size.total_byte_size or 1)
             )
-            yield from map(pl.DataFrame, parquet.iter_batches(max(rows, 1), row_groups=[group]))
+            yield from map(from_frame, parquet.iter_batches(max(rows, 1), row_groups=[group]))
 
 
 def arrow_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
@@ -46,7 +50,21 @@ def arrow_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
         reader: Any = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             batch.validate(full=True)
-            yield pl.DataFrame(batch)
+            yield from_frame(batch)
+
+
+def unpacked_bytes(table: str, source: str, data: bytes) -> int:
+    """The size that a table's compressed parts declare, which is what reading them would allocate."""
+    import pyarrow.parquet as pq
+
+    if table == "parquet":
+        with table_errors(source):
+            metadata = pq.read_metadata(io.BytesIO(data))
+        return sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    # Each packed Arrow buffer follows its length. A mark among plain values follows no length that could be allocated.
+    starts = (mark.start() for mark in _PACKED_BUFFER.finditer(data))
+    sizes = (int.from_bytes(data[start - 8 : start], "little") for start in starts if start % 8 == 0)
+    return sum(size for size in sizes if size < 2**40)
 
 
 def from_frames(frames: Iterable[pl.DataFrame], skip: int = 0) -> Iterator[Records]:
@@ -79,7 +97,9 @@ def _weight(frame: pl.DataFrame) -> float:
 
 def _records(frame: pl.DataFrame, first: int) -> Records:
     def locate(rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
-        texts = (str(as_written(row)).encode() for row in frame[list(rows)].iter_rows(named=True))
+        chosen = frame[list(rows)]
+        chosen = chosen.with_columns(written(column) for column in chosen if column.dtype in (pl.Datetime, pl.Date))
+        texts = (str(as_written(row)).encode() for row in chosen.iter_rows(named=True))
         return zip((first + row for row in rows), texts, strict=True)
 
-    return Records(frame, {}, locate)
+    return Records(frame, {}, locate, tabular=True)

@@ -1,0 +1,46 @@
+"""How one source spells its numbers and times."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+POINT, COMMA = ".", ","
+EITHER = POINT + COMMA  # Not known: a number counts only if it has one reading.
+DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """By default: numbers as programs write them, and times that can be read in one way only, in UTC."""
+
+    decimal: str | None = None  # With POINT or COMMA, the other mark may stand between thousands.
+    time_format: str | None = None  # A strptime pattern, DAY_FIRST, MONTH_FIRST, or the unit of numbers
+    timezone: str | None = None  # Of times that name none
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def marked(self, number: str) -> str:
+        """A plain number with this source's decimal mark, for where it has to lie among the source's own text."""
+        return number.replace(POINT, COMMA) if self.decimal == COMMA else number
+
+
+PLAIN = Conventions()
+
+
+class Doubt(ValueError):
+    """A value that another option would make readable. The message follows a field's name, and holds no value."""
+
+
+@dataclass
+class Votes:
+    """What values show of a convention: how many fit only one answer, and one that would change with the answer."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    doubtful: str | None = None
+
+    def __add__(self, other: "Votes") -> "Votes":
+        return Votes(self.counts + other.counts, self.doubtful or other.doubtful)
+
+    def __bool__(self) -> bool:
+        return bool(self.counts.total() or self.doubtful)

@@ -1,0 +1,228 @@
+"""Text and numbers as instants. `read_time` is the definition, and `read_times` the same for a column.
+
+Nothing here depends on the machine's zone or language.
+"""
+
+import re
+from collections import Counter
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from streamlearn.model.conventions import DAY_FIRST, MONTH_FIRST, Conventions, Doubt, Votes
+from streamlearn.model.numerals import read_number, read_numbers
+from streamlearn.numerics import Ints
+
+EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
+SPREADSHEET = "spreadsheet"  # Days since 30 December 1899, on the local clock
+NAMED_FORMATS = (DAY_FIRST, MONTH_FIRST, *UNITS, SPREADSHEET)
+
+_DAY, _QUARTER_HOUR = 86_400_000_000, 900_000_000
+_EARLIEST, _LATEST = ((datetime(*day, tzinfo=UTC) - EPOCH) // MICROSECOND for day in [(1, 1, 3), (9999, 12, 30)])
+_UNIX_LIMITS = [1e11, 1e14, 1e17]  # Each is the year 5138 in one unit, and 1973 in the next.
+_FEW = 32
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_NAMES = {name[:size]: month for month, name in enumerate(_MONTHS, start=1) for size in (3, 9)} | {"sept": 9}
+_OFFSET = r"(?:utc|gmt)?(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(?::?(?P<minutes>[0-5]\d))?"
+_ZONE = rf"(?: ?(?P<zone>z|utc|gmt|{_OFFSET}))?"
+_SECOND = r"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?"
+_CLOCK = rf"(?:(?:t|,? +|:)(?P<hour>\d\d?):(?P<minute>\d\d)(?::{_SECOND})?(?:[ \u202f]?(?P<half>[ap]m))?{_ZONE})?"
+_WEEKDAY, _NAME = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?", rf"(?P<name>{'|'.join(_NAMES)})\.?"
+_DAY_NUMBER, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<year>\d{4})"
+_LAYOUTS = [
+    re.compile(layout, re.ASCII | re.IGNORECASE)
+    for layout in (
+        rf"{_YEAR}(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?){_CLOCK}",
+        rf"(?P<first>\d\d?)(?P<mark>[-/.])(?P<next>\d\d?)(?P=mark){_YEAR}{_CLOCK}",
+        rf"{_WEEKDAY}{_DAY_NUMBER}[-/ ]?{_NAME},?[-/ ]?{_YEAR}{_CLOCK}",
+        rf"{_WEEKDAY}{_NAME}[-/ ]{_DAY_NUMBER},?[-/ ]{_YEAR}{_CLOCK}",
+        rf"{_YEAR}[-/ ]{_NAME}[-/ ]{_DAY_NUMBER}{_CLOCK}",
+        rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)t(?P<hour>\d\d)(?P<minute>\d\d)(?:{_SECOND})?{_ZONE}",
+    )
+]
+_DIGITS = ("year", "month", "day", "first", "next", "hour", "minute", "second", "fraction")
+_OWN = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")  # How typed times are written, whatever the source's pattern
+DATE_LIKE = re.compile(r"^\s*([0-9]{1,2})[-/.]([0-9]{1,2})[-/.][0-9]{4}\b")
+
+
+@cache
+def zone_named(name: str | None) -> tzinfo:
+    """An IANA zone or an offset, or a ValueError."""
+    if name is None or name.upper() in ("UTC", "GMT", "Z"):
+        return UTC
+    if offset := re.fullmatch(_OFFSET, name.lower(), re.ASCII):
+        span = timedelta(hours=int(offset["hours"]), minutes=int(offset["minutes"] or 0))
+        return timezone(-span if offset["sign"] == "-" else span)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, OSError):
+        raise ValueError(name) from None
+
+
+def is_pattern(conventions: Conventions) -> bool:
+    return conventions.time_format not in (None, *NAMED_FORMATS)
+
+
+def read_time(text: str, conventions: Conventions) -> datetime:
+    """A trimmed text as an instant in UTC, or a ValueError.
+
+    >>> {str(read_time(text, Conventions())) for text in ("2024-01-31T01:00+01:00", "31 Jan 2024", "1706659200000")}
+    {'2024-01-31 00:00:00+00:00'}
+    """
+    try:
+        moment = _as_spelt(text, conventions)
+        if moment.tzinfo is None:
+            moment = moment.replace(tzinfo=zone_named(conventions.timezone))
+            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+                raise Doubt("is skipped or repeated by a change of the clocks (see --timezone)")
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError(text) from None
+
+
+def _as_spelt(text: str, conventions: Conventions) -> datetime:
+    if is_pattern(conventions):
+        try:
+            return datetime.strptime(text, str(conventions.time_format))
+        except ValueError:
+            if not _OWN.match(text):
+                raise Doubt("does not fit --time-format") from None
+    if not (match := _layout(text)):
+        moment = EPOCH + MICROSECOND * int(_counted(np.float64(read_number(text, conventions.decimal)), conventions))
+        return moment.replace(tzinfo=None) if conventions.time_format == SPREADSHEET else moment
+    numbers = {name: int(text[start:end]) for name, (start, end) in _places(match).items()}
+    *parts, clear = _parts(match, numbers, conventions)
+    if not clear:
+        raise Doubt("is ambiguous, as it may be day-first or month-first (see --time-format)")
+    year, month, day, hour, minute, second, microsecond = map(int, parts)
+    zone = zone_named(match["zone"]) if match["zone"] else None
+    return datetime(year, month, day, hour, minute, second, microsecond, zone)
+
+
+def _layout(text: str) -> re.Match[str] | None:
+    return next((match for layout in _LAYOUTS if (match := layout.fullmatch(text))), None)
+
+
+def _places(match: re.Match[str]) -> dict[str, tuple[int, int]]:
+    """Where each part's digits lie. Those past a microsecond are dropped."""
+    spans = {name: match.span(name) for name, text in match.groupdict().items() if text and name in _DIGITS}
+    return {name: (start, min(end, start + 6)) for name, (start, end) in spans.items()}
+
+
+def _parts(match: re.Match[str], numbers: dict[str, Any], conventions: Conventions) -> list[Any]:
+    """Year to microsecond, and whether day and month can be told apart. `numbers` holds integers, or arrays of them."""
+    words, clear = match.groupdict(), True
+    if "first" in numbers:
+        first, following, order = numbers["first"], numbers["next"], conventions.time_format
+        day_first = order == DAY_FIRST if order in (DAY_FIRST, MONTH_FIRST) else first > 12
+        clear = (order in (DAY_FIRST, MONTH_FIRST)) | (first > 12) | (following > 12) | (first == following)
+        day, month = np.where(day_first, first, following), np.where(day_first, following, first)
+    else:
+        day, month = numbers["day"], _NAMES[words["name"].lower()] if words.get("name") else numbers["month"]
+    hour = numbers.get("hour", 0)
+    if half := words.get("half"):
+        hour = np.where(hour > 12, 24, hour % 12 + 12 * (half.lower() == "pm"))
+    microsecond = numbers.get("fraction", 0) * 10 ** max(6 - len(words["fraction"] or ""), 0)
+    return [numbers["year"], month, day, hour, numbers.get("minute", 0), numbers.get("second", 0), microsecond, clear]
+
+
+def _counted(numbers: Any, conventions: Conventions) -> Any:
+    """Unix times, or a spreadsheet's days, in whole microseconds."""
+    with np.errstate(over="ignore"):
+        if conventions.time_format == SPREADSHEET:  # Days hold a time only to about a millisecond.
+            return np.rint((numbers - 25_569) * (_DAY / 1000)) * 1000
+        by_size = np.take([*UNITS.values()], np.searchsorted(_UNIX_LIMITS, np.abs(numbers), side="right"))
+        return np.rint(numbers * UNITS.get(conventions.time_format or "", by_size))
+
+
+def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:
+    """Texts, numbers or a frame's own times in microseconds since 1970; null where `read_time` has to decide."""
+    if isinstance(column.dtype, pl.Datetime | pl.Date):
+        times = column.dt.epoch("us")
+        return _in_range(times if getattr(column.dtype, "time_zone", None) else _localised(times, conventions))
+    if is_pattern(conventions) or len(column) < _FEW:
+        return pl.Series(column.name, dtype=pl.Int64).clear(len(column))
+    if column.dtype != pl.String:
+        times = pl.Series(column.name, _counted(column.cast(pl.Float64).to_numpy(), conventions))
+        times = _in_range(times).cast(pl.Int64)
+        return _localised(times, conventions) if conventions.time_format == SPREADSHEET else times
+    times, rows = pl.Series(column.name, dtype=pl.Int64).clear(len(column)), column.is_not_null().arg_true()
+    texts, misses = column.drop_nulls().str.strip_chars(" "), 0
+    while len(texts) >= _FEW and misses < _FEW:  # One round for each shape, such as 0/00/0000, while that pays
+        if match := _layout(texts[0]):
+            alike = texts.str.contains(_shape(match))
+            found = _of_one_shape(texts.filter(alike), match, conventions)
+        else:
+            numbers = read_numbers(texts, conventions.decimal)
+            alike = (numbers.is_not_null() | (texts == texts[0])).fill_null(False)
+            found = read_times(numbers.filter(alike), conventions)
+        times.scatter(rows.filter(alike), found)
+        texts, rows, misses = texts.filter(~alike), rows.filter(~alike), misses + 1 + 7 * (match is None)
+    return _in_range(times)
+
+
+def _shape(match: re.Match[str]) -> str:
+    """A pattern for the texts that differ from this one only in the digits of their parts."""
+    digits = {place for name in _places(match) for place in range(*match.span(name))}
+    letters = ("[0-9]" if place in digits else f"\\x{{{ord(c):x}}}" for place, c in enumerate(match.string))
+    return f"^{''.join(letters)}$"
+
+
+def _of_one_shape(texts: pl.Series, match: re.Match[str], conventions: Conventions) -> pl.Series:
+    joined = texts.str.join().item().encode("ascii", errors="replace")
+    digits = np.frombuffer(joined, np.uint8).reshape(len(texts), -1)
+    numbers = {
+        name: sum((digits[:, place].astype(np.int64) - 48) * 10 ** (end - 1 - place) for place in range(start, end))
+        for name, (start, end) in _places(match).items()
+    }
+    year, month, day, hour, minute, second, microsecond, clear = _parts(match, numbers, conventions)
+    first, following = (_first_day((year - 1970) * 12 + month - back) for back in (1, 0))
+    valid = clear & (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    valid &= (hour < 24) & (minute < 60) & (second < 60)
+    clock = ((hour * 60 + minute) * 60 + second) * 1_000_000 + microsecond
+    times = pl.Series((first + day - 1) * _DAY + clock).set(pl.Series(~valid), None)
+    return _localised(times, Conventions(timezone=match["zone"]) if match["zone"] else conventions)
+
+
+def _first_day(months: Ints) -> Ints:
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+
+
+def _localised(clocks: pl.Series, conventions: Conventions) -> pl.Series:
+    """Readings of the zone's clocks as instants; null near a change of the clocks."""
+    zone = zone_named(conventions.timezone)
+    if (fixed := zone.utcoffset(None)) is not None:
+        return clocks - fixed // MICROSECOND
+    quarters = _in_range(clocks) // _QUARTER_HOUR
+    distinct = quarters.drop_nulls().unique()
+
+    def offset(quarter: int) -> int | None:
+        ends = (EPOCH + MICROSECOND * (quarter * _QUARTER_HOUR + past) for past in (0, _QUARTER_HOUR - 1))
+        found, *others = {end.replace(tzinfo=zone, fold=fold).utcoffset() for end in ends for fold in (0, 1)}
+        return None if others or found is None else found // MICROSECOND
+
+    offsets = pl.Series([offset(quarter) for quarter in distinct], dtype=pl.Int64)
+    return clocks - quarters.replace_strict(distinct, offsets, default=None, return_dtype=pl.Int64)
+
+
+def _in_range(times: pl.Series) -> pl.Series:
+    return times.set(~times.is_between(_EARLIEST, _LATEST), None)
+
+
+def order_votes(texts: pl.Series) -> Votes:
+    """
+    >>> order_votes(pl.Series(["01/02/2024", "13/02/2024 10:00", "2024-01-31"]))
+    Votes(counts=Counter({'day-first': 1}), doubtful='01/02/2024')
+    """
+    texts = texts.filter(texts.str.contains(DATE_LIKE.pattern))
+    first, following = (texts.str.extract(DATE_LIKE.pattern, group).cast(pl.Int8) for group in (1, 2))
+    may_follow, may_lead = first <= 12, following <= 12
+    counts = {DAY_FIRST: int((may_lead & ~may_follow).sum()), MONTH_FIRST: int((may_follow & ~may_lead).sum())}
+    doubtful = texts.filter(may_lead & may_follow & (first != following))
+    return Votes(+Counter(counts), doubtful[0] if len(doubtful) else None)

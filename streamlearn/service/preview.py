@@ -1,0 +1,112 @@
+"""How a source would be read, with nothing stored."""
+
+from collections import Counter
+from threading import Event
+
+from pydantic import BaseModel
+
+from streamlearn.families.contract import FieldType
+from streamlearn.model.conventions import COMMA, EITHER, POINT
+from streamlearn.model.values import written
+from streamlearn.service.context import Context
+from streamlearn.service.results import Result, counted, reason_notes
+from streamlearn.sources.door import Door
+from streamlearn.sources.formats import Options
+from streamlearn.sources.inputs import File, Request, Source
+from streamlearn.sources.resume import Known
+from streamlearn.store import catalog, cursors
+
+_SHOWN = 5
+_RECORD_BYTES_SHOWN = 1000
+_MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
+
+
+class WouldReject(BaseModel, frozen=True, defer_build=True):
+    line: int
+    reason: str
+    record: str
+
+
+class Preview(Result, frozen=True):
+    """`rows` and `rejects` are the first few. `accepted` includes events whose ids would turn out to be repeats."""
+
+    stream: str
+    source: str
+    format: str | None
+    separator: str | None
+    header_line: int | None
+    decimal: str | None
+    time_format: str | None
+    timezone: str
+    fields: dict[str, FieldType]
+    unread: list[str]
+    rows: list[dict[str, str | None]]
+    read: int
+    accepted: int
+    rejected: int
+    missing: dict[str, int]
+    rejects: list[WouldReject]
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.rejected else 0
+
+
+def preview(
+    context: Context, stream: str, source: Source, options: Options, again: bool = False, stop: Event | None = None
+) -> Preview:
+    """Read all that `feed` would. A source that it would refuse is refused in the same words."""
+    with context.store.read() as connection:
+        stored = catalog.stream_named(connection, stream)
+        models = catalog.models_of(connection, stored.id)
+
+    def known(path: str, head: str) -> Known:
+        with context.store.read() as connection:
+            alike, here = cursors.candidates(connection, stored.id, head), cursors.at_path(connection, stored.id, path)
+        return Known(alike, here, has_ids=stored.id_field is not None)
+
+    def resumed() -> bool:
+        return isinstance(source, File) and bool(source.start and source.start.size)
+
+    types, door = catalog.types_of(stored, models), Door(source.name, options.missing, stored.id_field)
+    request = Request(options, lambda: types, stop or Event(), known, again)
+    rows, rejects, unread = list[dict[str, str | None]](), list[WouldReject](), list[str]()
+    accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
+    for part in source.parts(request):
+        last = part.parse(types)
+        if len(last.frame) and not (accepted or reasons or resumed()):
+            door.check_first(last, types, [model.spec for model in models])
+        batch = door.admit(last, types)
+        first = batch.events.typed.head(_SHOWN - len(rows))
+        rows += first.with_columns(map(written, first)).to_dicts()
+        rejects += [
+            WouldReject(line=line, reason=reason, record=text[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace"))
+            for _, line, reason, text in batch.rejects[: _SHOWN - len(rejects)]
+        ]
+        accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
+        reasons.update(reject.reason for reject in batch.rejects)
+        missing.update({column.name: column.null_count() for column in batch.events.typed})
+        context.report(f"{source.name}: {counted(accepted, 'event')}", part.share)
+        if request.stop.is_set():
+            break
+    kept = last.kept if last else {}
+    layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
+    return Preview(
+        stream=stream,
+        source=source.name,
+        format=kept.get("format"),
+        separator=layout.get("separator"),
+        header_line=layout.get("header_line"),
+        decimal=_MARKS[last.conventions.decimal] if last else None,
+        time_format=kept.get("time_format"),
+        timezone=kept.get("timezone") or "UTC",
+        fields=dict(types),
+        unread=unread,
+        rows=rows,
+        read=accepted + reasons.total(),
+        accepted=accepted,
+        rejected=reasons.total(),
+        missing=dict(missing),
+        rejects=rejects,
+        notes=[f"What has been fed of {source.name} before was left out."] * resumed() + notes,
+    )

@@ -1,0 +1,59 @@
+"""Bytes that are all there at once, such as the body of an HTTP request."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from streamlearn.errors import LimitError
+from streamlearn.limits import settings
+from streamlearn.sources.blocks import Consumed, blocks
+from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, decompressed, read_errors
+from streamlearn.sources.formats import TABLES, table_format
+from streamlearn.sources.inputs import Part, Request, surveyed_format, table_parts
+from streamlearn.sources.jsonlines import JsonLines
+from streamlearn.sources.survey import Survey
+from streamlearn.sources.tables import unpacked_bytes
+
+
+class Body:
+    """With `separate`, it is JSON Lines from different senders, and no line bears on how another is read."""
+
+    def __init__(self, name: str, data: bytes, separate: bool = False) -> None:
+        self.name, self._data, self._separate = name, data, separate
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        if self._separate:
+            return self._lines(request)
+        return self._whole(request)
+
+    def _lines(self, request: Request) -> Iterator[Part]:
+        form = JsonLines(Survey(self.name, request.options))
+        form.survey.questions = []
+        for block in blocks([self._data], form, Consumed(line_end=b"\n")):
+            yield Part(partial(form.records, block))
+
+    def _whole(self, request: Request) -> Iterator[Part]:
+        with read_errors(self.name):
+            data = b"".join(self._limited(decompressed(io.BytesIO(self._data)), len))
+            if table := table_format(self.name, data, request.options):
+                next(self._limited([data], partial(unpacked_bytes, table, self.name)))
+                survey = Survey(self.name, request.options)
+                yield from table_parts(survey, lambda: TABLES[table](io.BytesIO(data), self.name))
+                return
+
+            def content(size: int = CHUNK_BYTES) -> Iterator[bytes]:
+                pieces = (data[start : start + size] for start in range(0, len(data), size))
+                return as_utf8(pieces, request.options.encoding)
+
+            form = surveyed_format(self.name, content, request, live=True)
+            for block in blocks(content(), form, Consumed()):
+                yield Part(partial(form.records, block))
+
+    def _limited(self, chunks: Iterable[bytes], weigh: Callable[[bytes], int]) -> Iterator[bytes]:
+        size, limit = 0, settings().max_body_bytes
+        for chunk in chunks:
+            if (size := size + weigh(chunk)) > limit:
+                raise LimitError(
+                    f"Unpacked, {self.name} is larger than the {limit:,} bytes of STREAMLEARN_MAX_BODY_BYTES."
+                )
+            yield chunk
