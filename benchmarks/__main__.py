@@ -6,10 +6,17 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import files
+from benchmarks import daemon, decisions, families, files
 from benchmarks.measure import heading
 
-PARTS = {part.__name__: part for part in (files.regression, files.categories, files.past, files.growth)}
+PARTS = {
+    part.__name__: part
+    for part in [
+        *(files.regression, files.categories, files.past, files.growth),
+        *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits),
+        *(families.families, families.pooling, decisions.decisions),
+    ]
+}
 
 parser = argparse.ArgumentParser(description="Time streamlearn beside its peers, and print a Markdown table.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")

@@ -31,7 +31,8 @@ class Cursor:
     again: bool = False  # A feed with --again began this, and has not ended
     conventions: dict[str, Any] = field(default_factory=dict)  # How the source spells its numbers and times
     inode: str | None = None  # Of a followed file, which tells it from a successor that starts alike
-    arrival: int = 0  # Of its last commit, in microseconds since 1970
+    modified: int = 0  # When a followed file had last been written to, in nanoseconds since 1970
+    following: bool = False  # A followed file that may get more lines
 
 
 @dataclass(frozen=True)

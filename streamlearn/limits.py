@@ -20,6 +20,7 @@ class Settings(BaseModel, frozen=True):
     max_columns: PositiveInt = 2048
     max_model_bytes: PositiveInt = 4 * 2**30
     max_body_bytes: PositiveInt = 64 * 2**20
+    max_requests: PositiveInt = 2048
     max_half_lives_ahead: PositiveFloat = 1
     lock_timeout_seconds: PositiveFloat = 30
 

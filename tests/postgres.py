@@ -81,7 +81,10 @@ class Server:
         self._process.wait()
 
     def empty(self):
-        self.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datid > 0 AND pid <> pg_backend_pid()")
+        self.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = 'postgres' AND pid <> pg_backend_pid()"
+        )
         self.sql("DROP SCHEMA IF EXISTS streamlearn CASCADE")
 
     def __enter__(self):

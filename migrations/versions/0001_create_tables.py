@@ -60,7 +60,8 @@ def upgrade() -> None:
         sa.Column("again", sa.Boolean, nullable=False),
         sa.Column("conventions", sa.JSON, nullable=False),
         sa.Column("inode", sa.Text, nullable=True),
-        sa.Column("arrival", sa.BigInteger, nullable=False),
+        sa.Column("modified", sa.BigInteger, nullable=False),
+        sa.Column("following", sa.Boolean, nullable=False),
         sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("stream_id", "name"),
     )

@@ -1,5 +1,6 @@
 """What all commands share: the database, progress, signals, and how results and errors come out."""
 
+import logging
 import signal
 import sys
 import time
@@ -28,12 +29,13 @@ class Door:
         self._bar: Progress | None = None
         self.resources = ExitStack()
 
-    def open(self, create: bool = False) -> "Database":
+    def open(self, create: bool = False, progress: bool = True) -> "Database":
         from streamlearn.service import database
 
-        progress = self._show_progress if sys.stderr.isatty() else None
-        db = self.resources.enter_context(database.open(self._location, create=create, progress=progress))
+        report = self._show_progress if progress and sys.stderr.isatty() else None
+        db = self.resources.enter_context(database.open(self._location, create=create, progress=report))
         self.resources.callback(self.end_progress)
+        logging.basicConfig(format="Note: %(message)s")
         self._opened = time.monotonic()
         return db
 
@@ -77,6 +79,9 @@ class Command(click.Command):
             raise click.ClickException(printable(str(error))) from None
         except MemoryError:
             raise click.ClickException("There is not enough memory; all that was committed is safe.") from None
+        if result is None:
+            return
+        from streamlearn.cli import present_decisions  # noqa: F401  # It registers itself.
         from streamlearn.cli.present import present
 
         try:

@@ -1,6 +1,6 @@
 """Each result as readable text."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import singledispatch
 from typing import Any
 
@@ -8,10 +8,16 @@ from streamlearn.cli.tables import cell, printable, table
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.service import results
+from streamlearn.service.preview import Preview
 from streamlearn.service.results import counted
 
 _RECORD_CHARACTERS = 100
-_MATRICES = {"precision": "S⁻¹ (precision)", "covariance": "S (covariance)"}
+_MATRICES = {
+    "precision": "S⁻¹ (precision)",
+    "covariance": "S (covariance)",
+    "covariance_ml": "ML covariance",
+    "covariance_unbiased": "Unbiased covariance",
+}
 
 
 @singledispatch
@@ -43,15 +49,37 @@ def _fed(result: results.Fed) -> str:
 
 
 @present.register
+def _preview(result: Preview) -> str:
+    how = {
+        name: getattr(result, name)
+        for name in ("format", "separator", "header_line", "decimal", "time_format", "timezone")
+    }
+    facts = {name: value for name, value in how.items() if value is not None} | {
+        "unread fields": ", ".join(result.unread) or "none"
+    }
+    rows = [[value or "" for value in row.values()] for row in result.rows]
+    parts = [
+        table([result.source, "is read as"], facts.items(), left=2),
+        table([f"{name} ({kind})" for name, kind in result.fields.items()], rows, left=len(result.fields)),
+        table(
+            ["line", "would be rejected", "record"],
+            [[r.line, r.reason, _start(r.record)] for r in result.rejects],
+            left=3,
+        )
+        * bool(result.rejects),
+        f"Of {counted(result.read, 'record')}, {result.accepted:,} would be accepted. Nothing was stored.",
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+@present.register
 def _posteriors(result: results.Posteriors) -> str:
-    entries = result.posteriors
-    body = "\n\n".join(map(_by_term, entries)) if entries and hasattr(entries[0], "terms") else _by_key(entries)
-    return f"{result.model} at position {result.position:,}\n\n{body}".rstrip()
+    return f"{result.model} at position {result.position:,}\n\n{_entries(result.posteriors)}".rstrip()
 
 
 @present.register
 def _predictions(result: results.Predictions) -> str:
-    return f"{result.model} at position {result.position:,}\n\n{_by_key(result.predictions, {'scale', 'df'})}".rstrip()
+    return f"{result.model} at position {result.position:,}\n\n{_entries(result.predictions, {'scale', 'df'})}".rstrip()
 
 
 @present.register
@@ -116,10 +144,7 @@ def _status(result: results.Status) -> str:
 def _rejects(result: results.Rejects) -> str:
     if not result.rejected:
         return f"No record of {result.stream} has been rejected."
-    rows = [
-        [r.source, r.line, r.reason, r.record[:_RECORD_CHARACTERS] + "…" * (len(r.record) > _RECORD_CHARACTERS)]
-        for r in result.rejects
-    ]
+    rows = [[r.source, r.line, r.reason, _start(r.record)] for r in result.rejects]
     reasons = table(["reason", "records"], result.reasons.items())
     return f"{reasons}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
 
@@ -135,6 +160,10 @@ def _backed_up(result: results.BackedUp) -> str:
     return f"Wrote {counted(result.bytes, 'byte')} to {printable(result.file)}."
 
 
+def _start(record: str) -> str:
+    return record[:_RECORD_CHARACTERS] + "…" * (len(record) > _RECORD_CHARACTERS)
+
+
 def _spec(spec: Spec) -> str:
     options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead"})
     words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
@@ -145,7 +174,11 @@ def _fields(entry: Entry) -> dict[str, Any]:
     return {name: value for name, value in entry if name in entry.model_fields_set and name not in ("key", "notes")}
 
 
-def _by_key(entries: Sequence[Entry], hidden: set[str] | frozenset[str] = frozenset()) -> str:
+def _entries(entries: Sequence[Entry], hidden: Container[str] = ()) -> str:
+    return "\n\n".join(map(_by_term, entries)) if entries and hasattr(entries[0], "terms") else _by_key(entries, hidden)
+
+
+def _by_key(entries: Sequence[Entry], hidden: Container[str] = ()) -> str:
     """One row an entry."""
     if not entries:
         return ""

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from threading import Lock
 
 from streamlearn.service.learner import Learner, Reporter
+from streamlearn.service.tally import Observer
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Store
 from streamlearn.store.log import Log
@@ -17,9 +18,16 @@ class Context:
     def __init__(self, store: Store, report: Reporter | None = None) -> None:
         self.store = store
         self.report: Reporter = report or (lambda task, share: None)
+        self.observe: Observer = lambda stream, tally, seconds: None
         self._logs: dict[int, Log] = {}
         self._learners: dict[int, Learner] = {}
         self._turns: defaultdict[int, Lock] = defaultdict(Lock)
+
+    def apart(self) -> "Context":
+        """One with its own statistics, for a writer that must not wait for queries."""
+        other = Context(self.store)
+        other.observe = lambda stream, tally, seconds: self.observe(stream, tally, seconds)
+        return other
 
     def log(self, stream_id: int) -> Log:
         return self._logs.get(stream_id) or self._logs.setdefault(stream_id, Log(self.store, stream_id))

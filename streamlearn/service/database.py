@@ -1,22 +1,26 @@
 """The service's face: one method for each command."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
 from typing import Any, Self, Unpack
 
+from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
-from streamlearn.service import define, export, query, replay, results, status
+from streamlearn.service import decisions, define, export, query, replay, results, status
 from streamlearn.service.context import Context
+from streamlearn.service.daemon import Daemon
 from streamlearn.service.define import Definition
 from streamlearn.service.feed import Feed
 from streamlearn.service.learner import Reporter
 from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
+from streamlearn.service.preview import Preview, preview
 from streamlearn.service.restore import restore
 from streamlearn.service.retract import retract
 from streamlearn.service.view import Ask
-from streamlearn.sources.inputs import source_of
+from streamlearn.sources.follow.source import Followed
+from streamlearn.sources.inputs import Source, source_of
 from streamlearn.sources.output import replacing
 from streamlearn.store.backup import backup
 from streamlearn.store.connection import Store
@@ -44,7 +48,7 @@ class Database:
     """An open database. Threads may share one; each process opens its own."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self.name = context, context.store.name
 
     def __enter__(self) -> Self:
         return self
@@ -81,15 +85,31 @@ class Database:
         stream: str,
         *events: Any,
         again: bool = False,
+        follow: bool = False,
         stop: Event | None = None,
         **reading: Unpack[ReadingOptions],
     ) -> results.Fed:
         """Append events from paths, "-" for standard input, dicts, or pandas, polars or Arrow frames.
 
-        They are durable when this returns. Setting `stop` ends the feed, and commits what it has read.
+        They are durable when this returns. Setting `stop` ends the feed, and commits what it has read. With
+        `follow`, the paths may be glob patterns, and their files are read as they grow until `stop` is set.
         """
-        sources = [source_of(source) for source in events]
+        if follow and (again or not all(isinstance(path, str | os.PathLike) and path != "-" for path in events)):
+            raise InputError("--follow takes files or glob patterns, and does not go with --again.")
+        sources: list[Source | Followed] = [Followed(events)] if follow else [source_of(source) for source in events]
         return Feed(self._context, stream, reading_options(reading), again, stop or Event()).run(sources)
+
+    def preview(
+        self,
+        stream: str,
+        events: Any,
+        *,
+        again: bool = False,
+        stop: Event | None = None,
+        **reading: Unpack[ReadingOptions],
+    ) -> Preview:
+        """How `feed` would read a source, with nothing stored: its --dry-run."""
+        return preview(self._context, stream, source_of(events), reading_options(reading), again, stop)
 
     def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
         """Void events from now on, by position or by `id`, one or a list. Earlier positions answer as they did."""
@@ -120,6 +140,51 @@ class Database:
         target = None if output is None else self._target(output)
         return query.predict_many(self._context, name, source_of(input), reading_options(reading), target, ask)
 
+    def compare(
+        self,
+        name: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        minimize: bool = False,
+        against: Named | None = None,
+        within: str | Sequence[str] = (),
+        **ask: Unpack[QueryOptions],
+    ) -> decisions.Compared:
+        """Each matching key's probability of being best and expected loss, and its lift over the key `against`."""
+        options = Ask.of(ask)
+        return decisions.compare(
+            self._context, name, values or {}, options, minimize=minimize, against=against, within=within
+        )
+
+    def choose(
+        self,
+        name: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        seed: int | None = None,
+        among: Sequence[Named] | None = None,
+        top: int = 1,
+        minimize: bool = False,
+        **ask: Unpack[QueryOptions],
+    ) -> decisions.Chosen:
+        """A Thompson draw among the matching keys, or those named by `among`, with its propensity."""
+        options = Ask.of(ask)
+        return decisions.choose(
+            self._context, name, values or {}, options, seed=seed, among=among, top=top, minimize=minimize
+        )
+
+    def evaluate(
+        self, name: str, key: Mapping[str, Any] | None = None, *, next: int | None = None, **ask: Unpack[QueryOptions]
+    ) -> decisions.Evaluated:
+        """Score each event with a posterior that has not seen it; or the `next` events with the posterior `at`."""
+        return decisions.evaluate(self._context, name, key or {}, Ask.of(ask), next=next)
+
+    def select(
+        self, name: str, key: Mapping[str, Any] | None = None, **ask: Unpack[QueryOptions]
+    ) -> decisions.Selected:
+        """Rank the polynomial orders up to the model's own by evidence."""
+        return decisions.select(self._context, name, key or {}, Ask.of(ask))
+
     def replay(
         self, stream: str | None = None, *, rebuild: bool = False, from_file: PathLike | None = None
     ) -> results.Replayed:
@@ -138,6 +203,10 @@ class Database:
         """Every stream, or one, with its models."""
         return status.status(self._context, stream)
 
+    def models(self) -> results.Models:
+        """Every model's definition. Unlike `status`, it folds nothing."""
+        return status.models(self._context)
+
     def rejects(self, stream: str, *, limit: int = 100) -> results.Rejects:
         """The last records that were refused, as they were written, and a count of all by reason."""
         return status.rejects(self._context, stream, limit)
@@ -154,6 +223,10 @@ class Database:
         with replacing(path) as draft:
             backup(self._context.store, draft)
         return results.BackedUp(file=str(path), bytes=path.stat().st_size, notes=[])
+
+    def daemon(self) -> Daemon:
+        """What a long-running server needs besides these methods."""
+        return Daemon(self._context)
 
     def _target(self, file: PathLike) -> Path:
         if os.path.realpath(file) == os.path.realpath(self._context.store.name):

@@ -12,9 +12,10 @@ from streamlearn.model.snapshot import digest
 from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.service.context import Context
-from streamlearn.service.manifest import RETRACTED, ExportedModel, ExportedRetractions, Manifest
+from streamlearn.service.manifest import Era, ExportedModel, ExportedRetractions, Manifest
 from streamlearn.service.replay import stored_digests
 from streamlearn.service.results import Exported
+from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.output import output_format, write_frames
 from streamlearn.store import catalog, cursors
 from streamlearn.store.catalog import StoredModel
@@ -26,7 +27,7 @@ def export(context: Context, name: str, path: Path) -> Exported:
     with context.store.read() as connection:
         stream = catalog.stream_named(connection, name)
         models, sources = catalog.models_of(connection, stream.id), cursors.all_cursors(connection, stream.id)
-    log = context.log(stream.id)
+    log, types = context.log(stream.id), catalog.types_of(stream, models)
     retractions, whole = log.retractions(stream.position), form == "parquet"
 
     def runs(task: str) -> Iterator[Run]:
@@ -42,10 +43,10 @@ def export(context: Context, name: str, path: Path) -> Exported:
         if whole and stream.retracted:
             void = pl.Series(RETRACTED, np.isin(run.positions, retractions.targets))
             own.append(void.set(~void, None))
-        return pl.DataFrame([*own, *run.events.frame()])
+        return pl.DataFrame([*own, *(run.events.frame() if whole else run.events.portable(types))])
 
     schema: dict[str, pl.DataType] = {POSITION: pl.Int64()}
-    typed: list[tuple[int, list[str]]] = []
+    eras: list[Era] = []
     voided: list[ExportedRetractions] = []
     for run in runs(f"Surveying {name}") if form != "jsonl" else ():
         if run.kind == "retractions":
@@ -53,19 +54,19 @@ def export(context: Context, name: str, path: Path) -> Exported:
             voided.append(ExportedRetractions(start=run.start, arrivals=run.arrivals.tolist(), targets=targets))
             continue
         schema = shared_schema([schema, frame(run).schema])
-        if not typed or typed[-1][1] != run.events.typed.columns:
-            typed.append((run.start, run.events.typed.columns))
+        era = Era(run.start, run.events.typed.columns, run.events.conventions)
+        eras += [era] if not eras or eras[-1][1:] != era[1:] else []
     manifest = Manifest(
         fold_version=FOLD_VERSION,
         stream=name,
         position=stream.position,
         fields=stream.fields,
         id_field=stream.id_field,
-        typed=typed,
+        eras=eras,
         retractions=voided,
         models={model.name: _exported(context, model, stream.position) for model in models if whole},
         # A cursor keeps its file from being fed twice; where that file lay is nobody else's business.
-        cursors=[replace(cursor, path=Path(cursor.path).name, again=False) for cursor in sources],
+        cursors=[replace(cursor, path=Path(cursor.path).name, again=False, following=False) for cursor in sources],
     )
     frames = (frame(run) for run in runs(f"Exporting {name}") if run.kind == "events")
     write_frames(

@@ -1,6 +1,6 @@
 """A model's statistics at a position of its log, and the snapshots on the way."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
@@ -8,6 +8,7 @@ from functools import partial
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.model import snapshot
 from streamlearn.model.statistics import Statistics
+from streamlearn.numerics import Mask
 from streamlearn.store import snapshots
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
@@ -63,11 +64,11 @@ class Learner:
                     self.repaired.append(at)
             at = retractions.last_sound(at - 1)
 
-    def learn(self, run: Run) -> Counter[str]:
+    def learn(self, run: Run) -> dict[str, Mask]:
         """Fold the live events that come next, and tell which were skipped, by reason."""
         assert run.start == self.position
         self.sound = False
-        skipped = self.statistics.fold(run.events) if run.events.count else Counter()
+        skipped = self.statistics.fold(run.events, run.arrivals) if run.events.count else {}
         self.position, self.sound = run.stop, True
         self._tail_cost += run.cost
         return skipped

@@ -1,7 +1,7 @@
 """What a Parquet export carries besides its events."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,7 +14,13 @@ from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.output import read_metadata
 from streamlearn.sources.tables import table_errors
 
-RETRACTED = "_retracted"  # The column that marks void events, so that no other reader takes them for live ones
+
+class Era(NamedTuple):
+    """After position `start`, these fields had their type, and the others were spelt so."""
+
+    start: int
+    typed: list[str]
+    conventions: dict[str, Any]
 
 
 class ExportedModel(BaseModel, frozen=True, defer_build=True):
@@ -35,7 +41,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
     position: int
     fields: dict[str, FieldType]
     id_field: str | None
-    typed: list[tuple[int, list[str]]]  # After each of these positions, the fields that had their type
+    eras: list[Era]
     retractions: list[ExportedRetractions]
     models: dict[str, ExportedModel]
     cursors: list[Cursor]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
-from streamlearn.sources.formats import Options
+from streamlearn.sources.options import Options
 
 
 class ModelOptions(TypedDict, total=False):

@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 
+_WAKE_SECONDS = 0.05  # A signal may reach any thread, but its handler runs only once the main one wakes.
+
 
 @contextmanager
 def ahead(items: Iterable[Item], room: int, weigh: Callable[[Item], int] = lambda item: 1) -> Iterator[Iterator[Item]]:
@@ -49,7 +51,8 @@ class _Stage(Generic[Item]):
     def drain(self) -> Iterator[Item]:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._queue or self._closed)
+                while not (self._queue or self._closed):
+                    self._changed.wait(_WAKE_SECONDS)
                 if not self._queue:
                     break
                 item, weight = self._queue.popleft()

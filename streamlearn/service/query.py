@@ -14,6 +14,7 @@ from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import Entry
 from streamlearn.model import answers
 from streamlearn.model.answers import Predicted
+from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.service.context import Context
@@ -28,8 +29,8 @@ from streamlearn.service.results import (
 )
 from streamlearn.service.view import Ask, View, statistics_at
 from streamlearn.sources.door import Door
-from streamlearn.sources.formats import Options
 from streamlearn.sources.inputs import Request, Source
+from streamlearn.sources.options import Options
 from streamlearn.sources.output import write_frames
 
 
@@ -62,12 +63,12 @@ def predict_many(
         nonlocal rows, faulty
         spec, door = view.model.spec, Door(source.name, options.missing)
         types = field_types([spec])
-        for parse, _, share in source.parts(Request(options, lambda: types, Event())):
+        for parse, _, share, _ in source.parts(Request(options, lambda: types, Event())):
             if not len((records := parse(types)).frame):
                 continue
-            points = door.fields(records)
+            points = door.fields(records, types)
             if not rows and len(records.malformed) < points.count:
-                _check_columns(spec, points.unread.columns, source.name)
+                _check_columns(spec, points, source.name)
             predicted = answers.predict(view.statistics, points, view.query, records.malformed)
             notes.update({note: int(mask.sum()) for note, mask in predicted.answer.notes.items()})
             rows, faulty = rows + points.count, faulty + unusable(predicted.faults)
@@ -85,19 +86,16 @@ def predict_many(
         return PredictionsWritten(**heading, predictions=[], unusable=faulty, file=str(output), rows=rows)
 
 
-def _check_columns(spec: Spec, present: list[str], source: str) -> None:
-    for name in [*spec.likelihood.predictors, *spec.texts]:
-        if name not in present:
-            raise InputError(f"{source} has no field {name!r}{suggestion(name, present)}, which a prediction needs.")
+def _check_columns(spec: Spec, points: Events, source: str) -> None:
+    for name, _ in spec.reads:
+        if (name in spec.by or name not in spec.optional) and not points.has(name):
+            raise InputError(
+                f"{source} has no field {name!r}{suggestion(name, points.names)}, which a prediction needs."
+            )
 
 
 def _table(inputs: pl.DataFrame, predicted: Predicted) -> pl.DataFrame:
     """The model's own fields, then the prediction's. Every part of one input has the same columns."""
-    columns: dict[str, Any] = {"n": predicted.counts}
-    for name, values in predicted.answer.columns.items():
-        columns |= {name: values} if values.ndim == 1 else {f"{name}_low": values[:, 0], f"{name}_high": values[:, 1]}
-    answer = [
-        pl.Series(name, values if name == "n" else np.where(np.isfinite(values), values, np.nan), nan_to_null=True)
-        for name, values in columns.items()
-    ]
-    return inputs.rename({name: f"input_{name}" for name in inputs.columns if name in columns}).hstack(answer)
+    known = {name: np.where(np.isfinite(values), values, np.nan) for name, values in predicted.flat().items()}
+    answer = pl.DataFrame({"n": predicted.counts, **known}, nan_to_null=True)
+    return inputs.rename({name: f"input_{name}" for name in inputs.columns if name in answer}).hstack(answer)

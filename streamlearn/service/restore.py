@@ -10,14 +10,17 @@ import polars as pl
 
 from streamlearn.batch import Batch
 from streamlearn.errors import ConflictError, InputError
+from streamlearn.families.contract import FieldType
 from streamlearn.model.events import Events
 from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.model.values import convert, dtype_of
 from streamlearn.service.context import Context
-from streamlearn.service.manifest import RETRACTED, ExportedRetractions, Manifest, read_manifest
+from streamlearn.service.manifest import ExportedRetractions, Manifest, read_manifest
 from streamlearn.service.replay import Verifier, differences
 from streamlearn.service.results import Replayed
 from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.tables import from_frames, parquet_frames
 from streamlearn.store import catalog, cursors, ids
 from streamlearn.store.append import append, append_retractions
@@ -83,7 +86,7 @@ def _check_free(connection: Connection, manifest: Manifest) -> None:
 def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | ExportedRetractions]:
     """The log in order: retractions, and rows of events that have the same typed fields."""
     position, voided = 0, {entry.start: entry for entry in manifest.retractions}
-    breaks = np.array(sorted({*voided, *(start for start, _ in manifest.typed), manifest.position}))
+    breaks = np.array(sorted({*voided, *(era.start for era in manifest.eras), manifest.position}))
 
     def retractions() -> Iterator[ExportedRetractions]:
         nonlocal position
@@ -113,12 +116,19 @@ def _append(
 ) -> Run:
     if isinstance(rows, ExportedRetractions):
         return append_retractions(connection, stream, rows.targets, np.array(rows.arrivals))
-    names = next(names for start, names in reversed(manifest.typed) if start <= stream.position)
-    fields = Events.untyped(rows)
-    typed = pl.DataFrame([fields.read(name, manifest.fields[name])[0] for name in names])
+    _, names, conventions = next(era for era in reversed(manifest.eras) if era.start <= stream.position)
+    typed = pl.DataFrame([_retyped(rows[name], manifest.fields[name]) for name in names])
     unread = [column for column in rows if column.name not in (*names, POSITION, ARRIVAL, RETRACTED) and column.count()]
-    events, arrivals = Events(len(rows), typed, pl.DataFrame(unread)), rows[ARRIVAL].to_physical().rle().struct.unnest()
+    events, arrivals = (
+        Events(len(rows), typed, pl.DataFrame(unread), conventions),
+        rows[ARRIVAL].to_physical().rle().struct.unnest(),
+    )
     if manifest.id_field:
         live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
         ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())
     return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]
+
+
+def _retyped(column: pl.Series, kind: FieldType) -> pl.Series:
+    """A field that had several types over time is text in the file."""
+    return column if column.dtype == dtype_of(kind) else convert(column, kind)[0]

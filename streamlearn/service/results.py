@@ -22,14 +22,21 @@ class Result(BaseModel, frozen=True, defer_build=True):
         return 0
 
 
-class Created(Result, frozen=True):
-    """`created` is false if the same definition was already there."""
-
+class Defined(BaseModel, frozen=True, defer_build=True):
     model: str
     stream: str
     spec: Spec
-    created: bool
     position: int
+
+
+class Models(Result, frozen=True):
+    models: list[Defined]
+
+
+class Created(Result, Defined, frozen=True):
+    """`created` is false if the same definition was already there."""
+
+    created: bool
 
 
 class Applied(Result, frozen=True):
@@ -55,6 +62,18 @@ class Fed(Result, frozen=True):
     @property
     def exit_status(self) -> int:
         return 3 if self.rejected or any(self.unusable.values()) else 0
+
+
+class RejectedRecord(BaseModel, frozen=True, defer_build=True):
+    line: int
+    reason: str
+    record: str
+
+
+class Received(Fed, frozen=True):
+    """The answer to one request. `rejects` shows the start of each of its first 100 rejected records."""
+
+    rejects: list[RejectedRecord]
 
 
 class Posteriors(Result, frozen=True):
@@ -148,13 +167,10 @@ class Status(Result, frozen=True):
     streams: list[StreamStatus]
 
 
-class Rejected(BaseModel, frozen=True, defer_build=True):
+class Rejected(RejectedRecord, frozen=True):
     """`position` is where the log stood before the record's batch. Bytes that are not UTF-8 show as escapes."""
 
     source: str
-    line: int
-    reason: str
-    record: str
     position: int
     arrival: datetime
 

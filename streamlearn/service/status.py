@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from streamlearn.errors import DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
 from streamlearn.service.context import Context
-from streamlearn.service.results import ModelStatus, Rejected, Rejects, Status, StreamStatus
+from streamlearn.service.results import Defined, Models, ModelStatus, Rejected, Rejects, Status, StreamStatus
 from streamlearn.store import catalog, cursors, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream
@@ -17,6 +17,16 @@ def status(context: Context, name: str | None) -> Status:
     notes: list[str] = []
     return Status(
         database=context.store.name, streams=[_stream(context, stream, notes) for stream in streams], notes=notes
+    )
+
+
+def models(context: Context) -> Models:
+    streams, found = context.store.reading(
+        lambda c: ({s.id: s for s in catalog.find_streams(c)}, catalog.find_models(c))
+    )
+    pairs = [(model, streams[model.stream_id]) for model in found]
+    return Models(
+        models=[Defined(model=m.name, stream=s.name, spec=m.spec, position=s.position) for m, s in pairs], notes=[]
     )
 
 

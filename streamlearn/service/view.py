@@ -77,8 +77,8 @@ def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, An
     """If `values` name a whole key, the statistics may hold no other."""
     model, position = locate(context, name, ask)
     spec, window = model.spec, _window(context, model, ask, position)
-    query = Query(ask.prior, ask.level)
-    only = answers.whole_key(spec, answers.key_parts(spec, values))
+    query = Query(ask.prior, ask.level, window.until if window and ask.until is not None and spec.time else None)
+    only = None if answers.needs_all_keys(spec, query) else answers.whole_key(spec, answers.key_parts(spec, values))
     if window is None:
         with context.learner(model, position, only) as learner:
             notes = [
@@ -88,10 +88,10 @@ def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, An
         return
     statistics, events = Statistics(spec, only=only if spec.by else None), 0
     for run in window.runs(0, position, position):
-        statistics.fold(run.events)
+        statistics.fold(run.events, run.arrivals)
         events += run.events.count
         context.report(f"Learning {model.name}", run.stop / position)
-    clock = "its arrival"
+    clock = f"its {spec.time}" if spec.time else "its arrival (the model has no --time field)"
     yield View(
         model, position, statistics, query, [] if events else [f"The window is empty: no event has {clock} in it."]
     )

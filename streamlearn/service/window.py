@@ -1,12 +1,15 @@
 """The events of a half-open stretch of time."""
 
-import re
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import numpy as np
+
 from streamlearn.errors import QueryError
+from streamlearn.families.spans import parse_span
 from streamlearn.model.values import as_time
 from streamlearn.numerics import Ints
 from streamlearn.store.catalog import StoredModel
@@ -16,8 +19,6 @@ from streamlearn.store.segments import Outline
 
 _NEVER, _FOREVER = -(2**63), 2**63 - 1
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]+)?) ?([{''.join(_UNITS)}])")
 
 
 @dataclass(frozen=True)
@@ -61,22 +62,34 @@ class Window:
 
     def newest(self, position: int) -> int:
         """The time of the newest event that is live at a position."""
+        spec = self.model.spec  # An event that the model skips as too far ahead must not move the window.
+        lead = (
+            spec.forgetting.half_life * spec.max_half_lives_ahead
+            if spec.forgetting and spec.max_half_lives_ahead
+            else np.inf
+        )
         newest, outlines = _NEVER, sorted(self.log.outlines(0, position), key=lambda outline: -self._range(outline)[1])
         for outline in outlines:
             if self._range(outline)[1] <= newest:
                 break
             for run in self.runs(outline.start, min(outline.position, position), position):
                 times = self._times(run)
-                newest = max(newest, int(times.max(initial=_NEVER)))
+                believed = times - run.arrival_times <= lead
+                newest = max(newest, int(times.max(initial=_NEVER, where=believed)))
         return newest
 
     def _range(self, outline: Outline) -> tuple[int, int]:
         if outline.kind != "events":
             return _FOREVER, _NEVER
-        return outline.first_arrival, outline.last_arrival
+        if self.model.spec.time is None:
+            return outline.first_arrival, outline.last_arrival
+        least, greatest = json.loads(outline.times).get(self.model.spec.time, (_NEVER, _FOREVER))
+        return (_FOREVER, _NEVER) if least is None else (least, greatest)
 
     def _times(self, run: Run) -> Ints:
-        return run.arrival_times
+        if self.model.spec.time is None:
+            return run.arrival_times
+        return np.asarray(run.events.read(self.model.spec.time, "time")[0].to_physical().fill_null(_NEVER).to_numpy())
 
 
 def _duration(value: Any) -> int | None:
@@ -86,8 +99,8 @@ def _duration(value: Any) -> int | None:
     """
     if isinstance(value, timedelta):
         return value // _MICROSECOND
-    match = _DURATION.fullmatch(value.strip().lower()) if isinstance(value, str) else None
-    return round(float(match[1]) * _UNITS[match[2]] * 1e6) if match else None
+    span = parse_span(value.lower()) if isinstance(value, str) else None
+    return round(min(span.size * 1e6, _FOREVER)) if span and span.is_duration else None
 
 
 def _instant(value: Any, option: str) -> int:

@@ -14,7 +14,7 @@ from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store import catalog, ids, rejects, segments
 from streamlearn.store.catalog import Stream
-from streamlearn.store.run import TARGET, Run, only
+from streamlearn.store.run import TARGET, Run
 from streamlearn.store.segments import Blobs
 
 
@@ -30,7 +30,7 @@ def append(
                 f"{stream.name!r} was given an id field while these events were on their way; send them again."
             )
         if not (fresh := ids.claim(connection, stream, names)).all():
-            events = only(events, fresh)
+            events = events.filter(fresh)
             blobs = Blobs.of(events)
     run = _run(stream, events, blobs, arrivals)
     if batch.rejects:

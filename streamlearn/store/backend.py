@@ -20,7 +20,7 @@ class Backend(ABC):
         """Check that there is a database, or with `create`, make an empty one."""
 
     @abstractmethod
-    def read(self) -> AbstractContextManager[Connection]:
+    def read(self, timeout: float) -> AbstractContextManager[Connection]:
         """A transaction that sees one moment."""
 
     @abstractmethod

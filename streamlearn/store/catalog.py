@@ -19,6 +19,7 @@ _STREAM = select(streams).where(streams.c.id == bindparam("id"))
 _LOCKED_STREAM = _STREAM.with_for_update(key_share=True)
 _CHANGE = update(streams).where(streams.c.id == bindparam("stream"))
 _STREAM_NAMED = select(streams).where(streams.c.name == bindparam("name"))
+_LOCKED_STREAM_NAMED = _STREAM_NAMED.with_for_update(key_share=True)
 _MODEL_NAMED = select(models).where(models.c.name == bindparam("name"))
 _MODELS = select(models).where(models.c.stream_id == bindparam("id")).order_by(models.c.id)
 
@@ -57,9 +58,9 @@ def find_streams(connection: Connection, name: str | None = None) -> list[Stream
     return [Stream(*row) for row in _rows(connection, streams, _STREAM_NAMED, name)]
 
 
-def stream_named(connection: Connection, name: str) -> Stream:
-    for found in find_streams(connection, name):
-        return found
+def stream_named(connection: Connection, name: str, lock: bool = False) -> Stream:
+    for row in _rows(connection, streams, _LOCKED_STREAM_NAMED if lock else _STREAM_NAMED, name):
+        return Stream(*row)
     for model in find_models(connection, name):
         raise NotFoundError(f"{name!r} is a model; its stream is {stream(connection, model.stream_id).name!r}.")
     hint = suggestion(name, [known.name for known in find_streams(connection)])
@@ -119,7 +120,7 @@ def drop_stream(connection: Connection, stream_id: int) -> None:
 def _rows(connection: Connection, table: Table, named: Executable, name: str | None) -> Iterable[Any]:
     if name is None:
         return connection.execute(select(table).where(~table.c.name.startswith(UNLISTED)).order_by(table.c.name))
-    return connection.execute(named, {"name": name}) if name.isprintable() else ()
+    return connection.execute(named, {"name": name}).all() if name.isprintable() else ()
 
 
 @lru_cache(maxsize=1024)

@@ -42,9 +42,9 @@ class Store:
             raise
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self, patient: bool = True) -> Iterator[Connection]:
         """A transaction that sees one moment. Keep it short: SQLite's WAL grows while it lasts."""
-        with self._explained(), self._backend.read() as connection:
+        with self._explained(), self._backend.read(self._timeout if patient else 0) as connection:
             yield connection
 
     @contextmanager

@@ -1,23 +1,20 @@
 """How far each source has been read."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from streamlearn.batch import HEAD_BYTES, Cursor
-from streamlearn.errors import ConflictError
+from streamlearn.store import catalog
 from streamlearn.store.checksum import checksum
 from streamlearn.store.tables import cursor_paths, cursors
 
 _CURSORS = select(*(cursors.c[field.name] for field in fields(Cursor)))
-
-
-class CursorMoved(ConflictError):
-    """Another process has read on in the same source."""
-
-    def __init__(self, cursor: Cursor) -> None:
-        super().__init__(f"Another process is feeding {cursor.path}.")
+_ADVANCE = update(cursors).filter_by(
+    stream_id=bindparam("stream"), name=bindparam("cursor"), version=bindparam("previous")
+)
+_GENERATIONS = 100
 
 
 def candidates(connection: Connection, stream_id: int, head: str) -> list[Cursor]:
@@ -39,39 +36,41 @@ def at_path(connection: Connection, stream_id: int, path: str) -> str | None:
     return connection.scalar(select(cursor_paths.c.cursor).where(here))  # type: ignore[no-any-return]
 
 
-def advance(connection: Connection, stream_id: int, cursor: Cursor, rivals: Collection[str] | None = None) -> None:
-    """Compare and set; the stream must be locked.
-
-    A source's first cursor is refused if one that could be for the same content has appeared besides the `rivals` that
-    its feeder had already ruled out.
-    """
-    if cursor.version == 1:
-        if rivals is not None:
-            found = candidates(connection, stream_id, cursor.head)
-            if any(
-                other.name not in rivals and (other.head == cursor.head or other.path == cursor.path) for other in found
-            ):
-                raise CursorMoved(cursor)
-        add(connection, stream_id, cursor)
-        return
-    ours = (
-        (cursors.c.stream_id == stream_id) & (cursors.c.name == cursor.name) & (cursors.c.version == cursor.version - 1)
+def lineage(connection: Connection, stream_id: int, path: str) -> list[Cursor]:
+    """Those of a path that are still followed, and its last few, newest first."""
+    query = _CURSORS.filter_by(stream_id=stream_id, path=path).order_by(
+        cursors.c.modified.desc(), cursors.c.size.desc()
     )
-    if connection.execute(update(cursors).where(ours), asdict(cursor)).rowcount != 1:
-        raise CursorMoved(cursor)
+    found = [Cursor(*row) for row in connection.execute(query.limit(_GENERATIONS))]
+    return [cursor for place, cursor in enumerate(found) if place < 3 or cursor.following]
+
+
+def followed_paths(connection: Connection, stream_id: int) -> list[str]:
+    return list(connection.scalars(select(cursors.c.path).filter_by(stream_id=stream_id, following=True).distinct()))
+
+
+def advance(connection: Connection, stream_id: int, cursor: Cursor) -> bool:
+    """Store a cursor if the stored one is its previous version, and tell whether it was."""
+    previous = {"stream": stream_id, "cursor": cursor.name, "previous": cursor.version - 1}
+    return connection.execute(_ADVANCE, asdict(cursor) | previous).rowcount == 1
 
 
 def add(connection: Connection, stream_id: int, cursor: Cursor) -> None:
     connection.execute(insert(cursors), {"stream_id": stream_id, **asdict(cursor)})
-    note_path(connection, stream_id, cursor)
+    _note_path(connection, stream_id, cursor)
 
 
-def note_path(connection: Connection, stream_id: int, cursor: Cursor) -> None:
+def _note_path(connection: Connection, stream_id: int, cursor: Cursor) -> None:
     place = {"stream_id": stream_id, "path_hash": checksum(cursor.path)}
     connection.execute(delete(cursor_paths).filter_by(**place))
     connection.execute(insert(cursor_paths), {**place, "cursor": cursor.name})
 
 
-def end_again(connection: Connection, stream_id: int, names: Collection[str]) -> None:
-    for name in names:
-        connection.execute(update(cursors).filter_by(stream_id=stream_id, name=name).values(again=False))
+def close(connection: Connection, stream_id: int, starts: Iterable[Cursor]) -> None:
+    """End a feed from these: each is now known under the path where it was found, and its --again is over."""
+    catalog.stream(connection, stream_id, lock=True)
+    for start in starts:
+        if connection.execute(
+            update(cursors).filter_by(stream_id=stream_id, name=start.name).values(again=False)
+        ).rowcount:
+            _note_path(connection, stream_id, start)

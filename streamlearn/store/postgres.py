@@ -64,9 +64,9 @@ class PostgreSQL(Backend):
 
         return engine
 
-    def _connect(self, engine: Engine) -> Connection:
+    def _connect(self, engine: Engine, timeout: float) -> Connection:
         """A server that has been reached before may be restarting, and is waited for."""
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 connection = engine.connect()
@@ -86,13 +86,13 @@ class PostgreSQL(Backend):
                 connection.exec_driver_sql("CREATE SCHEMA streamlearn")
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
-        with self._connect(self._reader) as connection, connection.begin():
+    def read(self, timeout: float) -> Iterator[Connection]:
+        with self._connect(self._reader, timeout) as connection, connection.begin():
             yield connection
 
     @contextmanager
     def write(self, timeout: float, exclusive: bool, marked: bool = True) -> Iterator[Connection]:
-        with self._connect(self._writer) as connection:
+        with self._connect(self._writer, timeout) as connection:
             if exclusive:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK}) IS NULL")
             if timeout < self._timeout:
@@ -120,7 +120,7 @@ class PostgreSQL(Backend):
         """Taking the writer's own lock waits for the lost transaction, should the server still be ending it."""
         deadline = time.monotonic() + self._timeout
         while time.monotonic() < deadline:
-            with suppress(DBAPIError, StoreError), self._connect(self._writer) as connection:
+            with suppress(DBAPIError, StoreError), self._connect(self._writer, 0) as connection:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({self._writer_lock}) IS NULL")
                 return bool(connection.scalar(_LAST_MARK, {"writer": self._writer_name}) == self._serial)
             time.sleep(_RETRY_SECONDS)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
@@ -58,15 +57,10 @@ class Run:
         if keep.all():
             return self
         counts = np.diff(np.cumsum(keep)[np.cumsum(self.arrivals[:, 0]) - 1], prepend=0)
-        return replace(self, events=only(self.events, keep), arrivals=self._counted(counts), kept=self.positions[keep])
+        return replace(self, events=self.events.filter(keep), arrivals=self._counted(counts), kept=self.positions[keep])
 
     def _counted(self, counts: Ints) -> Ints:
         return np.stack([counts, self.arrivals[:, 1]], axis=1)[counts > 0]
-
-
-def only(events: Events, keep: Mask) -> Events:
-    typed, unread = (pl.DataFrame([column.filter(keep) for column in part]) for part in (events.typed, events.unread))
-    return replace(events, count=int(keep.sum()), typed=typed, unread=unread)
 
 
 def joined(runs: Iterable[Run]) -> Iterator[Run]:

@@ -63,7 +63,7 @@ class SQLite(Backend):
             )
         os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
 
-    def read(self) -> AbstractContextManager[Connection]:
+    def read(self, timeout: float) -> AbstractContextManager[Connection]:
         return self._reader.begin()
 
     @contextmanager

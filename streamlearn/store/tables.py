@@ -132,7 +132,8 @@ cursors = Table(
     Column("again", Boolean, nullable=False),
     Column("conventions", JSON, nullable=False),
     Column("inode", Text),
-    Column("arrival", BigInteger, nullable=False),
+    Column("modified", BigInteger, nullable=False),
+    Column("following", Boolean, nullable=False),
     Index("cursors_by_head", "stream_id", "head"),
 )
 

@@ -1,0 +1,90 @@
+"""Commands that define and remove."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamlearn.cli.door import Door
+from streamlearn.cli.options import command
+
+if TYPE_CHECKING:
+    from streamlearn.service.results import Result
+
+
+@command
+@click.argument("name")
+@click.argument("family")
+@click.argument("formula")
+@click.option("--by", metavar="FIELD", multiple=True, help="Keep a posterior for each value of FIELD. Repeatable.")
+@click.option("--prior", help="The prior, if not the family's default.")
+@click.option("--stream", help="The stream to learn from.  [default: NAME]")
+@click.option("--weight", metavar="FIELD", help="Count each event as this many copies.")
+@click.option("--trials", metavar="FIELD", help="For beta: the outcome counts successes out of this many.")
+@click.option(
+    "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
+)
+def create(door: Door, **definition: Any) -> "Result":
+    """Define a model. It learns from all that its stream already holds.
+
+    \b
+    FAMILY       FORMULA                         PRIOR (default first)
+    beta         clicked                         a=1,b=1; jeffreys; pooled
+    regression   y ~ x + poly(u, 3) + C(shop)    auto; flat; alpha=A,beta=B;
+                 also log(), x:C(shop),          alpha=A,a=A,b=B
+                 fourier(t, 24, 2) and - 1
+    gaussian     x, or x + y + z                 flat, or a conjugate one
+    poisson      count                           jeffreys; a=A,b=B; pooled
+    categorical  colour                          a=1
+
+    \b
+    Example:
+      streamlearn create curve regression "t ~ poly(x, 9)" --prior alpha=0.005,beta=11.1
+    """
+    from streamlearn.service.define import Definition
+
+    Definition.of(**definition)  # A mistake should not leave an empty database behind.
+    return door.open(create=True).create(**definition)
+
+
+@command
+@click.argument("file", type=Path)
+def apply(door: Door, file: Path) -> "Result":
+    """Define all the models of a TOML file, or none.
+
+    \b
+    Each has a table, with the arguments and options of create:
+      [models.cats]
+      family = "beta"
+      formula = "retained"
+      by = ["version"]
+
+    \b
+    Example:
+      streamlearn apply models.toml
+    """
+    from streamlearn.service.define import read_definitions
+
+    read_definitions(file)
+    return door.open(create=True).apply(file)
+
+
+@command
+@click.argument("name")
+@click.option("--stream", is_flag=True, help="NAME is a stream: remove it, its events and its models, for good.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def drop(door: Door, name: str, stream: bool, yes: bool) -> "Result":
+    """Remove a model. Its stream's log stays.
+
+    \b
+    Example:
+      streamlearn drop cats
+    """
+    db = door.open()
+    if stream and not yes:
+        events = db.status(name).streams[0].position
+        door.end_progress()
+        click.confirm(
+            f"Remove the stream {name!r}, its {events:,} events and its models, for good?", abort=True, err=True
+        )
+    return db.drop(name, stream=stream)

@@ -1,0 +1,132 @@
+"""Commands that write a log, check it and copy it."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamlearn.cli.door import Door, stop_on_signals
+from streamlearn.cli.options import command, reading_options
+
+if TYPE_CHECKING:
+    from streamlearn.service.results import Result
+
+
+@command
+@click.argument("stream")
+@click.argument("files", metavar="[FILE|-]...", nargs=-1)
+@click.option(
+    "--follow", is_flag=True, help="Keep reading the files, or quoted glob patterns, as they grow and rotate."
+)
+@click.option("--dry-run", is_flag=True, help="Show how one source would be read, and store nothing.")
+@click.option("--again", is_flag=True, help="Feed each file from its start, even if it has been fed.")
+@reading_options
+def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow: bool, **options: Any) -> "Result":
+    """Append events from files or standard input.
+
+    A file counts once, however often it is fed: one that grew, or whose feed was cut short, goes on where it left off.
+    Standard input is read until it ends, or until SIGINT or SIGTERM, and each event is committed as it comes.
+
+    \b
+    Example:
+      streamlearn feed cats players.csv.gz
+      producer | streamlearn feed curve -
+    """
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("Name a file, or '-' to read standard input.")
+    if dry_run and (follow or len(files) > 1):
+        raise click.UsageError("--dry-run takes one source at a time, and does not go with --follow.")
+    with stop_on_signals() as stop:
+        if dry_run:
+            return door.open().preview(stream, *(files or ["-"]), stop=stop, **options)
+        return door.open().feed(stream, *(files or ["-"]), follow=follow, stop=stop, **options)
+
+
+@command
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
+@click.option("--follow", metavar="STREAM=PATH", multiple=True, help="Feed a growing file or glob. Repeatable.")
+@click.option("--token-file", type=Path, metavar="FILE", help="Holds the bearer token.  [default: $STREAMLEARN_TOKEN]")
+@click.option(
+    "--read-token-file", type=Path, metavar="FILE", help="A read-only one.  [default: $STREAMLEARN_READ_TOKEN]"
+)
+@click.option("--allow-host", metavar="NAME", multiple=True, help="Answer to this name too, as behind a proxy.")
+@reading_options
+def serve(door: Door, **options: Any) -> None:
+    """Run the daemon: HTTP, followed files and upkeep, until SIGINT or SIGTERM.
+
+    It logs JSON lines to standard error. The options for reading apply to followed files.
+
+    \b
+    Example:
+      streamlearn serve --port 8000 --follow 'cats=/var/log/game/*.jsonl'
+    """
+    from streamlearn.cli.serve import run_daemon
+
+    run_daemon(door, **options)
+
+
+@command
+@click.argument("stream")
+@click.argument("positions", metavar="[POSITION]...", type=int, nargs=-1)
+@click.option("--id", multiple=True, help="Name an event by its id. Repeatable.")
+def retract(door: Door, stream: str, positions: tuple[int, ...], id: tuple[str, ...]) -> "Result":
+    """Void events from now on, and free their ids. Earlier positions answer as they did.
+
+    \b
+    Example:
+      streamlearn retract cats 17 204
+      streamlearn retract orders --id A-1041
+    """
+    if not positions and not id:
+        raise click.UsageError("Name the events to retract, by position or with --id.")
+    return door.open().retract(stream, *positions, id=id)
+
+
+@command
+@click.argument("stream", required=False)
+@click.option("--rebuild", is_flag=True, help="Replace the snapshots with the refolded ones.")
+@click.option("--from", "from_file", metavar="FILE", type=Path, help="Rebuild a stream from its Parquet export.")
+def replay(door: Door, stream: str | None, rebuild: bool, from_file: Path | None) -> "Result":
+    """Refold a log from the start, and compare with the stored state.
+
+    \b
+    Example:
+      streamlearn replay cats
+      streamlearn --db copy.db replay --from run.parquet
+    """
+    if bool(stream) == bool(from_file) or (rebuild and from_file):
+        raise click.UsageError("Give STREAM, perhaps with --rebuild, or else --from FILE.")
+    if from_file:
+        from streamlearn.service.manifest import read_manifest
+
+        read_manifest(from_file)
+    return door.open(create=bool(from_file)).replay(stream, rebuild=rebuild, from_file=from_file)
+
+
+@command
+@click.argument("stream")
+@click.argument("file")
+def export(door: Door, stream: str, file: str) -> "Result":
+    """Write a stream's events as .jsonl, .csv or .parquet.
+
+    Parquet also carries the models and their digests, for replay --from.
+
+    \b
+    Example:
+      streamlearn export cats run.parquet
+    """
+    return door.open().export(stream, file)
+
+
+@command
+@click.argument("file")
+def backup(door: Door, file: str) -> "Result":
+    """Copy the database, while others may go on using it.
+
+    \b
+    Example:
+      streamlearn backup monday.db
+    """
+    return door.open().backup(file)

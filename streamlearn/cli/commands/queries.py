@@ -1,0 +1,72 @@
+"""Commands that ask."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamlearn.cli.door import Door
+from streamlearn.cli.options import command, query_options, reading_options
+
+if TYPE_CHECKING:
+    from streamlearn.service.results import Result
+
+
+@command
+@query_options
+@click.option("--matrix", is_flag=True, help="Add a regression's S⁻¹ and S.")
+@click.option("--top", type=int, metavar="N", help="Only the N keys with the most events.")
+def posterior(door: Door, name: str, values: dict[str, str], **options: Any) -> "Result":
+    """Show what model NAME believes, for all keys or those that match.
+
+    \b
+    Example:
+      streamlearn posterior cats version=gate_30 --at 10000
+    """
+    return door.open().posterior(name, values, **options)
+
+
+@command
+@query_options
+@click.option("--input", "rows", metavar="FILE|-", help="Predict at each record of a file, in its order.")
+@click.option("--output", metavar="FILE", help="Write those predictions as .csv, .jsonl or .parquet.")
+@reading_options
+def predict(door: Door, name: str, values: dict[str, str], rows: str | None, **options: Any) -> "Result":
+    """Show the distribution of model NAME's next outcome.
+
+    Given the outcome too, it adds that value's log density and cdf.
+
+    \b
+    Example:
+      streamlearn predict curve x=0.5
+      streamlearn predict curve --input points.csv --output predictions.csv
+    """
+    if values and rows:
+        raise click.UsageError("Give FIELD=VALUE or --input, not both.")
+    if options["output"] and not rows:
+        raise click.UsageError("--output goes with --input.")
+    return door.open().predict(name, rows or values, **options)
+
+
+@command
+@click.argument("stream", required=False)
+def status(door: Door, stream: str | None) -> "Result":
+    """Show the streams and their models.
+
+    \b
+    Example:
+      streamlearn status
+    """
+    return door.open().status(stream)
+
+
+@command
+@click.argument("stream")
+@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="How many of the last to show.")
+def rejects(door: Door, stream: str, limit: int) -> "Result":
+    """Show the records that were refused, and why.
+
+    \b
+    Example:
+      streamlearn rejects cats --limit 10
+    """
+    return door.open().rejects(stream, limit=limit)

@@ -1,0 +1,1 @@
+"""The daemon's HTTP door: parse, call the service, present. `run.serve` starts it."""

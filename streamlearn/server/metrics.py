@@ -1,0 +1,48 @@
+"""What the daemon tells Prometheus."""
+
+from collections.abc import Callable, Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from streamlearn.service.tally import Tally
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics(Collector):
+    """The counters cover this process since it started. Figures that are read when asked for come from `gauges`."""
+
+    def __init__(self) -> None:
+        self.gauges: list[Callable[[], Iterable[Metric]]] = []
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"streamlearn_{name}", about, ["stream", *labels], registry=registry)
+
+        self._events = counter("events", "Events accepted")
+        self._duplicates = counter("duplicates", "Events dropped because their id was taken")
+        self._rejects = counter("rejects", "Records rejected")
+        self._skips = counter("skips", "Accepted events of no use to a model", "model")
+        self._seconds = Histogram(
+            "streamlearn_commit_seconds", "The time of a commit", ["stream"], buckets=_BUCKETS, registry=registry
+        )
+
+    def observe(self, stream: str, tally: Tally, seconds: float) -> None:
+        self._events.labels(stream).inc(tally.accepted)
+        self._duplicates.labels(stream).inc(tally.duplicates)
+        self._rejects.labels(stream).inc(sum(tally.rejected.values()))
+        for model, reasons in tally.skipped.items():
+            self._skips.labels(stream, model).inc(sum(reasons.values()))
+        self._seconds.labels(stream).observe(seconds)
+
+    def collect(self) -> Iterable[Metric]:
+        return [metric for gauge in self.gauges for metric in gauge()]
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)

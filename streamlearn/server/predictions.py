@@ -1,0 +1,71 @@
+"""POST /models/{name}/predict."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from streamlearn.errors import StreamlearnError
+from streamlearn.server.access import Headers
+from streamlearn.server.groups import Groups
+from streamlearn.server.schemas import PredictRequest, invalid, require_json
+from streamlearn.service.database import Database
+from streamlearn.service.results import Predictions, entry_notes
+
+Inputs = list[dict[str, Any]]
+
+_SHARED_BYTES = 2**12  # A larger request is no quicker in a group, and would hold that up.
+
+
+class _Alike(NamedTuple):
+    model: str
+    options: tuple[tuple[str, Any], ...]
+    fields: tuple[str, ...]
+
+
+class PredictRoute:
+    """Small requests that differ only in their inputs' values share one look at the log and one factorisation."""
+
+    def __init__(self, db: Database) -> None:
+        self._db, self._groups = db, Groups(self._together)
+
+    async def __call__(self, name: str, headers: Headers, query: bytes, body: bytes) -> bytes:
+        require_json(headers)
+        if len(body) > _SHARED_BYTES:
+            return await asyncio.to_thread(lambda: self._alone(name, *_parsed(body)))
+        options, inputs = _parsed(body)
+        if inputs is None or len(inputs) != 1:
+            return await asyncio.to_thread(self._alone, name, options, inputs)
+        return await self._groups.submit(_Alike(name, tuple(options.items()), tuple(inputs[0])), inputs)
+
+    def _alone(self, name: str, options: dict[str, Any], inputs: Inputs | None) -> bytes:
+        return self._db.predict(name, inputs, **options).model_dump_json(exclude_unset=True).encode()
+
+    def _together(self, alike: _Alike, requests: list[Inputs]) -> Sequence[bytes | Exception]:
+        alone = partial(self._alone, alike.model, dict(alike.options))
+        found = self._db.predict(alike.model, [inputs[0] for inputs in requests], **dict(alike.options))
+        if found.unusable or found.notes != entry_notes(found.predictions, "row"):
+            return [_outcome(alone, inputs) for inputs in requests]  # Rare, and not to be shared out by guessing
+        shared: dict[str, Any] = {"model": found.model, "position": found.position, "unusable": 0}
+        replies = (Predictions(**shared, notes=entry.notes, predictions=[entry]) for entry in found.predictions)
+        return [reply.model_dump_json(exclude_unset=True).encode() for reply in replies]
+
+    def close(self) -> None:
+        self._groups.close()
+
+
+def _parsed(body: bytes) -> tuple[dict[str, Any], Inputs | None]:
+    try:
+        request = PredictRequest.model_validate_json(body)
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+    return {name: getattr(request, name) for name in sorted(request.model_fields_set - {"inputs"})}, request.inputs
+
+
+def _outcome(answer: partial[bytes], inputs: Inputs) -> bytes | Exception:
+    try:
+        return answer(inputs)
+    except StreamlearnError as error:
+        return error

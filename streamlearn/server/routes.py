@@ -1,0 +1,168 @@
+"""The routes, and their OpenAPI schema. Each is one call of the service."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any, get_type_hints
+
+from fastapi import APIRouter, Depends, FastAPI, Header, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from streamlearn.errors import QueryError, StreamlearnError
+from streamlearn.server import metrics, problems, schemas
+from streamlearn.server.events import FORMATS, MAX_KEY_LENGTH, READING
+from streamlearn.server.gate import Shortcut
+from streamlearn.server.problems import Problem, Refusal, problem
+from streamlearn.service import results
+from streamlearn.service.daemon import Daemon
+from streamlearn.service.database import Database
+
+_PROBLEM = {"content": {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "The request is at fault, and nothing was stored.", **_PROBLEM},
+    "5XX": {"description": "With 503, the server is overloaded or cannot use its database: retry.", **_PROBLEM},
+}
+_EVENT = {"type": "object", "examples": [{"version": "gate_30", "retained": True}]}
+_EVENT_BODIES = {
+    kind: {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]} if name == "json" else {"type": "string"}}
+    for kind, name in FORMATS.items()
+}
+_READING = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in READING]
+
+
+def _json(result: BaseModel, status: int = 200) -> Response:
+    return Response(result.model_dump_json(exclude_unset=True), status, media_type="application/json")
+
+
+async def _json_body(request: Request) -> None:
+    schemas.require_json(dict(request.scope["headers"]))
+
+
+def create_app(db: Database, daemon: Daemon, events: Shortcut, predict: Shortcut, figures: metrics.Metrics) -> FastAPI:
+    app = FastAPI(
+        title="streamlearn",
+        version=version("streamlearn"),
+        description="Streaming Bayesian models. A bearer token is needed only if the server was given one.",
+        docs_url=None,  # Those pages load scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=_PROBLEMS,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.exception_handler(StreamlearnError)(lambda _, error: problem(error))
+    app.exception_handler(RequestValidationError)(lambda _, error: problem(schemas.invalid(error.errors())))
+    app.exception_handler(HTTPException)(lambda _, e: problem(Refusal(e.status_code, f"{e.detail}."), e.headers))
+
+    @app.get("/healthz", response_model=schemas.Health)
+    def health() -> Response:
+        """200 if the database answers. It needs no token."""
+        daemon.positions()
+        return _json(schemas.Health(status="ok"))
+
+    api = APIRouter(
+        dependencies=[Depends(HTTPBearer(auto_error=False))], generate_unique_id_function=lambda route: route.name
+    )
+
+    @api.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    def read_metrics() -> Response:
+        """Figures for Prometheus."""
+        return Response(figures.text(), media_type=metrics.MEDIA_TYPE)
+
+    _add_streams(api, db, events)
+    _add_models(api, db, predict)
+    for name, request in schemas.DECISIONS.items():
+        _add_decision(api, name, getattr(db, name), request)
+    app.include_router(api)
+    return app
+
+
+async def _by_shortcut(shortcut: Shortcut, name: str, request: Request) -> Response:
+    reply = await shortcut(name, dict(request.scope["headers"]), request.scope["query_string"], await request.body())
+    return Response(reply, media_type="application/json")
+
+
+def _add_streams(api: APIRouter, db: Database, events: Shortcut) -> None:
+    @api.post(
+        "/streams/{stream}/events",
+        response_model=results.Received,
+        openapi_extra={"requestBody": {"required": True, "content": _EVENT_BODIES}, "parameters": _READING},
+    )
+    async def feed(
+        stream: str,
+        request: Request,
+        idempotency_key: Annotated[str | None, Header(min_length=1, max_length=MAX_KEY_LENGTH)] = None,
+    ) -> Response:
+        """Append events, and answer once they are durable. A bad record is rejected alone.
+
+        The same Idempotency-Key with the same body gets the first answer again, and appends nothing.
+        """
+        return await _by_shortcut(events, stream, request)
+
+    @api.post("/streams/{stream}/retractions", response_model=results.Retracted, dependencies=[Depends(_json_body)])
+    def retract(stream: str, request: schemas.RetractRequest) -> Response:
+        """Void events from now on."""
+        return _json(db.retract(stream, *request.positions, id=request.ids))
+
+    @api.get("/streams/{stream}/rejects", response_model=results.Rejects)
+    def rejects(stream: str, limit: Annotated[int, Query(ge=0, le=10_000)] = 100) -> Response:
+        """The last records that were refused, and why."""
+        return _json(db.rejects(stream, limit=limit))
+
+    @api.get("/streams", response_model=results.Status)
+    def status() -> Response:
+        """Every stream, with its models' counts and digests."""
+        return _json(db.status())
+
+
+def _add_models(api: APIRouter, db: Database, predict_route: Shortcut) -> None:
+    @api.get("/models", response_model=results.Models)
+    def models() -> Response:
+        """Every model's definition."""
+        return _json(db.models())
+
+    @api.post(
+        "/models",
+        status_code=201,
+        response_model=results.Created,
+        responses={200: {"model": results.Created, "description": "The same definition was already there."}},
+        dependencies=[Depends(_json_body)],
+    )
+    def create(model: schemas.NewModel) -> Response:  # type: ignore[valid-type]
+        """Define a model. It learns from all that its stream already holds."""
+        created = db.create(**dict(model))
+        return _json(created, 201 if created.created else 200)
+
+    @api.get("/models/{name}/posterior", response_model=schemas.Posteriors)
+    def posterior(name: str, request: Request, query: Annotated[schemas.PosteriorQuery, Query()]) -> Response:
+        """The posterior of all keys, or of those that match. Any other parameter is a key's FIELD=VALUE."""
+        options, key = query.model_dump(exclude={"key"}), dict[str, str]()
+        pairs = [
+            pair for pair in request.query_params.multi_items() if pair[0] not in schemas.PosteriorQuery.model_fields
+        ]
+        for field, value in [*pairs, *(word.partition("=")[::2] for word in query.key)]:
+            if key.setdefault(field, value) != value:
+                raise QueryError(f"{field!r} is given twice.")
+        return _json(db.posterior(name, key, **options))
+
+    @api.post("/models/{name}/predict", response_model=schemas.Predictions)
+    async def predict(name: str, request: Request, body: schemas.PredictRequest) -> Response:
+        """The distribution of the next outcome at each input."""
+        return await _by_shortcut(predict_route, name, request)
+
+
+def _add_decision(api: APIRouter, name: str, method: Callable[..., BaseModel], request: type[schemas.Decision]) -> None:
+    def decide(name: str, body: request) -> Response:  # type: ignore[valid-type]
+        options: dict[str, Any] = dict(body)
+        return _json(method(name, *options.pop("inputs"), **options))
+
+    result, about = get_type_hints(method)["return"], method.__doc__
+    api.post(
+        f"/models/{{name}}/{name}",
+        name=name,
+        description=about,
+        response_model=result,
+        dependencies=[Depends(_json_body)],
+    )(decide)

@@ -1,0 +1,123 @@
+"""The bodies of requests and replies. They follow from the service's own models, so a new family needs no edit here."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
+from types import GenericAlias
+from typing import Any, Literal, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from streamlearn.errors import QueryError
+from streamlearn.families import FAMILIES
+from streamlearn.families.contract import Entry, Posterior, Prediction
+from streamlearn.server.access import Headers
+from streamlearn.server.events import media_type
+from streamlearn.server.problems import Refusal
+from streamlearn.service import results
+from streamlearn.service.options import ModelOptions
+from streamlearn.service.view import Ask
+
+Value = str | bool | int | float | None
+Named = str | int | float | dict[str, Value]
+
+
+class Question(Ask, frozen=True):
+    """A query's options, as JSON has them."""
+
+    model_config = ConfigDict(strict=True, defer_build=False)
+
+    since: str | float | None = Field(None, description="Only events from this time on; 30d counts back from the end.")
+    until: str | float | None = Field(None, description="Only events before this time.")
+
+
+class PosteriorQuery(Question, frozen=True):
+    model_config = ConfigDict(strict=False, extra="ignore")
+
+    since: str | None = Field(None, description=Question.model_fields["since"].description)
+    until: str | None = Field(None, description=Question.model_fields["until"].description)
+    key: list[str] = Field([], description="FIELD=VALUE: only the keys that match.")
+    matrix: bool = Field(False, description="Add a regression's S⁻¹ and S.")
+    top: int | None = Field(None, description="Only so many keys, those with the most events.")
+
+
+class PredictRequest(Question, frozen=True):
+    inputs: list[dict[str, Any]] | None = Field(None, description="One prediction for each; without, one for each key.")
+
+
+class Decision(Question, frozen=True):
+    inputs: list[dict[str, Value]] = Field([], max_length=1, description="Part of a key, and a regression's inputs.")
+
+
+class CompareRequest(Decision, frozen=True):
+    minimize: bool = False
+    against: Named | None = Field(None, description="The control, over which each key's lift is given.")
+    within: list[str] = Field([], description="Compare apart for each value of these key fields.")
+
+
+class ChooseRequest(Decision, frozen=True):
+    minimize: bool = False
+    seed: int | None = None
+    among: list[Named] | None = Field(None, description="The eligible keys, which need have no events yet.")
+    top: int = 1
+
+
+class EvaluateRequest(Decision, frozen=True):
+    next: int | None = Field(None, description="Score so many events after `at` with the posterior there.")
+
+
+# Each is a method of the Database and a route under /models/{name}/.
+DECISIONS: dict[str, type[Decision]] = {
+    "compare": CompareRequest,
+    "choose": ChooseRequest,
+    "evaluate": EvaluateRequest,
+    "select": Decision,
+}
+
+
+class RetractRequest(BaseModel, extra="forbid", strict=True):
+    positions: list[int] = []
+    ids: list[str | int] = []
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+def _kinds(base: type[Entry]) -> list[type[Entry]]:
+    """The families' own kinds of an entry."""
+    return [kind for subclass in base.__subclasses__() for kind in [subclass, *_kinds(subclass)]]
+
+
+def _with_families(result: type[BaseModel], entries: str, base: type[Entry]) -> type[BaseModel]:
+    fields: dict[str, Any] = {entries: (GenericAlias(list, reduce(or_, _kinds(base))), ...)}
+    return create_model(result.__name__, __base__=result, __doc__=result.__doc__, **fields)
+
+
+Posteriors = _with_families(results.Posteriors, "posteriors", Posterior)
+Predictions = _with_families(results.Predictions, "predictions", Prediction)
+
+_options: dict[str, Any] = {name: (kind, None) for name, kind in get_type_hints(ModelOptions).items()}
+NewModel = create_model(
+    "NewModel",
+    __config__=ConfigDict(extra="forbid", strict=True),
+    name=(str, Field(examples=["cats"])),
+    family=(str, Field(json_schema_extra={"enum": [*FAMILIES]})),
+    formula=(str, Field(examples=["retained"])),
+    by=(str | list[str], []),
+    prior=(str | None, None),
+    stream=(str | None, None),
+    id=(str | None, None),
+    **_options,
+)
+
+
+def require_json(headers: Headers) -> None:
+    """A page on another origin cannot send this type without asking first, and is then refused."""
+    if media_type(headers)[0] != "application/json":
+        raise Refusal(415, "Send the body with 'Content-Type: application/json'.")
+
+
+def invalid(problems: Sequence[Mapping[str, Any]]) -> QueryError:
+    place = ".".join(str(part) for part in problems[0]["loc"] if part not in ("body", "query"))
+    return QueryError(f"The request is not valid{f' at {place}' if place else ''}: {problems[0]['msg']}.")

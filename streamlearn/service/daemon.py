@@ -1,0 +1,66 @@
+"""The service's long-running side: group commit, followed files and upkeep."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event, Thread
+from typing import Unpack
+
+from streamlearn.errors import StreamlearnError
+from streamlearn.service.context import Context
+from streamlearn.service.following import Following
+from streamlearn.service.intake import Intake
+from streamlearn.service.options import ReadingOptions, reading_options
+from streamlearn.service.tally import Observer
+from streamlearn.store import catalog
+from streamlearn.store.compact import compact
+
+_UPKEEP_SECONDS = 1
+
+logger = logging.getLogger("streamlearn")
+
+
+class Daemon:
+    def __init__(self, context: Context) -> None:
+        self._context, self._store = context, context.store
+        self.intake = Intake(context.apart())
+        self.followed: list[Following] = []
+
+    def observe(self, observer: Observer) -> None:
+        self._context.observe = observer
+
+    def follow(self, stream: str, pattern: str, **reading: Unpack[ReadingOptions]) -> None:
+        self._store.reading(lambda connection: catalog.stream_named(connection, stream))
+        self.followed.append(Following(self._context.apart(), stream, pattern, reading_options(reading)))
+
+    def positions(self) -> dict[str, int]:
+        """Each stream's, or at once a StoreError if the database does not answer."""
+        with self._store.read(patient=False) as connection:
+            return {stream.name: stream.position for stream in catalog.find_streams(connection)}
+
+    @contextmanager
+    def running(self, stop: Event) -> Iterator[None]:
+        """Do the background work until `stop` is set, as leaving this block does."""
+        with ExitStack() as threads:
+            for work in [self._keep_up, *(following.run for following in self.followed)]:
+                (thread := Thread(target=work, args=[stop])).start()
+                threads.callback(thread.join)
+            threads.callback(stop.set)
+            yield
+
+    def _keep_up(self, stop: Event) -> None:
+        """Merge small segments, and let go of dropped models. Snapshots are thinned whenever one is saved."""
+        seen: dict[int, int] = {}  # Each stream's position when it was last looked at
+        while not stop.wait(_UPKEEP_SECONDS):
+            try:
+                with self._store.read(patient=False) as connection:
+                    streams, models = catalog.find_streams(connection), catalog.find_models(connection)
+                for dropped in set(self._context.held_models()) - {model.id for model in models}:
+                    self._context.forget(dropped)
+                self.intake.keep_only({stream.name for stream in streams})
+                for stream in streams:
+                    changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position
+                    while changed and not stop.is_set():
+                        changed = compact(self._store, stream.id)
+            except StreamlearnError as error:
+                logger.warning("Upkeep was put off: %s", error)

@@ -1,0 +1,67 @@
+"""The account of what became of some records."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamlearn.batch import Batch
+from streamlearn.numerics import Mask
+from streamlearn.service.results import reason_notes, unusable
+
+
+@dataclass
+class Tally:
+    accepted: int = 0
+    duplicates: int = 0
+    rejected: dict[str, int] = field(default_factory=dict)  # By reason
+    skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # By model, then by reason
+
+    @classmethod
+    def of(cls, batch: Batch, accepted: int, faults: Mapping[str, Mapping[str, Mask]]) -> "Tally":
+        """Of one batch, given what each model skipped."""
+        tally = cls(accepted, batch.events.count - accepted)
+        tally.reject(reject.reason for reject in batch.rejects)
+        for model, masks in faults.items():
+            tally.skip(model, masks)
+        return tally
+
+    def reject(self, reasons: Iterable[str]) -> None:
+        _add(self.rejected, Counter(reasons))
+
+    def skip(self, model: str, faults: Mapping[str, Mask], rows: slice = slice(None)) -> None:
+        counts = {reason: count for reason, mask in faults.items() if (count := int(mask[rows].sum()))}
+        _add(self.skipped.setdefault(model, {}), counts)
+
+    def add(self, other: "Tally") -> None:
+        self.accepted += other.accepted
+        self.duplicates += other.duplicates
+        _add(self.rejected, other.rejected)
+        for model, reasons in other.skipped.items():
+            _add(self.skipped.setdefault(model, {}), reasons)
+
+    def fields(self, stream: str, position: int, models: Iterable[str], notes: list[str]) -> dict[str, Any]:
+        """Those of a `Fed`."""
+        rejected, skipped = sum(self.rejected.values()), {name: dict[str, int]() for name in models} | self.skipped
+        notes = notes + reason_notes("Rejected", "record", self.rejected) if rejected else list(notes)
+        for name, reasons in self.skipped.items():
+            notes += reason_notes(f"{name} skipped", "event", reasons)
+        return {
+            "stream": stream,
+            "read": self.accepted + self.duplicates + rejected,
+            "accepted": self.accepted,
+            "duplicates": self.duplicates,
+            "rejected": rejected,
+            "position": position,
+            "skipped": {name: sum(reasons.values()) for name, reasons in skipped.items()},
+            "unusable": {name: unusable(reasons) if reasons else 0 for name, reasons in skipped.items()},
+            "notes": notes,
+        }
+
+
+Observer = Callable[[str, Tally, float], None]  # Told of each commit: its stream, its account, and its seconds
+
+
+def _add(counts: dict[str, int], more: Mapping[str, int]) -> None:
+    for reason, count in more.items():
+        counts[reason] = counts.get(reason, 0) + count

@@ -1,0 +1,167 @@
+"""One followed path, through its rotations."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+
+import polars as pl
+
+from streamlearn.batch import HEAD_BYTES, Cursor
+from streamlearn.sources.follow.generations import Generation, inode_of, open_generations, owners
+from streamlearn.sources.follow.tail import Tail
+from streamlearn.sources.inputs import Part, Request, parsed
+from streamlearn.sources.records import Records
+from streamlearn.sources.resume import head_hash
+
+Cursors = Callable[[str], Sequence[Cursor]]  # Those of a path's last generations, newest first
+
+GRACE_SECONDS = 5.0  # A writer may go on in a rotated file for a while, so it is watched until it is this quiet.
+_IDLE_SECONDS = 60.0  # A file that stays this quiet is closed until it changes: a pattern may match thousands.
+_COPY_SECONDS = 2.0
+
+logger = logging.getLogger("streamlearn")
+
+
+class Lineage:
+    def __init__(self, path: str, request: Request, cursors: Cursors) -> None:
+        self.path, self._request, self._cursors = path, request, cursors
+        self.tails: list[Tail] = []  # Oldest first
+        self._seen: tuple[str, int, int] | None = ("", 0, 0)  # The path's inode, size and time; None if it is empty
+        self._resting = False
+
+    def poll(self, named: Container[str], elsewhere: Container[str]) -> Iterator[Part]:
+        """What has been written since the last poll. `named` are the files that the pattern matches.
+
+        The files with an inode in `elsewhere` are being read under another path.
+        """
+        state = self._state()
+        steady = self.tails and state and self.tails[-1].generation.inode == state[0] and self.tails[-1].has_begun
+        if any(tail.truncated for tail in self.tails) or not (steady or state == self._seen):
+            yield from self._survey(state, named, elsewhere)
+        for tail in list(self.tails):
+            yield from tail.parts()
+            if tail.truncated or self._request.stop.is_set():
+                return
+            quiet = time.monotonic() - tail.active
+            if state and tail.generation.inode == state[0] and time.time() - state[2] / 1e9 > _IDLE_SECONDS:
+                self._seen, self._resting = state, True
+                self._close(tail)
+            elif not (state and tail.generation.inode == state[0]) and quiet > GRACE_SECONDS:
+                yield from tail.finish()
+                self._close(tail)
+
+    @property
+    def is_over(self) -> bool:
+        return self._seen is None and not self.tails
+
+    def _state(self) -> tuple[str, int, int] | None:
+        for suffix in ("", ".gz", ".zst"):
+            with suppress(FileNotFoundError):
+                state = Path(self.path + suffix).stat()
+                return inode_of(state), state.st_size, state.st_mtime_ns
+        return None
+
+    def _survey(
+        self, state: tuple[str, int, int] | None, named: Container[str], elsewhere: Container[str]
+    ) -> Iterator[Part]:
+        """Open the generations that have more to give: those left unfinished, and all after the last one known."""
+        for tail in [tail for tail in self.tails if tail.truncated]:
+            self._close(tail)
+        cursors, reading = self._cursors(self.path), {tail.cursor.name for tail in self.tails}
+        moved = [cursor.inode or "" for cursor in cursors if cursor.following and cursor.inode not in elsewhere]
+        generations = open_generations(self.path, moved, self._request.options.encoding)
+        try:
+            found = self._owners(generations, cursors)
+            claimed = {generations[place].inode for place in found}
+            for tail in [tail for tail in self.tails if not tail.cursor.size and tail.generation.inode in claimed]:
+                self._close(tail)  # Another process has begun it.
+            fresh = self._fresh(generations, found, cursors, named)
+            if any(generations[place].inode in elsewhere for place in fresh) or self._is_being_copied(
+                generations, fresh
+            ):
+                return
+            for place, generation in enumerate(generations):
+                cursor = found.get(place)
+                wanted = (
+                    cursor.name not in reading and (cursor.following or place == len(generations) - 1)
+                    if cursor
+                    else place in fresh
+                )
+                if wanted and generation.inode not in {tail.generation.inode for tail in self.tails}:
+                    copy = replace(generation, descriptor=os.dup(generation.descriptor))
+                    self.tails.append(
+                        Tail(copy, cursor or self._first_cursor(generation, bool(cursors)), self._request)
+                    )
+        finally:
+            for generation in generations:
+                generation.close()
+        self._seen, resting, self._resting = state, self._resting, False
+        for cursor in cursors:
+            if (
+                cursor.following
+                and cursor not in found.values()
+                and cursor.name not in reading
+                and cursor.inode not in elsewhere
+            ):
+                if state or not resting:
+                    logger.warning(
+                        "What was at %s is gone, with no rotated copy: any lines after line %d were never read.",
+                        self.path,
+                        cursor.lines,
+                    )
+                yield parsed(Records(pl.DataFrame(), {}, lambda rows: ()), replace(cursor, following=False))
+
+    def _owners(self, generations: list[Generation], cursors: Sequence[Cursor]) -> dict[int, Cursor]:
+        """Files that are open already need not be read through to be recognised."""
+        open_now = {tail.generation.inode: tail.cursor for tail in self.tails if tail.cursor.size}
+        known = {place: open_now[g.inode] for place, g in enumerate(generations) if g.inode in open_now}
+        return owners(generations, [c for c in cursors if c.name not in {k.name for k in known.values()}], known)
+
+    def _fresh(
+        self, generations: list[Generation], found: dict[int, Cursor], cursors: Sequence[Cursor], named: Container[str]
+    ) -> list[int]:
+        """The generations that are newer than all that has been read. At first, history counts only if it is named."""
+        lost = [cursor for cursor in cursors[:1] if cursor.name not in {known.name for known in found.values()}]
+
+        def is_new(generation: Generation) -> bool:
+            if generation.name == self.path or not cursors:
+                return generation.name == self.path or generation.name in named
+            return all(
+                generation.modified > cursor.modified
+                and not (cursor.size >= HEAD_BYTES and generation.starts_as(cursor))
+                for cursor in lost
+            )
+
+        return [place for place in range(max(found, default=-1) + 1, len(generations)) if is_new(generations[place])]
+
+    def _is_being_copied(self, generations: list[Generation], fresh: list[int]) -> bool:
+        """Between copying a file and emptying it, both hold the same lines."""
+        if len(generations) < 2 or len(generations) - 2 not in fresh:
+            return False
+        copy, current = generations[-2:]
+        return (
+            bool(copy.start)
+            and current.start.startswith(copy.start)
+            and time.time() - copy.modified / 1e9 < _COPY_SECONDS
+        )
+
+    def _first_cursor(self, generation: Generation, has_history: bool) -> Cursor:
+        """A new one, unless the file was fed under another name."""
+        others = () if has_history else self._request.known(self.path, head_hash(generation.start)).cursors
+        for cursor in sorted(others, key=lambda cursor: -cursor.size):
+            if (cursor.size >= HEAD_BYTES or cursor.inode == generation.inode) and generation.holds(cursor):
+                return replace(cursor, path=self.path)
+        return Cursor(uuid4().hex, 0, self.path, 0, "", "", 0)
+
+    def _close(self, tail: Tail) -> None:
+        self.tails.remove(tail)
+        tail.generation.close()
+
+    def close(self) -> None:
+        for tail in list(self.tails):
+            self._close(tail)

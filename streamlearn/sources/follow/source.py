@@ -1,0 +1,75 @@
+"""Every path that a pattern matches, for as long as it is wanted."""
+
+import glob
+import time
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.follow.generations import original_name
+from streamlearn.sources.follow.lineage import Cursors, Lineage
+from streamlearn.sources.formats import uncompressed_name
+from streamlearn.sources.inputs import Part, Request
+
+_POLL_SECONDS = 0.025
+
+
+class Followed:
+    """Files or glob patterns, none of which need exist yet."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        paths = [Path(pattern).expanduser() for pattern in patterns]
+        self._patterns = [str(path.parent.resolve() / path.name) for path in paths]
+        self.name = ", ".join(map(str, paths))
+        self.lag_bytes = 0
+
+    def follow(self, request: Request, cursors: Cursors, unfinished: Callable[[], Iterable[str]]) -> Iterator[Part]:
+        """Each part must be committed before the next is asked for. `unfinished` are the paths followed last time."""
+        lineages = {path: Lineage(path, request, cursors) for path in unfinished() if self._wants(path)}
+        try:
+            while not request.stop.is_set():
+                began, busy = time.monotonic(), False
+                with read_errors(self.name):
+                    named = {name for pattern in self._patterns for name in _files(pattern)}
+                    for path in sorted({self._path_of(name) for name in named} - lineages.keys()):
+                        lineages[path] = Lineage(path, request, cursors)
+                    for path, lineage in list(lineages.items()):
+                        for part in lineage.poll(named, _OpenElsewhere(lineages.values(), lineage)):
+                            busy = True
+                            self._measure(lineages.values())
+                            yield part
+                        if lineage.is_over and path not in self._patterns:
+                            del lineages[path]
+                    self._measure(lineages.values())
+                if not busy:  # With very many files, looking takes a fifth of the time at most.
+                    time.sleep(min(max(_POLL_SECONDS, 4 * (time.monotonic() - began)), 1))
+        finally:
+            for lineage in lineages.values():
+                lineage.close()
+
+    def _wants(self, path: str) -> bool:
+        return any(path == pattern or fnmatchcase(path, pattern) for pattern in self._patterns)
+
+    def _path_of(self, name: str) -> str:
+        """A rotated file that the pattern also matches belongs to the path that it came from."""
+        return original if self._wants(original := original_name(name)) else uncompressed_name(name)
+
+    def _measure(self, lineages: Iterable[Lineage]) -> None:
+        self.lag_bytes = sum(tail.lag_bytes for lineage in lineages for tail in lineage.tails)
+
+
+class _OpenElsewhere:
+    """The inodes that the other lineages are reading."""
+
+    def __init__(self, lineages: Iterable[Lineage], asking: Lineage) -> None:
+        self._lineages, self._asking = lineages, asking
+
+    def __contains__(self, inode: object) -> bool:
+        others = (lineage for lineage in self._lineages if lineage is not self._asking)
+        return any(tail.generation.inode == inode for lineage in others for tail in lineage.tails)
+
+
+def _files(pattern: str) -> list[str]:
+    names = [pattern] if Path(pattern).exists() else glob.glob(pattern)  # noqa: PTH207
+    return [name for name in names if Path(name).is_file()]
