@@ -63,7 +63,7 @@ def predict_many(
         nonlocal rows, faulty
         spec, door = view.model.spec, Door(source.name, options.missing)
         types = field_types([spec])
-        for parse, _, share, _ in source.parts(Request(options, lambda: types, Event())):
+        for parse, _, share in source.parts(Request(options, lambda: types, Event())):
             if not len((records := parse(types)).frame):
                 continue
             points = door.fields(records, types)
