@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,7 +36,7 @@ class Statistics:
         self._held = self._nothing = self._zeros(0, 0)  # Triangles are padded here, and levels in order of appearance.
         self._max_bytes = settings().max_model_bytes
 
-    def fold(self, events: Events, arrivals: Ints | None = None) -> Any:
+    def fold(self, events: Events, arrivals: Ints | None = None) -> dict[str, Mask]:
         """Learn from the events, in order, and tell which were skipped, by reason.
 
         `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).

@@ -14,6 +14,7 @@ from streamlearn.families import FAMILIES
 from streamlearn.model import answers, snapshot
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
+from tests.program import sqlite_only
 
 FIELDS = {
     "k": st.sampled_from("ab"),
@@ -155,3 +156,23 @@ def test_a_density_is_a_ratio_of_evidences(case, events):
     model.learn_one(POINT)
     orders = np.log(5) if case.family == "beta" else 0  # Its evidence is of one order of the trials.
     assert answered(model)[0].log_evidence - before.log_evidence + orders == pytest.approx(predicted.log_density)
+
+
+@sqlite_only
+@every_case
+def test_a_stored_model_answers_as_one_in_memory(db, case):
+    memory = {"time": "t", "half_life": "20s"}
+    events = [
+        event | {"k": key, "t": 9.0 * i, "x": i + 1.0}
+        for i, event in enumerate(LEVELS * 3)
+        for key in "ab"[: 1 + i % 2]
+    ]
+    model = case.model(events, **memory)
+    db.create("m", case.family, case.formula, by="k", **case.options, **memory)
+    db.feed("m", events)
+    assert db.replay("m").models["m"].digest == model.digest
+    for prior in case.priors:
+        stored = (
+            db.posterior("m", {"k": "a"}, prior=prior).posteriors + db.predict("m", [POINT], prior=prior).predictions
+        )
+        assert stored == answered(model, prior)
