@@ -13,8 +13,8 @@ from streamlearn.service.results import counted
 
 _RECORD_CHARACTERS = 100
 _MATRICES = {
-    "precision": "S⁻¹ (precision)",
-    "covariance": "S (covariance)",
+    "precision": "precision S⁻¹",
+    "covariance": "covariance",
     "covariance_ml": "ML covariance",
     "covariance_unbiased": "Unbiased covariance",
 }

@@ -47,10 +47,10 @@ class PostgreSQL(Backend):
         self._timeout, self._reached = timeout, False
         self._writer_name, self._serial = uuid4().hex, 0
         url = url.set(drivername="postgresql+psycopg", query=_DEFAULTS | dict(url.query))
-        self._reader = self._engine(url, "REPEATABLE READ")
-        self._writer = self._engine(url, "READ COMMITTED")
+        self._reader = self._engine(url, "REPEATABLE READ", _BinaryCursor)
+        self._writer = self._engine(url, "READ COMMITTED", psycopg.Cursor)  # Migrations read the catalogue as text.
 
-    def _engine(self, url: URL, isolation: str) -> Engine:
+    def _engine(self, url: URL, isolation: str, cursor: type[psycopg.Cursor[Any]]) -> Engine:
         engine = create_engine(url, isolation_level=isolation, pool_size=4, max_overflow=-1, pool_pre_ping=True)
 
         @event.listens_for(engine, "connect", insert=True)
@@ -60,7 +60,7 @@ class PostgreSQL(Backend):
                 _SESSION.format(milliseconds=milliseconds, idle=max(milliseconds * 2 // 3, 10_000)).encode()
             )
             connection.commit()
-            connection.cursor_factory = _BinaryCursor
+            connection.cursor_factory = cursor
 
         return engine
 

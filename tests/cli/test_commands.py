@@ -92,6 +92,30 @@ def test_a_whole_session(call, tmp_path):
     assert json.loads(after)["models"]["rate"]["digest"] == json.loads(before)["models"]["rate"]["digest"]
 
 
+def test_decisions_previews_and_every_family_have_tables(db, call, tmp_path):
+    create(db)
+    for family, formula in [("gaussian", "x + y"), ("poisson", "won"), ("categorical", "shop")]:
+        call("create", family, family, formula, "--stream", "s", "--half-life", 20)
+    (tmp_path / "a.jsonl").write_text(lines(events(80)) + "junk\n")
+    assert "Of 81 records, 80 would be accepted" in call("feed", "s", "a.jsonl", "--dry-run", status=3).stdout
+    call("feed", "s", "a.jsonl", status=3)
+    for words, heading in [
+        ("posterior gaussian", "covariance"),
+        ("predict gaussian x=1", "interval"),
+        ("posterior poisson", "interval"),
+        ("predict categorical", "shop4"),
+        ("compare rate --against shop=shop1", "p_best"),
+        ("choose rate --among shop1,shop2 --seed 1", "propensity"),
+        ("evaluate line", "coverage"),
+        ("select line", "log_evidence"),
+    ]:
+        assert heading in call(*words.split()).stdout
+    chosen = json.loads(call("choose", "rate", "--among", "shop=new,newer", "--top", 2, "--json").stdout)
+    assert {choice["key"]["shop"] for choice in chosen["choices"]} == {"new", "newer"}
+    call("predict", "categorical", "--input", "a.jsonl", "--output", "out.csv", status=3)
+    assert "mean[shop4]" in (tmp_path / "out.csv").read_text()
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [

@@ -84,6 +84,27 @@ def test_queries_answer_as_python_does(daemon, served):
     assert digests(served) == expected_digests(events(50)[1:] + events(1, 1))
 
 
+def test_decisions_and_every_family_are_served(daemon, served):
+    create(served)
+    for family, formula in [("gaussian", "x + y"), ("poisson", "won"), ("categorical", "shop")]:
+        definition = {"name": family, "family": family, "formula": formula, "stream": "s", "half_life": 20}
+        assert daemon.http.post("/models", json=definition).status_code == 201
+    daemon.post(events(80))
+    for name in ("gaussian", "poisson", "categorical"):
+        assert daemon.http.get(f"/models/{name}/posterior").json() == plain(served.posterior(name))
+        assert daemon.http.post(f"/models/{name}/predict", json={"inputs": [{}]}).json() == plain(
+            served.predict(name, [{}])
+        )
+    for name, query, options in [
+        ("rate", "compare", {"against": {"shop": "shop1"}, "at": 60}),
+        ("rate", "choose", {"seed": 3, "among": ["shop1", "new"]}),
+        ("line", "evaluate", {"at": 40, "next": 30}),
+        ("line", "select", {}),
+    ]:
+        reply = daemon.http.post(f"/models/{name}/{query}", json={"inputs": [{}], **options})
+        assert reply.json() == plain(getattr(served, query)(name, **options))
+
+
 def test_concurrent_predictions_each_get_their_own(daemon, served):
     create(served)
     served.feed("s", events(50))

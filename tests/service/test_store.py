@@ -46,7 +46,7 @@ def fed(db, tmp_path):
 
 def test_the_migrations_make_the_tables_that_the_code_uses(db):
     assert ScriptDirectory.from_config(schema.alembic_config()).get_current_head() == tables.REVISION
-    with db._context.store.read() as connection:
+    with db._context.store.write() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
         assert compare_metadata(context, tables.metadata) == []
 
