@@ -7,7 +7,6 @@ from scipy import stats
 from streamlearn.analysis.choose import thompson
 from streamlearn.errors import QueryError
 from streamlearn.families.beliefs import BetaBeliefs, GammaBeliefs, StudentBeliefs
-from tests.decisions.asking import choose, compare
 
 NAN = float("nan")
 
@@ -20,18 +19,18 @@ def arms(db):
 
 
 def test_a_seed_repeats_a_choice(arms):
-    first = choose(arms, "m", top=3)
-    assert choose(arms, "m", top=3, seed=first.seed) == first
-    assert choose(arms, "m", top=3, seed=first.seed, among=["c", {"arm": "a"}, "b", "b"]) == first
-    assert choose(arms, "m").seed != first.seed
+    first = arms.choose("m", top=3)
+    assert arms.choose("m", top=3, seed=first.seed) == first
+    assert arms.choose("m", top=3, seed=first.seed, among=["c", {"arm": "a"}, "b", "b"]) == first
+    assert arms.choose("m").seed != first.seed
     draws = [choice.draw for choice in first.choices]
     assert draws == sorted(draws, reverse=True)
 
 
 @pytest.mark.parametrize("minimize", [False, True])
 def test_the_propensity_is_the_chance_of_being_best(arms, minimize):
-    chances = {entry.key["arm"]: entry.p_best for entry in compare(arms, "m", minimize=minimize).keys}
-    choices = [choose(arms, "m", seed=seed, minimize=minimize).choices[0] for seed in range(30)]
+    chances = {entry.key["arm"]: entry.p_best for entry in arms.compare("m", minimize=minimize).keys}
+    choices = [arms.choose("m", seed=seed, minimize=minimize).choices[0] for seed in range(30)]
     assert {choice.key["arm"]: choice.propensity for choice in choices} == pytest.approx(chances)
 
 
@@ -40,14 +39,14 @@ def test_a_regression_explores_new_keys_and_then_follows_the_context(db):
     db.create("m", "regression", "y ~ x", by="arm")
     for arm, slope in [("up", 1), ("down", -1)]:
         db.feed("m", [{"arm": arm, "x": x, "y": slope * x + random.normal()} for x in random.normal(size=100)])
-    assert [choose(db, "m", {"x": x}, seed=0).key for x in (2, -2)] == [{"arm": "up"}, {"arm": "down"}]
-    new, up = choose(db, "m", {"x": 2}, among=["up", "down", "new"], top=2, seed=0).choices
+    assert [db.choose("m", {"x": x}, seed=0).key for x in (2, -2)] == [{"arm": "up"}, {"arm": "down"}]
+    new, up = db.choose("m", {"x": 2}, among=["up", "down", "new"], top=2, seed=0).choices
     assert (new.key, new.draw, new.propensity, up.key) == ({"arm": "new"}, None, 1, {"arm": "up"})
     assert "explored first" in new.notes[0]
 
 
 def test_a_key_without_events_is_drawn_from_its_prior(arms):
-    choices = [choose(arms, "m", seed=seed, among=["a", 7]).choices[0] for seed in range(20)]
+    choices = [arms.choose("m", seed=seed, among=["a", 7]).choices[0] for seed in range(20)]
     assert {(c.key["arm"], c.n, round(c.propensity * 3, 9)) for c in choices} == {("a", 4, 2), ("7", 0, 1)}
 
 
@@ -78,7 +77,7 @@ def test_the_regret_is_that_of_a_reference_sampler(db):
     db.create("m", "beta", "y", by=["bandit", "arm"])
     ours = np.zeros(bandits)
     for turn in range(rounds):
-        chosen = [choose(db, "m", {"bandit": b}, among=range(3), seed=turn * bandits + b).key for b in range(bandits)]
+        chosen = [db.choose("m", {"bandit": b}, among=range(3), seed=turn * bandits + b).key for b in range(bandits)]
         rate = rates[[int(key["arm"]) for key in chosen]]
         db.feed("m", [key | {"y": int(y)} for key, y in zip(chosen, random.random(bandits) < rate, strict=True)])
         ours += rates.max() - rate
@@ -108,4 +107,4 @@ def test_the_regret_is_that_of_a_reference_sampler(db):
 )
 def test_a_choice_that_cannot_be_made_says_why(arms, values, options, message):
     with pytest.raises(QueryError, match=message):
-        choose(arms, "m", values, **options)
+        arms.choose("m", values, **options)

@@ -4,7 +4,6 @@ import pytest
 from scipy import stats
 
 from streamlearn.errors import QueryError
-from tests.decisions.asking import compare
 
 
 def counts(db, arms, **options):
@@ -18,7 +17,7 @@ def column(result, name):
 
 def test_small_counts_give_the_exact_fractions(db):
     counts(db, {"B": (1, 3), "A": (3, 4)})
-    highest, lowest = compare(db, "m"), compare(db, "m", minimize=True)
+    highest, lowest = db.compare("m"), db.compare("m", minimize=True)
     assert column(highest, "key") == [{"arm": "A"}, {"arm": "B"}]
     assert column(highest, "p_best") == pytest.approx([5 / 6, 1 / 6], abs=1e-13)
     assert column(highest, "expected_loss") == pytest.approx([8 / 315, 92 / 315], abs=1e-13)
@@ -33,7 +32,7 @@ def test_small_counts_give_the_exact_fractions(db):
 def test_cookie_cats(db, data, at, chance, loss):
     db.create("cats", "beta", "retention_7", by="version")
     db.feed("cats", data / "cookie_cats.csv.gz")
-    first = compare(db, "cats", at=at).keys[0]
+    first = db.compare("cats", at=at).keys[0]
     assert first.key == {"version": "gate_30"}
     assert first.p_best == pytest.approx(chance, abs=1e-12)
     assert first.expected_loss == pytest.approx(loss, rel=1e-9)
@@ -42,7 +41,7 @@ def test_cookie_cats(db, data, at, chance, loss):
 @pytest.mark.parametrize("minimize", [False, True])
 def test_the_lift_over_a_control_matches_a_simulation(db, minimize):
     counts(db, {"new": (30, 200), "old": (20, 210), "rare": (0, 2)})
-    new, old, rare = compare(db, "m", against={"arm": "old"}, level=0.9, minimize=minimize).keys
+    new, old, rare = db.compare("m", against={"arm": "old"}, level=0.9, minimize=minimize).keys
     assert (old.control, old.lift, old.p_beats_control, old.notes) == (True, None, None, [])
     random = np.random.default_rng(0)
     control = random.beta(21, 191, 400_000)
@@ -59,7 +58,7 @@ def test_poisson_rates_are_compared_for_one_unit_of_exposure(db):
     """Gamma(a, r) exceeds Gamma(b, s) as often as Beta(a, b) exceeds r / (r + s)."""
     db.create("m", "poisson", "faults", exposure="hours", by="line")
     db.feed("m", [{"line": line, "faults": k, "hours": e} for line, k, e in [("a", 9, 100), ("b", 2, 50), ("c", 0, 0)]])
-    a, b, c = compare(db, "m", minimize=True, against="a").keys
+    a, b, c = db.compare("m", minimize=True, against="a").keys
     assert b.p_best == b.p_beats_control == pytest.approx(stats.beta(9.5, 2.5).sf(100 / 150), abs=1e-12)
     assert np.add(b.lift_interval, 1) == pytest.approx(np.multiply(stats.f(5, 19).interval(0.95), b.mean / a.mean))
     assert (c.p_best, c.mean, c.difference) == (None, None, None)
@@ -71,7 +70,7 @@ def test_gaussian_means_follow_behrens_and_fisher(db):
     db.create("m", "gaussian", "x", by="k")
     db.feed("m", [{"k": k, "x": x} for k, xs in samples.items() for x in xs])
     a, b = (stats.t(len(xs) - 1, np.mean(xs), stats.sem(xs)) for xs in samples.values())
-    entry = compare(db, "m", against="a").keys[1]
+    entry = db.compare("m", against="a").keys[1]
     assert entry.p_best == pytest.approx(b.expect(a.cdf), abs=1e-9)
     assert a.expect(lambda x: b.cdf(x + entry.difference_interval[0])) == pytest.approx(0.025, abs=1e-8)
     assert (entry.lift, entry.lift_interval) == (None, (None, None))
@@ -85,13 +84,13 @@ def test_regressions_are_compared_at_given_inputs(db, outcome):
     db.feed("m", pl.DataFrame({"k": ["a", "b"], "x": [1, 2], "y": [1, 3], "exp_y": np.exp([1, 3])}))
     for x in (2, -3):
         gap = stats.norm(x * (6 / 5 - 1 / 2), abs(x) * np.sqrt(1 / 5 + 1 / 2))
-        a, b = compare(db, "m", {"x": x}, against="a").keys
+        a, b = db.compare("m", {"x": x}, against="a").keys
         assert b.p_best == pytest.approx(gap.sf(0), abs=1e-12)
         assert a.expected_loss == pytest.approx(gap.mean() * gap.sf(0) + gap.var() * gap.pdf(0), abs=1e-12)
         assert b.difference_interval == pytest.approx(gap.interval(0.95))
         assert b.lift_interval == ((None, None) if outcome == "y" else pytest.approx(np.expm1(gap.interval(0.95))))
     with pytest.raises(QueryError, match="x is missing"):
-        compare(db, "m")
+        db.compare("m")
 
 
 @pytest.mark.parametrize("definition", [("categorical", "x"), ("gaussian", "x + y")])
@@ -99,15 +98,15 @@ def test_an_outcome_that_is_not_one_number_cannot_be_compared(db, definition):
     db.create("m", *definition, by="k")
     db.feed("m", [{"k": k, "x": 1, "y": 2} for k in "ab"])
     with pytest.raises(QueryError, match="one number"):
-        compare(db, "m")
+        db.compare("m")
 
 
 def test_within_makes_one_comparison_for_each_group(db):
     db.create("m", "beta", "y", by=["arm", "test"])
     outcomes = {"a1": [1, 1], "b1": [0], "a2": [0], "b2": [1], "c2": [1, 0], "a3": [1], "b4": [1], "c4": [0]}
     db.feed("m", [{"arm": arm, "test": test, "y": y} for (arm, test), ys in outcomes.items() for y in ys])
-    together = compare(db, "m", within="test", against="a").keys
-    alone = [entry for test in "12" for entry in compare(db, "m", {"test": test}, against="a").keys]
+    together = db.compare("m", within="test", against="a").keys
+    alone = [entry for test in "12" for entry in db.compare("m", {"test": test}, against="a").keys]
     for one, other in zip(together[:5], alone, strict=True):
         assert one.key == other.key
         assert (one.p_best, one.lift_interval) == (pytest.approx(other.p_best), pytest.approx(other.lift_interval))
@@ -133,10 +132,10 @@ def test_within_makes_one_comparison_for_each_group(db):
 def test_a_comparison_that_cannot_be_made_says_why(db, values, options, message):
     counts(db, {"new": (1, 2), "old": (1, 3)})
     with pytest.raises(QueryError, match=message):
-        compare(db, "m", values, **options)
+        db.compare("m", values, **options)
 
 
 def test_a_model_without_keys_is_told_to_use_by(db):
     db.create("m", "beta", "y")
     with pytest.raises(QueryError, match="--by"):
-        compare(db, "m")
+        db.compare("m")

@@ -9,7 +9,6 @@ import streamlearn
 from streamlearn.analysis import forecasts
 from streamlearn.errors import QueryError
 from streamlearn.families import FAMILIES
-from tests.decisions.asking import evaluate
 
 KNOWN_NOISE, UNKNOWN_NOISE = "alpha=0.5,beta=2,mean=0.1", "alpha=0.5,a=2,b=3"
 MODELS = [
@@ -79,7 +78,7 @@ def test_every_family_is_held_to_the_slow_way():
 def test_each_event_is_scored_by_all_before_it(db, family, formula, options, more):
     frame = events(60)
     fed(db, frame, family, formula, **options, **more)
-    found = evaluate(db, "m", level=0.8)
+    found = db.evaluate("m", level=0.8)
     rows, weights, predictions = zip(*slowly(frame, family, formula, **options, **more), strict=True)
     assert found.n == len(rows)
     assert found.log_density == pytest.approx(
@@ -98,10 +97,10 @@ def test_each_event_is_scored_by_all_before_it(db, family, formula, options, mor
 @pytest.mark.parametrize("prior", [KNOWN_NOISE, UNKNOWN_NOISE])
 def test_the_log_densities_add_up_to_the_evidence(db, prior):
     fed(db, events(70_000), "regression", "y ~ poly(x, 3) + C(shop)", prior=prior, by="key")
-    found, evidence = evaluate(db, "m"), {p.key["key"]: p.log_evidence for p in db.posterior("m").posteriors}
+    found, evidence = db.evaluate("m"), {p.key["key"]: p.log_evidence for p in db.posterior("m").posteriors}
     assert found.n * found.log_density == pytest.approx(sum(evidence.values()), rel=1e-12)
     assert (found.n + found.skipped, found.unscored) == (70_000, 0)
-    one = evaluate(db, "m", {"key": "q"})
+    one = db.evaluate("m", {"key": "q"})
     assert one.n * one.log_density == pytest.approx(evidence["q"], rel=1e-12)
 
 
@@ -110,14 +109,14 @@ def test_a_gap_of_many_half_lives_returns_to_the_prior(db):
     options = {"prior": UNKNOWN_NOISE, "time": "at", "half_life": "1m", "by": "key"}
     fed(db, frame, "regression", "y ~ x", **options)
     expected = np.mean([p.log_density for _, _, p in slowly(frame, "regression", "y ~ x", **options)])
-    assert evaluate(db, "m").log_density == pytest.approx(expected, rel=1e-9)
+    assert db.evaluate("m").log_density == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_wide_model_that_forgets_says_that_it_is_nearly_exact(db, monkeypatch):
     fed(db, events(500), "regression", "y ~ x + C(shop)", prior=KNOWN_NOISE, half_life="300")
-    exact = evaluate(db, "m")
+    exact = db.evaluate("m")
     monkeypatch.setattr(forecasts, "_WIDE_COLUMNS", 2)
-    near = evaluate(db, "m")
+    near = db.evaluate("m")
     assert 0 < abs(near.log_density - exact.log_density) < 1e-4
     assert "may fade by 1%" in near.method
     assert "fade" not in exact.method
@@ -131,7 +130,7 @@ def test_a_refitted_prior_is_exact_at_first_and_close_later(db, family, formula,
     frame = events(150)
     fed(db, frame, family, formula, prior=prior, by="key")
     densities = [p.log_density for _, _, p in slowly(frame, family, formula, prior=prior, by="key")]
-    early, whole = evaluate(db, "m", at=16), evaluate(db, "m")
+    early, whole = db.evaluate("m", at=16), db.evaluate("m")
     assert early.log_density == pytest.approx(np.mean(densities[: early.n]), rel=1e-7)
     assert (whole.n, whole.log_density) == (len(densities), pytest.approx(np.mean(densities), abs=0.01))
     assert "grown by an eighth" in whole.method
@@ -144,18 +143,18 @@ def test_batching_changes_no_bit(db, family, formula, prior):
     db.create("parts", family, formula, prior=prior, by="key")
     for number, part in enumerate(frame.iter_slices(37)):
         db.feed("parts", part.to_dicts() if number % 2 else part)
-    assert evaluate(db, "parts").model_dump(exclude={"model"}) == evaluate(db, "m").model_dump(exclude={"model"})
+    assert db.evaluate("parts").model_dump(exclude={"model"}) == db.evaluate("m").model_dump(exclude={"model"})
 
 
 def test_a_prediction_does_not_depend_on_later_events(db):
     fed(db, events(300), "regression", "y ~ x + C(shop)", by="key")
-    periods = evaluate(db, "m").periods
-    assert evaluate(db, "m", at=periods[4].last).periods == periods[:5]
+    periods = db.evaluate("m").periods
+    assert db.evaluate("m", at=periods[4].last).periods == periods[:5]
 
 
 def test_periods_divide_the_events(db):
     fed(db, events(5000), "beta", "flag")
-    found = evaluate(db, "m")
+    found = db.evaluate("m")
     assert 8 <= len(found.periods) <= 16
     assert [period.first for period in found.periods] == [1] + [period.last + 1 for period in found.periods[:-1]]
     assert sum(period.n * period.log_density for period in found.periods) == pytest.approx(5000 * found.log_density)
@@ -164,7 +163,7 @@ def test_periods_divide_the_events(db):
 def test_next_scores_later_events_with_one_posterior(db):
     frame = events(100).drop_nulls()
     fed(db, frame, "regression", "y ~ x")
-    found = evaluate(db, "m", at=30, next=50, prior="flat")
+    found = db.evaluate("m", at=30, next=50, prior="flat")
     design, y = np.stack([np.ones(80), frame["x"][:80]], axis=1), frame["y"][:80].to_numpy()
     weights, (squares,), *_ = np.linalg.lstsq(design[:30], y[:30])
     leverage = (design[30:] @ np.linalg.inv(design[:30].T @ design[:30]) * design[30:]).sum(axis=1)
@@ -175,20 +174,20 @@ def test_next_scores_later_events_with_one_posterior(db):
     for row in found.calibration:
         low, high = law.interval(row.expected)
         assert row.observed == pytest.approx(np.mean((low < y[30:]) & (y[30:] < high)))
-    assert "The log ends 4 positions on." in evaluate(db, "m", at=len(frame) - 4, next=50).notes
+    assert "The log ends 4 positions on." in db.evaluate("m", at=len(frame) - 4, next=50).notes
 
 
 @pytest.mark.parametrize("options", [{}, {"at": 0, "next": 5}])
 def test_events_of_no_use_are_counted_and_not_scored(db, options):
     fed(db, [{"x": 1, "y": -1}] * 5, "regression", "log(y) ~ x")
-    found = evaluate(db, "m", **options)
+    found = db.evaluate("m", **options)
     assert (found.n, found.skipped, found.log_density, found.calibrated) == (0, 5, None, None)
     assert found.notes == ["Skipped 5 events of no use to the model."]
 
 
 def test_a_brier_score_counts_each_trial(db):
     fed(db, [{"hits": 1, "shown": 4}, {"hits": 2, "shown": 2}], "beta", "hits", trials="shown")
-    found = evaluate(db, "m")
+    found = db.evaluate("m")
     assert found.brier == pytest.approx((4 * (1 / 2) ** 2 + 2 * (2 / 3) ** 2) / 6)
     assert [(row.expected, row.observed, row.n) for row in found.calibration] == [
         (pytest.approx(1 / 3), 1, 2),
@@ -198,7 +197,7 @@ def test_a_brier_score_counts_each_trial(db):
 
 def test_events_without_trials_or_an_interval_do_not_count_toward_coverage(db):
     fed(db, [{"hits": h, "shown": n} for h, n in [(0, 0), (5, 10), (10**8, 10**9)]], "beta", "hits", trials="shown")
-    found = evaluate(db, "m")
+    found = db.evaluate("m")
     assert (found.n, found.coverage) == (2, 1)
     assert "Coverage leaves out" in found.notes[0]
 
@@ -206,9 +205,22 @@ def test_events_without_trials_or_an_interval_do_not_count_toward_coverage(db):
 def test_a_brier_score_sums_over_the_levels(db):
     """The first level comes unforeseen, and so does the second, after a sure bet on the first."""
     fed(db, [{"colour": colour} for colour in ["red", "blue", "red", "blue"]], "categorical", "colour")
-    found = evaluate(db, "m")
+    found = db.evaluate("m")
     assert found.brier == pytest.approx((1 + 2 + 2 * (1 / 2) ** 2 + 2 * (3 / 5) ** 2) / 4)
     assert (found.rmse, found.coverage) == (None, None)
+
+
+def test_retracted_events_and_those_outside_a_window_are_not_seen(db):
+    frame = events(80).with_columns(at=1_700_000_000 + pl.int_range(80))
+    fed(db, frame, "regression", "y ~ x", time="at")
+    db.retract("m", 30)
+    db.create("rest", "regression", "y ~ x")
+    db.feed("rest", pl.concat([frame[20:29], frame[30:70]]))
+    found, expected = db.evaluate("m", since=1_700_000_020, until=1_700_000_070), db.evaluate("rest")
+    assert (found.n, found.log_density, found.periods[-1].last) == (expected.n, expected.log_density, 70)
+    empty = db.evaluate("m", since=1_800_000_000)
+    assert (empty.n, empty.log_density, empty.calibrated) == (0, None, None)
+    assert empty.notes == ["There are no events to score in the window."]
 
 
 @pytest.mark.parametrize(
@@ -224,4 +236,4 @@ def test_a_brier_score_sums_over_the_levels(db):
 def test_an_evaluation_that_cannot_be_made_says_why(db, values, options, message):
     fed(db, events(10), "regression", "y ~ x")
     with pytest.raises(QueryError, match=message):
-        evaluate(db, "m", values, **options)
+        db.evaluate("m", values, **options)

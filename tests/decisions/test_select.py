@@ -4,7 +4,6 @@ import polars as pl
 import pytest
 
 from streamlearn.errors import QueryError
-from tests.decisions.asking import select
 
 
 def test_bishops_curve_has_the_evidence_of_a_gaussian_process(db, data):
@@ -20,7 +19,7 @@ def test_bishops_curve_has_the_evidence_of_a_gaussian_process(db, data):
             covariance = mpmath.eye(10) / 11.1 + design * design.T / 0.005
             distance = (t.T * mpmath.lu_solve(covariance, t))[0]
             expected[order] = float(-(distance + mpmath.log(mpmath.det(2 * mpmath.pi * covariance))) / 2)
-    (ranking,) = select(db, "m", prior="alpha=0.005,beta=11.1").keys
+    (ranking,) = db.select("m", prior="alpha=0.005,beta=11.1").keys
     assert {each.order: each.log_evidence for each in ranking.orders} == pytest.approx(expected, rel=1e-12)
     assert [each.order for each in ranking.orders] == sorted(expected, key=expected.get, reverse=True)
     assert ranking.orders[0].probability == pytest.approx(
@@ -35,7 +34,7 @@ def test_each_order_has_the_evidence_of_a_model_of_that_order(db, prior, rest):
     x, u, noise = random.normal(size=(3, 200))
     db.create("m", "regression", "y ~ poly(x, 4)" + rest, prior=prior)
     db.feed("m", pl.DataFrame({"x": x, "u": u, "shop": random.choice(["a", "b"], 200), "y": x**2 + u + noise}))
-    (ranking,) = select(db, "m").keys
+    (ranking,) = db.select("m").keys
     assert ranking.best == 2
     for each in ranking.orders:
         db.create(f"m{each.order}", "regression", f"y ~ poly(x, {each.order}){rest}", prior=prior, stream="m")
@@ -47,10 +46,10 @@ def test_each_key_has_its_own_ranking(db):
     db.create("m", "regression", "y ~ poly(x, 3) - 1", by="k")
     for key, y in [("line", 3 * x + noise), ("cubic", x**3 + noise)]:
         db.feed("m", pl.DataFrame({"k": key, "x": x, "y": y}))
-    cubic, line = select(db, "m").keys
+    cubic, line = db.select("m").keys
     assert (cubic.best, line.best, len(line.orders)) == (3, 1, 3)
     assert "a higher one may be better" in cubic.notes[0]
-    (empty,) = select(db, "m", {"k": "none"}).keys
+    (empty,) = db.select("m", {"k": "none"}).keys
     assert empty.best is None
     assert "The events so far cannot rank the orders." in empty.notes
 
@@ -66,4 +65,4 @@ def test_each_key_has_its_own_ranking(db):
 def test_orders_that_cannot_be_ranked_say_why(db, definition, prior, message):
     db.create("m", *definition, prior=prior)
     with pytest.raises(QueryError, match=message):
-        select(db, "m")
+        db.select("m")

@@ -5,8 +5,6 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from tests.decisions.asking import evaluate
-
 SIZE = 4000
 RANDOM = np.random.default_rng(0)
 X, NOISE, LUCK = RANDOM.normal(size=SIZE), RANDOM.normal(size=SIZE), RANDOM.random(SIZE)
@@ -17,7 +15,7 @@ BIKES = "temp + hum + windspeed + workingday + yr + C(hr) + C(weathersit) + C(se
 def evaluated(db, y, family, formula, **options):
     db.create("m", family, formula, **options)
     db.feed("m", pl.DataFrame({"x": X, "y": y}))
-    return evaluate(db, "m")
+    return db.evaluate("m")
 
 
 @pytest.mark.parametrize(
@@ -59,7 +57,7 @@ def test_a_wrong_model_is_told_what_would_help(db, y, family, formula, options, 
 def test_a_first_event_of_many_trials_is_no_cause_for_alarm(db):
     db.create("m", "beta", "hits", trials="shown")
     db.feed("m", pl.DataFrame({"hits": stats.binom(10_000, 0.03).ppf(LUCK[:10]), "shown": 10_000}))
-    assert evaluate(db, "m").calibrated
+    assert db.evaluate("m").calibrated
 
 
 def test_bike_rentals_need_a_half_life_or_logs(db, data):
@@ -69,7 +67,7 @@ def test_bike_rentals_need_a_half_life_or_logs(db, data):
     db.create("fading", "regression", f"cnt ~ {BIKES}", stream="plain", time="hour", half_life="7d")
     db.create("logs", "regression", f"log(cnt) ~ {BIKES}", stream="plain")
     db.feed("plain", hours)
-    plain, fading, logs = (evaluate(db, name) for name in ("plain", "fading", "logs"))
+    plain, fading, logs = (db.evaluate(name) for name in ("plain", "fading", "logs"))
     assert plain.coverage == pytest.approx(0.87, abs=0.01)
     assert "--half-life" in plain.notes[0]
     assert "log(cnt)" in plain.notes[0]
