@@ -61,6 +61,8 @@ def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
 def _remedies(spec: Spec, query: Query, totals: Totals, narrow: bool) -> str:
     family, outcome = spec.likelihood, spec.parsed.outcome
     remedies = [f"If the process drifts, {_forget(spec)}."]
+    if spec.forgetting and not narrow:
+        remedies = ["If the model forgets faster than the process drifts, try a longer --half-life."]
     if isinstance(family, Regression):
         if query.prior_for(spec).beta:
             remedies.insert(0, "The prior fixes the noise, perhaps wrongly; --prior auto learns it.")

@@ -43,6 +43,7 @@ def test_a_right_model_is_calibrated(db, y, family, formula):
         (np.exp(NOISE / 3 + 5 * TURN), "regression", "y ~ x", {}, ["too sure", "model log(y)"]),
         (NOISE + 3 * (TURN > 0.985), "regression", "y ~ x", {}, ["the latest outcomes", "too sure"]),
         (NOISE, "regression", "y ~ x", {"prior": "alpha=1,beta=0.1"}, ["wider than they need be", "--prior auto"]),
+        (NOISE, "gaussian", "y", {"half_life": "2"}, ["wider than they need be", "a longer --half-life"]),
         (LUCK < 0.1 + 0.4 * TURN, "beta", "y", {}, ["a chance of about", "--half-life"]),
         (np.round(np.exp(NOISE + 1)), "poisson", "y", {}, ["too sure", "--by"]),
         (np.where(LUCK < 0.9 - 0.5 * TURN, "a", "b"), "categorical", "y", {}, ["a chance of about", "--half-life"]),
