@@ -54,6 +54,9 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
         if not (block := backlog.peek(size)):
             return
         if isinstance(family, Regression):
+            statistics.admit(block.reading)
+            if (room := _block_size(statistics)) < size:  # Its own levels have made the block too wide for its length.
+                block = backlog.peek(room) or block
             yield _by_rotation(statistics, block, family, prior)
         elif (known := _before_new_level(statistics, block.reading)) is None:
             yield _by_trace(statistics, block, prior)

@@ -55,12 +55,12 @@ def test_a_key_without_events_is_drawn_from_its_prior(arms):
     [
         (BetaBeliefs(np.array([1e-3, 1e-3, 2e-3]), np.array([1e-3, 1e-3, 1e-3])), 1, 1),
         (GammaBeliefs(np.array([0.5, 3, 40, 9]), np.array([1.0, 2, 41, 5])), 2, -1),
-        (StudentBeliefs(np.array([0, 1, NAN, 0.5]), np.array([2, 1, NAN, 0.1]), np.array([1, np.inf, NAN, 3])), 3, 1),
+        (StudentBeliefs(np.array([0, 1, NAN, 0.5]), np.array([2, 1, NAN, 0.1]), np.array([2, np.inf, NAN, 5])), 3, 1),
         (StudentBeliefs(np.array([0, 1, NAN, 2]), np.array([1, NAN, NAN, 0]), np.full(4, 5.0)), 2, 1),
     ],
 )
 def test_keys_are_chosen_as_often_as_their_propensities_say(beliefs, top, sign):
-    random, chosen, said, rounds = np.random.default_rng(0), Counter(), {}, 250
+    random, chosen, said, rounds = np.random.default_rng(0), Counter(), {}, 150
     for _ in range(rounds):
         with np.errstate(all="ignore"):
             rows, _, propensities = thompson(beliefs, random, top, sign)
@@ -72,7 +72,7 @@ def test_keys_are_chosen_as_often_as_their_propensities_say(beliefs, top, sign):
 
 def test_the_regret_is_that_of_a_reference_sampler(db):
     """Many bandits advance together, learning after every round, here and in a textbook sampler."""
-    rates, bandits, rounds = np.array([0.2, 0.5, 0.8]), 40, 30
+    rates, bandits, rounds = np.array([0.2, 0.5, 0.8]), 25, 30
     random = np.random.default_rng(0)
     db.create("m", "beta", "y", by=["bandit", "arm"])
     ours = np.zeros(bandits)

@@ -104,6 +104,14 @@ def test_the_log_densities_add_up_to_the_evidence(db, prior):
     assert one.n * one.log_density == pytest.approx(evidence["q"], rel=1e-12)
 
 
+def test_the_size_of_blocks_does_not_matter_under_a_fixed_prior(db, monkeypatch):
+    fed(db, events(200), "regression", "y ~ x + C(count)", prior=UNKNOWN_NOISE, by="key", half_life="50")
+    whole = db.evaluate("m")
+    monkeypatch.setattr(forecasts, "_BLOCK_BYTES", 4000)
+    parts = db.evaluate("m")
+    assert (parts.n, parts.log_density) == (whole.n, pytest.approx(whole.log_density, rel=1e-12))
+
+
 def test_a_gap_of_many_half_lives_returns_to_the_prior(db):
     frame = events(30).with_columns(pl.col("at") + 10**6 * (pl.int_range(30) % 10 == 4).cum_sum())
     options = {"prior": UNKNOWN_NOISE, "time": "at", "half_life": "1m", "by": "key"}
