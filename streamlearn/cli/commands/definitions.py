@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 @click.option("--stream", help="The stream to learn from.  [default: NAME]")
 @click.option("--weight", metavar="FIELD", help="Count each event as this many copies.")
 @click.option("--trials", metavar="FIELD", help="For beta: the outcome counts successes out of this many.")
+@click.option("--exposure", metavar="FIELD", help="For poisson: the time or size over which each count was taken.")
+@click.option("--time", metavar="FIELD", help="When each event happened, for windows and half-lives.")
+@click.option("--half-life", metavar="7d|1000", help="Forget: a duration, which needs --time, or a number of events.")
 @click.option(
     "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
 )
