@@ -18,6 +18,7 @@ from streamlearn.sources.records import Parser, Records, Types
 
 WINDOW_BYTES = 2**18  # A file is surveyed in pieces of this size, whatever the size of the blocks that are fed.
 
+_COMMAS = Conventions(COMMA)
 _GLANCE = 16  # So many of an unread field's values show whether it is worth polling.
 
 
@@ -89,7 +90,7 @@ class Survey:
             both = read + unread
             if not records.tabular and (both.counts[COMMA] or COMMA in (both.doubtful or "")):
                 # Bare numbers among quoted ones are no sign of a point. Parsed for a comma, they have none.
-                quoted = _poll(question, parse(types, Conventions(COMMA)), types)
+                quoted = _poll(question, replace(parse(types, _COMMAS), conventions=_COMMAS), types)
                 for votes, recount in zip((read, unread), quoted, strict=True):
                     votes.counts[POINT] = recount.counts[POINT]
             doubtful = doubtful or read.doubtful
@@ -109,10 +110,10 @@ def _poll(question: _Question, records: Records, types: Types) -> tuple[Votes, V
     texts = [column for column in records.frame if column.dtype == pl.String]
     if not texts:
         return read, unread
-    fields = Events.untyped(records.frame)
-    for name, kind in types.items():
-        if kind in question.kinds and (column := fields.written(name)).dtype == pl.String:
-            read += question.votes(column)
+    fields = Events.untyped(records.frame, records.conventions)
+    for name in (name for name, kind in types.items() if kind in question.kinds):
+        for column in [fields.written(name)] if "." in name else map(fields.column, fields.spellings(name)):
+            read += question.votes(column) if column.dtype == pl.String else Votes()
     taken = {spelling for name in types for spelling in fields.spellings(name)}
     for column in (column for column in texts if column.name not in taken):
         values = (column.drop_nulls() if column.has_nulls() else column).head(_GLANCE).to_list()
