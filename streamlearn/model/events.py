@@ -58,12 +58,20 @@ class Events:
         return Events(int(keep.sum()), typed, unread, self.conventions)
 
     @cached_property
+    def _columns(self) -> Mapping[str, pl.Series]:
+        return {column.name: column for column in (*self.unread.get_columns(), *self.typed.get_columns())}
+
+    @cached_property
+    def _typed_names(self) -> set[str]:
+        return set(self.typed.columns)
+
+    @cached_property
     def spelling(self) -> Conventions:
         return Conventions(**self.conventions)
 
     def read(self, name: str, kind: FieldType) -> Column:
         """A field in the role that a model gives it, which need not be the type that it was stored in."""
-        column = self.typed.get_column(name, default=None)
+        column = self._columns.get(name) if name in self._typed_names else None
         if column is not None and column.dtype == dtype_of(kind):
             return column, None
         return convert(self.written(name) if column is None else column, kind, self.spelling)
@@ -78,12 +86,14 @@ class Events:
         An event's value is that under the name itself, else under another spelling of it, else at its dotted path.
         """
         spellings = self.spellings(name)
+        if spellings == [name] and "." not in name:
+            return self.column(name)
         found = [self.column(name)] if name in spellings else []
         if others := [self.column(other) for other in spellings if other != name]:
             found.append(self.sole(others))
         for head, path in splits(name):
             found += [self._nested(self.column(outer), path) for outer in self.spellings(head)]
-        return self._first(found).alias(name) if found else pl.Series(name).clear(self.count)
+        return self._first(found).alias(name) if found else pl.Series(name, [None] * self.count)
 
     def spellings(self, name: str) -> list[str]:
         return self._spellings.get(folded(name), [])
@@ -101,7 +111,7 @@ class Events:
 
     def column(self, name: str) -> pl.Series:
         """The values under exactly one of `names`."""
-        column: pl.Series | None = (self.typed if name in self.typed else self.unread).get_column(name, default=None)
+        column = self._columns.get(name)
         if column is not None and name not in self._rare:
             return column
         rare = from_values(name, [rest.get(name) for rest in self._rests], self.spelling)
@@ -129,7 +139,7 @@ class Events:
     @cached_property
     def _rests(self) -> list[Mapping[str, Any]]:
         """Each event's rare fields, which have no column of their own; empty if no event has any."""
-        return [as_object(text) or {} for text in self.unread[REST]] if REST in self.unread else []
+        return [as_object(text) or {} for text in self.unread[REST]] if REST in self._columns else []
 
     @cached_property
     def _rare(self) -> dict[str, None]:

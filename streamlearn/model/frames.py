@@ -73,7 +73,10 @@ def from_values(name: str, values: list[Any], conventions: Conventions = PLAIN) 
 
 def is_exact(column: pl.Series) -> bool:
     """Whether no value can be a whole number that was rounded to fit."""
-    return column.dtype != pl.Float64 or not (column.fill_nan(None).abs() >= EXACT_INTEGERS).any()
+    if column.dtype != pl.Float64:
+        return True
+    ends: list[Any] = [column.min(), column.max()]  # Both pass over NaN.
+    return not any(end is not None and abs(end) >= EXACT_INTEGERS for end in ends)
 
 
 def from_records(
@@ -85,7 +88,7 @@ def from_records(
     """
     counts = Counter(chain.from_iterable(records))
     room = max(_FREE_CELLS, 4 * counts.total()) // max(height, len(records), 1)
-    kept = set(map(folded, wanted))
+    kept = set(map(folded, wanted)) if len(counts) > room else set()
     rare = {name for name, _ in counts.most_common()[room:] if folded(name) not in kept}
     own = [name for name in counts if name not in rare and not (rare and name == REST)]
     columns = [from_values(name, [record.get(name) for record in records], conventions) for name in own]

@@ -6,33 +6,35 @@ from functools import partial
 
 from streamlearn.errors import LimitError
 from streamlearn.limits import settings
-from streamlearn.sources.blocks import Consumed, blocks
+from streamlearn.sources.blocks import Block, Consumed, blocks
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, decompressed, read_errors
-from streamlearn.sources.formats import TABLES, table_format
+from streamlearn.sources.formats import TABLES, Options, table_format
 from streamlearn.sources.inputs import Part, Request, surveyed_format, table_parts
 from streamlearn.sources.jsonlines import JsonLines
+from streamlearn.sources.records import Records, Types
 from streamlearn.sources.survey import Survey
 from streamlearn.sources.tables import unpacked_bytes
 
 
-class Body:
-    """With `separate`, it is JSON Lines from different senders, and no line bears on how another is read."""
+class Lines:
+    """JSON Lines from different senders, so that no line may bear on how another is read."""
 
+    def __init__(self, name: str) -> None:
+        self._form = JsonLines(Survey(name, Options()))
+        self._form.survey.questions = []
+
+    def records(self, data: bytes, types: Types) -> Records:
+        return self._form.records(Block(data, 1, data.count(b"\n")), types)
+
+
+class Body:
     def __init__(self, name: str, data: bytes, separate: bool = False) -> None:
         self.name, self._data, self._separate = name, data, separate
 
     def parts(self, request: Request) -> Iterator[Part]:
         if self._separate:
-            return self._lines(request)
-        return self._whole(request)
-
-    def _lines(self, request: Request) -> Iterator[Part]:
-        form = JsonLines(Survey(self.name, request.options))
-        form.survey.questions = []
-        for block in blocks([self._data], form, Consumed(line_end=b"\n")):
-            yield Part(partial(form.records, block))
-
-    def _whole(self, request: Request) -> Iterator[Part]:
+            yield Part(partial(Lines(self.name).records, self._data))
+            return
         with read_errors(self.name):
             data = b"".join(self._limited(decompressed(io.BytesIO(self._data)), len))
             if table := table_format(self.name, data, request.options):

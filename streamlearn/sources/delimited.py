@@ -28,7 +28,7 @@ class Delimited(TextFormat):
     The first block is the header with what lies above it, unless the survey has the layout already.
     """
 
-    def __init__(self, survey: Survey, separators: str, fields: Collection[str], start: bytes, live: bool) -> None:
+    def __init__(self, survey: Survey, separators: str, fields: Types, start: bytes, live: bool) -> None:
         super().__init__(survey)
         self._separators, self._fields, self._start, self._live = separators, fields, start, live
         self._layout, self._names = Layout(separators[0], 0, [], 0), list[str]()
@@ -39,6 +39,8 @@ class Delimited(TextFormat):
     def _adopt(self, layout: Layout) -> None:
         self._layout, self._names = layout, column_names(layout)
         self.survey.kept["layout"] = asdict(layout)
+        kinds = kinds_by_folded_name(self._fields)  # No number or time spans lines, so there a quote must be stray.
+        self._may_break = np.array([kinds.get(folded(name), "text") == "text" for name in self._names[: layout.width]])
 
     def cut(self, data: bytes, final: bool) -> Cut:
         if self._names:
@@ -59,7 +61,7 @@ class Delimited(TextFormat):
 
         spans, layout = np.empty((count(data, NEWLINE) + 1, 3), np.int64), self._layout
         values = np.frombuffer(data, np.uint8)
-        found, end = split_rows(values, ord(layout.separator), layout.width, self.limit, final, spans)
+        found, end = split_rows(values, ord(layout.separator), self._may_break, self.limit, final, spans)
         return end, spans[:found]
 
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:

@@ -49,7 +49,8 @@ class Door:
             if name == self.id_field and column.has_nulls():
                 absent = column.is_null().arg_true()
                 reasons = dict.fromkeys(absent, f"{name} is missing, and the stream needs an id") | reasons
-        unread = [_storable(column, records.conventions) for column in fields.unread if column.name not in types]
+        others = (fields.column(name) for name in fields.unread.columns if name not in types)
+        unread = [_storable(column, records.conventions) for column in others]
         spelt = records.conventions.timezone or any(column.dtype != pl.Float64 for column in (*typed, *unread))
         events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), fields.conventions if spelt else {})
         if not (rows := sorted(reasons)):
@@ -63,9 +64,11 @@ class Door:
     def fields(self, records: Records, types: Types | None = None) -> Events:
         """The records' own fields, those of `types` under these names, with every spelling of a missing value null."""
         types, missing = types or {}, self.missing or records.kept.get("missing") or ()
-        own = [column for column in records.frame if column.name not in (POSITION, ARRIVAL, RETRACTED)]
+        own = [column for column in records.frame.get_columns() if column.name not in (POSITION, ARRIVAL, RETRACTED)]
         columns = {column.name: _blanked(column, missing, records.conventions) for column in own}
-        given = Events.untyped(side_by_side([*columns.values()], len(records.frame)), records.conventions)
+        untouched = not missing and len(own) == records.frame.width
+        frame = records.frame if untouched else side_by_side([*columns.values()], len(records.frame))
+        given = Events.untyped(frame, records.conventions)
         tabular, changes = records.tabular and POSITION not in records.frame, dict[str, pl.Series]()
         for name in types:
             spellings = given.spellings(name)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -13,6 +13,7 @@ from streamlearn.sources.jsonlines import JsonArray, JsonLines, JsonObjects
 from streamlearn.sources.layout import SEPARATORS
 from streamlearn.sources.options import FORMATS
 from streamlearn.sources.options import Options as Options
+from streamlearn.sources.records import Types
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import arrow_frames, parquet_frames
 
@@ -54,7 +55,7 @@ def text_format(
     start: bytes,
     options: Options,
     live: bool = False,
-    fields: Collection[str] = (),
+    fields: Types | None = None,
     kept: Mapping[str, Any] | None = None,
 ) -> TextFormat:
     """By what was `kept` with its cursor, else the user's word, else the suffix, else the first bytes.
@@ -68,7 +69,7 @@ def text_format(
     found = survey.kept["format"] = survey.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
     if found in _JSON:
         return _JSON[found](survey)
-    return Delimited(survey, options.separator or "\t" * (name == "tsv") + SEPARATORS, fields, start, live)
+    return Delimited(survey, options.separator or "\t" * (name == "tsv") + SEPARATORS, fields or {}, start, live)
 
 
 def _json_format(name: str | None, start: bytes) -> str | None:

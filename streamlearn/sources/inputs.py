@@ -165,14 +165,15 @@ def surveyed_format(
     name: str, content: Content, request: Request, live: bool = False, kept: Mapping[str, Any] | None = None
 ) -> TextFormat:
     """The format of text that can be read twice, so that its survey can look ahead."""
-    start = _start_of(content)
-    form = text_format(name, start, request.options, live, request.types(), kept)
+    start, types = _start_of(content), request.types()
+    form = text_format(name, start, request.options, live, types, kept)
 
     def ahead() -> Iterator[Parser]:
         # The header is found anew, to pass it. Faults are left to the reading proper.
         layout = form.survey.kept["layout"] or {"separator": None, "names": ()}
         options = replace(request.options, separator=layout["separator"])
-        scout = text_format(name, start, options, True, layout["names"], {"format": form.survey.kept["format"]})
+        fields: Types = {**dict.fromkeys(layout["names"], "text"), **types}
+        scout = text_format(name, start, options, True, fields, {"format": form.survey.kept["format"]})
         with suppress(InputError, LimitError):
             for block in blocks(content(WINDOW_BYTES), scout, Consumed()):
                 yield from [] if block.fault else [partial(scout.parse, block)]

@@ -46,17 +46,24 @@ class JsonLines(TextFormat):
     def __init__(self, survey: Survey) -> None:
         super().__init__(survey)
         # Hints from the last block. They change how fast a block is read, and never what it holds.
-        self._shape: Shape = {}
+        self._learned: tuple[Shape, Types] = {}, {}
         self._clean = True
 
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
         quick, frame = np.zeros(0, np.int64), None
-        if block.line_count > _FEW_LINES and conventions.decimal != COMMA and not self.has_long_line(block.data):
-            sample = (self._load(line, types) for line in _sample(block.data))
-            shape = self._learn(from_records([r for r in sample if isinstance(r, dict)], types), types, block)
-            if self._clean and (frame := _read(block.data, block.line_count, shape, types)) is not None:
+        if conventions.decimal != COMMA and not self.has_long_line(block.data):
+            shape, learned_for = self._learned
+            tried = shape if self._clean and learned_for == types and len(shape) <= _room(block, types) else {}
+            frame = _read(block.data, block.line_count, tried, types)
+            if frame is None and block.line_count > _FEW_LINES:
+                sample = (self._load(line, types) for line in _sample(block.data))
+                shape = self._learn(from_records([r for r in sample if isinstance(r, dict)], types), types, block)
+                frame = _read(block.data, block.line_count, shape, types) if self._clean and shape != tried else None
+                if frame is None:
+                    quick, frame = _read_plain_lines(block, shape, types)
+                    self._clean = len(quick) == block.line_count
+            if frame is not None and len(frame) == block.line_count:
                 return Records(frame, {}, lambda rows: block.locate(block.lines[rows]))
-            quick, frame = _read_plain_lines(block, shape, types)
 
         slow = np.delete(np.arange(block.line_count), quick)
         texts = zip(slow.tolist(), (block.data[start:end] for start, end in block.lines[slow].tolist()), strict=True)
@@ -94,16 +101,17 @@ class JsonLines(TextFormat):
         return record if plain else fault_of(record, types) or record
 
     def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> Shape:
-        shape, kinds = dict(self._shape), kinds_by_folded_name(types)
-        for column in seen.drop(REST, strict=False):
+        (shape, learned_for), kinds = self._learned, kinds_by_folded_name(types)
+        shape = dict(shape) if learned_for == types else {}
+        for column in (column for column in seen.get_columns() if column.name != REST):
             dtype = column.dtype if column.count() else shape.get(column.name)
             if kind := kinds.get(folded(column.name)):
                 numeric = dtype is None or dtype.is_numeric()
                 dtype = pl.String() if kind in ("text", "time") else pl.Float64() if numeric else dtype
             shape[column.name] = dtype or pl.String()
-        room = len(types) + len(block.data) // (4 * block.line_count)  # Keeps the table within a few times the block.
+        room = _room(block, types)
         shape = {name: shape[name] for place, name in enumerate(shape) if place < room or folded(name) in kinds}
-        self._shape = shape
+        self._learned = shape, types
         return shape
 
 
@@ -141,6 +149,11 @@ class JsonArray(JsonObjects):
             raise InputError(f"{self.source} is cut off before the end of its JSON array; the whole records were read.")
 
 
+def _room(block: Block, types: Types) -> int:
+    """How many columns keep the table within a few times the block's size."""
+    return len(types) + len(block.data) // (4 * block.line_count)
+
+
 def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame | None:
     """All lines through polars, or None if `json` might read any of them otherwise."""
     try:
@@ -149,19 +162,23 @@ def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame |
         return None
     if frame is None or len(frame) != lines or may_nest(frame := frame.rechunk(), types):
         return None
-    texts = [column for column in frame if column.dtype == pl.String]
+    columns = frame.get_columns()
+    texts = [column for column in columns if column.dtype == pl.String]
     # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count below.
     if b"\\" in data and (b"\\u003" in data or any(text.str.contains("\0", literal=True).any() for text in texts)):
         return None
-    if not all(is_exact(column) for column in frame if column.name not in types):
+    if not all(is_exact(column) for column in columns if column.name not in types):
         return None
 
     # Each field has one colon. Any left over belong to nulls, or else to fields that were dropped or repeated.
     def inside(token: str) -> int:
-        names = sum(column.count() * column.name.count(token) for column in frame)
-        return names + sum(text.str.join("\0").item().count(token) for text in texts)
+        names = sum(column.count() * column.name.count(token) for column in columns)
+        joined = (text.str.join("\0").cast(pl.Binary).item() for text in texts)
+        return names + sum(
+            count(text, ord(token)) if len(token) == 1 else text.count(token.encode()) for text in joined
+        )
 
-    spare = count(data, ord(":")) - sum(column.count() for column in frame)
+    spare = count(data, ord(":")) - sum(column.count() for column in columns)
     spare -= inside(":") if spare else 0
     spare -= sum(data.count(null.encode()) - inside(null) for null in (":null", ": null")) if spare else 0
     return None if spare else frame

@@ -128,8 +128,8 @@ def _spelt(event: Any) -> str:
 
 def may_nest(frame: pl.DataFrame, types: Types) -> bool:
     """Whether any text may stand for a nested value that `fault_of` would refuse."""
-    for column in frame:
-        if column.dtype == pl.String:
+    for column in frame.get_columns():
+        if column.dtype == pl.String and str(column.max()) >= "[" and str(column.min()) < "|":
             nested = column.filter(column.str.starts_with("{") | column.str.starts_with("["))
             if len(nested) and (
                 _wanted(column.name, types) or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.numerics import Ints
+from streamlearn.numerics import Ints, Mask
 from streamlearn.numerics.jit import kernel
 
 Bytes = NDArray[np.uint8]
@@ -14,13 +14,14 @@ BAD_QUOTE = -1
 
 
 @kernel
-def split_rows(data: Bytes, separator: int, width: int, limit: int, final: bool, spans: Ints) -> tuple[int, int]:
+def split_rows(data: Bytes, separator: int, may_break: Mask, limit: int, final: bool, spans: Ints) -> tuple[int, int]:
     """Write (start, end, cells) for each CSV record that is not blank; return their number and the bytes used.
 
     A record with a stray or unclosed quote has BAD_QUOTE for its cells. It ends with its first line, so that it takes
-    no other record with it; so does one that spans lines but has not `width` cells. Spaces may stand around quotes.
+    no other record with it; so does one that spans lines but has not a cell for each of `may_break`, or
+    breaks its line in a cell where that is false. Spaces may stand around quotes.
     """
-    size, start, found = len(data), 0, 0
+    size, width, start, found = len(data), len(may_break), 0, 0
     while start < size:
         if start + 2 < size and data[start] == 0xEF and data[start + 1] == 0xBB and data[start + 2] == 0xBF:
             start += 3  # The byte order mark of a file that was appended
@@ -43,8 +44,9 @@ def split_rows(data: Bytes, separator: int, width: int, limit: int, final: bool,
                 else:
                     cells = BAD_QUOTE
             elif quoted:
-                if byte == _LF and first_end < 0:
-                    first_end = at
+                if byte == _LF:
+                    first_end = at if first_end < 0 else first_end
+                    cells = cells if cells <= width and may_break[cells - 1] else BAD_QUOTE
             elif byte == separator and cells != BAD_QUOTE:
                 cells, cell_start = cells + 1, at + 1
             elif byte == _SPACE and at == cell_start:

@@ -73,7 +73,7 @@ class Survey:
         """Some records, with the conventions that hold for them."""
         before = self.conventions
         records = parse(types, before)
-        for question in self.questions:
+        for question in self.questions if self.questions and pl.String in records.frame.dtypes else ():
             if not self.kept[question.convention] and any(_poll(question, records, types)):
                 with self._lock:
                     if not self.kept[question.convention] and question in self.questions:
@@ -108,8 +108,6 @@ def _poll(question: _Question, records: Records, types: Types) -> tuple[Votes, V
     """The votes of the fields that are read in such a type, and those of the unread fields that look like them."""
     read, unread = Votes(), Votes()
     texts = [column for column in records.frame if column.dtype == pl.String]
-    if not texts:
-        return read, unread
     fields = Events.untyped(records.frame, records.conventions)
     for name in (name for name, kind in types.items() if kind in question.kinds):
         for column in [fields.written(name)] if "." in name else map(fields.column, fields.spellings(name)):

@@ -28,10 +28,10 @@ DATED = {"time": "Date", "half_life": "90d"}
     ],
 )
 def test_a_public_file(bench, data, name, options, theirs, model):
-    frame = pd.read_csv(data / name, float_precision="round_trip", **theirs).dropna(how="all")
+    frame = pd.read_csv(data / name, **theirs).dropna(how="all")
     fed = bench.feed(data / name, model=model, **options)
     assert (fed.read, fed.rejected) == (len(frame), 0)
-    assert bench.digest(fed.stream) == digest_of(frame.iloc[:, :15].to_dict("records"), **model)
+    assert bench.digest(fed.stream) == digest_of(frame.iloc[:, :17].to_dict("records"), **model)
 
 
 def test_csv_spectrum(bench, data):

@@ -10,7 +10,7 @@ from xopen import xopen
 
 from streamlearn.errors import InputError, LimitError
 from streamlearn.service.preview import preview
-from streamlearn.sources.body import Body
+from streamlearn.sources.body import Body, Lines
 from streamlearn.sources.door import Door
 from streamlearn.sources.formats import Options
 from streamlearn.sources.inputs import Request, source_of
@@ -138,7 +138,7 @@ def test_sparse_and_nested_fields_serve_models_now_and_later(bench):
     records = [{"x": n, "y": n % 5, f"Rare{n}": n, "User": {"Land": "ab"[n % 2]}} for n in range(1500)]
     flat = [record | {"user.land": record["User"]["Land"], "rare1400": record.get("Rare1400")} for record in records]
     text, by_land = "\n".join(map(json.dumps, records)), digest_of(flat, by="user.land")
-    for events in (text, pl.DataFrame(records, infer_schema_length=1)):
+    for events in (text, pl.DataFrame([{name: record[name] for name in ("x", "y", "User")} for record in records])):
         assert bench.digest(bench.feed(events, "a.jsonl", {"by": "user.land"}).stream) == by_land
     stream = bench.feed(text, "a.jsonl").stream
     bench.db.create("nested", "regression", "y ~ x", by="user.land", stream=stream)
@@ -203,9 +203,10 @@ def numbers_of(body):
 
 
 def test_a_body_is_surveyed_unless_its_lines_are_separate():
+    types = {"x": "number"}
     lines = b'{"x": "1,5"}\n{"x": "2,5"}\n{"x": "1.234"}\n'
     assert numbers_of(Body("a", gzip.compress(lines))) == [1.5, 2.5, 1234]
-    assert numbers_of(Body("a", lines, separate=True)) == [1.234]
+    assert Door("a").admit(Lines("a").records(lines, types), types).events.typed.rows() == [(1.234,)]
 
 
 def test_a_body_is_limited_as_it_is_when_unpacked(monkeypatch):
