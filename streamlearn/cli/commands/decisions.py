@@ -22,7 +22,7 @@ minimize = click.option("--minimize", is_flag=True, help="Lower outcomes are bet
 )
 @click.option("--within", metavar="FIELD", multiple=True, help="Compare apart for each value of this key field.")
 def compare(door: Door, name: str, values: dict[str, str], against: dict[str, str], **options: Any) -> "Result":
-    """Show each matching key's probability of being best, and its expected loss.
+    """Show each key's probability of being best, and expected loss.
 
     A regression's keys are compared at the given inputs.
 

@@ -54,9 +54,10 @@ def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow:
 @click.option("--allow-host", metavar="NAME", multiple=True, help="Answer to this name too, as behind a proxy.")
 @reading_options
 def serve(door: Door, **options: Any) -> None:
-    """Run the daemon: HTTP, followed files and upkeep, until SIGINT or SIGTERM.
+    """Run the daemon: HTTP, followed files and upkeep.
 
-    It logs JSON lines to standard error. The options for reading apply to followed files.
+    It runs until SIGINT or SIGTERM, and logs JSON lines to standard error. The options for reading
+    apply to followed files.
 
     \b
     Example:

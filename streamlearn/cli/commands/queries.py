@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.option("--matrix", is_flag=True, help="Add a regression's S⁻¹ and S.")
 @click.option("--top", type=int, metavar="N", help="Only the N keys with the most events.")
 def posterior(door: Door, name: str, values: dict[str, str], **options: Any) -> "Result":
-    """Show what model NAME believes, for all keys or those that match.
+    """Show what model NAME believes, for all keys or some.
 
     \b
     Example:
