@@ -34,7 +34,6 @@ class Team:
         self._retracted = 0
         self._patient = False  # Just caught up: however busy the other writers are, the next transaction goes ahead.
 
-    @property
     def notes(self) -> list[str]:
         return list(self._failures.values())
 

@@ -17,7 +17,6 @@ from streamlearn.service.results import counted
 from streamlearn.service.window import Window
 from streamlearn.store import catalog
 from streamlearn.store.catalog import StoredModel, Stream
-from streamlearn.store.connection import Connection
 from streamlearn.store.run import Run
 
 
@@ -54,12 +53,7 @@ class View:
 
 def locate(context: Context, name: str, ask: Ask) -> tuple[StoredModel, int]:
     """The model, and the position that is asked about."""
-
-    def find(connection: Connection) -> tuple[StoredModel, Stream]:
-        model = catalog.model_named(connection, name)
-        return model, catalog.stream(connection, model.stream_id)
-
-    model, stream = context.store.reading(find)
+    model, stream = context.store.reading(lambda connection: catalog.model_and_stream(connection, name))
     return model, stream.position if ask.at is None else checked_position(stream, ask.at)
 
 

@@ -28,13 +28,10 @@ class Lines:
 
 
 class Body:
-    def __init__(self, name: str, data: bytes, separate: bool = False) -> None:
-        self.name, self._data, self._separate = name, data, separate
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self._data = name, data
 
     def parts(self, request: Request) -> Iterator[Part]:
-        if self._separate:
-            yield Part(partial(Lines(self.name).records, self._data))
-            return
         with read_errors(self.name):
             data = b"".join(self._limited(decompressed(io.BytesIO(self._data)), len))
             if table := table_format(self.name, data, request.options):

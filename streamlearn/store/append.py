@@ -35,8 +35,10 @@ def append(
     run = _run(stream, events, blobs, arrivals)
     if batch.rejects:
         rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]))
-    fields = batch.types | stream.fields if events.count else stream.fields
-    _extend(connection, stream, run, blobs, rejected=stream.rejected + len(batch.rejects), fields=fields)
+    fixed = (
+        {"fields": batch.types | stream.fields} if events.count and batch.types.keys() - stream.fields.keys() else {}
+    )
+    _extend(connection, stream, run, blobs, rejected=stream.rejected + len(batch.rejects), **fixed)
     return run, fresh
 
 

@@ -21,6 +21,7 @@ _CHANGE = update(streams).where(streams.c.id == bindparam("stream"))
 _STREAM_NAMED = select(streams).where(streams.c.name == bindparam("name"))
 _LOCKED_STREAM_NAMED = _STREAM_NAMED.with_for_update(key_share=True)
 _MODEL_NAMED = select(models).where(models.c.name == bindparam("name"))
+_WITH_STREAM = _MODEL_NAMED.add_columns(streams).join(streams)
 _MODELS = select(models).where(models.c.stream_id == bindparam("id")).order_by(models.c.id)
 
 
@@ -77,6 +78,13 @@ def model_named(connection: Connection, name: str) -> StoredModel:
     known = [model.name for model in find_models(connection)]
     listed = f"; the models are {', '.join(known[:10])}" if known else ""
     raise NotFoundError(f"There is no model {name!r}{suggestion(name, known) or listed}.")
+
+
+def model_and_stream(connection: Connection, name: str) -> tuple[StoredModel, Stream]:
+    """In one statement, as every query starts so."""
+    for row in _rows(connection, models, _WITH_STREAM, name):
+        return _model(*row[: len(models.c)]), Stream(*row[len(models.c) :])
+    return (model := model_named(connection, name)), stream(connection, model.stream_id)
 
 
 def models_of(connection: Connection, stream_id: int) -> list[StoredModel]:
