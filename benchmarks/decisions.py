@@ -1,5 +1,6 @@
 """Comparing keys and evaluating a model, in one process, with the database open."""
 
+import logging
 import os
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,7 @@ def headline_tests():
 def comparing(db):
     from bayesian_testing.experiments import BinaryDataTest
 
+    logging.disable(logging.INFO)  # Importing the peer turns on every library's log.
     origin, frame = headline_tests()
     db.create("tests", "beta", "clicks", trials="impressions", by=["test_id", "arm"])
     db.feed("tests", frame)

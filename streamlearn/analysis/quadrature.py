@@ -19,6 +19,7 @@ from streamlearn.numerics import Floats, Ints
 _ORDER = 32
 _TOLERANCE = 1e-10  # The most probability that a panel's highest Legendre terms may hold
 _MOST_PANELS = 20_000
+_KEYS_A_PRODUCT = 128
 _SMALLEST_CDF = 1e-16  # Anything less is rounding, as the distribution function is 1 less an integral.
 
 _NODES, _WEIGHTS = legendre.leggauss(_ORDER)
@@ -74,7 +75,7 @@ def sweep(
         step = edge - (edge - step)
         offsets = sign * (ahead - step * _NODES)
         density = np.exp(height + beliefs.log_fall(offsets))
-        cdf = np.clip(1 - passed - step * (_INTEGRALS @ density), _SMALLEST_CDF, 1)
+        cdf = np.clip(1 - passed - step * _running_integrals(density), _SMALLEST_CDF, 1)
         values = integrands(Panel(beliefs, contests, offsets, density, cdf))
 
         roughness = np.abs(_COEFFICIENTS[-2:] @ density) + np.abs(_COEFFICIENTS[-2:] @ values[0])
@@ -96,3 +97,10 @@ def sweep(
         if not taken.any() and not (step > 0).all():
             break
     raise QueryError("The posteriors are too narrow for float64 to compare them; shift or rescale the outcome.")
+
+
+def _running_integrals(values: Floats) -> Floats:
+    """From a panel's top to each node. BLAS would spread a larger product over threads, and stall on a busy machine."""
+    return np.hstack(
+        [_INTEGRALS @ values[:, i : i + _KEYS_A_PRODUCT] for i in range(0, values.shape[1], _KEYS_A_PRODUCT)]
+    )
