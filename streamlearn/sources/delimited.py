@@ -193,7 +193,7 @@ class Delimited(TextFormat):
         blank = np.full(len(frame), frame.width > 1)
         for column in sorted(frame, key=lambda column: column.dtype == pl.String):
             if blank.any():
-                empty = column.str.strip_chars(" \t") == "" if column.dtype == pl.String else column.is_null()
+                empty = column.str.strip_chars(" \t\r") == "" if column.dtype == pl.String else column.is_null()
                 blank &= empty.fill_null(True).to_numpy()
         return blank
 

@@ -26,6 +26,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON = {"JSON Lines": JsonLines, "JSON array": JsonArray, "JSON objects": JsonObjects}
 # The first object goes on in the next line, or has another beside it.
 _SPREAD = re.compile(rb'\{\s*\n(?!\{)|\{[^\n]*[,:\[{][ \r]*\n[ \t]*[ \t"]|\{[^\n{}]*\}[ ,]*\{"')
+_REMARKED = re.compile(rb"(?:(?://|#|```)[^\n]*\n\s*)+(?:\[|\{\s*\n)")  # The remarks are then rejected, and no more.
 
 
 def uncompressed_name(path: str) -> str:
@@ -77,6 +78,6 @@ def _json_format(name: str | None, start: bytes) -> str | None:
         return None
     if re.match(rb"\[\s*\n" if name == "jsonl" else rb"\[" if name else rb"\[(?![A-Za-z])", start):
         return "JSON array"
-    if _SPREAD.match(start):
+    if _SPREAD.match(start) or (name == "json" and _REMARKED.match(start)):
         return "JSON objects"
     return "JSON Lines" if name or start.startswith(b"{") else None

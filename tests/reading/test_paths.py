@@ -11,6 +11,7 @@ import pytest
 
 from streamlearn.model.conventions import Conventions
 from streamlearn.model.values import READERS, as_time, convert
+from streamlearn.sources import jsonlines
 from streamlearn.sources.blocks import Consumed, blocks
 from streamlearn.sources.door import Door
 from streamlearn.sources.formats import Options, text_format
@@ -85,7 +86,7 @@ def read(name, lines, at_once):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_json_blocks_read_as_single_lines_do(seed):
+def test_json_blocks_read_as_the_json_module_does(seed, monkeypatch):
     draw = random.Random(seed)
     odd = ["null", "NaN", "1e400", "01", "1.", "2.0", "1E3", str(2**70), "true", '"7"', '"a:b"', '"\\u003a"', "[]"]
     odd += ['"\\ud83d"', '"\t"', '":null"', '1,"x":2', '1,"new":2', '"{"', '1}{"x":2']
@@ -95,7 +96,9 @@ def test_json_blocks_read_as_single_lines_do(seed):
         return draw.choice(odd) if draw.random() < 0.02 else json.dumps(draw.choice([draw.random(), draw.randrange(9)]))
 
     lines = [f'{{"x":{value()},"k":{value()},"z":{value()}}}\n' for _ in range(240)]
-    assert read("a.jsonl", lines, 40) == read("a.jsonl", lines, 240) == read("a.jsonl", lines, 3)
+    quick = [read("a.jsonl", lines, at_once) for at_once in (3, 40, 240)]
+    monkeypatch.setattr(jsonlines, "_read", lambda *_: None)
+    assert quick == [read("a.jsonl", lines, 240)] * 3
 
 
 @pytest.mark.parametrize("seed", range(8))

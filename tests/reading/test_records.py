@@ -59,6 +59,11 @@ def test_a_bad_record_is_rejected_alone_and_verbatim(bench, block_size, form, si
     assert {found.source for found in bench.db.rejects(fed.stream).rejects} == {str(bench.folder / f"bad.{form}")}
 
 
+def test_a_remark_above_an_array_costs_no_record(bench):
+    fed = bench.feed('// Sales\n[\n {\n  "x": 1,\n  "y": 2\n }\n]\n', "a.json")
+    assert (bench.rejects(fed), fed.accepted) == ([(1, "the record is not valid JSON", "// Sales")], 1)
+
+
 def test_an_object_without_its_end_takes_no_other_with_it(bench):
     fed = bench.feed('{\n "x": 1,\n "y": 2\n}\n{\n "x": 9,\n{\n "x": 3,\n "y": 4\n}\n', "a.json")
     assert bench.rejects(fed) == [(5, "the record is not valid JSON", '{\n "x": 9,\n')]
