@@ -20,6 +20,11 @@ from streamlearn.sources.survey import Survey
 
 NEWLINE = ord("\n")
 
+# A reject takes some 500 bytes however short its line, so short lines and faulty ones come in smaller blocks.
+_SHORT_LINE_BYTES = 16
+_FEWER_LINES = 2**16
+_SAMPLE_BYTES = 2**14
+
 
 def count(data: bytes, byte: int) -> int:
     """Ten times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
@@ -101,6 +106,7 @@ class TextFormat(ABC):
 
     def __init__(self, survey: Survey) -> None:
         self.survey, self.source = survey, survey.source
+        self.faulty = False  # Whether much of the last block parsed was malformed
         self.limit = settings().max_record_bytes
         self.too_long = f"the record is longer than the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
 
@@ -119,7 +125,9 @@ class TextFormat(ABC):
 
     def records(self, block: Block, types: Types) -> Records:
         if block.fault is None:
-            return self.survey.read(partial(self.parse, block), types)
+            records = self.survey.read(partial(self.parse, block), types)
+            self.faulty = 4 * len(records.malformed) > len(records.frame)
+            return records
 
         def locate(rows: Sequence[int]) -> list[tuple[int, bytes]]:
             return [(block.first_line, block.data)]
@@ -139,7 +147,7 @@ def blocks(
     chunks: Iterable[bytes], form: TextFormat, consumed: Consumed, stopped: Callable[[], bool] = lambda: False
 ) -> Iterator[Block]:
     """At each block, `consumed` stands at its end. `stopped` tells whether the chunks ended before the source did."""
-    held, rest = b"", iter(chunks)
+    held, rest = b"", (piece for chunk in chunks for piece in _pieces(chunk, form))
 
     def take(final: bool) -> Iterator[Block]:
         nonlocal held
@@ -165,3 +173,11 @@ def blocks(
         form.check_end(held)
     elif form.holds_record(held):
         yield Block(held, consumed.lines + 1, 0, fault="the feed was stopped before the record's end")
+
+
+def _pieces(chunk: bytes, form: TextFormat) -> Iterator[bytes]:
+    line_bytes, start = _SAMPLE_BYTES // (chunk.count(b"\n", 0, _SAMPLE_BYTES) + 1) + 1, 0
+    while start < len(chunk):
+        size = _FEWER_LINES * line_bytes if form.faulty or line_bytes < _SHORT_LINE_BYTES else len(chunk)
+        yield chunk[start : start + size]
+        start += size

@@ -45,8 +45,9 @@ class Delimited(TextFormat):
     def cut(self, data: bytes, final: bool) -> Cut:
         if self._names:
             return Cut(*self._split(data, final)) if b'"' in data else super().cut(data, final)
-        found = find_layout(self.source, max(self._start, data, key=len), self._separators, self._fields, final)
-        if found is None and len(data) > self.limit:
+        start = max(self._start, data, key=len)
+        found = find_layout(self.source, start, self._separators, self._fields, final or len(data) > self.limit)
+        if (found[1] if found else len(data)) > self.limit:
             raise InputError(f"{self.source} has no header, or {self.too_long}.")
         if found is None or found[1] > len(data):
             return Cut(0)
@@ -171,7 +172,8 @@ class Delimited(TextFormat):
             frame = read(numbers)
         if frame is None:
             frame = read(())
-            texts = (frame[name] for name in numbers)
+            mark = POINT if conventions.decimal == POINT else COMMA  # One that is not settled yet makes no word.
+            texts = (frame[name].str.replace(mark, POINT, literal=True) for name in numbers)
             self._wordy = self._wordy | {t.name for t in texts if t.cast(pl.Float64, strict=False).count() < t.count()}
         if names[0] == POSITION:  # One of our own exports
             frame = frame.with_columns(unguarded(column) for column in frame if column.dtype == pl.String)

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from xopen import xopen
 
+import streamlearn
 from tests.reading.expected import digest_of
 
 MODEL = {"formula": "y ~ x", "by": "café", "time": "when", "half_life": "400d"}
@@ -173,3 +174,20 @@ def test_an_export_feeds_back_to_the_same_digest(bench, clean, suffix):
         rows = list(csv.DictReader(io.StringIO(path.read_text("utf-8"))))
         assert "'=1+1" in {row["café"] for row in rows}
         assert [float(row["x"]) for row in rows] == [row["x"] for row in TABLE]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_an_export_serves_a_later_model_of_fields_that_were_unread(bench, suffix):
+    stream, model = bench.stream("y", "gaussian"), {"time": "t", "half_life": "9d"}
+    bench.db.feed(stream, bench.file("T;X;y\n13.01.2020;1.234;1\n01.02.2020;2,5;2\n"))
+    bench.db.feed(stream, bench.file("t,x,y\n01/02/2020,1.234,3\n01/13/2020,7,5\n", "more.csv"))
+    bench.db.create("later", "regression", "y ~ x", stream=stream, **model)
+    rows = [("2020-01-13", 1234, 1), ("2020-02-01", 2.5, 2), ("2020-01-02", 1.234, 3), ("2020-01-13", 7, 5)]
+    expected = digest_of([dict(zip("txy", row, strict=True)) for row in rows], **model)
+    assert bench.digest(stream, "later") == expected
+    bench.db.export(stream, path := bench.folder / f"export.{suffix}")
+    if suffix == "parquet":
+        with streamlearn.open(bench.folder / "copy.db") as copy:
+            assert copy.replay(from_file=path).models["later"].digest == expected
+    else:
+        assert bench.digest(bench.feed(path, model=model).stream) == expected

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import tracemalloc
 
 import polars as pl
 import pytest
@@ -221,3 +222,19 @@ def test_a_body_is_limited_as_it_is_when_unpacked(monkeypatch):
     for data in (gzip.compress(b"x\n" + b"1\n" * 2000), arrow.getvalue()):
         with pytest.raises(LimitError, match="4,000 bytes"):
             numbers_of(Body("a", data))
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "end"), [("a.csv.gz", b'x,y\n1,"', b"\n1,2\n"), ("a.jsonl.gz", b"[", b'\n{"x":1,"y":2}')]
+)
+def test_an_endless_line_is_one_reject_in_bounded_memory(bench, name, start, end):
+    data = gzip.compress(start) + gzip.compress(b"z" * 2**22) * 64 + gzip.compress(end)
+    bench.feed('x,y\n1,"2"\n')  # Loads the kernels
+    tracemalloc.start()
+    try:
+        fed = bench.feed(data, name)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (fed.accepted, fed.rejected) == (1, 1)
+    assert peak < 2**26
