@@ -16,7 +16,7 @@ from streamlearn.limits import settings
 from streamlearn.model.conventions import Conventions
 from streamlearn.numerics import Ints
 from streamlearn.sources.records import Records, Types
-from streamlearn.sources.survey import Survey
+from streamlearn.sources.survey import WINDOW_BYTES, Survey
 
 NEWLINE = ord("\n")
 
@@ -125,6 +125,8 @@ class TextFormat(ABC):
 
     def records(self, block: Block, types: Types) -> Records:
         if block.fault is None:
+            if len(block.data) > 8 * WINDOW_BYTES:
+                self.survey.glance(types)
             records = self.survey.read(partial(self.parse, block), types)
             self.faulty = 4 * len(records.malformed) > len(records.frame)
             return records

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -60,7 +61,7 @@ class Survey:
         self.kept: dict[str, Any] = {name: value or (kept or {}).get(name) for name, value in given.items()}
         self.ahead: Callable[[], Iterable[Parser]] | None = None
         self.questions = [_DECIMAL, _ORDER]  # Those that the source may yet answer
-        self._lock = Lock()
+        self._lock, self._glanced = Lock(), False
 
     @property
     def conventions(self) -> Conventions:
@@ -68,6 +69,13 @@ class Survey:
         wary = (self.kept["layout"] or {}).get("separator") == ";"
         decimal = self.kept["decimal"] or (EITHER if wary else None)
         return Conventions(decimal, self.kept["time_format"], self.kept["timezone"])
+
+    def glance(self, types: Types) -> None:
+        """Settle what the source's first piece shows, which spares a large block the slower reading that polls take."""
+        if self.ahead and not self._glanced:
+            self._glanced = True
+            for parse in islice(self.ahead(), 2):  # The first may be a header alone.
+                self.read(parse, types)
 
     def read(self, parse: Parser, types: Types) -> Records:
         """Some records, with the conventions that hold for them."""
