@@ -76,14 +76,23 @@ def test_it_predicts_as_well_as_the_best_tuned_peer(data, file, formula, peers):
         assert np.mean([score.log_density for score in scores]) > peer - 0.03
 
 
-@pytest.mark.parametrize(("count", "effect", "least"), [(100, 0.05, 0.92), (100, 1, 0.93), (12, 1, 0.85)])
-def test_intervals_cover_weak_and_strong_effects(count, effect, least):
-    random, keys, names = np.random.default_rng(1), 150, [f"x{j}" for j in range(10)]
+@pytest.mark.parametrize(
+    ("count", "effect", "coefficients", "predictions"),
+    [
+        (100, 0.05, (0.93, 0.98), (0.945, 0.955)),
+        (100, 0.1, (0.93, 0.98), (0.945, 0.955)),
+        (100, 1, (0.93, 0.98), (0.945, 0.955)),
+        (12, 1, (0.88, 0.90), (0.88, 0.90)),  # The simulation's standard error is 0.004 here, at most 0.002 above.
+    ],
+)
+def test_intervals_cover_weak_and_strong_effects(count, effect, coefficients, predictions):
+    random, keys, names = np.random.default_rng(1), 2000, [f"x{j}" for j in range(10)]
     truth, x = effect * random.normal(size=(keys, 10)), random.normal(size=(keys, count + 20, 10))
     y = (x @ truth[:, :, None])[:, :, 0] + random.normal(size=(keys, count + 20))
     frame = pl.DataFrame(x.reshape(-1, 10), names).with_columns(y=y.ravel(), k=1000 + np.arange(y.size) // (count + 20))
     past = np.arange(y.size) % (count + 20) < count
     model = learned("regression", "y ~ " + " + ".join(names), frame.filter(past), by="k")
     ends = np.array([found.interval[1:] for found in model.posteriors()])
-    assert least < np.mean((ends[..., 0] < truth) & (truth < ends[..., 1])) < 0.985
-    assert least < np.mean([0.025 < found.cdf < 0.975 for found in model.predict_many(frame.filter(~past))]) < 0.965
+    assert coefficients[0] < np.mean((ends[..., 0] < truth) & (truth < ends[..., 1])) < coefficients[1]
+    held = [0.025 < found.cdf < 0.975 for found in model.predict_many(frame.filter(~past))]
+    assert predictions[0] < np.mean(held) < predictions[1]
