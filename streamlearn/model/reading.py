@@ -66,8 +66,8 @@ class Reading:
     def _limit(self, name: str, degree: int) -> None:
         values, largest = self.numbers[name], _largest(degree)
         if not (values.max(initial=0) <= largest and values.min(initial=0) >= -largest):
-            term = f"{name}^{degree}" if degree > 1 else name
-            self.exclude(f"{term} is past the limit of ±{MAX_MAGNITUDE:.0e}", np.abs(values) > largest)
+            limit = f"{largest:.3g} for a power or product of degree {degree}" if degree > 1 else f"{MAX_MAGNITUDE:.0e}"
+            self.exclude(f"{name} is past the limit of ±{limit}", np.abs(values) > largest)
 
     def exclude(self, reason: str, mask: Mask) -> None:
         mask = mask & self.usable

@@ -102,6 +102,12 @@ def test_values_without_a_feature_are_skipped():
     }
 
 
+@pytest.mark.parametrize("term", ["x:u", "poly(x, 2)"])
+def test_a_factor_out_of_range_is_named_with_its_own_bound(term):
+    model = learned("regression", f"y ~ {term}", [{"x": 4e29 * j, "u": j, "y": j} for j in (1, 2, 3)])
+    assert model.skipped == {"x is past the limit of ±1e+30 for a power or product of degree 2": 1}
+
+
 def test_a_period_that_is_a_duration_reads_times():
     events = [{"t": f"2024-03-0{1 + h // 24}T{h % 24:02}:00Z", "y": 5 + 2 * np.cos(h * np.pi / 12)} for h in range(40)]
     model = learned("regression", "y ~ fourier(t, 24h, 1)", events, prior="flat")
