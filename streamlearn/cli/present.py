@@ -92,7 +92,7 @@ def _written(result: results.PredictionsWritten) -> str:
 def _replayed(result: results.Replayed) -> str:
     rows = [[name, check.digest, check.snapshots, check.matches] for name, check in result.models.items()]
     rebuilt = ", and rebuilt the snapshots" if result.rebuilt else ""
-    heading = f"Replayed {counted(result.position, 'event')} of {result.stream}{rebuilt}."
+    heading = f"Replayed {result.stream} up to position {result.position:,}{rebuilt}."
     return f"{heading}\n\n{table(['model', 'digest', 'snapshots compared', 'matches'], rows, left=2)}"
 
 
