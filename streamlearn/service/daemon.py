@@ -62,5 +62,5 @@ class Daemon:
                     changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position
                     while changed and not stop.is_set():
                         changed = compact(self._store, stream.id)
-            except StreamlearnError as error:
-                logger.warning("Upkeep was put off: %s", error)
+            except Exception as error:
+                logger.warning("Upkeep was put off: %s", error, exc_info=not isinstance(error, StreamlearnError))

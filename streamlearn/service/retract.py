@@ -1,6 +1,7 @@
 """Voiding events from now on. The log only grows: a retraction is one more entry."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
     """All of them or none. An event that is already void stays so, with a note."""
     if not positions and not event_ids:
         raise QueryError("Name the events to retract, by position or with --id.")
+    if not all(isinstance(position, Integral) for position in positions):
+        raise QueryError("Give each position as a whole number of its own, as in retract(stream, 3, 15).")
     found = context.store.reading(lambda connection: catalog.stream_named(connection, name))
     log = context.log(found.id)
 
@@ -45,8 +48,8 @@ def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> 
         raise QueryError(f"The events of {stream.name!r} have no ids; name them by position.")
     try:
         texts = [as_text(event_id) or "" for event_id in event_ids]
-    except ValueError as error:
-        raise QueryError(f"{error.args[0]!r:.60} cannot be an id.") from None
+    except ValueError:
+        raise QueryError("An id is a whole number, or Unicode text of at most 1,024 bytes.") from None
     found = ids.find(connection, stream, texts)
     for text in texts:
         if text not in found:

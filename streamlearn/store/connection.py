@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -103,12 +104,16 @@ class Store:
 
 
 def _backend(location: str, timeout: float) -> Backend:
+    if "://" not in location and re.search(r"(^|\s)(host|dbname|password)\s*=", location):
+        raise StoreError("Name a PostgreSQL database by a URL, as in postgresql://USER@HOST/DATABASE.")
     if "://" in location:
         try:
             url = make_url(location)
         except (ArgumentError, ValueError):
             raise StoreError("The database's URL is not valid.") from None
-        if "@" in (url.host or ""):  # The rest of a password, which a message would then show
+        if url.password and location.count("@") > 1 + str(url.username).count(
+            "@"
+        ):  # The rest of a password, which a message would then show
             raise StoreError("The database's URL is not valid; write an '@' in a password as %40.")
         if url.get_backend_name() in ("postgresql", "postgres"):
             try:

@@ -207,6 +207,71 @@ class TestOneDatabase:
             log.wait()
         assert log.numbers() == list(range(log.written))
 
+    @pytest.mark.parametrize(
+        ("name", "older", "newer", "pattern"),
+        [
+            ("events", "events.2", "events.1", "events"),
+            ("app.log", "app.log.1", "app.log.2", "app.log"),
+            ("app.log", "app.log-20270101", "app.log-20270102", "app.log"),
+            ("a.jsonl", "a.2.jsonl", "a.1.jsonl", "*.jsonl"),
+        ],
+    )
+    def test_other_names_for_rotated_files(self, log, name, older, newer, pattern):
+        log.path = log.folder / name
+        with log.followed(pattern):
+            log.write()
+            log.wait()
+        for rotated in (older, newer):
+            log.write()
+            shutil.copy(log.path, log.folder / rotated)
+            os.truncate(log.path, 0)
+        log.write()
+        with log.followed(pattern):
+            log.wait()
+        assert log.numbers() == list(range(log.written))
+
+    def test_a_finished_generation_claims_no_later_one_that_starts_alike(self, log):
+        same = '{"n": 0, "won": 1}\n' * log.size
+        log.path.write_text(same)
+        with log.followed():
+            log.wait(log.size)
+            log.rotate("rename")
+            log.write()
+            log.wait(2 * log.size)
+            time.sleep(0.6)
+        Path(f"{log.path}.1").unlink()
+        for _ in range(2):
+            log.rotate("rename")
+            log.path.write_text(same)
+            log.write()
+        with log.followed():
+            log.wait(6 * log.size)
+        assert len(log.numbers()) == 6 * log.size
+
+    def test_a_longer_copy_may_take_the_files_place(self, log):
+        with log.followed():
+            log.write()
+            log.wait()
+            shutil.copy(log.path, draft := log.folder / "draft")
+            log.write(draft)
+            draft.replace(log.path)
+            log.wait()
+        assert log.numbers() == list(range(log.written))
+
+    def test_one_bad_file_holds_up_no_other(self, log, caplog):
+        (log.folder / "a.json").write_text('[{"won": 1}]\n')
+        log.write(log.folder / "b.json")
+        with log.followed("*.json"):
+            log.wait()
+        assert ["a.json cannot be followed" in message for message in caplog.messages] == [True]
+
+    def test_a_last_line_that_grew_after_a_plain_feed_is_refused(self, log):
+        (path := log.folder / "a.csv").write_text("won,n\n1,2")
+        log.db.feed("s", path)
+        path.write_text("won,n\n1,25\n")
+        with pytest.raises(InputError, match="line 2 was half written"):
+            log.db.feed("s", path, follow=True)
+
     def test_a_quiet_file_is_closed_and_opened_again(self, log, monkeypatch):
         monkeypatch.setattr(lineage, "_IDLE_SECONDS", 0.05)
         with log.followed():

@@ -201,6 +201,8 @@ def test_retracting(db):
     for positions, error in [((2, 6), "holds no event"), ((0,), "holds no event"), ((2, 8), "past the end")]:
         with pytest.raises(PositionError, match=error):
             db.retract("s", *positions)
+    with pytest.raises(QueryError, match="whole number"):
+        db.retract("s", [2, 3])
     with pytest.raises(NotFoundError, match="no live event with the id '0-3'"):
         db.retract("s", id=["0-1", "0-3"])
     fed = db.feed("s", records)

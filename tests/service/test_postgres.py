@@ -87,6 +87,8 @@ def test_a_pipe_outlives_a_restart_of_the_server(postgres, tmp_path):
         "postgresql://me@127.0.0.1:{port}/shop?password=hunter2",
         "postgresql://me:a@hunter2@127.0.0.1:{port}/shop",
         "postgresql://me:hunter2@127.0.0.1:port/shop",
+        "host=127.0.0.1 port={port} password=hunter2",
+        "postgresql://me:a@127.0.0.1:{port}/hunter2@127.0.0.1:{port}/shop",
         "mysql://me:hunter2@127.0.0.1:{port}/shop",
     ],
 )

@@ -13,8 +13,8 @@ from streamlearn.sources.chunks import as_utf8, file_chunks
 from streamlearn.sources.formats import uncompressed_name
 from streamlearn.sources.resume import head_hash, matches
 
-_ROTATED = re.compile(r"(.+?)[._-]([0-9][0-9._T-]*)")  # app.log.1, app.log-20270102
-_COUNTER_DIGITS = 4
+_MARK = r"(?P<mark>\.[0-9]{1,4}|[._-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9._T-]*?)"  # A counter or a date
+_ROTATED = [re.compile(rf"(?P<stem>.+?){_MARK}(?P<suffix>{suffix})") for suffix in ("", r"\.[A-Za-z]\w*")]
 
 
 @dataclass
@@ -59,14 +59,15 @@ def inode_of(state: os.stat_result) -> str:
     return str(state.st_ino)  # Without the device, whose number can change at a reboot
 
 
-def original_name(path: str) -> str:
+def rotated_from(path: str) -> tuple[str, str]:
+    """The path that a file was rotated from, if its name looks so, and the mark that rotation added.
+
+    >>> [rotated_from(name) for name in ("a.log.2.gz", "syslog-20270102", "a.1.csv", "a-2.csv")]
+    [('a.log', '2'), ('syslog', '20270102'), ('a.csv', '1'), ('a-2.csv', '')]
     """
-    >>> [original_name(name) for name in ("a.log.2.gz", "a.log-20270102", "a.log", "a-2.jsonl", "part-7")]
-    ['a.log', 'a.log', 'a.log', 'a-2.jsonl', 'part-7']
-    """
-    plain = uncompressed_name(path)
-    match = _ROTATED.fullmatch(Path(plain).name)
-    return str(Path(plain).with_name(match[1])) if match and re.search(r"\.[A-Za-z]\w*$", match[1]) else plain
+    plain = Path(uncompressed_name(path))
+    match = next((found for form in _ROTATED if (found := form.fullmatch(plain.name))), None)
+    return (str(plain.with_name(match["stem"] + match["suffix"])), match["mark"][1:]) if match else (str(plain), "")
 
 
 def open_generations(path: str, inodes: Collection[str], encoding: str | None) -> list[Generation]:
@@ -83,41 +84,49 @@ def open_generations(path: str, inodes: Collection[str], encoding: str | None) -
 
 
 def _listing(path: str, inodes: Collection[str]) -> list[tuple[str, str]]:
-    found: dict[str, tuple[tuple[int, int, str], str]] = {}
+    """Names and inodes. A counter is trusted over the time, which a late write or compression can move."""
+    states, marks, stem = dict[str, os.stat_result](), dict[str, str | None](), Path(path).stem
     with suppress(FileNotFoundError), os.scandir(Path(path).parent) as entries:
         for entry in entries:
-            related = entry.path.startswith(path) and path in (uncompressed_name(entry.path), original_name(entry.path))
+            original, added = rotated_from(entry.path) if entry.name.startswith(stem) else ("", "")
+            own = "" if uncompressed_name(entry.path) == path else added if original == path else None
             with suppress(FileNotFoundError):
-                if (related or str(entry.inode()) in inodes) and entry.is_file():
-                    found[entry.path] = _age(path, entry.path, entry.stat(), related), inode_of(entry.stat())
+                if (own is not None or str(entry.inode()) in inodes) and entry.is_file():
+                    states[entry.path], marks[entry.path] = entry.stat(), own
     # While a file is being compressed, the plain one is the whole one.
-    names = [name for name in found if uncompressed_name(name) == name or uncompressed_name(name) not in found]
-    return [(name, found[name][1]) for name in sorted(names, key=found.__getitem__)]
+    names = [name for name in states if uncompressed_name(name) == name or uncompressed_name(name) not in states]
+    counters = {name: int(mark) for name in names if (mark := marks[name]) and len(mark) <= 4}
+    times = [states[name].st_mtime_ns for name in sorted(counters, key=counters.__getitem__)]
+    rising = bool(times) and times[-1] > times[0]  # logrotate gives the newest the lowest; some loggers, the highest.
 
+    def age(name: str) -> tuple[int, int, str]:
+        if name in counters:
+            return 2, counters[name] if rising else -counters[name], name
+        return (0, states[name].st_mtime_ns, name) if marks[name] is None else (1 if marks[name] else 3, 0, name)
 
-def _age(path: str, name: str, state: os.stat_result, related: bool) -> tuple[int, int, str]:
-    """Sorts older first. A counter is trusted over the time, which a late write or compression can move."""
-    suffix = uncompressed_name(name)[len(path) + 1 :]
-    if related and not suffix:
-        return 3, 0, name
-    if related and suffix.isdecimal() and len(suffix) <= _COUNTER_DIGITS:
-        return 2, -int(suffix), name
-    return (1, 0, name) if related else (0, state.st_mtime_ns, name)
+    return [(name, inode_of(states[name])) for name in sorted(names, key=age)]
 
 
 def owners(generations: Sequence[Generation], cursors: Sequence[Cursor], known: dict[int, Cursor]) -> dict[int, Cursor]:
-    """Each cursor's generation, by its place in the list. Short contents can match by chance, so the file decides."""
+    """Each cursor's generation, by its place in the list. `cursors` come newest first.
+
+    Short contents can match by chance. So among matches the file itself decides, and a generation that was finished
+    counts only as a mark of where to go on, if no newer one does.
+    """
     found = dict(known)
     for cursor in cursors:
+        finished = cursor.inode is not None and not cursor.following
+        if finished and any(other.modified >= cursor.modified for other in found.values()):
+            continue
+        moved_on = finished and cursor.size < HEAD_BYTES  # What is at the path now is then another file.
         free = [
-            place for place, generation in enumerate(generations) if place not in found and generation.starts_as(cursor)
+            place
+            for place, g in enumerate(generations)
+            if place not in found and not (moved_on and g.name == cursor.path)
         ]
         free.sort(key=lambda place: _distance(generations[place], cursor))
-        done = cursor.size >= HEAD_BYTES and not cursor.following and cursor.inode  # Not worth reading through again
-        for place in free:
-            if (done and place < len(generations) - 1) or generations[place].holds(cursor):
-                found[place] = cursor
-                break
+        if (place := next((place for place in free if generations[place].holds(cursor)), None)) is not None:
+            found[place] = cursor
     return found
 
 

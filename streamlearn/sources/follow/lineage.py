@@ -9,13 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
-import polars as pl
-
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.sources.follow.generations import Generation, inode_of, open_generations, owners
-from streamlearn.sources.follow.tail import Tail
-from streamlearn.sources.inputs import Part, Request, parsed
-from streamlearn.sources.records import Records
+from streamlearn.sources.follow.tail import Tail, closing_part
+from streamlearn.sources.inputs import Part, Request
 from streamlearn.sources.resume import head_hash
 
 Cursors = Callable[[str], Sequence[Cursor]]  # Those of a path's last generations, newest first
@@ -23,6 +20,7 @@ Cursors = Callable[[str], Sequence[Cursor]]  # Those of a path's last generation
 GRACE_SECONDS = 5.0  # A writer may go on in a rotated file for a while, so it is watched until it is this quiet.
 _IDLE_SECONDS = 60.0  # A file that stays this quiet is closed until it changes: a pattern may match thousands.
 _COPY_SECONDS = 2.0
+_GONE = "What was at %s is gone, with no rotated copy: any lines after line %d were never read."
 
 logger = logging.getLogger("streamlearn")
 
@@ -70,16 +68,13 @@ class Lineage:
         self, state: tuple[str, int, int] | None, named: Container[str], elsewhere: Container[str]
     ) -> Iterator[Part]:
         """Open the generations that have more to give: those left unfinished, and all after the last one known."""
-        for tail in [tail for tail in self.tails if tail.truncated]:
-            self._close(tail)
-        cursors, reading = self._cursors(self.path), {tail.cursor.name for tail in self.tails}
+        self._close_where(lambda tail: tail.truncated)
+        cursors = self._cursors(self.path)
         moved = [cursor.inode or "" for cursor in cursors if cursor.following and cursor.inode not in elsewhere]
         generations = open_generations(self.path, moved, self._request.options.encoding)
         try:
             found = self._owners(generations, cursors)
-            claimed = {generations[place].inode for place in found}
-            for tail in [tail for tail in self.tails if not tail.cursor.size and tail.generation.inode in claimed]:
-                self._close(tail)  # Another process has begun it.
+            self._close_where(lambda tail: any(self._supersedes(generations[p], c, tail) for p, c in found.items()))
             fresh = self._fresh(generations, found, cursors, named)
             if any(generations[place].inode in elsewhere for place in fresh) or self._is_being_copied(
                 generations, fresh
@@ -87,34 +82,33 @@ class Lineage:
                 return
             for place, generation in enumerate(generations):
                 cursor = found.get(place)
-                wanted = (
-                    cursor.name not in reading and (cursor.following or place == len(generations) - 1)
-                    if cursor
-                    else place in fresh
-                )
-                if wanted and generation.inode not in {tail.generation.inode for tail in self.tails}:
-                    copy = replace(generation, descriptor=os.dup(generation.descriptor))
-                    self.tails.append(
-                        Tail(copy, cursor or self._first_cursor(generation, bool(cursors)), self._request)
-                    )
+                if place in fresh or (cursor and (cursor.following or generation is generations[-1])):
+                    self._open(generation, cursor, bool(cursors))
         finally:
             for generation in generations:
                 generation.close()
         self._seen, resting, self._resting = state, self._resting, False
+        alive = {cursor.name for cursor in [*found.values(), *(tail.cursor for tail in self.tails)]}
         for cursor in cursors:
-            if (
-                cursor.following
-                and cursor not in found.values()
-                and cursor.name not in reading
-                and cursor.inode not in elsewhere
-            ):
+            if cursor.following and cursor.name not in alive and cursor.inode not in elsewhere:
                 if state or not resting:
-                    logger.warning(
-                        "What was at %s is gone, with no rotated copy: any lines after line %d were never read.",
-                        self.path,
-                        cursor.lines,
-                    )
-                yield parsed(Records(pl.DataFrame(), {}, lambda rows: ()), replace(cursor, following=False))
+                    logger.warning(_GONE, self.path, cursor.lines)
+                yield closing_part(cursor)
+
+    def _supersedes(self, generation: Generation, cursor: Cursor, tail: Tail) -> bool:
+        """Whether another process has begun the tail's file, or a longer copy has taken that file's place."""
+        if generation.inode == tail.generation.inode:
+            return not tail.cursor.size
+        return cursor.name == tail.cursor.name and generation.name == self.path
+
+    def _open(self, generation: Generation, cursor: Cursor | None, has_history: bool) -> None:
+        if not any(
+            t.generation.inode == generation.inode or (cursor and t.cursor.name == cursor.name) for t in self.tails
+        ):
+            cursor = cursor or self._first_cursor(generation, has_history)
+            self.tails.append(
+                Tail(replace(generation, descriptor=os.dup(generation.descriptor)), cursor, self._request)
+            )
 
     def _owners(self, generations: list[Generation], cursors: Sequence[Cursor]) -> dict[int, Cursor]:
         """Files that are open already need not be read through to be recognised."""
@@ -162,6 +156,14 @@ class Lineage:
         self.tails.remove(tail)
         tail.generation.close()
 
-    def close(self) -> None:
-        for tail in list(self.tails):
+    def _close_where(self, condition: Callable[[Tail], bool]) -> None:
+        for tail in list(filter(condition, self.tails)):
             self._close(tail)
+
+    def set_aside(self) -> None:
+        """Until the file at the path changes."""
+        self.close()
+        self._seen = self._state()
+
+    def close(self) -> None:
+        self._close_where(lambda tail: True)

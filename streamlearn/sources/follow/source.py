@@ -1,18 +1,22 @@
 """Every path that a pattern matches, for as long as it is wanted."""
 
 import glob
+import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from streamlearn.errors import InputError
 from streamlearn.sources.chunks import read_errors
-from streamlearn.sources.follow.generations import original_name
+from streamlearn.sources.follow.generations import rotated_from
 from streamlearn.sources.follow.lineage import Cursors, Lineage
 from streamlearn.sources.formats import uncompressed_name
 from streamlearn.sources.inputs import Part, Request
 
 _POLL_SECONDS = 0.025
+
+logger = logging.getLogger("streamlearn")
 
 
 class Followed:
@@ -23,6 +27,7 @@ class Followed:
         self._patterns = [str(path.parent.resolve() / path.name) for path in paths]
         self.name = ", ".join(map(str, paths))
         self.lag_bytes = 0
+        self._failures: dict[str, str] = {}
 
     def follow(self, request: Request, cursors: Cursors, unfinished: Callable[[], Iterable[str]]) -> Iterator[Part]:
         """Each part must be committed before the next is asked for. `unfinished` are the paths followed last time."""
@@ -32,10 +37,10 @@ class Followed:
                 began, busy = time.monotonic(), False
                 with read_errors(self.name):
                     named = {name for pattern in self._patterns for name in _files(pattern)}
-                    for path in sorted({self._path_of(name) for name in named} - lineages.keys()):
+                    for path in sorted({self._path_of(name, lineages) for name in named} - lineages.keys()):
                         lineages[path] = Lineage(path, request, cursors)
                     for path, lineage in list(lineages.items()):
-                        for part in lineage.poll(named, _OpenElsewhere(lineages.values(), lineage)):
+                        for part in self._poll(lineages, path, named):
                             busy = True
                             self._measure(lineages.values())
                             yield part
@@ -51,9 +56,24 @@ class Followed:
     def _wants(self, path: str) -> bool:
         return any(path == pattern or fnmatchcase(path, pattern) for pattern in self._patterns)
 
-    def _path_of(self, name: str) -> str:
-        """A rotated file that the pattern also matches belongs to the path that it came from."""
-        return original if self._wants(original := original_name(name)) else uncompressed_name(name)
+    def _path_of(self, name: str, known: Container[str]) -> str:
+        """A rotated file belongs to the path that it came from, if that is followed too."""
+        original = rotated_from(name)[0]
+        followed = original in known or (self._wants(original) and Path(original).exists())
+        return original if followed else uncompressed_name(name)
+
+    def _poll(self, lineages: dict[str, Lineage], path: str, named: Container[str]) -> Iterator[Part]:
+        """A file that a pattern merely matches must not hold up the others: it is tried again once it changes."""
+        try:
+            with read_errors(path):
+                yield from lineages[path].poll(named, _OpenElsewhere(lineages.values(), lineages[path]))
+        except InputError as error:
+            if path in self._patterns:
+                raise
+            if self._failures.get(path) != str(error):
+                logger.error("%s", error)
+            self._failures[path] = str(error)
+            lineages[path].set_aside()
 
     def _measure(self, lineages: Iterable[Lineage]) -> None:
         self.lag_bytes = sum(tail.lag_bytes for lineage in lineages for tail in lineage.tails)

@@ -20,6 +20,11 @@ from streamlearn.sources.records import Records
 _WITNESS_BYTES = 1024  # So many are read twice, to notice a file that was emptied and has grown again.
 
 
+def closing_part(cursor: Cursor) -> Part:
+    """No records, and a cursor that says that none will come."""
+    return parsed(Records(pl.DataFrame(), {}, lambda rows: ()), replace(cursor, following=False))
+
+
 class Tail:
     """The cursor moves by whole lines: the end of a half-written one is waited for."""
 
@@ -54,8 +59,7 @@ class Tail:
         """Nothing more will be written, so a last line without its end counts too."""
         yield from self._take(final=True)
         if self.cursor.size:
-            self.cursor = replace(self.cursor, following=False)
-            yield parsed(Records(pl.DataFrame(), {}, lambda rows: ()), self.cursor)
+            yield closing_part(self.cursor)
 
     def _read(self) -> bytes:
         if self._archive:
@@ -82,6 +86,11 @@ class Tail:
         if (skip := self.cursor.size - self._consumed.size) > 0:
             self._consumed.add(self._held[:skip])
             self._held = self._held[skip:]
+        if self.cursor.open_line and self._consumed.size == self.cursor.size and self._held[:1] not in b"\r\n":
+            raise InputError(
+                f"{self.generation.name} was fed while its line {self.cursor.lines + 1:,} was half written, and that "
+                "has grown; move the lines after it to a new file."
+            )
         for block in self._blocks(form, final):
             if len((records := form.records(block, self._request.types())).frame):
                 cursor = replace(advanced(self.cursor, self._consumed), conventions=form.survey.kept)
