@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import daemon, decisions, families, files
+from benchmarks import daemon, decisions, families, files, untidy
 from benchmarks.measure import heading
 
 PARTS = {
@@ -14,7 +14,7 @@ PARTS = {
     for part in [
         *(files.regression, files.categories, files.past, files.growth),
         *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits),
-        *(families.families, families.pooling, decisions.decisions),
+        *(families.families, families.pooling, decisions.decisions, untidy.untidy),
     ]
 }
 

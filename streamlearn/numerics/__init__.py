@@ -9,6 +9,8 @@ A double-double matrix is a float64 array of shape (rows, 2, columns): `m[:, 0] 
 from functools import lru_cache
 from math import isqrt
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +21,7 @@ Mask = NDArray[np.bool_]
 LANES = 4  # How many numbers one instruction updates. Results do not depend on it.
 
 
+@lru_cache(maxsize=64)
 def row_starts(size: int) -> Ints:
     """Where each row of a lower triangle starts in a flat array, and where the last ends.
 

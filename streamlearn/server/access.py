@@ -51,6 +51,7 @@ class Access:
             raise Refusal(403, "This token may only read.")
 
 
+@lru_cache(maxsize=64)
 def _host_name(host: bytes) -> str:
     text = host.decode("latin-1")
     return text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]

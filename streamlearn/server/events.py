@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from urllib.parse import parse_qs
 
 from streamlearn.errors import QueryError
@@ -30,13 +31,14 @@ MAX_KEY_LENGTH = 255
 _PARSERS = 2
 
 
-def media_type(headers: Headers) -> tuple[str, str | None]:
+@lru_cache(maxsize=64)
+def media_type(header: bytes) -> tuple[str, str | None]:
     """The body's type and character set.
 
-    >>> media_type({b"content-type": b'Text/CSV; charset="latin-1"'})
+    >>> media_type(b'Text/CSV; charset="latin-1"')
     ('text/csv', 'latin-1')
     """
-    kind, _, parameters = headers.get(b"content-type", b"").decode("latin-1").lower().partition(";")
+    kind, _, parameters = header.decode("latin-1").lower().partition(";")
     charset = parameters.partition("charset=")[2].partition(";")[0].strip(' "')
     return kind.strip(), None if charset in ("", "utf-8", "utf8") else charset
 
@@ -47,7 +49,7 @@ class EventsRoute:
         self._commits = Groups(intake.commit)
 
     async def __call__(self, stream: str, headers: Headers, query: bytes, body: bytes) -> bytes:
-        kind, charset = media_type(headers)
+        kind, charset = media_type(headers.get(b"content-type", b""))
         if kind not in FORMATS:
             raise Refusal(415, f"Send events with one of these as their Content-Type: {', '.join(FORMATS)}.")
         if headers.get(b"content-encoding", b"identity").lower() not in (b"identity", b"gzip", b"zstd"):

@@ -95,26 +95,34 @@ class Gate:
         await self._app(scope, replay, send)
 
     async def _read(self, headers: Headers, receive: Receive, held: Load) -> bytes:
-        too_large = int(headers.get(b"content-length", 0)) > self._limit
-        pieces, size, more = [], 0, not too_large
-        try:
-            async with asyncio.timeout(_BODY_SECONDS):
-                while more and not too_large:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise _Gone
-                    pieces.append(message["body"])
-                    size, more = size + len(pieces[-1]), message.get("more_body", False)
-                    too_large = size > self._limit
-                    if size > _SMALL_BODY_BYTES:
-                        self.load.bytes, held.bytes = self.load.bytes + size - held.bytes, size
-                        if self.load.bytes > _BODIES_HELD * self._limit:
-                            raise Refusal(503, "Too many large bodies are waiting; try again shortly.")
-        except TimeoutError:
-            raise Refusal(408, f"The body did not arrive within {_BODY_SECONDS} s.") from None
-        if too_large:
-            raise LimitError(f"The body is larger than the {self._limit:,} bytes of STREAMLEARN_MAX_BODY_BYTES.")
+        """Until its first bytes come, a request holds no more than an idle connection does, and needs no timer."""
+        self._check_size(int(headers.get(b"content-length", 0)))
+        pieces = [self._piece(message := await receive(), 0, held)]
+        if message.get("more_body"):
+            size = len(pieces[0])
+            try:
+                async with asyncio.timeout(_BODY_SECONDS):
+                    while message.get("more_body"):
+                        pieces.append(self._piece(message := await receive(), size, held))
+                        size += len(pieces[-1])
+            except TimeoutError:
+                raise Refusal(408, f"The body did not arrive within {_BODY_SECONDS} s.") from None
         return b"".join(pieces)
+
+    def _piece(self, message: Message, before: int, held: Load) -> bytes:
+        if message["type"] == "http.disconnect":
+            raise _Gone
+        piece: bytes = message["body"]
+        self._check_size(size := before + len(piece))
+        if size > _SMALL_BODY_BYTES:
+            self.load.bytes, held.bytes = self.load.bytes + size - held.bytes, size
+            if self.load.bytes > _BODIES_HELD * self._limit:
+                raise Refusal(503, "Too many large bodies are waiting; try again shortly.")
+        return piece
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise LimitError(f"The body is larger than the {self._limit:,} bytes of STREAMLEARN_MAX_BODY_BYTES.")
 
 
 class _Gone(Exception):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from streamlearn.errors import StreamlearnError
 from streamlearn.server.access import Headers
@@ -41,19 +41,28 @@ class PredictRoute:
         return await self._groups.submit(_Alike(name, tuple(options.items()), tuple(inputs[0])), inputs)
 
     def _alone(self, name: str, options: dict[str, Any], inputs: Inputs | None) -> bytes:
-        return self._db.predict(name, inputs, **options).model_dump_json(exclude_unset=True).encode()
+        return _json(self._db.predict(name, inputs, **options))
 
     def _together(self, alike: _Alike, requests: list[Inputs]) -> Sequence[bytes | Exception]:
         alone = partial(self._alone, alike.model, dict(alike.options))
         found = self._db.predict(alike.model, [inputs[0] for inputs in requests], **dict(alike.options))
         if found.unusable or found.notes != entry_notes(found.predictions, "row"):
             return [_outcome(alone, inputs) for inputs in requests]  # Rare, and not to be shared out by guessing
-        shared: dict[str, Any] = {"model": found.model, "position": found.position, "unusable": 0}
-        replies = (Predictions(**shared, notes=entry.notes, predictions=[entry]) for entry in found.predictions)
-        return [reply.model_dump_json(exclude_unset=True).encode() for reply in replies]
+        shared = partial(Predictions, model=found.model, position=found.position, unusable=0)
+        before, _, after = _json(shared(notes=[], predictions=[])).rpartition(b"[]")  # Most replies differ only here.
+        return [
+            _json(shared(notes=entry.notes, predictions=[entry]))
+            if entry.notes
+            else b"%b[%b]%b" % (before, _json(entry), after)
+            for entry in found.predictions
+        ]
 
     def close(self) -> None:
         self._groups.close()
+
+
+def _json(result: BaseModel) -> bytes:
+    return result.__pydantic_serializer__.to_json(result, exclude_unset=True)
 
 
 def _parsed(body: bytes) -> tuple[dict[str, Any], Inputs | None]:

@@ -114,7 +114,7 @@ NewModel = create_model(
 
 def require_json(headers: Headers) -> None:
     """A page on another origin cannot send this type without asking first, and is then refused."""
-    if media_type(headers)[0] != "application/json":
+    if media_type(headers.get(b"content-type", b""))[0] != "application/json":
         raise Refusal(415, "Send the body with 'Content-Type: application/json'.")
 
 

@@ -3,28 +3,20 @@
 from collections import Counter
 from threading import Event
 
-from pydantic import BaseModel
-
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import written
+from streamlearn.service.committer import Committer
 from streamlearn.service.context import Context
-from streamlearn.service.results import Result, counted, reason_notes
+from streamlearn.service.results import RejectedRecord, Result, counted, reason_notes
 from streamlearn.sources.door import Door
 from streamlearn.sources.formats import Options
 from streamlearn.sources.inputs import File, Request, Source
-from streamlearn.sources.resume import Known
-from streamlearn.store import catalog, cursors
+from streamlearn.store import catalog
 
 _SHOWN = 5
 _RECORD_BYTES_SHOWN = 1000
 _MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
-
-
-class WouldReject(BaseModel, frozen=True, defer_build=True):
-    line: int
-    reason: str
-    record: str
 
 
 class Preview(Result, frozen=True):
@@ -45,7 +37,7 @@ class Preview(Result, frozen=True):
     accepted: int
     rejected: int
     missing: dict[str, int]
-    rejects: list[WouldReject]
+    rejects: list[RejectedRecord]
 
     @property
     def exit_status(self) -> int:
@@ -60,17 +52,12 @@ def preview(
         stored = catalog.stream_named(connection, stream)
         models = catalog.models_of(connection, stored.id)
 
-    def known(path: str, head: str) -> Known:
-        with context.store.read() as connection:
-            alike, here = cursors.candidates(connection, stored.id, head), cursors.at_path(connection, stored.id, path)
-        return Known(alike, here, has_ids=stored.id_field is not None)
-
     def resumed() -> bool:
         return isinstance(source, File) and bool(source.start and source.start.size)
 
     types, door = catalog.types_of(stored, models), Door(source.name, options.missing, stored.id_field)
-    request = Request(options, lambda: types, stop or Event(), known, again)
-    rows, rejects, unread = list[dict[str, str | None]](), list[WouldReject](), list[str]()
+    request = Request(options, lambda: types, stop or Event(), Committer(context.store, stored).known, again)
+    rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
     for part in source.parts(request):
         last = part.parse(types)
@@ -80,7 +67,9 @@ def preview(
         first = batch.events.typed.head(_SHOWN - len(rows))
         rows += first.with_columns(map(written, first)).to_dicts()
         rejects += [
-            WouldReject(line=line, reason=reason, record=text[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace"))
+            RejectedRecord(
+                line=line, reason=reason, record=text[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace")
+            )
             for _, line, reason, text in batch.rejects[: _SHOWN - len(rejects)]
         ]
         accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
