@@ -39,6 +39,8 @@ def server(folder, ours):
     if ours:
         with streamlearn.open(database) as db:
             db.create("m", **MODELS["numbers"])
+            db.feed("m", event := json.loads(bodies()[0]))  # Compiles the kernels, should they not be cached.
+            db.predict("m", event)
         command = [*STREAMLEARN, "--db", database, "serve", "--port", str(port)]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as running:
         try:
