@@ -34,7 +34,7 @@ def process(*command):
     for path in (word for word in command if isinstance(word, Path)):  # Every contestant finds its input in memory.
         subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    *output, figures = subprocess.run(launch, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    *output, figures = subprocess.run(launch, capture_output=True, text=True, check=True).stdout.splitlines()
     seconds, peak, cpu = map(float, figures.split())
     return Timing(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), cpu, "\n".join(output))
 
