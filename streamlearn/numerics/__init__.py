@@ -9,8 +9,6 @@ A double-double matrix is a float64 array of shape (rows, 2, columns): `m[:, 0] 
 from functools import lru_cache
 from math import isqrt
 
-from functools import lru_cache
-
 import numpy as np
 from numpy.typing import NDArray
 
