@@ -59,7 +59,8 @@ def test_order_and_columns(db, cli):
     cli.run("create", "m", "regression", "y ~ poly(x, 20) + C(c)", **CAPPED)
     assert "at most 20" in cli.error("create", "n", "regression", "y ~ poly(x, 21)", **CAPPED)
     records = [{"x": level % 7, "y": level, "c": level} for level in range(2048 - 21 + 1)]
-    assert "2,048 columns" in cli.error("feed", "m", input=lines(records), **CAPPED)
+    (cli.folder / "all.jsonl").write_text(lines(records))
+    assert "2,048 columns" in cli.error("feed", "m", "all.jsonl", **CAPPED)
     assert cli.json("feed", "m", input=lines(records[:-1]), **CAPPED)["skipped"] == {"m": 0}
     fed = cli.json("feed", "m", input=lines(records[-2:]), status=3, **CAPPED)
     assert (fed["skipped"], "2,048 columns" in fed["notes"][0]) == ({"m": 1}, True)
