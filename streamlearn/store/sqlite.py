@@ -41,7 +41,9 @@ class SQLite(Backend):
     def _engine(self, mode: str, pragmas: str, begin: str) -> Engine:
         def connect() -> sqlite3.Connection:
             uri = f"{self._path.as_uri()}?mode={mode}"
-            connection = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+            connection = sqlite3.connect(
+                uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
+            )
             try:
                 connection.executescript(pragmas)
             except sqlite3.Error:
