@@ -35,14 +35,18 @@ class Groups(Generic[Key, Item, Outcome]):
         waiting = self._waiting[key]
         while await _gathered(waiting):
             group, waiting[:] = waiting[:_GROUP_ITEMS], waiting[_GROUP_ITEMS:]
-            items, outcomes = [item for item, _ in group], None
+            items = [item for item, _ in group]
             try:
                 outcomes = await asyncio.get_running_loop().run_in_executor(self._threads, self._work, key, items)
             except Exception as error:
                 outcomes = [error] * len(group)
             for (_, future), outcome in zip(group, outcomes, strict=True):
-                if not future.cancelled():
-                    future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+                if future.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
         del self._waiting[key]
 
     def close(self) -> None:

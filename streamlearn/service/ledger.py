@@ -11,7 +11,7 @@ from streamlearn.numerics import Mask
 from streamlearn.service.results import Received, RejectedRecord
 from streamlearn.service.tally import Tally
 
-_REJECTS_SHOWN, _RECORD_BYTES_SHOWN = 100, 1000
+_REJECTS_SHOWN = 100
 
 
 class Ledger:
@@ -46,8 +46,7 @@ class Ledger:
     def _reject(self, owner: int, reject: Reject) -> None:
         self._tallies[owner].reject([reject.reason])
         if len(shown := self._rejects[owner]) < _REJECTS_SHOWN:
-            record = reject.record[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace")
-            shown.append(RejectedRecord(line=reject.line, reason=reject.reason, record=record))
+            shown.append(RejectedRecord.of(reject))
 
     def reply(self, owner: int) -> str:
         """The JSON of its `Received`."""

@@ -10,12 +10,11 @@ from streamlearn.service.committer import Committer
 from streamlearn.service.context import Context
 from streamlearn.service.results import RejectedRecord, Result, counted, reason_notes
 from streamlearn.sources.door import Door
-from streamlearn.sources.formats import Options
 from streamlearn.sources.inputs import File, Request, Source
+from streamlearn.sources.options import Options
 from streamlearn.store import catalog
 
 _SHOWN = 5
-_RECORD_BYTES_SHOWN = 1000
 _MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
 
 
@@ -66,12 +65,7 @@ def preview(
         batch = door.admit(last, types)
         first = batch.events.typed.head(_SHOWN - len(rows))
         rows += first.with_columns(map(written, first)).to_dicts()
-        rejects += [
-            RejectedRecord(
-                line=line, reason=reason, record=text[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace")
-            )
-            for _, line, reason, text in batch.rejects[: _SHOWN - len(rejects)]
-        ]
+        rejects += map(RejectedRecord.of, batch.rejects[: _SHOWN - len(rejects)])
         accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
         reasons.update(reject.reason for reject in batch.rejects)
         missing.update({column.name: column.null_count() for column in batch.events.typed})

@@ -6,11 +6,13 @@ from datetime import datetime
 
 from pydantic import BaseModel, SerializeAsAny
 
+from streamlearn.batch import Reject
 from streamlearn.families.contract import Entry, FieldType, Posterior, Prediction
 from streamlearn.model.reading import MISSING
 from streamlearn.model.spec import Spec
 
 _NOTES = 10
+_RECORD_BYTES_SHOWN = 1000
 
 
 class Result(BaseModel, frozen=True, defer_build=True):
@@ -68,6 +70,12 @@ class RejectedRecord(BaseModel, frozen=True, defer_build=True):
     line: int
     reason: str
     record: str
+
+    @staticmethod
+    def of(reject: Reject) -> "RejectedRecord":
+        """With the start of the record alone."""
+        record = reject.record[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace")
+        return RejectedRecord(line=reject.line, reason=reject.reason, record=record)
 
 
 class Received(Fed, frozen=True):
@@ -192,12 +200,12 @@ class BackedUp(Result, frozen=True):
     bytes: int
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str, plural: str = "") -> str:
     """
     >>> counted(1, "event"), counted(1200, "event")
     ('1 event', '1,200 events')
     """
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def reason_notes(action: str, noun: str, reasons: Mapping[str, int]) -> list[str]:

@@ -61,7 +61,7 @@ def checked_position(stream: Stream, position: int) -> int:
     if position < 0:
         raise PositionError(f"A position counts events, so it cannot be {position}.")
     if position > stream.position:
-        held = counted(stream.position, "entry" if stream.retracted else "event").replace("entrys", "entries")
+        held = counted(stream.position, "entry", "entries") if stream.retracted else counted(stream.position, "event")
         raise PositionError(f"Position {position:,} is past the end of {stream.name!r}, which holds {held}.")
     return position
 

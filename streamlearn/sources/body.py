@@ -8,9 +8,10 @@ from streamlearn.errors import LimitError
 from streamlearn.limits import settings
 from streamlearn.sources.blocks import Block, Consumed, blocks
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, decompressed, read_errors
-from streamlearn.sources.formats import TABLES, Options, table_format
+from streamlearn.sources.formats import TABLES, table_format
 from streamlearn.sources.inputs import Part, Request, surveyed_format, table_parts
 from streamlearn.sources.jsonlines import JsonLines
+from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.survey import Survey
 from streamlearn.sources.tables import unpacked_bytes

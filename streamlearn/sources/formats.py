@@ -11,8 +11,7 @@ from streamlearn.sources.blocks import Consumed, TextFormat
 from streamlearn.sources.delimited import Delimited
 from streamlearn.sources.jsonlines import JsonArray, JsonLines, JsonObjects
 from streamlearn.sources.layout import SEPARATORS
-from streamlearn.sources.options import FORMATS
-from streamlearn.sources.options import Options as Options
+from streamlearn.sources.options import FORMATS, Options
 from streamlearn.sources.records import Types
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import arrow_frames, parquet_frames

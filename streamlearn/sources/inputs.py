@@ -28,7 +28,8 @@ from streamlearn.sources.chunks import (
     read_errors,
     spooled,
 )
-from streamlearn.sources.formats import TABLES, Options, table_format, text_format, uncompressed_name
+from streamlearn.sources.formats import TABLES, table_format, text_format, uncompressed_name
+from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Records, Types, from_dicts
 from streamlearn.sources.resume import Known, head_hash, starting_cursor
 from streamlearn.sources.survey import WINDOW_BYTES, Survey

@@ -80,7 +80,7 @@ class PostgreSQL(Backend):
 
     def prepare(self, create: bool) -> None:
         with self.write(self._timeout, exclusive=True, marked=False) as connection:
-            if connection.exec_driver_sql("SHOW server_encoding").scalar() not in ("UTF8", b"SQL_ASCII", "SQL_ASCII"):
+            if connection.exec_driver_sql("SHOW server_encoding").scalar() not in ("UTF8", "SQL_ASCII"):
                 raise StoreError(f"The database {self.name} cannot hold all text; create it with ENCODING 'UTF8'.")
             if create and not connection.exec_driver_sql("SELECT to_regnamespace('streamlearn') IS NOT NULL").scalar():
                 connection.exec_driver_sql("CREATE SCHEMA streamlearn")

@@ -14,7 +14,8 @@ from streamlearn.model.values import READERS, as_time, convert
 from streamlearn.sources import jsonlines
 from streamlearn.sources.blocks import Consumed, blocks
 from streamlearn.sources.door import Door
-from streamlearn.sources.formats import Options, text_format
+from streamlearn.sources.formats import text_format
+from streamlearn.sources.options import Options
 from tests.reading.fuzz.targets import SEEDS
 
 PIECES = [*"0123456789" * 2, *".,.,-+eE _'−\u00a0", "000", "inf", "nan", "NA", "true", "Y", "e\u0301", "0x", "٣"]

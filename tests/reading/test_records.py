@@ -13,8 +13,8 @@ from streamlearn.errors import InputError, LimitError
 from streamlearn.service.preview import preview
 from streamlearn.sources.body import Body, Lines
 from streamlearn.sources.door import Door
-from streamlearn.sources.formats import Options
 from streamlearn.sources.inputs import Request, source_of
+from streamlearn.sources.options import Options
 from tests.reading.expected import digest_of, pairs
 
 TIMED = {"time": "t", "half_life": "1d"}

@@ -8,7 +8,8 @@ from streamlearn.model.formula import parse_formula, spell_formula
 from streamlearn.model.spec import Spec
 from streamlearn.sources.blocks import Consumed, blocks
 from streamlearn.sources.door import Door
-from streamlearn.sources.formats import Options, text_format
+from streamlearn.sources.formats import text_format
+from streamlearn.sources.options import Options
 
 TYPES = {"x": "number", "k": "text"}
 
