@@ -1,6 +1,7 @@
 """Every failure that a user can cause or mend. Each message is one sentence that names the cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -42,6 +43,26 @@ class StoreError(StreamlearnError):
 
 class DamagedError(StoreError):
     """Stored bytes are not the bytes that were written."""
+
+
+class ExtraError(StreamlearnError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+@contextmanager
+def needing(extra: str, feature: str) -> Iterator[None]:
+    """Around the import of what an extra installs.
+
+    >>> with needing("plot", "Plotting"):
+    ...     import a_missing_library
+    Traceback (most recent call last):
+    streamlearn.errors.ExtraError: Plotting needs a_missing_library: pip install 'streamlearn[plot]'.
+    """
+    try:
+        yield
+    except ImportError as error:
+        library = (error.name or "another library").partition(".")[0]
+        raise ExtraError(f"{feature} needs {library}: pip install 'streamlearn[{extra}]'.") from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from streamlearn.errors import DamagedError, StoreError
+from streamlearn.errors import DamagedError, StoreError, needing
 from streamlearn.limits import settings
 from streamlearn.store import schema
 from streamlearn.store.backend import Backend, Interrupted
@@ -116,10 +116,8 @@ def _backend(location: str, timeout: float) -> Backend:
         ):  # The rest of a password, which a message would then show
             raise StoreError("The database's URL is not valid; write an '@' in a password as %40.")
         if url.get_backend_name() in ("postgresql", "postgres"):
-            try:
+            with needing("postgres", "PostgreSQL"):
                 from streamlearn.store.postgres import PostgreSQL
-            except ImportError:
-                raise StoreError("PostgreSQL needs its driver: pip install 'streamlearn[postgres]'.") from None
             return PostgreSQL(url, timeout)
         if url.get_backend_name() != "sqlite":
             raise StoreError(f"streamlearn keeps its state in SQLite or PostgreSQL, not in {url.get_backend_name()}.")
