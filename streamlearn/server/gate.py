@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlearn.errors import LimitError, StreamlearnError
 from streamlearn.limits import settings
 from streamlearn.server.access import Access, Headers
+from streamlearn.server.dashboard import files
 from streamlearn.server.problems import Refusal, problem
 
 Shortcut = Callable[[str, Headers, bytes, bytes], Awaitable[bytes]]  # Name, headers, query string and body → JSON
@@ -20,7 +21,8 @@ _SMALL_BODY_BYTES = 2**14  # These are bounded by their number alone, so that la
 _BODIES_HELD = 4  # As many of the largest size
 _BODY_SECONDS = 60
 _NAMED_ROUTE = re.compile(r"/(streams|models)/([^/]+)/(\w+)")
-_ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+_PUBLIC = {"/healthz", *files.NAMES}
+_NO_SNIFF, _NO_STORE = (b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")
 _JSON = (b"content-type", b"application/json")
 
 logger = logging.getLogger("streamlearn")
@@ -41,12 +43,12 @@ class Gate:
         self.load, self.statuses = Load(), Counter[int]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        held = Load()
+        held, always = Load(), [_NO_SNIFF] if scope["path"] in files.NAMES else [_NO_SNIFF, _NO_STORE]
 
         async def respond(message: Message) -> None:
             if "status" in message:
                 self.statuses[message["status"]] += 1
-                message["headers"] = [*message["headers"], *_ALWAYS]
+                message["headers"] = [*message["headers"], *always]
             await send(message)
 
         try:
@@ -69,7 +71,7 @@ class Gate:
         headers, path, posts = dict(scope["headers"]), scope["path"], scope["method"] == "POST"
         route = _NAMED_ROUTE.fullmatch(path)
         self._access.check_origin(headers)
-        if path != "/healthz":
+        if path not in _PUBLIC:
             asks = scope["method"] in ("GET", "HEAD") or (posts and route is not None and route[1] == "models")
             self._access.check_token(headers, writes=not asks)
         body = await self._read(headers, receive, held) if posts else b""

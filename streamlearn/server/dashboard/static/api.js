@@ -1,0 +1,50 @@
+// Talking to the daemon. The token lives in this tab's session storage, and travels only in a header.
+
+const TOKEN = "streamlearn.token";
+
+let token = stored(() => sessionStorage.getItem(TOKEN));
+
+/** A browser may forbid storage; the token then lasts until the page is left. */
+function stored(use) {
+  try {
+    return use();
+  } catch {
+    return null;
+  }
+}
+
+export const hasToken = () => Boolean(token);
+
+export function setToken(given) {
+  token = given;
+  stored(() => (given ? sessionStorage.setItem(TOKEN, given) : sessionStorage.removeItem(TOKEN)));
+}
+
+/** `status` is 0 if no answer came. */
+export class Failure extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  /** Whether the same question may fare better later. */
+  get passing() {
+    return this.status === 0 || this.status > 500;
+  }
+}
+
+/** GET a path, or POST a question to it. Paths are relative, so that a proxy may serve the page under a prefix. */
+export async function ask(path, body, signal) {
+  const headers = body ? { "content-type": "application/json" } : {};
+  if (token) headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`;
+  let response;
+  try {
+    response = await fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
+  } catch {
+    throw new Failure(0, "The daemon does not answer.");
+  }
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  if (response.ok) throw new Failure(0, "The daemon's answer broke off.");
+  throw new Failure(response.status, answer?.detail ?? `The request failed with status ${response.status}.`);
+}

@@ -1,0 +1,33 @@
+// The position in the log. At its end the page is live, and follows new events.
+
+import { fill, h, put } from "./dom.js";
+import * as format from "./format.js";
+import * as view from "./view.js";
+
+const ARROWS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+const ARROW_STEPS = 100; // From one end of the log to the other
+
+export function slider() {
+  let end = 0;
+  const move = (to) => view.change({ at: to >= end ? "" : Math.max(to, 0) });
+  function onkeydown(event) {
+    if (!(event.key in ARROWS) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    move(range.valueAsNumber + ARROWS[event.key] * (event.shiftKey ? 1 : Math.ceil(end / ARROW_STEPS)));
+  }
+  const range = h("input", { type: "range", min: 0, "aria-label": "Position", oninput: () => move(range.valueAsNumber), onkeydown });
+  const exact = h("input", { type: "number", min: 0, "aria-label": "Exact position", onchange: () => view.change({ at: exact.value }) });
+  const live = h("button", { type: "button", class: "live", onclick: () => view.change({ at: view.get("at") ? "" : end }) }, "Live");
+  const total = h("span", { class: "total" });
+
+  function update({ position }) {
+    const at = view.get("at");
+    range.max = exact.max = end = position;
+    range.value = at || end;
+    exact.placeholder = end;
+    put(exact, at);
+    fill(total, `of ${format.count(end)}`);
+    live.setAttribute("aria-pressed", !at);
+  }
+  return { element: h("div", { class: "card slider" }, h("h2", {}, "Position"), range, exact, total, live), update };
+}
