@@ -1,0 +1,38 @@
+"""Fonts for users' text, in whatever script it is."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from matplotlib import font_manager
+
+_USUAL = "DejaVu Sans"  # It comes with matplotlib.
+
+
+class Lettering:
+    """The installed fonts that these texts need. A character that none has is spelt as its code point."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._families = [_USUAL]
+        self.lacking = {ord(c) for text in texts for c in text} - _characters(font_manager.findfont(_USUAL))
+        for font in sorted(font_manager.fontManager.ttflist if self.lacking else [], key=lambda font: font.name):
+            regular = font.style == "normal" and font.weight == 400 and not font.name.startswith("Last Resort")
+            if self.lacking and regular and self.lacking & (characters := _characters(font.fname)):
+                self._families.append(font.name)
+                self.lacking -= characters
+
+    def spelt(self, text: str) -> str:
+        return text.translate({code: ascii(chr(code))[1:-1] for code in self.lacking})
+
+    def style(self, size: float) -> dict[str, Any]:
+        """For text that stays text, whatever dollar signs it holds."""
+        return {"fontfamily": self._families, "fontsize": size, "parse_math": False, "usetex": False}
+
+
+@cache
+def _characters(path: str) -> frozenset[int]:
+    try:
+        font = font_manager.get_font(path)
+    except (OSError, RuntimeError):  # matplotlib's list of fonts outlives the fonts themselves.
+        return frozenset()
+    return frozenset(font.get_charmap() if font.scalable else ())
