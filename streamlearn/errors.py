@@ -45,6 +45,14 @@ class DamagedError(StoreError):
     """Stored bytes are not the bytes that were written."""
 
 
+class AccessError(StreamlearnError):
+    """The daemon wants a token, or another one."""
+
+
+class LocalOnlyError(StreamlearnError):
+    """What is asked takes the database itself, and cannot be done through a daemon."""
+
+
 class ExtraError(StreamlearnError):
     """A feature needs an optional dependency that is not installed."""
 

@@ -23,6 +23,9 @@ class Settings(BaseModel, frozen=True):
     max_requests: PositiveInt = 2048
     max_half_lives_ahead: PositiveFloat = 1
     lock_timeout_seconds: PositiveFloat = 30
+    key_lifetime_seconds: PositiveFloat = 86_400
+    reply_seconds: PositiveFloat = 600
+    retry_seconds: PositiveFloat = 60
 
 
 def settings() -> Settings:

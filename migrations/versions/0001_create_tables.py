@@ -17,6 +17,16 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "replies",
+        sa.Column("stream_id", sa.Integer, nullable=False),
+        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
+        sa.Column("expires", sa.BigInteger, nullable=False),
+        sa.Column("request_hash", sa.Text, nullable=False),
+        sa.Column("reply", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("stream_id", "key"),
+    )
+    op.create_index("replies_by_expiry", "replies", ["expires"], unique=False)
+    op.create_table(
         "streams",
         sa.Column("id", sa.Integer, nullable=False),
         sa.Column("name", sa.Text, nullable=False),
@@ -89,15 +99,6 @@ def upgrade() -> None:
         sa.Column("record", sa.LargeBinary, nullable=False),
         sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("stream_id", "number"),
-    )
-    op.create_table(
-        "replies",
-        sa.Column("stream_id", sa.Integer, nullable=False),
-        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
-        sa.Column("request_hash", sa.Text, nullable=False),
-        sa.Column("reply", sa.Text, nullable=False),
-        sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("stream_id", "key"),
     )
     op.create_table(
         "segments",

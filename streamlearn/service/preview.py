@@ -8,11 +8,13 @@ from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import written
 from streamlearn.service.committer import Committer
 from streamlearn.service.context import Context
+from streamlearn.service.learner import Reporter
 from streamlearn.service.results import RejectedRecord, Result, counted, reason_notes
 from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import File, Request, Source
 from streamlearn.sources.options import Options
 from streamlearn.store import catalog
+from streamlearn.store.catalog import StoredModel, Stream
 
 _SHOWN = 5
 _MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
@@ -50,12 +52,16 @@ def preview(
     with context.store.read() as connection:
         stored = catalog.stream_named(connection, stream)
         models = catalog.models_of(connection, stored.id)
+    known = Committer(context.store, stored).known
+    request = Request(options, lambda: catalog.types_of(stored, models), stop or Event(), known, again)
+    return previewed(stored, models, source, request, context.report)
 
+
+def previewed(stored: Stream, models: list[StoredModel], source: Source, request: Request, report: Reporter) -> Preview:
     def resumed() -> bool:
         return isinstance(source, File) and bool(source.start and source.start.size)
 
-    types, door = catalog.types_of(stored, models), Door(source.name, options.missing, stored.id_field)
-    request = Request(options, lambda: types, stop or Event(), Committer(context.store, stored).known, again)
+    types, door = request.types(), Door(source.name, request.options.missing, stored.id_field)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
     for part in source.parts(request):
@@ -69,13 +75,13 @@ def preview(
         accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
         reasons.update(reject.reason for reject in batch.rejects)
         missing.update({column.name: column.null_count() for column in batch.events.typed})
-        context.report(f"{source.name}: {counted(accepted, 'event')}", part.share)
+        report(f"{source.name}: {counted(accepted, 'event')}", part.share)
         if request.stop.is_set():
             break
     kept = last.kept if last else {}
     layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
     return Preview(
-        stream=stream,
+        stream=stored.name,
         source=source.name,
         format=kept.get("format"),
         separator=layout.get("separator"),

@@ -181,5 +181,6 @@ def _pieces(chunk: bytes, form: TextFormat) -> Iterator[bytes]:
     line_bytes, start = _SAMPLE_BYTES // (chunk.count(b"\n", 0, _SAMPLE_BYTES) + 1) + 1, 0
     while start < len(chunk):
         size = _FEWER_LINES * line_bytes if form.faulty or line_bytes < _SHORT_LINE_BYTES else len(chunk)
+        size = min(size, form.survey.block_bytes or size)
         yield chunk[start : start + size]
         start += size

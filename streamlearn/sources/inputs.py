@@ -192,7 +192,7 @@ def table_parts(
         return lambda types, conventions: records
 
     survey.ahead = lambda: map(parser, from_frames(frames()))
-    for records in from_frames(frames(), skip=cursor.lines if cursor else 0):
+    for records in from_frames(frames(), cursor.lines if cursor else 0, survey.block_bytes):
         cursor = cursor and replace(cursor, lines=cursor.lines + len(records.frame))
         yield Part(partial(survey.read, parser(records)), cursor)
 

@@ -24,6 +24,7 @@ class Options:
     timezone: str | None = None
     decimal: str | None = None
     separator: str | None = None
+    block_bytes: int | None = None  # About the most to read at once, where that must fit in a request
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):

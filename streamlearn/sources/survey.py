@@ -55,7 +55,7 @@ class Survey:
     """
 
     def __init__(self, source: str, options: Options, kept: Mapping[str, Any] | None = None) -> None:
-        self.source = source
+        self.source, self.block_bytes = source, options.block_bytes
         given = {name: getattr(options, name) for name in ("decimal", "time_format", "timezone")}
         given |= {"missing": list(options.missing), "format": None, "layout": None}
         self.kept: dict[str, Any] = {name: value or (kept or {}).get(name) for name, value in given.items()}

@@ -67,23 +67,23 @@ def unpacked_bytes(table: str, source: str, data: bytes) -> int:
     return sum(size for size in sizes if size < 2**40)
 
 
-def from_frames(frames: Iterable[pl.DataFrame], skip: int = 0) -> Iterator[Records]:
+def from_frames(frames: Iterable[pl.DataFrame], skip: int = 0, block_bytes: int | None = None) -> Iterator[Records]:
     """The rows after the first `skip`, in runs of a good size for one commit."""
     first = 0
-    for frame in _regrouped(frames):
+    for frame in _regrouped(frames, _BYTES_AT_ONCE / (block_bytes or _BYTES_AT_ONCE)):
         if first + len(frame) > skip:
             yield _records(frame.slice(max(skip - first, 0)), max(skip, first) + 1)
         first += len(frame)
 
 
-def _regrouped(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _regrouped(frames: Iterable[pl.DataFrame], scale: float) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     size = 0.0
     for frame in frames:
-        pieces = int(_weight(frame)) + 1
+        pieces = int(scale * _weight(frame)) + 1
         for piece in frame.iter_slices(len(frame) // pieces + 1) if pieces > 2 else [frame]:
             held.append(piece)
-            size += _weight(piece)
+            size += scale * _weight(piece)
             if size >= 0.5:
                 yield pl.concat(held, rechunk=True)
                 held, size = [], 0.0

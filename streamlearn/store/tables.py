@@ -91,10 +91,12 @@ event_ids = Table(
 replies = Table(
     "replies",
     metadata,
-    _stream_id(),
+    Column("stream_id", Integer, primary_key=True),  # 0 for a request that is not about one stream's events
     Column("key", _BYTEWISE, primary_key=True),
+    Column("expires", BigInteger, nullable=False, default=0),
     Column("request_hash", Text, nullable=False),
     Column("reply", Text, nullable=False),
+    Index("replies_by_expiry", "expires"),
 )
 
 writers = Table(
