@@ -1,6 +1,9 @@
 """The limits on input, as listed in docs/limits.md."""
 
 import os
+import sys
+from decimal import Context, Decimal
+from functools import cache
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
@@ -11,6 +14,15 @@ MAX_ORDER = 20
 MAX_NESTING = 32
 MAX_KEY_BYTES = 1024
 MAX_PREDICTED_TRIALS = 10_000_000
+
+
+@cache
+def largest(order: int) -> float:
+    """The largest value whose powers are within the limit. `decimal`, unlike `pow`, gives the same on every machine."""
+    if order == 0:
+        return sys.float_info.max
+    context = Context(prec=30)
+    return float(context.power(Decimal(repr(MAX_MAGNITUDE)), context.divide(1, order)))
 
 
 class Settings(BaseModel, frozen=True):

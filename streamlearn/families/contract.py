@@ -153,6 +153,20 @@ class StudentPrediction(NumberPrediction, frozen=True):
     df: float | None
 
 
+class Running(ABC):
+    """One key's posterior, which can take in an event for less than it costs to build anew."""
+
+    nbytes: int
+
+    @abstractmethod
+    def predict(self, values: Floats, outcome: float | None, level: float) -> dict[str, Any] | None:
+        """Learn some events, then give a prediction's `n` and own fields; or None, after which it is of no more use.
+
+        Each column of `values` is what `observe` gives for one event, and then its weight. The last is the point.
+        An event that holds NaN, or is past a limit, is skipped.
+        """
+
+
 class Family(ABC):
     """Which sums a model keeps, and what they mean under a prior."""
 
@@ -217,6 +231,10 @@ class Family(ABC):
     @abstractmethod
     def predict(self, sums: Sums, inputs: Inputs, prior: Any, level: float) -> Answer:
         """The fields of `prediction_type`, for each point."""
+
+    def running(self, sums: Sums, prior: Any) -> Running | None:
+        """For the one key of these sums, if the family has a quicker way to predict and learn in turn."""
+        return None
 
     def scores(self, sums: Sums, inputs: Inputs, prior: Any) -> dict[str, Floats]:
         """The columns of `predict`, of which intervals are not needed, where each point may have sums of its own."""

@@ -1,7 +1,6 @@
 """A model that lives in memory alone."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import polars as pl
@@ -14,9 +13,10 @@ from streamlearn.model.events import Events
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.values import PROBLEMS, READERS, dtype_of
+from streamlearn.model.turns import Turns
+from streamlearn.model.values import PROBLEMS
+from streamlearn.model.waiting import Waiting
 
-_WAITING_VALUES = 2**15
 _RUN_ROWS = 2**16
 
 
@@ -48,18 +48,20 @@ class Model:
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
         self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
         self._types = field_types([self.spec])
-        self._readers = [(name, READERS[kind]) for name, kind in self._types.items()]
-        self._folded = Statistics(self.spec)
-        self._waiting: list[list[Any]] = []  # Typed events, folded together as soon as anything could tell
+        self._folded, self._waiting, self._turns = Statistics(self.spec), Waiting(self._types), Turns(self.spec)
 
     def learn_one(self, event: Record) -> None:
-        self._waiting.append(self._typed(event))
-        if len(self._waiting) * len(self._readers) >= _WAITING_VALUES:
+        waiting = self._waiting
+        waiting.add(event)
+        if self._turns.fits:
+            self._turns.learn(waiting.numbers[-1], tuple(waiting.others[-1]) if waiting.others else ())
+        if len(waiting.numbers) >= waiting.room:
             self._statistics()
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""
         for run in list(self._runs(events)):
+            self._turns.fits.clear()
             self._statistics().fold(run)
 
     def merge(self, other: "Model") -> Self:
@@ -68,6 +70,7 @@ class Model:
 
         if not self.spec.same_statistics(other.spec):
             raise SpecError("Models can be merged only if they differ in nothing but their priors.")
+        self._turns.fits.clear()
         merge(self._statistics(), other._statistics())
         return self
 
@@ -86,9 +89,15 @@ class Model:
 
     def predict_one(self, point: Record | None = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
         """The distribution of the next outcome at `point`, which may be a whole event."""
-        known = {name: value for name, value in (point or {}).items() if name in self._types}
+        point = {} if point is None else point
+        if prior is None and 0 < level < 1 and (prediction := self._turns.predict(point, level)):
+            return prediction
+        known = {name: value for name, value in point.items() if name in self._types}
         self._require_key(known)
-        return answers.predict_at(self._statistics(), known, Query(prior, level)).entries()[0]
+        prediction = answers.predict_at(self._statistics(), known, Query(prior, level)).entries()[0]
+        if prior is None:
+            self._turns.start(self._folded, prediction)
+        return prediction
 
     def predict_many(self, points: Any, *, prior: str | None = None, level: float = 0.95) -> list[Prediction]:
         """One prediction for each dict or row, in order."""
@@ -109,33 +118,18 @@ class Model:
         return f"Model({self.spec.family!r}, {self.spec.formula!r}, by={self.spec.by!r}, prior={self.spec.prior!r})"
 
     def _statistics(self) -> Statistics:
-        if self._waiting:
-            waiting, self._waiting = self._waiting, []
-            self._folded.fold(self._events(waiting))
+        if self._waiting.numbers:
+            self._folded.fold(self._waiting.take())
         return self._folded
-
-    def _typed(self, event: Record) -> list[Any]:
-        if not isinstance(event, dict | Mapping):
-            raise InputError(f"An event must be a dict of fields, not {type(event).__name__}.")
-        values = []
-        for name, read in self._readers:
-            try:
-                values.append(read(event.get(name)))
-            except ValueError:
-                raise InputError(f"{name} {PROBLEMS[self._types[name]]}: {event[name]!r:.80}.") from None
-        return values
-
-    def _events(self, rows: list[list[Any]]) -> Events:
-        columns = zip(self._types.items(), zip(*rows, strict=True), strict=True)
-        return Events(
-            len(rows), pl.DataFrame([pl.Series(name, values, dtype_of(kind)) for (name, kind), values in columns])
-        )
 
     def _runs(self, events: Any) -> Iterator[Events]:
         if not is_frame(events):
-            rows = map(self._typed, events)
-            while run := list(islice(rows, _RUN_ROWS)):
-                yield self._events(run)
+            waiting = Waiting(self._types)
+            for event in events:
+                waiting.add(event)
+                if len(waiting.numbers) >= waiting.room:
+                    yield waiting.take()
+            yield from [waiting.take()] if waiting.numbers else ()
             return
         untyped, columns = Events.untyped(from_frame(events)), []
         for name, kind in self._types.items():

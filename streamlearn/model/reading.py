@@ -1,16 +1,13 @@
 """A model's judgement of events: which it can use, and why not the others."""
 
-import sys
 from collections import Counter
 from collections.abc import Collection
-from decimal import Context, Decimal
-from functools import cache
 
 import numpy as np
 import polars as pl
 
 from streamlearn.families.contract import SEPARATOR
-from streamlearn.limits import MAX_MAGNITUDE
+from streamlearn.limits import MAX_MAGNITUDE, largest
 from streamlearn.model.events import Events
 from streamlearn.model.spec import Spec
 from streamlearn.model.values import PROBLEMS
@@ -64,10 +61,10 @@ class Reading:
             self.exclude(reason, mask)
 
     def _limit(self, name: str, degree: int) -> None:
-        values, largest = self.numbers[name], _largest(degree)
-        if not (values.max(initial=0) <= largest and values.min(initial=0) >= -largest):
-            limit = f"{largest:.3g} for a power or product of degree {degree}" if degree > 1 else f"{MAX_MAGNITUDE:.0e}"
-            self.exclude(f"{name} is past the limit of ±{limit}", np.abs(values) > largest)
+        values, bound = self.numbers[name], largest(degree)
+        if not (values.max(initial=0) <= bound and values.min(initial=0) >= -bound):
+            limit = f"{bound:.3g} for a power or product of degree {degree}" if degree > 1 else f"{MAX_MAGNITUDE:.0e}"
+            self.exclude(f"{name} is past the limit of ±{limit}", np.abs(values) > bound)
 
     def exclude(self, reason: str, mask: Mask) -> None:
         mask = mask & self.usable
@@ -109,12 +106,3 @@ class Reading:
             for name, *_ in self.spec.parsed.outcomes
         )
         return np.asarray(np.all(list(given), axis=0))
-
-
-@cache
-def _largest(order: int) -> float:
-    """The largest value whose powers are within the limit. `decimal`, unlike `pow`, gives the same on every machine."""
-    if order == 0:
-        return sys.float_info.max
-    context = Context(prec=30)
-    return float(context.power(Decimal(repr(MAX_MAGNITUDE)), context.divide(1, order)))

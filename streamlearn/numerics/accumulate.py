@@ -9,9 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn.numerics import LANES, Floats, Ints, row_starts
-from streamlearn.numerics.double import Pair, add, add_lanes, add_product, add_scaled, entry, multiply, put
+from streamlearn.numerics.double import (
+    Pair,
+    add,
+    add_lanes,
+    add_product,
+    add_scaled,
+    entry,
+    multiply,
+    narrow,
+    put,
+    wide,
+)
 from streamlearn.numerics.elementary import exp2_ratio, power_of_two
 from streamlearn.numerics.jit import inline, kernel
+from streamlearn.numerics.lanes import WIDE
 from streamlearn.numerics.powers import expand
 
 Table = tuple[Ints, Floats, Floats, Floats, Floats]  # By key: counts, origins, sums, epochs, lifetime sums
@@ -109,9 +121,14 @@ def _add_square(sums: Floats, key: int, weight: Pair, z: Floats) -> None:
     place = 0
     for row in range(z.shape[2] - LANES):
         scale = entry(z, 0, row) if weight[0] == 1 else multiply(entry(z, 0, row), weight)
-        for lane in range(row // LANES + 1):
-            add_lanes(sums, key, place, scale, z, 0, lane * LANES)
-            place += LANES
+        column = 0
+        while column + LANES <= row:
+            add_lanes(sums, key, place + column, wide(scale), z, 0, column)
+            column += WIDE
+        if column <= row:
+            add_lanes(sums, key, place + column, narrow(scale), z, 0, column)
+            column += LANES
+        place += column
 
 
 @kernel

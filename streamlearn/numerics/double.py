@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy import uint64
 
-from streamlearn.numerics import LANES, Floats
+from streamlearn.numerics import Floats
 from streamlearn.numerics.jit import inline
-from streamlearn.numerics.lanes import fma, fms, load, spread, store
+from streamlearn.numerics.lanes import WIDE, fma, fms, load, spread, spread_wide, store
 
 Pair = tuple[Any, Any]
 
@@ -71,19 +71,36 @@ def put(matrix: Floats, row: int, column: int, value: Pair) -> None:
 
 
 @inline
+def _entries(matrix: Floats, row: int, column: int, like: Any) -> Pair:
+    return load(matrix, row, 0, column, like), load(matrix, row, 1, column, like)
+
+
+@inline
+def _put_entries(matrix: Floats, row: int, column: int, value: Pair) -> None:
+    store(matrix, row, 0, column, value[0])
+    store(matrix, row, 1, column, value[1])
+
+
+@inline
+def narrow(a: Pair) -> Pair:
+    return spread(a[0]), spread(a[1])
+
+
+@inline
+def wide(a: Pair) -> Pair:
+    return spread_wide(a[0]), spread_wide(a[1])
+
+
+@inline
 def add_product(target: Floats, row: int, column: int, a: Pair, b: Pair) -> None:
-    """target[row, column] += a·b."""
-    put(target, row, column, add(entry(target, row, column), _product(a, b)))
+    """target[row, column] += a·b, and likewise for the columns after it if these are lanes."""
+    _put_entries(target, row, column, add(_entries(target, row, column, a[0]), _product(a, b)))
 
 
 @inline
 def add_lanes(target: Floats, row: int, column: int, a: Pair, source: Floats, other: int, start: int) -> None:
-    """target[row, column + j] += a·source[other, start + j] for 0 ≤ j < LANES."""
-    old = load(target, row, 0, column), load(target, row, 1, column)
-    b = load(source, other, 0, start), load(source, other, 1, start)
-    high, low = add(old, _product((spread(a[0]), spread(a[1])), b))
-    store(target, row, 0, column, high)
-    store(target, row, 1, column, low)
+    """target[row, column + j] += a·source[other, start + j] for each lane j of a."""
+    add_product(target, row, column, a, _entries(source, other, start, a[0]))
 
 
 @inline
@@ -92,9 +109,28 @@ def add_scaled(
 ) -> None:
     """target[row, offset + j] += a·source[other, j] for start ≤ j < stop."""
     j = start
-    while j + LANES <= stop:
-        add_lanes(target, row, offset + j, a, source, other, j)
-        j += LANES
+    while j + WIDE <= stop:
+        add_lanes(target, row, offset + j, wide(a), source, other, j)
+        j += WIDE
     while j < stop:
-        add_product(target, row, offset + j, a, entry(source, other, j))
+        add_lanes(target, row, offset + j, a, source, other, j)
+        j += 1
+
+
+@inline
+def _mix_lanes(first: Floats, row: int, second: Floats, other: int, column: int, a: Pair, b: Pair, c: Pair) -> None:
+    u, v = _entries(first, row, column, a[0]), _entries(second, other, column, a[0])
+    _put_entries(first, row, column, add(_product(a, u), _product(b, v)))
+    _put_entries(second, other, column, add(v, _product(c, u)))
+
+
+@inline
+def mix(first: Floats, row: int, second: Floats, other: int, start: int, a: Pair, b: Pair, c: Pair) -> None:
+    """(u, v) = (a·u + b·v, v + c·u) for the rows u = first[row] and v = second[other], from column `start` on."""
+    j, stop = start, first.shape[2]
+    while j + WIDE <= stop:
+        _mix_lanes(first, row, second, other, j, wide(a), wide(b), wide(c))
+        j += WIDE
+    while j < stop:
+        _mix_lanes(first, row, second, other, j, a, b, c)
         j += 1

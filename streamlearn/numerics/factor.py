@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamlearn.numerics import Floats, transposed
-from streamlearn.numerics.double import add, add_scaled, divide, entry, multiply, put
-from streamlearn.numerics.jit import kernel
+from streamlearn.numerics.double import Pair, add, add_scaled, divide, entry, mix, multiply, put
+from streamlearn.numerics.jit import called, inline, kernel
 
 DEPENDENT = 1e-13  # Inputs are float64, so a column that follows others this closely may do so exactly.
 TRUSTED_DIGITS = 11
@@ -75,26 +75,36 @@ def factorise(matrix: Floats, terms: int) -> tuple[Floats, Floats]:
     return upper, pivots
 
 
-@kernel
-def rotate(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats, spare: Floats) -> None:
-    size = len(floors)
-    for row in range(len(rows)):
-        weight = entry(weights, 0, row)
-        for j in range(size):
-            x, old = entry(rows, row, j), entry(pivots, 0, j)
-            weighted = multiply(weight, x)
-            gain = multiply(weighted, x)
-            if gain[0] == 0 or (old[0] == 0 and gain[0] <= floors[j]):
-                continue
+@called
+def rotate(upper: Floats, pivots: Floats, rows: Floats, row: int, weight: Pair, floors: Floats) -> None:
+    """`add_rows` for the one row z, which becomes z·U⁻¹ for U as it was. An infinite pivot stays as it is."""
+    for j in range(len(floors)):
+        x, old = entry(rows, row, j), entry(pivots, 0, j)
+        weighted = multiply(weight, x)
+        gain = multiply(weighted, x)
+        if gain[0] == 0 or (old[0] == 0 and gain[0] <= floors[j]):
+            continue
+        kept, taken = (1.0, 0.0), (0.0, 0.0)
+        if old[0] < np.inf:
             new = add(old, gain)
-            kept = divide(old, new)
-            for k in range(j + 1, size):
-                put(spare, 0, k, entry(upper, j, k))
-                put(upper, j, k, multiply(kept, entry(upper, j, k)))
-            add_scaled(upper, j, 0, divide(weighted, new), rows, row, j + 1, size)
-            add_scaled(rows, row, 0, (-x[0], -x[1]), spare, 0, j + 1, size)
+            kept, taken = divide(old, new), divide(weighted, new)
             put(pivots, 0, j, new)
-            weight = multiply(weight, kept)
+        mix(upper, j, rows, row, j + 1, kept, taken, (-x[0], -x[1]))
+        weight = multiply(weight, kept)
+
+
+@inline
+def solve(upper: Floats, rows: Floats, row: int) -> None:
+    """Turn the row z into z·U⁻¹."""
+    for j in range(len(upper)):
+        y = entry(rows, row, j)
+        add_scaled(rows, row, 0, (-y[0], -y[1]), upper, j, j + 1, len(upper))
+
+
+@kernel
+def _rotate_all(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
+    for row in range(len(rows)):
+        rotate(upper, pivots, rows, row, entry(weights, 0, row), floors)
 
 
 def add_rows(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
@@ -103,7 +113,7 @@ def add_rows(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floor
     These are Givens rotations without square roots (Gentleman). They never form xxᵀ, so a huge row does not swamp A,
     and a tiny one is not lost in it. A zero pivot stays zero unless it would pass its floor.
     """
-    rotate(upper, pivots, rows.copy(), weights.copy(), floors, np.empty_like(pivots))
+    _rotate_all(upper, pivots, rows.copy(), weights.copy(), floors)
 
 
 @kernel

@@ -42,6 +42,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def called(function: Function) -> Function:
+    """Make a long function callable from kernels, and compile it once for all of them."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
 def inline(function: Function) -> Function:
     """Make a plain function callable from kernels too, at no cost a call."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn.numerics import Floats, Ints
-from streamlearn.numerics.double import add_scaled, entry, multiply, put
-from streamlearn.numerics.factor import eliminate, rotate
+from streamlearn.numerics.double import entry, multiply, put
+from streamlearn.numerics.factor import eliminate, rotate, solve
 from streamlearn.numerics.jit import kernel
 
 
@@ -44,7 +44,7 @@ def add_in_turn(
     is added again whenever it is more than the share `slack`.
     """
     met, size = np.empty((5, len(rows))), len(factors.squares)
-    scratch = np.empty((1, 2, size)), np.empty((1, 2, size)), np.zeros((1, 2, 1)), np.zeros((3, size))
+    scratch = np.empty((1, 2, size)), np.zeros((3, size))
     _add_in_turn(*factors, weight, rows, weights, fades, *lasting, slack, met, *scratch)
     return Met(*met)
 
@@ -64,8 +64,6 @@ def _add_in_turn(
     slack: float,
     met: Floats,
     z: Floats,
-    spare: Floats,
-    weight: Floats,
     vectors: Floats,
 ) -> None:
     size, kept = len(squares), 1.0
@@ -81,16 +79,14 @@ def _add_in_turn(
             for other in range(len(lasting)):
                 for j in range(size):
                     put(z, 0, j, entry(lasting, other, j))
-                weight[0, 0, 0] = lasting_weights[other] * (1 - kept)
-                rotate(upper, pivots, z, weight, zeros, spare)
+                rotate(upper, pivots, z, 0, (lasting_weights[other] * (1 - kept), 0.0), zeros)
             kept = 1.0
 
         for j in range(size):
             put(z, 0, j, entry(rows, row, j))
             squares[j] = squares[j] * fade + weights[row] * rows[row, 0, j] ** 2
             before[j], floors[j] = pivots[0, 0, j], tolerance * squares[j]
-        weight[0, 0, 0] = weights[row]
-        rotate(upper, pivots, z, weight, floors, spare)
+        rotate(upper, pivots, z, 0, (weights[row], 0.0), floors)
         leverage, rank = 0.0, 0
         for j in range(size - 1):
             if before[j] > 0:
@@ -113,7 +109,7 @@ def solve_each(
     """
     size = rows.shape[2]
     found = np.empty((3, len(rows), size))
-    scratch = np.empty((size, 2, size)), np.empty((3, 2, size)), np.zeros((1, 2, 1)), np.zeros((size + 2, size))
+    scratch = np.empty((size, 2, size)), np.empty((2, 2, size)), np.zeros((size + 2, size))
     _solve_each(triangles, which, tolerances, extra, weights, rows.copy(), found, *scratch)
     return found
 
@@ -129,10 +125,9 @@ def _solve_each(
     found: Floats,
     upper: Floats,
     doubles: Floats,
-    weight: Floats,
     singles: Floats,
 ) -> None:
-    size, pivots, z, spare = len(upper), doubles[:1], doubles[1:2], doubles[2:]
+    size, pivots, z = len(upper), doubles[:1], doubles[1:]
     sizes, zeros, inverse = singles[0], singles[1], singles[2:]
     for row in range(len(rows)):
         for i in range(size):
@@ -144,9 +139,7 @@ def _solve_each(
         for i in range(size):
             for j in range(size):
                 put(z, 0, j, (1.0 if i == j else 0.0, 0.0) if i else entry(extra, row, j))
-            weight[0, 0, 0] = weights[i]
-            rotate(upper, pivots, z, weight, zeros, spare)
+            rotate(upper, pivots, z, 0, (weights[i], 0.0), zeros)
+        solve(upper, rows, row)
         for j in range(size):
-            y = entry(rows, row, j)
-            found[0, row, j], found[1, row, j], found[2, row, j] = y[0], pivots[0, 0, j], upper[0, 0, j]
-            add_scaled(rows, row, 0, (-y[0], -y[1]), upper, j, j + 1, size)
+            found[0, row, j], found[1, row, j], found[2, row, j] = rows[row, 0, j], pivots[0, 0, j], upper[0, 0, j]

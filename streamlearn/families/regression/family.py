@@ -16,6 +16,7 @@ from streamlearn.families.contract import (
     Interval,
     Notes,
     Posterior,
+    Running,
     StudentPrediction,
     Sums,
     Values,
@@ -119,6 +120,17 @@ class Regression(Family):
 
         return self._at_points(sums, inputs, prior, partial(predict, level=level))
 
+    def running(self, sums: Sums, prior: Prior) -> Running | None:
+        from streamlearn.families.regression.running import RunningFit
+
+        fit = self._recent_fit(sums, 0, prior)
+        return RunningFit(fit) if RunningFit.serves(fit) and not self.formula.logged else None
+
+    def _recent_fit(self, sums: Sums, row: int, prior: Prior) -> "Fit":
+        from streamlearn.families.regression.recent import recent_fit
+
+        return recent_fit((self, prior), sums, row, partial(self.fit, sums, row, prior))
+
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> StudentBeliefs:
         """About the expected outcome; for a model of log(y), about the expected log."""
         from streamlearn.families.regression.summary import expect
@@ -132,10 +144,8 @@ class Regression(Family):
         prior: Prior,
         ask: Callable[["Fit", Floats, Ints], tuple[dict[str, Any], Notes]],
     ) -> Answer:
-        from streamlearn.families.regression.recent import recent_fit
-
         numbers, groups = np.stack(self.observe(inputs.numbers)), inputs.by_key(len(sums.counts))
-        fits = (recent_fit((self, prior), sums, row, partial(self.fit, sums, row, prior)) for row in range(len(groups)))
+        fits = (self._recent_fit(sums, row, prior) for row in range(len(groups)))
         parts = (
             (points, *ask(fit, numbers[:, points], inputs.levels[:, points]))
             for points, fit in zip(groups, fits, strict=True)

@@ -10,7 +10,7 @@ The inverse of S⁻¹ is never used, and a coefficient is just the prediction fo
 """
 
 from dataclasses import dataclass
-from math import inf, log, nan, pi
+from math import log, nan, pi
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,11 @@ import numpy as np
 from streamlearn.families.regression.basis import Basis
 from streamlearn.families.regression.prior import Prior
 from streamlearn.families.regression.scales import standardise
-from streamlearn.families.regression.shrinkage import best_shrinkage
 from streamlearn.numerics import Floats, Mask, widened
 from streamlearn.numerics.double import add
 from streamlearn.numerics.factor import DEPENDENT, add_rows, factorise, inverted, product, surviving_digits
 from streamlearn.numerics.gamma import log_rising
+from streamlearn.numerics.ridge import best_shrinkage, workspace
 
 _ESTIMABLE = 1e-10
 
@@ -63,8 +63,8 @@ class Fit:
         self.free = self.pivots[:-1] == 0
         self.residual = float(self.pivots[-1])
         self.df = basis.weight + 2 * prior.a - {"auto": basis.intercept, "flat": self.rank}.get(prior.kind, 0)
-        self.spread_df = inf if prior.beta else self.df
-        self.noise_scale = self._noise_scale()  # σ², or its Student-t counterpart b/a
+        self.spread_df = prior.spread_df(self.df)
+        self.noise_scale = prior.noise_scale(self.residual, self.df)
 
     def _pin_intercept(self) -> None:
         """Give "the intercept is 0" infinite weight. It takes the first row of U, which moves on to the others."""
@@ -76,7 +76,10 @@ class Fit:
         add_rows(self.upper, self.diagonal, rest[np.newaxis], weight, (DEPENDENT * self.extents) ** 2)
 
     def _choose_penalties(self) -> None:
-        """N(0, σ²/λ) on each standardised feature. Without its first row, U describes the centred data."""
+        """N(0, σ²/λ) on each standardised feature, with the λ that maximises log evidence + log(√λ / (1 + λ)).
+
+        Without its first row, U describes the centred data.
+        """
         basis = self.basis
         self.centres, scales = standardise(basis)
         scales = scales[1:-1]
@@ -84,7 +87,11 @@ class Fit:
         root = (np.sqrt(self.pivots[1:-1, np.newaxis]) * upper[1:, 1:])[self.pivots[1:-1] > 0]
         design = root[:, :-1][:, scales > 0] / scales[scales > 0]
         df = basis.weight - basis.intercept
-        self.shrinkage = best_shrinkage(design, root[:, -1], self.pivots[-1], df)
+        self.shrinkage = 1.0  # The hyperprior's mode, for data that say nothing about λ
+        if df > 0 and design.size and (self.pivots[-1] or root[:, -1].any()):
+            problem, search = workspace(max(design.shape))
+            problem[: len(design), 0, : 1 + design.shape[1]] = np.column_stack([root[:, -1], design])
+            self.shrinkage = best_shrinkage(problem, self.pivots[-1], df, search)
         self.penalties[1:-1] = self.shrinkage * scales**2
 
     def _add_prior(self) -> None:
@@ -93,13 +100,6 @@ class Fit:
         events[:, -1] = self.prior.mean
         self.prior_rows = rows = product(widened(events), self.basis.move(self.centres, self.basis.origins))
         add_rows(self.upper, self.diagonal, rows, widened(self.penalties[np.newaxis, terms]), np.zeros(self.basis.size))
-
-    def _noise_scale(self) -> float:
-        if self.prior.beta:
-            return 1 / self.prior.beta
-        if self.df <= 0 or (self.prior.kind == "auto" and self.residual == 0):
-            return nan
-        return (2 * self.prior.b + self.residual) / self.df
 
     def project(self, rows: Floats) -> Projection:
         solved = product(rows, self._inverse)
