@@ -21,6 +21,14 @@ class PositionError(QueryError):
     """A position lies outside the log."""
 
 
+class BackfilledError(QueryError):
+    """The work needs events of which the log holds only the statistics, at this position."""
+
+    def __init__(self, message: str, position: int) -> None:
+        super().__init__(message)
+        self.position = position
+
+
 class NotFoundError(StreamlearnError, LookupError):
     """No database, stream or model has that name."""
 
@@ -51,6 +59,10 @@ class AccessError(StreamlearnError):
 
 class LocalOnlyError(StreamlearnError):
     """What is asked takes the database itself, and cannot be done through a daemon."""
+
+
+class ClusterError(StreamlearnError):
+    """A Dask cluster is out of reach, or cannot do the work."""
 
 
 class ExtraError(StreamlearnError):

@@ -49,6 +49,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
+        "backfill_statistics",
+        sa.Column("stream_id", sa.Integer, nullable=False),
+        sa.Column("spec_hash", sa.Text, nullable=False),
+        sa.Column("fold_version", sa.Integer, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("part", sa.Integer, nullable=False),
+        sa.Column("checksum", sa.Text, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("stream_id", "spec_hash", "fold_version", "position", "part"),
+    )
+    op.create_table(
         "cursor_paths",
         sa.Column("stream_id", sa.Integer, nullable=False),
         sa.Column("path_hash", sa.Text, nullable=False),
@@ -156,3 +168,4 @@ def upgrade() -> None:
     if op.get_bind().dialect.name == "postgresql":
         op.execute("ALTER TABLE segments ALTER typed SET STORAGE EXTERNAL, ALTER unread SET STORAGE EXTERNAL")
         op.execute("ALTER TABLE snapshot_parts ALTER data SET STORAGE EXTERNAL")
+        op.execute("ALTER TABLE backfill_statistics ALTER data SET STORAGE EXTERNAL")

@@ -51,13 +51,17 @@ def _sync(path: Path) -> None:
 
 
 def write_frames(
-    path: Path, frames: Iterable[pl.DataFrame], schema: Mapping[str, pl.DataType], metadata: str = ""
+    path: Path,
+    frames: Iterable[pl.DataFrame],
+    schema: Mapping[str, pl.DataType],
+    metadata: str = "",
+    attachments: Mapping[str, str] | None = None,
 ) -> None:
-    """For CSV and Parquet, all frames must have this schema. Only Parquet keeps `metadata`."""
+    """For CSV and Parquet, all frames must have this schema. Only Parquet keeps `metadata` and `attachments`."""
     name, empty = output_format(path), pl.DataFrame(schema=schema)
     with replacing(path) as draft:
         if name == "parquet":
-            _write_parquet(draft, frames, empty, metadata)
+            _write_parquet(draft, frames, empty, {METADATA_KEY: metadata, **(attachments or {})} if metadata else {})
             return
         with xopen(draft, "wb", threads=0) as file:
             if name == "jsonl":
@@ -67,7 +71,7 @@ def write_frames(
                 _write_delimited(file, frames, empty, "\t" if name == "tsv" else ",")
 
 
-def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFrame, metadata: str) -> None:
+def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFrame, metadata: dict[str, str]) -> None:
     import pyarrow.parquet as pq
 
     schema = empty.to_arrow().schema
@@ -76,7 +80,7 @@ def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFra
         for frame in frames:
             writer.write_table(frame.to_arrow())
         if metadata:
-            writer.add_key_value_metadata({METADATA_KEY: metadata})
+            writer.add_key_value_metadata(metadata)
 
 
 def read_metadata(file: IO[bytes]) -> bytes | None:

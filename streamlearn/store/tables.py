@@ -79,6 +79,19 @@ segments = Table(
     Index("special_segments", "stream_id", "position", sqlite_where=_SPECIAL, postgresql_where=_SPECIAL),
 )
 
+# Part of the log: nothing in the database can rebuild these. Part 0 is the header.
+backfill_statistics = Table(
+    "backfill_statistics",
+    metadata,
+    _stream_id(),
+    Column("spec_hash", Text, primary_key=True),
+    Column("fold_version", Integer, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("checksum", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
 event_ids = Table(
     "event_ids",
     metadata,
