@@ -142,6 +142,19 @@ def upgrade() -> None:
         postgresql_where=sa.text("kind != 'events'"),
     )
     op.create_table(
+        "topics",
+        sa.Column("stream_id", sa.Integer, nullable=False),
+        sa.Column("cluster", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("uuid", sa.Text, nullable=False),
+        sa.Column("token", sa.Text, nullable=False),
+        sa.Column("again", sa.Boolean, nullable=False),
+        sa.Column("conventions", sa.JSON, nullable=False),
+        sa.Column("checked", sa.BigInteger, nullable=False),
+        sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("stream_id", "cluster", "name"),
+    )
+    op.create_table(
         "snapshots",
         sa.Column("model_id", sa.Integer, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
@@ -151,6 +164,22 @@ def upgrade() -> None:
         sa.Column("header", sa.LargeBinary, nullable=False),
         sa.ForeignKeyConstraint(["model_id"], ["models.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("model_id", "position"),
+    )
+    op.create_table(
+        "topic_partitions",
+        sa.Column("stream_id", sa.Integer, nullable=False),
+        sa.Column("cluster", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("next_offset", sa.BigInteger, nullable=False),
+        sa.Column("epoch", sa.Integer, nullable=True),
+        sa.Column("tombstones", sa.BigInteger, nullable=False),
+        sa.Column("missed", sa.BigInteger, nullable=False),
+        sa.Column("end_offset", sa.BigInteger, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["stream_id", "cluster", "name"], ["topics.stream_id", "topics.cluster", "topics.name"], ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("stream_id", "cluster", "name", "number"),
     )
     op.create_table(
         "snapshot_parts",

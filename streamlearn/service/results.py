@@ -49,7 +49,8 @@ class Fed(Result, frozen=True):
     """read = accepted + duplicates + rejected.
 
     `skipped` counts the accepted events of no use to each model, and `unusable` those of them that had a value which
-    the model cannot use, rather than a missing one.
+    the model cannot use, rather than a missing one. `tombstones` are Kafka's messages without a value: they hold no
+    record, so they are not among those read.
     """
 
     stream: str
@@ -60,6 +61,7 @@ class Fed(Result, frozen=True):
     position: int
     skipped: dict[str, int]
     unusable: dict[str, int]
+    tombstones: int = 0
 
     @property
     def exit_status(self) -> int:
@@ -157,6 +159,26 @@ class ModelStatus(BaseModel, frozen=True, defer_build=True):
     digest: str | None = None
 
 
+class PartitionStatus(BaseModel, frozen=True, defer_build=True):
+    """`offset` is the next to be read. `missed` counts the offsets that --skip-to passed over."""
+
+    partition: int
+    offset: int
+    lag: int
+    tombstones: int
+    missed: int
+
+
+class TopicStatus(BaseModel, frozen=True, defer_build=True):
+    """`lag` counts the offsets not yet read, up to where the topic ended when a feed last `checked`."""
+
+    topic: str
+    cluster: str
+    lag: int
+    checked: datetime
+    partitions: list[PartitionStatus]
+
+
 class StreamStatus(BaseModel, frozen=True, defer_build=True):
     stream: str
     position: int
@@ -167,6 +189,7 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     bytes: int
     fields: dict[str, FieldType]
     files: list[str]
+    topics: list[TopicStatus] = []
     models: list[ModelStatus]
 
 

@@ -160,6 +160,36 @@ cursor_paths = Table(
     Column("cursor", Text, nullable=False),
 )
 
+topics = Table(
+    "topics",
+    metadata,
+    _stream_id(),
+    Column("cluster", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("uuid", Text, nullable=False),
+    Column("token", Text, nullable=False),
+    Column("again", Boolean, nullable=False),
+    Column("conventions", JSON, nullable=False),
+    Column("checked", BigInteger, nullable=False),
+)
+
+topic_partitions = Table(
+    "topic_partitions",
+    metadata,
+    Column("stream_id", Integer, primary_key=True),
+    Column("cluster", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("next_offset", BigInteger, nullable=False),
+    Column("epoch", Integer),
+    Column("tombstones", BigInteger, nullable=False),
+    Column("missed", BigInteger, nullable=False),
+    Column("end_offset", BigInteger, nullable=False),
+    ForeignKeyConstraint(
+        ["stream_id", "cluster", "name"], [topics.c.stream_id, topics.c.cluster, topics.c.name], ondelete="CASCADE"
+    ),
+)
+
 snapshots = Table(
     "snapshots",
     metadata,
