@@ -128,10 +128,14 @@ def posteriors(
     if top is not None and top < 1:
         raise QueryError(f"--top must be at least 1, not {top}.")
     keys = matching_keys(statistics, key_parts(spec, key))
-    sums = sums_of(statistics, keys, query)
     if top is not None:
-        order = np.argsort(-sums.counts, kind="stable")[:top]
-        keys, sums = keys.gather(order), sums[order]
+        keys = keys.gather(np.argsort(-sums_of(statistics, keys, query).counts, kind="stable")[:top])
+    return posteriors_of(statistics, keys, query, matrix)
+
+
+def posteriors_of(statistics: Statistics, keys: pl.Series, query: Query, matrix: bool = False) -> list[Posterior]:
+    """The posterior of each of these distinct keys, in their order."""
+    spec, family, sums = statistics.spec, statistics.spec.likelihood, sums_of(statistics, keys, query)
     with np.errstate(all="ignore"):
         answer = family.posteriors(sums, prior_of(statistics, query), query.level, matrix)
     return entries(family.posterior_type, spec, keys, sums.counts, _with_overflows(answer))

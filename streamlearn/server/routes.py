@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from streamlearn.errors import QueryError, StreamlearnError
 from streamlearn.server import metrics, problems, schemas
+from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.events import FORMATS, MAX_KEY_LENGTH, READING
 from streamlearn.server.gate import Shortcut
 from streamlearn.server.problems import Problem, Refusal, problem
@@ -76,6 +77,7 @@ def create_app(db: Database, daemon: Daemon, events: Shortcut, predict: Shortcut
     for name, request in schemas.DECISIONS.items():
         _add_decision(api, name, getattr(db, name), request)
     app.include_router(api)
+    app.include_router(dashboard.router(daemon))
     return app
 
 

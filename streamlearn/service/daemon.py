@@ -8,9 +8,11 @@ from typing import Unpack
 
 from streamlearn.errors import StreamlearnError
 from streamlearn.service.context import Context
+from streamlearn.service.figures import Choices, Figures, figures
 from streamlearn.service.following import Following
 from streamlearn.service.intake import Intake
 from streamlearn.service.options import ReadingOptions, reading_options
+from streamlearn.service.overview import Overview, overview
 from streamlearn.service.tally import Observer
 from streamlearn.store import catalog
 from streamlearn.store.compact import compact
@@ -37,6 +39,12 @@ class Daemon:
         """Each stream's, or at once a StoreError if the database does not answer."""
         with self._store.read(patient=False) as connection:
             return {stream.name: stream.position for stream in catalog.find_streams(connection)}
+
+    def overview(self) -> Overview:
+        return overview(self._context)
+
+    def figures(self, name: str, choices: Choices) -> Figures:
+        return figures(self._context, name, choices)
 
     @contextmanager
     def running(self, stop: Event) -> Iterator[None]:
