@@ -8,6 +8,7 @@ from streamlearn.cli.tables import cell, printable, table
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.service import results
+from streamlearn.service.charts import Plotted
 from streamlearn.service.preview import Preview
 from streamlearn.service.results import counted
 
@@ -158,6 +159,11 @@ def _dropped(result: results.Dropped) -> str:
 @present.register
 def _backed_up(result: results.BackedUp) -> str:
     return f"Wrote {counted(result.bytes, 'byte')} to {printable(result.file)}."
+
+
+@present.register
+def _plotted(result: Plotted) -> str:
+    return f"Drew the {result.kind} of {result.model} at position {result.position:,} in {printable(result.file)}."
 
 
 def _start(record: str) -> str:

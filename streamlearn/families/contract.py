@@ -244,6 +244,10 @@ class Family(ABC):
         """The posterior of the expected outcome at each point, by which keys are compared."""
         raise QueryError("Keys can be compared only where the outcome is one number.")
 
+    def draws(self, sums: Sums, inputs: Inputs, prior: Any, random: np.random.Generator, count: int) -> Floats:
+        """Curves through the points of one key, one a row, each from one draw of the posterior. None by default."""
+        return np.zeros((0, len(inputs.rows)))
+
 
 def count_faults(name: str, values: Floats) -> dict[str, Mask]:
     return {f"{name} is negative": values < 0, f"{name} is not a whole number": np.floor(values) < values}

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
-from streamlearn.service import decisions, define, export, query, replay, results, status
+from streamlearn.plots.chart import Chart
+from streamlearn.service import charts, decisions, define, export, query, replay, results, status
 from streamlearn.service.context import Context
 from streamlearn.service.daemon import Daemon
 from streamlearn.service.define import Definition
@@ -24,6 +25,9 @@ from streamlearn.sources.inputs import Source, source_of
 from streamlearn.sources.output import replacing
 from streamlearn.store.backup import backup
 from streamlearn.store.connection import Store
+
+if TYPE_CHECKING:
+    from streamlearn.plots.figure import Picture
 
 PathLike = str | os.PathLike[str]
 
@@ -184,6 +188,34 @@ class Database:
     ) -> decisions.Selected:
         """Rank the polynomial orders up to the model's own by evidence."""
         return decisions.select(self._context, name, key or {}, Ask.of(ask))
+
+    def chart(
+        self,
+        name: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        kind: str | None = None,
+        top: int | None = None,
+        minimize: bool = False,
+        **ask: Unpack[QueryOptions],
+    ) -> Chart:
+        """What `plot` draws, as data. `values` pick keys, or hold a regression's inputs still."""
+        return charts.chart(self._context, name, values or {}, Ask.of(ask), kind=kind, top=top, minimize=minimize)
+
+    def plot(
+        self,
+        name: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        output: PathLike | None = None,
+        kind: str | None = None,
+        top: int | None = None,
+        minimize: bool = False,
+        **ask: Unpack[QueryOptions],
+    ) -> "Picture":
+        """A matplotlib figure of what a model believes, also written to `output` as PNG, SVG or PDF."""
+        target = None if output is None else self._target(output)
+        return charts.plot(self.chart(name, values, kind=kind, top=top, minimize=minimize, **ask), target)
 
     def replay(
         self, stream: str | None = None, *, rebuild: bool = False, from_file: PathLike | None = None

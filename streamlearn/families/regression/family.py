@@ -137,6 +137,13 @@ class Regression(Family):
 
         return StudentBeliefs(**self._at_points(sums, inputs, prior, expect).columns)
 
+    def draws(self, sums: Sums, inputs: Inputs, prior: Prior, random: np.random.Generator, count: int) -> Floats:
+        from streamlearn.families.regression.draws import draw
+
+        ask = partial(draw, random=random, count=count)
+        curves: Floats = self._at_points(sums, inputs, prior, ask).columns["curves"].T
+        return np.exp(curves) if self.formula.logged else curves
+
     def _at_points(
         self,
         sums: Sums,
