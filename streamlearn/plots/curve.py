@@ -12,12 +12,12 @@ from streamlearn.numerics import Floats
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel, Points
 from streamlearn.plots.domain import Domain, axes_of
-from streamlearn.plots.estimates import explain_gaps
 from streamlearn.plots.scene import KEY, MOST_PANELS, Drawing, Scene, columns_for
 
 _DRAWS, _SEED = 8, 0
 _DOTS = 1200  # In all panels together
 _MARGIN = 0.06
+_LARGEST_LOG = 150.0  # No outcome has one as large.
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,10 @@ def curve(scene: Scene) -> Drawing:
     held = {name: domain.usual(name) for name in scene.free}
     groups, split = _groups(scene, keys, events, held, MOST_PANELS // len(fields))
     others = {name: _shown(value) for name, value in held.items() if name != split and [name] != fields}
-    adjusted = bool(others) or any(name not in scene.spec.by for name in scene.values)
+    adjusted = bool(others) or any(name not in scene.spec.by for name in scene.held)
     grids, dots = {name: domain.grid(name) for name in fields}, _DOTS // (len(groups) * len(fields))
+    if max(len(group.events) for group in groups) > dots or 0 < len(events) < domain.sums.counts.sum():
+        scene.notes.append(f"The dots are a sample of the {'recent ' * bool(scene.spec.forgetting)}events.")
 
     found = [
         (group, name, _marks(scene, group, domain, name, grids[name], dots, adjusted))
@@ -53,12 +55,9 @@ def curve(scene: Scene) -> Drawing:
     title = f"{outcome} against {words.short(', '.join(fields), 60)}"
     marks = [mark for *_, each in found for mark in each]
     if not any(isinstance(mark, Line) and any(y is not None for y in mark.y) for mark in marks):
-        if not scene.notes:
-            explain_gaps(scene, None)
         return Drawing(title, [])
     if others:
-        where = "Where it is not on the axis, each input is" if len(fields) > 1 else "The other inputs are"
-        scene.notes.append(f"{where} held at: {words.short(words.spelt(others), 300)}.")
+        scene.notes.append(f"An input that is not on the axis is held at {words.short(words.spelt(others), 300)}.")
     if adjusted and len(events):
         scene.notes.append("Each event is moved by what the model expects of its other inputs (a partial residual).")
     y_axis = _outcome_axis(outcome, marks, scene.spec.parsed.logged)
@@ -70,7 +69,7 @@ def _groups(
     scene: Scene, keys: pl.Series, events: pl.DataFrame, held: dict[str, Any], room: int
 ) -> tuple[list[_Group], str | None]:
     """One for each key; or for a lone key, one for each level of the first factor that has few, and that factor."""
-    held = held | dict(scene.values)
+    held = held | scene.held
     if not len(keys):
         return [_Group("prior", scene.sums(None), events, held)], None
     groups = [
@@ -78,7 +77,7 @@ def _groups(
         for label, key in zip(scene.labels(keys), (keys[row : row + 1] for row in range(len(keys))), strict=True)
     ]
     for name in scene.spec.parsed.factors if len(groups) == 1 else ():
-        if name in scene.free and 1 < len(levels := events[name].unique().sort()) <= room:
+        if name in scene.free and 1 < len(levels := sorted(events[name].unique(), key=words.natural)) <= room:
             lone, labels = groups[0], words.distinct(f"{words.short(name)}={level}" for level in levels)
             return [
                 _Group(label, lone.sums, events.filter(events[name] == level), lone.held | {name: level})
@@ -107,8 +106,8 @@ def _marks(scene: Scene, group: _Group, domain: Domain, name: str, x: Floats, do
     return [
         Band(x=x, low=outer[0], high=outer[1], label=f"next observation, {level}", role="predictive", colour=0),
         Band(x=x, low=inner[0], high=inner[1], label=f"{centre}, {level}", colour=0),
-        *_dots(scene, group, domain, name, x, dots, adjusted),
         *(Line(x=x, y=y, label="posterior draws", role="draw", colour=1) for y in draws),
+        *_dots(scene, group, domain, name, x, dots, adjusted),
         Line(x=x, y=answer.columns[centre], label=centre, colour=0),
     ]
 
@@ -127,8 +126,7 @@ def _dots(scene: Scene, group: _Group, domain: Domain, name: str, x: Floats, mos
             y = y * here.columns["median"] / there.columns["median"]
         else:
             y = y + (here.columns["mean"] - there.columns["mean"])
-    label = "events" if len(events) == group.sums.counts[0] else "a sample of the events"
-    return [Points(x=domain.numbers(events[name]), y=y, label=label, role="data")]
+    return [Points(x=domain.numbers(events[name]), y=y, label="events", role="data")]
 
 
 def _predicted(scene: Scene, group: _Group, count: int, points: dict[str, Any]) -> Answer:
@@ -148,7 +146,6 @@ def _outcome_axis(label: str, marks: list[Mark], logged: bool) -> Axis:
         reach = max(high - low, np.subtract(*np.quantile(edges, [0.75, 0.25]))) / 2
         low, high = max(min(low, edges.min()), low - 2 * reach), min(max(high, edges.max()), high + 2 * reach)
     limits = np.array([low, high]) + _MARGIN * (high - low) * np.array([-1, 1])
-    low, high = np.exp(limits) if logged else limits
-    if not (low < high < np.inf and (low > 0 or not logged)):
-        return Axis(label=label, scale="log" if logged else "linear")
-    return Axis(label=label, scale="log" if logged else "linear", low=low, high=high)
+    low, high = np.exp(np.clip(limits, -_LARGEST_LOG, _LARGEST_LOG)) if logged else limits
+    axis = Axis(label=label, scale="log" if logged else "linear")
+    return axis.model_copy(update={"low": float(low), "high": float(high)}) if 0 < high - low < np.inf else axis

@@ -12,6 +12,7 @@ from streamlearn.plots.scene import Drawing, Scene
 _POINTS = 161
 _TAIL = 2e-4
 _FENCE = 4  # A heavy tail is cut so many interquartile ranges past its quartile.
+_WIDER = 3
 _STEP = 1e-4  # Of the interquartile range
 
 
@@ -35,14 +36,18 @@ def density(scene: Scene) -> Drawing:
 
     spans = np.array([_span(each) for each in framed])
     low, high = spans[:, 0].min(), spans[:, 1].max()
+    if prior.proper()[0]:  # It is shown whole, unless that would squeeze the posteriors.
+        first, last = _span(prior)
+        if max(high, last) - min(low, first) < _WIDER * (high - low):
+            low, high = min(low, first), max(high, last)
+            framed = [*framed, prior]
     shared, marks = np.linspace(low, high, _POINTS), list[Mark]()
     if prior.proper()[0]:
         label = "prior, fitted across keys" if scene.family.needs_all_keys(scene.prior) else "prior"
         marks.append(Line(x=shared, y=_density(prior, shared), label=label, role="prior"))
     for (colour, label, each), span in zip(curves, spans, strict=False):
         x, inside = np.linspace(*span, _POINTS), np.linspace(*summarised(each, level).figures[0, 0, 1:], _POINTS)
-        if len(curves) > 1:
-            x = np.union1d(x, shared[(shared < span[0]) | (shared > span[1])])
+        x = np.union1d(x, shared[(shared < span[0]) | (shared > span[1])])
         marks.append(Band(x=inside, low=0 * inside, high=_density(each, inside), colour=colour))
         marks.append(Line(x=x, y=_density(each, x), label=label, colour=colour))
 

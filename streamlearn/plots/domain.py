@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from streamlearn.errors import QueryError
 from streamlearn.families.contract import SEPARATOR, Sums
 from streamlearn.model.spec import field_types
-from streamlearn.model.values import dtype_of
+from streamlearn.model.values import convert, dtype_of
 from streamlearn.numerics import Floats
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis
@@ -51,10 +52,10 @@ class Domain:
         return Axis(label=words.short(name), scale=scale, low=low - margin, high=high + margin)
 
     def usual(self, name: str) -> Any:
-        """The commonest level, or the median."""
+        """The commonest level, or the median, or the middle of a range that was asked for."""
         if name in self.scene.spec.texts:
             return self.events[name].mode().min() if len(self.events) else self._any_level(name)
-        if len(self.events):
+        if len(self.events) and name not in self.scene.values:
             return self.events[name].sort()[len(self.events) // 2]
         return self.column(name, np.array([np.mean(self.span(name))]))[0]
 
@@ -75,6 +76,8 @@ class Domain:
 
     def span(self, name: str) -> tuple[float, float]:
         """Never empty, and positive if the formula takes the field's log. Of many cycles, it holds the last few."""
+        if name in self.scene.values:
+            return self._asked(name)
         seen = self.numbers(self.events[name])
         if len(seen) < min(_ENOUGH_EVENTS, self.sums.counts.sum()):
             seen = np.append(seen, self._by_moments(name))
@@ -86,7 +89,15 @@ class Domain:
             low, high = low - reach, high + reach
         if period and high - low > 2 * _PERIODS * period:
             low = high - _PERIODS * period
+            self.scene.notes.append(f"Of many cycles, the last {_PERIODS} are drawn; {name}=LOW..HIGH shows others.")
         return float(high / 100 if logged and low <= 0 else low), float(high)
+
+    def _asked(self, name: str) -> tuple[float, float]:
+        text = str(self.scene.values[name])
+        ends = self.numbers(convert(pl.Series(name, text.split("..")), field_types([self.scene.spec])[name])[0])
+        if len(ends) != 2 or not ends[0] < ends[1]:
+            raise QueryError(f"A range runs from low to high, as in {name}=0..10; {text!r:.60} does not.")
+        return float(ends[0]), float(ends[1])
 
     def _by_moments(self, name: str) -> Floats:
         layout, ends = self.scene.family.layout, []

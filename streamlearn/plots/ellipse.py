@@ -11,7 +11,7 @@ from streamlearn.plots.chart import Axis, Line, Mark, Panel, Points
 from streamlearn.plots.scene import KEY, Drawing, Scene, columns_for
 
 _MOST_FIELDS = 4
-_DOTS = 1800  # In all panels together
+_DOTS = 1200  # In all panels together
 _ANGLES = np.linspace(0, 2 * np.pi, 121)
 
 
@@ -24,6 +24,8 @@ def ellipse(scene: Scene) -> Drawing:
     prediction = scene.family.predict(sums, inputs, scene.prior, scene.query.level)
     scene.note(posterior, len(labels))
     fields, events = posterior.terms or [], scene.past.sample(keys)
+    if len(events):
+        scene.notes.append("The small dots are events, or a sample of them.")
     if len(fields) > _MOST_FIELDS:
         scene.notes.append(f"Of {len(fields)} fields, the first {_MOST_FIELDS} are drawn.")
     pairs = [list(pair) for pair in combinations(range(min(len(fields), _MOST_FIELDS)), 2)]
@@ -40,6 +42,7 @@ def ellipse(scene: Scene) -> Drawing:
             lines.append(Line(x=outer[0], y=outer[1], label=label or f"next event, {level}", colour=row))
             colour = row if len(labels) > 1 else 1
             lines.append(Line(x=inner[0], y=inner[1], label="" if label else f"mean, {level}", colour=colour))
+            lines.append(Points(x=mean[pair[:1]], y=mean[pair[1:]], colour=colour))
             if len(keys):
                 own = events.filter(events[KEY] == keys[row]).head(_DOTS // (len(pairs) * len(keys)))
                 x, y = (own[name].cast(pl.Float64, strict=False).to_numpy() for name in names)

@@ -33,7 +33,7 @@ def has_terms(scene: Scene) -> bool:
 def beliefs_of(scene: Scene, keys: pl.Series | None) -> Beliefs:
     """Of these keys, or with None of the prior."""
     sums = scene.sums(keys)
-    inputs = scene.inputs(sums, np.arange(len(sums.counts)), {**scene.values, **scene.key_values(keys)})
+    inputs = scene.inputs(sums, np.arange(len(sums.counts)), {**scene.held, **scene.key_values(keys)})
     return scene.family.beliefs(sums, inputs, scene.prior)
 
 

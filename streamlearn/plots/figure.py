@@ -21,6 +21,7 @@ _INK, _MUTED, _GREY, _GRID = "#1a1a1a", "#595959", "#6e6e6e", "#e8e8e8"
 _WIDTHS, _HEIGHTS = (8.0, 9.5, 11.0), (4.0, 2.9, 2.5)  # In inches: of a figure by columns, of a panel by rows
 _MARGIN, _LINE, _ROW = 0.15, 0.19, 0.24
 _LETTERS_AN_INCH = 14.5  # At 9 points
+_LARGEST = 1e100
 _DAY_SECONDS = 86_400
 _LINES: dict[str, dict[str, Any]] = {
     "estimate": {"linewidth": 1.8},
@@ -75,6 +76,7 @@ def figure(chart: Chart) -> Picture:
     for place, panel in enumerate(chart.panels):
         axes = picture.add_subplot(rows, chart.columns, place + 1)
         handles = _draw(axes, panel, lettering, first=place % chart.columns == 0) | handles
+    picture.align_ylabels()
     if labels:
         legend = picture.legend(
             [handles[label] for label in labels],
@@ -121,13 +123,14 @@ def _draw(axes: Axes, panel: Panel, lettering: Lettering, first: bool) -> dict[s
     axes.tick_params(which="both", color="#b0b0b0", labelcolor=_MUTED, labelsize=9)
     axes.grid(color=_GRID, linewidth=0.7)
     axes.set_title(short(lettering.spelt(panel.title), 48), loc="left", color=_INK, **lettering.style(9.5))
-    if panel.y.scale == "log":
-        axes.set_yscale("log")
+    axes.set_xscale("log" if panel.x.scale == "log" else "linear")
+    axes.set_yscale("log" if panel.y.scale == "log" else "linear")
+    axes.set_xmargin(0.03)
     handles = {mark.label: _mark(axes, mark, panel, order) for order, mark in enumerate(panel.marks, 2)}
-    _axis(axes.xaxis, panel.x, lettering)
-    _axis(axes.yaxis, panel.y, lettering)
     axes.set_xlim(*_limits(panel.x))
     axes.set_ylim(*_limits(panel.y))
+    _axis(axes.xaxis, panel.x, lettering)
+    _axis(axes.yaxis, panel.y, lettering)
     if panel.y.scale == "category" and not first:
         axes.tick_params(labelleft=False)
         axes.set_ylabel("")
@@ -135,8 +138,8 @@ def _draw(axes: Axes, panel: Panel, lettering: Lettering, first: bool) -> dict[s
 
 
 def _placed(values: Any, axis: Axis) -> Floats:
-    """matplotlib counts time in days."""
-    numbers = np.array(values, dtype=np.float64)
+    """matplotlib counts time in days, and its margins overflow near the ends of float64."""
+    numbers = np.clip(np.array(values, dtype=np.float64), 1 / _LARGEST if axis.scale == "log" else -_LARGEST, _LARGEST)
     return numbers / _DAY_SECONDS + dates.date2num(np.datetime64(0, "s")) if axis.scale == "time" else numbers
 
 
@@ -161,7 +164,8 @@ def _mark(axes: Axes, mark: Mark, panel: Panel, order: int) -> Artist:
         bars, places = (axes.hlines, y) if mark.along == "x" else (axes.vlines, x)
         bars(places, low, high, linewidth=1.8, **style)
     if mark.role == "data":
-        size, alpha = (5.5, 0.9) if len(x) <= 40 else (3.6, 0.55) if len(x) <= 200 else (2.8, 0.4)
+        dots = sum(len(each.x) for each in panel.marks if each.role == "data")
+        size, alpha = (5.5, 0.9) if dots <= 60 else (3.6, 0.6) if dots <= 150 else (2.8, 0.4)
         style |= {"color": "#333333"} if mark.colour is None else {}
         return axes.plot(x, y, "o", markersize=size, alpha=alpha, markeredgewidth=0, **style)[0]
     return axes.plot(x, y, "o", markersize=5.5, markeredgecolor="white", markeredgewidth=0.6, **style)[0]
@@ -177,7 +181,7 @@ def _axis(drawn: Any, axis: Axis, lettering: Lettering) -> None:
         drawn.set_major_locator(locator := dates.AutoDateLocator(UTC, minticks=3, maxticks=8))
         drawn.set_major_formatter(dates.ConciseDateFormatter(locator, UTC))
     elif axis.scale == "log":
-        drawn.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if _decades(drawn) < 3 else (1,)))
+        drawn.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if _decades(drawn) < 2.5 else (1,)))
         drawn.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
         drawn.set_minor_locator(ticker.NullLocator())
     else:

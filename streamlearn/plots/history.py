@@ -27,7 +27,7 @@ _SETTLING = 0.1  # The share of the steps whose intervals may run off the panel
 
 def history(scene: Scene) -> Drawing:
     keys, level = scene.keys(), scene.query.level
-    title = f"What the model knew along the log, with {words.percent(level)} intervals"
+    title = f"What was known of {words.outcomes(scene.spec)} along the log, with {words.percent(level)} intervals"
     if not len(keys):
         return Drawing(title, [])
     count = _STEPS if scene.statistics.nbytes() < _LARGE_BYTES else _STEPS_IF_LARGE
@@ -37,7 +37,8 @@ def history(scene: Scene) -> Drawing:
         if position == scene.position:
             then = replace(then, query=scene.query)
         positions.append(position)
-        times.append(np.nan if statistics.newest is None else (then.query.now or statistics.newest) / 1e6)
+        now = then.query.now if then.query.now is not None and scene.spec.forgetting else statistics.newest
+        times.append(np.nan if now is None else now / 1e6)
         if has_beliefs(scene):
             found.append(summarised(beliefs := beliefs_of(then, keys), level))
             chances.append(_chances(beliefs, scene.minimize))

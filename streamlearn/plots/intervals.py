@@ -1,9 +1,11 @@
 """Estimates with their intervals, one a row: of keys, of levels, or of a regression's terms."""
 
+import re
+
 import numpy as np
 import polars as pl
 
-from streamlearn.numerics import Floats
+from streamlearn.numerics import Floats, Ints
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Intervals, Line, Mark, Panel
 from streamlearn.plots.estimates import Estimates, axis_of, estimates_of, explain_gaps, has_beliefs, posteriors_of
@@ -35,22 +37,24 @@ def intervals(scene: Scene) -> Drawing:
 
 
 def _levels(scene: Scene) -> Drawing:
-    keys, outcome = scene.keys(_USUAL_KEYS), words.short(scene.spec.parsed.outcome)
+    keys, outcome = scene.keys(), words.short(scene.spec.parsed.outcome)
     found = posteriors_of(scene, keys if len(keys) else None)
     title = f"Posterior shares of {outcome}, with {words.percent(scene.query.level)} intervals"
-    order = np.argsort(-found.figures[:, :, 0].sum(axis=0), kind="stable")[:_USUAL_ROWS]
+    order = np.argsort(-found.figures[:, :, 0].sum(axis=0), kind="stable")[: _USUAL_ROWS * 2 // max(len(keys), 2)]
     if len(order) < len(found.terms):
         scene.notes.append(f"Of {len(found.terms):,} levels, the {len(order)} most common are drawn.")
     found = Estimates([found.terms[place] for place in order], found.figures[:, order])
-    axis = words.quantity(scene.spec).model_copy(update={"low": 0.0})
+    axis = words.quantity(scene.spec).model_copy(
+        update={"low": -float(np.nan_to_num(found.figures).max(initial=0)) / 60}
+    )
     rows = _rows(outcome, words.distinct(found.terms))
     return Drawing(title, [Panel(x=axis, y=rows, marks=_by_key(scene, keys, found))])
 
 
 def coefficients(scene: Scene) -> Drawing:
-    keys, outcome = scene.keys(_USUAL_KEYS), words.short(str(scene.spec.parsed.outcomes[0]))
+    keys, outcome = scene.keys(_USUAL_KEYS), words.outcomes(scene.spec)
     found = posteriors_of(scene, keys if len(keys) else None)
-    sizes, kept = np.nan_to_num(np.abs(found.figures)).max(axis=(0, 2), initial=0), np.arange(len(found.terms))
+    sizes, kept = np.nan_to_num(np.abs(found.figures)).max(axis=(0, 2), initial=0), _in_order(found.terms)
     if len(kept) > 1 and found.terms[0] == "1" and sizes[0] > _DWARFS * sizes[1:].max() > 0:
         mean, low, high = found.figures[0, 0]
         value = f", {mean:.4g} ({low:.4g} to {high:.4g})," if len(keys) < 2 and np.isfinite(low) else ""
@@ -60,13 +64,24 @@ def coefficients(scene: Scene) -> Drawing:
         scene.notes.append(f"Of {len(found.terms):,} terms, the {_USUAL_TERMS} most surely unlike 0 are drawn.")
         mean, low, high = found.figures[:, kept].T
         sureness = np.nan_to_num(np.abs(mean) / (high - low)).max(axis=1)
-        kept = np.sort(kept[np.argsort(-sureness, kind="stable")[:_USUAL_TERMS]])
+        kept = kept[np.sort(np.argsort(-sureness, kind="stable")[:_USUAL_TERMS])]
     found = Estimates([found.terms[place] for place in kept], found.figures[:, kept])
     names = words.distinct("intercept" if term == "1" else term for term in found.terms)
     zero = Line(x=[0, 0], y=[-0.5, len(names) - 0.5], role="reference")
     axis = Axis(label=f"change in {outcome} for one unit of the term")
     panel = Panel(x=axis, y=_rows("term", names), marks=[zero, *_by_key(scene, keys, found)])
     return Drawing(f"Coefficients for {outcome}, with {words.percent(scene.query.level)} intervals", [panel])
+
+
+def _in_order(terms: list[str]) -> Ints:
+    """The formula's, with each factor's levels sorted as a reader would.
+
+    >>> _in_order(["x", "C(hour)[10]", "C(hour)[9]", "a"]).tolist()
+    [0, 2, 1, 3]
+    """
+    stems = [re.sub(r"\[.*\]", "", term, flags=re.DOTALL) for term in terms]
+    ranks = {stem: rank for rank, stem in enumerate(dict.fromkeys(stems))}
+    return np.array(sorted(range(len(terms)), key=lambda j: (ranks[stems[j]], words.natural(terms[j]))), np.int64)
 
 
 def _rows(label: str, names: list[str]) -> Axis:

@@ -14,6 +14,7 @@ from streamlearn.families.contract import Answer, Family, Inputs, Sums
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
+from streamlearn.model.frames import from_values
 from streamlearn.model.reading import Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
@@ -73,10 +74,15 @@ class Scene:
     def family(self) -> Family:
         return self.spec.likelihood
 
+    @cached_property
+    def held(self) -> dict[str, Any]:
+        """The values, but for those that give a number's range as LOW..HIGH."""
+        return {name: value for name, value in self.values.items() if name in self.spec.texts or ".." not in str(value)}
+
     @property
     def free(self) -> list[str]:
-        """The inputs that the user gave no value."""
-        return [name for name in inputs_of(self.spec) if name not in self.values]
+        """The inputs that the user gave no one value."""
+        return [name for name in inputs_of(self.spec) if name not in self.held]
 
     @cached_property
     def parts(self) -> dict[str, str]:
@@ -93,7 +99,7 @@ class Scene:
         return keys, answers.sums_of(self.statistics, keys, self.query).counts
 
     def keys(self, usual: int = len(COLOURS), most: int = len(COLOURS)) -> pl.Series:
-        """Those to draw, in key order: the ones with the most events, if not all."""
+        """Those to draw, sorted: the ones with the most events, if not all."""
         (keys, counts), room = self.matching, min(self.top or usual, most)
         if not len(keys):
             self.notes.append("No key that matches has events." if self.parts else "No key has events yet.")
@@ -101,7 +107,9 @@ class Scene:
             drawn = f"the {room} with the most events are" if room > 1 else "the one with the most events is"
             more = "--top" if room < most else "FIELD=VALUE"
             self.notes.append(f"Of {len(keys):,} keys, {drawn} drawn; {more} shows others.")
-        return keys.gather(np.sort(np.argsort(-counts, kind="stable")[:room]))
+        return pl.Series(
+            sorted(keys.gather(np.argsort(-counts, kind="stable")[:room]), key=words.natural), dtype=pl.String
+        )
 
     @property
     def open_fields(self) -> list[str]:
@@ -130,7 +138,7 @@ class Scene:
     def inputs(self, sums: Sums, rows: Ints, points: Mapping[str, Any]) -> Inputs:
         """Points for these rows of the sums, from a column or one value for each field."""
         columns = {
-            name: value if isinstance(value, pl.Series) else pl.Series([value]).new_from_index(0, len(rows))
+            name: value if isinstance(value, pl.Series) else from_values(name, [value]).new_from_index(0, len(rows))
             for name, value in (dict.fromkeys(self.spec.by, "1") | self.parts | dict(points)).items()
         }
         reading = Reading(self.spec, Events(len(rows), pl.DataFrame(), pl.DataFrame(columns)), self.spec.optional)

@@ -1,5 +1,6 @@
 """How a chart speaks of a model's fields, keys and levels."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -34,6 +35,15 @@ def distinct(texts: Iterable[str]) -> list[str]:
     return labels
 
 
+def natural(text: str) -> list[str | tuple[int, str]]:
+    """A sort key that takes a run of digits as a number.
+
+    >>> sorted(["hour 10", "hour 9"], key=natural)
+    ['hour 9', 'hour 10']
+    """
+    return [(len(part), part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", text))]
+
+
 def spelt(values: Mapping[str, object]) -> str:
     return ", ".join(f"{short(name)}={short(str(value))}" for name, value in values.items())
 
@@ -42,9 +52,13 @@ def percent(level: float) -> str:
     return f"{100 * level:.10g}%"
 
 
+def outcomes(spec: Spec) -> str:
+    return short(", ".join(map(str, spec.parsed.outcomes)))
+
+
 def quantity(spec: Spec) -> Axis:
     """The axis of what a model of one outcome estimates."""
-    family, outcome, per = spec.likelihood, short(str(spec.parsed.outcomes[0])), spec.trials or spec.exposure
+    family, outcome, per = spec.likelihood, outcomes(spec), spec.trials or spec.exposure
     if spec.parsed.outcome not in family.fields:
         return Axis(label="share of events", scale="percent")
     if "probability" in family.prediction_type.model_fields:

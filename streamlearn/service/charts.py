@@ -46,13 +46,19 @@ def chart(
         return kinds.chart(scene, name, kind, [f"position {view.position:,}", *scope])
 
 
-def plot(chart: Chart, output: Path | None) -> "Picture":
-    """Draw a chart, and write it to `output` if that is given."""
+def check(output: Path | None) -> None:
+    """Refuse what `plot` would, which a caller may do before a chart takes its time."""
     with needing("plot", "Plotting"):
-        from streamlearn.plots.figure import figure
-
+        import matplotlib  # noqa: F401
     if output is not None and output.suffix.lower() not in _UNDATED:
         raise InputError(f"Cannot tell what to write to {output}; end its name in .png, .svg or .pdf.")
+
+
+def plot(chart: Chart, output: Path | None) -> "Picture":
+    """Draw a chart, and write it to `output` if that is given."""
+    check(output)
+    from streamlearn.plots.figure import figure
+
     picture = figure(chart)
     if output is not None:
         with replacing(output) as draft:

@@ -108,7 +108,7 @@ class LoggedPast:
         positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
         whole = self._window or end <= _STRETCHES * _STRETCH
         if whole and len(own := self._events(keys, latest=False)[POSITION].to_numpy()):
-            positions = own[np.linspace(0, len(own) - 1, count, dtype=np.int64)]
+            positions = own[(np.arange(1, count + 1) * len(own) - 1) // count]
         return [position for position in np.unique(positions).tolist() if 0 < position < end]
 
     def evaluation(self) -> Evaluation:

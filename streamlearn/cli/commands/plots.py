@@ -1,5 +1,6 @@
 """The command that draws a model."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,14 +24,15 @@ KINDS = ("density", "intervals", "curve", "coefficients", "ellipse", "history", 
 def plot(door: Door, name: str, values: dict[str, str], output: str, **options: Any) -> "Result":
     """Draw what model NAME believes.
 
-    FIELD=VALUE picks keys, or holds a regression's input still.
+    FIELD=VALUE picks keys, or holds a regression's input still; FIELD=LOW..HIGH sets a curve's range.
 
     \b
     Example:
       streamlearn plot cats --output cats.png
       streamlearn plot cats --kind history --output history.svg
     """
-    from streamlearn.service.charts import Plotted
+    from streamlearn.service.charts import Plotted, check
 
+    check(Path(output))
     chart = door.open().plot(name, values, output=output, **options).chart
     return Plotted(model=chart.model, position=chart.position, kind=chart.kind, file=output, notes=chart.notes)
