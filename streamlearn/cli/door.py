@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.tables import printable
+from streamlearn.cli import completion
 from streamlearn.errors import StreamlearnError
+from streamlearn.readable import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from streamlearn.service.database import Database
+    from streamlearn.service.results import Result
 
 _QUIET_SECONDS = 0.7  # Work that ends sooner shows no bar.
 
@@ -69,9 +71,14 @@ class Command(click.Command):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, at full precision."))
+        if getattr(self.callback, "__annotations__", {}).get("return"):
+            self.params.append(click.Option(["--csv", "as_csv"], is_flag=True, help="Print CSV, at full precision."))
+        completion.attach(self)
 
     def invoke(self, ctx: click.Context) -> None:
-        as_json = ctx.params.pop("as_json")
+        as_json, as_csv = ctx.params.pop("as_json"), ctx.params.pop("as_csv", False)
+        if as_json and as_csv:
+            raise click.UsageError("Give --json or --csv, not both.")
         try:
             with ctx.obj.resources:
                 result = super().invoke(ctx)
@@ -81,11 +88,8 @@ class Command(click.Command):
             raise click.ClickException("There is not enough memory; all that was committed is safe.") from None
         if result is None:
             return
-        from streamlearn.cli import present_decisions  # noqa: F401  # It registers itself.
-        from streamlearn.cli.present import present
-
         try:
-            click.echo(result.model_dump_json(exclude_unset=True) if as_json else present(result))
+            click.echo(_formed(result, as_json, as_csv))
         except BrokenPipeError:
             pass  # The reader, such as head, has seen enough.
         except OSError as error:
@@ -95,6 +99,19 @@ class Command(click.Command):
         for note in () if as_json else result.notes:
             click.echo(f"Note: {printable(note)}", err=True)
         ctx.exit(result.exit_status)
+
+
+def _formed(result: "Result", as_json: bool, as_csv: bool) -> str | bytes:
+    if as_json:
+        return result.model_dump_json(exclude_unset=True)
+    if as_csv:
+        from streamlearn.cli import spreadsheet
+
+        return spreadsheet.as_csv(result, terminal=sys.stdout.isatty())
+    from streamlearn.cli import present_decisions  # noqa: F401  # It registers itself.
+    from streamlearn.cli.present import present
+
+    return present(result)
 
 
 @contextmanager

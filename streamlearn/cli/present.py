@@ -4,9 +4,10 @@ from collections.abc import Container, Sequence
 from functools import singledispatch
 from typing import Any
 
-from streamlearn.cli.tables import cell, printable, table
+from streamlearn.cli.tables import table
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
+from streamlearn.readable import cell, printable
 from streamlearn.service import results
 from streamlearn.service.charts import Plotted
 from streamlearn.service.preview import Preview
@@ -164,6 +165,12 @@ def _backed_up(result: results.BackedUp) -> str:
 @present.register
 def _plotted(result: Plotted) -> str:
     return f"Drew the {result.kind} of {result.model} at position {result.position:,} in {printable(result.file)}."
+
+
+@present.register
+def _published(result: results.Published) -> str:
+    rows = [[m.model, "published" if m.written else "unchanged", m.position, m.rows, m.level] for m in result.models]
+    return table(["model", "state", "position", "rows", "level"], rows, left=2)
 
 
 def _start(record: str) -> str:

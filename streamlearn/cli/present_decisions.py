@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamlearn.cli.present import present
-from streamlearn.cli.tables import printable, table
+from streamlearn.cli.tables import table
 from streamlearn.families.contract import Entry
+from streamlearn.readable import printable
 from streamlearn.service import decisions
 from streamlearn.service.results import counted
 

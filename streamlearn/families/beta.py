@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn.families import frozen
 from streamlearn.families.beliefs import BetaBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -39,11 +40,23 @@ class BetaPosterior(Posterior, frozen=True):
     prior_a: float | None = None
     prior_b: float | None = None
 
+    def _scipy(self) -> Any:
+        return frozen.beta(self.a, self.b)
+
 
 class BetaPrediction(NumberPrediction, frozen=True):
     """The successes in the next trial, or trials. `probability` is that of one success, p(x = 1 | D)."""
 
     probability: float | None
+
+    def _scipy(self) -> Any:
+        """The two variances fix a + b, and give 1 − probability without a subtraction that would lose its digits."""
+        mean, chance, noise, model = self._known(self.mean, self.probability, self.noise_variance, self.model_variance)
+        if not model:
+            return frozen.point(mean)
+        trials = round(mean / chance)
+        total = trials * noise / model
+        return frozen.stats().betabinom(trials, chance * total, noise * (total + 1) / mean)
 
 
 class Beta(Family):

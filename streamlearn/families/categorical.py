@@ -1,10 +1,12 @@
 """The probabilities of a field's levels, with a symmetric Dirichlet prior (Bishop, section 2.2)."""
 
 from collections.abc import Mapping
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
+from streamlearn.errors import QueryError
+from streamlearn.families import frozen
 from streamlearn.families.beta import beta_variance, log_evidence
 from streamlearn.families.contract import ABSENT, UNSEEN, Answer, Family, Inputs, Posterior, Prediction, Sums, Values
 from streamlearn.families.priors import parse_prior
@@ -24,6 +26,12 @@ class CategoricalPosterior(Posterior, frozen=True):
     ml: Values
     log_evidence: float
 
+    def _scipy(self) -> Any:
+        return frozen.stats().dirichlet(_of_levels(self.a))
+
+    def _marginal(self, place: int) -> Any:
+        return frozen.beta(self.a[place], sum(self.a[:place]) + sum(self.a[place + 1 :]))
+
 
 class CategoricalPrediction(Prediction, frozen=True):
     """`mean` is the probability that the next event has each level; `sd` and `interval` are of that probability."""
@@ -33,6 +41,14 @@ class CategoricalPrediction(Prediction, frozen=True):
     sd: Values
     interval: list[tuple[float | None, float | None]]
     log_density: float | None = None
+
+    def _scipy(self) -> Any:
+        """Over the places in `terms`."""
+        chances = _of_levels(self._known(*self.mean))
+        return frozen.stats().rv_discrete(values=(range(len(chances)), chances))()
+
+    def _marginal(self, place: int) -> Any:
+        return frozen.stats().bernoulli(*self._known(self.mean[place]))
 
 
 class Categorical(Family):
@@ -72,6 +88,12 @@ class Categorical(Family):
         notes = {"The outcome is a new level, so log_density counts it as one more, without events.": codes == UNSEEN}
         columns["log_density"] = np.log(probability)
         return Answer(columns, notes | _few_levels(a.shape[1], len(codes)), sums.levels[0])
+
+
+def _of_levels(figures: list[float]) -> list[float]:
+    if not figures:
+        raise QueryError("The distribution is not known, since no level has been seen.")
+    return figures
 
 
 def _later(counts: Floats) -> Floats:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BaseModel
 
-from streamlearn.errors import QueryError, SpecError
+from streamlearn.errors import QueryError, SpecError, suggestion
+from streamlearn.families import frozen
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.layout import Layout
 from streamlearn.families.terms import Factor, Formula
 from streamlearn.numerics import Floats, Ints, Mask, symmetric
+from streamlearn.tabular import Tabular
 
 FieldType = Literal["number", "flag", "time", "text"]  # A flag is a number that may also be spelt t/f or y/n.
 Interval = tuple[float | None, float | None]
@@ -113,7 +114,7 @@ class Answer:
             self.notes[note][rows] = applies
 
 
-class Entry(BaseModel, frozen=True, defer_build=True):
+class Entry(Tabular, frozen=True):
     """An answer about one key. An unknown value is None, and `notes` says why."""
 
     key: dict[str, str]
@@ -125,11 +126,37 @@ class Entry(BaseModel, frozen=True, defer_build=True):
         def __getattr__(self, name: str) -> Any: ...  # The other attributes depend on the model's family.
 
 
-class Posterior(Entry, frozen=True):
-    """What a model believes about one key."""
+class Distribution(Entry, frozen=True):
+    """An entry whose own fields fix a distribution. A family's entry defines `_scipy`, and with terms `_marginal`."""
+
+    def to_scipy(self, term: str | None = None) -> Any:
+        """A frozen distribution of scipy.stats. Where there are terms, that of one `term`, or else of all together."""
+        if term is None:
+            return self._scipy()
+        terms = getattr(self, "terms", [])
+        if term not in terms:
+            listed = f"the terms are {', '.join(terms[:10])}" if terms else "this answer has none"
+            raise QueryError(f"There is no term {term!r}{suggestion(str(term), terms) or '; ' + listed}.")
+        return self._marginal(terms.index(term))
+
+    def _scipy(self) -> Any:
+        raise NotImplementedError
+
+    def _marginal(self, place: int) -> Any:
+        raise NotImplementedError
+
+    def _known(self, *figures: Any) -> list[Any]:
+        """The figures that a distribution needs, or an error that says why some are unknown."""
+        if any(np.isnan(np.array(figure, dtype=np.float64)).any() for figure in figures):
+            raise QueryError(" ".join(["The distribution is not known.", *self.notes]))
+        return list(figures)
 
 
-class Prediction(Entry, frozen=True):
+class Posterior(Distribution, frozen=True):
+    """What a model believes about one key. Every kind has a `mean`, an `sd` and an `interval`, or a list of each."""
+
+
+class Prediction(Distribution, frozen=True):
     """The distribution of the next observation. `log_density` is set if its outcome was given."""
 
 
@@ -151,6 +178,9 @@ class StudentPrediction(NumberPrediction, frozen=True):
 
     scale: float | None
     df: float | None
+
+    def _scipy(self) -> Any:
+        return frozen.student(*self._known(self.mean, self.scale), self.df)
 
 
 class Running(ABC):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn.families import frozen
 from streamlearn.families.beliefs import GammaBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -42,6 +43,24 @@ class PoissonPosterior(Posterior, frozen=True):
     prior_a: float | None = None
     prior_b: float | None = None
 
+    def _scipy(self) -> Any:
+        self._known(self.mean)
+        return frozen.stats().gamma(self.a, scale=1 / self.b)
+
+
+class PoissonPrediction(NumberPrediction, frozen=True):
+    """The count over the next unit of exposure, or over the exposure given: a negative binomial."""
+
+    def _scipy(self) -> Any:
+        """scipy takes 1 / (1 + odds), which rounds small odds. The shape makes up for that, so the mean is kept."""
+        mean, model = self._known(self.mean, self.model_variance)
+        if not mean:
+            return frozen.point(0)
+        chance = 1 / (1 + model / mean)
+        if chance == 1:
+            return frozen.stats().poisson(mean)
+        return frozen.stats().nbinom(mean * chance / (1 - chance), chance)
+
 
 class Poisson(Family):
     """Keeps Σ w·count, Σ w·exposure, and for the evidence Σ w·log(exposure^count / count!)."""
@@ -49,7 +68,7 @@ class Poisson(Family):
     default_prior = "jeffreys"
     options = frozenset({"exposure"})
     posterior_type = PoissonPosterior
-    prediction_type = NumberPrediction
+    prediction_type = PoissonPrediction
     discrete = True
     width = 3
 

@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+import polars as pl
 from pydantic import BaseModel, SerializeAsAny
 
 from streamlearn.batch import Reject
 from streamlearn.families.contract import Entry, FieldType, Posterior, Prediction
 from streamlearn.model.reading import MISSING
 from streamlearn.model.spec import Spec
+from streamlearn.tabular import Tabular, rows
 
 _NOTES = 10
 _RECORD_BYTES_SHOWN = 1000
 
 
-class Result(BaseModel, frozen=True, defer_build=True):
+class Result(Tabular, frozen=True):
     notes: list[str]
 
     @property
@@ -85,6 +87,9 @@ class Received(Fed, frozen=True):
 
     rejects: list[RejectedRecord]
 
+    def _rows(self) -> pl.DataFrame:
+        return rows.of_records([self], deep=False)
+
 
 class Posteriors(Result, frozen=True):
     model: str
@@ -104,12 +109,23 @@ class Predictions(Result, frozen=True):
     def exit_status(self) -> int:
         return 3 if self.unusable else 0
 
+    def _rows(self) -> pl.DataFrame:
+        """Where a prediction takes a row for each term, its number tells which input they belong to."""
+        frame = super()._rows().drop("unusable")
+        if "term" not in frame:
+            return frame
+        numbers = [number for number, entry in enumerate(self.predictions) for _ in entry.terms or [None]]
+        return frame.insert_column(2, pl.Series("prediction", numbers))
+
 
 class PredictionsWritten(Predictions, frozen=True):
     """The predictions are in the file, and not here."""
 
     file: str
     rows: int
+
+    def _rows(self) -> pl.DataFrame:
+        return rows.of_records([self], deep=False)
 
 
 class Check(BaseModel, frozen=True, defer_build=True):
@@ -216,6 +232,20 @@ class Rejects(Result, frozen=True):
 class Dropped(Result, frozen=True):
     models: list[str]
     stream: str | None
+
+
+class Publication(BaseModel, frozen=True, defer_build=True):
+    """What readers now see of a model. `written` is false if they saw this position, or a later one, already."""
+
+    model: str
+    position: int
+    level: float
+    rows: int
+    written: bool
+
+
+class Published(Result, frozen=True):
+    models: list[Publication]
 
 
 class BackedUp(Result, frozen=True):

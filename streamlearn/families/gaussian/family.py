@@ -1,11 +1,12 @@
 """The Gaussian family: its sums, its priors and its results."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streamlearn.errors import SpecError
+from streamlearn.errors import QueryError, SpecError
+from streamlearn.families import frozen
 from streamlearn.families.beliefs import Beliefs, StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -51,6 +52,9 @@ class GaussianPosterior(Posterior, frozen=True):
     variance_unbiased: float | None
     log_evidence: float | None
 
+    def _scipy(self) -> Any:
+        return frozen.student(*self._known(self.mean, self.scale), self.df)
+
 
 class JointPosterior(Posterior, frozen=True):
     """As for one field, in the order of `terms`. `covariance` is the posterior mean of Σ."""
@@ -68,6 +72,12 @@ class JointPosterior(Posterior, frozen=True):
     covariance_unbiased: list[Values]
     log_evidence: float | None
 
+    def _scipy(self) -> Any:
+        return frozen.joint_student(*self._known(self.mean, self.scale, self.covariance), self.df)
+
+    def _marginal(self, place: int) -> Any:
+        return frozen.student(*self._known(self.mean[place], self.scale[place]), self.df)
+
 
 class JointPrediction(Prediction, frozen=True):
     """Each field of the next event, given those that the point holds: a Student-t with `df` and `scale`.
@@ -82,6 +92,12 @@ class JointPrediction(Prediction, frozen=True):
     df: float | None
     interval: list[Interval]
     log_density: float | None = None
+
+    def _scipy(self) -> Any:
+        raise QueryError(f"A prediction describes each field by itself; name one, as in to_scipy({self.terms[-1]!r}).")
+
+    def _marginal(self, place: int) -> Any:
+        return frozen.student(*self._known(self.mean[place], self.scale[place]), self.df)
 
 
 class Gaussian(Family):

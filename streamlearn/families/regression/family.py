@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from streamlearn.errors import SpecError
+from streamlearn.errors import QueryError, SpecError
+from streamlearn.families import frozen
 from streamlearn.families.beliefs import StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -55,12 +56,23 @@ class RegressionPosterior(Posterior, frozen=True):
     precision: list[Values] | None = None
     covariance: list[Values] | None = None
 
+    def _scipy(self) -> Any:
+        if self.covariance is None:
+            raise QueryError("For all weights together, ask for the posterior with matrix=True; or name one term.")
+        return frozen.joint_student(*self._known(self.mean, self.scale, self.covariance), self.df)
+
+    def _marginal(self, place: int) -> Any:
+        return frozen.student(*self._known(self.mean[place], self.scale[place]), self.df)
+
 
 class LogPrediction(StudentPrediction, frozen=True):
     """Of y, for a model of log(y), which is a Student-t with `df` and `scale` about the log of `median`."""
 
     median: float | None
     median_interval: Interval
+
+    def _scipy(self) -> Any:
+        return frozen.log_student(*self._known(self.median, self.scale), self.df)
 
 
 class Regression(Family):

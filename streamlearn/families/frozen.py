@@ -1,0 +1,85 @@
+"""Frozen distributions of scipy.stats, from the figures of an entry. A `df` of None stands for a Gaussian."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from streamlearn.errors import QueryError
+from streamlearn.numerics import Floats
+
+
+def stats() -> Any:
+    """scipy.stats takes longer to import than a query does to run."""
+    from scipy import stats
+
+    return stats
+
+
+def point(value: float) -> Any:
+    """A certain value. scipy's other distributions answer NaN where they have no spread."""
+    return stats().rv_discrete(values=([value], [1.0]))()
+
+
+def beta(a: float, b: float) -> Any:
+    return stats().beta(a, b) if b else point(1)
+
+
+def student(centre: float, scale: float, df: float | None) -> Any:
+    if not scale:
+        return point(centre)
+    return stats().norm(centre, scale) if df is None else stats().t(df, centre, scale)
+
+
+def joint_student(centre: list[float], scale: list[float], like: list[list[float]], df: float | None) -> Any:
+    """With these marginal scales, and the correlations of the matrix `like`."""
+    with np.errstate(all="ignore"):
+        ratios = np.array(scale) / np.sqrt(np.diag(like))
+    shape = np.array(like) * np.outer(ratios, ratios)
+    try:
+        if df is None:  # Given a matrix, scipy would take fields of very different sizes for a singular one.
+            return stats().multivariate_normal(centre, stats().Covariance.from_cholesky(_root(shape)))
+        return stats().multivariate_t(centre, shape, df)
+    except (ValueError, np.linalg.LinAlgError):
+        raise QueryError(
+            "scipy cannot take the terms together, since their spreads are nil, nearly dependent or of very different "
+            "sizes; name one term."
+        ) from None
+
+
+def _root(shape: Floats) -> Floats:
+    return np.asarray(np.linalg.cholesky(np.asarray_chkfinite(shape)))
+
+
+def log_student(median: float, scale: float, df: float | None) -> Any:
+    """Of y, where log y is a Student-t."""
+    if not scale:
+        return point(median)
+    return stats().lognorm(scale, scale=median) if df is None else _log_t()(scale, df, scale=median)
+
+
+@cache
+def _log_t() -> Any:
+    """scipy has none, so this one is shaped like its `lognorm`."""
+    t, base = stats().t, stats().rv_continuous
+
+    class LogT(base):  # type: ignore[misc, valid-type]
+        def _logpdf(self, x: Floats, s: Floats, df: Floats) -> Any:
+            return t.logpdf(np.log(x), df, scale=s) - np.log(x)
+
+        def _pdf(self, x: Floats, s: Floats, df: Floats) -> Any:
+            return np.exp(self._logpdf(x, s, df))
+
+        def _cdf(self, x: Floats, s: Floats, df: Floats) -> Any:
+            return t.cdf(np.log(x), df, scale=s)
+
+        def _sf(self, x: Floats, s: Floats, df: Floats) -> Any:
+            return t.sf(np.log(x), df, scale=s)
+
+        def _ppf(self, q: Floats, s: Floats, df: Floats) -> Any:
+            return np.exp(t.ppf(q, df, scale=s))
+
+        def _stats(self, s: Floats, df: Floats) -> tuple[float, float, float, float]:
+            return np.inf, np.inf, np.nan, np.nan
+
+    return LogT(a=0.0, name="log_t")
