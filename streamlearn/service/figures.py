@@ -158,10 +158,7 @@ def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) 
     answers.check_names(point, [field.name for field in inputs(spec)], "field")
     _needed(spec, point, "predict")
     parts = answers.key_parts(spec, point)
-    if len(parts) < len(spec.by):
-        keys = [key for key in keys if parts.items() <= key.items()]
-    else:
-        keys = [parts]
+    keys = [key for key in keys if parts.items() <= key.items()] if len(parts) < len(spec.by) else [parts]
     if not keys:
         raise QueryError(f"No key in the table of keys suits; give {' and '.join(spec.by)} in the prediction form.")
     points = from_records([point | key for key in keys], [*point | keys[0]])

@@ -6,9 +6,17 @@ import { card, keyColumns, meter, notes, table } from "./parts.js";
 import * as view from "./view.js";
 
 export function comparisonSection({ spec }) {
-  const minimize = h("input", { type: "checkbox", onchange: () => view.change({ minimize: minimize.checked ? 1 : "" }) });
+  const minimize = h("input", {
+    type: "checkbox",
+    onchange: () => view.change({ minimize: minimize.checked ? 1 : "" }),
+  });
   const control = h("select", { onchange: () => view.change(view.regroup("against", JSON.parse(control.value))) });
-  const controls = h("div", { class: "row" }, h("label", {}, minimize, "Lower is better"), h("label", {}, "Control", control));
+  const controls = h(
+    "div",
+    { class: "row" },
+    h("label", {}, minimize, "Lower is better"),
+    h("label", {}, "Control", control),
+  );
   const body = h("div", { class: "stack" });
   const element = card("Comparison", controls, body);
   element.hidden = true;

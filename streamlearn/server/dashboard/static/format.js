@@ -22,7 +22,8 @@ export function chance(value) {
   return value < 0.0005 ? "< 0.1%" : value > 0.9995 ? "> 99.9%" : `${(100 * value).toFixed(1)}%`;
 }
 
-export const change = (value) => (value === null ? "?" : `${value > 0 ? "+" : ""}${Number((100 * value).toPrecision(3))}%`);
+export const change = (value) =>
+  value === null ? "?" : `${value > 0 ? "+" : ""}${Number((100 * value).toPrecision(3))}%`;
 
 export const span = (ends, form) => `${form(ends[0])} to ${form(ends[1])}`;
 

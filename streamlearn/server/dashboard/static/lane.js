@@ -5,6 +5,7 @@ import { fill } from "./dom.js";
 import { problem } from "./parts.js";
 
 const REST = 4; // Following the log takes at most a fifth of the time, however slow the question.
+const RETRY_MS = 2000;
 
 export class Lane {
   #path;
@@ -54,9 +55,10 @@ export class Lane {
     const [request, start] = [new AbortController(), performance.now()];
     this.#request = request;
     this.#element.classList.toggle("waiting", this.#changed());
-    let [answer, failure] = [null, null];
+    let [took, failure] = [0, null];
     try {
-      answer = await ask(this.#path, question.body, request.signal);
+      const answer = await ask(this.#path, question.body, request.signal);
+      took = performance.now() - start;
       if (!request.signal.aborted) await this.#show(answer);
     } catch (error) {
       failure = error;
@@ -66,7 +68,7 @@ export class Lane {
     fill(this.#element, failure && problem(failure));
     this.close();
     this.#answered = failure?.passing ? { ...question, version: NaN } : question;
-    this.#restsUntil = performance.now() + Math.max(REST * (performance.now() - start), failure ? 1000 : 0);
+    this.#restsUntil = performance.now() + (failure ? RETRY_MS : REST * took);
     if (failure && !(failure instanceof Failure)) reportError(failure);
     return true;
   }

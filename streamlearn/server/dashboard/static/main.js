@@ -68,13 +68,22 @@ function open(id, title, page) {
 
 function entry(stream) {
   const anchor = (kind, name, ...more) =>
-    h("a", { class: kind, href: view.link({ [kind]: name }), "aria-current": view.get(kind) === name && "page" }, h("bdi", {}, name), more);
+    h(
+      "a",
+      { class: kind, href: view.link({ [kind]: name }), "aria-current": view.get(kind) === name && "page" },
+      h("bdi", {}, name),
+      more,
+    );
   const { events } = rates.now(stream);
   return h(
     "li",
     {},
     anchor("stream", stream.stream, events > 0 && h("small", { class: "flowing" }, format.rate(events))),
-    h("ul", {}, stream.models.map(({ model, spec }) => h("li", {}, anchor("model", model, h("small", {}, spec.family))))),
+    h(
+      "ul",
+      {},
+      stream.models.map(({ model, spec }) => h("li", {}, anchor("model", model, h("small", {}, spec.family)))),
+    ),
   );
 }
 
@@ -99,7 +108,9 @@ function askForToken() {
   setToken(null);
   [streams, forget.hidden] = [null, true];
   for (const element of [nav, trouble]) fill(element);
-  open("token", "Token", { element: h("div", { class: "narrow" }, card("This daemon needs a token", null, form, reason, about)) });
+  open("token", "Token", {
+    element: h("div", { class: "narrow" }, card("This daemon needs a token", null, form, reason, about)),
+  });
   input.focus();
 }
 

@@ -11,7 +11,7 @@ import { predictionSection } from "./prediction.js";
 import { slider } from "./slider.js";
 import * as view from "./view.js";
 
-const OPTIONS = { level: "Level", prior: "Prior", since: "Since", until: "Until" };
+const OPTIONS = { level: "Level", prior: "Prior", since: "Since", until: "Until", top: "Keys drawn" };
 
 export function modelPage(model) {
   const path = `models/${encodeURIComponent(model.model)}`;
@@ -59,23 +59,29 @@ export function modelPage(model) {
 
 /** The position asked about, and the version of the log that answers: the past stays as it was. */
 function moment(stream) {
-  const at = view.get("at") ? numeral(view.get("at")) : null;
+  const at = setting("at", numeral) ?? null;
   return [at, Math.min(stream.position, Number.isInteger(at) ? at : Infinity)];
 }
 
 /** What is not a number goes as it is, for the daemon to refuse with the reason. */
 const numeral = (given) => (Number.isFinite(Number(given)) ? Number(given) : given);
 
-function query(at) {
-  const given = Object.keys(OPTIONS).filter(view.get);
-  return { at, ...Object.fromEntries(given.map((name) => [name, name === "level" ? numeral(view.get(name)) : view.get(name)])) };
-}
+/** A setting that is not there stays out of the request. */
+const setting = (name, read = String) => (view.get(name) ? read(view.get(name)) : undefined);
+
+const query = (at) => ({
+  at,
+  level: setting("level", numeral),
+  prior: setting("prior"),
+  since: setting("since"),
+  until: setting("until"),
+});
 
 const figuresQuestion = (at) => ({
   ask: query(at),
   key: view.group("key"),
   search: view.get("search"),
-  offset: numeral(view.get("offset")),
+  offset: setting("offset", numeral),
   minimize: Boolean(view.get("minimize")),
   against: view.group("against"),
   point: view.group("input"),
@@ -84,7 +90,8 @@ const figuresQuestion = (at) => ({
 const pictureQuestion = (at) => ({
   ...query(at),
   inputs: [view.group("key")],
-  kind: view.get("kind") || null,
+  kind: setting("kind"),
+  top: setting("top", numeral),
   minimize: Boolean(view.get("minimize")),
 });
 
@@ -101,7 +108,8 @@ const headline = ({ spec }, figures) =>
     spec.by.length > 0 && ["Keys", format.count(figures.keys)],
   ]);
 
-const skips = ({ skipped }) => Object.entries(skipped).map(([reason, events]) => `Skipped ${format.counted(events, "event")}: ${reason}.`);
+const skips = ({ skipped }) =>
+  Object.entries(skipped).map(([reason, events]) => `Skipped ${format.counted(events, "event")}: ${reason}.`);
 
 function chip([name, value]) {
   const href = view.changed({ [`key.${name}`]: "", offset: "" });
@@ -109,17 +117,30 @@ function chip([name, value]) {
 }
 
 function optionsForm({ spec }) {
-  const examples = { level: "0.95", prior: spec.prior, since: "30d, or a time", until: "2026-01-31" };
-  const inputs = Object.keys(OPTIONS).map((name) => h("input", { name, placeholder: examples[name], autocomplete: "off" }));
+  const examples = {
+    level: "0.95",
+    prior: spec.prior,
+    since: "30d, or a time",
+    until: "2026-01-31",
+    top: "the top few",
+  };
+  const inputs = Object.keys(OPTIONS).map((name) =>
+    h("input", { name, placeholder: examples[name], autocomplete: "off" }),
+  );
   const onsubmit = (event) => {
     event.preventDefault();
     view.change(Object.fromEntries(inputs.map((input) => [input.name, input.value.trim()])));
   };
-  const form = h("form", { class: "row", onsubmit }, inputs.map((input) => field(OPTIONS[input.name], input)), h("button", {}, "Apply"));
+  const form = h(
+    "form",
+    { class: "row", onsubmit },
+    inputs.map((input) => field(OPTIONS[input.name], input)),
+    h("button", {}, "Apply"),
+  );
   const title = h("summary");
   function update() {
     const set = inputs.filter(({ name }) => view.get(name)).map(({ name }) => `${name} ${view.get(name)}`);
-    fill(title, set.length ? `Options: ${set.join(" · ")}` : "Options: level, prior and window");
+    fill(title, set.length ? `Options: ${set.join(" · ")}` : "Options");
     for (const input of inputs) put(input, view.get(input.name));
   }
   return { element: h("details", {}, title, form), update };

@@ -6,7 +6,12 @@ import { h, svg } from "./dom.js";
 export const text = (value) => h("bdi", { class: "text", title: value }, value);
 
 export const card = (title, controls, ...content) =>
-  h("section", { class: "card", "aria-label": title }, h("div", { class: "head" }, h("h2", {}, title), controls), content);
+  h(
+    "section",
+    { class: "card", "aria-label": title },
+    h("div", { class: "head" }, h("h2", {}, title), controls),
+    content,
+  );
 
 export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
 
@@ -16,7 +21,11 @@ export const problem = (error) => h("p", { class: "problem", role: "alert" }, er
 
 /** Headline figures, from pairs of a label and a value. */
 export const facts = (pairs) =>
-  h("dl", { class: "facts" }, pairs.filter(Boolean).map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))));
+  h(
+    "dl",
+    { class: "facts" },
+    pairs.filter(Boolean).map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+  );
 
 /** Each column has a `title` and makes a `cell` of a row. It is aligned as numbers are, unless it holds `words`. */
 export function table(label, columns, rows, marked = () => false) {
@@ -25,7 +34,11 @@ export function table(label, columns, rows, marked = () => false) {
   const kind = (column) => (column.words ? "words" : null);
   const heading = (column) => h("th", { scope: "col", class: kind(column) }, column.title);
   const line = (row) =>
-    h("tr", { class: marked(row) && "marked" }, shown.map((column) => h("td", { class: kind(column) }, column.cell(row))));
+    h(
+      "tr",
+      { class: marked(row) && "marked" },
+      shown.map((column) => h("td", { class: kind(column) }, column.cell(row))),
+    );
   return h(
     "div",
     { class: "scroll", tabindex: 0, role: "group", "aria-label": label },
@@ -38,7 +51,13 @@ export const keyColumns = (fields, cell = text) =>
 
 /** An entry whose figures are lists that follow its `terms`, as one row a term. */
 export const byTerm = (entry) =>
-  entry.terms.map((term, j) => ({ key: entry.key, term, mean: entry.mean[j], sd: entry.sd[j], interval: entry.interval[j] }));
+  entry.terms.map((term, j) => ({
+    key: entry.key,
+    term,
+    mean: entry.mean[j],
+    sd: entry.sd[j],
+    interval: entry.interval[j],
+  }));
 
 export const meter = (share) =>
   svg("svg", { class: "meter", "aria-hidden": "true" }, svg("rect", { width: `${100 * share}%`, height: "100%" }));

@@ -2,14 +2,29 @@
 
 import { fill, h } from "./dom.js";
 import { notes } from "./parts.js";
-import { clear, draw } from "./plot.js";
+import { clear, draw, library } from "./plot.js";
 import * as view from "./view.js";
 
 export function pictureSection() {
-  const [heading, kinds] = [h("div", {}, h("h2", {}, "Picture")), h("div", { class: "tabs", role: "group", "aria-label": "Kind of picture" })];
-  const [status, legend, remarks] = [h("div", { class: "status" }), h("ul", { class: "legend" }), h("div", { class: "stack" })];
+  const [heading, kinds] = [
+    h("div", { class: "title" }, h("h2", {}, "Picture")),
+    h("div", { class: "tabs", role: "group", "aria-label": "Kind of picture" }),
+  ];
+  const [status, legend, remarks] = [
+    h("div", { class: "status" }),
+    h("ul", { class: "legend" }),
+    h("div", { class: "stack" }),
+  ];
   const grid = h("div", { class: "panels" });
-  const element = h("section", { class: "card", "aria-label": "Picture" }, h("div", { class: "head" }, heading, kinds), status, grid, legend, remarks);
+  const element = h(
+    "section",
+    { class: "card", "aria-label": "Picture" },
+    h("div", { class: "head" }, heading, kinds),
+    status,
+    grid,
+    legend,
+    remarks,
+  );
   const scheme = matchMedia("(prefers-color-scheme: dark)");
   const resized = new ResizeObserver(() => requestAnimationFrame(plot));
   let [chart, offered] = [null, []];
@@ -17,7 +32,8 @@ export function pictureSection() {
   function update() {
     const current = view.get("kind") || chart?.kind;
     const tab = (kind) => h("a", { href: view.changed({ kind }), "aria-current": kind === current && "true" }, kind);
-    const usual = !offered.length && view.get("kind") && h("a", { href: view.changed({ kind: "" }) }, "the usual picture");
+    const usual =
+      !offered.length && view.get("kind") && h("a", { href: view.changed({ kind: "" }) }, "the usual picture");
     fill(kinds, offered.length > 1 && offered.map(tab), usual);
   }
 
@@ -25,8 +41,12 @@ export function pictureSection() {
     [chart, offered] = [answer, answer?.kinds ?? offered];
     const panels = chart?.panels ?? [];
     update();
-    while (grid.children.length > panels.length) clear(grid.lastChild.lastChild), grid.lastChild.remove();
-    while (grid.children.length < panels.length) grid.append(h("figure", {}, h("figcaption"), h("div", { role: "img" })));
+    while (grid.children.length > panels.length) {
+      clear(grid.lastChild.lastChild);
+      grid.lastChild.remove();
+    }
+    while (grid.children.length < panels.length)
+      grid.append(h("figure", {}, h("figcaption"), h("div", { role: "img" })));
     grid.style.setProperty("--columns", chart?.columns ?? 1);
     fill(heading, h("h2", {}, h("bdi", {}, chart?.title ?? "Picture")), chart && notes([chart.subtitle]));
     fill(legend, entries(panels));
@@ -50,6 +70,7 @@ export function pictureSection() {
     show(null);
   }
 
+  library().catch(() => {}); // It loads while the daemon computes. Drawing tries again, and tells of a failure.
   scheme.addEventListener("change", plot);
   resized.observe(status); // As wide as the panels, and unlike them never changed by drawing
   return { element, status, show, update, close };

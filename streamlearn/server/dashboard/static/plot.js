@@ -4,15 +4,14 @@ import { Failure } from "./api.js";
 import { h } from "./dom.js";
 
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false };
-const ROW_HEIGHT = 26;
 const CHARACTER_WIDTH = 7;
-const BAND_OPACITY = { estimate: 0.3, predictive: 0.13 };
+const BAND_OPACITY = { estimate: 0.3, predictive: 0.15 };
 const DASH = { prior: "dash", reference: "dot" };
 
 let loading;
 
-/** The library is large, so it is fetched when the first picture is drawn. */
-function library() {
+/** The library is large, so only a page with a picture fetches it. */
+export function library() {
   return (loading ??= new Promise((onload, reject) => {
     const onerror = () => {
       loading = null;
@@ -25,9 +24,12 @@ function library() {
 /** Plotly reads tags, such as links, in its labels. It shows these entities as the characters that they stand for. */
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+/** The middle goes, since keys often differ only at their end. */
 function shortened(text, pixels) {
-  const [characters, room] = [[...text], Math.max(Math.floor(pixels / CHARACTER_WIDTH), 8)];
-  return characters.length > room ? `${characters.slice(0, room - 1).join("")}…` : text;
+  const [characters, half] = [[...text], Math.max(Math.floor(pixels / CHARACTER_WIDTH / 2), 4)];
+  return characters.length > 2 * half + 1
+    ? [...characters.slice(0, half), "…", ...characters.slice(-half)].join("")
+    : text;
 }
 
 export async function draw(canvas, panel, small) {
@@ -36,8 +38,8 @@ export async function draw(canvas, panel, small) {
   const style = getComputedStyle(canvas);
   const colour = (name) => style.getPropertyValue(`--${name}`).trim();
   const width = canvas.clientWidth;
-  const usual = small ? 260 : Math.min(Math.max(width * 0.4, 280), 400);
-  const height = panel.y.scale === "category" ? 70 + ROW_HEIGHT * Math.max(panel.y.categories.length, 3) : usual;
+  const height =
+    panel.y.scale === "category" ? heightOfRows(panel) : small ? 270 : Math.min(Math.max(width * 0.4, 280), 400);
   const layout = {
     width,
     height,
@@ -56,19 +58,26 @@ export async function draw(canvas, panel, small) {
   await Plotly.react(canvas, traces, layout, CONFIG);
 }
 
+/** A row grows with the number of intervals that stand side by side in it. */
+function heightOfRows({ y, marks }) {
+  const abreast = marks.filter(({ mark }) => mark === "intervals").length;
+  return 70 + Math.max(y.categories.length, 4) * (12 + 10 * Math.max(abreast, 1));
+}
+
 export const clear = (canvas) => globalThis.Plotly?.purge(canvas);
 
 /** Plotly takes a time as text without a zone, and shows it as it is. */
-const place = (scale, value) => (scale === "time" && value !== null ? new Date(value * 1000).toISOString().replace("Z", "") : value);
+const place = (scale, value) =>
+  scale === "time" && value !== null ? new Date(value * 1000).toJSON()?.replace("Z", "") : value;
 
 function axis({ label, scale, low, high, categories }, length, width, colour) {
   const end = (value) => (scale === "log" && value !== null ? Math.log10(value) : place(scale, value));
-  const ends = [low ?? null, high ?? null];
+  const ends = [low, high];
   const scales = {
     linear: {},
     percent: { tickformat: "~%", hoverformat: ".4~%" },
     count: { tickformat: ",d", hoverformat: ",d", dtick: ends.includes(null) || high - low > 8 ? undefined : 1 },
-    log: { type: "log" },
+    log: { type: "log", tickformat: ",~g" },
     time: { type: "date", hoverformat: "%Y-%m-%d %H:%M:%S" },
     category: {
       tickvals: categories.map((_, row) => row),
@@ -87,7 +96,7 @@ function axis({ label, scale, low, high, categories }, length, width, colour) {
     zeroline: false,
     gridcolor: colour("line"),
     ticklabelstandoff: 6,
-    exponentformat: "power",
+    exponentformat: "e", // A raised exponent would need an inline style.
     minexponent: 6,
     hoverformat: ".6~g",
     ...scales[scale],
@@ -105,8 +114,14 @@ function trace(mark, panel, color) {
       return { ...common, mode: "lines", y: on("y", mark.y), line, opacity: faint ? 0.35 : 1 };
     }
     case "points": {
-      const marker = { color, size: mark.role === "data" ? (mark.x.length > 100 ? 4 : 6) : 8 };
-      return { ...common, mode: "markers", y: on("y", mark.y), marker, opacity: mark.role === "data" ? 0.55 : 1 };
+      const crowded = mark.role === "data" && mark.x.length > 50;
+      return {
+        ...common,
+        mode: "markers",
+        y: on("y", mark.y),
+        marker: { color, size: crowded ? 4 : 8 },
+        opacity: crowded ? 0.55 : 1,
+      };
     }
     case "band": {
       const [x, y] = outline(mark);
@@ -114,9 +129,14 @@ function trace(mark, panel, color) {
       return { ...common, mode: "none", x: on("x", x), y: on("y", y), hoverinfo: "skip", ...fill };
     }
     case "intervals": {
-      const bars = (axis) => on(axis, mark[axis].flatMap((at, i) => (axis === mark.along ? [mark.low[i], mark.high[i], null] : [at, at, null])));
+      const bars = (axis) =>
+        on(
+          axis,
+          mark[axis].flatMap((at, i) => (axis === mark.along ? [mark.low[i], mark.high[i], null] : [at, at, null])),
+        );
+      const pen = { line: { color, width: 2 }, marker: { color, size: 2 } }; // Markers keep the ends off the panel's edge.
       return [
-        { type: "scatter", mode: "lines", x: bars("x"), y: bars("y"), line: { color, width: 2 }, hoverinfo: mark.along },
+        { type: "scatter", mode: "lines+markers", x: bars("x"), y: bars("y"), ...pen, hoverinfo: mark.along },
         { ...common, mode: "markers", y: on("y", mark.y), marker: { color, size: 8 } },
       ];
     }
@@ -128,6 +148,8 @@ function outline({ x, low, high }) {
   const stretches = [[]];
   x.forEach((at, i) => ([at, low[i], high[i]].includes(null) ? stretches.push([]) : stretches.at(-1).push(i)));
   const around = (there, back) =>
-    stretches.filter((rows) => rows.length).flatMap((rows) => [...rows.map((i) => there[i]), ...rows.toReversed().map((i) => back[i]), null]);
+    stretches
+      .filter((rows) => rows.length)
+      .flatMap((rows) => [...rows.map((i) => there[i]), ...rows.toReversed().map((i) => back[i]), null]);
   return [around(x, x), around(low, high)];
 }

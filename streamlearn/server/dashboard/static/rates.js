@@ -31,7 +31,12 @@ export function sparkline(stream) {
   const points = known.map(({ time, events }) => [(time - end).toFixed(1), (-events / top).toFixed(3)]);
   return svg(
     "svg",
-    { class: "sparkline", viewBox: `${-KEPT_SECONDS} -1.05 ${KEPT_SECONDS} 1.1`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    {
+      class: "sparkline",
+      viewBox: `${-KEPT_SECONDS} -1.05 ${KEPT_SECONDS} 1.1`,
+      preserveAspectRatio: "none",
+      "aria-hidden": "true",
+    },
     svg("line", { x1: -KEPT_SECONDS }),
     svg("polygon", { points: [[points[0]?.[0] ?? 0, 0], ...points, [0, 0]].join(" ") }),
     svg("polyline", { points: points.join(" ") }),

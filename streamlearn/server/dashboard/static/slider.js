@@ -15,9 +15,24 @@ export function slider() {
     event.preventDefault();
     move(range.valueAsNumber + ARROWS[event.key] * (event.shiftKey ? 1 : Math.ceil(end / ARROW_STEPS)));
   }
-  const range = h("input", { type: "range", min: 0, "aria-label": "Position", oninput: () => move(range.valueAsNumber), onkeydown });
-  const exact = h("input", { type: "number", min: 0, "aria-label": "Exact position", onchange: () => view.change({ at: exact.value }) });
-  const live = h("button", { type: "button", class: "live", onclick: () => view.change({ at: view.get("at") ? "" : end }) }, "Live");
+  const range = h("input", {
+    type: "range",
+    min: 0,
+    "aria-label": "Position",
+    oninput: () => move(range.valueAsNumber),
+    onkeydown,
+  });
+  const exact = h("input", {
+    type: "number",
+    min: 0,
+    "aria-label": "Exact position",
+    onchange: () => view.change({ at: exact.value }),
+  });
+  const live = h(
+    "button",
+    { type: "button", class: "live", onclick: () => view.change({ at: view.get("at") ? "" : end }) },
+    "Live",
+  );
   const total = h("span", { class: "total" });
 
   function update({ position }) {

@@ -46,12 +46,22 @@ function tile(stream) {
 
 function modelList({ models }) {
   const item = ({ model, spec }) =>
-    h("li", {}, h("a", { href: view.link({ model }) }, text(model)), h("span", { class: "tag" }, spec.family), text(format.definition(spec)));
+    h(
+      "li",
+      {},
+      h("a", { href: view.link({ model }) }, text(model)),
+      h("span", { class: "tag" }, spec.family),
+      text(format.definition(spec)),
+    );
   return models.length ? h("ul", { class: "models" }, models.map(item)) : notes(["No model reads this stream."]);
 }
 
 export function streamPage({ stream: name, id }) {
-  const [top, rejects, status] = [h("div", { class: "page" }), h("div", { class: "stack" }), h("div", { class: "status" })];
+  const [top, rejects, status] = [
+    h("div", { class: "page" }),
+    h("div", { class: "stack" }),
+    h("div", { class: "status" }),
+  ];
   const path = `streams/${encodeURIComponent(name)}/rejects?limit=${REJECTS_SHOWN}`;
   const lane = new Lane(path, status, (answer) => fill(rejects, answer && rejectTables(answer)));
   return {
@@ -66,7 +76,9 @@ export function streamPage({ stream: name, id }) {
 }
 
 function summary(stream) {
-  const fields = Object.entries(stream.fields).map(([name, type]) => h("li", { class: "tag" }, text(name), `: ${type}`));
+  const fields = Object.entries(stream.fields).map(([name, type]) =>
+    h("li", { class: "tag" }, text(name), `: ${type}`),
+  );
   const peak = `The last ${rates.KEPT_SECONDS / 60} minutes, while this page was open. Peak: ${rate(rates.peak(stream))}`;
   return [
     h("h1", {}, text(stream.stream), h("span", { class: "tag" }, "stream")),

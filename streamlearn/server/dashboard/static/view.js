@@ -11,7 +11,9 @@ export const get = (name) => settings.get(name) ?? "";
 /** The settings that are named `prefix.FIELD`, by field. */
 export const group = (prefix) =>
   Object.fromEntries(
-    [...settings].filter(([name]) => name.startsWith(`${prefix}.`)).map(([name, value]) => [name.slice(prefix.length + 1), value]),
+    [...settings]
+      .filter(([name]) => name.startsWith(`${prefix}.`))
+      .map(([name, value]) => [name.slice(prefix.length + 1), value]),
   );
 
 /** The changes that make a group hold just these values. */
