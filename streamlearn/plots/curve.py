@@ -14,7 +14,7 @@ from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel, Points
 from streamlearn.plots.domain import Domain, axes_of
 from streamlearn.plots.scene import KEY, MOST_PANELS, Drawing, Scene, columns_for
 
-_DRAWS, _SEED = 8, 0
+_DRAWS, _SEED = 8, 2
 _DOTS = 1200  # In all panels together
 _MARGIN = 0.06
 _LARGEST_LOG = 150.0  # No outcome has one as large.

@@ -48,7 +48,7 @@ def density(scene: Scene) -> Drawing:
     for (colour, label, each), span in zip(curves, spans, strict=False):
         x, inside = np.linspace(*span, _POINTS), np.linspace(*summarised(each, level).figures[0, 0, 1:], _POINTS)
         x = np.union1d(x, shared[(shared < span[0]) | (shared > span[1])])
-        marks.append(Band(x=inside, low=0 * inside, high=_density(each, inside), colour=colour))
+        marks.insert(0, Band(x=inside, low=0 * inside, high=_density(each, inside), colour=colour))
         marks.append(Line(x=x, y=_density(each, x), label=label, colour=colour))
 
     # A density may be infinite at an end, so the top is set by the middle of each.
@@ -57,7 +57,6 @@ def density(scene: Scene) -> Drawing:
     x_axis = axis.model_copy(update={"low": float(low), "high": float(high)} if low < high else {})
     panel = Panel(x=x_axis, y=Axis(label="density", low=0, high=top or None), marks=marks)
     if not curves:
-        scene.notes.append("There are no events to learn from, so this is the prior.")
         return Drawing(f"Prior {axis.label}", [panel])
     return Drawing(f"Posterior {axis.label}, with the {words.percent(level)} interval shaded", [panel])
 

@@ -24,13 +24,14 @@ def ellipse(scene: Scene) -> Drawing:
     prediction = scene.family.predict(sums, inputs, scene.prior, scene.query.level)
     scene.note(posterior, len(labels))
     fields, events = posterior.terms or [], scene.past.sample(keys)
-    if len(events):
-        scene.notes.append("The small dots are events, or a sample of them.")
     if len(fields) > _MOST_FIELDS:
         scene.notes.append(f"Of {len(fields)} fields, the first {_MOST_FIELDS} are drawn.")
     pairs = [list(pair) for pair in combinations(range(min(len(fields), _MOST_FIELDS)), 2)]
 
-    panels = []
+    panels, room = [], _DOTS // (len(pairs) * len(labels))
+    if len(events):
+        whole = len(events) == sums.counts.sum() and sums.counts.max() <= room
+        scene.notes.append(f"The small dots are {'' if whole else 'a sample of '}the events.")
     for pair in pairs:
         dots, lines, names = list[Mark](), list[Mark](), [fields[place] for place in pair]
         for row, label in enumerate(labels):
@@ -44,7 +45,7 @@ def ellipse(scene: Scene) -> Drawing:
             lines.append(Line(x=inner[0], y=inner[1], label="" if label else f"mean, {level}", colour=colour))
             lines.append(Points(x=mean[pair[:1]], y=mean[pair[1:]], colour=colour))
             if len(keys):
-                own = events.filter(events[KEY] == keys[row]).head(_DOTS // (len(pairs) * len(keys)))
+                own = events.filter(events[KEY] == keys[row]).head(room)
                 x, y = (own[name].cast(pl.Float64, strict=False).to_numpy() for name in names)
                 dots.append(Points(x=x, y=y, role="data", colour=row if len(labels) > 1 else None))
         x_axis, y_axis = (Axis(label=words.short(name)) for name in names)

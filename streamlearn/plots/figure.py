@@ -1,6 +1,5 @@
 """A chart as a matplotlib figure. Nothing here touches pyplot or matplotlib's settings."""
 
-import textwrap
 from datetime import UTC
 from io import BytesIO
 from typing import Any
@@ -15,12 +14,11 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from streamlearn.numerics import Floats
 from streamlearn.plots.chart import COLOURS, Axis, Band, Chart, Intervals, Line, Mark, Panel
 from streamlearn.plots.fonts import Lettering
-from streamlearn.plots.words import short
 
 _INK, _MUTED, _GREY, _GRID = "#1a1a1a", "#595959", "#6e6e6e", "#e8e8e8"
 _WIDTHS, _HEIGHTS = (8.0, 9.5, 11.0), (4.0, 2.9, 2.5)  # In inches: of a figure by columns, of a panel by rows
 _MARGIN, _LINE, _ROW = 0.15, 0.19, 0.24
-_LETTERS_AN_INCH = 14.5  # At 9 points
+_KEY, _LABEL = 0.48, 3.4  # The room for a legend's symbol, and for a row's or an axis's label
 _LARGEST = 1e100
 _DAY_SECONDS = 86_400
 _LINES: dict[str, dict[str, Any]] = {
@@ -47,14 +45,11 @@ def figure(chart: Chart) -> Picture:
     lettering = Lettering([chart.model_dump_json(exclude={"panels": {"__all__": {"marks"}}}), *_labels(chart)])
     width, rows = _WIDTHS[min(chart.columns, 3) - 1], -(-len(chart.panels) // chart.columns)
 
-    def wrapped(texts: list[str], size: float) -> list[str]:
-        room = int((width - 2 * _MARGIN) * _LETTERS_AN_INCH * 9 / size)
-        return [line for text in texts for line in textwrap.wrap(lettering.spelt(text), room)]
-
-    title, subtitle = wrapped([chart.title], 13), wrapped([chart.subtitle], 9)
-    notes = wrapped(chart.notes + [_NO_FONT] * bool(lettering.lacking), 8.5)
-    labels = {label: short(lettering.spelt(label), 90) for label in _labels(chart)}
-    across = _across([len(label) for label in labels.values()], width)
+    room, remarks = width - 2 * _MARGIN, chart.notes + [_NO_FONT] * bool(lettering.lacking)
+    title, subtitle = lettering.wrapped(chart.title, room, 12.5), lettering.wrapped(chart.subtitle, room, 9)
+    notes = [line for remark in remarks for line in lettering.wrapped(remark, room, 8.5)]
+    labels = {label: lettering.fitted(label, room - _KEY, 9) for label in _labels(chart)}
+    across = _across([lettering.inches(label, 9) + _KEY for label in labels.values()], room)
     heading = _MARGIN + 1.4 * _LINE * len(title) + _LINE * len(subtitle)
     above, below = heading + 1.15 * _LINE * -(-len(labels) // across) + 0.1, 0.9 * _LINE * len(notes) + _MARGIN
     height = above + rows * max((_height(panel, rows, chart.columns) for panel in chart.panels), default=0) + below
@@ -75,6 +70,8 @@ def figure(chart: Chart) -> Picture:
     handles: dict[str, Artist] = {}
     for place, panel in enumerate(chart.panels):
         axes = picture.add_subplot(rows, chart.columns, place + 1)
+        name = lettering.fitted(panel.title, width / chart.columns - 0.8, 9.5)
+        axes.set_title(name, loc="left", color=_INK, **lettering.style(9.5))
         handles = _draw(axes, panel, lettering, first=place % chart.columns == 0) | handles
     picture.align_ylabels()
     if labels:
@@ -100,12 +97,10 @@ def _labels(chart: Chart) -> list[str]:
     return list(dict.fromkeys(mark.label for panel in chart.panels for mark in panel.marks if mark.label))
 
 
-def _across(lengths: list[int], width: float) -> int:
+def _across(widths: list[float], room: float) -> int:
     """How many columns of a legend fit."""
-    for columns in range(len(lengths), 1, -1):
-        if sum(max(part) + 6 for part in np.array_split(lengths, columns)) <= (width - 0.3) * _LETTERS_AN_INCH:
-            return columns
-    return 1
+    fitting = (n for n in range(len(widths), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room)
+    return next(fitting, 1)
 
 
 def _height(panel: Panel, rows: int, columns: int) -> float:
@@ -122,7 +117,6 @@ def _draw(axes: Axes, panel: Panel, lettering: Lettering, first: bool) -> dict[s
     axes.spines[["left", "bottom"]].set_color("#b0b0b0")
     axes.tick_params(which="both", color="#b0b0b0", labelcolor=_MUTED, labelsize=9)
     axes.grid(color=_GRID, linewidth=0.7)
-    axes.set_title(short(lettering.spelt(panel.title), 48), loc="left", color=_INK, **lettering.style(9.5))
     axes.set_xscale("log" if panel.x.scale == "log" else "linear")
     axes.set_yscale("log" if panel.y.scale == "log" else "linear")
     axes.set_xmargin(0.03)
@@ -154,7 +148,9 @@ def _mark(axes: Axes, mark: Mark, panel: Panel, order: int) -> Artist:
     style: dict[str, Any] = {"color": colour, "zorder": order}
     if isinstance(mark, Band):
         low, high = _placed(mark.low, panel.y), _placed(mark.high, panel.y)
-        return axes.fill_between(x, low, high, alpha=0.11 if mark.role == "predictive" else 0.24, linewidth=0, **style)
+        bands = sum(isinstance(each, Band) for each in panel.marks)  # Many would add up to mud.
+        alpha = 0.11 if mark.role == "predictive" else min(0.24, 0.54 / bands)
+        return axes.fill_between(x, low, high, alpha=alpha, linewidth=0, **style)
     y = _placed(mark.y, panel.y)
     if isinstance(mark, Line):
         lone = {"marker": "o"} if np.isfinite(x + y).sum() == 1 else {}
@@ -172,9 +168,9 @@ def _mark(axes: Axes, mark: Mark, panel: Panel, order: int) -> Artist:
 
 
 def _axis(drawn: Any, axis: Axis, lettering: Lettering) -> None:
-    drawn.set_label_text(short(lettering.spelt(axis.label), 70), color=_INK, **lettering.style(9.5))
+    drawn.set_label_text(lettering.fitted(axis.label, _LABEL, 9.5), color=_INK, **lettering.style(9.5))
     if axis.scale == "category":
-        names = [short(lettering.spelt(name), 52) for name in axis.categories]
+        names = [lettering.fitted(name, _LABEL, 9) for name in axis.categories]
         drawn.set_ticks(range(len(names)), names, color=_INK, **lettering.style(9))
         drawn.set_tick_params(length=0)
     elif axis.scale == "time":
@@ -191,7 +187,10 @@ def _axis(drawn: Any, axis: Axis, lettering: Lettering) -> None:
         elif axis.scale == "count":
             drawn.set_major_formatter(ticker.EngFormatter(sep=""))
         else:
-            drawn.set_major_formatter(formatter := ticker.ScalarFormatter(useOffset=False))
+            low, high = drawn.get_view_interval()
+            drawn.set_major_formatter(
+                formatter := ticker.ScalarFormatter(useOffset=bool(high - low < 1e-6 * abs(high)))
+            )
             formatter.set_powerlimits((-5, 7))
 
 

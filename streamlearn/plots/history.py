@@ -21,7 +21,7 @@ from streamlearn.plots.estimates import (
 from streamlearn.plots.scene import MOST_PANELS, Drawing, Scene
 
 _STEPS, _STEPS_IF_LARGE, _LARGE_BYTES = 120, 30, 2**20
-_IN_ORDER = 0.9  # The share of the steps that must bring a newer event, for time to serve as the axis
+_IN_ORDER = 0.75  # The share of the steps that must bring a newer event, for time to serve as the axis
 _SETTLING = 0.1  # The share of the steps whose intervals may run off the panel
 
 

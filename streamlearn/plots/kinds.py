@@ -19,6 +19,7 @@ from streamlearn.plots.intervals import coefficients, intervals
 from streamlearn.plots.scene import Drawing, Scene, inputs_of
 
 _FEW_INPUTS = 4
+_LONGEST_NOTE = 500
 
 _DRAW: dict[Kind, Callable[[Scene], Drawing]] = {
     "density": density,
@@ -71,9 +72,11 @@ def chart(scene: Scene, model: str, kind: str | None, scope: list[str]) -> Chart
     with np.errstate(all="ignore"):
         drawing = _DRAW[chosen](scene)
     panels = drawing.panels if any(map(_shows_something, drawing.panels)) else []
-    if not panels and not scene.notes:
-        scene.notes.append("There are no events to learn from yet.")
     events = int(scene.matching[1].sum())
+    if panels and not events:
+        scene.notes.append("There are no events to learn from, so this is the prior.")
+    elif not panels and not scene.notes:
+        scene.notes.append("The events so far are too few for a picture of this kind.")
     facts = [model, words.spelt(scene.values), f"{events:,} event{'s' * (events != 1)}", *scope]
     return Chart(
         model=model,
@@ -82,7 +85,7 @@ def chart(scene: Scene, model: str, kind: str | None, scope: list[str]) -> Chart
         kinds=kinds,
         title=drawing.title,
         subtitle=" · ".join(filter(None, facts)),
-        notes=list(dict.fromkeys(scene.notes)),
+        notes=[words.short(note, _LONGEST_NOTE) for note in dict.fromkeys(scene.notes)],
         columns=drawing.columns if panels else 1,
         panels=panels,
     )

@@ -123,8 +123,10 @@ class Scene:
         return words.distinct(map(", ".join, answers.key_columns(self.spec, keys)[self.open_fields].rows()))
 
     def labels(self, keys: pl.Series) -> list[str]:
-        """As `names`, but saying of which fields they are."""
-        return [name and f"{words.short(', '.join(self.open_fields))}={name}" for name in self.names(keys)]
+        """As `names`, but as FIELD=VALUE."""
+        if not self.open_fields:
+            return [""] * len(keys)
+        return words.distinct(map(words.spelt, answers.key_columns(self.spec, keys)[self.open_fields].to_dicts()))
 
     def sums(self, keys: pl.Series | None) -> Sums:
         """Of these keys; or with None, of one that has no events, and so only the prior."""
