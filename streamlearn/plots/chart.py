@@ -1,9 +1,12 @@
 """A picture as data. Every text in it may be a user's, and is plain text: never markup, never mathematics."""
 
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field
+
+from streamlearn.numerics import Floats
 
 Kind = Literal["density", "intervals", "curve", "coefficients", "ellipse", "history", "calibration", "evidence"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -19,7 +22,10 @@ def _with_gaps(values: Any) -> Any:
     return np.where(np.isfinite(numbers), numbers.astype(object), np.full(numbers.shape, None)).tolist()
 
 
-Numbers = Annotated[list[float | None], BeforeValidator(_with_gaps)]  # None is a gap
+if TYPE_CHECKING:
+    Numbers = Sequence[float | None] | Floats  # What a mark may be given
+else:
+    Numbers = Annotated[list[float | None], BeforeValidator(_with_gaps)]  # What it keeps; None is a gap
 
 
 class _Part(BaseModel, frozen=True, defer_build=True):

@@ -45,9 +45,10 @@ def density(scene: Scene) -> Drawing:
     if prior.proper()[0]:
         label = "prior, fitted across keys" if scene.family.needs_all_keys(scene.prior) else "prior"
         marks.append(Line(x=shared, y=_density(prior, shared), label=label, role="prior"))
-    for (colour, label, each), span in zip(curves, spans, strict=False):
-        x, inside = np.linspace(*span, _POINTS), np.linspace(*summarised(each, level).figures[0, 0, 1:], _POINTS)
-        x = np.union1d(x, shared[(shared < span[0]) | (shared > span[1])])
+    for (colour, label, each), (first, last) in zip(curves, spans, strict=False):
+        _, lower, upper = summarised(each, level).figures[0, 0]
+        x = np.union1d(np.linspace(first, last, _POINTS), shared[(shared < first) | (shared > last)])
+        inside = np.linspace(lower, upper, _POINTS)
         marks.insert(0, Band(x=inside, low=0 * inside, high=_density(each, inside), colour=colour))
         marks.append(Line(x=x, y=_density(each, x), label=label, colour=colour))
 

@@ -134,7 +134,9 @@ def _draw(axes: Axes, panel: Panel, lettering: Lettering, first: bool) -> dict[s
 def _placed(values: Any, axis: Axis) -> Floats:
     """matplotlib counts time in days, and its margins overflow near the ends of float64."""
     numbers = np.clip(np.array(values, dtype=np.float64), 1 / _LARGEST if axis.scale == "log" else -_LARGEST, _LARGEST)
-    return numbers / _DAY_SECONDS + dates.date2num(np.datetime64(0, "s")) if axis.scale == "time" else numbers
+    if axis.scale != "time":
+        return numbers
+    return numbers / _DAY_SECONDS + float(dates.date2num(np.datetime64(0, "s")))  # type: ignore[no-untyped-call]
 
 
 def _limits(axis: Axis) -> list[Any]:
@@ -153,8 +155,8 @@ def _mark(axes: Axes, mark: Mark, panel: Panel, order: int) -> Artist:
         return axes.fill_between(x, low, high, alpha=alpha, linewidth=0, **style)
     y = _placed(mark.y, panel.y)
     if isinstance(mark, Line):
-        lone = {"marker": "o"} if np.isfinite(x + y).sum() == 1 else {}
-        return axes.plot(x, y, **_LINES.get(mark.role, {}), **lone, **style)[0]
+        marker = "o" if np.isfinite(x + y).sum() == 1 else ""  # A line of one point would not show.
+        return axes.plot(x, y, marker=marker, **_LINES.get(mark.role, {}), **style)[0]
     if isinstance(mark, Intervals):
         low, high = _placed(mark.low, panel.y), _placed(mark.high, panel.y)
         bars, places = (axes.hlines, y) if mark.along == "x" else (axes.vlines, x)
@@ -174,8 +176,9 @@ def _axis(drawn: Any, axis: Axis, lettering: Lettering) -> None:
         drawn.set_ticks(range(len(names)), names, color=_INK, **lettering.style(9))
         drawn.set_tick_params(length=0)
     elif axis.scale == "time":
-        drawn.set_major_locator(locator := dates.AutoDateLocator(UTC, minticks=3, maxticks=8))
-        drawn.set_major_formatter(dates.ConciseDateFormatter(locator, UTC))
+        locator = dates.AutoDateLocator(UTC, minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+        drawn.set_major_locator(locator)
+        drawn.set_major_formatter(dates.ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
     elif axis.scale == "log":
         drawn.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if _decades(drawn) < 2.5 else (1,)))
         drawn.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))

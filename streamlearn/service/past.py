@@ -49,7 +49,7 @@ class LoggedPast:
         events = self._events(keys, latest=spec.forgetting is not None)
         if spec.forgetting and len(events):
             age: Any = pl.int_range(pl.len(), 0, -1).over(KEY)
-            if spec.forgetting.by_time and spec.time:
+            if spec.forgetting.by_time and newest is not None:
                 age = newest - Reading(spec, Events.untyped(events)).usable_times()
             events = events.filter(age <= _HALF_LIVES * spec.forgetting.half_life)
         return events[np.argsort(_lots(events))]

@@ -265,3 +265,9 @@ def test_a_new_family_gets_a_picture_from_its_posteriors_alone(chart, db, monkey
 def test_what_cannot_be_drawn_is_refused_with_the_way_forward(chart, values, options, message):
     with pytest.raises(QueryError, match=message):
         chart("regression", "y ~ log(x)", values, {"by": "shop"}, **options)
+
+
+@pytest.mark.parametrize(("half_life", "kept"), [("5h", 21), (5, 20)])
+def test_a_model_that_forgets_shows_its_last_four_half_lives(chart, events, half_life, kept):
+    (panel,) = chart("regression", "y ~ x", model={"time": "t", "half_life": half_life}).panels
+    assert sorted(marks(panel, "points", "data")[0].x) == sorted(events["x"][-kept:])
