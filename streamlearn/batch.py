@@ -36,6 +36,35 @@ class Cursor:
 
 
 @dataclass(frozen=True)
+class Partition:
+    """How far one partition of a Kafka topic has been read."""
+
+    next_offset: int
+    epoch: int | None = None  # That of the last message's leader, by which the broker can tell if it has been replaced
+    tombstones: int = 0
+    missed: int = 0  # Offsets passed over at the user's word
+    end_offset: int = field(default=0, compare=False)  # As of the topic's last check
+
+    @property
+    def lag(self) -> int:
+        return max(self.end_offset - self.next_offset, 0)
+
+
+@dataclass(frozen=True)
+class Topic:
+    """How far a Kafka topic has been read. It is known by its cluster's id and its name, whatever the brokers."""
+
+    cluster: str
+    name: str
+    uuid: str  # Kafka's own, which tells it from a successor of the same name; empty before Kafka 2.8
+    token: str  # Ours, which tells this stream's consumer group from others
+    partitions: dict[int, Partition]
+    again: bool = False  # A feed with --again began this, and has not ended
+    conventions: dict[str, Any] = field(default_factory=dict)  # How its records are read; empty until one has been
+    checked: int = field(default=0, compare=False)  # When its ends were last asked for, in microseconds since 1970
+
+
+@dataclass(frozen=True)
 class Batch:
     events: Events
     types: dict[str, FieldType]  # What the typed fields were read as

@@ -1,11 +1,12 @@
 """What the daemon tells Prometheus."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamlearn.service.results import TopicStatus
 from streamlearn.service.tally import Tally
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,6 +29,7 @@ class Metrics(Collector):
         self._events = counter("events", "Events accepted")
         self._duplicates = counter("duplicates", "Events dropped because their id was taken")
         self._rejects = counter("rejects", "Records rejected")
+        self._tombstones = counter("tombstones", "Kafka messages without a value")
         self._skips = counter("skips", "Accepted events of no use to a model", "model")
         self._seconds = Histogram(
             "streamlearn_commit_seconds", "The time of a commit", ["stream"], buckets=_BUCKETS, registry=registry
@@ -37,6 +39,7 @@ class Metrics(Collector):
         self._events.labels(stream).inc(tally.accepted)
         self._duplicates.labels(stream).inc(tally.duplicates)
         self._rejects.labels(stream).inc(sum(tally.rejected.values()))
+        self._tombstones.labels(stream).inc(tally.tombstones)
         for model, reasons in tally.skipped.items():
             self._skips.labels(stream, model).inc(sum(reasons.values()))
         self._seconds.labels(stream).observe(seconds)
@@ -46,3 +49,19 @@ class Metrics(Collector):
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
+
+
+def topic_gauges(topics: Mapping[str, list[TopicStatus]]) -> Iterator[Metric]:
+    """Of each stream's topics, whichever process reads them."""
+    labels = ["stream", "topic", "cluster"]
+    lag = GaugeMetricFamily("streamlearn_lag_messages", "Offsets not yet read", labels=[*labels, "partition"])
+    checked = GaugeMetricFamily(
+        "streamlearn_lag_checked_timestamp_seconds", "When a topic's end was last asked for", labels=labels
+    )
+    for stream, found in topics.items():
+        for topic in found:
+            names = [stream, topic.topic, topic.cluster]
+            checked.add_metric(names, topic.checked.timestamp())
+            for partition in topic.partitions:
+                lag.add_metric([*names, str(partition.partition)], partition.lag)
+    yield from (lag, checked)

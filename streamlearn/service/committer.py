@@ -1,6 +1,6 @@
 """One feed's commits. A transaction holds the events, the rejects, the ids and the cursor, or none of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,9 +14,11 @@ from streamlearn.store.connection import Connection, Store
 from streamlearn.store.run import Run
 from streamlearn.store.segments import Blobs
 
+Fence = Callable[[Connection, int], bool]  # A compare-and-set, given the id of the stream, which is locked
+
 
 class CursorMoved(ConflictError):
-    """Another process has read on in the same source. Reading must start over from the stored cursor."""
+    """Another process has read on in the same source, or may have. Reading must start over from the stored cursor."""
 
 
 class Committer:
@@ -49,21 +51,32 @@ class Committer:
 
     def commit(self, batch: Batch, blobs: Blobs, cursor: Cursor | None) -> Run:
         cursor = cursor and replace(cursor, version=self._versions.get(cursor.name, cursor.version) + 1)
-        run = self._store.writing(partial(self._write, batch, blobs, cursor))
+        run = self.commit_with(partial(self._move, cursor), batch, blobs)
         if cursor:
             self._versions[cursor.name] = cursor.version
         if cursor and cursor.version == 1:
             self._at_path[cursor.path] = cursor.name
         return run
 
-    def _write(self, batch: Batch, blobs: Blobs, cursor: Cursor | None, connection: Connection) -> Run:
-        stream = catalog.stream(connection, self._stream.id, lock=True)
-        if cursor and not (self._begin if cursor.version == 1 else self._advance)(connection, cursor):
-            raise CursorMoved(f"Another process is feeding {cursor.path}.")
-        return append(connection, stream, batch, blobs)[0]
+    def commit_with(self, fence: Fence, batch: Batch, blobs: Blobs) -> Run:
+        """Append a batch, if the `fence` can move its source's cursor in the same transaction."""
 
-    def _advance(self, connection: Connection, cursor: Cursor) -> bool:
-        return cursors.advance(connection, self._stream.id, cursor)
+        def write(connection: Connection) -> Run:
+            stream = catalog.stream(connection, self._stream.id, lock=True)
+            if not fence(connection, stream.id):
+                raise CursorMoved
+            return append(connection, stream, batch, blobs)[0]
+
+        return self._store.writing(write)
+
+    def close(self, start: Cursor) -> None:
+        """End the feed of a file that began at this cursor."""
+        self._store.writing(lambda connection: cursors.close(connection, self._stream.id, [start]))
+
+    def _move(self, cursor: Cursor | None, connection: Connection, stream_id: int) -> bool:
+        if cursor and cursor.version == 1:
+            return self._begin(connection, cursor)
+        return not cursor or cursors.advance(connection, stream_id, cursor)
 
     def _begin(self, connection: Connection, cursor: Cursor) -> bool:
         """A source is no longer new if a cursor has since appeared at its path, or, unless followed, with its start."""

@@ -1,18 +1,22 @@
-"""The service's long-running side: group commit, followed files and upkeep."""
+"""The service's long-running side: group commit, followed files and topics, and upkeep."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from threading import Event, Thread
 from typing import Unpack
 
 from streamlearn.errors import StreamlearnError
+from streamlearn.service import status
 from streamlearn.service.context import Context
+from streamlearn.service.feedable import sources_of
 from streamlearn.service.figures import Choices, Figures, figures
 from streamlearn.service.following import Following
 from streamlearn.service.intake import Intake
 from streamlearn.service.options import ReadingOptions, reading_options
 from streamlearn.service.overview import Overview, overview
+from streamlearn.service.results import TopicStatus
 from streamlearn.service.tally import Observer
 from streamlearn.store import catalog
 from streamlearn.store.compact import compact
@@ -31,9 +35,12 @@ class Daemon:
     def observe(self, observer: Observer) -> None:
         self._context.observe = observer
 
-    def follow(self, stream: str, pattern: str, **reading: Unpack[ReadingOptions]) -> None:
+    def follow(
+        self, stream: str, pattern: str, kafka_config: Path | None = None, **reading: Unpack[ReadingOptions]
+    ) -> None:
         self._store.reading(lambda connection: catalog.stream_named(connection, stream))
-        self.followed.append(Following(self._context.apart(), stream, pattern, reading_options(reading)))
+        (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
+        self.followed.append(Following(self._context.apart(), stream, pattern, source, reading_options(reading)))
 
     def positions(self) -> dict[str, int]:
         """Each stream's, or at once a StoreError if the database does not answer."""
@@ -45,6 +52,11 @@ class Daemon:
 
     def figures(self, name: str, choices: Choices) -> Figures:
         return figures(self._context, name, choices)
+
+    def topics(self) -> dict[str, list[TopicStatus]]:
+        """Each stream's, likewise."""
+        with self._store.read(patient=False) as connection:
+            return {stream.name: status.topics(connection, stream) for stream in catalog.find_streams(connection)}
 
     @contextmanager
     def running(self, stop: Event) -> Iterator[None]:

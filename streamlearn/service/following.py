@@ -1,4 +1,4 @@
-"""Following files for the daemon, which outlives any one failure."""
+"""Following files or a topic for the daemon, which outlives any one failure."""
 
 import logging
 from threading import Event
@@ -6,6 +6,7 @@ from threading import Event
 from streamlearn.errors import StreamlearnError
 from streamlearn.service.context import Context
 from streamlearn.service.feed import Feed
+from streamlearn.service.feedable import Feedable
 from streamlearn.sources.follow.source import Followed
 from streamlearn.sources.options import Options
 
@@ -15,14 +16,19 @@ logger = logging.getLogger("streamlearn")
 
 
 class Following:
-    def __init__(self, context: Context, stream: str, pattern: str, options: Options) -> None:
-        self._context, self.stream, self.pattern, self._options = context, stream, pattern, options
-        self._source = Followed([pattern])
+    def __init__(self, context: Context, stream: str, pattern: str, source: Feedable, options: Options) -> None:
+        self._context, self.stream, self.pattern = context, stream, pattern
+        self._source, self._options = source, options
         self.failure: str | None = None  # The last one, until something has been committed again
+        context.report = self._recover
 
     @property
-    def lag_bytes(self) -> int:
-        return self._source.lag_bytes
+    def lag_bytes(self) -> int | None:
+        """None for a topic, whose lag is in the database."""
+        return self._source.lag_bytes if isinstance(self._source, Followed) else None
+
+    def _recover(self, task: str, share: float | None) -> None:
+        self.failure = None
 
     def run(self, stop: Event) -> None:
         """The cursor stays where it is on a failure, so trying again loses nothing."""

@@ -1,17 +1,22 @@
 """How a source would be read, with nothing stored."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
 from threading import Event
 
+from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import written
-from streamlearn.service.committer import Committer
+from streamlearn.service.committer import Committer, CursorMoved
 from streamlearn.service.context import Context
+from streamlearn.service.feedable import Feedable, reading_of
 from streamlearn.service.learner import Reporter
+from streamlearn.service.readings import Reading, Step
 from streamlearn.service.results import RejectedRecord, Result, counted, reason_notes
 from streamlearn.sources.door import Door
-from streamlearn.sources.inputs import File, Request, Source
+from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 from streamlearn.store import catalog
 from streamlearn.store.catalog import StoredModel, Stream
@@ -46,43 +51,47 @@ class Preview(Result, frozen=True):
 
 
 def preview(
-    context: Context, stream: str, source: Source, options: Options, again: bool = False, stop: Event | None = None
+    context: Context, stream: str, source: Feedable, options: Options, again: bool = False, stop: Event | None = None
 ) -> Preview:
     """Read all that `feed` would. A source that it would refuse is refused in the same words."""
     with context.store.read() as connection:
         stored = catalog.stream_named(connection, stream)
         models = catalog.models_of(connection, stored.id)
-    known = Committer(context.store, stored).known
-    request = Request(options, lambda: catalog.types_of(stored, models), stop or Event(), known, again)
-    return previewed(stored, models, source, request, context.report)
+    reading, committer = reading_of(source, context.store, stored, dry=True), Committer(context.store, stored)
+    request = Request(options, lambda: catalog.types_of(stored, models), stop or Event(), committer.known, again)
+    return previewed(stored, models, reading, committer, request, context.report)
 
 
-def previewed(stored: Stream, models: list[StoredModel], source: Source, request: Request, report: Reporter) -> Preview:
-    def resumed() -> bool:
-        return isinstance(source, File) and bool(source.start and source.start.size)
-
-    types, door = request.types(), Door(source.name, request.options.missing, stored.id_field)
+def previewed(
+    stored: Stream,
+    models: list[StoredModel],
+    reading: Reading,
+    committer: Committer,
+    request: Request,
+    report: Reporter,
+) -> Preview:
+    types, door = request.types(), Door(reading.name, request.options.missing, stored.id_field)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
-    for part in source.parts(request):
-        last = part.parse(types)
-        if len(last.frame) and not (accepted or reasons or resumed()):
+    for step in _steps(reading, request, committer):
+        last = step.parse(types)
+        if len(last.frame) and not (accepted or reasons or reading.resumed):
             door.check_first(last, types, [model.spec for model in models])
-        batch = door.admit(last, types)
+        batch = step.admit(door, last, types)
         first = batch.events.typed.head(_SHOWN - len(rows))
         rows += first.with_columns(map(written, first)).to_dicts()
         rejects += map(RejectedRecord.of, batch.rejects[: _SHOWN - len(rejects)])
         accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
         reasons.update(reject.reason for reject in batch.rejects)
         missing.update({column.name: column.null_count() for column in batch.events.typed})
-        report(f"{source.name}: {counted(accepted, 'event')}", part.share)
+        report(f"{reading.name}: {counted(accepted, 'event')}", step.share)
         if request.stop.is_set():
             break
     kept = last.kept if last else {}
     layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
     return Preview(
         stream=stored.name,
-        source=source.name,
+        source=reading.name,
         format=kept.get("format"),
         separator=layout.get("separator"),
         header_line=layout.get("header_line"),
@@ -97,5 +106,14 @@ def previewed(stored: Stream, models: list[StoredModel], source: Source, request
         rejected=reasons.total(),
         missing=dict(missing),
         rejects=rejects,
-        notes=[f"What has been fed of {source.name} before was left out."] * resumed() + notes,
+        notes=[f"What has been fed of {reading.name} before was left out."] * reading.resumed + notes,
     )
+
+
+def _steps(reading: Reading, request: Request, committer: Committer) -> Iterator[Step]:
+    """Since nothing is stored, a reading cannot start over without repeating itself."""
+    with closing(reading):
+        try:
+            yield from reading.steps(request, committer)
+        except CursorMoved:
+            raise InputError(f"{reading.name} changed while it was being read; try again.") from None

@@ -5,10 +5,21 @@ from datetime import UTC, datetime, timedelta
 from streamlearn.errors import DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
 from streamlearn.service.context import Context
-from streamlearn.service.results import Defined, Models, ModelStatus, Rejected, Rejects, Status, StreamStatus
-from streamlearn.store import catalog, cursors, segments, snapshots
+from streamlearn.service.results import (
+    Defined,
+    Models,
+    ModelStatus,
+    PartitionStatus,
+    Rejected,
+    Rejects,
+    Status,
+    StreamStatus,
+    TopicStatus,
+)
+from streamlearn.store import catalog, cursors, offsets, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream
+from streamlearn.store.connection import Connection
 
 
 def status(context: Context, name: str | None) -> Status:
@@ -34,6 +45,7 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
         models, count = catalog.models_of(connection, stream.id), segments.count(connection, stream.id)
         files = [cursor.path for cursor in cursors.all_cursors(connection, stream.id)]
+        read = topics(connection, stream)
     return StreamStatus(
         stream=stream.name,
         position=stream.position,
@@ -44,8 +56,25 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         bytes=stream.size,
         fields=catalog.types_of(stream, models),
         files=files,
+        topics=read,
         models=[_model(context, model, stream, notes) for model in models],
     )
+
+
+def topics(connection: Connection, stream: Stream) -> list[TopicStatus]:
+    return [
+        TopicStatus(
+            topic=topic.name,
+            cluster=topic.cluster,
+            lag=sum(partition.lag for partition in topic.partitions.values()),
+            checked=_time(topic.checked),
+            partitions=[
+                PartitionStatus(partition=n, offset=p.next_offset, lag=p.lag, tombstones=p.tombstones, missed=p.missed)
+                for n, p in topic.partitions.items()
+            ],
+        )
+        for topic in offsets.find(connection, stream.id)
+    ]
 
 
 def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str]) -> ModelStatus:
@@ -80,7 +109,7 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
             reason=row.reason,
             record=row.record.decode(errors="backslashreplace"),
             position=row.position,
-            arrival=datetime.fromtimestamp(0, UTC) + timedelta(microseconds=row.arrival),
+            arrival=_time(row.arrival),
         )
         for row in rows
     ]
@@ -88,3 +117,7 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
         len(found) < stream.rejected
     )
     return Rejects(stream=name, rejected=stream.rejected, reasons=reasons, rejects=found, notes=notes)
+
+
+def _time(microseconds: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)

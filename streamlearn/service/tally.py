@@ -7,7 +7,7 @@ from typing import Any
 
 from streamlearn.batch import Batch
 from streamlearn.numerics import Mask
-from streamlearn.service.results import reason_notes, unusable
+from streamlearn.service.results import counted, reason_notes, unusable
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Tally:
     duplicates: int = 0
     rejected: dict[str, int] = field(default_factory=dict)  # By reason
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # By model, then by reason
+    tombstones: int = 0
 
     @classmethod
     def of(cls, batch: Batch, accepted: int, faults: Mapping[str, Mapping[str, Mask]]) -> "Tally":
@@ -36,6 +37,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.accepted += other.accepted
         self.duplicates += other.duplicates
+        self.tombstones += other.tombstones
         _add(self.rejected, other.rejected)
         for model, reasons in other.skipped.items():
             _add(self.skipped.setdefault(model, {}), reasons)
@@ -46,6 +48,8 @@ class Tally:
         notes = notes + reason_notes("Rejected", "record", self.rejected) if rejected else list(notes)
         for name, reasons in self.skipped.items():
             notes += reason_notes(f"{name} skipped", "event", reasons)
+        if self.tombstones:
+            notes.append(f"Passed over {counted(self.tombstones, 'tombstone')}: such a message holds no record.")
         return {
             "stream": stream,
             "read": self.accepted + self.duplicates + rejected,
@@ -55,6 +59,7 @@ class Tally:
             "position": position,
             "skipped": {name: sum(reasons.values()) for name, reasons in skipped.items()},
             "unusable": {name: unusable(reasons) if reasons else 0 for name, reasons in skipped.items()},
+            "tombstones": self.tombstones,
             "notes": notes,
         }
 

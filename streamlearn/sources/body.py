@@ -1,12 +1,13 @@
 """Bytes that are all there at once, such as the body of an HTTP request."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from streamlearn.errors import LimitError
 from streamlearn.limits import settings
-from streamlearn.sources.blocks import Block, Consumed, blocks
+from streamlearn.sources.blocks import NEWLINE, Block, Consumed, blocks, count
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, decompressed, read_errors
 from streamlearn.sources.formats import TABLES, table_format
 from streamlearn.sources.inputs import Part, Request, surveyed_format, table_parts
@@ -20,12 +21,13 @@ from streamlearn.sources.tables import unpacked_bytes
 class Lines:
     """JSON Lines from different senders, so that no line may bear on how another is read."""
 
-    def __init__(self, name: str) -> None:
-        self._form = JsonLines(Survey(name, Options()))
-        self._form.survey.questions = []
+    def __init__(self, name: str, options: Options | None = None, kept: Mapping[str, Any] | None = None) -> None:
+        survey = Survey(name, options or Options(), kept)
+        survey.questions = []
+        self._form, self.kept = JsonLines(survey), survey.kept
 
     def records(self, data: bytes, types: Types) -> Records:
-        return self._form.records(Block(data, 1, data.count(b"\n")), types)
+        return self._form.records(Block(data, 1, count(data, NEWLINE)), types)
 
 
 class Body:

@@ -29,6 +29,7 @@ from streamlearn.sources.chunks import (
     spooled,
 )
 from streamlearn.sources.formats import TABLES, table_format, text_format, uncompressed_name
+from streamlearn.sources.kafka.address import is_address
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Records, Types, from_dicts
 from streamlearn.sources.resume import Known, head_hash, starting_cursor
@@ -153,7 +154,8 @@ def source_of(events: Any) -> Source:
         if isinstance(events, bytes) or not (isinstance(events, Iterable) or is_frame(events)):
             raise InputError(f"Events come as a path, dicts or a data frame, not as {type(events).__name__}.")
         return Values(events)
-    path = os.fspath(events)
+    if is_address(path := os.fspath(events)):
+        raise InputError("A Kafka topic can only be fed.")
     with read_errors(path):
         return File(path) if path != "-" and stat.S_ISREG(Path(path).stat().st_mode) else Pipe(path)
 

@@ -1,0 +1,153 @@
+"""Two consumers: one fetches the partitions that it is given, and one stands in the group that gives them out.
+
+Kept apart, no rebalance can move the reading while a batch is being gathered: a batch holds, for each partition, just
+the messages that follow those of the batch before.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
+from typing import Any, NamedTuple, Self
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from streamlearn.batch import Partition
+from streamlearn.errors import InputError
+from streamlearn.sources.kafka import cluster
+from streamlearn.sources.kafka.address import Address
+from streamlearn.sources.kafka.messages import Messages
+
+_BATCH_MESSAGES = 50_000
+_BATCH_SECONDS = 0.05
+
+_ASTRAY = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE)
+# librdkafka gets over these by itself, unless the topic is gone, which the next look at the cluster shows.
+_PASSING = (
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError._MAX_POLL_EXCEEDED,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.UNKNOWN_TOPIC_ID,
+)
+
+
+class Fetched(NamedTuple):
+    messages: Messages
+    partitions: dict[int, Partition]  # Those that have moved, as they stand after the messages
+    tombstones: int
+    ended: set[int]  # The partitions that had no more
+    astray: set[int]  # Those whose broker does not have the next offset
+
+
+class _Client:
+    def __init__(self, address: Address, group: str) -> None:
+        self._address, self._topic = address, address.topic
+        try:
+            self._consumer = Consumer({**address.properties, "group.id": group})
+        except KafkaException as failure:
+            raise cluster.refusal(address, failure.args[0]) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(KafkaException):
+            self._consumer.close()
+
+    def _check(self, error: KafkaError) -> None:
+        if error.code() not in _PASSING and not error.retriable():
+            raise cluster.refusal(self._address, error)
+
+
+class Fetcher(_Client):
+    def start(self, partitions: Mapping[int, Partition]) -> None:
+        """Read these alone, from their next offsets."""
+        self._partitions = dict(partitions)
+        self._consumer.assign([_place(self._topic, number, partition) for number, partition in partitions.items()])
+
+    def fetch(self) -> Fetched:
+        found = self._consumer.consume(_BATCH_MESSAGES, _BATCH_SECONDS)
+        errors: list[Any] = list(map(Message.error, found))
+        signs: list[Any] = list(compress(found, errors))
+        messages: list[Any] = [m for m, error in zip(found, errors, strict=True) if error is None] if signs else found
+        numbers: list[Any] = list(map(Message.partition, messages))
+        values: list[Any] = list(map(Message.value, messages))
+        lasts, tombstones = dict(zip(numbers, messages, strict=True)), Counter[int]()
+        if None in values:
+            tombstones.update(number for number, value in zip(numbers, values, strict=True) if value is None)
+            messages = [message for message, value in zip(messages, values, strict=True) if value is not None]
+            values = [value for value in values if value is not None]
+
+        fetched = Fetched(Messages(self._address.name, messages, values), {}, tombstones.total(), set(), set())
+        for number, last in lasts.items():
+            self._move(fetched, number, last.offset() + 1, last.leader_epoch(), tombstones[number])
+        for sign in signs:
+            if (code := sign.error().code()) == KafkaError._PARTITION_EOF:
+                fetched.ended.add(sign.partition())
+                self._move(fetched, sign.partition(), sign.offset())  # Past a transaction's markers
+            elif code in _ASTRAY:
+                fetched.astray.add(sign.partition())
+            else:
+                self._check(sign.error())
+        return fetched
+
+    def _move(self, fetched: Fetched, number: int, offset: int, epoch: int | None = None, tombstones: int = 0) -> None:
+        if (before := self._partitions.get(number)) and offset > before.next_offset:
+            after = replace(before, next_offset=offset, epoch=epoch, tombstones=before.tombstones + tombstones)
+            fetched.partitions[number] = self._partitions[number] = after
+
+
+class Member(_Client):
+    """Its offsets are for monitoring tools alone. They bear the topic's `token`, which tells whose they are."""
+
+    def __init__(self, address: Address, group: str, token: str) -> None:
+        super().__init__(address, group)
+        self._group, self._mark = group, f"streamlearn {token}"
+        self._share: frozenset[int] = frozenset()
+        self.joined = False
+
+    def join(self) -> None:
+        def take(consumer: Consumer, given: list[TopicPartition]) -> None:
+            self._share = frozenset(place.partition for place in given)
+            consumer.assign([])
+
+        def leave(consumer: Consumer, taken: list[TopicPartition]) -> None:
+            self._share = frozenset()
+
+        self._consumer.subscribe([self._topic], on_assign=take, on_revoke=leave)
+        self.joined = True
+
+    def share(self) -> frozenset[int]:
+        """The partitions that the group gives this process, as far as it has heard."""
+        while (sign := self._consumer.poll(0)) is not None:
+            if error := sign.error():
+                self._check(error)
+        return self._share
+
+    def report(self, partitions: Mapping[int, Partition]) -> None:
+        places = [TopicPartition(self._topic, n, p.next_offset, self._mark) for n, p in partitions.items()]
+        with suppress(KafkaException):
+            if places:
+                self._consumer.commit(offsets=places, asynchronous=True)
+
+    def check_alone(self, numbers: Iterable[int]) -> None:
+        """Anyone else who reads the topic in this group would be given partitions that the stream then lacks."""
+        places = [TopicPartition(self._topic, number) for number in numbers]
+        try:
+            found = self._consumer.committed(places, timeout=cluster.ANSWER_SECONDS)
+        except KafkaException as failure:
+            raise cluster.explained(self._address, failure.args[0]) from None
+        if any(place.offset >= 0 and place.metadata != self._mark for place in found):
+            raise InputError(
+                f"The group {self._group!r} has read {self._address.name} for another stream or program; give this "
+                "stream a group.id of its own or none, or delete the group if it is out of use."
+            )
+
+
+def _place(topic: str, number: int, partition: Partition) -> TopicPartition:
+    epoch = -1 if partition.epoch is None else partition.epoch
+    return TopicPartition(topic, number, partition.next_offset, leader_epoch=epoch)
