@@ -20,7 +20,7 @@ def merge(target: Statistics, source: Statistics) -> None:
     pairs = zip(target.levels.sorted(), source.levels.sorted(), strict=True)
     levels = [sorted({*ours, *theirs}) for ours, theirs in pairs]
     if not target.levels.fit(levels):
-        raise LimitError(f"Together the models have more than the limit of {spec.max_columns:,} columns.")
+        raise LimitError(f"Together the levels of {spec.formula!r} pass the limit of {spec.max_columns:,} columns.")
     target.levels.extend(levels)
     aligned = Statistics(source.spec, levels)
     rows = aligned.rows(source.keys.texts)

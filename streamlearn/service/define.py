@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamlearn.errors import ConflictError, SpecError
+from streamlearn.errors import BackfilledError, ConflictError, SpecError
+from streamlearn.model.roles import check_spelling
 from streamlearn.model.spec import Spec
-from streamlearn.model.values import EXACT_INTEGERS
+from streamlearn.service import backfilled
 from streamlearn.service.context import Context
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.sources.chunks import read_errors
@@ -70,23 +71,28 @@ def read_definitions(path: Path) -> list[Definition]:
 def create(context: Context, definitions: list[Definition]) -> list[Created]:
     """Define all of these models or none. Each then learns from its stream's whole log."""
     for definition in definitions:
-        _check_roles(context, definition)
+        _check_log(context, definition)
     with context.store.write(exclusive=True) as connection:
         stored = [_add(connection, definition) for definition in definitions]
         positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
     results = []
     for definition, (model, new), position in zip(definitions, stored, positions, strict=True):
-        notes = []
-        if new and position:
-            with context.learner(model, position) as learner:
-                learner.try_save()
-                notes = reason_notes(f"{model.name} skipped", "event", learner.statistics.skipped)
+        notes = _learn(context, model, position) if new and position else []
         results.append(
             Created(
                 model=model.name, stream=definition.stream, spec=model.spec, created=new, position=position, notes=notes
             )
         )
     return results
+
+
+def _learn(context: Context, model: StoredModel, position: int) -> list[str]:
+    try:
+        with context.learner(model, position) as learner:
+            learner.try_save()
+            return reason_notes(f"{model.name} skipped", "event", learner.statistics.skipped)
+    except BackfilledError as error:
+        return [str(error)]
 
 
 def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
@@ -106,8 +112,8 @@ def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, b
     return catalog.add_model(connection, name, found.id, spec), True
 
 
-def _check_roles(context: Context, definition: Definition) -> None:
-    """A field stored as numbers can serve as keys or levels only if that loses nothing."""
+def _check_log(context: Context, definition: Definition) -> None:
+    """Refuse a new model that could never learn from what its stream holds."""
     with context.store.read() as connection:
         found = (
             []
@@ -115,14 +121,15 @@ def _check_roles(context: Context, definition: Definition) -> None:
             else catalog.find_streams(connection, definition.stream)
         )
     for stream in found:
+        log = context.log(stream.id)
+        if backfilled.counts_events(definition.spec) and log.backfills(0, stream.position):
+            raise SpecError(
+                f"A half-life in events needs the events themselves, and {stream.name!r} holds a backfill; "
+                "give one in time, as in --time FIELD --half-life 7d, or 'feed' another stream."
+            )
         names = [name for name in definition.spec.texts if stream.fields.get(name) in ("number", "flag")]
-        for run in context.log(stream.id).read(0, stream.position, ()) if names else ():
-            for column in (run.events.typed[name] for name in names if name in run.events.typed):
-                if len(inexact := column.filter((column != column.floor()) | (column.abs() >= EXACT_INTEGERS))):
-                    raise SpecError(
-                        f"{stream.name!r} stores {column.name} as numbers, and {inexact[0]!r} has lost the "
-                        "spelling that a key or level needs; only whole numbers keep it, so feed a new stream."
-                    )
+        for run in log.read(0, stream.position, ()) if names else ():
+            check_spelling(stream.name, run.events, names)
 
 
 def drop(context: Context, name: str, whole_stream: bool) -> Dropped:

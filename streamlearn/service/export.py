@@ -1,20 +1,23 @@
 """A stream as one file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from streamlearn.errors import BackfilledError
 from streamlearn.model.frames import fitted, shared_schema
 from streamlearn.model.snapshot import digest
 from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.service import attachments, backfilled
 from streamlearn.service.context import Context
 from streamlearn.service.manifest import Era, ExportedModel, ExportedRetractions, Manifest
 from streamlearn.service.replay import stored_digests
-from streamlearn.service.results import Exported
+from streamlearn.service.results import Exported, counted
 from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.output import output_format, write_frames
 from streamlearn.store import catalog, cursors
@@ -52,10 +55,12 @@ def export(context: Context, name: str, path: Path) -> Exported:
         if run.kind == "retractions":
             targets = run.events.typed[TARGET].to_list()
             voided.append(ExportedRetractions(start=run.start, arrivals=run.arrivals.tolist(), targets=targets))
+        if run.kind != "events":
             continue
         schema = shared_schema([schema, frame(run).schema])
         era = Era(run.start, run.events.typed.columns, run.events.conventions)
         eras += [era] if not eras or eras[-1][1:] != era[1:] else []
+    backfills, attached = attachments.exported(log, stream.position) if whole else ([], {})
     manifest = Manifest(
         fold_version=FOLD_VERSION,
         stream=name,
@@ -64,19 +69,30 @@ def export(context: Context, name: str, path: Path) -> Exported:
         id_field=stream.id_field,
         eras=eras,
         retractions=voided,
+        backfills=backfills,
         models={model.name: _exported(context, model, stream.position) for model in models if whole},
         # A cursor keeps its file from being fed twice; where that file lay is nobody else's business.
         cursors=[replace(cursor, path=Path(cursor.path).name, again=False, following=False) for cursor in sources],
     )
     frames = (frame(run) for run in runs(f"Exporting {name}") if run.kind == "events")
-    write_frames(
-        path, frames if form == "jsonl" else (fitted(f, schema) for f in frames), schema, manifest.model_dump_json()
+    frames = frames if form == "jsonl" else (fitted(each, schema) for each in frames)
+    write_frames(path, frames, schema, manifest.model_dump_json(), attached)
+    sizes = [entry.events for _, entry in backfilled.entries(log, stream.position)]
+    events = stream.position - stream.retracted * (1 if whole else 2) - len(sizes)
+    fate = (
+        "are there as statistics, for 'replay --from'"
+        if whole
+        else "are left out; a .parquet export has their statistics"
     )
-    events = stream.position - stream.retracted * (1 if whole else 2)
-    return Exported(stream=name, file=str(path), position=stream.position, events=events, notes=[])
+    notes = [f"The backfilled events ({sum(sizes):,}, in {counted(len(sizes), 'entry', 'entries')}) {fate}."] * bool(
+        sizes
+    )
+    return Exported(stream=name, file=str(path), position=stream.position, events=events, notes=notes)
 
 
 def _exported(context: Context, model: StoredModel, position: int) -> ExportedModel:
-    with context.learner(model, position) as learner, context.store.read() as connection:
-        stored = {at: found for at, found in stored_digests(connection, model).items() if found and at < position}
-        return ExportedModel(spec=model.spec, digests=stored | {position: digest(learner.statistics)})
+    with context.store.read() as connection:
+        digests = {at: found for at, found in stored_digests(connection, model).items() if found and at < position}
+    with suppress(BackfilledError), context.learner(model, position) as learner:
+        digests[position] = digest(learner.statistics)
+    return ExportedModel(spec=model.spec, digests=digests)

@@ -9,6 +9,7 @@ from streamlearn.errors import DamagedError, StoreError
 from streamlearn.model import snapshot
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Mask
+from streamlearn.service import backfilled
 from streamlearn.store import snapshots
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
@@ -35,12 +36,17 @@ class Learner:
         self._tail_cost = 0
 
     def seek(self, position: int, report: Reporter | None = None) -> None:
-        """Go to a position, from here or from a snapshot, whichever is nearer and holds no event retracted since."""
+        """Go to a position, from here or from a snapshot, whichever is nearer and holds no event retracted since.
+
+        It never passes a backfill that has not been folded for its model. So no snapshot, and no learner in any
+        process, holds statistics that lack one.
+        """
         if position == self.position:
             return
         retractions = self.log.retractions(position)
         if self.position > position or retractions.last_sound(self.position) < self.position:
             self.statistics, self.position, self._tail_cost = Statistics(self.model.spec), 0, 0
+        backfilled.require(self.log, self.model, self.log.backfills(self.position, position))
         self.log.store.reading(partial(self._load, position, retractions))
         start = self.position
         for stop in [*sorted(at for at in self.repaired if start < at < position), position]:
@@ -67,11 +73,23 @@ class Learner:
     def learn(self, run: Run) -> dict[str, Mask]:
         """Fold the live events that come next, and tell which were skipped, by reason."""
         assert run.start == self.position
+        if run.kind == "backfill":
+            for position in range(run.start + 1, run.stop + 1):
+                self._add(backfilled.stored(self.log, self.model, position, self.statistics.only))
+            return {}
         self.sound = False
         skipped = self.statistics.fold(run.events, run.arrivals) if run.events.count else {}
         self.position, self.sound = run.stop, True
         self._tail_cost += run.cost
         return skipped
+
+    def _add(self, backfill: Statistics) -> None:
+        from streamlearn.model.merge import merge
+
+        self.sound = False
+        merge(self.statistics, backfill)
+        self.position, self.sound = self.position + 1, True
+        self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * backfill.nbytes()
 
     def settle(self) -> bool:
         """End one caller's use of it, and tell whether it can serve another."""

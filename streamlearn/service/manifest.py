@@ -9,6 +9,7 @@ from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec
+from streamlearn.service.backfilled import Entry
 from streamlearn.service.define import Definition
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.output import read_metadata
@@ -34,6 +35,22 @@ class ExportedRetractions(BaseModel, frozen=True, defer_build=True):
     targets: list[int]
 
 
+class ExportedStatistics(NamedTuple):
+    """One definition's, which the file has as so many attachments."""
+
+    spec_hash: str
+    fold_version: int
+    parts: int
+    checksum: str
+
+
+class ExportedBackfill(BaseModel, frozen=True, defer_build=True):
+    start: int
+    arrival: int
+    entry: Entry
+    statistics: list[ExportedStatistics]
+
+
 class Manifest(BaseModel, frozen=True, defer_build=True):
     format: Literal[1] = 1
     fold_version: int
@@ -43,6 +60,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
     id_field: str | None
     eras: list[Era]
     retractions: list[ExportedRetractions]
+    backfills: list[ExportedBackfill]
     models: dict[str, ExportedModel]
     cursors: list[Cursor]
 

@@ -15,24 +15,29 @@ from streamlearn.model.events import Events
 from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.model.values import convert, dtype_of
+from streamlearn.service import attachments
 from streamlearn.service.context import Context
-from streamlearn.service.manifest import ExportedRetractions, Manifest, read_manifest
+from streamlearn.service.manifest import ExportedBackfill, ExportedRetractions, Manifest, read_manifest
 from streamlearn.service.replay import Verifier, differences
 from streamlearn.service.results import Replayed
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.door import RETRACTED
-from streamlearn.sources.tables import from_frames, parquet_frames
+from streamlearn.sources.tables import from_frames, parquet_frames, parquet_metadata
 from streamlearn.store import catalog, cursors, ids
-from streamlearn.store.append import append, append_retractions
+from streamlearn.store.append import append, append_backfill, append_retractions
 from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.run import Run
 from streamlearn.store.segments import Blobs
 
+Special = ExportedRetractions | ExportedBackfill
+
 
 def restore(context: Context, path: Path) -> Replayed:
     manifest, store = read_manifest(path), context.store
     stream, models = store.writing(lambda connection: _begin(connection, manifest), exclusive=True)
+    with read_errors(str(path)), path.open("rb") as file:
+        attached = parquet_metadata(file, str(path))
     comparable = manifest.fold_version == FOLD_VERSION
     verifiers = {
         name: Verifier(context.log(stream.id), model, manifest.models[name].digests if comparable else {}, saving=True)
@@ -43,6 +48,8 @@ def restore(context: Context, path: Path) -> Replayed:
         for entries in _entries(path, manifest):
             with store.write() as connection:
                 run = _append(connection, catalog.stream(connection, stream.id, lock=True), entries, manifest)
+                if isinstance(entries, ExportedBackfill):
+                    attachments.restore(connection, stream.id, entries, attached)
             for verifier in verifiers.values():
                 verifier.learn(run)
             context.report(f"Replaying {path}", run.stop / manifest.position)
@@ -52,7 +59,7 @@ def restore(context: Context, path: Path) -> Replayed:
                 verifier.learner.save()
             store.writing(lambda connection: _end(connection, stream, manifest), exclusive=True)
             undo.pop_all()
-    notes = differences(checks.items(), "nothing was imported")
+    notes = differences(checks.items(), "nothing was imported") + [n for each in verifiers.values() for n in each.notes]
     if not comparable:
         notes.append("The export's digests come from another version of the fold, so they were not compared.")
     return Replayed(stream=manifest.stream, position=manifest.position, models=checks, rebuilt=False, notes=notes)
@@ -83,17 +90,20 @@ def _check_free(connection: Connection, manifest: Manifest) -> None:
         raise ConflictError(f"This database already has {taken[0]!r}; replay into another with --db, or drop it first.")
 
 
-def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | ExportedRetractions]:
-    """The log in order: retractions, and rows of events that have the same typed fields."""
-    position, voided = 0, {entry.start: entry for entry in manifest.retractions}
-    breaks = np.array(sorted({*voided, *(era.start for era in manifest.eras), manifest.position}))
+def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | Special]:
+    """The log in order: retractions, backfills, and rows of events that have the same typed fields."""
+    position = 0
+    waiting: dict[int, Special] = {entry.start: entry for entry in manifest.retractions}
+    waiting |= {entry.start: entry for entry in manifest.backfills}
+    breaks = np.array(sorted({*waiting, *(era.start for era in manifest.eras), manifest.position}))
 
-    def retractions() -> Iterator[ExportedRetractions]:
+    def special() -> Iterator[Special]:
         nonlocal position
-        while position in voided:
-            yield (entry := voided.pop(position))
-            position += len(entry.targets)
+        while position in waiting:
+            yield (entry := waiting.pop(position))
+            position += len(entry.targets) if isinstance(entry, ExportedRetractions) else 1
 
+    yield from special()
     with read_errors(str(path)), path.open("rb") as file:
         for records in from_frames(parquet_frames(file, str(path))):
             rest = records.frame
@@ -106,16 +116,17 @@ def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | Exported
                     )
                 yield rows
                 rest, position = rest.slice(len(rows)), position + len(rows)
-                yield from retractions()
+                yield from special()
     if position != manifest.position:
         raise InputError(f"{path} ends at position {position:,}, but was exported up to {manifest.position:,}.")
 
 
-def _append(
-    connection: Connection, stream: Stream, rows: pl.DataFrame | ExportedRetractions, manifest: Manifest
-) -> Run:
+def _append(connection: Connection, stream: Stream, rows: pl.DataFrame | Special, manifest: Manifest) -> Run:
     if isinstance(rows, ExportedRetractions):
         return append_retractions(connection, stream, rows.targets, np.array(rows.arrivals))
+    if isinstance(rows, ExportedBackfill):
+        entry = rows.entry.without_folders()  # An export from elsewhere must not say which files or URLs to open.
+        return append_backfill(connection, stream, entry.model_dump_json(), entry.times, np.array([[1, rows.arrival]]))
     _, names, conventions = next(era for era in reversed(manifest.eras) if era.start <= stream.position)
     typed = pl.DataFrame([_retyped(rows[name], manifest.fields[name]) for name in names])
     unread = [column for column in rows if column.name not in (*names, POSITION, ARRIVAL, RETRACTED) and column.count()]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import NotFoundError, PositionError, QueryError
+from streamlearn.errors import BackfilledError, NotFoundError, PositionError, QueryError
 from streamlearn.model.values import as_text
 from streamlearn.service.context import Context
 from streamlearn.service.results import Retracted, counted
@@ -28,10 +28,17 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
 
     def write(connection: Connection) -> Retracted:
         stream = catalog.stream(connection, found.id, lock=True)
-        asked = {checked_position(stream, position) for position in positions} | _by_id(connection, stream, event_ids)
+        asked = {checked_position(context, stream, position) for position in positions}
+        asked |= _by_id(connection, stream, event_ids)
         earlier = log.retractions(stream.position)
         for position in asked & {0, *earlier.positions.tolist()}:
             raise PositionError(f"Position {position:,} of {name!r} holds no event; the first event is at position 1.")
+        for position in asked.intersection(log.backfills(0, stream.position)):
+            raise BackfilledError(
+                f"Position {position:,} of {name!r} holds a backfill, and only events can be retracted; to be rid of "
+                "it, export the stream as JSON Lines, which omits backfills, and feed that to a new stream.",
+                position,
+            )
         targets = np.setdiff1d(list(asked), earlier.targets).tolist()
         if stream.id_field:
             ids.free(connection, stream, _ids_at(context, stream, stream.id_field, targets))

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from streamlearn.errors import PositionError, QueryError
+from streamlearn.errors import BackfilledError, PositionError, QueryError
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
@@ -54,14 +55,15 @@ class View:
 def locate(context: Context, name: str, ask: Ask) -> tuple[StoredModel, int]:
     """The model, and the position that is asked about."""
     model, stream = context.store.reading(lambda connection: catalog.model_and_stream(connection, name))
-    return model, stream.position if ask.at is None else checked_position(stream, ask.at)
+    return model, stream.position if ask.at is None else checked_position(context, stream, ask.at)
 
 
-def checked_position(stream: Stream, position: int) -> int:
+def checked_position(context: Context, stream: Stream, position: int) -> int:
     if position < 0:
         raise PositionError(f"A position counts events, so it cannot be {position}.")
     if position > stream.position:
-        held = counted(stream.position, "entry", "entries") if stream.retracted else counted(stream.position, "event")
+        mixed = stream.retracted or context.log(stream.id).backfills(0, stream.position)
+        held = counted(stream.position, "entry", "entries") if mixed else counted(stream.position, "event")
         raise PositionError(f"Position {position:,} is past the end of {stream.name!r}, which holds {held}.")
     return position
 
@@ -80,11 +82,8 @@ def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, An
             ]
             yield View(model, position, learner.statistics, query, notes)
         return
-    statistics, events = Statistics(spec, only=only if spec.by else None), 0
-    for run in window.runs(0, position, position):
-        statistics.fold(run.events, run.arrivals)
-        events += run.events.count
-        context.report(f"Learning {model.name}", run.stop / position)
+    statistics = Statistics(spec, only=only if spec.by else None)
+    events = window.fold(statistics, 0, position, position, partial(context.report, f"Learning {model.name}"))
     clock = f"its {spec.time}" if spec.time else "its arrival (the model has no --time field)"
     yield View(
         model, position, statistics, query, [] if events else [f"The window is empty: no event has {clock} in it."]
@@ -93,9 +92,15 @@ def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, An
 
 def history(context: Context, model: StoredModel, ask: Ask, start: int, stop: int) -> Iterator[Run]:
     """The events after position `start` and up to `stop` that are live at `stop`, and within the window."""
-    if window := _window(context, model, ask, stop):
+    window, log = _window(context, model, ask, stop), context.log(model.stream_id)
+    for position in reversed(window.backfills(start, stop) if window else log.backfills(start, stop)):
+        raise BackfilledError(
+            f"This needs the events one by one, and the backfill at position {position:,} kept only their statistics; "
+            f"start after it, with --since or with --at {position} --next N, or 'feed' the files to another stream.",
+            position,
+        )
+    if window:
         return (run for run in window.runs(start, stop, stop) if run.events.count)
-    log = context.log(model.stream_id)
     runs = map(log.retractions(stop).live, log.read(start, stop, {name for name, _ in model.spec.reads}))
     return (run for run in runs if run.events.count)
 

@@ -28,12 +28,28 @@ def table_errors(source: str) -> Iterator[None]:
         raise InputError(f"Cannot read {source} as a table: {str(error).splitlines()[0].rstrip('.')}.") from None
 
 
-def parquet_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
+def parquet_metadata(file: IO[bytes], source: str) -> dict[bytes, bytes]:
+    import pyarrow.parquet as pq
+
+    with table_errors(source):
+        return pq.read_metadata(file).metadata or {}
+
+
+def group_rows(file: IO[bytes], source: str) -> list[int]:
+    """How many rows each of a Parquet file's row groups holds."""
+    import pyarrow.parquet as pq
+
+    with table_errors(source):
+        metadata = pq.read_metadata(file)
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def parquet_frames(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[pl.DataFrame]:
     import pyarrow.parquet as pq
 
     with table_errors(source):
         parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
-        for group in range(parquet.num_row_groups):
+        for group in range(parquet.num_row_groups) if groups is None else groups:
             size = parquet.metadata.row_group(group)
             rows = min(
                 _CELLS_AT_ONCE // (size.num_columns or 1), _BYTES_AT_ONCE * size.num_rows // (size.total_byte_size or 1)
@@ -67,9 +83,10 @@ def unpacked_bytes(table: str, source: str, data: bytes) -> int:
     return sum(size for size in sizes if size < 2**40)
 
 
-def from_frames(frames: Iterable[pl.DataFrame], skip: int = 0, block_bytes: int | None = None) -> Iterator[Records]:
-    """The rows after the first `skip`, in runs of a good size for one commit."""
-    first = 0
+def from_frames(
+    frames: Iterable[pl.DataFrame], skip: int = 0, block_bytes: int | None = None, first: int = 0
+) -> Iterator[Records]:
+    """The rows after the first `skip`, in runs of a good size for one commit. `first` rows precede the frames."""
     for frame in _regrouped(frames, _BYTES_AT_ONCE / (block_bytes or _BYTES_AT_ONCE)):
         if first + len(frame) > skip:
             yield _records(frame.slice(max(skip - first, 0)), max(skip, first) + 1)

@@ -1,7 +1,8 @@
 """Adding to a log. Positions come from the stream's row, which the caller has locked: there is one order."""
 
+import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store import catalog, ids, rejects, segments
 from streamlearn.store.catalog import Stream
-from streamlearn.store.run import TARGET, Run
+from streamlearn.store.run import BACKFILL, TARGET, Run
 from streamlearn.store.segments import Blobs
 
 
@@ -49,6 +50,17 @@ def append_retractions(
     blobs = Blobs.of(entries)
     run = replace(_run(stream, entries, blobs, arrivals), kind="retractions")
     _extend(connection, stream, run, blobs, retracted=stream.retracted + len(targets))
+    return run
+
+
+def append_backfill(
+    connection: Connection, stream: Stream, entry: str, times: Mapping[str, object], arrivals: Ints | None = None
+) -> Run:
+    """`times` has the range of each time field. The caller stores the statistics in the same transaction."""
+    entries = Events(1, pl.DataFrame({BACKFILL: [entry]}))
+    blobs = replace(Blobs.of(entries), times=json.dumps(times))
+    run = replace(_run(stream, entries, blobs, arrivals), kind="backfill")
+    _extend(connection, stream, run, blobs)
     return run
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 from sqlalchemy import insert, select
 
 from streamlearn.store.connection import Store
-from streamlearn.store.tables import metadata, segments, snapshot_parts, writers
+from streamlearn.store.tables import backfill_statistics, metadata, segments, snapshot_parts, writers
+
+_WITH_BLOBS = segments, snapshot_parts, backfill_statistics
 
 
 def backup(store: Store, target: Path) -> None:
@@ -14,7 +16,7 @@ def backup(store: Store, target: Path) -> None:
     try:
         with store.read() as source:
             for table in (table for table in metadata.sorted_tables if table is not writers):
-                rows = select(table).execution_options(yield_per=8 if table in (segments, snapshot_parts) else 2000)
+                rows = select(table).execution_options(yield_per=8 if table in _WITH_BLOBS else 2000)
                 for page in source.execute(rows).mappings().partitions():
                     with copy.write() as connection:
                         connection.execute(insert(table), [dict(row) for row in page])

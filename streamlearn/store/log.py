@@ -51,7 +51,7 @@ class Log:
 
     def __init__(self, store: Store, stream_id: int) -> None:
         self.store, self.stream_id = store, stream_id
-        self._known = 0, Retractions()  # All retractions up to that position
+        self._known = 0, Retractions(), list[int]()  # All retractions and backfills up to that position
 
     def read(self, start: int, stop: int, fields: Collection[str] | None) -> Iterator[Run]:
         """The entries after position `start` and up to `stop`, with at least these fields; with all if None."""
@@ -82,15 +82,25 @@ class Log:
 
     def retractions(self, position: int) -> Retractions:
         """Those made up to a position that the log has reached."""
-        known, found = self._known
+        return self._special(position)[0].up_to(position)
+
+    def backfills(self, start: int, stop: int) -> list[int]:
+        """The positions of those after `start` and up to `stop`, which the log has reached."""
+        return [position for position in self._special(stop)[1] if start < position <= stop]
+
+    def _special(self, position: int) -> tuple[Retractions, list[int]]:
+        known, found, backfills = self._known
         if known < position:
-            runs = self.store.reading(partial(self._retractions_after, known))
+            runs, more = self.store.reading(partial(self._special_after, known))
             positions = np.concatenate([found.positions, *(run.positions for run in runs)])
             targets = np.concatenate([found.targets, *(run.events.typed[TARGET].to_numpy() for run in runs)])
-            found = Retractions(positions, targets)
-            self._known = max(position, int(positions.max(initial=0))), found
-        return found.up_to(position)
+            found, backfills = Retractions(positions, targets), backfills + more
+            self._known = max(position, int(positions.max(initial=0)), *more), found, backfills
+        return found, backfills
 
-    def _retractions_after(self, start: int, connection: Connection) -> list[Run]:
+    def _special_after(self, start: int, connection: Connection) -> tuple[list[Run], list[int]]:
+        """A kind that this version does not know is read too, which refuses it."""
         found = segments.special_outlines(connection, self.stream_id, start)
-        return [segments.read(connection, self.stream_id, outline.start, outline.position, ())[0] for outline in found]
+        others = (outline for outline in found if outline.kind != "backfill")
+        runs = [segments.read(connection, self.stream_id, outline.start, outline.position, ())[0] for outline in others]
+        return runs, [outline.position for outline in found if outline.kind == "backfill"]

@@ -9,8 +9,9 @@ import numpy as np
 from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
 
-Kind = Literal["events", "retractions"]  # An entry of the second kind has one field, TARGET.
-TARGET = "target"
+Kind = Literal["events", "retractions", "backfill"]
+TARGET = "target"  # A retraction's one field
+BACKFILL = "backfill"  # A backfill's one field: JSON that names its files
 
 _SEGMENT_COST = 2**16
 _JOINED_CELLS = 2**22
