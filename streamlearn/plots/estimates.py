@@ -64,12 +64,9 @@ def posteriors_of(scene: Scene, keys: pl.Series | None) -> Estimates:
 
 def axis_of(scene: Scene, term: str) -> Axis:
     """The axis of one term's estimates."""
-    if term and scene.spec.parsed.terms is not None:
-        return Axis(label="intercept" if term == "1" else f"coefficient of {words.short(term)}")
     if len(scene.spec.parsed.outcomes) > 1:
         return Axis(label=f"mean of {words.short(term)}")
-    axis = words.quantity(scene.spec)
-    return axis.model_copy(update={"label": f"share of {words.short(term)}"}) if term else axis
+    return words.quantity(scene.spec)
 
 
 def explain_gaps(scene: Scene, keys: pl.Series | None) -> None:

@@ -133,7 +133,8 @@ def _draw(axes: Axes, panel: Panel, lettering: Lettering, first: bool) -> dict[s
 
 def _placed(values: Any, axis: Axis) -> Floats:
     """matplotlib counts time in days, and its margins overflow near the ends of float64."""
-    numbers = np.clip(np.array(values, dtype=np.float64), 1 / _LARGEST if axis.scale == "log" else -_LARGEST, _LARGEST)
+    least = 1 / _LARGEST if axis.scale == "log" else -_LARGEST
+    numbers: Floats = np.clip(np.array(values, dtype=np.float64), least, _LARGEST)
     if axis.scale != "time":
         return numbers
     return numbers / _DAY_SECONDS + float(dates.date2num(np.datetime64(0, "s")))  # type: ignore[no-untyped-call]

@@ -48,6 +48,11 @@ def history(scene: Scene) -> Drawing:
         explain_gaps(scene, keys)
 
     x, axis = _clock(scene, np.array(positions, float), np.array(times))
+    first, last = np.nanmin(x), np.nanmax(x)
+    if first < last:  # A level that came late would otherwise have an axis of its own.
+        axis = axis.model_copy(
+            update={"low": float(first - (last - first) / 50), "high": float(last + (last - first) / 50)}
+        )
     labels, terms = scene.labels(keys), _terms(scene, found[-1])
     panels = []
     for term in terms:
@@ -56,7 +61,9 @@ def history(scene: Scene) -> Drawing:
         mean, low, high = figures.T
         marks: list[Mark] = [Band(x=x, low=low[row], high=high[row], colour=row) for row in range(len(keys))]
         marks += [Line(x=x, y=mean[row], label=label, colour=row) for row, label in enumerate(labels)]
-        panels.append(Panel(x=axis, y=_framed(axis_of(scene, term), figures), marks=marks))
+        panels.append(
+            Panel(title=_heading(scene, term), x=axis, y=_framed(_quantity(scene, term), figures), marks=marks)
+        )
     if chances and len(keys) > 1:
         if len(keys) < len(scene.matching[0]):
             scene.notes.append("The probability of being best is among the keys that are drawn.")
@@ -64,6 +71,16 @@ def history(scene: Scene) -> Drawing:
         marks = [Line(x=x, y=np.array(chances)[:, row], label=label, colour=row) for row, label in enumerate(labels)]
         panels.append(Panel(x=axis, y=Axis(label=best, scale="percent", low=-0.02, high=1.02), marks=marks))
     return Drawing(title, panels, 1 if len(panels) < 4 else 2)
+
+
+def _heading(scene: Scene, term: str) -> str:
+    if term and scene.spec.parsed.outcome not in scene.family.fields:
+        return words.spelt({scene.spec.parsed.outcome: term})
+    return words.term(term) if scene.spec.parsed.terms is not None else ""
+
+
+def _quantity(scene: Scene, term: str) -> Axis:
+    return Axis(label="coefficient") if term and scene.spec.parsed.terms is not None else axis_of(scene, term)
 
 
 def _chances(beliefs: Beliefs, minimize: bool) -> Floats:

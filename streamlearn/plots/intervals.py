@@ -66,7 +66,7 @@ def coefficients(scene: Scene) -> Drawing:
         sureness = np.nan_to_num(np.abs(mean) / (high - low)).max(axis=1)
         kept = kept[np.sort(np.argsort(-sureness, kind="stable")[:_USUAL_TERMS])]
     found = Estimates([found.terms[place] for place in kept], found.figures[:, kept])
-    names = words.distinct("intercept" if term == "1" else term for term in found.terms)
+    names = words.distinct(map(words.term, found.terms))
     zero = Line(x=[0, 0], y=[-0.5, len(names) - 0.5], role="reference")
     axis = Axis(label=f"change in {outcome} for one unit of the term")
     panel = Panel(x=axis, y=_rows("term", names), marks=[zero, *_by_key(scene, keys, found)])
@@ -97,4 +97,6 @@ def _by_key(scene: Scene, keys: pl.Series, found: Estimates) -> list[Mark]:
 
 def _bars(figures: Floats, shift: float = 0.0, colour: int = 0, label: str = "") -> Intervals:
     mean, low, high = figures.T
-    return Intervals(x=mean, y=np.arange(len(mean)) + shift, low=low, high=high, colour=colour, label=label)
+    return Intervals(
+        x=mean, y=np.arange(len(mean), dtype=np.float64) + shift, low=low, high=high, colour=colour, label=label
+    )

@@ -56,6 +56,10 @@ def outcomes(spec: Spec) -> str:
     return short(", ".join(map(str, spec.parsed.outcomes)))
 
 
+def term(name: str) -> str:
+    return "intercept" if name == "1" else short(name)
+
+
 def quantity(spec: Spec) -> Axis:
     """The axis of what a model of one outcome estimates."""
     family, outcome, per = spec.likelihood, outcomes(spec), spec.trials or spec.exposure
