@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from streamlearn.errors import QueryError, StreamlearnError
+from streamlearn.plots.chart import Chart
 from streamlearn.server import metrics, problems, schemas
 from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.events import FORMATS, MAX_KEY_LENGTH, READING
@@ -34,7 +35,8 @@ _READING = [{"name": name, "in": "query", "schema": {"type": "string"}} for name
 
 
 def _json(result: BaseModel, status: int = 200) -> Response:
-    return Response(result.model_dump_json(exclude_unset=True), status, media_type="application/json")
+    whole = isinstance(result, Chart)  # Its defaults say how to draw it.
+    return Response(result.model_dump_json(exclude_unset=not whole), status, media_type="application/json")
 
 
 async def _json_body(request: Request) -> None:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from streamlearn.errors import QueryError
 from streamlearn.families import FAMILIES
 from streamlearn.families.contract import Entry, Posterior, Prediction
+from streamlearn.plots.chart import Kind
 from streamlearn.server.access import Headers
 from streamlearn.server.events import media_type
 from streamlearn.server.problems import Refusal
@@ -66,12 +67,19 @@ class EvaluateRequest(Decision, frozen=True):
     next: int | None = Field(None, description="Score so many events after `at` with the posterior there.")
 
 
+class ChartRequest(Decision, frozen=True):
+    kind: Kind | None = Field(None, description="By default, the one that suits the model best.")
+    top: int | None = Field(None, description="Draw only so many keys.")
+    minimize: bool = False
+
+
 # Each is a method of the Database and a route under /models/{name}/.
 DECISIONS: dict[str, type[Decision]] = {
     "compare": CompareRequest,
     "choose": ChooseRequest,
     "evaluate": EvaluateRequest,
     "select": Decision,
+    "chart": ChartRequest,
 }
 
 
