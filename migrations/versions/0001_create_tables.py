@@ -17,6 +17,25 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "published_rows",
+        sa.Column("publication", sa.BigInteger, nullable=False),
+        sa.Column("ordinal", sa.BigInteger, nullable=False),
+        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
+        sa.Column("key1", sa.Text, nullable=True),
+        sa.Column("key2", sa.Text, nullable=True),
+        sa.Column("key3", sa.Text, nullable=True),
+        sa.Column("key4", sa.Text, nullable=True),
+        sa.Column("term", sa.Text, nullable=True),
+        sa.Column("n", sa.BigInteger, nullable=False),
+        sa.Column("mean", sa.Double, nullable=True),
+        sa.Column("sd", sa.Double, nullable=True),
+        sa.Column("interval_low", sa.Double, nullable=True),
+        sa.Column("interval_high", sa.Double, nullable=True),
+        sa.PrimaryKeyConstraint("publication", "ordinal"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("published_keys", "published_rows", ["publication", "key"], unique=False)
+    op.create_table(
         "replies",
         sa.Column("stream_id", sa.Integer, nullable=False),
         sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
@@ -155,6 +174,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("stream_id", "cluster", "name"),
     )
     op.create_table(
+        "publications",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("model_id", sa.Integer, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("level", sa.Double, nullable=False),
+        sa.Column("rows", sa.BigInteger, nullable=False),
+        sa.Column("live", sa.Boolean, nullable=False),
+        sa.Column("published_utc", sa.DateTime, nullable=True),
+        sa.ForeignKeyConstraint(["model_id"], ["models.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("publications_by_model", "publications", ["model_id"], unique=False)
+    op.create_table(
         "snapshots",
         sa.Column("model_id", sa.Integer, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
@@ -198,3 +231,14 @@ def upgrade() -> None:
         op.execute("ALTER TABLE segments ALTER typed SET STORAGE EXTERNAL, ALTER unread SET STORAGE EXTERNAL")
         op.execute("ALTER TABLE snapshot_parts ALTER data SET STORAGE EXTERNAL")
         op.execute("ALTER TABLE backfill_statistics ALTER data SET STORAGE EXTERNAL")
+    op.execute(
+        """
+        CREATE VIEW posteriors AS
+        SELECT m.name AS model, r.key, r.key1, r.key2, r.key3, r.key4, r.term, r.n, r.mean, r.sd,
+               r.interval_low, r.interval_high, p.level, p.position, p.published_utc, r.ordinal
+        FROM models m
+        JOIN publications p ON p.model_id = m.id
+        JOIN published_rows r ON r.publication = p.id
+        WHERE p.live
+        """
+    )

@@ -5,6 +5,8 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    DateTime,
+    Double,
     ForeignKey,
     ForeignKeyConstraint,
     Index,
@@ -210,4 +212,39 @@ snapshot_parts = Table(
     Column("checksum", Text, nullable=False),
     Column("data", LargeBinary, nullable=False),
     ForeignKeyConstraint(["model_id", "position"], [snapshots.c.model_id, snapshots.c.position], ondelete="CASCADE"),
+)
+
+# Other programs read these two through the view `posteriors`, which shows the rows of the live publications.
+publications = Table(
+    "publications",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("model_id", ForeignKey("models.id", ondelete="CASCADE"), nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("level", Double, nullable=False),
+    Column("rows", BigInteger, nullable=False),
+    Column("live", Boolean, nullable=False),
+    Column("published_utc", DateTime),
+    Index("publications_by_model", "model_id"),
+    sqlite_autoincrement=True,
+)
+
+published_rows = Table(
+    "published_rows",
+    metadata,
+    Column("publication", BigInteger, primary_key=True),  # A foreign key would delete a million rows at one stroke.
+    Column("ordinal", BigInteger, primary_key=True),
+    Column("key", _BYTEWISE),
+    Column("key1", Text),
+    Column("key2", Text),
+    Column("key3", Text),
+    Column("key4", Text),
+    Column("term", Text),
+    Column("n", BigInteger, nullable=False),
+    Column("mean", Double),
+    Column("sd", Double),
+    Column("interval_low", Double),
+    Column("interval_high", Double),
+    Index("published_keys", "publication", "key"),
+    sqlite_with_rowid=False,
 )
