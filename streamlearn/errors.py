@@ -24,7 +24,7 @@ class PositionError(QueryError):
 class BackfilledError(QueryError):
     """The work needs events of which the log holds only the statistics, at this position."""
 
-    def __init__(self, message: str, position: int) -> None:
+    def __init__(self, message: str, position: int = 0) -> None:
         super().__init__(message)
         self.position = position
 

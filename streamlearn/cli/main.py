@@ -5,13 +5,13 @@ import sys
 
 import click
 
-from streamlearn.cli.commands import decisions, definitions, logs, plots, queries
+from streamlearn.cli.commands import backfill, decisions, definitions, logs, plots, queries
 from streamlearn.cli.door import Command, Door
 from streamlearn.cli.process import tune
 
 _COMMANDS = [
     found
-    for module in (definitions, logs, queries, decisions, plots)
+    for module in (definitions, logs, backfill, queries, decisions, plots)
     for found in vars(module).values()
     if isinstance(found, Command)
 ]

@@ -9,6 +9,7 @@ from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, printable
 from streamlearn.service import results
+from streamlearn.service.backfill import Backfilled
 from streamlearn.service.charts import Plotted
 from streamlearn.service.preview import Preview
 from streamlearn.service.results import counted
@@ -48,6 +49,15 @@ def _fed(result: results.Fed) -> str:
     counts |= {f"skipped by {name}": count for name, count in result.skipped.items() if count}
     hint = f"\n\nTo see the rejected records: streamlearn rejects {result.stream}" if result.rejected else ""
     return table(list(counts), [list(counts.values())]) + hint
+
+
+@present.register
+def _backfilled(result: Backfilled) -> str:
+    lines = [f"Brought {', '.join(result.caught_up)} up to date."] * bool(result.caught_up)
+    if not result.files:
+        return "\n".join([*lines, f"Nothing is new; {result.stream} stays at position {result.position:,}."])
+    lines.append(f"Backfilled {counted(result.files, 'file')} in {counted(result.parts, 'part')}.")
+    return "\n".join([*lines, "", _fed(result)])
 
 
 @present.register
@@ -115,6 +125,7 @@ def _status(result: results.Status) -> str:
             s.stream,
             ", ".join(f"{name}: {kind}" for name, kind in s.fields.items()),
             s.position,
+            sum(backfill.events for backfill in s.backfills),
             s.rejected,
             len(s.files),
             s.bytes,
@@ -136,7 +147,7 @@ def _status(result: results.Status) -> str:
     ]
     return "\n\n".join(
         [
-            table(["stream", "fields", "position", "rejected", "files", "bytes"], streams, left=2),
+            table(["stream", "fields", "position", "backfilled", "rejected", "files", "bytes"], streams, left=2),
             table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
         ]
     )

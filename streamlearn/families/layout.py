@@ -68,10 +68,10 @@ class Layout:
         from streamlearn.numerics.double import add
         from streamlearn.numerics.powers import shift
 
-        return shift(np.array(add((source[0], source[1]), (-target[0], -target[1]))), self._steps, places)
+        return shift(np.array(add((source[0], source[1]), (-target[0], -target[1]))), self.steps, places)
 
     @cached_property
-    def _steps(self) -> Ints:
+    def steps(self) -> Ints:
         """Taylor's shift by synthetic division: pass k turns one more factor of each power of at least k."""
         anchored = set(self.anchored.tolist())
         steps = [

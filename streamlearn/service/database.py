@@ -10,6 +10,7 @@ from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
 from streamlearn.service import charts, decisions, define, export, query, replay, results, status
+from streamlearn.service.backfill import Backfilled, backfill
 from streamlearn.service.context import Context
 from streamlearn.service.daemon import Daemon
 from streamlearn.service.define import Definition
@@ -115,6 +116,21 @@ class Database:
         """How `feed` would read a source, with nothing stored: its --dry-run."""
         return preview(self._context, stream, source_of(events), reading_options(reading), again, stop)
 
+    def backfill(
+        self,
+        stream: str,
+        *files: PathLike,
+        dask: str | None = None,
+        workers: int | None = None,
+        again: bool = False,
+        **reading: Unpack[ReadingOptions],
+    ) -> Backfilled:
+        """Fold files, folders, glob patterns or fsspec URLs where they lie, and log their statistics as one entry.
+
+        `dask` is "local" or a scheduler's address. Running it again brings models created since up to date.
+        """
+        return backfill(self._context, stream, files, reading_options(reading), again, dask, workers)
+
     def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
         """Void events from now on, by position or by `id`, one or a list. Earlier positions answer as they did."""
         return retract(self._context, stream, positions, list(id) if isinstance(id, list | tuple | set) else [id])
@@ -218,9 +234,23 @@ class Database:
         return charts.plot(self.chart(name, values, kind=kind, top=top, minimize=minimize, **ask), target)
 
     def replay(
-        self, stream: str | None = None, *, rebuild: bool = False, from_file: PathLike | None = None
+        self,
+        stream: str | None = None,
+        *,
+        rebuild: bool = False,
+        from_file: PathLike | None = None,
+        files: bool | PathLike | Sequence[PathLike] = False,
+        dask: str | None = None,
     ) -> results.Replayed:
-        """Refold a stream's log and compare with the stored state; or rebuild a stream from its Parquet export."""
+        """Refold a stream's log and compare with the stored state; or rebuild a stream from its Parquet export.
+
+        With `files`, backfilled files are folded again too: where they lay, or among those named.
+        """
+        if files or dask:
+            if stream is None or not files or rebuild or from_file is not None:
+                raise QueryError("--files goes with a stream, and --dask with --files; neither goes with --rebuild.")
+            named = [] if isinstance(files, bool) else [files] if isinstance(files, str | os.PathLike) else files
+            return replay.replay_files(self._context, stream, named, dask)
         if stream is not None and from_file is None:
             return replay.replay(self._context, stream, rebuild)
         if stream is None and from_file is not None and not rebuild:

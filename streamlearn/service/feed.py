@@ -3,7 +3,11 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+<<<<<<< Updated upstream
 from contextlib import ExitStack, closing, suppress
+=======
+from contextlib import ExitStack, contextmanager, suppress
+>>>>>>> Stashed changes
 from random import randrange
 from threading import Event
 from typing import NamedTuple
@@ -11,7 +15,7 @@ from typing import NamedTuple
 import polars as pl
 
 from streamlearn.batch import Batch
-from streamlearn.errors import InputError, StoreError
+from streamlearn.errors import BackfilledError, InputError, StoreError
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.committer import Committer, CursorMoved
@@ -70,7 +74,7 @@ class Feed:
                         break
         if self._position and any(reading.threaded for reading in readings):
             for model in self._models:
-                with self._context.learner(model, self._position) as learner:
+                with self._unless_behind(), self._context.learner(model, self._position) as learner:
                     learner.try_save()
         if self._stop.is_set() and any(reading.resumable for reading in readings):
             raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
@@ -126,7 +130,7 @@ class Feed:
     def _fold(self, commit: Committed) -> None:
         run, tally = commit.run, commit.tally
         for model in self._models if run.events.count else ():
-            with self._context.learner(model, run.start) as learner:
+            with self._unless_behind(), self._context.learner(model, run.start) as learner:
                 tally.skip(model.name, learner.learn(run))
                 learner.save_if_due()
         self._position = run.stop
@@ -135,6 +139,14 @@ class Feed:
         if randrange(_COMMITS_A_MERGE) == 0:  # By chance, so that many short feeds also come to it
             with suppress(StoreError):
                 compact(self._store, self._stream.id)
+
+    @contextmanager
+    def _unless_behind(self) -> Iterator[None]:
+        """A model that lacks a backfill stops neither the stream nor the others."""
+        try:
+            yield
+        except BackfilledError as error:
+            self._notes += [str(error)] * (str(error) not in self._notes)
 
     def _types(self) -> Types:
         stream_id = self._stream.id

@@ -94,8 +94,7 @@ class LoggedPast:
         learner.saving, start = False, 0
         for stop in self._positions(keys, count):
             if self._window:
-                for run in self._window.runs(start, stop, end):
-                    learner.statistics.fold(run.events, run.arrivals)
+                self._window.fold(learner.statistics, start, stop, end)
             else:
                 learner.seek(stop)
             self.context.report(f"Tracing {model.name}", (start := stop) / end)

@@ -195,6 +195,15 @@ class TopicStatus(BaseModel, frozen=True, defer_build=True):
     partitions: list[PartitionStatus]
 
 
+class BackfillStatus(BaseModel, frozen=True, defer_build=True):
+    """One entry of the log, which stands for so many events."""
+
+    position: int
+    events: int
+    rejected: int
+    files: int
+
+
 class StreamStatus(BaseModel, frozen=True, defer_build=True):
     stream: str
     position: int
@@ -206,6 +215,7 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     fields: dict[str, FieldType]
     files: list[str]
     topics: list[TopicStatus] = []
+    backfills: list[BackfillStatus] = []
     models: list[ModelStatus]
 
 

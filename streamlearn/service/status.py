@@ -2,21 +2,34 @@
 
 from datetime import UTC, datetime, timedelta
 
-from streamlearn.errors import DamagedError, LimitError, QueryError
+from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
+from streamlearn.service import backfilled
 from streamlearn.service.context import Context
 from streamlearn.service.results import (
+<<<<<<< Updated upstream
     Defined,
     Models,
     ModelStatus,
     PartitionStatus,
+=======
+    BackfillStatus,
+    Defined,
+    Models,
+    ModelStatus,
+>>>>>>> Stashed changes
     Rejected,
     Rejects,
     Status,
     StreamStatus,
+<<<<<<< Updated upstream
     TopicStatus,
 )
 from streamlearn.store import catalog, cursors, offsets, segments, snapshots
+=======
+)
+from streamlearn.store import catalog, cursors, segments, snapshots
+>>>>>>> Stashed changes
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
@@ -45,7 +58,12 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
         models, count = catalog.models_of(connection, stream.id), segments.count(connection, stream.id)
         files = [cursor.path for cursor in cursors.all_cursors(connection, stream.id)]
+<<<<<<< Updated upstream
         read = topics(connection, stream)
+=======
+    backfills = _backfills(context, stream, notes)
+    events = stream.position - 2 * stream.retracted + sum(backfill.events - 1 for backfill in backfills)
+>>>>>>> Stashed changes
     return StreamStatus(
         stream=stream.name,
         position=stream.position,
@@ -56,6 +74,7 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         bytes=stream.size,
         fields=catalog.types_of(stream, models),
         files=files,
+<<<<<<< Updated upstream
         topics=read,
         models=[_model(context, model, stream, notes) for model in models],
     )
@@ -78,17 +97,36 @@ def topics(connection: Connection, stream: Stream) -> list[TopicStatus]:
 
 
 def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str]) -> ModelStatus:
+=======
+        backfills=backfills,
+        models=[_model(context, model, stream, events, notes) for model in models],
+    )
+
+
+def _backfills(context: Context, stream: Stream, notes: list[str]) -> list[BackfillStatus]:
+    try:
+        return [
+            BackfillStatus(position=position, events=entry.events, rejected=entry.rejected, files=len(entry.files))
+            for position, entry in backfilled.entries(context.log(stream.id), stream.position)
+        ]
+    except DamagedError as error:
+        notes.append(str(error))
+        return []
+
+
+def _model(context: Context, model: StoredModel, stream: Stream, events: int, notes: list[str]) -> ModelStatus:
+>>>>>>> Stashed changes
     figures = dict.fromkeys(["n", "keys", "skipped", "digest"])
     try:
         with context.learner(model, stream.position) as learner:
             statistics = learner.statistics
             figures = {
-                "n": stream.position - 2 * stream.retracted - statistics.skipped.total(),
+                "n": events - statistics.skipped.total(),
                 "keys": len(statistics.keys),
                 "skipped": dict(statistics.skipped),
                 "digest": digest(statistics),
             }
-    except (DamagedError, LimitError) as error:
+    except (BackfilledError, DamagedError, LimitError) as error:
         notes.append(f"{model.name}: {error}")
     with context.store.read() as connection:
         return ModelStatus(
@@ -102,6 +140,8 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
     with context.store.read() as connection:
         stream = catalog.stream_named(connection, name)
         reasons, rows = stored_rejects.reasons(connection, stream), stored_rejects.newest(connection, stream, limit)
+    if unkept := stream.rejected - sum(reasons.values()):
+        reasons["counted by a backfill, but left in its file"] = unkept
     found = [
         Rejected(
             source=row.source,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamlearn.cli.commands.backfill import dask_option
 from streamlearn.cli.door import Door, stop_on_signals
 from streamlearn.cli.options import command, reading_options
 
@@ -87,23 +88,39 @@ def retract(door: Door, stream: str, positions: tuple[int, ...], id: tuple[str, 
 
 @command
 @click.argument("stream", required=False)
+@click.argument("moved", metavar="[FILE]...", nargs=-1)
+@click.option("--files", is_flag=True, help="Fold backfilled files again too: where they lay, or among those named.")
+@dask_option
 @click.option("--rebuild", is_flag=True, help="Replace the snapshots with the refolded ones.")
 @click.option("--from", "from_file", metavar="FILE", type=Path, help="Rebuild a stream from its Parquet export.")
-def replay(door: Door, stream: str | None, rebuild: bool, from_file: Path | None) -> "Result":
+def replay(
+    door: Door,
+    stream: str | None,
+    moved: tuple[str, ...],
+    files: bool,
+    dask: str | None,
+    rebuild: bool,
+    from_file: Path | None,
+) -> "Result":
     """Refold a log from the start, and compare with the stored state.
 
     \b
     Example:
       streamlearn replay cats
+      streamlearn replay cats --files 'archive/*.parquet' --dask local
       streamlearn --db copy.db replay --from run.parquet
     """
     if bool(stream) == bool(from_file) or (rebuild and from_file):
         raise click.UsageError("Give STREAM, perhaps with --rebuild, or else --from FILE.")
+    if (moved or dask) if not files else (rebuild or from_file):
+        raise click.UsageError("FILE and --dask go with --files, which does not go with --rebuild or --from.")
     if from_file:
         from streamlearn.service.manifest import read_manifest
 
         read_manifest(from_file)
-    return door.open(create=bool(from_file)).replay(stream, rebuild=rebuild, from_file=from_file)
+    return door.open(create=bool(from_file)).replay(
+        stream, rebuild=rebuild, from_file=from_file, files=moved or files, dask=dask
+    )
 
 
 @command
