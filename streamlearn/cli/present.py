@@ -145,10 +145,16 @@ def _status(result: results.Status) -> str:
         for s in result.streams
         for m in s.models
     ]
+    topics = [
+        [t.topic, s.stream, t.cluster, f"{t.checked:%Y-%m-%d %H:%M:%S} UTC", len(t.partitions), t.lag]
+        for s in result.streams
+        for t in s.topics
+    ]
     return "\n\n".join(
         [
             table(["stream", "fields", "position", "backfilled", "rejected", "files", "bytes"], streams, left=2),
             table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
+            *[table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4)] * bool(topics),
         ]
     )
 

@@ -21,6 +21,7 @@ def run_daemon(
     allow_host: tuple[str, ...],
     token_file: Path | None,
     read_token_file: Path | None,
+    kafka_config: Path | None,
     **reading: Unpack[ReadingOptions],
 ) -> None:
     token, read_token = _token("STREAMLEARN_TOKEN", token_file), _token("STREAMLEARN_READ_TOKEN", read_token_file)
@@ -38,7 +39,7 @@ def run_daemon(
         db = door.open(create=True, progress=False)
         daemon = db.daemon()
         for stream, _, path in pairs:
-            daemon.follow(stream, path, **reading)
+            daemon.follow(stream, path, kafka_config, **reading)
         log_as_json()
         serve(db, daemon, listener, Access(token, read_token, hosts), stop)
 

@@ -13,7 +13,7 @@ from streamlearn.errors import StoreError, StreamlearnError
 from streamlearn.server.access import Access
 from streamlearn.server.events import EventsRoute
 from streamlearn.server.gate import Gate, Shortcut
-from streamlearn.server.metrics import Metrics
+from streamlearn.server.metrics import Metrics, topic_gauges
 from streamlearn.server.predictions import PredictRoute
 from streamlearn.server.routes import create_app
 from streamlearn.service.daemon import Daemon
@@ -73,13 +73,15 @@ def _gauges(daemon: Daemon, gate: Gate) -> Iterator[Metric]:
         "streamlearn_lag_bytes", "Written to followed files, and not yet read", labels=["stream", "path"]
     )
     for following in daemon.followed:
-        lag.add_metric([following.stream, following.pattern], following.lag_bytes)
+        if following.lag_bytes is not None:
+            lag.add_metric([following.stream, following.pattern], following.lag_bytes)
     positions = GaugeMetricFamily(
         "streamlearn_position", "Entries in a stream's log, from any process", labels=["stream"]
     )
     try:
         for stream, position in daemon.positions().items():
             positions.add_metric([stream], position)
+        yield from topic_gauges(daemon.topics())
     except StoreError:
         pass  # The other figures matter most when the database is away.
     yield from (responses, lag, positions)

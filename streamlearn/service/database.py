@@ -15,14 +15,14 @@ from streamlearn.service.context import Context
 from streamlearn.service.daemon import Daemon
 from streamlearn.service.define import Definition
 from streamlearn.service.feed import Feed
+from streamlearn.service.feedable import sources_of
 from streamlearn.service.learner import Reporter
 from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
 from streamlearn.service.preview import Preview, preview
 from streamlearn.service.restore import restore
 from streamlearn.service.retract import retract
 from streamlearn.service.view import Ask
-from streamlearn.sources.follow.source import Followed
-from streamlearn.sources.inputs import Source, source_of
+from streamlearn.sources.inputs import source_of
 from streamlearn.sources.output import replacing
 from streamlearn.store.backup import backup
 from streamlearn.store.connection import Store
@@ -91,6 +91,8 @@ class Database:
         *events: Any,
         again: bool = False,
         follow: bool = False,
+        kafka_config: PathLike | None = None,
+        skip_to: str | None = None,
         stop: Event | None = None,
         **reading: Unpack[ReadingOptions],
     ) -> results.Fed:
@@ -98,10 +100,9 @@ class Database:
 
         They are durable when this returns. Setting `stop` ends the feed, and commits what it has read. With
         `follow`, the paths may be glob patterns, and their files are read as they grow until `stop` is set.
+        A topic, kafka://BROKERS/TOPIC, is read up to its present end, or likewise followed.
         """
-        if follow and (again or not all(isinstance(path, str | os.PathLike) and path != "-" for path in events)):
-            raise InputError("--follow takes files or glob patterns, and does not go with --again.")
-        sources: list[Source | Followed] = [Followed(events)] if follow else [source_of(source) for source in events]
+        sources = sources_of(events, again, follow, kafka_config, skip_to)
         return Feed(self._context, stream, reading_options(reading), again, stop or Event()).run(sources)
 
     def preview(
@@ -110,11 +111,14 @@ class Database:
         events: Any,
         *,
         again: bool = False,
+        kafka_config: PathLike | None = None,
+        skip_to: str | None = None,
         stop: Event | None = None,
         **reading: Unpack[ReadingOptions],
     ) -> Preview:
         """How `feed` would read a source, with nothing stored: its --dry-run."""
-        return preview(self._context, stream, source_of(events), reading_options(reading), again, stop)
+        (source,) = sources_of([events], again, False, kafka_config, skip_to)
+        return preview(self._context, stream, source, reading_options(reading), again, stop)
 
     def backfill(
         self,

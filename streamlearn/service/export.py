@@ -20,7 +20,7 @@ from streamlearn.service.replay import stored_digests
 from streamlearn.service.results import Exported, counted
 from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.output import output_format, write_frames
-from streamlearn.store import catalog, cursors
+from streamlearn.store import catalog, cursors, offsets
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.run import TARGET, Run
 
@@ -30,6 +30,7 @@ def export(context: Context, name: str, path: Path) -> Exported:
     with context.store.read() as connection:
         stream = catalog.stream_named(connection, name)
         models, sources = catalog.models_of(connection, stream.id), cursors.all_cursors(connection, stream.id)
+        topics = offsets.find(connection, stream.id)
     log, types = context.log(stream.id), catalog.types_of(stream, models)
     retractions, whole = log.retractions(stream.position), form == "parquet"
 
@@ -73,6 +74,7 @@ def export(context: Context, name: str, path: Path) -> Exported:
         models={model.name: _exported(context, model, stream.position) for model in models if whole},
         # A cursor keeps its file from being fed twice; where that file lay is nobody else's business.
         cursors=[replace(cursor, path=Path(cursor.path).name, again=False, following=False) for cursor in sources],
+        topics=[replace(topic, again=False) for topic in topics],
     )
     frames = (frame(run) for run in runs(f"Exporting {name}") if run.kind == "events")
     frames = frames if form == "jsonl" else (fitted(each, schema) for each in frames)

@@ -12,8 +12,8 @@ from streamlearn.batch import Batch
 from streamlearn.errors import InputError, LimitError, StoreError
 from streamlearn.limits import settings
 from streamlearn.service.context import Context
-from streamlearn.service.feed import TELLING_RECORDS
 from streamlearn.service.ledger import Ledger
+from streamlearn.service.readings import TELLING_RECORDS
 from streamlearn.service.tally import Tally
 from streamlearn.service.team import Behind, Team
 from streamlearn.sources.body import Body, Lines

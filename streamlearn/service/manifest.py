@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from streamlearn.batch import Cursor
+from streamlearn.batch import Cursor, Topic
 from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec
@@ -63,6 +63,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
     backfills: list[ExportedBackfill]
     models: dict[str, ExportedModel]
     cursors: list[Cursor]
+    topics: list[Topic] = []
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -25,6 +25,9 @@ from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.tables import from_frames, parquet_frames, parquet_metadata
 from streamlearn.store import catalog, cursors, ids
 from streamlearn.store.append import append, append_backfill, append_retractions
+from streamlearn.sources.tables import from_frames, parquet_frames
+from streamlearn.store import catalog, cursors, ids, offsets
+from streamlearn.store.append import append, append_retractions
 from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.run import Run
@@ -78,6 +81,8 @@ def _end(connection: Connection, stream: Stream, manifest: Manifest) -> None:
     _check_free(connection, manifest)
     for cursor in manifest.cursors:
         cursors.add(connection, stream.id, cursor)
+    for topic in manifest.topics:
+        offsets.add(connection, stream.id, topic)
     catalog.change(connection, stream.id, name=manifest.stream, fields=manifest.fields, id_field=manifest.id_field)
     for model in catalog.models_of(connection, stream.id):
         catalog.rename_model(connection, model.id, model.name.rpartition("/")[2])

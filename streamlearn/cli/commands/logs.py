@@ -13,26 +13,43 @@ from streamlearn.cli.options import command, reading_options
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
 
+kafka_config = click.option(
+    "--kafka-config",
+    type=Path,
+    metavar="FILE",
+    help="librdkafka properties, as for TLS and SASL.  [default: $STREAMLEARN_KAFKA_CONFIG]",
+)
+
 
 @command
 @click.argument("stream")
 @click.argument("files", metavar="[FILE|-]...", nargs=-1)
 @click.option(
-    "--follow", is_flag=True, help="Keep reading the files, or quoted glob patterns, as they grow and rotate."
+    "--follow",
+    is_flag=True,
+    help="Keep reading a topic, or files and quoted glob patterns as they grow and rotate.",
 )
 @click.option("--dry-run", is_flag=True, help="Show how one source would be read, and store nothing.")
-@click.option("--again", is_flag=True, help="Feed each file from its start, even if it has been fed.")
+@click.option("--again", is_flag=True, help="Feed each file or topic from its start, even if it has been fed.")
+@click.option(
+    "--skip-to",
+    type=click.Choice(["oldest", "end"]),
+    help="Pass over the messages that a topic has lost, or over all that it now holds.",
+)
+@kafka_config
 @reading_options
 def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow: bool, **options: Any) -> "Result":
-    """Append events from files or standard input.
+    """Append events from files, Kafka or standard input.
 
     A file counts once, however often it is fed: one that grew, or whose feed was cut short, goes on where it left off.
     Standard input is read until it ends, or until SIGINT or SIGTERM, and each event is committed as it comes.
+    A topic, kafka://BROKERS/TOPIC, is read up to its present end, and each message counts once.
 
     \b
     Example:
       streamlearn feed cats players.csv.gz
       producer | streamlearn feed curve -
+      streamlearn feed cats --follow kafka://localhost:9092/players
     """
     if not files and sys.stdin.isatty():
         raise click.UsageError("Name a file, or '-' to read standard input.")
@@ -47,18 +64,21 @@ def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow:
 @command
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a token.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
-@click.option("--follow", metavar="STREAM=PATH", multiple=True, help="Feed a growing file or glob. Repeatable.")
+@click.option(
+    "--follow", metavar="STREAM=PATH", multiple=True, help="Feed a growing file, glob or kafka:// topic. Repeatable."
+)
 @click.option("--token-file", type=Path, metavar="FILE", help="Holds the bearer token.  [default: $STREAMLEARN_TOKEN]")
 @click.option(
     "--read-token-file", type=Path, metavar="FILE", help="A read-only one.  [default: $STREAMLEARN_READ_TOKEN]"
 )
 @click.option("--allow-host", metavar="NAME", multiple=True, help="Answer to this name too, as behind a proxy.")
+@kafka_config
 @reading_options
 def serve(door: Door, **options: Any) -> None:
     """Run the daemon: HTTP, followed files and upkeep.
 
     It runs until SIGINT or SIGTERM, and logs JSON lines to standard error. The options for reading
-    apply to followed files.
+    apply to followed files and topics.
 
     \b
     Example:
