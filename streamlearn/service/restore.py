@@ -23,11 +23,8 @@ from streamlearn.service.results import Replayed
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.tables import from_frames, parquet_frames, parquet_metadata
-from streamlearn.store import catalog, cursors, ids
-from streamlearn.store.append import append, append_backfill, append_retractions
-from streamlearn.sources.tables import from_frames, parquet_frames
 from streamlearn.store import catalog, cursors, ids, offsets
-from streamlearn.store.append import append, append_retractions
+from streamlearn.store.append import append, append_backfill, append_retractions
 from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.run import Run
