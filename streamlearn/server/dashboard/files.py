@@ -13,8 +13,9 @@ from starlette.responses import Response
 
 from streamlearn.server.problems import Refusal
 
+# Plotly 6 finds out what the browser can decode by loading an image from a data: URL.
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 

@@ -42,8 +42,7 @@ function mend(old, wanted) {
   });
 }
 
-/** Set a control, unless the reader is typing in it. */
+/** Set a control when its setting changes, and otherwise leave it to what the reader has typed. */
 export function put(control, value) {
-  if (control.dataset.shown !== String(value) || document.activeElement !== control) control.value = value;
-  control.dataset.shown = value;
+  if (control.dataset.setting !== value) control.value = control.dataset.setting = value;
 }
