@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs wheel bench
 
 demo: $(VENV)/.base
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
@@ -15,6 +15,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.base
+	$(BIN)/python scripts/cli_reference.py
+
+wheel: $(VENV)/.dev
+	$(BIN)/python -m tests.stress.install wheel
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,5 +1,6 @@
 """What several commands have in common."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,18 @@ def pairs(context: click.Context, parameter: click.Parameter, words: tuple[str, 
             raise click.BadParameter(f"{name!r} is given twice." if equals else f"{word!r} has no '='.")
         found[name] = value
     return found
+
+
+def seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    """A duration, or a number of seconds."""
+    if text is None or context.resilient_parsing:
+        return None
+    from streamlearn.families.spans import parse_span
+
+    span = parse_span(text.lower())
+    if span is None or not span.size:
+        raise click.BadParameter(f"{text!r} is not a duration above 0, such as 30s, 5m or 1h.")
+    return min(span.size, threading.TIMEOUT_MAX)
 
 
 query_options = _all(

@@ -64,6 +64,9 @@ def _log_t() -> Any:
     t, base = stats().t, stats().rv_continuous
 
     class LogT(base):  # type: ignore[misc, valid-type]
+        def _support_mask(self, x: Floats, *_: Floats) -> Any:
+            return (x > 0) & (x < np.inf)
+
         def _logpdf(self, x: Floats, s: Floats, df: Floats) -> Any:
             return t.logpdf(np.log(x), df, scale=s) - np.log(x)
 

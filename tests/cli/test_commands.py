@@ -11,7 +11,6 @@ import termios
 import time
 
 import pytest
-from click.testing import CliRunner
 
 from streamlearn.cli.main import cli as commands
 from streamlearn.service.database import Database
@@ -21,24 +20,11 @@ from tests.service.events import create, events, expected_digests, lines
 pytestmark = sqlite_only
 
 
-@pytest.fixture
-def call(location, tmp_path, monkeypatch):
-    """A command in this process, which is a hundred times as quick as a new one."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, status=0, **options):
-        result = CliRunner().invoke(commands, ["--db", location, *map(str, words)], catch_exceptions=False, **options)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run
-
-
 def test_every_command_has_an_example_json_and_a_method(call):
     for name in commands.commands:
         text = call(name, "--help").stdout
         assert f"streamlearn {name}" in text.partition("Example:")[2] or f" {name} " in text.partition("Example:")[2]
-        assert name == "serve" or ("--json" in text and hasattr(Database, name))
+        assert name == "serve" or ("--json" in text and "--csv" in text and hasattr(Database, name))
 
 
 def test_help_imports_nothing_heavy(cli):

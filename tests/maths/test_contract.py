@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamlearn import Model
+from streamlearn.errors import QueryError
 from streamlearn.families import FAMILIES
+from streamlearn.families.contract import Prediction
 from streamlearn.model import answers, snapshot
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
@@ -156,6 +158,41 @@ def test_a_density_is_a_ratio_of_evidences(case, events):
     model.learn_one(POINT)
     orders = np.log(5) if case.family == "beta" else 0  # Its evidence is of one order of the trials.
     assert answered(model)[0].log_evidence - before.log_evidence + orders == pytest.approx(predicted.log_density)
+
+
+def figures_of(found, outcome):
+    """What a frozen distribution says of each column that an entry may have."""
+    figures = {"mean": found.mean(), "median": found.median(), "sd": found.std()}
+    figures["interval_low"], figures["interval_high"] = found.interval(0.95)
+    if outcome is not None:
+        density = found.logpmf if hasattr(found.dist, "pmf") else found.logpdf
+        figures |= {"variance": found.var(), "cdf": found.cdf(outcome), "log_density": density(outcome)}
+    if found.dist.name == "t" and found.args[0] <= 1:
+        figures["mean"] = found.median()  # The centre of a distribution that has no mean
+    return {"mean": found.mean()} if found.dist.name == "bernoulli" else figures  # A level's spread is of its chance.
+
+
+@every_case
+@pytest.mark.parametrize("count", [0, 1, 2, 4, 30])
+def test_a_scipy_distribution_has_the_figures_of_its_entry(case, count):
+    draw = np.random.default_rng(count)
+    numbers = [{name: float(draw.integers(1, 4)) * (1 if name == "y" else 3) for name in "xuymt"} for _ in range(count)]
+    model = case.model([LEVELS[i % 3] | each for i, each in enumerate(numbers)])
+    outcomes = [variable.field for variable in model.spec.parsed.outcomes]
+    point = {name: value for name, value in POINT.items() if name not in outcomes[1:]}
+    for prior in case.priors:
+        for entry in (model.posterior({"k": "a"}, prior=prior), model.predict_one(point, prior=prior)):
+            parsed = type(entry).model_validate_json(entry.model_dump_json(exclude_unset=True))
+            rows = parsed.to_polars().to_dicts()
+            for row in rows[:2] + rows[2:][-1:]:
+                if row["interval_low"] is None:
+                    with pytest.raises(QueryError, match="not known"):
+                        parsed.to_scipy(row.get("term"))
+                    continue
+                outcome = POINT[outcomes[0]] if isinstance(entry, Prediction) and "term" not in row else None
+                figures = figures_of(parsed.to_scipy(row.get("term")), outcome)
+                known = {name: row[name] for name in figures if row.get(name) is not None}
+                assert known == pytest.approx({name: figures[name] for name in known}, rel=1e-9, abs=1e-12)
 
 
 @sqlite_only

@@ -48,6 +48,23 @@ def predict(door: Door, name: str, values: dict[str, str], rows: str | None, **o
 
 
 @command
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--level", type=float, help="The probability that intervals hold.  [default: as last time, else 0.95]")
+@click.option("--again", is_flag=True, help="Write the rows even if the model has not moved on.")
+def publish(door: Door, names: tuple[str, ...], **options: Any) -> "Result":
+    """Write current posteriors where SQL can read them.
+
+    The view `posteriors` of the database then has a row for each key and term of these models, or of all.
+
+    \b
+    Example:
+      streamlearn publish cats
+      sqlite3 -readonly streamlearn.db "SELECT key, mean FROM posteriors WHERE model = 'cats'"
+    """
+    return door.open().publish(*names, **options)
+
+
+@command
 @click.argument("stream", required=False)
 def status(door: Door, stream: str | None) -> "Result":
     """Show the streams and their models.
