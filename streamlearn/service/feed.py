@@ -3,11 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-<<<<<<< Updated upstream
-from contextlib import ExitStack, closing, suppress
-=======
-from contextlib import ExitStack, contextmanager, suppress
->>>>>>> Stashed changes
+from contextlib import ExitStack, closing, contextmanager, suppress
 from random import randrange
 from threading import Event
 from typing import NamedTuple
@@ -60,6 +56,7 @@ class Feed:
         self._models: list[StoredModel] = []
         self._position: int | None = None  # After this feed's last commit
         self._tally = Tally()
+        self._notes: list[str] = []
 
     def run(self, sources: Sequence[Feedable]) -> Fed:
         self._types()
@@ -78,7 +75,7 @@ class Feed:
                     learner.try_save()
         if self._stop.is_set() and any(reading.resumable for reading in readings):
             raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
-        notes = [note for reading in readings for note in reading.finish(self._committer())]
+        notes = self._notes + [note for reading in readings for note in reading.finish(self._committer())]
         self._types()
         position = self._stream.position if self._position is None else self._position
         return Fed(**self._tally.fields(self._stream.name, position, [m.name for m in self._models], notes))

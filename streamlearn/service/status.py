@@ -7,29 +7,18 @@ from streamlearn.model.snapshot import digest
 from streamlearn.service import backfilled
 from streamlearn.service.context import Context
 from streamlearn.service.results import (
-<<<<<<< Updated upstream
-    Defined,
-    Models,
-    ModelStatus,
-    PartitionStatus,
-=======
     BackfillStatus,
     Defined,
     Models,
     ModelStatus,
->>>>>>> Stashed changes
+    PartitionStatus,
     Rejected,
     Rejects,
     Status,
     StreamStatus,
-<<<<<<< Updated upstream
     TopicStatus,
 )
 from streamlearn.store import catalog, cursors, offsets, segments, snapshots
-=======
-)
-from streamlearn.store import catalog, cursors, segments, snapshots
->>>>>>> Stashed changes
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
@@ -58,12 +47,9 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
         models, count = catalog.models_of(connection, stream.id), segments.count(connection, stream.id)
         files = [cursor.path for cursor in cursors.all_cursors(connection, stream.id)]
-<<<<<<< Updated upstream
         read = topics(connection, stream)
-=======
     backfills = _backfills(context, stream, notes)
     events = stream.position - 2 * stream.retracted + sum(backfill.events - 1 for backfill in backfills)
->>>>>>> Stashed changes
     return StreamStatus(
         stream=stream.name,
         position=stream.position,
@@ -74,9 +60,9 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         bytes=stream.size,
         fields=catalog.types_of(stream, models),
         files=files,
-<<<<<<< Updated upstream
         topics=read,
-        models=[_model(context, model, stream, notes) for model in models],
+        backfills=backfills,
+        models=[_model(context, model, stream, events, notes) for model in models],
     )
 
 
@@ -96,13 +82,6 @@ def topics(connection: Connection, stream: Stream) -> list[TopicStatus]:
     ]
 
 
-def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str]) -> ModelStatus:
-=======
-        backfills=backfills,
-        models=[_model(context, model, stream, events, notes) for model in models],
-    )
-
-
 def _backfills(context: Context, stream: Stream, notes: list[str]) -> list[BackfillStatus]:
     try:
         return [
@@ -115,7 +94,6 @@ def _backfills(context: Context, stream: Stream, notes: list[str]) -> list[Backf
 
 
 def _model(context: Context, model: StoredModel, stream: Stream, events: int, notes: list[str]) -> ModelStatus:
->>>>>>> Stashed changes
     figures = dict.fromkeys(["n", "keys", "skipped", "digest"])
     try:
         with context.learner(model, stream.position) as learner:
