@@ -32,7 +32,6 @@ def upgrade() -> None:
         sa.Column("interval_low", sa.Double, nullable=True),
         sa.Column("interval_high", sa.Double, nullable=True),
         sa.PrimaryKeyConstraint("publication", "ordinal"),
-        sqlite_with_rowid=False,
     )
     op.create_index("published_keys", "published_rows", ["publication", "key"], unique=False)
     op.create_table(

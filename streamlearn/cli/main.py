@@ -6,6 +6,7 @@ import sys
 import click
 
 from streamlearn.cli.commands import backfill, decisions, definitions, logs, plots, queries
+from streamlearn.cli import completion
 from streamlearn.cli.door import Command, Door
 from streamlearn.cli.process import tune
 
@@ -34,6 +35,9 @@ def cli(context: click.Context, db: str | None) -> None:
     cannot use.
     """
     context.obj = Door(db)
+
+
+completion.attach(cli)
 
 
 def run() -> None:

@@ -22,6 +22,7 @@ def run_daemon(
     token_file: Path | None,
     read_token_file: Path | None,
     kafka_config: Path | None,
+    publish_every: float | None,
     **reading: Unpack[ReadingOptions],
 ) -> None:
     token, read_token = _token("STREAMLEARN_TOKEN", token_file), _token("STREAMLEARN_READ_TOKEN", read_token_file)
@@ -40,6 +41,8 @@ def run_daemon(
         daemon = db.daemon()
         for stream, _, path in pairs:
             daemon.follow(stream, path, kafka_config, **reading)
+        if publish_every:
+            daemon.publish_every(publish_every)
         log_as_json()
         serve(db, daemon, listener, Access(token, read_token, hosts), stop)
 

@@ -1,8 +1,9 @@
 """The service's long-running side: group commit, followed files and topics, and upkeep."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 from typing import Unpack
@@ -16,6 +17,7 @@ from streamlearn.service.following import Following
 from streamlearn.service.intake import Intake
 from streamlearn.service.options import ReadingOptions, reading_options
 from streamlearn.service.overview import Overview, overview
+from streamlearn.service.publish import keep_published
 from streamlearn.service.results import TopicStatus
 from streamlearn.service.tally import Observer
 from streamlearn.store import catalog
@@ -31,6 +33,7 @@ class Daemon:
         self._context, self._store = context, context.store
         self.intake = Intake(context.apart())
         self.followed: list[Following] = []
+        self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
     def observe(self, observer: Observer) -> None:
         self._context.observe = observer
@@ -41,6 +44,9 @@ class Daemon:
         self._store.reading(lambda connection: catalog.stream_named(connection, stream))
         (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
         self.followed.append(Following(self._context.apart(), stream, pattern, source, reading_options(reading)))
+
+    def publish_every(self, seconds: float) -> None:
+        self._chores.append(partial(keep_published, self._context, seconds))
 
     def positions(self) -> dict[str, int]:
         """Each stream's, or at once a StoreError if the database does not answer."""
@@ -62,7 +68,7 @@ class Daemon:
     def running(self, stop: Event) -> Iterator[None]:
         """Do the background work until `stop` is set, as leaving this block does."""
         with ExitStack() as threads:
-            for work in [self._keep_up, *(following.run for following in self.followed)]:
+            for work in [*self._chores, *(following.run for following in self.followed)]:
                 (thread := Thread(target=work, args=[stop])).start()
                 threads.callback(thread.join)
             threads.callback(stop.set)

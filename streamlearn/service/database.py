@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
-from streamlearn.service import charts, decisions, define, export, query, replay, results, status
 from streamlearn.service.backfill import Backfilled, backfill
+from streamlearn.service import charts, decisions, define, export, publish, query, replay, results, status
 from streamlearn.service.context import Context
 from streamlearn.service.daemon import Daemon
 from streamlearn.service.define import Definition
@@ -264,6 +264,13 @@ class Database:
     def export(self, stream: str, file: PathLike) -> results.Exported:
         """Write a stream's events as JSON Lines, CSV or Parquet. Parquet also carries its models and their digests."""
         return export.export(self._context, stream, self._target(file))
+
+    def publish(self, *names: str, level: float | None = None, again: bool = False) -> results.Published:
+        """Write the current posteriors of these models, or of all, to the SQL view `posteriors`.
+
+        `level` is by default the same as last time. A model that has not moved on is left, unless `again`.
+        """
+        return publish.publish(self._context, names, level, again)
 
     def status(self, stream: str | None = None) -> results.Status:
         """Every stream, or one, with its models."""

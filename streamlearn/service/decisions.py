@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from pydantic import SerializeAsAny
 
 from streamlearn.analysis import choose as choosing
@@ -19,6 +20,7 @@ from streamlearn.service.context import Context
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.view import Ask, View, history, locate, statistics_at
 from streamlearn.store.run import Run
+from streamlearn.tabular import rows
 
 _SEED_BITS = 53  # Every reader of JSON keeps so many.
 
@@ -50,6 +52,15 @@ class Evaluated(evaluating.Evaluation, Result, frozen=True):
     model: str
     position: int
     start: int
+
+    def _rows(self) -> pl.DataFrame:
+        """Each period, then all of them together."""
+        periods = self.to_polars("periods")
+        span = {"first": periods["first"].min(), "last": periods["last"].max()}
+        whole = rows.of_records([self], deep=False).with_columns(**span)
+        labels = pl.Series("period", [*map(str, range(1, len(periods) + 1)), "all"])
+        frame = pl.concat([periods, whole.select(periods.columns).cast(periods.schema)]).with_columns(labels)
+        return frame.select(pl.lit(self.model).alias("model"), "period", "first", "last", *periods.columns[:-2])
 
 
 class Selected(Result, frozen=True):

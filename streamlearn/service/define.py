@@ -3,17 +3,18 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamlearn.errors import BackfilledError, ConflictError, SpecError
+from streamlearn.errors import BackfilledError, ConflictError, SpecError, StoreError
 from streamlearn.model.roles import check_spelling
 from streamlearn.model.spec import Spec
 from streamlearn.service import backfilled
 from streamlearn.service.context import Context
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.sources.chunks import read_errors
-from streamlearn.store import catalog
+from streamlearn.store import catalog, published
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
 
@@ -144,5 +145,7 @@ def drop(context: Context, name: str, whole_stream: bool) -> Dropped:
             catalog.drop_model(connection, models[0].id)
     for model in models:
         context.forget(model.id)
+    with suppress(StoreError):  # No reader sees these rows now, and the next publication would sweep them too.
+        published.sweep(context.store)
     notes = [] if whole_stream or not stream.position else [f"The log of {stream.name!r} stays."]
     return Dropped(models=[model.name for model in models], stream=name if whole_stream else None, notes=notes)

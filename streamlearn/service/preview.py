@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from threading import Event
 
+import polars as pl
+
 from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT
@@ -48,6 +50,9 @@ class Preview(Result, frozen=True):
     @property
     def exit_status(self) -> int:
         return 3 if self.rejected else 0
+
+    def _rows(self) -> pl.DataFrame:
+        return pl.DataFrame(self.rows, schema=dict.fromkeys(self.fields, pl.String))
 
 
 def preview(

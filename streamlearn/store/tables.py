@@ -245,6 +245,5 @@ published_rows = Table(
     Column("sd", Double),
     Column("interval_low", Double),
     Column("interval_high", Double),
-    Index("published_keys", "publication", "key"),
-    sqlite_with_rowid=False,
+    Index("published_keys", "publication", "key"),  # SQLite would pass it over in a table without rowids.
 )

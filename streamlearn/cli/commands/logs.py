@@ -8,7 +8,7 @@ import click
 
 from streamlearn.cli.commands.backfill import dask_option
 from streamlearn.cli.door import Door, stop_on_signals
-from streamlearn.cli.options import command, reading_options
+from streamlearn.cli.options import command, reading_options, seconds
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
@@ -73,6 +73,7 @@ def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow:
 )
 @click.option("--allow-host", metavar="NAME", multiple=True, help="Answer to this name too, as behind a proxy.")
 @kafka_config
+@click.option("--publish-every", metavar="30s|5m", callback=seconds, help="Publish every model, and again so often.")
 @reading_options
 def serve(door: Door, **options: Any) -> None:
     """Run the daemon: HTTP, followed files and upkeep.
