@@ -6,14 +6,14 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import backfill, daemon, decisions, families, files, untidy
+from benchmarks import backfill, daemon, dashboard, decisions, families, files, untidy
 from benchmarks.measure import heading
 
 PARTS = {
     part.__name__: part
     for part in [
         *(files.regression, files.categories, files.past, files.growth),
-        *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits),
+        *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
         *(families.families, families.pooling, decisions.decisions, untidy.untidy),
         backfill.backfill,
     ]

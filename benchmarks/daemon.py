@@ -32,17 +32,24 @@ end
 @contextmanager
 def server(folder, ours):
     """A fresh one; yields its port and process."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     database = fresh_database(folder / "served.db")
-    command = [sys.executable, Path(__file__).with_name("baseline.py"), database, str(port)]
+    command = [sys.executable, Path(__file__).with_name("baseline.py"), database]
     if ours:
         with streamlearn.open(database) as db:
             db.create("m", **MODELS["numbers"])
             db.feed("m", event := json.loads(bodies()[0]))  # Compiles the kernels, should they not be cached.
             db.predict("m", event)
-        command = [*STREAMLEARN, "--db", database, "serve", "--port", str(port)]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as running:
+        command = [*STREAMLEARN, "--db", database, "serve", "--port"]
+    with listening(command) as started:
+        yield started
+
+
+@contextmanager
+def listening(command):
+    """Run a command whose last word, still to come, is a free port; yields that and the process."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with subprocess.Popen([*command, str(port)], stderr=subprocess.DEVNULL) as running:
         try:
             while running.poll() is None:
                 with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
