@@ -8,9 +8,9 @@ race or a broker's refusal, the reading starts over from the stored offsets.
 import logging
 import time
 from collections.abc import Iterable, Iterator, Set
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
@@ -40,8 +40,7 @@ class TopicReading(Reading):
     def __init__(self, address: Address, bookmark: Bookmark) -> None:
         super().__init__(address.name)
         self.live, self.resumable = address.follow, not address.follow
-        self._address, self._bookmark, self._cluster = address, bookmark, Cluster(address)
-        self._open = ExitStack()
+        self._address, self._bookmark, self._open = address, bookmark, ExitStack()
         self._clients: tuple[Fetcher, Member] | None = None
         self._first: Topic | None = None  # As it stood when the reading first began
         self._goal: dict[int, int] = {}  # Each partition's end at that time
@@ -75,6 +74,10 @@ class TopicReading(Reading):
             self._bookmark.close(self._first)
         return [f"Passed over {counted(self._missed, 'offset')} of {self.name} unread."] * bool(self._missed)
 
+    @cached_property
+    def _cluster(self) -> Cluster:
+        return self._open.enter_context(closing(Cluster(self._address)))
+
     def _is_whole(self) -> bool:
         return not (self.live or self._due)
 
@@ -101,7 +104,8 @@ class TopicReading(Reading):
         if not share <= topic.partitions.keys():
             raise CursorMoved
         fetcher.start({number: topic.partitions[number] for number in share})
-        lines, self._due = Lines(self.name, request.options, topic.conventions), self._short(topic, self._goal)
+        lines = Lines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
+        self._due = self._short(topic, self._goal)
         looked = moved = time.monotonic()
         while not request.stop.is_set() and (self.live or self._due):
             messages, partitions, tombstones, ended, astray = fetcher.fetch()
@@ -132,14 +136,13 @@ class TopicReading(Reading):
         """The clients outlast each start, or one process's lost race would be a rebalance for all."""
         if self._clients is None:
             group = self._address.group or self._bookmark.group(topic)
-            fetcher = self._open.enter_context(Fetcher(self._address, group))
-            self._clients = fetcher, self._open.enter_context(Member(self._address, group, topic.token))
+            fetcher = self._open.enter_context(closing(Fetcher(self._address, group)))
+            self._clients = fetcher, self._open.enter_context(closing(Member(self._address, group, topic.token)))
         member = self._clients[1]
         if self._address.group and not self._bookmark.dry:
             self._share = set()  # Nothing is reported to a group of strangers.
-            member.check_alone(topic.partitions)
+            member.claim(topic.partitions)
         if self.live and not member.joined:
-            self._report(topic, topic.partitions)  # So a stranger who joins at the same moment is told.
             member.join()
         return self._clients
 

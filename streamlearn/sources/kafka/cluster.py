@@ -32,6 +32,15 @@ def refusal(address: Address, error: KafkaError) -> InputError:
     return InputError(f"Cannot read {address.name}: {address.told(error.str())}{_REMEDIES.get(error.code(), '')}.")
 
 
+@contextmanager
+def refusals(address: Address) -> Iterator[None]:
+    """Around calls that wait for no broker, so that trying again would not help."""
+    try:
+        yield
+    except KafkaException as failure:
+        raise refusal(address, failure.args[0]) from None
+
+
 def explained(address: Address, *errors: KafkaError) -> InputError:
     """A request's failure, given its error and then those of the connections."""
     causes = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN] or list(errors)
@@ -48,10 +57,11 @@ class Cluster:
         self._address, self._topic = address, address.topic
         self._troubles = deque[KafkaError](maxlen=20)  # Of connections: a request only says that it timed out.
         properties: dict[str, Any] = {**address.properties, "error_cb": self._troubles.append}
-        try:
+        with refusals(address):
             self._admin = AdminClient(properties)
-        except KafkaException as failure:
-            raise refusal(address, failure.args[0]) from None
+
+    def close(self) -> None:
+        self._admin.__exit__(None, None, None)  # It has no other way to end its threads before it is collected.
 
     def extent(self) -> Extent:
         with self._explained():

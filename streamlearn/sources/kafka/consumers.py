@@ -5,11 +5,11 @@ the messages that follow those of the batch before.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -46,15 +46,10 @@ class Fetched(NamedTuple):
 class _Client:
     def __init__(self, address: Address, group: str) -> None:
         self._address, self._topic = address, address.topic
-        try:
+        with cluster.refusals(address):
             self._consumer = Consumer({**address.properties, "group.id": group})
-        except KafkaException as failure:
-            raise cluster.refusal(address, failure.args[0]) from None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with suppress(KafkaException):
             self._consumer.close()
 
@@ -67,10 +62,12 @@ class Fetcher(_Client):
     def start(self, partitions: Mapping[int, Partition]) -> None:
         """Read these alone, from their next offsets."""
         self._partitions = dict(partitions)
-        self._consumer.assign([_place(self._topic, number, partition) for number, partition in partitions.items()])
+        with cluster.refusals(self._address):
+            self._consumer.assign([_place(self._topic, number, partition) for number, partition in partitions.items()])
 
     def fetch(self) -> Fetched:
-        found = self._consumer.consume(_BATCH_MESSAGES, _BATCH_SECONDS)
+        with cluster.refusals(self._address):
+            found = self._consumer.consume(_BATCH_MESSAGES, _BATCH_SECONDS)
         errors: list[Any] = list(map(Message.error, found))
         signs: list[Any] = list(compress(found, errors))
         messages: list[Any] = [m for m, error in zip(found, errors, strict=True) if error is None] if signs else found
@@ -123,20 +120,23 @@ class Member(_Client):
 
     def share(self) -> frozenset[int]:
         """The partitions that the group gives this process, as far as it has heard."""
-        while (sign := self._consumer.poll(0)) is not None:
-            if error := sign.error():
-                self._check(error)
+        with cluster.refusals(self._address):
+            while (sign := self._consumer.poll(0)) is not None:
+                if error := sign.error():
+                    self._check(error)
         return self._share
 
-    def report(self, partitions: Mapping[int, Partition]) -> None:
+    def report(self, partitions: Mapping[int, Partition], wait: bool = False) -> None:
         places = [TopicPartition(self._topic, n, p.next_offset, self._mark) for n, p in partitions.items()]
         with suppress(KafkaException):
-            if places:
+            if places and wait:
+                self._consumer.commit(offsets=places, asynchronous=False)
+            elif places:
                 self._consumer.commit(offsets=places, asynchronous=True)
 
-    def check_alone(self, numbers: Iterable[int]) -> None:
-        """Anyone else who reads the topic in this group would be given partitions that the stream then lacks."""
-        places = [TopicPartition(self._topic, number) for number in numbers]
+    def claim(self, partitions: Mapping[int, Partition]) -> None:
+        """Refuse a group in which anyone else reads the topic: they would get partitions that the stream then lacks."""
+        places = [TopicPartition(self._topic, number) for number in partitions]
         try:
             found = self._consumer.committed(places, timeout=cluster.ANSWER_SECONDS)
         except KafkaException as failure:
@@ -146,6 +146,8 @@ class Member(_Client):
                 f"The group {self._group!r} has read {self._address.name} for another stream or program; give this "
                 "stream a group.id of its own or none, or delete the group if it is out of use."
             )
+        if not self.joined:  # This tells one who comes at the same moment. Left pending, it would upset the joining.
+            self.report(partitions, wait=True)
 
 
 def _place(topic: str, number: int, partition: Partition) -> TopicPartition:
