@@ -137,7 +137,7 @@ def _placed(values: Any, axis: Axis) -> Floats:
     numbers: Floats = np.clip(np.array(values, dtype=np.float64), least, _LARGEST)
     if axis.scale != "time":
         return numbers
-    return numbers / _DAY_SECONDS + float(dates.date2num(np.datetime64(0, "s")))  # type: ignore[no-untyped-call]
+    return np.asarray(numbers / _DAY_SECONDS + dates.date2num(np.datetime64(0, "s")))  # type: ignore[no-untyped-call]
 
 
 def _limits(axis: Axis) -> list[Any]:

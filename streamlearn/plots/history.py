@@ -6,7 +6,7 @@ import numpy as np
 
 from streamlearn.analysis.ranks import chances_and_losses
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.numerics import Floats
+from streamlearn.numerics import Floats, Mask
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel
 from streamlearn.plots.estimates import (
@@ -28,7 +28,7 @@ _SETTLING = 0.1  # The share of the steps whose intervals may run off the panel
 def history(scene: Scene) -> Drawing:
     keys, level = scene.keys(), scene.query.level
     title = f"What was known of {words.outcomes(scene.spec)} along the log, with {words.percent(level)} intervals"
-    if not len(keys):
+    if not scene.matching[1].any():
         return Drawing(title, [])
     count = _STEPS if scene.statistics.nbytes() < _LARGE_BYTES else _STEPS_IF_LARGE
     positions, times, found, chances = [], [], [], []
@@ -39,11 +39,13 @@ def history(scene: Scene) -> Drawing:
         positions.append(position)
         now = then.query.now if then.query.now is not None and scene.spec.forgetting else statistics.newest
         times.append(np.nan if now is None else now / 1e6)
+        begun = then.sums(keys).counts > 0  # Before its first event, the model did not know of a key.
         if has_beliefs(scene):
             found.append(summarised(beliefs := beliefs_of(then, keys), level))
-            chances.append(_chances(beliefs, scene.minimize))
+            chances.append(_chances(beliefs, begun, scene.minimize))
         else:
             found.append(posteriors_of(then, keys))
+        found[-1].figures[~begun] = np.nan
     if not np.isfinite(found[-1].figures).all():
         explain_gaps(scene, keys)
 
@@ -83,8 +85,8 @@ def _quantity(scene: Scene, term: str) -> Axis:
     return Axis(label="coefficient") if term and scene.spec.parsed.terms is not None else axis_of(scene, term)
 
 
-def _chances(beliefs: Beliefs, minimize: bool) -> Floats:
-    proper, chances = beliefs.proper(), np.full(len(beliefs), np.nan)
+def _chances(beliefs: Beliefs, begun: Mask, minimize: bool) -> Floats:
+    proper, chances = beliefs.proper() & begun, np.full(len(beliefs), np.nan)
     if proper.sum() > 1:
         chances[proper] = chances_and_losses(beliefs[proper], np.array([proper.sum()]), -1 if minimize else 1)[0]
     return chances
@@ -112,8 +114,8 @@ def _terms(scene: Scene, last: Estimates) -> list[str]:
 
 def _framed(axis: Axis, figures: Floats) -> Axis:
     """The first intervals are so wide that they would flatten the rest."""
-    known = figures[np.isfinite(figures).all(axis=(1, 2))]
-    settled = known[int(len(known) * _SETTLING) :]
+    known = (each[np.isfinite(each).all(axis=1)] for each in figures.swapaxes(0, 1))
+    settled = np.concatenate([each[int(len(each) * _SETTLING) :] for each in known])
     if not len(settled) or not (width := np.ptp(settled)) > 0:
         return axis
     finite = figures[np.isfinite(figures)]

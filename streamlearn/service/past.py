@@ -105,7 +105,8 @@ class LoggedPast:
         """Those before the end. They follow the keys' own events, if all of those have been seen."""
         end = self.view.position
         positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
-        whole = self._window or end <= _STRETCHES * _STRETCH
+        backfills = self.context.log(self.view.model.stream_id).backfills(0, end)
+        whole = (self._window or end <= _STRETCHES * _STRETCH) and not backfills
         if whole and len(own := self._events(keys, latest=False)[POSITION].to_numpy()):
             positions = own[(np.arange(1, count + 1) * len(own) - 1) // count]
         return [position for position in np.unique(positions).tolist() if 0 < position < end]

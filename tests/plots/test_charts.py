@@ -175,12 +175,19 @@ def test_a_long_log_is_read_only_in_part(chart, monkeypatch):
     assert found.notes == ["The dots are a sample of the events."]
 
 
-def test_without_a_sample_a_curve_spans_what_the_sums_tell(chart, events, monkeypatch):
-    monkeypatch.setattr(past.LoggedPast, "_runs", lambda *_: iter(()))
-    (panel,) = chart("regression", "y ~ x + C(shop)").panels
+def test_a_backfill_has_no_dots_and_its_sums_tell_the_range(db, events, tmp_path):
+    events.write_csv(tmp_path / "old.csv")
+    db.create("m", "regression", "y ~ x + C(shop)", time="t")
+    db.backfill("m", tmp_path / "old.csv")
+    (panel,) = db.chart("m").panels
     (line,), reach = marks(panel, "line"), 3**0.5 * events["x"].std(ddof=0)
     assert (line.x[0], line.x[-1]) == pytest.approx((events["x"].mean() - reach, events["x"].mean() + reach))
     assert marks(panel, "points", "data") == []
+
+    db.feed("m", events[:2])
+    for window in {}, {"since": START}:
+        (slope,) = marks(db.chart("m", kind="history", **window).panels[1], "line")
+        assert slope.y == pytest.approx([db.posterior("m", at=at).posteriors[0].mean[1] for at in (1, 2, 3)])
 
 
 def test_coefficients_are_the_posteriors(chart, db):
@@ -213,6 +220,12 @@ def test_history_is_what_compare_said_at_each_position(chart, db, events, minimi
         assert [line.y[step] for line in marks(estimates, "line")] == pytest.approx([key.mean for key in keys])
         assert [band.low[step] for band in marks(estimates, "band")] == pytest.approx([key.interval[0] for key in keys])
         assert [line.y[step] for line in marks(chances, "line")] == pytest.approx([key.p_best for key in keys])
+
+
+def test_a_key_joins_the_history_with_its_first_event(chart):
+    estimates, chances = chart("beta", "won", model={"by": "shop"}, kind="history", at=4).panels
+    for panel, known in (estimates, [4, 3, 2]), (chances, [3, 3, 2]):
+        assert [4 - line.y.count(None) for line in marks(panel, "line")] == known
 
 
 def test_history_runs_over_time_and_keeps_to_the_window(chart, events):
