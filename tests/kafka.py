@@ -1,0 +1,81 @@
+"""librdkafka's mock cluster, which speaks Kafka's protocol on a loopback port. It keeps 5 MiB a partition."""
+
+import ctypes
+import json
+
+import confluent_kafka
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+# confluent-kafka can start a cluster, but only the C interface can delete a topic or its old messages.
+_library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
+_POINTER = ctypes.c_void_p
+_BROKER = 1
+
+
+def _call(name, *arguments, returns=ctypes.c_int):
+    function = getattr(_library, f"rd_kafka_{name}")
+    function.restype = returns
+    return function(*arguments)
+
+
+class Cluster:
+    """One broker with the topic "t". Without a `controller` it tells no topic's uuid, like Kafka before 2.8."""
+
+    def __init__(self, partitions=3, controller=True):
+        settings = _POINTER(_call("conf_new", returns=_POINTER))
+        _call("conf_set", settings, b"log_level", b"0", None, ctypes.c_size_t(0))
+        self._host = _POINTER(_call("new", 0, settings, None, ctypes.c_size_t(0), returns=_POINTER))
+        self._cluster = _POINTER(_call("mock_cluster_new", self._host, 1, returns=_POINTER))
+        self.brokers = self._mock("cluster_bootstraps", returns=ctypes.c_char_p).decode()
+        self.url, self.partitions = f"kafka://{self.brokers}/t", partitions
+        self._mock("group_initial_rebalance_delay_ms", 0)
+        if controller:
+            self._mock("set_controller_id", _BROKER)
+        self._create()
+
+    def _mock(self, name, *arguments, **options):
+        return _call(f"mock_{name}", self._cluster, *arguments, **options)
+
+    def _create(self):
+        assert self._mock("topic_create", b"t", self.partitions, 1) == 0
+        self.producer = Producer({"bootstrap.servers": self.brokers, "log_level": 0, "enable.idempotence": True})
+
+    def send(self, values, partition=None):
+        """Dicts, bytes or None; by default to each partition in turn."""
+        for number, value in enumerate(values):
+            text = json.dumps(value) if isinstance(value, dict) else value
+            self.producer.produce("t", text, partition=number % self.partitions if partition is None else partition)
+        assert self.producer.flush(60) == 0
+
+    def expire(self, partition, before):
+        start = ctypes.c_int64()
+        assert self._mock("partition_delete_records", b"t", partition, ctypes.c_int64(before), ctypes.byref(start)) == 0
+
+    def recreate(self, partitions=None):
+        self.partitions = partitions or self.partitions
+        assert self._mock("topic_delete", b"t") == 0
+        self._create()
+
+    def elect(self, partition):
+        """The same leader, in a new epoch."""
+        assert self._mock("partition_set_leader", b"t", partition, _BROKER) == 0
+
+    def switch(self, on):
+        assert self._mock("broker_set_up" if on else "broker_set_down", _BROKER) == 0
+
+    def refuse(self, error):
+        assert self._mock("topic_set_error", b"t", error, returns=None) is None
+
+    def committed(self, group):
+        """As a monitoring tool sees them."""
+        with Consumer({"bootstrap.servers": self.brokers, "group.id": group, "log_level": 0}) as consumer:
+            places = [TopicPartition("t", number) for number in range(self.partitions)]
+            return [place.offset for place in consumer.committed(places, timeout=60)]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.producer = None
+        _call("mock_cluster_destroy", self._cluster, returns=None)
+        _call("destroy", self._host, returns=None)
