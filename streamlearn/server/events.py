@@ -46,7 +46,7 @@ def media_type(header: bytes) -> tuple[str, str | None]:
 class EventsRoute:
     def __init__(self, intake: Intake) -> None:
         self._intake, self._parsers = intake, ThreadPoolExecutor(_PARSERS)
-        self._commits = Groups(intake.commit)
+        self._commits = Groups[str, Submission, str](intake.commit)
 
     async def __call__(self, stream: str, headers: Headers, query: bytes, body: bytes) -> bytes:
         kind, charset = media_type(headers.get(b"content-type", b""))
@@ -60,8 +60,10 @@ class EventsRoute:
         submission = Submission(body, options, _idempotency_key(headers))
         if not submission.is_line:
             await asyncio.get_running_loop().run_in_executor(self._parsers, self._intake.prepare, stream, submission)
-        reply: str = await self._commits.submit(stream, submission)
-        return reply.encode()
+        return (await self.commit(stream, submission)).encode()
+
+    def commit(self, stream: str, submission: Submission) -> asyncio.Future[str]:
+        return self._commits.submit(stream, submission)
 
     def close(self) -> None:
         self._parsers.shutdown()

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from starlette.responses import Response
 
 from streamlearn import errors
+from streamlearn.service.wire import problem_type
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -20,7 +21,9 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 5
 
 
 class Problem(BaseModel):
-    type: str = "about:blank"
+    """`type` names the error's class in Python, as in urn:streamlearn:NotFoundError, or else is about:blank."""
+
+    type: str
     title: str
     status: int
     detail: str
@@ -37,5 +40,7 @@ class Refusal(errors.StreamlearnError):
 def problem(error: errors.StreamlearnError, headers: dict[str, str] | None = None) -> Response:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), getattr(error, "status", 422))
     detail = str(error).encode(errors="backslashreplace").decode()
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump_json()
+    kind = errors.AccessError if status in (401, 403) else type(error)
+    name = "about:blank" if kind is Refusal else problem_type(kind)
+    body = Problem(type=name, title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump_json()
     return Response(body, status, _HEADERS.get(status, {}) | (headers or {}), MEDIA_TYPE)

@@ -1,32 +1,32 @@
 """Group commit: many requests share one transaction and one fsync, and each gets its own account."""
 
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 
-import xxhash
-
 from streamlearn.batch import Batch
-from streamlearn.errors import InputError, LimitError, StoreError
+from streamlearn.errors import LimitError, StoreError
 from streamlearn.limits import settings
 from streamlearn.service.context import Context
 from streamlearn.service.ledger import Ledger
+from streamlearn.service.once import replayed, request_hash
 from streamlearn.service.readings import TELLING_RECORDS
 from streamlearn.service.tally import Tally
 from streamlearn.service.team import Behind, Team
+from streamlearn.service.wire import SOURCE
 from streamlearn.sources.body import Body, Lines
 from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 from streamlearn.store import catalog, replies
 from streamlearn.store.append import append
+from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.replies import Reply
 from streamlearn.store.segments import Blobs
 
-_SOURCE = "the request"
 _LINE_BYTES = 2**14
 _EXPANSION = 32  # A byte of CSV can take 16 in a column, but nothing honest takes more.
 
@@ -39,6 +39,7 @@ class Submission:
     options: Options
     key: str | None = None
     batches: list[tuple[Batch, Blobs]] | None = None
+    claim: Callable[[Connection, Stream], None] | None = None  # Of a client's parcel, whose reply is an `Appended`
 
     @property
     def is_line(self) -> bool:
@@ -46,9 +47,9 @@ class Submission:
         body = self.body
         return self.options is JSON and len(body) < _LINE_BYTES and body[:1] == b"{" and b"\n" not in body.rstrip()
 
-    @property
+    @cached_property
     def hash(self) -> str:
-        return xxhash.xxh3_128_hexdigest(self.body)
+        return request_hash(repr(sorted(item for item in vars(self.options).items() if item[1])), self.body)
 
 
 JSON = Options(format="json")
@@ -65,9 +66,9 @@ class Intake:
         stream, models = self._store.reading(
             lambda c: (found := catalog.stream_named(c, name), catalog.models_of(c, found.id))
         )
-        types, door = catalog.types_of(stream, models), Door(_SOURCE, id_field=stream.id_field)
+        types, door = catalog.types_of(stream, models), Door(SOURCE, id_field=stream.id_field)
         room, batches = _EXPANSION * settings().max_body_bytes, list[tuple[Batch, Blobs]]()
-        for part in Body(_SOURCE, submission.body).parts(Request(submission.options, lambda: types, Event())):
+        for part in Body(SOURCE, submission.body).parts(Request(submission.options, lambda: types, Event())):
             if len((records := part.parse(types)).frame):
                 if not batches and len(records.frame) >= TELLING_RECORDS:
                     door.check_first(records, types, [model.spec for model in models])
@@ -102,32 +103,29 @@ class Intake:
     ) -> tuple[list[str | Exception], Tally, Team]:
         stream = catalog.stream_named(connection, name, lock=True)
         models = catalog.models_of(connection, stream.id)
-        team, lines = self._streams.get(name) or self._streams.setdefault(name, (Team(self._context), Lines(_SOURCE)))
+        team, lines = self._streams.get(name) or self._streams.setdefault(name, (Team(self._context), Lines(SOURCE)))
         team.begin(stream, models)
 
         stored = replies.find(connection, stream.id, {s.key for s in submissions if s.key is not None})
         firsts = {s.key: number for number, s in reversed(list(enumerate(submissions))) if s.key not in stored}
         new = {number: s for number, s in enumerate(submissions) if s.key is None or firsts.get(s.key) == number}
+        for claim in (s.claim for s in new.values() if s.claim):
+            claim(connection, stream)
         batches = [([number], *encoded) for number, s in new.items() for encoded in s.batches or ()]
         if lone := {number: s.body.rstrip() + b"\n" for number, s in new.items() if s.batches is None}:
             types = catalog.types_of(stream, models)
-            batch = Door(_SOURCE, id_field=stream.id_field).admit(lines.records(b"".join(lone.values()), types), types)
+            batch = Door(SOURCE, id_field=stream.id_field).admit(lines.records(b"".join(lone.values()), types), types)
             batches.insert(0, (list(lone), batch, Blobs.of(batch.events)))
 
         ledger = Ledger(name, stream.position, [model.name for model in models], team.notes)
         for place, (owners, batch, blobs) in enumerate(batches):
             run, fresh = append(connection, catalog.stream(connection, stream.id) if place else stream, batch, blobs)
             ledger.enter(owners, batch, fresh, team.learn(run), run.start)
-        keyed = {s.key: Reply(s.hash, ledger.reply(number)) for number, s in new.items() if s.key is not None}
+        answers = {number: (ledger.account if s.claim else ledger.reply)(number) for number, s in new.items()}
+        keyed = {s.key: Reply(s.hash, answers[number]) for number, s in new.items() if s.key is not None}
         replies.add(connection, stream.id, keyed)
         stored |= keyed
-        outcomes = [
-            ledger.reply(n) if s.key is None else _replayed(s, stored[s.key]) for n, s in enumerate(submissions)
+        outcomes: list[str | Exception] = [
+            answers[n] if s.key is None else replayed(s.hash, stored[s.key]) for n, s in enumerate(submissions)
         ]
         return outcomes, ledger.total, team
-
-
-def _replayed(submission: Submission, stored: Reply) -> str | Exception:
-    if stored.request_hash == submission.hash:
-        return stored.reply
-    return InputError("This Idempotency-Key was already used with another body; give each request a key of its own.")

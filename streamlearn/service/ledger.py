@@ -10,6 +10,7 @@ from streamlearn.batch import Batch, Reject
 from streamlearn.numerics import Mask
 from streamlearn.service.results import Received, RejectedRecord
 from streamlearn.service.tally import Tally
+from streamlearn.service.wire import Appended
 
 _REJECTS_SHOWN = 100
 
@@ -53,6 +54,12 @@ class Ledger:
         if owner in self._positions and owner not in self._tallies:
             return f'{self._plain[0]}"position":{self._positions[owner]}{self._plain[2]}'
         return self._text(self._tallies[owner], self._positions.get(owner, self._start), self._rejects[owner])
+
+    def account(self, owner: int) -> str:
+        """The JSON of its `Appended`, which a client adds to those of its other requests."""
+        return Appended(
+            position=self._positions[owner], tally=self._tallies[owner], notes=self._notes()
+        ).model_dump_json()
 
     @cached_property
     def _plain(self) -> tuple[str, str, str]:

@@ -1,12 +1,19 @@
-"""The answers to requests that had an idempotency key, committed with their events."""
+"""The answers to requests that had an idempotency key, committed with what they did."""
 
+import time
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_
 
+from streamlearn.limits import settings
 from streamlearn.store.tables import replies
 
+NO_STREAM = 0  # In place of a stream's id
+
+_CLEARED_AT_ONCE = 50_000  # Once a second, which is more than a daemon can take in
+_EXPIRED = select(replies.c.stream_id, replies.c.key).where(replies.c.expires <= bindparam("now"))
+_CLEAR = delete(replies).where(tuple_(replies.c.stream_id, replies.c.key).in_(_EXPIRED.limit(_CLEARED_AT_ONCE)))
 _OURS = replies.c.stream_id == bindparam("stream")
 _FIND = select(replies.c.key, replies.c.request_hash, replies.c.reply)
 _FIND = _FIND.where(_OURS, replies.c.key.in_(bindparam("keys", expanding=True)))
@@ -24,5 +31,20 @@ def find(connection: Connection, stream_id: int, keys: Collection[str]) -> dict[
 
 def add(connection: Connection, stream_id: int, new: Mapping[str, Reply]) -> None:
     if new:
-        rows = [{"stream_id": stream_id, "key": key, **reply._asdict()} for key, reply in new.items()]
+        expires = _now() + round(min(settings().key_lifetime_seconds * 1e6, 2**62))
+        rows = [
+            {"stream_id": stream_id, "key": key, "expires": expires, **reply._asdict()} for key, reply in new.items()
+        ]
         connection.execute(insert(replies), rows)
+
+
+def any_expired(connection: Connection) -> bool:
+    return connection.execute(_EXPIRED.limit(1), {"now": _now()}).first() is not None
+
+
+def clear_expired(connection: Connection) -> None:
+    connection.execute(_CLEAR, {"now": _now()})
+
+
+def _now() -> int:
+    return time.time_ns() // 1000

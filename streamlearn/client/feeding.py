@@ -1,0 +1,64 @@
+"""A stream behind a daemon, as a feed's destination. The source is read here, by the same code as for a local feed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from streamlearn.batch import Batch, Cursor
+from streamlearn.client.link import Link, TooLarge
+from streamlearn.errors import LocalOnlyError
+from streamlearn.service.destination import CursorMoved, Destination, Receipt
+from streamlearn.service.learner import Reporter
+from streamlearn.service.wire import Appended, Claim, Columns, Ending, Found, Lookup, Parcel, Readers
+from streamlearn.sources.options import Options
+from streamlearn.store.segments import Blobs
+
+_SMALLEST_BLOCK_BYTES = 64
+
+
+class Away(Destination):
+    def __init__(self, link: Link, path: str, report: Reporter) -> None:
+        self._link, self._path, self._block_bytes = link, path, link.block_bytes
+        super().__init__(self.readers(), report)
+
+    def readers(self) -> Readers:
+        return self._link.call(Readers, "GET", f"{self._path}/readers")
+
+    def look_up(self, source: Lookup) -> Found:
+        return self._link.call(Found, "POST", f"{self._path}/cursors", source)
+
+    def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
+        events = Columns.of(batch.events)
+        parcel = Parcel(stream_id=self.stream.id, events=events, types=batch.types, rejects=batch.rejects, claim=claim)
+        try:
+            appended = self._link.call(Appended, "POST", f"{self._path}/parcels", parcel, writes=True)
+        except TooLarge:
+            if batch.events.count + len(batch.rejects) < 2 or self._block_bytes < _SMALLEST_BLOCK_BYTES:
+                raise
+            if claim:  # A cursor stands only at the end of a block, so the rest is read again in smaller ones.
+                self._block_bytes //= 4
+                raise CursorMoved from None
+            first, second = (self.commit(half, blobs, None) for half in _halves(batch))
+            first.tally.add(second.tally)
+            return Receipt(second.position, first.tally)
+        self.notes = appended.notes
+        return Receipt(appended.position, appended.tally)
+
+    def end(self, starts: Sequence[Cursor] = (), position: int | None = None) -> None:
+        ending = Ending(stream_id=self.stream.id, starts=list(starts), position=position)
+        self._link.send(lambda response: response.read(), "POST", f"{self._path}/endings", ending)
+
+    def local(self) -> NoReturn:
+        raise LocalOnlyError("A topic cannot be fed through a daemon; let the daemon read it, with serve --follow.")
+
+    def fitted(self, options: Options) -> Options:
+        return replace(options, block_bytes=self._block_bytes)
+
+
+def _halves(batch: Batch) -> tuple[Batch, Batch]:
+    events, rejects = batch.events, batch.rejects
+    event, reject = (events.count + 1) // 2, len(rejects) // 2
+    return (
+        Batch(events.slice(0, event), batch.types, rejects[:reject]),
+        Batch(events.slice(event, events.count), batch.types, rejects[reject:]),
+    )

@@ -1,0 +1,203 @@
+"""What the daemon and its client both know: how errors, entries and half-read sources look between them."""
+
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from functools import cache, reduce
+from operator import or_
+from types import GenericAlias
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
+
+import polars as pl
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny, create_model
+
+from streamlearn.batch import Batch, Cursor, Reject
+from streamlearn.errors import InputError, LimitError, StreamlearnError
+from streamlearn.families.contract import Entry, FieldType, Prediction
+from streamlearn.limits import settings
+from streamlearn.model.arrow import to_arrow
+from streamlearn.model.conventions import EITHER, Conventions
+from streamlearn.model.events import Events
+from streamlearn.model.spec import ARRIVAL, POSITION, Spec
+from streamlearn.model.values import convert, dtype_of, written
+from streamlearn.service.results import Result
+from streamlearn.service.tally import Tally
+from streamlearn.sources.door import RETRACTED
+from streamlearn.sources.options import Options
+from streamlearn.sources.tables import arrow_frames, unpacked_bytes
+from streamlearn.store.catalog import StoredModel, Stream
+
+ENTRY_HEADER = "Streamlearn-Entry"  # The class of an answer's entries, which their fields alone may not tell
+RESULT_HEADER = "Streamlearn-Result"  # The result, where the body is a file
+SOURCE = "the request"
+
+_MOST_EVENTS = 2**24  # Those without fields take no room in a body, but would in memory.
+
+Base = TypeVar("Base")
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def kinds(base: type[Base]) -> Iterator[type[Base]]:
+    """All that derive from a class."""
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from kinds(subclass)
+
+
+def problem_type(kind: type[StreamlearnError]) -> str:
+    """
+    >>> problem_type(InputError)
+    'urn:streamlearn:InputError'
+    """
+    return f"urn:streamlearn:{kind.__name__}"
+
+
+def entry_kind(result: BaseModel) -> str | None:
+    lists = (value for _, value in result if isinstance(value, list) and value)
+    return next((type(entries[0]).__name__ for entries in lists if isinstance(entries[0], Entry)), None)
+
+
+@cache
+def with_entries(result: type[Model], *entries: type[Entry]) -> type[Model]:
+    """A result's class, with these kinds of entry wherever it lists their base."""
+    fields: dict[str, Any] = {
+        name: (GenericAlias(list, reduce(or_, entries)), ...)
+        for name, hint in get_type_hints(result).items()
+        if get_origin(hint) is list and get_args(hint)[0] in entries[0].__mro__
+    }
+    return create_model(result.__name__, __base__=result, __doc__=result.__doc__, **fields)
+
+
+def _storable(value: Any) -> Any:
+    """Of a reject or a cursor: every database must be able to hold its parts."""
+    for part in value if isinstance(value, tuple) else astuple(value):
+        if (isinstance(part, int) and not 0 <= part < 2**63) or (isinstance(part, str) and "\0" in part):
+            raise ValueError(f"{part!r:.40} cannot be stored")
+        if isinstance(part, dict):
+            json.dumps(part, allow_nan=False)
+    return value
+
+
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+StorableCursor = Annotated[Cursor, AfterValidator(_storable)]
+
+
+class Message(BaseModel, frozen=True):
+    model_config = ConfigDict(extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Server(BaseModel, frozen=True, defer_build=True):
+    version: str
+    max_body_bytes: int
+    key_lifetime_seconds: float
+
+
+class Columns(Message, frozen=True):
+    """Events as Arrow IPC, in base64: the fields that have their types, and the others as they were written."""
+
+    count: int = Field(ge=0, le=_MOST_EVENTS)
+    typed: bytes
+    unread: bytes
+    conventions: dict[str, str]
+
+    @classmethod
+    def of(cls, events: Events) -> Self:
+        wide = [written(column) for column in events.unread if column.dtype in (pl.Int128, pl.UInt128)]  # Not Arrow's
+        unread = events.unread.with_columns(wide) if wide else events.unread
+        typed = to_arrow(events.typed)
+        return cls(count=events.count, typed=typed, unread=to_arrow(unread), conventions=events.conventions)
+
+    def events(self) -> Events:
+        typed, unread = frame_of(self.typed), frame_of(self.unread)
+        names = [*typed.columns, *unread.columns, POSITION, ARRIVAL, RETRACTED]
+        if len(set(names)) < len(names) or any(frame.width and len(frame) != self.count for frame in (typed, unread)):
+            raise InputError("The request's columns must have names of their own, and a row for each event.")
+        if self.conventions.keys() - vars(Conventions()).keys():
+            raise InputError(f"The conventions of a source are {', '.join(vars(Conventions()))}.")
+        spelling = Conventions(**self.conventions)
+        Options(**replace(spelling, decimal=None if spelling.decimal == EITHER else spelling.decimal).as_dict())
+        return Events(self.count, typed, unread, self.conventions)
+
+
+def frame_of(data: bytes) -> pl.DataFrame:
+    if unpacked_bytes("arrow", SOURCE, data) > settings().max_body_bytes:
+        raise LimitError("Unpacked, the request is larger than STREAMLEARN_MAX_BODY_BYTES allows.")
+    frames = list(arrow_frames(io.BytesIO(data), SOURCE)) if data else []
+    return pl.concat(frames) if frames else pl.DataFrame()
+
+
+class Readers(Message, frozen=True):
+    """A stream and its models, which decide how a source is read."""
+
+    stream: Stream
+    models: list[StoredModel]
+
+
+class Lookup(Message, frozen=True):
+    """A source's name and the hash of its start. The name is only compared with those that are stored."""
+
+    path: Text = ""
+    head: Text | None = Field(default=None, description="Without it, the answer is about a followed path, or else all.")
+
+
+class Found(Message, frozen=True):
+    """The cursors that could be a source's, the one last fed under its name, and the paths still followed."""
+
+    cursors: list[Cursor]
+    at_path: str | None
+    unfinished: list[str]
+
+
+class Claim(Message, frozen=True):
+    """A cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen."""
+
+    cursor: StorableCursor
+    seen: list[str]
+    at_path: str | None
+
+
+class Parcel(Message, frozen=True):
+    """Part of a source, to be committed together. A reject is its source, line, reason, and record in base64."""
+
+    stream_id: int
+    events: Columns
+    types: dict[str, FieldType]
+    rejects: list[Annotated[Reject, AfterValidator(_storable)]]
+    claim: Claim | None
+
+    def batch(self) -> Batch:
+        """The log is for good, so what another machine has typed is checked once more."""
+        events = self.events.events()
+        if events.count and dict(events.typed.schema) != {name: dtype_of(kind) for name, kind in self.types.items()}:
+            raise InputError("The request's typed columns are not those that its types name.")
+        for column in events.typed if events.count else ():
+            if not convert(column, self.types[column.name])[0].equals(column):
+                raise InputError(f"In the request, {column.name!r} holds a value that is not of its type.")
+        return Batch(events, self.types, self.rejects)
+
+
+class Appended(Message, frozen=True):
+    position: int
+    tally: Tally
+    notes: list[str]
+
+
+class Ending(Message, frozen=True):
+    """The cursors from which a feed's files were begun, and the position at which its models get a snapshot."""
+
+    stream_id: int
+    position: int | None
+    starts: list[StorableCursor]
+
+
+class RowsAnswered(Result, Message, frozen=True):
+    """`table` is Arrow IPC, in base64. `counts` tells how many of the points each of their notes is about."""
+
+    model: str
+    position: int
+    spec: Spec
+    predictions: list[SerializeAsAny[Prediction]]
+    table: bytes
+    counts: dict[str, int]
+    unusable: int
