@@ -1,6 +1,6 @@
 """Results and their entries as tables. docs/results.md describes the columns."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 from pydantic import BaseModel
@@ -28,3 +28,7 @@ class Tabular(BaseModel, frozen=True, defer_build=True):
 
     def _repr_html_(self) -> str:
         return notebook.html(self.to_polars(), getattr(self, "notes", []))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython's plain text, which a notebook stores beside the table, and so must be bounded too."""
+        printer.text(notebook.text(self))

@@ -5,11 +5,13 @@ from html import escape
 from typing import Any
 
 import polars as pl
+from pydantic import BaseModel
 
 from streamlearn.readable import cell, printable
 
 _ROWS, _COLUMNS, _NOTES = 40, 30, 10
 _CELL_CHARACTERS, _NOTE_CHARACTERS = 80, 400
+_TEXT_CHARACTERS = 10_000
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"  # Or a notebook would typeset a key such as $x^$.
 
 
@@ -30,6 +32,12 @@ def html(frame: pl.DataFrame, notes: Sequence[str]) -> str:
     )
 
 
+def text(record: BaseModel) -> str:
+    """The record's repr, with the start of each long list."""
+    cut = {name: [*value[:_ROWS], ...] for name, value in record if isinstance(value, list) and len(value) > _ROWS}
+    return _start(repr(record.model_copy(update=cut)), _TEXT_CHARACTERS)
+
+
 def _cell(name: str, row: dict[str, Any], numeric: bool) -> str:
     if not numeric:
         return "" if row[name] is None else _text(str(row[name]), _CELL_CHARACTERS)
@@ -40,4 +48,8 @@ def _cell(name: str, row: dict[str, Any], numeric: bool) -> str:
 
 def _text(text: str, limit: int) -> str:
     """Isolated, so that right-to-left text does not carry its neighbours along."""
-    return f"<bdi>{escape(printable(text[:limit]))}{'…' * (len(text) > limit)}</bdi>"
+    return f"<bdi>{escape(printable(_start(text, limit)))}</bdi>"
+
+
+def _start(text: str, limit: int) -> str:
+    return text[:limit] + "…" * (len(text) > limit)

@@ -2,6 +2,7 @@
 
 import sys
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -100,6 +101,9 @@ def test_a_notebook_gets_text_as_text_and_a_bounded_table(db):
     assert page.tags.count("tr") == 41
     assert "The start of 1,000 rows" in html
     assert len(html) < 20_000
+    printed = []
+    db.posterior("m")._repr_pretty_(SimpleNamespace(text=printed.append), False)
+    assert printed[0].startswith("Posteriors(") and len(printed[0]) <= 10_001
     assert "no trials yet" in Model("beta", "won").posterior()._repr_html_()
 
 

@@ -9,13 +9,13 @@ import pytest
 from scipy import stats
 
 import streamlearn
-from streamlearn.errors import NotFoundError, QueryError
+from streamlearn.errors import BackfilledError, NotFoundError, QueryError
 from streamlearn.service import publish
 from streamlearn.store import published
 from tests.maths.test_contract import CASES, LEVELS
 from tests.program import postgres_only, sqlite_only, wait_until
 from tests.server.daemon import Daemon
-from tests.service.events import create, events
+from tests.service.events import create, events, lines
 
 
 def sql(location, query):
@@ -179,6 +179,20 @@ def test_rows_go_with_their_model_or_stream(db, location, meanwhile):
     assert (shown(location), stored(location)) == ([], (1, 8))
     db.drop("s", stream=True)
     assert stored(location) == (0, 0)
+
+
+@sqlite_only
+def test_a_model_that_awaits_a_backfill_holds_up_no_other(db, location, tmp_path):
+    create(db)
+    (tmp_path / "old.jsonl").write_text(lines(events(20)))
+    db.backfill("s", tmp_path / "old.jsonl")
+    db.create("late", "beta", "won", stream="s")
+    result = db.publish()
+    assert [each.model for each in result.models] == ["line", "rate"]
+    assert result.notes[0].startswith("Left out late: ")
+    assert shown(location) == [(1, 5, 20)]
+    with pytest.raises(BackfilledError):
+        db.publish("late")
 
 
 def test_a_backup_keeps_what_was_published(db, location, tmp_path):

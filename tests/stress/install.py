@@ -87,7 +87,9 @@ class Installation:
 
 
 def check_files(installed):
-    script = "import os, streamlearn as s; print(*s.__path__, *(os.access(p, os.W_OK) for p in (*s.__path__, '../home')))"
+    script = (
+        "import os, streamlearn as s; print(*s.__path__, *(os.access(p, os.W_OK) for p in (*s.__path__, '../home')))"
+    )
     package, *writable = installed.run("python", "-c", script).stdout.rsplit(maxsplit=2)
     assert Path(package).is_relative_to(installed.venv), package
     assert writable == ["False", "False"]
