@@ -44,7 +44,7 @@ class CategoricalPrediction(Prediction, frozen=True):
 
     def _scipy(self) -> Any:
         """Over the places in `terms`."""
-        chances = _of_levels(self._known(*self.mean))
+        chances = _of_levels(*self._known(self.mean))
         return frozen.stats().rv_discrete(values=(range(len(chances)), chances))()
 
     def _marginal(self, place: int) -> Any:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
 
 import numpy as np
 
@@ -145,11 +145,17 @@ class Distribution(Entry, frozen=True):
     def _marginal(self, place: int) -> Any:
         raise NotImplementedError
 
-    def _known(self, *figures: Any) -> list[Any]:
+    @overload
+    def _known(self, centre: Any, scale: Any, /) -> tuple[Any, Any]: ...
+    @overload
+    def _known(self, centre: Any, scale: Any, matrix: Any, /) -> tuple[Any, Any, Any]: ...
+    @overload
+    def _known(self, *figures: Any) -> tuple[Any, ...]: ...
+    def _known(self, *figures: Any) -> tuple[Any, ...]:
         """The figures that a distribution needs, or an error that says why some are unknown."""
         if any(np.isnan(np.array(figure, dtype=np.float64)).any() for figure in figures):
             raise QueryError(" ".join(["The distribution is not known.", *self.notes]))
-        return list(figures)
+        return figures
 
 
 class Posterior(Distribution, frozen=True):

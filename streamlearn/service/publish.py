@@ -24,6 +24,7 @@ from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
 from streamlearn.tabular import rows
 
+_FIELDS: list[str] = ["terms", "mean", "sd", "interval"]
 _SUMS_AT_ONCE = 2**14  # A key has no more rows than sums, so this bounds each transaction.
 _KEY_BYTES = 2600  # An entry of a PostgreSQL index holds little more.
 _KEY_START = 500  # Characters, of up to four bytes each
@@ -133,7 +134,7 @@ class _Posteriors:
         with np.errstate(all="ignore"):
             answer = family.posteriors(sums, self.prior, self.level, False)
         found = answer.columns | ({} if answer.terms is None else {"terms": [answer.terms] * len(sums.counts)})
-        columns = {name: found[name] for name in ("terms", "mean", "sd", "interval") if name in found}
+        columns = {name: found[name] for name in _FIELDS if name in found}
         keys = _key_columns(self.spec, self.keys[part])
         return rows.of_columns(family.posterior_type, {"n": sums.counts, **columns}, beside=keys)
 

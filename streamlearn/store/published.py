@@ -43,7 +43,7 @@ class Stored:
 
 def live(connection: Connection, model: StoredModel) -> Stored | None:
     columns = publications.c["id", "position", "level", "rows"]
-    row = connection.execute(select(columns).where(publications.c.model_id == model.id, publications.c.live)).first()
+    row = connection.execute(select(*columns).where(publications.c.model_id == model.id, publications.c.live)).first()
     return None if row is None else Stored(*row)
 
 
