@@ -68,7 +68,7 @@ def write_frames(
                 for frame in frames:
                     file.write(_textual(frame, nested=False).write_ndjson().encode())
             else:
-                _write_delimited(file, frames, empty, "\t" if name == "tsv" else ",")
+                write_delimited(file, frames, empty, "\t" if name == "tsv" else ",")
 
 
 def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFrame, metadata: dict[str, str]) -> None:
@@ -89,7 +89,7 @@ def read_metadata(file: IO[bytes]) -> bytes | None:
     return (pq.read_metadata(file).metadata or {}).get(METADATA_KEY.encode())
 
 
-def _write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.DataFrame, separator: str) -> None:
+def write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.DataFrame, separator: str) -> None:
     header = pl.DataFrame(schema=dict.fromkeys(guarded(pl.Series(empty.columns)), pl.String))
     file.write(header.write_csv(separator=separator).encode())
     for frame in frames:
