@@ -32,10 +32,10 @@ class Door:
         self.resources = ExitStack()
 
     def open(self, create: bool = False, progress: bool = True) -> "Database":
-        from streamlearn.service import database
+        from streamlearn import client
 
         report = self._show_progress if progress and sys.stderr.isatty() else None
-        db = self.resources.enter_context(database.open(self._location, create=create, progress=report))
+        db = self.resources.enter_context(client.open(self._location, create=create, progress=report))
         self.resources.callback(self.end_progress)
         logging.basicConfig(format="Note: %(message)s")
         self._opened = time.monotonic()

@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from streamlearn.cli.commands import backfill, decisions, definitions, logs, plots, queries
 from streamlearn.cli import completion
+from streamlearn.cli.commands import backfill, decisions, definitions, logs, plots, queries
 from streamlearn.cli.door import Command, Door
 from streamlearn.cli.process import tune
 
@@ -19,7 +19,9 @@ _COMMANDS = [
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option("--db", metavar="PATH|URL", help="The database.  [default: $STREAMLEARN_DB, else ./streamlearn.db]")
+@click.option(
+    "--db", metavar="PATH|URL", help="The database, or a daemon.  [default: $STREAMLEARN_DB, else ./streamlearn.db]"
+)
 @click.version_option(package_name="streamlearn")
 @click.pass_context
 def cli(context: click.Context, db: str | None) -> None:

@@ -18,6 +18,7 @@ from streamlearn.service.intake import Intake
 from streamlearn.service.options import ReadingOptions, reading_options
 from streamlearn.service.overview import Overview, overview
 from streamlearn.service.publish import keep_published
+from streamlearn.service.relay import Relay
 from streamlearn.service.results import TopicStatus
 from streamlearn.service.tally import Observer
 from streamlearn.store import catalog
@@ -31,7 +32,7 @@ logger = logging.getLogger("streamlearn")
 class Daemon:
     def __init__(self, context: Context) -> None:
         self._context, self._store = context, context.store
-        self.intake = Intake(context.apart())
+        self.intake, self.relay = Intake(context.apart()), Relay(context)
         self.followed: list[Following] = []
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
@@ -75,7 +76,7 @@ class Daemon:
             yield
 
     def _keep_up(self, stop: Event) -> None:
-        """Merge small segments, and let go of dropped models. Snapshots are thinned whenever one is saved."""
+        """Merge small segments; let go of dropped models and expired keys. Snapshots are thinned when one is saved."""
         seen: dict[int, int] = {}  # Each stream's position when it was last looked at
         while not stop.wait(_UPKEEP_SECONDS):
             try:
@@ -83,6 +84,7 @@ class Daemon:
                     streams, models = catalog.find_streams(connection), catalog.find_models(connection)
                 for dropped in set(self._context.held_models()) - {model.id for model in models}:
                     self._context.forget(dropped)
+                self.relay.once.clear_expired()
                 self.intake.keep_only({stream.name for stream in streams})
                 for stream in streams:
                     changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position

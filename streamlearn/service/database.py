@@ -9,44 +9,28 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
-from streamlearn.service.backfill import Backfilled, backfill
 from streamlearn.service import charts, decisions, define, export, publish, query, replay, results, status
+from streamlearn.service.backfill import Backfilled, backfill
 from streamlearn.service.context import Context
 from streamlearn.service.daemon import Daemon
 from streamlearn.service.define import Definition
+from streamlearn.service.destination import Destination, Here
 from streamlearn.service.feed import Feed
 from streamlearn.service.feedable import sources_of
-from streamlearn.service.learner import Reporter
 from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
 from streamlearn.service.preview import Preview, preview
 from streamlearn.service.restore import restore
 from streamlearn.service.retract import retract
 from streamlearn.service.view import Ask
-from streamlearn.sources.inputs import source_of
+from streamlearn.sources.inputs import Source, source_of
+from streamlearn.sources.options import Options
 from streamlearn.sources.output import replacing
 from streamlearn.store.backup import backup
-from streamlearn.store.connection import Store
 
 if TYPE_CHECKING:
     from streamlearn.plots.figure import Picture
 
 PathLike = str | os.PathLike[str]
-
-
-def open(location: PathLike | None = None, *, create: bool = True, progress: Reporter | None = None) -> "Database":
-    """Open the database at a path or URL; by default $STREAMLEARN_DB, else ./streamlearn.db.
-
-    `progress` is called during long work with a description and the share done, if that is known.
-
-    >>> import streamlearn, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder, streamlearn.open(f"{folder}/shop.db") as db:
-    ...     _ = db.create("clicks", "beta", "clicked")
-    ...     _ = db.feed("clicks", [{"clicked": 1}, {"clicked": 0}, {"clicked": 1}])
-    ...     [db.posterior("clicks", at=position).posteriors[0].mean for position in (0, 2, 3)]
-    [0.5, 0.5, 0.6]
-    """
-    place = os.getenv("STREAMLEARN_DB") or "streamlearn.db" if location is None else os.fspath(location)
-    return Database(Context(Store(place, create), progress))
 
 
 class Database:
@@ -103,7 +87,7 @@ class Database:
         A topic, kafka://BROKERS/TOPIC, is read up to its present end, or likewise followed.
         """
         sources = sources_of(events, again, follow, kafka_config, skip_to)
-        return Feed(self._context, stream, reading_options(reading), again, stop or Event()).run(sources)
+        return Feed(self._destination(stream), reading_options(reading), again, stop or Event()).run(sources)
 
     def preview(
         self,
@@ -118,7 +102,7 @@ class Database:
     ) -> Preview:
         """How `feed` would read a source, with nothing stored: its --dry-run."""
         (source,) = sources_of([events], again, False, kafka_config, skip_to)
-        return preview(self._context, stream, source, reading_options(reading), again, stop)
+        return preview(self._destination(stream), source, reading_options(reading), again, stop)
 
     def backfill(
         self,
@@ -160,9 +144,9 @@ class Database:
         if input is None or isinstance(input, Mapping):
             if output is not None:
                 raise QueryError("--output goes with --input.")
-            return query.predict_at(self._context, name, input or {}, ask)
+            return self._predict_at(name, input or {}, ask)
         target = None if output is None else self._target(output)
-        return query.predict_many(self._context, name, source_of(input), reading_options(reading), target, ask)
+        return self._predict_many(name, source_of(input), reading_options(reading), target, ask)
 
     def compare(
         self,
@@ -254,11 +238,11 @@ class Database:
             if stream is None or not files or rebuild or from_file is not None:
                 raise QueryError("--files goes with a stream, and --dask with --files; neither goes with --rebuild.")
             named = [] if isinstance(files, bool) else [files] if isinstance(files, str | os.PathLike) else files
-            return replay.replay_files(self._context, stream, named, dask)
+            return self._replay_files(stream, named, dask)
         if stream is not None and from_file is None:
-            return replay.replay(self._context, stream, rebuild)
+            return self._replay(stream, rebuild)
         if stream is None and from_file is not None and not rebuild:
-            return restore(self._context, Path(from_file))
+            return self._restore(Path(from_file))
         raise QueryError("Replay either a stream, perhaps with --rebuild, or else --from a file.")
 
     def export(self, stream: str, file: PathLike) -> results.Exported:
@@ -294,12 +278,37 @@ class Database:
         if path.exists():
             raise InputError(f"{path} already exists, and may be a database in use; remove it or choose another name.")
         with replacing(path) as draft:
-            backup(self._context.store, draft)
+            self._copy(draft)
         return results.BackedUp(file=str(path), bytes=path.stat().st_size, notes=[])
 
     def daemon(self) -> Daemon:
         """What a long-running server needs besides these methods."""
         return Daemon(self._context)
+
+    # The methods that may read or write the caller's files reach the store through these, which a client replaces.
+
+    def _destination(self, stream: str) -> Destination:
+        return Here(self._context, stream)
+
+    def _predict_at(self, name: str, point: Mapping[str, Any], ask: Ask) -> results.Predictions:
+        return query.predict_at(self._context, name, point, ask)
+
+    def _predict_many(
+        self, name: str, source: Source, options: Options, output: Path | None, ask: Ask
+    ) -> results.Predictions:
+        return query.predict_many(self._context, name, source, options, output, ask)
+
+    def _replay(self, stream: str, rebuild: bool) -> results.Replayed:
+        return replay.replay(self._context, stream, rebuild)
+
+    def _replay_files(self, stream: str, files: Sequence[PathLike], dask: str | None) -> results.Replayed:
+        return replay.replay_files(self._context, stream, files, dask)
+
+    def _restore(self, export: Path) -> results.Replayed:
+        return restore(self._context, export)
+
+    def _copy(self, draft: Path) -> None:
+        backup(self._context.store, draft)
 
     def _target(self, file: PathLike) -> Path:
         if os.path.realpath(file) == os.path.realpath(self._context.store.name):

@@ -6,12 +6,11 @@ from typing import Any
 
 from streamlearn.errors import InputError, needing
 from streamlearn.service.bookmark import Bookmark
+from streamlearn.service.destination import Destination
 from streamlearn.service.readings import FileReading, FollowedReading, PipeReading, Reading, ValuesReading
 from streamlearn.sources.follow.source import Followed
 from streamlearn.sources.inputs import File, Pipe, Source, Values, source_of
 from streamlearn.sources.kafka.address import Address, is_address
-from streamlearn.store.catalog import Stream
-from streamlearn.store.connection import Store
 
 Feedable = Source | Followed | Address
 
@@ -38,7 +37,7 @@ def sources_of(
     return [Address(one, kafka_config, follow, skip_to) if is_address(one) else source_of(one) for one in given]
 
 
-def reading_of(source: Feedable, store: Store, stream: Stream, dry: bool = False) -> Reading:
+def reading_of(source: Feedable, destination: Destination, dry: bool = False) -> Reading:
     match source:
         case Values():
             return ValuesReading(source)
@@ -51,4 +50,4 @@ def reading_of(source: Feedable, store: Store, stream: Stream, dry: bool = False
         case Address():
             from streamlearn.service.topics import TopicReading
 
-            return TopicReading(source, Bookmark(store, stream, source.topic, dry))
+            return TopicReading(source, Bookmark(destination.local().store, destination.stream, source.topic, dry))

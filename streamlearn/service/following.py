@@ -5,6 +5,7 @@ from threading import Event
 
 from streamlearn.errors import StreamlearnError
 from streamlearn.service.context import Context
+from streamlearn.service.destination import Here
 from streamlearn.service.feed import Feed
 from streamlearn.service.feedable import Feedable
 from streamlearn.sources.follow.source import Followed
@@ -34,7 +35,7 @@ class Following:
         """The cursor stays where it is on a failure, so trying again loses nothing."""
         while not stop.is_set():
             try:
-                Feed(self._context, self.stream, self._options, False, stop).run([self._source])
+                Feed(Here(self._context, self.stream), self._options, False, stop).run([self._source])
             except Exception as error:
                 if str(error) != self.failure:
                     fields = {"stream": self.stream, "path": self.pattern}

@@ -11,17 +11,14 @@ from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import written
-from streamlearn.service.committer import Committer, CursorMoved
-from streamlearn.service.context import Context
+from streamlearn.service.committer import Committer
+from streamlearn.service.destination import CursorMoved, Destination
 from streamlearn.service.feedable import Feedable, reading_of
-from streamlearn.service.learner import Reporter
 from streamlearn.service.readings import Reading, Step
 from streamlearn.service.results import RejectedRecord, Result, counted, reason_notes
 from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
-from streamlearn.store import catalog
-from streamlearn.store.catalog import StoredModel, Stream
 
 _SHOWN = 5
 _MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
@@ -56,26 +53,13 @@ class Preview(Result, frozen=True):
 
 
 def preview(
-    context: Context, stream: str, source: Feedable, options: Options, again: bool = False, stop: Event | None = None
+    destination: Destination, source: Feedable, options: Options, again: bool = False, stop: Event | None = None
 ) -> Preview:
     """Read all that `feed` would. A source that it would refuse is refused in the same words."""
-    with context.store.read() as connection:
-        stored = catalog.stream_named(connection, stream)
-        models = catalog.models_of(connection, stored.id)
-    reading, committer = reading_of(source, context.store, stored, dry=True), Committer(context.store, stored)
-    request = Request(options, lambda: catalog.types_of(stored, models), stop or Event(), committer.known, again)
-    return previewed(stored, models, reading, committer, request, context.report)
-
-
-def previewed(
-    stored: Stream,
-    models: list[StoredModel],
-    reading: Reading,
-    committer: Committer,
-    request: Request,
-    report: Reporter,
-) -> Preview:
-    types, door = request.types(), Door(reading.name, request.options.missing, stored.id_field)
+    types, stored, models = destination.types(), destination.stream, destination.models
+    door = Door(source.name, options.missing, stored.id_field)
+    reading, committer = reading_of(source, destination, dry=True), Committer(destination)
+    request = Request(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
     for step in _steps(reading, request, committer):
@@ -89,7 +73,7 @@ def previewed(
         accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
         reasons.update(reject.reason for reject in batch.rejects)
         missing.update({column.name: column.null_count() for column in batch.events.typed})
-        report(f"{reading.name}: {counted(accepted, 'event')}", step.share)
+        destination.report(f"{reading.name}: {counted(accepted, 'event')}", step.share)
         if request.stop.is_set():
             break
     kept = last.kept if last else {}

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from streamlearn.batch import Batch, Cursor, Reject
 from streamlearn.service.committer import Committer
+from streamlearn.service.destination import Receipt
 from streamlearn.sources.door import Door
 from streamlearn.sources.follow.source import Followed
 from streamlearn.sources.inputs import File, Part, Pipe, Request, Source
 from streamlearn.sources.records import Records, Types
-from streamlearn.store.run import Run
 from streamlearn.store.segments import Blobs
 
 TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
@@ -23,7 +23,7 @@ class Step(NamedTuple):
 
     source: str
     parse: Callable[[Types], Records]
-    commit: Callable[[Batch, Blobs], Run]
+    commit: Callable[[Batch, Blobs], Receipt]
     share: float | None = None  # How much of the source has been read, from 0 to 1
     placed: Callable[[list[Reject]], list[Reject]] = list  # Says where rejects lay, if not in lines of `source`
     tombstones: int = 0

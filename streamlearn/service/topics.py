@@ -15,7 +15,8 @@ from functools import cached_property, partial
 from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
 from streamlearn.service.bookmark import Bookmark
-from streamlearn.service.committer import Committer, CursorMoved
+from streamlearn.service.committer import Committer
+from streamlearn.service.destination import CursorMoved
 from streamlearn.service.readings import Reading, Step
 from streamlearn.service.results import counted
 from streamlearn.sources.body import Lines
