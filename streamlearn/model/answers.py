@@ -16,7 +16,7 @@ from streamlearn.model.frames import from_records, side_by_side
 from streamlearn.model.reading import MISSING, Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.values import PROBLEMS, as_text
+from streamlearn.model.values import FEW, PROBLEMS, as_text
 from streamlearn.numerics import Floats, Ints
 
 Kind = TypeVar("Kind", bound=Entry)
@@ -64,7 +64,7 @@ def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
     """The sums of these distinct keys, which need have no events, to give the family."""
     if not statistics.spec.by:
         return statistics.at(np.full(len(keys), len(statistics.keys) - 1), query.now)
-    if statistics.keys.indexed:
+    if statistics.keys.worth_asking():
         return statistics.at(statistics.keys.codes(keys), query.now)
     found = places(statistics.keys.texts, keys)
     rows = np.full(len(keys), -1)
@@ -100,15 +100,14 @@ def check_names(given: Mapping[str, Any], known: list[str], role: str) -> None:
 
 def matching_keys(statistics: Statistics, parts: Mapping[str, str]) -> pl.Series:
     """The keys that agree with `parts`, sorted. A whole key is always there, even without events."""
-    spec, keys = statistics.spec, statistics.keys.texts
-    if (key := whole_key(spec, parts)) is not None:
+    if (key := whole_key(statistics.spec, parts)) is not None:
         return pl.Series([key])
-    columns = key_columns(spec, keys)
-    return (
-        keys.filter(columns.select(pl.all_horizontal(pl.col(n) == v for n, v in parts.items())).to_series())
-        if parts
-        else keys
-    ).sort()
+    order = statistics.keys.order()
+    keys = statistics.keys.texts.gather(order)
+    if not parts:
+        return keys
+    matches = pl.all_horizontal(pl.col(name) == value for name, value in parts.items())
+    return keys.filter(key_columns(statistics.spec, keys).select(matches).to_series())
 
 
 def key_columns(spec: Spec, keys: pl.Series) -> pl.DataFrame:
@@ -176,7 +175,7 @@ def inputs_of(reading: Reading, rows: Ints, levels: list[list[str]]) -> Inputs:
     """The usable events of a reading as points, given their rows of some sums that have these `levels`."""
     codes = np.empty((len(levels), len(rows)), np.int64)
     for row, values, names in zip(codes, reading.factors(), levels, strict=True):
-        row[:] = places(values.fill_null(""), pl.Series(names, dtype=pl.String))
+        row[:] = places(values.fill_null("") if values.has_nulls() else values, pl.Series(names, dtype=pl.String))
         if values.has_nulls():
             row[values.is_null().to_numpy()] = ABSENT
     return Inputs(rows, reading.usable_numbers(), codes)
@@ -252,6 +251,9 @@ def places(texts: pl.Series, among: pl.Series) -> Ints:
     """Where each text stands among distinct others, or −1."""
     if len(among) < 2 or not len(texts):
         return np.where(texts == among[0], 0, -1) if len(among) else np.full(len(texts), -1)
+    if len(texts) <= FEW and len(among) <= FEW**3:
+        found = {text: place for place, text in enumerate(among.to_list())}
+        return np.array([found.get(text, -1) for text in texts.to_list()], np.int64)
     return texts.replace_strict(among, np.arange(len(among)), default=-1, return_dtype=pl.Int64).to_numpy(writable=True)
 
 
@@ -269,7 +271,8 @@ def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer:
     } | {name: _plain(values) for name, values in answer.columns.items()}
     if answer.terms is not None:
         columns["terms"] = [answer.terms] * len(counts)
-    return [kind.model_validate(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+    validate = kind.__pydantic_validator__.validate_python
+    return [validate(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
 
 def _plain(value: Any) -> Any:

@@ -47,7 +47,7 @@ class Reading:
         for name, kind in spec.numbers.items():
             column = columns[name, kind][0]
             if kind == "time":
-                microseconds = column.to_physical().to_numpy().astype(np.float64)
+                microseconds = column.cast(pl.Int64).to_numpy().astype(np.float64)
                 self._times = microseconds if name == spec.time else self._times
             self.numbers[name] = microseconds / 1e6 if kind == "time" else column.to_numpy()
             self._limit(name, spec.likelihood.degrees.get(name, 1))

@@ -66,7 +66,7 @@ def _side_by_side(*arrays: Floats) -> Floats:
 
 
 def _parts(statistics: Statistics) -> Iterator[tuple[pl.Series, Sums]]:
-    order = statistics.keys.texts.arg_sort().to_numpy().astype(np.int64)
+    order = statistics.keys.order()
     step = max(1, _PART_BYTES // statistics.nbytes(keys=1))
     for start in range(0, len(order), step):
         rows = order[start : start + step]

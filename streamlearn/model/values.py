@@ -7,7 +7,7 @@ each distinct odd one goes through the definition.
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from math import isnan
@@ -21,9 +21,10 @@ from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_KEY_BYTES
 from streamlearn.model.conventions import COMMA, PLAIN, POINT, Conventions, Doubt
 from streamlearn.model.numerals import read_number, read_numbers
-from streamlearn.model.times import read_time, read_times
+from streamlearn.model.times import EPOCH, MICROSECOND, read_time, read_times
 
 EXACT_INTEGERS = 2.0**53
+FEW = 16  # Python gets through so many values before polars has planned its work on them.
 PROBLEMS: dict[FieldType, str] = {
     "number": "is not a number",
     "flag": "is not a number, true or false",
@@ -140,6 +141,9 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
         return column.cast(pl.String), None
     if dtype.is_nested() or dtype == pl.Object:
         return _nulls(column, kind), column.is_not_null() if column.count() else None
+    if len(column) <= FEW and dtype == pl.String:
+        values, wrong = _one_by_one(column, kind, conventions)
+        return values, pl.Series(wrong) if any(wrong) else None
     if kind == "text" and dtype.is_float():
         return _patch(_nulls(column, kind), column, column.is_not_null(), kind, conventions)
     if not (kind == "time" and (dtype.is_float() or dtype.is_integer() or dtype in (pl.Datetime, pl.Date))):
@@ -207,6 +211,26 @@ def _nulls(column: pl.Series, kind: FieldType) -> pl.Series:
     return pl.Series(column.name, dtype=dtype_of(kind)).clear(len(column))
 
 
+def _one_by_one(column: pl.Series, kind: FieldType, conventions: Conventions) -> tuple[pl.Series, list[bool]]:
+    read, wrong = [], []
+    for value in column.to_list():
+        try:
+            read.append(READERS[kind](value, conventions))
+            wrong.append(False)
+        except ValueError:
+            read.append(None)
+            wrong.append(True)
+    return column_of(column.name, read, kind), wrong
+
+
+def column_of(name: str, values: Sequence[Any], kind: FieldType) -> pl.Series:
+    """Of values that have been read as this type."""
+    if kind != "time":
+        return pl.Series(name, values, dtype_of(kind))
+    counts = [moment and (moment - EPOCH) // MICROSECOND for moment in values]  # Several times as fast as by polars
+    return pl.Series(name, counts, pl.Int64).cast(dtype_of(kind))
+
+
 def _patch(
     plain: pl.Series, column: pl.Series, odd: pl.Series, kind: FieldType, conventions: Conventions
 ) -> tuple[pl.Series, pl.Series | None]:
@@ -215,17 +239,10 @@ def _patch(
         return plain, None
     values = column.filter(odd)
     distinct = values.unique()
-    read, wrong = [], []
-    for value in distinct.to_list():
-        try:
-            read.append(READERS[kind](value, conventions))
-            wrong.append(False)
-        except ValueError:
-            read.append(None)
-            wrong.append(True)
+    read, wrong = _one_by_one(distinct, kind, conventions)
     places = values.replace_strict(distinct, pl.int_range(len(distinct), eager=True), return_dtype=pl.UInt32)
     rows = odd.arg_true()
-    patched = pl.Series(column.name, read, plain.dtype).gather(places)
+    patched = read.gather(places)
     if len(rows) < len(plain):
         patched = plain.clone().scatter(rows, patched)
     return patched, odd.clone().scatter(rows, pl.Series(wrong).gather(places)) if any(wrong) else None

@@ -6,6 +6,7 @@ import polars as pl
 from streamlearn.numerics import Ints
 
 _MAX_CHUNKS = 32
+_SCANS, _SCANNED = 8, 10_000
 
 
 class Vocabulary:
@@ -20,17 +21,26 @@ class Vocabulary:
 
     def __init__(self, texts: pl.Series | None = None) -> None:
         self.texts = pl.Series(dtype=pl.String) if texts is None else texts
-        self._seed = 0
+        self._seed = self._questions = 0
         self._slots = np.zeros(0, np.int32)  # Built at the first look-up, which most queries never make
         self._hashes = np.zeros(0, np.int64)
+        self._order = np.zeros(0, np.uint32)
 
     def __len__(self) -> int:
         return len(self.texts)
 
-    @property
-    def indexed(self) -> bool:
-        """Whether a look-up would be quick."""
-        return len(self._slots) > 0
+    def order(self) -> Ints:
+        """The numbers, in the order of their texts. Sorting is quick where most were in order the last time."""
+        if len(self._order) < len(self):
+            known = np.append(self._order, np.arange(len(self._order), len(self), dtype=np.uint32))
+            self.texts = self.texts.rechunk()
+            self._order = known[self.texts.gather(known).arg_sort().to_numpy()]
+        return self._order.astype(np.int64)
+
+    def worth_asking(self) -> bool:
+        """Whether `codes` is quicker than a scan: not for the first few questions, as it must load a kernel."""
+        self._questions += 1
+        return len(self._slots) > 0 or (self._questions > _SCANS and len(self) > _SCANNED)
 
     def codes(self, texts: pl.Series, add: bool = False) -> Ints:
         """Each text's number. An unknown one is added, or else gets −1. No text may be null."""

@@ -12,7 +12,7 @@ from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.events import Events
 from streamlearn.model.frames import Record
-from streamlearn.model.values import PROBLEMS, READERS, dtype_of
+from streamlearn.model.values import PROBLEMS, READERS, column_of
 
 _VALUES, _EVENTS = 2**20, 2**14
 
@@ -69,7 +69,7 @@ class Waiting:
         table = np.frombuffer(b"".join(numbers)).reshape(len(numbers), len(names))
         columns = pl.DataFrame(table, names, orient="row", nan_to_null=True).get_columns() if names else []
         columns += [
-            pl.Series(name, values, dtype_of(kind))
+            column_of(name, values, kind)
             for (name, kind), values in zip(self._others.items(), zip(*others, strict=True), strict=False)
         ]
         return Events(len(numbers), pl.DataFrame(columns))

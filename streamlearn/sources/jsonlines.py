@@ -25,7 +25,7 @@ from streamlearn.sources.survey import Survey
 
 Shape = dict[str, pl.DataType]  # The fields that polars is told of
 
-_FEW_LINES = 32
+_FEWEST_LINES, _FEW_LINES = 4, 32  # For which polars is worth calling, and worth learning a shape for
 _SAMPLES = 24
 
 # Patterns for values that both parsers surely read alike. They leave out huge numbers, surrogates and escaped ASCII.
@@ -51,7 +51,7 @@ class JsonLines(TextFormat):
 
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
         quick, frame = np.zeros(0, np.int64), None
-        if conventions.decimal != COMMA and not self.has_long_line(block.data):
+        if block.line_count > _FEWEST_LINES and conventions.decimal != COMMA and not self.has_long_line(block.data):
             shape, learned_for = self._learned
             tried = shape if self._clean and learned_for == types and len(shape) <= _room(block, types) else {}
             frame = _read(block.data, block.line_count, tried, types)

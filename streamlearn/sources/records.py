@@ -14,7 +14,7 @@ from streamlearn.limits import MAX_NESTING
 from streamlearn.model.conventions import PLAIN, Conventions
 from streamlearn.model.frames import Record, from_records
 from streamlearn.model.names import folded
-from streamlearn.model.values import PROBLEMS, as_written
+from streamlearn.model.values import FEW, PROBLEMS, as_written
 
 Types = Mapping[str, FieldType]
 Locate = Callable[[Sequence[int]], Iterable[tuple[int, bytes]]]
@@ -126,10 +126,16 @@ def _spelt(event: Any) -> str:
         return object.__repr__(event)
 
 
+def _may_open(texts: pl.Series) -> bool:
+    if len(texts) <= FEW:
+        return any(text and text[0] in "[{" for text in texts.to_list())
+    return str(texts.max()) >= "[" and str(texts.min()) < "|"
+
+
 def may_nest(frame: pl.DataFrame, types: Types) -> bool:
     """Whether any text may stand for a nested value that `fault_of` would refuse."""
     for column in frame.get_columns():
-        if column.dtype == pl.String and str(column.max()) >= "[" and str(column.min()) < "|":
+        if column.dtype == pl.String and _may_open(column):
             nested = column.filter(column.str.starts_with("{") | column.str.starts_with("["))
             if len(nested) and (
                 _wanted(column.name, types) or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()

@@ -1,42 +1,82 @@
 """The ids of a stream's live events. They stay in SQL, so memory does not grow with their number."""
 
+import json
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import polars as pl
-from sqlalchemy import JSON, BigInteger, Connection, Integer, Text, bindparam, cast, delete, func, insert, select
+from sqlalchemy import BigInteger, Connection, Integer, Text, bindparam, cast, delete, func, insert, select
+from sqlalchemy.types import UserDefinedType
 
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store.catalog import Stream
 from streamlearn.store.tables import event_ids
 
+_MANY = 500  # From here on, polars sorts and spells them sooner than Python does.
+
+
+class _Encoded(UserDefinedType[str]):
+    """JSON that is text already. It goes without a cast, so each database takes it as its function's own type."""
+
+    cache_ok = True
+
+
 # Ids travel as the keys of one JSON object, which has no limit on their number, and which both databases can unpack.
-_GIVEN = func.json_each(bindparam("ids", type_=JSON)).table_valued("key", "value")
-_KNOWN = (event_ids.c.stream_id == bindparam("stream")) & event_ids.c.id.in_(select(_GIVEN.c.key))
+_GIVEN = func.json_each(bindparam("ids", type_=_Encoded)).table_valued("key", "value")
+_OURS = event_ids.c.stream_id == bindparam("stream")
+_KNOWN = _OURS & event_ids.c.id.in_(select(_GIVEN.c.key))
 _FIND = select(event_ids.c.id, event_ids.c.position).where(_KNOWN)
+_ANY_BETWEEN = select(event_ids.c.id).where(
+    _OURS, event_ids.c.id.between(bindparam("low", type_=Text), bindparam("high", type_=Text))
+)
+_ANY_BETWEEN = _ANY_BETWEEN.order_by(event_ids.c.id).limit(1)
 _ROWS = select(bindparam("stream", type_=Integer), _GIVEN.c.key, cast(cast(_GIVEN.c.value, Text), BigInteger))
 _ADD = insert(event_ids).from_select(["stream_id", "id", "position"], _ROWS)
 
 
 def find(connection: Connection, stream: Stream, ids: Collection[str]) -> dict[str, int]:
     """The positions of those of `ids` that are taken."""
-    return dict(connection.execute(_FIND, {"stream": stream.id, "ids": dict.fromkeys(ids, 0)}).all())
+    return dict(connection.execute(_FIND, _given(stream, pl.Series(ids, dtype=pl.String))).all())
 
 
 def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
     """Which of the next events have a new id. Those ids are then taken, for the positions that the events will get."""
-    fresh = ids.is_first_distinct()
-    if taken := find(connection, stream, ids.to_list()):
-        fresh &= ~ids.is_in(list(taken))
-    add(connection, stream, ids.filter(fresh), np.arange(int(fresh.sum())) + stream.position + 1)
-    return fresh.to_numpy()
+    order = _order(ids)
+    ids, fresh = ids.gather(order), np.ones(len(ids), dtype=bool)
+    fresh[order[1:]] = (ids[1:] != ids[:-1]).to_numpy()
+    given = _given(stream, ids, order + stream.position + 1)
+    overlap = connection.scalar(_ANY_BETWEEN, {"stream": stream.id, "low": ids[0], "high": ids[-1]}) is not None
+    if overlap and (taken := connection.scalars(_FIND, given).all()):
+        fresh[order[ids.is_in(taken).to_numpy()]] = False
+    if not fresh.all():
+        kept = fresh[order]
+        given = _given(stream, ids.filter(kept), fresh.cumsum()[order[kept]] + stream.position)
+    connection.execute(_ADD, given)
+    return fresh
 
 
 def add(connection: Connection, stream: Stream, ids: pl.Series, positions: Ints) -> None:
-    order = ids.arg_sort()  # An index grows faster in order.
-    places = zip(ids.gather(order).to_list(), positions[order.to_numpy()].tolist(), strict=True)
-    connection.execute(_ADD, {"stream": stream.id, "ids": dict(places)})
+    order = _order(ids)
+    connection.execute(_ADD, _given(stream, ids.gather(order), positions[order]))
 
 
 def free(connection: Connection, stream: Stream, ids: Collection[str]) -> None:
-    connection.execute(delete(event_ids).where(_KNOWN), {"stream": stream.id, "ids": dict.fromkeys(ids, 0)})
+    connection.execute(delete(event_ids).where(_KNOWN), _given(stream, pl.Series(ids, dtype=pl.String)))
+
+
+def _order(ids: pl.Series) -> Ints:
+    """An index is searched and grows faster in order. Equal ids keep theirs."""
+    if len(ids) < _MANY:
+        return np.array(sorted(range(len(ids)), key=ids.to_list().__getitem__), np.int64)
+    rows = ids.to_frame("id").with_row_index().sort("id", maintain_order=True)
+    return rows["index"].to_numpy().astype(np.int64)
+
+
+def _given(stream: Stream, ids: pl.Series, positions: Ints | None = None) -> dict[str, Any]:
+    positions = np.zeros(len(ids), np.int64) if positions is None else positions
+    if len(ids) < _MANY:
+        return {"stream": stream.id, "ids": json.dumps(dict(zip(ids.to_list(), positions.tolist(), strict=True)))}
+    quoted = pl.struct("i").struct.json_encode().str.strip_prefix('{"i":').str.strip_suffix("}")
+    members = pl.DataFrame({"i": ids, "p": positions}).select(pl.concat_str(quoted, "p", separator=":").str.join(","))
+    return {"stream": stream.id, "ids": f"{{{members.item()}}}"}

@@ -1,5 +1,6 @@
 """With --id, an event counts once, however it comes and however often."""
 
+import numpy as np
 import pytest
 
 import streamlearn
@@ -58,3 +59,18 @@ def test_a_dropped_stream_frees_its_ids(db):
         create(db, id="id")
         assert db.feed("s", events(3)).accepted == 3
         db.drop("s", stream=True)
+
+
+@pytest.mark.parametrize("size", [40, 3000])
+def test_awkward_ids_in_small_and_large_batches(db, size):
+    db.create("m", "gaussian", "x", id="id")
+    marks = ['"', "\\", "}", "é", "😀", "\x01", '{"i":', "\u2028x"]
+    ids = [
+        f"{marks[number % 8]}{number}{marks[number % 7]}"
+        for number in np.random.default_rng(0).integers(size, size=size)
+    ]
+    firsts = list(dict.fromkeys(ids))
+    for part in (ids[: size // 2], ids):
+        db.feed("m", [{"id": name, "x": 1.0} for name in part])
+    assert db.status().streams[0].position == len(firsts)
+    assert db.retract("m", id=firsts[::2]).retracted == list(range(1, len(firsts) + 1, 2))
