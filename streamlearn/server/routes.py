@@ -1,22 +1,25 @@
 """The routes, and their OpenAPI schema. Each is one call of the service."""
 
+import json
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any, get_type_hints
 
-from fastapi import APIRouter, Depends, FastAPI, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from streamlearn.errors import QueryError, StreamlearnError
-from streamlearn.plots.chart import Chart
 from streamlearn.server import metrics, problems, schemas
 from streamlearn.server.dashboard import routes as dashboard
-from streamlearn.server.events import FORMATS, MAX_KEY_LENGTH, READING
+from streamlearn.server.events import FORMATS, READING, EventsRoute
 from streamlearn.server.gate import Shortcut
 from streamlearn.server.problems import Problem, Refusal, problem
+from streamlearn.server.relay import add_relay
+from streamlearn.server.replies import JSON_BODY, Key, Write, as_json
+from streamlearn.server.transfers import add_transfers
 from streamlearn.service import results
 from streamlearn.service.daemon import Daemon
 from streamlearn.service.database import Database
@@ -31,19 +34,18 @@ _EVENT_BODIES = {
     kind: {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]} if name == "json" else {"type": "string"}}
     for kind, name in FORMATS.items()
 }
+_PREDICT_AT = "Predict at one point, for each key that it matches."
 _READING = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in READING]
 
 
-def _json(result: BaseModel, status: int = 200) -> Response:
-    whole = isinstance(result, Chart)  # Its defaults say how to draw it.
-    return Response(result.model_dump_json(exclude_unset=not whole), status, media_type="application/json")
+async def _leave_to_gate(request: Request, error: Exception) -> Response:
+    """Starlette would answer a fault in plain text."""
+    raise error
 
 
-async def _json_body(request: Request) -> None:
-    schemas.require_json(dict(request.scope["headers"]))
-
-
-def create_app(db: Database, daemon: Daemon, events: Shortcut, predict: Shortcut, figures: metrics.Metrics) -> FastAPI:
+def create_app(
+    db: Database, daemon: Daemon, events: EventsRoute, predict: Shortcut, figures: metrics.Metrics
+) -> FastAPI:
     app = FastAPI(
         title="streamlearn",
         version=version("streamlearn"),
@@ -55,6 +57,8 @@ def create_app(db: Database, daemon: Daemon, events: Shortcut, predict: Shortcut
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
     )
+    app.state.once = daemon.relay.once
+    app.exception_handler(Exception)(_leave_to_gate)
     app.exception_handler(StreamlearnError)(lambda _, error: problem(error))
     app.exception_handler(RequestValidationError)(lambda _, error: problem(schemas.invalid(error.errors())))
     app.exception_handler(HTTPException)(lambda _, e: problem(Refusal(e.status_code, f"{e.detail}."), e.headers))
@@ -63,7 +67,7 @@ def create_app(db: Database, daemon: Daemon, events: Shortcut, predict: Shortcut
     def health() -> Response:
         """200 if the database answers. It needs no token."""
         daemon.positions()
-        return _json(schemas.Health(status="ok"))
+        return as_json(schemas.Health(status="ok"))
 
     api = APIRouter(
         dependencies=[Depends(HTTPBearer(auto_error=False))], generate_unique_id_function=lambda route: route.name
@@ -76,8 +80,12 @@ def create_app(db: Database, daemon: Daemon, events: Shortcut, predict: Shortcut
 
     _add_streams(api, db, events)
     _add_models(api, db, predict)
+    _add_question(api, "posterior", db.posterior, schemas.PosteriorRequest, schemas.Posteriors)
+    _add_question(api, "predict_at", db.predict, schemas.Decision, schemas.Predictions, _PREDICT_AT)
     for name, request in schemas.DECISIONS.items():
-        _add_decision(api, name, getattr(db, name), request)
+        _add_question(api, name, method := getattr(db, name), request, get_type_hints(method)["return"])
+    add_transfers(api, db)
+    add_relay(api, daemon.relay, events)
     app.include_router(api)
     app.include_router(dashboard.router(daemon))
     return app
@@ -94,53 +102,74 @@ def _add_streams(api: APIRouter, db: Database, events: Shortcut) -> None:
         response_model=results.Received,
         openapi_extra={"requestBody": {"required": True, "content": _EVENT_BODIES}, "parameters": _READING},
     )
-    async def feed(
-        stream: str,
-        request: Request,
-        idempotency_key: Annotated[str | None, Header(min_length=1, max_length=MAX_KEY_LENGTH)] = None,
-    ) -> Response:
+    async def feed(stream: str, request: Request, key: Key = None) -> Response:
         """Append events, and answer once they are durable. A bad record is rejected alone.
 
-        The same Idempotency-Key with the same body gets the first answer again, and appends nothing.
+        The same Idempotency-Key with the same body, type and options gets the first answer again, and appends nothing.
         """
         return await _by_shortcut(events, stream, request)
 
-    @api.post("/streams/{stream}/retractions", response_model=results.Retracted, dependencies=[Depends(_json_body)])
-    def retract(stream: str, request: schemas.RetractRequest) -> Response:
+    @api.post("/streams/{stream}/retractions", response_model=results.Retracted, dependencies=JSON_BODY)
+    def retract(stream: str, request: schemas.RetractRequest, write: Write) -> Response:
         """Void events from now on."""
-        return _json(db.retract(stream, *request.positions, id=request.ids))
+        return as_json(write(lambda db: db.retract(stream, *request.positions, id=request.ids), atomic=True))
+
+    @api.post("/streams/{stream}/replay", response_model=results.Replayed, dependencies=JSON_BODY)
+    def replay(stream: str, request: schemas.ReplayRequest, write: Write) -> Response:
+        """Refold the log from the start, and compare with the stored state."""
+        return as_json(write(lambda db: db.replay(stream, rebuild=request.rebuild)))
 
     @api.get("/streams/{stream}/rejects", response_model=results.Rejects)
     def rejects(stream: str, limit: Annotated[int, Query(ge=0, le=10_000)] = 100) -> Response:
         """The last records that were refused, and why."""
-        return _json(db.rejects(stream, limit=limit))
+        return as_json(db.rejects(stream, limit=limit))
 
     @api.get("/streams", response_model=results.Status)
     def status() -> Response:
         """Every stream, with its models' counts and digests."""
-        return _json(db.status())
+        return as_json(db.status())
+
+    @api.get("/streams/{stream}", response_model=results.Status)
+    def stream_status(stream: str) -> Response:
+        """One stream, with its models' counts and digests."""
+        return as_json(db.status(stream))
+
+    @api.delete("/streams/{stream}", response_model=results.Dropped)
+    def drop_stream(stream: str, write: Write) -> Response:
+        """Remove a stream with its events and models, for good."""
+        return as_json(write(lambda db: db.drop(stream, stream=True), atomic=True))
 
 
 def _add_models(api: APIRouter, db: Database, predict_route: Shortcut) -> None:
     @api.get("/models", response_model=results.Models)
     def models() -> Response:
         """Every model's definition."""
-        return _json(db.models())
+        return as_json(db.models())
 
     @api.post(
         "/models",
         status_code=201,
         response_model=results.Created,
         responses={200: {"model": results.Created, "description": "The same definition was already there."}},
-        dependencies=[Depends(_json_body)],
+        dependencies=JSON_BODY,
     )
-    def create(model: schemas.NewModel) -> Response:  # type: ignore[valid-type]
+    def create(model: schemas.NewModel, write: Write) -> Response:  # type: ignore[valid-type]
         """Define a model. It learns from all that its stream already holds."""
-        created = db.create(**dict(model))
-        return _json(created, 201 if created.created else 200)
+        reply = write(lambda db: db.create(**BaseModel.model_dump(model, exclude_unset=True)))
+        return as_json(reply, 201 if json.loads(reply)["created"] else 200)
+
+    @api.delete("/models/{name}", response_model=results.Dropped)
+    def drop(name: str, write: Write) -> Response:
+        """Remove a model. Its stream's log stays."""
+        return as_json(write(lambda db: db.drop(name), atomic=True))
+
+    @api.post("/publications", response_model=results.Published, dependencies=JSON_BODY)
+    def publish(request: schemas.PublishRequest, write: Write) -> Response:
+        """Write current posteriors to the SQL view `posteriors`."""
+        return as_json(write(lambda db: db.publish(*request.names, level=request.level, again=request.again)))
 
     @api.get("/models/{name}/posterior", response_model=schemas.Posteriors)
-    def posterior(name: str, request: Request, query: Annotated[schemas.PosteriorQuery, Query()]) -> Response:
+    def get_posterior(name: str, request: Request, query: Annotated[schemas.PosteriorQuery, Query()]) -> Response:
         """The posterior of all keys, or of those that match. Any other parameter is a key's FIELD=VALUE."""
         options, key = query.model_dump(exclude={"key"}), dict[str, str]()
         pairs = [
@@ -149,7 +178,7 @@ def _add_models(api: APIRouter, db: Database, predict_route: Shortcut) -> None:
         for field, value in [*pairs, *(word.partition("=")[::2] for word in query.key)]:
             if key.setdefault(field, value) != value:
                 raise QueryError(f"{field!r} is given twice.")
-        return _json(db.posterior(name, key, **options))
+        return as_json(db.posterior(name, key, **options))
 
     @api.post("/models/{name}/predict", response_model=schemas.Predictions)
     async def predict(name: str, request: Request, body: schemas.PredictRequest) -> Response:
@@ -157,16 +186,19 @@ def _add_models(api: APIRouter, db: Database, predict_route: Shortcut) -> None:
         return await _by_shortcut(predict_route, name, request)
 
 
-def _add_decision(api: APIRouter, name: str, method: Callable[..., BaseModel], request: type[schemas.Decision]) -> None:
-    def decide(name: str, body: request) -> Response:  # type: ignore[valid-type]
-        options: dict[str, Any] = dict(body)
-        return _json(method(name, *options.pop("inputs"), **options))
+def _add_question(
+    api: APIRouter,
+    name: str,
+    method: Callable[..., BaseModel],
+    request: type[schemas.Decision],
+    result: type[BaseModel],
+    about: str | None = None,
+) -> None:
+    """The gate lets the read-only token post to any route of this form, so none of them may write."""
 
-    result, about = get_type_hints(method)["return"], method.__doc__
-    api.post(
-        f"/models/{{name}}/{name}",
-        name=name,
-        description=about,
-        response_model=result,
-        dependencies=[Depends(_json_body)],
-    )(decide)
+    def ask(name: str, body: request) -> Response:  # type: ignore[valid-type]
+        options: dict[str, Any] = dict(body)
+        return as_json(method(name, *options.pop("inputs"), **options))
+
+    path, about = f"/models/{{name}}/{name}", about or method.__doc__
+    api.post(path, name=name, description=about, response_model=result, dependencies=JSON_BODY)(ask)

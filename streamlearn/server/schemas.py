@@ -1,23 +1,21 @@
 """The bodies of requests and replies. They follow from the service's own models, so a new family needs no edit here."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import or_
-from types import GenericAlias
 from typing import Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from streamlearn.errors import QueryError
 from streamlearn.families import FAMILIES
-from streamlearn.families.contract import Entry, Posterior, Prediction
+from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.plots.chart import Kind
 from streamlearn.server.access import Headers
 from streamlearn.server.events import media_type
 from streamlearn.server.problems import Refusal
-from streamlearn.service import results
+from streamlearn.service import results, wire
 from streamlearn.service.options import ModelOptions
 from streamlearn.service.view import Ask
+from streamlearn.service.wire import kinds, with_entries
 
 Value = str | bool | int | float | None
 Named = str | int | float | dict[str, Value]
@@ -50,16 +48,27 @@ class Decision(Question, frozen=True):
     inputs: list[dict[str, Value]] = Field([], max_length=1, description="Part of a key, and a regression's inputs.")
 
 
+class PosteriorRequest(Decision, frozen=True):
+    matrix: bool = Field(False, description=PosteriorQuery.model_fields["matrix"].description)
+    top: int | None = Field(None, description=PosteriorQuery.model_fields["top"].description)
+
+
+class RowsRequest(Question, frozen=True):
+    points: wire.Columns | None = None
+    malformed: list[int] = Field([], description="The rows that could not be parsed, and get no prediction.")
+    as_table: bool = Field(False, description="Answer in `table`, and not in `predictions`.")
+
+
 class CompareRequest(Decision, frozen=True):
     minimize: bool = False
     against: Named | None = Field(None, description="The control, over which each key's lift is given.")
-    within: list[str] = Field([], description="Compare apart for each value of these key fields.")
+    within: str | list[str] = Field([], description="Compare apart for each value of these key fields.")
 
 
 class ChooseRequest(Decision, frozen=True):
     minimize: bool = False
     seed: int | None = None
-    among: list[Named] | None = Field(None, description="The eligible keys, which need have no events yet.")
+    among: str | list[Named] | None = Field(None, description="The eligible keys, which need have no events yet.")
     top: int = 1
 
 
@@ -85,25 +94,43 @@ DECISIONS: dict[str, type[Decision]] = {
 
 class RetractRequest(BaseModel, extra="forbid", strict=True):
     positions: list[int] = []
-    ids: list[str | int] = []
+    ids: list[Value] = []
+
+
+class ReplayRequest(BaseModel, extra="forbid", strict=True):
+    rebuild: bool = Field(False, description="Replace the snapshots with the refolded ones.")
+
+
+class ExportRequest(BaseModel, extra="forbid", strict=True):
+    format: Literal["jsonl", "csv", "tsv", "parquet"] = "jsonl"
+
+
+class PublishRequest(BaseModel, extra="forbid", strict=True):
+    names: list[str] = Field([], description="The models; by default all.")
+    level: float | None = Field(None, description="By default the same as last time.")
+    again: bool = Field(False, description="Also those that have not moved on.")
+
+
+# FastAPI warns on standard error of a body whose building is deferred.
+class Lookup(wire.Lookup, frozen=True, defer_build=False):
+    __doc__ = wire.Lookup.__doc__
+
+
+class Parcel(wire.Parcel, frozen=True, defer_build=False):
+    __doc__ = wire.Parcel.__doc__
+
+
+class Ending(wire.Ending, frozen=True, defer_build=False):
+    __doc__ = wire.Ending.__doc__
 
 
 class Health(BaseModel):
     status: Literal["ok"]
 
 
-def _kinds(base: type[Entry]) -> list[type[Entry]]:
-    """The families' own kinds of an entry."""
-    return [kind for subclass in base.__subclasses__() for kind in [subclass, *_kinds(subclass)]]
-
-
-def _with_families(result: type[BaseModel], entries: str, base: type[Entry]) -> type[BaseModel]:
-    fields: dict[str, Any] = {entries: (GenericAlias(list, reduce(or_, _kinds(base))), ...)}
-    return create_model(result.__name__, __base__=result, __doc__=result.__doc__, **fields)
-
-
-Posteriors = _with_families(results.Posteriors, "posteriors", Posterior)
-Predictions = _with_families(results.Predictions, "predictions", Prediction)
+Posteriors = with_entries(results.Posteriors, *kinds(Posterior))
+Predictions = with_entries(results.Predictions, *kinds(Prediction))
+RowsAnswered = with_entries(wire.RowsAnswered, *kinds(Prediction))
 
 _options: dict[str, Any] = {name: (kind, None) for name, kind in get_type_hints(ModelOptions).items()}
 NewModel = create_model(
@@ -121,9 +148,13 @@ NewModel = create_model(
 
 
 def require_json(headers: Headers) -> None:
-    """A page on another origin cannot send this type without asking first, and is then refused."""
-    if media_type(headers.get(b"content-type", b""))[0] != "application/json":
-        raise Refusal(415, "Send the body with 'Content-Type: application/json'.")
+    require_type(headers, "application/json")
+
+
+def require_type(headers: Headers, kind: str) -> None:
+    """A page on another origin cannot send such a type without asking first, and is then refused."""
+    if media_type(headers.get(b"content-type", b""))[0] != kind:
+        raise Refusal(415, f"Send the body with 'Content-Type: {kind}'.")
 
 
 def invalid(problems: Sequence[Mapping[str, Any]]) -> QueryError:

@@ -11,6 +11,7 @@ from tests.program import wait_until
 
 class Daemon:
     def __init__(self, cli, *options, port=0, **process):
+        self.location = cli.location
         self._log = cli.folder / f"daemon-{id(self)}.log"
         with self._log.open("w") as log:
             self.process = cli.start(

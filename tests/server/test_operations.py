@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from streamlearn.store import replies
 from tests.program import digests, postgres_only, sqlite_only, wait_until
 from tests.server.daemon import Daemon, assert_problem
 from tests.service.events import create, events, expected_digests, logged
@@ -41,6 +42,17 @@ def test_tokens(db, cli):
         assert daemon.post(events(1), **full).json()["position"] == 1
         assert daemon.http.post("/models/rate/predict", json={}, headers=read).json()["position"] == 1
     assert "sesam" not in json.dumps(daemon.log())
+
+
+def test_upkeep_clears_expired_keys_and_no_others(db, cli):
+    create(db)
+    with db._context.store.write() as connection:
+        replies.add(connection, replies.NO_STREAM, {"lasting": replies.Reply("", "")})
+    with Daemon(cli, env=os.environ | {"STREAMLEARN_KEY_LIFETIME_SECONDS": "0.01"}) as daemon:
+        [event] = events(1)
+        assert daemon.post(event, idempotency_key="k").json()["position"] == 1
+        wait_until(lambda: daemon.post(event, idempotency_key="k").json()["position"] == 2)
+    assert db._context.store.reading(lambda connection: replies.find(connection, replies.NO_STREAM, ["lasting"]))
 
 
 @sqlite_only

@@ -15,6 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from schemathesis import checks
 from schemathesis.specs.openapi import checks as openapi
 
+from streamlearn.model.events import Events
+from streamlearn.service.wire import Columns
 from tests.program import Program, digests, wait_until
 from tests.server.daemon import assert_problem
 from tests.service.events import MODELS, create, events, expected_digests, lines, logged
@@ -166,13 +168,86 @@ def test_an_idempotency_key_appends_once(daemon, served):
     assert served.posterior("rate").position == 7
 
 
+def test_a_key_is_for_one_way_of_reading_a_body(daemon, served):
+    create(served)
+    body, headers = "won,shop\n1,a\n", {"content-type": "text/csv", "idempotency-key": "k"}
+    first = daemon.post(body, "text/csv", idempotency_key="k").text
+    assert daemon.post(body, "Text/CSV; charset=utf-8", idempotency_key="k").text == first
+    for kind in ("text/tab-separated-values", "text/csv; charset=latin-1"):
+        assert_problem(daemon.post(body, kind, idempotency_key="k"), 422, "another body, type or options")
+    assert_problem(daemon.http.post("/streams/s/events?missing=1", content=body, headers=headers), 422, "options")
+    assert served.posterior("rate").position == 1
+
+
+def test_a_key_makes_the_other_writes_happen_once(daemon, served):
+    def send(verb, path, key, **body):
+        return daemon.http.request(verb, path, headers={"idempotency-key": key}, json=body)
+
+    create(served, id="id")
+    for key, request, body in [
+        ("retract", ("POST", "/streams/s/retractions"), {"ids": ["0-0"]}),
+        ("create", ("POST", "/models"), {"name": "new", "family": "beta", "formula": "won"}),
+        ("drop", ("DELETE", "/models/line"), {}),
+    ]:
+        served.feed("s", events(1))
+        with ThreadPoolExecutor(4) as threads:
+            replies = [threads.submit(send, *request, key, **body) for _ in range(4)]
+        create(served, id="id")  # What a late retry must leave alone
+        served.feed("s", events(1))
+        replies = [*(reply.result() for reply in replies), send(*request, key, **body)]
+        assert len({(reply.raise_for_status().status_code, reply.text) for reply in replies}) == 1
+        assert digests(served, "s") == expected_digests(events(1))
+    assert_problem(send("DELETE", "/models/rate", "drop"), 422, "already used")
+    assert_problem(send("DELETE", "/models/none", "spare"), 404, "no model")
+    assert send("DELETE", "/models/rate", "spare").json()["models"] == ["rate"]
+
+
+def test_a_parcel_is_checked_before_it_is_logged(daemon, served):
+    create(served)
+    stream_id, frame = daemon.http.get("/streams/s/readers").json()["stream"]["id"], pl.DataFrame
+
+    def send(typed, types, unread=None, conventions=None, rejects=(), **changes):
+        columns = Columns.of(Events(1, frame(typed), frame(unread), conventions or {})).model_dump(mode="json")
+        body = {"stream_id": stream_id, "events": columns | changes, "types": types, "rejects": rejects, "claim": None}
+        return daemon.http.post("/streams/s/parcels", json=body)
+
+    sound = {"x": [1.0]}, {"x": "number"}
+    for words, reply in [
+        ("not of its type", send({"x": [float("nan")]}, {"x": "number"})),
+        ("not of its type", send({"shop": [" a"]}, {"shop": "text"})),
+        ("not those that its types name", send({"x": ["1"]}, {"x": "number"})),
+        ("a row for each event", send(*sound, count=2)),
+        ("names of their own", send(*sound, {"_position": [1]})),
+        ("no time zone", send(*sound, conventions={"timezone": "Mars"})),
+        ("conventions of a source", send(*sound, conventions={"format": "csv"})),
+        ("cannot be stored", send(*sound, rejects=[["a", 2**63, "b", ""]])),
+    ]:
+        assert_problem(reply, 422, words)
+    assert send(*sound).json()["position"] == 1
+
+
+def test_files_pass_without_a_path_on_the_server(daemon, served):
+    create(served)
+    for path, kind, words in [
+        ("/definitions", "application/toml", "The request is not valid TOML"),
+        ("/streams", "application/vnd.apache.parquet", "The request is not a Parquet file"),
+    ]:
+        assert_problem(daemon.http.post(path, content="a.toml", headers={"content-type": kind}), 422, words)
+        assert_problem(daemon.http.post(path, content="", headers={"content-type": "text/plain"}), 415, kind)
+    assert_problem(daemon.http.post("/streams/s/export", json={"format": "/a.csv"}), 422, "not valid at format")
+    assert_problem(daemon.http.post("/streams/s/replay", json={"from_file": "a"}), 422, "not valid at from_file")
+    assert json.loads(daemon.http.post("/backup").headers["streamlearn-result"])["file"] == "backup.db"
+
+
 def test_errors_are_problem_documents(daemon, served):
     create(served)
     http = daemon.http
     assert_problem(http.get("/models/lime/posterior"), 404, "did you mean 'line'")
+    kinds = [http.get(path).json()["type"] for path in ("/models/line/posterior?at=1", "/nowhere")]
+    assert kinds == ["urn:streamlearn:PositionError", "about:blank"]
     assert_problem(daemon.post({}, stream="none"), 404, "no stream 'none'")
     assert_problem(http.get("/nowhere"), 404, "Not Found")
-    assert_problem(http.delete("/models"), 405, "Method Not Allowed")
+    assert_problem(http.put("/models"), 405, "Method Not Allowed")
     assert_problem(http.get("/models/line/posterior?at=1"), 422, "past the end")
     assert_problem(http.get("/models/line/posterior?at=x"), 422, "not valid at at")
     assert_problem(http.post("/models/line/predict", json={"inputs": [{"xx": 1, "shop": "a"}]}), 422, "no field 'x'")
@@ -240,13 +315,15 @@ def test_the_schema_is_true(daemon, served):
     create(served, id="id")
     served.feed("s", events(30))
     schema = schemathesis.openapi.from_dict(daemon.http.get("/openapi.json").json())
+    schemathesis.serializer.alias(["application/toml", "application/vnd.apache.parquet"], "application/octet-stream")
     wanted = [
         checks.not_a_server_error,
         openapi.status_code_conformance,
         openapi.content_type_conformance,
         openapi.response_schema_conformance,
     ]
-    for operation in (found.ok() for found in schema.get_all_operations()):
+    operations = [found.ok() for found in schema.get_all_operations()]
+    for operation in sorted(operations, key=lambda operation: operation.method.upper() == "DELETE"):
         for name in MODELS if "{name}" in operation.path else [None]:
             known = {"name": name} if name else {"stream": "s"} if "{stream}" in operation.path else {}
 

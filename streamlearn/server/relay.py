@@ -1,0 +1,49 @@
+"""Routes for a client that reads its own sources, and sends what it has read."""
+
+import asyncio
+from importlib.metadata import version
+
+from fastapi import APIRouter, Request, Response
+
+from streamlearn.limits import settings
+from streamlearn.server import schemas
+from streamlearn.server.events import EventsRoute
+from streamlearn.server.replies import JSON_BODY, Key, as_json
+from streamlearn.service import wire
+from streamlearn.service.relay import Relay
+from streamlearn.service.view import Ask
+
+
+def add_relay(api: APIRouter, relay: Relay, events: EventsRoute) -> None:
+    @api.get("/server", response_model=wire.Server)
+    def server() -> Response:
+        """The daemon's version, and the limits that a client must keep to."""
+        limits = settings().model_dump(include=set(wire.Server.model_fields))
+        return as_json(wire.Server(version=version("streamlearn"), **limits))
+
+    @api.get("/streams/{stream}/readers", response_model=wire.Readers)
+    def readers(stream: str) -> Response:
+        """A stream and its models, which decide how a source is read."""
+        return as_json(relay.destination(stream).readers())
+
+    @api.post("/streams/{stream}/cursors", response_model=wire.Found, dependencies=JSON_BODY)
+    def look_up(stream: str, body: schemas.Lookup) -> Response:
+        """How far the sources that could be this one have been read."""
+        return as_json(relay.destination(stream).look_up(body))
+
+    @api.post("/streams/{stream}/parcels", response_model=wire.Appended, dependencies=JSON_BODY)
+    async def append(stream: str, body: schemas.Parcel, request: Request, key: Key = None) -> Response:
+        """Commit typed events together with their rejects and their source's cursor."""
+        submission = await asyncio.to_thread(relay.submission, body, await request.body(), key)
+        return as_json(await events.commit(stream, submission))
+
+    @api.post("/streams/{stream}/endings", status_code=204, dependencies=JSON_BODY)
+    def end(stream: str, body: schemas.Ending) -> None:
+        """End a feed: its models get a snapshot, and its files' `again` is over."""
+        relay.end(stream, body)
+
+    @api.post("/models/{name}/predict_rows", response_model=schemas.RowsAnswered, dependencies=JSON_BODY)
+    def predict_rows(name: str, body: schemas.RowsRequest) -> Response:
+        """As `predict`, at points that come in columns."""
+        ask = Ask.of({option: getattr(body, option) for option in Ask.model_fields})
+        return as_json(relay.predict(name, ask, body.points, body.malformed, body.as_table))
