@@ -9,9 +9,9 @@ from streamlearn.families.contract import Sums
 from streamlearn.families.layout import Layout
 from streamlearn.model.forgetting import Forgetting
 from streamlearn.model.statistics import Statistics
-from streamlearn.numerics import Floats, lower_triangle, symmetric
+from streamlearn.numerics import Floats
 from streamlearn.numerics.double import add
-from streamlearn.numerics.factor import congruent
+from streamlearn.numerics.moves import moved
 
 
 def merge(target: Statistics, source: Statistics) -> None:
@@ -30,7 +30,7 @@ def merge(target: Statistics, source: Statistics) -> None:
     rows = target.rows(source.keys.texts)
     ours = target.read(rows)
     if spec.likelihood.layout:
-        ours = _align_origins(spec.likelihood.layout, ours, theirs)
+        ours, theirs = _align_origins(spec.likelihood.layout, ours, theirs)
     if spec.forgetting:
         ours, theirs = _align_epochs(spec.forgetting, ours, theirs)
     values, lifetime = _sum(ours.values, theirs.values), _sum(ours.lifetime, theirs.lifetime)
@@ -43,17 +43,15 @@ def _sum(ours: Floats, theirs: Floats) -> Floats:
     return np.stack(add((ours[:, 0], ours[:, 1]), (theirs[:, 0], theirs[:, 1])), axis=1)
 
 
-def _align_origins(layout: Layout, ours: Sums, theirs: Sums) -> Sums:
-    """Move `theirs` to our origins, and give `ours` with their origins where it has none."""
+def _align_origins(layout: Layout, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:
+    """Both about our origins, or about theirs where we have none."""
     empty, nothing = ((sums.lifetime if sums.lifetime.size else sums.values)[:, 0, 0] == 0 for sums in (ours, theirs))
     origins = np.where(empty[:, np.newaxis], theirs.origins, ours.origins)
-    places, low = layout.places([len(names) for names in theirs.levels]), np.zeros(len(layout.variables))
-    for row in np.flatnonzero((origins != theirs.origins).any(axis=1) & ~nothing).tolist():
-        move = layout.move(np.stack([theirs.origins[row], low]), np.stack([origins[row], low]), places)
-        for triangles, size in (theirs.values, len(move)), (theirs.lifetime, layout.dense):
-            if triangles.size:
-                triangles[row] = lower_triangle(congruent(move[:size, :, :size], symmetric(triangles[row])))
-    return replace(ours, origins=origins)
+    if len(rows := np.flatnonzero((origins != theirs.origins).any(axis=1) & ~nothing)):
+        move, places = (rows, theirs.origins, origins, layout.steps), layout.places(list(map(len, theirs.levels)))
+        lifetime = moved(theirs.lifetime, *move, layout.places()) if theirs.lifetime.size else theirs.lifetime
+        theirs = replace(theirs, values=moved(theirs.values, *move, places), lifetime=lifetime)
+    return replace(ours, origins=origins), theirs
 
 
 def _align_epochs(forgetting: Forgetting, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:
