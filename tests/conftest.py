@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -15,6 +16,7 @@ settings.load_profile("seeded")
 
 os.environ["PYTHONPATH"] = str(ROOT)  # Child processes run this checkout, wherever they start.
 os.environ.pop("STREAMLEARN_DB", None)
+logging.getLogger("streamlearn.compiling").disabled = True  # Whichever test first needs a kernel would get its note.
 
 
 def pytest_sessionfinish(session):

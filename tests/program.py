@@ -1,6 +1,7 @@
 """Running streamlearn as its users do."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -27,6 +28,7 @@ class Program:
         done = subprocess.run(
             self._command(words), cwd=self.folder, capture_output=True, text=True, timeout=120, **options
         )
+        done.stderr = re.sub("Note: Compiling .*\n", "", done.stderr)  # Whichever test first needs a kernel gets this.
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stderr
         return done

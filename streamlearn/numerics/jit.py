@@ -1,7 +1,12 @@
 """How functions are compiled. Never with `fastmath`, which would reorder sums."""
 
+import logging
+import os
+import stat
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -23,10 +28,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """numba sets up its whole compiler before it loads cached code, which takes longer than most of our queries."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return self._load_overload(signature, context)
-        except Exception:  # Compiling anew also mends an unreadable entry.
-            return None
+        with suppress(Exception):  # Compiling anew also mends an unreadable entry.
+            if code := self._load_overload(signature, context):
+                return code
+        _tell("Compiling for this machine, which takes a few seconds; later runs reuse the result.")
+        return None
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):  # A full disk
@@ -37,9 +43,31 @@ def kernel(function: Function) -> Function:
     """Compile on first use, keep the machine code on disk, and run without the GIL."""
     function.__qualname__ += f"_{_STAMP}"
     compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-    with suppress(RuntimeError):  # No folder is writable, as in many containers: each process compiles for itself.
-        compiled._cache = _Cache(function)
+    try:
+        compiled._cache = _cache_for(function)
+    except (RuntimeError, OSError):
+        _tell("No folder can keep compiled code, so each run compiles it anew; name one in NUMBA_CACHE_DIR.")
     return cast(Function, compiled)
+
+
+def _cache_for(function: Function) -> _Cache:
+    """In numba's own places; or where none is writable, as in many containers, in a private temporary folder."""
+    with suppress(RuntimeError):
+        return _Cache(function)
+    folder = Path(tempfile.gettempdir(), f"streamlearn-{os.geteuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    if (found := folder.lstat()).st_uid != os.geteuid() or found.st_mode != stat.S_IFDIR | 0o700:
+        raise PermissionError(folder)  # What lies there would be run.
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        return _Cache(function)
+    finally:
+        numba.config.CACHE_DIR = before
+
+
+@cache
+def _tell(note: str) -> None:
+    logging.getLogger("streamlearn.compiling").warning(note)
 
 
 def called(function: Function) -> Function:

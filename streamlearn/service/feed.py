@@ -1,9 +1,10 @@
 """Feeding: parse, commit, fold. Where the source allows it, the three run side by side."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from streamlearn.store.segments import Blobs
 _PARSERS = 2  # polars uses every core, but not all the time.
 _COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
 
-Admitted = tuple[Future[tuple[Batch, Blobs]], Step]
+Admitted = tuple[Callable[[], tuple[Batch, Blobs]], Step]
 
 
 class Committed(NamedTuple):
@@ -61,7 +62,8 @@ class Feed:
         if self._stop.is_set() and any(reading.resumable for reading in readings):
             raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
         notes = [note for reading in readings for note in reading.finish(Committer(self._destination))]
-        self._destination.types()
+        if self._position is None:
+            self._destination.types()
         stream, models = self._destination.stream, [model.name for model in self._destination.models]
         position = stream.position if self._position is None else self._position
         return Fed(**self._tally.fields(stream.name, position, models, notes + self._destination.notes))
@@ -71,9 +73,11 @@ class Feed:
         options = self._destination.fitted(self._options)
         steps = reading.steps(Request(options, self._destination.types, halt, committer.known, self._again), committer)
         with ExitStack() as stages:
-            admitted = self._parse(reading, steps, halt, stages.enter_context(ThreadPoolExecutor(_PARSERS)))
+            admitted = self._parse(reading, steps, halt)
             if reading.reads_ahead:
-                admitted = stages.enter_context(ahead(admitted, _PARSERS + 1))
+                parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
+                begun = ((parsers.submit(admit).result, step) for admit, step in admitted)
+                admitted = stages.enter_context(ahead(begun, _PARSERS + 1))
             commits = self._commit(admitted)
             if reading.threaded:
                 commits = stages.enter_context(ahead(commits, _COMMITTED_BYTES, Committed.cost))
@@ -82,7 +86,7 @@ class Feed:
                 self._fold(commit)
                 self._destination.report(f"{reading.name}: {counted(self._tally.accepted, 'event')}", commit.share)
 
-    def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event, parsers: Executor) -> Iterator[Admitted]:
+    def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event) -> Iterator[Admitted]:
         def admit(step: Step, door: Door, types: Types) -> tuple[Batch, Blobs]:
             batch = step.admit(door, step.parse(types), types)
             return batch, Blobs.of(batch.events)
@@ -97,13 +101,13 @@ class Feed:
                 if not reading.resumed and reading.is_telling(len(records.frame), empty):
                     door.check_first(records, types, [model.spec for model in self._destination.models])
             if started or reading.marks_time:
-                yield parsers.submit(admit, step, door, types), step
+                yield partial(admit, step, door, types), step
             if halt.is_set() and not reading.live:
                 return
 
     def _commit(self, admitted: Iterable[Admitted]) -> Iterator[Committed]:
-        for future, step in admitted:
-            (batch, blobs), began = future.result(), time.perf_counter()
+        for admit, step in admitted:
+            (batch, blobs), began = admit(), time.perf_counter()
             receipt = step.commit(batch, blobs)
             receipt.tally.tombstones = step.tombstones
             yield Committed(receipt, time.perf_counter() - began, step.share)

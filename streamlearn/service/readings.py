@@ -11,7 +11,7 @@ from streamlearn.service.committer import Committer
 from streamlearn.service.destination import Receipt
 from streamlearn.sources.door import Door
 from streamlearn.sources.follow.source import Followed
-from streamlearn.sources.inputs import File, Part, Pipe, Request, Source
+from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values
 from streamlearn.sources.records import Records, Types
 from streamlearn.store.segments import Blobs
 
@@ -85,7 +85,9 @@ class Once(Reading):
 
 
 class ValuesReading(Once):
-    reads_ahead = threaded = False  # The caller's own iterator may be tied to its thread.
+    def __init__(self, source: Values) -> None:
+        super().__init__(source)
+        self.reads_ahead = self.threaded = source.is_large_frame  # An iterator may be tied to the caller's thread.
 
 
 class PipeReading(Once):

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,6 +38,7 @@ from streamlearn.sources.tables import from_frames, table_errors
 
 Content = Callable[..., Iterator[bytes]]  # A source's bytes from its start, in chunks of the size given, if one is
 
+_LARGE_ROWS = 2**17
 _TELLING_START = re.compile(rb"\s*(\[|\S.*[\r\n])")  # Enough to tell the format by
 
 
@@ -65,6 +66,7 @@ class Values:
 
     def __init__(self, values: Any) -> None:
         self._values = [values] if isinstance(values, Mapping) else values
+        self.is_large_frame = is_frame(values) and isinstance(values, Sized) and len(values) > _LARGE_ROWS
 
     def parts(self, request: Request) -> Iterator[Part]:
         survey = Survey(self.name, request.options)

@@ -68,6 +68,7 @@ class Installation:
         if NOBODY:
             os.chown(self.work, NOBODY.pw_uid, NOBODY.pw_gid)
         environment = {"PATH": str(self.venv / "bin"), "HOME": str(self.home), "LANG": "C.UTF-8"}
+        environment["TMPDIR"] = str(self.work)
         self._as = {"cwd": self.work, "env": environment, "text": True, "stdin": subprocess.DEVNULL, **UNPRIVILEGED}
 
     def run(self, *words, status=0):
@@ -77,9 +78,9 @@ class Installation:
         assert done.returncode == status, done.stderr
         return done
 
-    def json(self, line):
+    def json(self, line, compiles=False):
         done = self.run("streamlearn", *line.split(), "--json")
-        assert not done.stderr, done.stderr
+        assert re.fullmatch("Note: Compiling .*\n" if compiles else "", done.stderr), done.stderr
         return json.loads(done.stdout)
 
     def start(self, line, log):
@@ -101,9 +102,10 @@ def check_commands(installed):
     (installed.work / "events.csv").chmod(0o644)
     installed.json("create rate beta won --by shop --stream s")
     installed.json("create line regression y~x-1 --prior alpha=1,beta=4 --stream s")
-    assert installed.json("feed s events.csv")["accepted"] == 3
+    assert installed.json("feed s events.csv", compiles=True)["accepted"] == 3
+    assert installed.json("replay s")["position"] == 3  # The same kernels, from the temporary folder
     assert [entry["mean"] for entry in installed.json("posterior rate")["posteriors"]] == [3 / 4, 1 / 3]
-    [prediction] = installed.json("predict line x=57")["predictions"]
+    [prediction] = installed.json("predict line x=57", compiles=True)["predictions"]
     assert abs(prediction["mean"] - 112) < 1e-12  # The slope is 4·Σxy / (1 + 4·Σx²) = 112 / 57.
     assert [model["rows"] for model in installed.json("publish")["models"]] == [1, 2]
 
