@@ -1,9 +1,10 @@
 """The bodies of requests and replies. They follow from the service's own models, so a new family needs no edit here."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, Self, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from streamlearn.errors import QueryError
 from streamlearn.families import FAMILIES
@@ -46,6 +47,12 @@ class PredictRequest(Question, frozen=True):
 
 class Decision(Question, frozen=True):
     inputs: list[dict[str, Value]] = Field([], max_length=1, description="Part of a key, and a regression's inputs.")
+
+    @model_validator(mode="after")
+    def _is_unicode(self) -> Self:
+        """JSON can spell half a character."""
+        json.dumps(vars(self), ensure_ascii=False).encode()
+        return self
 
 
 class PosteriorRequest(Decision, frozen=True):

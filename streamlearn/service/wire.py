@@ -1,6 +1,5 @@
 """What the daemon and its client both know: how errors, entries and half-read sources look between them."""
 
-import io
 import json
 from collections.abc import Iterator
 from dataclasses import astuple, replace
@@ -16,7 +15,7 @@ from streamlearn.batch import Batch, Cursor, Reject
 from streamlearn.errors import InputError, LimitError, StreamlearnError
 from streamlearn.families.contract import Entry, FieldType, Prediction
 from streamlearn.limits import settings
-from streamlearn.model.arrow import to_arrow
+from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.conventions import EITHER, Conventions
 from streamlearn.model.events import Events
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
@@ -25,7 +24,7 @@ from streamlearn.service.results import Result
 from streamlearn.service.tally import Tally
 from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.options import Options
-from streamlearn.sources.tables import arrow_frames, unpacked_bytes
+from streamlearn.sources.tables import table_errors, unpacked_bytes
 from streamlearn.store.catalog import StoredModel, Stream
 
 ENTRY_HEADER = "Streamlearn-Entry"  # The class of an answer's entries, which their fields alone may not tell
@@ -109,7 +108,7 @@ class Columns(Message, frozen=True):
         return cls(count=events.count, typed=typed, unread=to_arrow(unread), conventions=events.conventions)
 
     def events(self) -> Events:
-        typed, unread = frame_of(self.typed), frame_of(self.unread)
+        typed, unread = _frame_of(self.typed), _frame_of(self.unread)
         names = [*typed.columns, *unread.columns, POSITION, ARRIVAL, RETRACTED]
         if len(set(names)) < len(names) or any(frame.width and len(frame) != self.count for frame in (typed, unread)):
             raise InputError("The request's columns must have names of their own, and a row for each event.")
@@ -120,11 +119,17 @@ class Columns(Message, frozen=True):
         return Events(self.count, typed, unread, self.conventions)
 
 
-def frame_of(data: bytes) -> pl.DataFrame:
+def _frame_of(data: bytes) -> pl.DataFrame:
+    """pyarrow checks every buffer, but would hand a column's name over only up to its first NUL."""
+    import pyarrow as pa
+
+    if not data:
+        return pl.DataFrame()
     if unpacked_bytes("arrow", SOURCE, data) > settings().max_body_bytes:
         raise LimitError("Unpacked, the request is larger than STREAMLEARN_MAX_BODY_BYTES allows.")
-    frames = list(arrow_frames(io.BytesIO(data), SOURCE)) if data else []
-    return pl.concat(frames) if frames else pl.DataFrame()
+    with table_errors(SOURCE):
+        (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all().validate(full=True)
+        return from_arrow(data)
 
 
 class Readers(Message, frozen=True):

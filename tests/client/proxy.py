@@ -22,14 +22,13 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
     def fail_first_tries(self, fault):
-        """Of every request. A retry is known by following its like at once."""
-        last = None
+        """Of every request. A retry is the same in every part."""
+        failed = set()
 
         def decide(request):
-            nonlocal last
             this = request.command, request.path, request.headers["idempotency-key"], request.body
-            retry, last = this == last, None if this == last else this
-            return None if retry else fault
+            failed.symmetric_difference_update([this])
+            return fault if this in failed else None
 
         self.fault = decide
 

@@ -38,6 +38,10 @@ def test_every_method_error_and_route_is_in_the_manual(served):
     names = [*METHODS, *(name for name in vars(streamlearn.Model) if not name.startswith("_")), *streamlearn.__all__]
     names += [name for name in vars(errors) if name.endswith("Error")]
     assert [name for name in names if not re.search(rf"`(streamlearn\.)?{name}[`(]", python)] == []
+    for name in METHODS:
+        parameters = inspect.signature(getattr(Database, name)).parameters.values()
+        options = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+        assert [option for option in options if not re.search(rf"`({name}\(.*\b)?{option}\b", python)] == []
     paths = served.http.get("/openapi.json", headers={"authorization": f"Bearer {TOKEN}"}).json()["paths"]
     routes = {f"{verb.upper()} {path}" for path, verbs in paths.items() for verb in verbs}
     assert set(re.findall(r"`((?:GET|POST|DELETE) /[^`]*)`", http)) == routes

@@ -82,9 +82,9 @@ def test_values_that_json_lacks_keep_their_meaning(db):
         {"id": 2**70, "x": np.float32(0.5), "who": who, "at": when, "rest": {"a": [1]}},
         {"id": who, "x": Decimal("1.50"), "who": who, "at": date(2024, 3, 5)},
         {"id": 3, "x": float("nan"), "who": "a=b&c", "at": when},
-        {"id": 3, "x": 9, "who": 7.0, "at": when},
+        {"id": 3, "x": 9, "x\0": 1, "who": 7.0, "at": when},
     ]
-    frame = pl.DataFrame(records[3:]).with_columns(id=4, large=pl.lit(2**100, pl.Int128))
+    frame = pl.DataFrame(records[3:]).drop("x\0").with_columns(id=4, large=pl.lit(2**100, pl.Int128))
     fed = db.feed("m", records, frame)
     assert (fed.accepted, fed.duplicates, fed.skipped, fed.notes) == (
         4,

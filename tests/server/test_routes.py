@@ -206,8 +206,8 @@ def test_a_parcel_is_checked_before_it_is_logged(daemon, served):
     create(served)
     stream_id, frame = daemon.http.get("/streams/s/readers").json()["stream"]["id"], pl.DataFrame
 
-    def send(typed, types, unread=None, conventions=None, rejects=(), **changes):
-        columns = Columns.of(Events(1, frame(typed), frame(unread), conventions or {})).model_dump(mode="json")
+    def send(values, types, unread=None, conventions=None, rejects=(), **changes):
+        columns = Columns.of(Events(1, frame(values), frame(unread), conventions or {})).model_dump(mode="json")
         body = {"stream_id": stream_id, "events": columns | changes, "types": types, "rejects": rejects, "claim": None}
         return daemon.http.post("/streams/s/parcels", json=body)
 
@@ -218,6 +218,7 @@ def test_a_parcel_is_checked_before_it_is_logged(daemon, served):
         ("not those that its types name", send({"x": ["1"]}, {"x": "number"})),
         ("a row for each event", send(*sound, count=2)),
         ("names of their own", send(*sound, {"_position": [1]})),
+        ("as a table", send(*sound, typed="QVJST1cx")),
         ("no time zone", send(*sound, conventions={"timezone": "Mars"})),
         ("conventions of a source", send(*sound, conventions={"format": "csv"})),
         ("cannot be stored", send(*sound, rejects=[["a", 2**63, "b", ""]])),
@@ -257,6 +258,8 @@ def test_errors_are_problem_documents(daemon, served):
     )
     assert_problem(http.post("/models", json={"name": "line", "family": "beta", "formula": "x"}), 409, "already exists")
     assert_problem(http.post("/models", json={"name": "m", "family": "beta", "formula": "x y"}), 422, "formula")
+    half = {"content": '{"inputs": [{"x": "\\ud800"}]}', "headers": {"content-type": "application/json"}}
+    assert_problem(http.post("/models/line/predict_at", **half), 422, "surrogates")
     assert_problem(daemon.post([{"wrong": 1}] * 100), 422, "has no field")
     assert daemon.post('"/etc/passwd"').json()["rejected"] == 1
 
