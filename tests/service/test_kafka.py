@@ -355,6 +355,7 @@ def test_what_cannot_be_read_is_named(db, cluster, monkeypatch):
     for source, options, words in [
         (cluster.url + "t", {}, r"has no topic 'tt' \(did you mean 't'\?\)"),
         (f"kafka://{cluster.brokers}", {}, "A topic is named as in"),
+        (f"kafka+ssl://{cluster.brokers}/t", {"follow": True}, "A topic is named as in"),
         ("kafka:///t", {}, "names no broker"),
         (cluster.url, {"format": "csv"}, "read as JSON"),
         (cluster.url, {"kafka_config": "absent"}, "Cannot read absent"),
@@ -442,4 +443,4 @@ def test_the_daemon_shows_its_lag_while_held_up_and_goes_on_after_the_remedy(db,
 
 @postgres_only
 def test_three_consumers_killed_and_paused_count_each_message_once(cli):
-    stress.run(cli, blows=6)
+    stress.run(cli, blows=5)

@@ -17,7 +17,7 @@ from pathlib import Path
 import streamlearn
 from tests.kafka import Cluster
 from tests.postgres import Server
-from tests.program import Program, digests, wait_until
+from tests.program import Program, digests
 from tests.service.events import create, events, expected_digests, logged
 
 SESSION_SECONDS = 2
@@ -38,7 +38,7 @@ for _ in sys.stdin:
 
 
 class Sender(threading.Thread):
-    """Each round has events, one bad message and one tombstone."""
+    """Each round has one message for each of 12 partitions: ten events, a bad message and a tombstone."""
 
     def __init__(self, cluster):
         super().__init__(daemon=True)
@@ -54,7 +54,7 @@ class Sender(threading.Thread):
 @contextmanager
 def consumers(cli, url):
     """A function that starts one, and returns its process id. None of them may complain."""
-    (config := cli.folder / "kafka.properties").write_text(QUICK)
+    (config := cli.folder / "kafka.properties").write_text(QUICK + "fetch.wait.max.ms=20")
     words = ["--db", cli.location, "feed", "s", "--follow", url, "--kafka-config", config]
     started, complaints = [], cli.folder / "complaints"
     with (
@@ -87,32 +87,35 @@ def run(cli, blows):
         create(db)
         db.feed("s", first := events(1, seed=-1))  # Compiles the kernels, should they not be cached.
 
-        def position():
-            return db.models().models[0].position
-
-        def await_progress():
-            before = position()
-            wait_until(lambda: position() > before, 120)
+        def await_all_sent(seconds=120):
+            """Whether what has been sent so far was read in time, which takes an owner for every partition."""
+            goal, deadline = sender.rounds, time.monotonic() + seconds
+            while not goal or min((p.offset for p in _partitions(db)), default=0) < goal:
+                goal = goal or sender.rounds
+                if time.monotonic() > deadline:
+                    return False
+            return True
 
         with consumers(cli, cluster.url) as start:
             running = [start() for _ in range(3)]
             (sender := Sender(cluster)).start()
             try:
                 for blow in range(blows):
-                    await_progress()
+                    assert await_all_sent()
                     time.sleep(draw.uniform(0, 0.3))
                     victim = draw.randrange(3)
                     if blow % 2:
                         os.kill(running[victim], signal.SIGKILL)
                         running[victim] = start()
-                    else:  # Mostly for so long that it wakes to find its partitions in other hands
+                    else:  # It wakes with messages in hand that others have read, unless it held the stream's lock.
                         os.kill(running[victim], signal.SIGSTOP)
-                        time.sleep(draw.uniform(0.5, 2.5) * SESSION_SECONDS)
+                        time.sleep(0.2)
+                        await_all_sent(5 * SESSION_SECONDS)
                         os.kill(running[victim], signal.SIGCONT)
             finally:
                 sender.done.set()
                 sender.join()
-            wait_until(lambda: sum(p.offset for p in _partitions(db)) == 12 * sender.rounds, 120)
+            assert await_all_sent()
 
         log = logged(db, cli.folder)
         assert sorted(event["id"] for event in log) == sorted(event["id"] for event in first + sender.sent)
@@ -126,7 +129,7 @@ def run(cli, blows):
 
 def _partitions(db):
     time.sleep(0.1)  # A status folds, and would take the consumers' share of the processor.
-    return db.status("s").streams[0].topics[0].partitions
+    return [partition for topic in db.status("s").streams[0].topics for partition in topic.partitions]
 
 
 if __name__ == "__main__":

@@ -8,9 +8,7 @@ from pathlib import Path
 from streamlearn.errors import InputError
 from streamlearn.sources.chunks import read_errors
 
-SCHEME = "kafka://"
-SKIPS = ("oldest", "end")
-
+_SCHEME = re.compile(r"kafka[\w+]*:/", re.IGNORECASE)  # A near miss must not be followed as a file that never comes.
 _URL = re.compile(r"kafka://([\w.:,\[\]-]*)/([\w.-]{1,249})", re.ASCII)
 _PROPERTY = re.compile(r"([a-z][a-z0-9_]*(?:\.[a-z0-9_]+)+|debug)\s*[=:]\s*(.*)")
 _SECRET = re.compile(r"password|passphrase|secret|username|\.pem$|\.config$|user\.info")
@@ -18,8 +16,8 @@ _ALIASES = {"auto.commit.enable": "enable.auto.commit", "metadata.broker.list": 
 
 _DEFAULTS = {
     "client.id": "streamlearn",
-    "session.timeout.ms": "10000",  # So long, a killed process keeps its partitions.
-    "topic.metadata.refresh.interval.ms": "30000",  # So long, a new partition may go unnoticed.
+    "session.timeout.ms": "10000",  # How long a killed process keeps its partitions
+    "topic.metadata.refresh.interval.ms": "30000",  # How long the group may overlook a new partition
     "fetch.wait.max.ms": "100",
     "fetch.queue.backoff.ms": "10",  # librdkafka would rest for a second whenever its queue is full.
 }
@@ -40,7 +38,7 @@ _FIXED = {
 
 
 def is_address(source: object) -> bool:
-    return isinstance(source, str) and source.startswith(SCHEME)
+    return isinstance(source, str) and bool(_SCHEME.match(source))
 
 
 class Address:
@@ -58,7 +56,7 @@ class Address:
                 "A topic is named as in kafka://HOST:9092,HOST:9092/TOPIC; a password, a group.id and other "
                 "properties go in the file of --kafka-config."
             )
-        if skip_to not in (None, *SKIPS):
+        if skip_to not in (None, "oldest", "end"):
             raise InputError(f"--skip-to is 'oldest' or 'end', not {skip_to!r}.")
         self.name, self.topic, self.follow, self.skip_to = url, found[2], follow, skip_to
         self._file = config or os.getenv("STREAMLEARN_KAFKA_CONFIG")
@@ -78,7 +76,7 @@ class Address:
         if unknown := re.match(r'No such configuration property: "(.*)"', words):
             return f"librdkafka has no property such as that in line {self._lines.get(unknown[1])} of {self._file}"
         for secret in self._secrets:
-            words = words.replace(secret, "***")
+            words = re.sub(re.escape(secret) if len(secret) > 3 else rf"(?<!\w){re.escape(secret)}(?!\w)", "***", words)
         return " ".join(re.sub(r" \(after \d+ms in state .*", "", words).split()).rstrip(".")
 
 
