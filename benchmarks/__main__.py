@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import backfill, daemon, dashboard, decisions, families, files, kafka, untidy
+from benchmarks import backfill, daemon, dashboard, decisions, families, files, kafka, publishing, untidy
 from benchmarks.measure import heading
 
 PARTS = {
@@ -15,7 +15,7 @@ PARTS = {
         *(files.regression, files.categories, files.past, files.growth),
         *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
         *(families.families, families.pooling, decisions.decisions, untidy.untidy),
-        *(kafka.kafka, backfill.backfill),
+        *(kafka.kafka, backfill.backfill, publishing.publishing),
     ]
 }
 
