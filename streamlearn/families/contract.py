@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from math import isqrt
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
 
 import numpy as np
@@ -55,12 +56,18 @@ class Sums:
             self.levels,
         )
 
-    def gram(self, row: int) -> Floats:
-        """One key's Σ w·zzᵀ, with zeros for a column that has been all but forgotten."""
-        gram = symmetric(self.values[row])
+    def live(self) -> Mask:
+        """For each key, the columns of z that have not always been 0, and have not been all but forgotten."""
+        columns = np.arange(isqrt(2 * self.values.shape[2]))
+        squares = self.values[:, 0, columns * (columns + 3) // 2]
+        return squares >= _FADED if self.epochs.size else squares > 0
+
+    def gram(self, rows: int | slice = slice(None)) -> Floats:
+        """One key's Σ w·zzᵀ, or a stack of them, with zeros for a column that has been all but forgotten."""
+        gram = symmetric(self.values[rows])
         if self.epochs.size:
-            faded = gram[:, 0].diagonal() < _FADED
-            gram[faded] = gram[:, :, faded] = 0
+            faded = gram[..., 0, :].diagonal(axis1=-2, axis2=-1) < _FADED
+            gram[faded] = gram.swapaxes(-1, -3)[faded] = 0
         return gram
 
 
@@ -97,10 +104,19 @@ class Answer:
 
     @classmethod
     def of_parts(cls, size: int, parts: Iterable[tuple[Ints | Mask, Mapping[str, Any], Notes]]) -> "Answer":
-        """From the fields and notes of some entries at a time. An entry that is in no part is unknown."""
+        """From the fields and notes of some entries at a time. An entry that is in no part is unknown.
+
+        A field whose shape differs from part to part is given as a list.
+        """
         answer = cls({})
         for rows, fields, notes in parts:
             for name, values in fields.items():
+                if isinstance(values, list):
+                    if name not in answer.columns:
+                        answer.columns[name] = [None] * size
+                    for row, value in zip(rows.tolist(), values, strict=True):
+                        answer.columns[name][row] = value
+                    continue
                 if name not in answer.columns:
                     answer.columns[name] = np.full((size, *np.shape(values)[1:]), np.nan)
                 answer.columns[name][rows] = values

@@ -3,7 +3,7 @@
 This module is light. Its submodules import numba, which takes a third of a second, so callers import them late.
 
 A double-double matrix is a float64 array of shape (rows, 2, columns): `m[:, 0] + m[:, 1]` is its value, and
-`m[:, 0]` is that value rounded to float64.
+`m[:, 0]` is that value rounded to float64. A stack of them has one more axis in front, with a matrix for each key.
 """
 
 from functools import lru_cache
@@ -42,33 +42,46 @@ def cells(columns: Ints) -> Ints:
 
 
 def widened(matrix: Floats) -> Floats:
-    """A float64 matrix as a double-double one."""
-    return np.stack([matrix, np.zeros_like(matrix)], axis=1)
+    """A float64 matrix, or a stack of them, in double-double."""
+    wide = np.zeros((*matrix.shape[:-1], 2, matrix.shape[-1]))
+    wide[..., 0, :] = matrix
+    return wide
 
 
 def transposed(matrix: Floats) -> Floats:
-    return np.ascontiguousarray(matrix.transpose(2, 1, 0))
+    return np.ascontiguousarray(matrix.swapaxes(-1, -3))
 
 
-def identity(size: int) -> Floats:
-    matrix = np.zeros((size, 2, size))
-    np.fill_diagonal(matrix[:, 0], 1.0)
-    return matrix
+def identity(size: int, *keys: int) -> Floats:
+    """One matrix, or a stack for so many `keys`."""
+    matrix = np.zeros((*keys, 2 * size * size))
+    matrix[..., :: 2 * size + 1] = 1.0
+    return matrix.reshape(*keys, size, 2, size)
+
+
+def diagonals(stack: Floats) -> Floats:
+    """Each matrix's diagonal, rounded to float64."""
+    return stack[:, :, 0].diagonal(axis1=1, axis2=2)
 
 
 def symmetric(triangle: Floats) -> Floats:
-    """The double-double matrix whose lower triangle, row by row, is `triangle` of shape (2, cells)."""
-    size = isqrt(2 * triangle.shape[1])
-    matrix = np.empty((size, 2, size))
-    i, j = _triangle(size)
-    matrix[i, :, j] = matrix[j, :, i] = triangle.T
-    return matrix
+    """The double-double matrix whose lower triangle, row by row, is `triangle` of shape (2, cells); or a stack."""
+    *keys, _, count = triangle.shape
+    return triangle.reshape(*keys, 2 * count).take(_mirror(isqrt(2 * count)), axis=-1)
 
 
 def lower_triangle(matrix: Floats) -> Floats:
     """The reverse of `symmetric`."""
-    i, j = _triangle(len(matrix))
-    return matrix[i, :, j].T
+    i, j = _triangle(matrix.shape[-1])
+    return matrix.swapaxes(-2, -3)[..., i, j]
+
+
+@lru_cache(maxsize=4)
+def _mirror(size: int) -> Ints:
+    i, j = _triangle(size)
+    places = np.empty((size, 2, size), np.int64)
+    places[i, :, j] = places[j, :, i] = np.arange(2 * len(i)).reshape(2, -1).T
+    return places
 
 
 @lru_cache(maxsize=4)
