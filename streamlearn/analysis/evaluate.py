@@ -56,7 +56,7 @@ def evaluate(
     if totals.mean("placed") not in (None, 1):
         notes.append("Coverage leaves out the events for which the family computes no interval.")
     if not np.isfinite(totals.get("squared_error", 0)):
-        notes.append("A prediction passes the range of float64, so rmse is unknown.")
+        notes.append("A prediction has no mean, or passes the range of float64, so rmse is unknown.")
     return Evaluation(
         **dict(scores),
         level=query.level,

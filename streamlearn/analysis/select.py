@@ -36,7 +36,7 @@ def select(statistics: Statistics, values: Mapping[str, Any], query: Query) -> l
     if not isinstance(family, Regression) or not spec.parsed.order:
         raise QueryError(
             "select ranks the orders of a regression with a poly() of order 2 or more, as in 'y ~ poly(x, 9)'; "
-            f"this is a {spec.family} model of {spec.formula!r}."
+            f"this is the {spec.family} model of {spec.formula!r}."
         )
     prior = answers.prior_of(statistics, query)
     if prior.kind == "flat":

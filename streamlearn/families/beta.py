@@ -62,6 +62,7 @@ class BetaPrediction(NumberPrediction, frozen=True):
 class Beta(Family):
     """Keeps Σ w·successes and Σ w·failures."""
 
+    usage = "clicked", "a=1,b=1; jeffreys; pooled"
     default_prior = "a=1,b=1"
     options = frozenset({"trials"})
     posterior_type = BetaPosterior

@@ -54,6 +54,7 @@ class CategoricalPrediction(Prediction, frozen=True):
 class Categorical(Family):
     """Keeps Σ w for each level."""
 
+    usage = "colour", "a=1"
     default_prior = "a=1"
     posterior_type = CategoricalPosterior
     prediction_type = CategoricalPrediction

@@ -222,6 +222,8 @@ class Running(ABC):
 class Family(ABC):
     """Which sums a model keeps, and what they mean under a prior."""
 
+    usage: ClassVar[tuple[str, str]]  # Its formulas and its priors, as `create --help` lists them
+    quantity: ClassVar[str] = "mean of {}"  # What `beliefs` are about, as a chart of a continuous outcome says it
     default_prior: ClassVar[str]
     options: ClassVar[frozenset[str]] = frozenset()  # The spec's family-specific options that this one takes
     posterior_type: type[Posterior]
@@ -247,7 +249,7 @@ class Family(ABC):
     def _lone_field(self, example: str) -> str:
         if self.formula.terms is not None or len(self.formula.outcomes) > 1 or self.formula.logged:
             raise SpecError(
-                f"A {type(self).__name__.lower()} model's formula is one field, such as {example!r}; "
+                f"The {type(self).__name__.lower()} family's formula is one field, such as {example!r}; "
                 "use --by for a posterior for each group."
             )
         return self.formula.outcome
@@ -293,7 +295,7 @@ class Family(ABC):
         return self.predict(sums, inputs, prior, level=np.nan).columns
 
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Any) -> Beliefs:
-        """The posterior of the expected outcome at each point, by which keys are compared."""
+        """The posterior, at each point, of the one number by which keys are compared; as a rule the outcome's mean."""
         raise QueryError("Keys can be compared only where the outcome is one number.")
 
     def draws(self, sums: Sums, inputs: Inputs, prior: Any, random: np.random.Generator, count: int) -> Floats:

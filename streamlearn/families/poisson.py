@@ -65,6 +65,7 @@ class PoissonPrediction(NumberPrediction, frozen=True):
 class Poisson(Family):
     """Keeps Σ w·count, Σ w·exposure, and for the evidence Σ w·log(exposure^count / count!)."""
 
+    usage = "count", "jeffreys; a=A,b=B; pooled"
     default_prior = "jeffreys"
     options = frozenset({"exposure"})
     posterior_type = PoissonPosterior

@@ -123,7 +123,7 @@ def posteriors(
     spec, family = statistics.spec, statistics.spec.likelihood
     check_names(key, list(spec.by), "key field")
     if matrix and not family.has_matrix:
-        raise QueryError(f"A {spec.family} model has no matrix to show.")
+        raise QueryError(f"The {spec.family} family has no matrix to show.")
     if top is not None and top < 1:
         raise QueryError(f"--top must be at least 1, not {top}.")
     keys = matching_keys(statistics, key_parts(spec, key))

@@ -69,7 +69,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     def _check(self) -> None:
         for option in self._options.keys() - self.likelihood.options:
-            raise SpecError(f"A {self.family} model has no use for --{option}.")
+            raise SpecError(f"The {self.family} family has no use for --{option}.")
         self.likelihood.parse_prior(self.prior)
         if self.forgetting and self.forgetting.by_time and self.time is None:
             raise SpecError(f"A half-life of {self.half_life} needs --time, the field that holds each event's time.")

@@ -24,6 +24,7 @@ MODELS = [
     ("poisson", "count", {"exposure": "size"}),
     ("categorical", "shop", {"prior": "a=0.5"}),
 ]
+MODELS += [(name, "count", {}) for name in sorted(FAMILIES.keys() - {family for family, _, _ in MODELS})]
 OPTIONS = [
     {},
     {"by": "key", "weight": "w"},
@@ -69,10 +70,6 @@ def slowly(frame, family, formula, **options):
     return scored
 
 
-def test_every_family_is_held_to_the_slow_way():
-    assert {family for family, _, _ in MODELS} == set(FAMILIES)
-
-
 @pytest.mark.parametrize("more", OPTIONS, ids=["plain", "weighted", "fading", "fading in time"])
 @pytest.mark.parametrize(("family", "formula", "options"), MODELS)
 def test_each_event_is_scored_by_all_before_it(db, family, formula, options, more):
@@ -90,7 +87,8 @@ def test_each_event_is_scored_by_all_before_it(db, family, formula, options, mor
             [getattr(p, "median", p.mean) for p in predictions],
             np.array([p.interval for p in predictions], float).T,
         )
-        assert found.rmse**2 == pytest.approx(np.average((outcomes - centres) ** 2, weights=weights), rel=1e-9)
+        rmse = None if None in centres else np.sqrt(np.average((outcomes - centres) ** 2, weights=weights))
+        assert found.rmse == pytest.approx(rmse, rel=5e-10)
         assert found.coverage == pytest.approx(np.average((low <= outcomes) & ~(outcomes > high), weights=weights))
 
 

@@ -57,7 +57,7 @@ def test_each_key_has_its_own_ranking(db):
 @pytest.mark.parametrize(
     ("definition", "prior", "message"),
     [
-        (("beta", "y"), None, "this is a beta model"),
+        (("beta", "y"), None, "this is the beta model"),
         (("regression", "y ~ x"), None, r"poly\(\) of order 2 or more"),
         (("regression", "y ~ poly(x, 2)"), "flat", "arbitrary factor"),
     ],

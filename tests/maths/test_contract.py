@@ -60,6 +60,10 @@ CASES = [
     Case("regression", "y ~ poly(x, 2) + u + C(c)", REGRESSION_PRIORS),
     Case("regression", "y ~ x - 1", REGRESSION_PRIORS),
 ]
+CASES += [  # A family that has no case of its own is still under every law.
+    Case(name, "y", [FAMILIES[name].default_prior])
+    for name in sorted(FAMILIES.keys() - {each.family for each in CASES})
+]
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.family} {case.formula}")
 every_memory = pytest.mark.parametrize(
     "memory", [{}, {"half_life": 0.1}, {"half_life": "20s", "time": "t"}], ids=["whole", "by events", "by time"]
@@ -80,10 +84,6 @@ def leaves(value):
 def assert_same_answers(one, other):
     found, expected = (leaves([e.model_dump(exclude={"n", "notes"}) for e in answered(m)]) for m in (one, other))
     assert found == [pytest.approx(x, rel=1e-11, abs=1e-11) if isinstance(x, float) else x for x in expected]
-
-
-def test_every_family_has_a_case():
-    assert {case.family for case in CASES} == FAMILIES.keys()
 
 
 @every_memory

@@ -1,18 +1,34 @@
 """Commands that define and remove."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.door import Door
+from streamlearn.cli.door import Command, Door
 from streamlearn.cli.options import command
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
 
 
-@command
+class _ListsFamilies(Command):
+    """They take long to import, so only this command's own help does that."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from streamlearn.families import FAMILIES
+
+        rows = [("FAMILY", "FORMULA", "PRIOR (default first)")]
+        for name, family in FAMILIES.items():
+            rows += zip_longest([name], *(text.splitlines() for text in family.usage), fillvalue="")
+        with formatter.section("Families"):
+            formatter.write_text("\b\n" + "\n".join("{:12} {:31} {}".format(*row).rstrip() for row in rows))
+        super().format_options(ctx, formatter)
+
+
+@click.command(cls=_ListsFamilies)
+@click.pass_obj
 @click.argument("name")
 @click.argument("family")
 @click.argument("formula")
@@ -29,16 +45,6 @@ if TYPE_CHECKING:
 )
 def create(door: Door, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
-
-    \b
-    FAMILY       FORMULA                         PRIOR (default first)
-    beta         clicked                         a=1,b=1; jeffreys; pooled
-    regression   y ~ x + poly(u, 3) + C(shop)    auto; flat; alpha=A,beta=B;
-                 also log(), x:C(shop),          alpha=A,a=A,b=B
-                 fourier(t, 24, 2) and - 1
-    gaussian     x, or x + y + z                 flat, or a conjugate one
-    poisson      count                           jeffreys; a=A,b=B; pooled
-    categorical  colour                          a=1
 
     \b
     Example:

@@ -103,6 +103,7 @@ class JointPrediction(Prediction, frozen=True):
 class Gaussian(Family):
     """Keeps Σ w·zzᵀ for z = (1, x)."""
 
+    usage = "x, or x + y + z", "flat; alpha=A,a=A,b=B"
     default_prior = "flat"
     layout: Layout
 

@@ -78,6 +78,10 @@ class LogPrediction(StudentPrediction, frozen=True):
 class Regression(Family):
     """Keeps Σ w·zzᵀ for z = (φ(x), t), so that S⁻¹ = αI + β Σ φφᵀ is current after every event."""
 
+    usage = (
+        "y ~ x + poly(u, 3) + C(shop)\nalso log(), x:C(shop),\nfourier(t, 24, 2) and - 1",
+        "auto; flat; alpha=A,beta=B;\nalpha=A,a=A,b=B",
+    )
     default_prior = "auto"
     posterior_type = RegressionPosterior
     has_matrix = True
