@@ -23,7 +23,7 @@ from streamlearn.sources.body import Lines
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.cluster import Cluster, Unreachable
-from streamlearn.sources.kafka.consumers import Fetcher, Member
+from streamlearn.sources.kafka.consumers import BATCH_SECONDS, Fetcher, Member
 from streamlearn.sources.kafka.resume import Extent, cut_back, is_same, starting_topic
 from streamlearn.store import offsets
 
@@ -107,7 +107,7 @@ class TopicReading(Reading):
         fetcher.start({number: topic.partitions[number] for number in share})
         lines = Lines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
         self._due = self._short(topic, self._goal)
-        looked = moved = time.monotonic()
+        looked, idle = time.monotonic(), 0.0
         while not request.stop.is_set() and (self.live or self._due):
             messages, partitions, tombstones, ended, astray = fetcher.fetch()
             conventions = lines.kept if messages.values else topic.conventions
@@ -120,14 +120,15 @@ class TopicReading(Reading):
                 parse = partial(lines.records, messages.lines(request.options.encoding))
                 commit = partial(committer.commit_with, partial(offsets.advance, before=topic, after=after))
                 yield Step(self.name, parse, commit, self._done(after), messages.placed, tombstones)
-                topic, moved = after, time.monotonic()
+                topic = after
+            idle = 0 if partitions else idle + BATCH_SECONDS  # No clock, or a slow database would count too.
             self._astray = {number: topic.partitions[number].next_offset for number in astray & share}
             if astray or (self.live and member.share() != share):
                 raise CursorMoved
-            if time.monotonic() > looked + _LOOK_SECONDS:
+            if time.monotonic() > looked + _LOOK_SECONDS and not self._bookmark.dry:
                 self._keep_up(topic)
                 looked = time.monotonic()
-            if not self.live and self._due and time.monotonic() > moved + _STALLED_SECONDS:
+            if not self.live and self._due and idle > _STALLED_SECONDS:
                 raise InputError(
                     f"Partition {min(self._due)} of {self.name} has given nothing for {_STALLED_SECONDS} s; run the "
                     "same command to go on."

@@ -29,7 +29,7 @@ SECRET = "hunter2-sesame"
 @pytest.fixture
 def cluster(db, monkeypatch):
     monkeypatch.delenv("STREAMLEARN_KAFKA_CONFIG", raising=False)
-    monkeypatch.setattr("streamlearn.service.topics._LOOK_SECONDS", 0.1)
+    monkeypatch.setattr("streamlearn.service.topics._LOOK_SECONDS", 0.04)  # Less than a batch takes
     create(db)
     with Cluster() as started:
         yield started
@@ -348,6 +348,22 @@ def test_a_follower_waits_for_a_broker_that_is_away(db, cluster, config, monkeyp
         wait_until(lambda: position(db) >= 60)
     assert feed.result().accepted == 60
     assert ids(logged(db, tmp_path)) == ids(first + second)
+
+
+@sqlite_only
+def test_a_passing_fault_of_the_broker_is_borne(db, cluster):
+    cluster.send(events(3))
+    cluster.fail_fetches(1, KafkaError.REQUEST_TIMED_OUT)
+    assert db.feed("s", cluster.url).accepted == 3
+
+
+@sqlite_only
+def test_a_partition_that_gives_nothing_ends_the_feed(db, cluster, monkeypatch):
+    monkeypatch.setattr("streamlearn.service.topics._STALLED_SECONDS", 0.2)
+    cluster.send(events(3), partition=1)
+    cluster.fail_fetches(10_000, KafkaError.REQUEST_TIMED_OUT)
+    with pytest.raises(InputError, match=r"Partition 1 .* has given nothing"):
+        db.feed("s", cluster.url)
 
 
 @sqlite_only

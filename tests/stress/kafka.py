@@ -53,7 +53,7 @@ class Sender(threading.Thread):
 
 @contextmanager
 def consumers(cli, url):
-    """A function that starts one, and returns its process id. None of them may complain."""
+    """A function that starts one, and returns its id. None may complain, but of a request that a pause outlasted."""
     (config := cli.folder / "kafka.properties").write_text(QUICK + "fetch.wait.max.ms=20")
     words = ["--db", cli.location, "feed", "s", "--follow", url, "--kafka-config", config]
     started, complaints = [], cli.folder / "complaints"
@@ -78,7 +78,7 @@ def consumers(cli, url):
         finally:
             for process in started:  # The nursery waits for none, so no id has been reused.
                 os.kill(process, signal.SIGKILL)
-    assert complaints.read_text() == ""
+    assert [line for line in complaints.read_text().splitlines() if "Cannot reach" not in line] == []
 
 
 def run(cli, blows):

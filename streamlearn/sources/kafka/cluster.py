@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition, Uuid
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from streamlearn.errors import InputError, suggestion
 from streamlearn.sources.kafka.address import Address
@@ -15,6 +15,7 @@ from streamlearn.sources.kafka.resume import Extent
 
 ANSWER_SECONDS = 5
 
+_BOUNDS = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _NO_UUID = str(Uuid(0, 0))
 _REMEDIES = {
     KafkaError._INVALID_ARG: "; mend the file of --kafka-config",
@@ -71,7 +72,7 @@ class Cluster:
             # librdkafka asks the controller alone for a topic's uuid.
             uuid = self.uuid() if found.controller_id in found.brokers else ""
             numbers = sorted(found.topics[self._topic].partitions)
-            starts, ends = (self._offsets(numbers, spec) for spec in (OffsetSpec.earliest(), OffsetSpec.latest()))
+            starts, ends = (self._offsets(numbers, spec) for spec in _BOUNDS)
         held = dict(zip(numbers, map(range, starts, ends), strict=True))
         return Extent(found.cluster_id or "", uuid, held, time.time_ns() // 1000)
 

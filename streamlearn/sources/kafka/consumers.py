@@ -20,18 +20,19 @@ from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.messages import Messages
 
 _BATCH_MESSAGES = 50_000
-_BATCH_SECONDS = 0.05
+BATCH_SECONDS = 0.05
 
 _ASTRAY = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE)
-# librdkafka gets over these by itself, unless the topic is gone, which the next look at the cluster shows.
+# librdkafka gets over these by itself, unless the topic is gone, which the next look at the cluster shows. After some
+# others, such as a batch that cannot be unpacked, it would go on without the messages.
 _PASSING = (
-    KafkaError._TRANSPORT,
-    KafkaError._TIMED_OUT,
-    KafkaError._MAX_POLL_EXCEEDED,
-    KafkaError._UNKNOWN_PARTITION,
-    KafkaError._UNKNOWN_TOPIC,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.UNKNOWN_TOPIC_ID,
+    *(KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE, KafkaError.REQUEST_TIMED_OUT),
+    *(KafkaError.NETWORK_EXCEPTION, KafkaError.BROKER_NOT_AVAILABLE, KafkaError.KAFKA_STORAGE_ERROR),
+    *(KafkaError.LEADER_NOT_AVAILABLE, KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.REPLICA_NOT_AVAILABLE),
+    *(KafkaError.FENCED_LEADER_EPOCH, KafkaError.UNKNOWN_LEADER_EPOCH, KafkaError.OFFSET_NOT_AVAILABLE),
+    *(KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.COORDINATOR_NOT_AVAILABLE, KafkaError.NOT_COORDINATOR),
+    *(KafkaError.REBALANCE_IN_PROGRESS, KafkaError._MAX_POLL_EXCEEDED, KafkaError._UNKNOWN_PARTITION),
+    *(KafkaError._UNKNOWN_TOPIC, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.UNKNOWN_TOPIC_ID),
 )
 
 
@@ -54,7 +55,7 @@ class _Client:
             self._consumer.close()
 
     def _check(self, error: KafkaError) -> None:
-        if error.code() not in _PASSING and not error.retriable():
+        if error.code() not in _PASSING:
             raise cluster.refusal(self._address, error)
 
 
@@ -67,7 +68,7 @@ class Fetcher(_Client):
 
     def fetch(self) -> Fetched:
         with cluster.refusals(self._address):
-            found = self._consumer.consume(_BATCH_MESSAGES, _BATCH_SECONDS)
+            found = self._consumer.consume(_BATCH_MESSAGES, BATCH_SECONDS)
         errors: list[Any] = list(map(Message.error, found))
         signs: list[Any] = list(compress(found, errors))
         messages: list[Any] = [m for m, error in zip(found, errors, strict=True) if error is None] if signs else found
