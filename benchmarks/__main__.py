@@ -6,16 +6,31 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import backfill, daemon, dashboard, decisions, families, files, kafka, publishing, untidy
+from benchmarks import (
+    backfill,
+    daemon,
+    dashboard,
+    decisions,
+    families,
+    files,
+    kafka,
+    memory,
+    publishing,
+    shapes,
+    startup,
+    untidy,
+)
 from benchmarks.measure import heading
 
 PARTS = {
     part.__name__: part
     for part in [
         *(files.regression, files.categories, files.past, files.growth),
+        *(memory.memory, startup.startup, startup.compiling),
         *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
         *(families.families, families.pooling, decisions.decisions, untidy.untidy),
         *(kafka.kafka, backfill.backfill, publishing.publishing),
+        *(shapes.shapes, shapes.tenfold),
     ]
 }
 
