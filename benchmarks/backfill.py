@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
-import polars as pl
 import psutil
 import pyarrow.parquet as pq
 
@@ -21,7 +20,7 @@ FILES = 10
 
 def history(folder, rows):
     """Files of so many rows each. Drawing numbers is slow, so each row group is one sample, shifted."""
-    sample = numbers(np.random.default_rng(0), min(PIECE, rows)).cast(pl.Float32)
+    sample = numbers(np.random.default_rng(0), min(PIECE, rows))
 
     def write(number):
         path = folder / f"history-{rows}-{number}.parquet"

@@ -1,17 +1,18 @@
 """Tasks on a Dask cluster. Dask places them, and runs again those of a worker that dies."""
 
+import asyncio
 import logging
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster, Security, rpc
 
 from streamlearn.cluster.build import build
 from streamlearn.cluster.runner import LOCAL, Call, Outcome, Runner
@@ -35,13 +36,16 @@ _WORKER_ENVIRONMENT = {
 def connected(address: str, workers: int | None) -> Iterator[Runner]:
     name = "the local cluster" if address == LOCAL else f"the Dask scheduler at {public(address)}"
     with ExitStack() as stack:
-        logger = logging.getLogger("distributed")  # It narrates each step, and each failure that is raised here anyway.
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL)
+        for logger in map(logging.getLogger, ["distributed", "distributed.client"]):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)  # They narrate each step, and each failure that is raised here anyway.
         target = stack.enter_context(local_cluster(workers or CPU_COUNT)) if address == LOCAL else address
         try:
-            client = Client(target, timeout=60 if address == LOCAL else _CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError, RuntimeError):
+            if address != LOCAL:
+                with ThreadPoolExecutor(1) as aside:  # The caller's thread may have an event loop running.
+                    aside.submit(asyncio.run, asyncio.wait_for(_greet(address), _CONNECT_SECONDS)).result()
+            client = Client(target, set_as_default=False)
+        except Exception:  # Whatever else listens there can answer anything.
             raise ClusterError(
                 f"Cannot reach {name}; give the address that 'dask scheduler' prints, as in tcp://HOST:8786, "
                 "or --dask local."
@@ -51,6 +55,13 @@ def connected(address: str, workers: int | None) -> Iterator[Runner]:
         with runner.connection():
             runner.check_builds()
         yield runner
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for good on a port that is open but silent."""
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as peer:
+        if (await peer.identity())["type"] != "Scheduler":
+            raise ConnectionError(address)
 
 
 @contextmanager

@@ -253,7 +253,7 @@ class _Backfill:
             if end.version == 1:
                 cursors.add(connection, stream.id, end)
             elif not cursors.advance(connection, stream.id, end):
-                raise _Overtaken
+                raise ConflictError(f"Two of the files stand for {end.path} and differ; backfill one at a time.")
         cursors.close(connection, stream.id, starts)
         return position
 

@@ -16,6 +16,8 @@ from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.formats import uncompressed_name
 from streamlearn.sources.inputs import File
 
+_READ_AHEAD_BYTES = 2**20  # Object stores would fetch tens of megabytes for a look at a file's first bytes.
+
 # A password may hold any mark, so one reaches up to the last "@". What Azure writes there is a container.
 _USER = re.compile(r"(?<=://)(?:[^/@:\[]*:(?!\d+/).*|[^/]*(?!@\w+\.\w+\.core\.windows\.net))@")
 _QUERY = re.compile(r"\?[\w.%-]+=.*")
@@ -49,7 +51,10 @@ class Location:
         from fsspec import url_to_fs
 
         system = url_to_fs(self.url)[0]
-        with system.open(self.path, "rb") as file, io.BufferedReader(_Apart(file)) as ours:
+        with (
+            system.open(self.path, "rb", block_size=_READ_AHEAD_BYTES) as file,
+            io.BufferedReader(_Apart(file)) as ours,
+        ):
             yield ours
 
     @contextmanager

@@ -24,7 +24,7 @@ from streamlearn.sources.inputs import Request, advanced, surveyed_format
 from streamlearn.sources.locations import Location
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types
-from streamlearn.sources.resume import Known, matches, starting_cursor
+from streamlearn.sources.resume import Known, head_hash, matches, starting_cursor
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import from_frames, group_rows, parquet_frames
 
@@ -159,10 +159,11 @@ class PartedFile:
             if parts and (records := next(self._rows(opener, survey, start, parts[0]), None)) and check:
                 check(records)
         if parts or size is not None:
-            whole = Consumed(line_end=b"\n")
+            hasher, size = xxhash.xxh3_128(), 0
             for chunk in self._content():
-                whole.add(chunk)
-            end = replace(advanced(start, whole), lines=sum(groups))
+                hasher.update(chunk)
+                size += len(chunk)
+            end = replace(start, size=size, hash=hasher.hexdigest(), head=head_hash(self.head()), lines=sum(groups))
         return self._planned(start, end, parts, survey)
 
     def _planned(

@@ -85,11 +85,14 @@ def test_a_killed_worker_changes_no_bit(db, location, cluster, tmp_path):
     assert_as_fed(db)
 
 
-def test_an_unreachable_scheduler(db, tmp_path, monkeypatch):
+@pytest.mark.parametrize("listening", [False, True])
+def test_an_unreachable_scheduler(db, listening, tmp_path, monkeypatch):
     monkeypatch.setattr("streamlearn.cluster.dask._CONNECT_SECONDS", 0.3)
     create(db)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
+        if listening:
+            closed.listen()
         for address in f"tcp://127.0.0.1:{closed.getsockname()[1]}", "pigeon://127.0.0.1:1":
             with pytest.raises(ClusterError, match=f"Cannot reach the Dask scheduler at {address}"):
                 db.backfill("s", parquet(tmp_path / "a.parquet", 10), dask=address)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import zipfile
+from itertools import islice
 
 import fsspec
 import polars as pl
@@ -14,6 +15,7 @@ from streamlearn.cluster import fold
 from streamlearn.errors import InputError, LimitError
 from streamlearn.service import backfill
 from streamlearn.sources.locations import locations, public
+from streamlearn.sources.tables import from_frames
 from tests.backfill.history import assert_as_fed, counts, create, parquet, rows
 from tests.program import digests, sqlite_only
 
@@ -128,6 +130,23 @@ def test_a_growing_file_goes_on_where_either_left_off(db, tmp_path):
     (tmp_path / "c.csv").write_text("".join(lines))
     assert db.backfill("s", tmp_path / "*.csv").accepted == 800
     db.feed("fed", tmp_path / "c.csv")
+    assert_as_fed(db)
+    assert db.replay("s", files=True).exit_status == 0
+
+
+@sqlite_only
+def test_a_table_whose_feed_was_cut_short_goes_on_within_a_row_group(db, tmp_path, monkeypatch):
+    def cut_short(*arguments):
+        yield from islice(from_frames(*arguments), 3)
+
+    path = parquet(tmp_path / "a.parquet", 900)
+    create(db), create(db, "fed")
+    with monkeypatch.context() as patch:
+        patch.setattr("streamlearn.sources.tables._CELLS_AT_ONCE", 6 * 70)
+        patch.setattr("streamlearn.sources.inputs.from_frames", cut_short)
+        fed = db.feed("s", path).accepted
+    assert fed % 100 and db.backfill("s", path).accepted == 900 - fed
+    db.feed("fed", path)
     assert_as_fed(db)
     assert db.replay("s", files=True).exit_status == 0
 
