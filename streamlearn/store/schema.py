@@ -1,6 +1,7 @@
 """Whose database this is, which version, and the way to the newest."""
 
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, column, inspect, select, table
@@ -10,6 +11,8 @@ from streamlearn.store.tables import REVISION, VERSION_TABLE
 
 if TYPE_CHECKING:
     from alembic.config import Config
+
+_ALEMBIC = Lock()  # It keeps the connection in a global, so two threads would change each other's databases.
 
 
 def is_current(connection: Connection, name: str, create: bool) -> bool:
@@ -35,7 +38,8 @@ def upgrade(connection: Connection) -> None:
 
     config = alembic_config()
     config.attributes["connection"] = connection
-    command.upgrade(config, "head")
+    with _ALEMBIC:
+        command.upgrade(config, "head")
 
 
 def alembic_config() -> "Config":
