@@ -87,8 +87,10 @@ def test_each_event_is_scored_by_all_before_it(db, family, formula, options, mor
             [getattr(p, "median", p.mean) for p in predictions],
             np.array([p.interval for p in predictions], float).T,
         )
-        rmse = None if None in centres else np.sqrt(np.average((outcomes - centres) ** 2, weights=weights))
-        assert found.rmse == pytest.approx(rmse, rel=5e-10)
+        if None in centres:
+            assert found.rmse is None
+        else:
+            assert found.rmse**2 == pytest.approx(np.average((outcomes - centres) ** 2, weights=weights), rel=1e-9)
         assert found.coverage == pytest.approx(np.average((low <= outcomes) & ~(outcomes > high), weights=weights))
 
 
