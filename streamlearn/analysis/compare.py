@@ -12,6 +12,7 @@ from streamlearn.analysis.lift import Pairs
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.ranks import chances_and_losses
 from streamlearn.errors import QueryError, suggestion
+from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry
 from streamlearn.model import answers
@@ -91,9 +92,10 @@ def _standings(beliefs: Beliefs, contests: Contests, sign: int, level: float) ->
     rivals = contests.shared(np.add, proper.astype(np.int64))
     ranked, sizes = proper & (rivals > 1), rivals[contests.starts]
     chances, losses = chances_and_losses(beliefs[ranked], sizes[sizes > 1], sign)
+    firsts, kinds = distinct(*vars(beliefs[proper]).values())
     columns = {
         "mean": beliefs.mean(),
-        "interval": _placed(proper, beliefs[proper].quantile(np.array([[tail], [1 - tail]])).T),
+        "interval": _placed(proper, beliefs[proper][firsts].quantile(np.array([[tail], [1 - tail]])).T[kinds]),
         "p_best": _placed(ranked, chances),
         "expected_loss": _placed(ranked, losses),
     }
@@ -123,6 +125,8 @@ def _against(beliefs: Beliefs, controls: Ints, sign: int, level: float, in_logs:
     controlled = (controls >= 0) & proper[controls]
     paired = proper & controlled & ~is_control
     rows = np.stack([np.flatnonzero(paired), controls[paired]], axis=1)
+    firsts, kinds = distinct(*vars(beliefs[paired]).values(), rows[:, 1])
+    rows = rows[firsts]
     own, control = beliefs[rows[:, 0]], beliefs[rows[:, 1]]
     difference, interval = own.mean() - control.mean(), Pairs(own, control).difference_interval(level)
     if in_logs:
@@ -138,7 +142,7 @@ def _against(beliefs: Beliefs, controls: Ints, sign: int, level: float, in_logs:
         "lift": lift,
         "lift_interval": lift_interval,
     }
-    columns = {name: _placed(paired, values) for name, values in found.items()}
+    columns = {name: _placed(paired, values[kinds]) for name, values in found.items()}
     signless = paired & np.isnan(columns["lift"])
     notes = {
         "The control has no proper posterior to compare with.": ~controlled & ~is_control,

@@ -97,8 +97,12 @@ def _trial_bets(chance: Floats, hits: Floats, trials: Floats, variance: Floats) 
 
 
 def _level_bets(chances: Floats, outcomes: Ints) -> Floats:
-    """The Brier score is the sum over the levels of (chance − outcome)². Calibration is of the likeliest level."""
+    """The Brier score is the sum over the levels of (chance − outcome)². Calibration is of the likeliest level.
+
+    While fewer than two levels are known there is no choice among them, and the hits expected are NaN.
+    """
+    known = 1.0 if chances.shape[1] > 1 else np.nan
     chances, events = np.pad(chances, [(0, 0), (0, 1)]), np.arange(len(outcomes))  # UNSEEN selects the last column.
     likeliest, brier = chances.argmax(axis=1), (chances**2).sum(axis=1) - 2 * chances[events, outcomes] + 1
     chance = chances[events, likeliest]
-    return np.stack([np.ones(len(events)), chance, likeliest == outcomes, chance * (1 - chance), brier], axis=1)
+    return np.stack([np.ones(len(events)), chance * known, likeliest == outcomes, chance * (1 - chance), brier], axis=1)

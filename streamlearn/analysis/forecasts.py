@@ -122,6 +122,7 @@ def _by_trace(statistics: Statistics, block: Block, prior: Any) -> Forecasts:
 
 def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior: Any) -> Forecasts:
     """A regression is fitted at a few of a key's events, and carried on from each to the next."""
+    from streamlearn.families.regression.basis import Points
     from streamlearn.families.regression.sequential import Turns, predict_in_turn
 
     spec, reading = statistics.spec, block.reading
@@ -132,22 +133,22 @@ def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior
     order = np.argsort(keys, kind="stable")
     fitted = _scheduled(statistics.ranks(reading)) if spec.by and family.refits(prior) else np.zeros(len(keys), bool)
     fitted[order[np.diff(keys[order], prepend=-1) > 0]] = True
+    wanted = block.wanted[reading.usable]
+    fitted, order = fitted & wanted, order[wanted[order]]
     times, nows = statistics.clock(reading) if spec.forgetting else np.zeros((2, len(keys)))
     half_life = spec.forgetting.half_life if spec.forgetting else 1.0
 
     sums = statistics.trace(reading, fitted)
     inputs = answers.inputs_of(reading, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
-    numbers, weights = np.stack(family.observe(inputs.numbers)), weights_of(reading)
-
-    def stretch(events: Ints) -> tuple[Ints, dict[str, Floats], dict[str, Mask]]:
-        levels, now = inputs.levels[:, events], nows[events]
-        leads, waits = (times[events] - now) / half_life, np.diff(now, prepend=now[0]) / half_life
-        turns = Turns(numbers.take(events, axis=1), levels, weights[events], leads, waits)
-        return events, predict_in_turn(family, sums[inputs.rows[events[:1]]], prior, turns, _slack(statistics)), {}
-
-    order = order[block.wanted[reading.usable][order]]
-    stretches = np.split(order, np.flatnonzero(fitted[order]))[1:]
-    return Forecasts(block, inputs, Answer.of_parts(len(keys), map(stretch, stretches)).columns)
+    points = Points(
+        inputs.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1],  # The last fit of each event's key
+        np.array(family.observe(inputs.numbers)).take(order, axis=1),
+        inputs.levels.take(order, axis=1),
+    )
+    waits = np.diff(nows[order], prepend=0) / half_life
+    turns = Turns(points, weights_of(reading)[order], (times - nows)[order] / half_life, waits)
+    parts = ((order[at], found, {}) for at, found in predict_in_turn(family, sums, prior, turns, _slack(statistics)))
+    return Forecasts(block, inputs, Answer.of_parts(len(keys), parts).columns)
 
 
 def _scheduled(ranks: Ints) -> Mask:

@@ -14,12 +14,13 @@ from numpy.polynomial import legendre
 
 from streamlearn.errors import QueryError
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, Mask
 
 _ORDER = 32
 _TOLERANCE = 1e-10  # The most probability that a panel's highest Legendre terms may hold
 _MOST_PANELS = 20_000
 _KEYS_A_PRODUCT = 128
+_NEGLIGIBLE = 36.0  # In the log of a probability
 _SMALLEST_CDF = 1e-16  # Anything less is rounding, as the distribution function is 1 less an integral.
 
 _NODES, _WEIGHTS = legendre.leggauss(_ORDER)
@@ -29,15 +30,25 @@ _NODES, _WEIGHTS = (_NODES[:, np.newaxis] + 1) / 2, _WEIGHTS / 2  # From 0 at a 
 
 
 class Contests:
-    """Keys in consecutive groups of these sizes.
+    """Keys in consecutive groups of these sizes. Each key may stand for several `copies` of itself.
 
     >>> contests = Contests(np.array([2, 1]))
     >>> contests.shared(np.add, np.array([1, 2, 4])).tolist()
     [3, 3, 4]
     """
 
-    def __init__(self, sizes: Ints) -> None:
+    def __init__(self, sizes: Ints, copies: Ints | None = None) -> None:
         self.sizes, self.starts = sizes, np.cumsum(sizes) - sizes
+        self.copies = np.ones(sizes.sum(), np.int64) if copies is None else copies
+
+    def __getitem__(self, keys: Mask) -> "Contests":
+        """Of these keys alone."""
+        sizes = np.add.reduceat(keys, self.starts, dtype=np.int64)
+        return Contests(sizes[sizes > 0], self.copies[keys])
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """For each key, the sum over all copies of the keys in its contest."""
+        return self.shared(np.add, values * self.copies)
 
     def shared(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each key, `operation` over the values of all keys in its contest."""
@@ -66,6 +77,8 @@ def sweep(
     peak, (below, above) = sign * peak, beliefs.reach()[::sign]
     edge, rows = contests.shared(np.maximum, peak + above), np.arange(len(beliefs))
     step, passed, totals = np.full(len(rows), np.inf), np.zeros(len(rows)), None
+    # By Chernoff's bound, where so many keys are expected to lie higher, `places` of them are all but sure to.
+    enough = places + _NEGLIGIBLE + np.sqrt(_NEGLIGIBLE * (_NEGLIGIBLE + 2 * places))
     for _ in range(_MOST_PANELS):
         # A panel could straddle a narrow peak without a node on it, so it is kept short beside its distance from one.
         ahead = edge - peak
@@ -86,11 +99,11 @@ def sweep(
         passed, edge = passed + taken * (_WEIGHTS @ density), edge - taken
         step = step * np.clip(0.85 * np.maximum(error, 1e-30) ** (-1 / 20), 0.3, 4)
 
-        higher = (edge < peak - below) | (passed > 1 - _SMALLEST_CDF)
-        if (done := contests.shared(np.add, higher.astype(np.int64)) >= places).all():
+        higher = contests.total((edge < peak - below) | (passed > 1 - _SMALLEST_CDF))
+        if (done := (higher >= places) | (contests.total(passed) > enough)).all():
             return totals
         if done.any():
-            beliefs, contests, rows = beliefs[~done], Contests(contests.sizes[~done[contests.starts]]), rows[~done]
+            beliefs, contests, rows = beliefs[~done], contests[~done], rows[~done]
             peak, height, width, below, edge, step, passed = (
                 column[~done] for column in (peak, height, width, below, edge, step, passed)
             )

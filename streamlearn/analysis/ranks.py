@@ -1,10 +1,14 @@
-"""How likely each key is to come first, or among the first few, and what choosing it would lose."""
+"""How likely each key is to come first, or among the first few, and what choosing it would lose.
+
+Keys that are alike are integrated once, and those that are sure to lie too low are not integrated at all.
+"""
 
 from functools import partial
 
 import numpy as np
 
 from streamlearn.analysis.quadrature import Contests, Panel, sweep
+from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.numerics import Floats, Ints
 
@@ -27,21 +31,40 @@ def chances_and_losses(beliefs: Beliefs, sizes: Ints, sign: int = 1) -> tuple[Fl
     """
     if not len(sizes):
         return np.zeros(0), np.zeros(0)
-    contests, parts = Contests(sizes), []
-    for group in np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(contests.starts // _KEYS_AT_ONCE)) + 1):
-        rows = slice(contests.starts[group[0]], contests.starts[group[-1]] + sizes[group[-1]])
-        parts.append(sweep(beliefs[rows], Contests(sizes[group]), sign, 1, _leading))
-    chances, gains = np.concatenate(parts, axis=1)
-    chances /= contests.shared(np.add, chances)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    firsts, kinds = distinct(*vars(beliefs).values(), owners)
+    beliefs, contests = beliefs[firsts], Contests(np.bincount(owners[firsts]), np.bincount(kinds))
+    chances, gains = _contested(beliefs, contests, sign)
+    chances /= contests.total(chances)
     means = sign * beliefs.mean()
     behind = contests.shared(np.maximum, means) - means
-    return chances, behind + np.maximum(contests.shared(np.add, gains - chances * behind), 0)
+    return chances[kinds], (behind + np.maximum(contests.total(gains - chances * behind), 0))[kinds]
+
+
+def _contested(beliefs: Beliefs, contests: Contests, sign: int) -> Floats:
+    """The two integrals of `_leading`."""
+    lowest, highest = _ends(beliefs, sign)
+    hopeful = highest >= contests.shared(np.maximum, lowest)
+    found, rows, contests = np.zeros((2, len(beliefs))), np.flatnonzero(hopeful), contests[hopeful]
+    for group in np.split(
+        np.arange(len(contests.sizes)), np.flatnonzero(np.diff(contests.starts // _KEYS_AT_ONCE)) + 1
+    ):
+        part = slice(contests.starts[group[0]], contests.starts[group[-1]] + contests.sizes[group[-1]])
+        some = Contests(contests.sizes[group], contests.copies[part])
+        found[:, rows[part]] = sweep(beliefs[rows[part]], some, sign, 1, _leading)
+    return found
+
+
+def _ends(beliefs: Beliefs, sign: int) -> tuple[Floats, Floats]:
+    """The coordinates between which each key is all but sure to lie."""
+    peak, (below, above) = sign * beliefs.peak()[0], beliefs.reach()[::sign]
+    return peak - below, peak + above
 
 
 def _leading(panel: Panel) -> list[Floats]:
     hazard = panel.density / panel.cdf
-    leads = hazard * panel.contests.shared(np.multiply, panel.cdf)
-    rivals = panel.contests.shared(np.add, hazard) - hazard  # The slope of log Gₖ
+    leads = hazard * np.exp(panel.contests.total(np.log(panel.cdf)))
+    rivals = panel.contests.total(hazard) - hazard  # The slope of log Gₖ
     return [leads, leads * rivals * panel.beliefs.excess(panel.offsets)]
 
 
@@ -54,28 +77,58 @@ def chances_among_first(beliefs: Beliefs, rows: Ints, sign: int = 1) -> Floats:
     """
     if len(rows) in (0, len(beliefs)):
         return np.ones(len(rows))
-    integrand = _leading if len(rows) == 1 else partial(_placing, rows)
-    chances: Floats = sweep(beliefs, Contests(np.array([len(beliefs)])), sign, len(rows), integrand)[0, rows]
-    return np.clip(chances, 0, 1)
+    lowest, highest = _ends(beliefs, sign)
+    rivals = highest >= np.partition(lowest, -len(rows))[-len(rows)]
+    rivals[rows] = False
+    others = np.flatnonzero(rivals)
+    firsts, kinds = distinct(*vars(beliefs[others]).values())
+    keys, copies = np.append(rows, others[firsts]), np.append(np.ones_like(rows), np.bincount(kinds))
+    contest, integrand = Contests(np.array([len(keys)]), copies), partial(_placing, len(rows))
+    return np.clip(sweep(beliefs[keys], contest, sign, len(rows), integrand)[0, : len(rows)], 0, 1)
 
 
-def _placing(rows: Ints, panel: Panel) -> list[Floats]:
-    """fₖ · P(fewer than K of the others lie higher), from counts over the keys before k and over those after it."""
+def _placing(places: int, panel: Panel) -> list[Floats]:
+    """fₖ · P(fewer than K of the others lie higher) for the first K keys, from counts before k and after it."""
 
     def counted(counts: Floats, row: int) -> Floats:
         """The distribution of how many keys lie higher, up to K − 1, with one more key."""
         higher = counts * (1 - panel.cdf[:, row])
         return np.asarray(counts - np.diff(higher, axis=0, prepend=0))
 
-    after = np.zeros((len(rows), len(panel.cdf)))
+    after = np.zeros((places, len(panel.cdf)))
     after[0] = 1
-    before = [after]
-    for row in np.setdiff1d(np.arange(len(panel.beliefs)), rows):
-        before[0] = counted(before[0], row)
-    for row in rows[:-1]:
+    before = [_counts(panel.cdf[:, places:], panel.contests.copies[places:], places)]
+    for row in range(places - 1):
         before.append(counted(before[-1], row))
     placed = np.zeros_like(panel.density)
-    for row, counts in zip(rows[::-1], before[::-1], strict=True):
+    for row, counts in reversed(list(enumerate(before))):
         placed[:, row] = panel.density[:, row] * (counts * after.cumsum(axis=0)[::-1]).sum(axis=0)
         after = counted(after, row)
     return [placed]
+
+
+def _counts(cdf: Floats, copies: Ints, places: int) -> Floats:
+    """P(0), P(1), … P(`places` − 1 keys lie higher) at each node: the first coefficients of Π (F + (1 − F)·t)^copies.
+
+    >>> _counts(np.array([[0.5, 0.5]]), np.array([3, 1]), places=3)[:, 0].tolist()
+    [0.0625, 0.25, 0.375]
+    """
+    found = np.zeros((places, len(cdf)))
+    found[0] = 1
+    for bit in reversed(range(int(copies.max(initial=0)).bit_length())):
+        found, own = _times(found, found, places), cdf[:, copies >> bit & 1 == 1]
+        factors = np.array([own, 1 - own][:places])
+        while factors.shape[2]:  # Multiplied in pairs
+            half, odd = divmod(factors.shape[2], 2)
+            if odd:
+                found = _times(factors[..., -1], found, places)
+            factors = _times(factors[..., :half], factors[..., half : 2 * half], places)
+    return found
+
+
+def _times(a: Floats, b: Floats, most: int) -> Floats:
+    """The first coefficients of a product of polynomials. They run along the first axis."""
+    found = np.zeros((min(len(a) + len(b) - 1, most), *a.shape[1:]))
+    for power, coefficient in enumerate(a):
+        found[power : power + len(b)] += coefficient * b[: len(found) - power]
+    return found

@@ -137,9 +137,9 @@ def _totals(scored: Scored, level: float) -> Totals:
     if scored.bets is not None:
         trials, expected, hits, variance, brier = weights * scored.bets.T
         totals["trials"], totals["brier"] = trials.sum(), brier.sum()
-        classes = np.searchsorted(_CLASSES, expected / trials)
-        sums = [trials, expected, hits, weights * variance]
-        totals["chances"] = np.array([np.bincount(classes, values, len(_CLASSES) + 1) for values in sums])
+        sums = np.array([trials, expected, hits, weights * variance]).compress(~np.isnan(expected), axis=1)
+        classes = np.searchsorted(_CLASSES, sums[1] / sums[0])
+        totals["chances"] = np.array([np.bincount(classes, values, len(_CLASSES) + 1) for values in sums], float)
     return totals + Totals({name: (weights * values).sum() for name, values in means.items() if values is not None})
 
 

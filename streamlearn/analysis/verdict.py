@@ -50,7 +50,7 @@ def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
     gaps = np.abs(observed - expected)
     errors = gaps / np.sqrt(variance + 1)  # Adding 1 keeps a few hits from looking decisive.
     wrong = (errors > _STANDARD_ERRORS) & (gaps > _WRONG_CHANCE * np.minimum(expected, trials - expected))
-    if trials[wrong].sum() < _SHARE_OF_TRIALS * trials.sum():
+    if not wrong.any() or trials[wrong].sum() < _SHARE_OF_TRIALS * trials.sum():
         return None
     expected, observed = expected / trials, observed / trials
     worst = np.where(wrong, errors, 0).argmax()

@@ -1,28 +1,52 @@
-"""Notes on digits that sums of products can lose."""
+"""Notes on digits that sums of products can lose. Each comes with the keys that it is about."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from math import log
 
 import numpy as np
 
 from streamlearn.families.layout import Layout
+from streamlearn.families.terms import power_name
 from streamlearn.limits import MAX_MAGNITUDE
-from streamlearn.numerics import Floats
+from streamlearn.numerics import Floats, Mask, diagonals
 from streamlearn.numerics.factor import TRUSTED_DIGITS
 
 
-def few_digits(what: str, digits: Floats) -> list[str]:
-    if (worst := digits.min(initial=np.inf)) >= TRUSTED_DIGITS:
-        return []
-    return [f"The {what} are nearly dependent, or a first value lay far out: trust about {max(worst, 0):.0f} digits."]
+def worded(applies: Mask, note: Callable[[int], str]) -> dict[str, Mask]:
+    """A note whose words depend on the key."""
+    notes: dict[str, Mask] = defaultdict(lambda: np.zeros(len(applies), bool))
+    for key in applies.nonzero()[0].tolist():
+        notes[note(key)][key] = True
+    return dict(notes)
 
 
-def tiny_values(layout: Layout, origins: Floats, gram: Floats) -> list[str]:
-    """About the plain fields that are so small that their highest product underflows."""
-    weight, sums, squares = gram[0, 0, 0], gram[0, 0, layout.linear], gram[layout.linear, 0, layout.linear]
-    sizes = np.max([np.abs(origins), np.abs(sums) / weight, np.sqrt(squares / weight)], axis=0)
-    degrees = np.array([0 if each.function else layout.degrees[each.field] for each in layout.variables])
-    tiny = np.flatnonzero((sizes > 0) & (sizes**degrees < 1 / MAX_MAGNITUDE))
-    names = [str(layout.variables[j]) + (f"^{degrees[j]}" if degrees[j] > 1 else "") for j in tiny]
-    note = f"Every value of {listed(names)} is below {1 / MAX_MAGNITUDE:.0e}, where digits are lost; rescale."
-    return [note] if names else []
+def among(keys: Mask, notes: Mapping[str, Mask]) -> dict[str, Mask]:
+    """The notes as far as they are about these keys."""
+    return {note: applies & keys for note, applies in notes.items() if np.count_nonzero(applies)}
+
+
+def few_digits(what: str, digits: Floats) -> dict[str, Mask]:
+    worst = digits.min(axis=1, initial=np.inf)
+    cause = f"The {what} are nearly dependent, or a first value lay far out"
+    return worded(worst < TRUSTED_DIGITS, lambda key: f"{cause}: trust about {max(worst[key], 0):.0f} digits.")
+
+
+def tiny_values(layout: Layout, origins: Floats, gram: Floats) -> dict[str, Mask]:
+    """About the products of plain fields that are so small that their squares underflow."""
+    weight, sums, squares = gram[:, 0, 0, :1], gram[:, 0, 0, layout.linear], diagonals(gram)[:, layout.linear]
+    sizes = np.maximum(np.abs(origins), np.maximum(np.abs(sums) / weight, np.sqrt(squares / weight)))
+    logs = np.where(sizes > 0, np.log(sizes), MAX_MAGNITUDE)  # A field of zeros makes its products exact.
+    tiny = np.einsum("kv,vc->kc", logs, layout.powers) < -log(MAX_MAGNITUDE)
+
+    def note(key: int) -> str:
+        products = [monomial for monomial, column in layout.columns.items() if tiny[key, column]]
+        highest = {variable: monomial for monomial in sorted(products, key=len) for variable in monomial}
+        names = [":".join(power_name(tuple(run)) for _, run in groupby(m)) for m in dict.fromkeys(highest.values())]
+        return f"Every value of {listed(names)} is below {1 / MAX_MAGNITUDE:.0e}, where digits are lost; rescale."
+
+    return worded(tiny.any(axis=1), note)
 
 
 def listed(names: list[str]) -> str:

@@ -55,6 +55,15 @@ class Layout:
             degrees |= {v.field: max(degrees[v.field], len(monomial)) for v in monomial if not v.function}
         return degrees
 
+    @cached_property
+    def powers(self) -> Floats:
+        """Of each variable in each dense column, with a row for each variable; 0 for a function of a field."""
+        powers = np.zeros((len(self.variables), self.dense))
+        for monomial, column in self.columns.items():
+            for variable in monomial:
+                powers[self._numbers[variable], column] += not variable.function
+        return powers
+
     def places(self, levels: Sequence[int] = ()) -> Ints:
         """Where each dense column stands in z, or −1: a row for the dense part, then one for each level's block."""
         places, start = [np.arange(self.dense)[np.newaxis]], self.dense
@@ -64,11 +73,13 @@ class Layout:
         return np.concatenate(places)
 
     def move(self, source: Floats, target: Floats, places: Ints) -> Floats:
-        """The matrix M for which M·z is about the origins `target`, given z about `source`; both are double-double."""
-        from streamlearn.numerics.double import add
+        """The matrix M for which M·z is about the origins `target`, given z about `source`.
+
+        Both are double-double. With a row for each key, they give a stack.
+        """
         from streamlearn.numerics.powers import shift
 
-        return shift(np.array(add((source[0], source[1]), (-target[0], -target[1]))), self.steps, places)
+        return shift(source, target, self.steps, places)
 
     @cached_property
     def steps(self) -> Ints:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from streamlearn.families.batches import distinct
 from streamlearn.numerics import Floats
 
 
@@ -12,8 +13,8 @@ def _equal_tails(lower: Callable[..., Floats], upper: Callable[..., Floats], lev
 
     Many keys share their counts and each quantile takes microseconds, so equal ones are computed once.
     """
-    distinct, places = np.unique(shapes[0] + 1j * shapes[-1], return_inverse=True)
-    ends = [inverse(*(distinct.real, distinct.imag)[: len(shapes)], (1 - level) / 2) for inverse in (lower, upper)]
+    firsts, places = distinct(*(each.ravel() for each in shapes))
+    ends = [inverse(*(each.ravel()[firsts] for each in shapes), (1 - level) / 2) for inverse in (lower, upper)]
     return np.stack(ends, axis=1)[places].reshape(*shapes[0].shape, 2)
 
 

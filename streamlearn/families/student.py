@@ -7,26 +7,42 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from streamlearn.numerics import Floats
+from streamlearn.families.batches import distinct
+from streamlearn.numerics import Floats, Ints
 from streamlearn.numerics.gamma import log_rising
 
 HEAVY_TAILS = "With 2 degrees of freedom or fewer the variance is not finite; scale and intervals still hold."
 
 
-class Student:
-    """The standard Student-t: a Gaussian if `df` is infinite, and unknown unless it is positive."""
+def positive(x: Any) -> Any:
+    """A number or an array, with NaN wherever it is not positive."""
+    return np.where(x > 0, x, nan) if type(x) is np.ndarray else x if x > 0 else nan
 
-    def __init__(self, df: float, level: float) -> None:
-        self.gaussian = df == inf
-        self.df = df if df > 0 else nan
-        self.variance = 1.0 if self.gaussian else df / (df - 2) if df > 2 else nan
-        self._reach = -float(ndtri((1 - level) / 2) if self.gaussian else stdtrit(self.df, (1 - level) / 2))
+
+class Student:
+    """The standard Student-t: a Gaussian if `df` is the number infinity, and unknown unless it is positive.
+
+    If `df` is an array with an entry for each key, this is the distribution at each of the `keys`.
+    """
+
+    def __init__(self, df: Any, level: float, keys: Ints | None = None) -> None:
+        self._dfs, tail = positive(df), (1 - level) / 2
+        self.df, self.gaussian = self._dfs, False
+        self._places: Any = ()
+        if type(df) is np.ndarray:  # Many keys share their df, and a quantile takes a microsecond.
+            firsts, places = distinct(df)
+            self._dfs, self._places = self._dfs[firsts], places[keys]
+            self.df, self._reach = self._dfs[self._places], -stdtrit(self._dfs, tail)[self._places]
+        else:
+            self.gaussian = df == inf
+            self._reach = -float(ndtri(tail) if self.gaussian else stdtrit(self.df, tail))
+        self.variance = 1.0 if self.gaussian else self.df / positive(self.df - 2)
 
     def interval(self, centre: Any, scale: Any) -> Any:
         ends = centre - self._reach * scale, centre + self._reach * scale
         return ends if type(centre) is float else np.stack(ends, axis=-1)
 
-    def prediction(self, centre: Any, noise: float, model: Any, error: Any) -> dict[str, Any]:
+    def prediction(self, centre: Any, noise: Any, model: Any, error: Any) -> dict[str, Any]:
         """A StudentPrediction's fields, from the two parts of the squared scale and any outcomes less `centre`.
 
         The arguments are arrays, or for one point plain floats.
@@ -50,7 +66,8 @@ class Student:
     def _log_density(self, z: Floats) -> Any:
         if self.gaussian:
             return -(z * z + log(2 * pi)) / 2
-        return log_rising(self.df / 2, 0.5) - log(pi * self.df) / 2 - (self.df + 1) / 2 * np.log1p(z * z / self.df)
+        peak = log_rising(self._dfs / 2, 0.5) - np.log(pi * self._dfs) / 2
+        return peak[self._places] - (self.df + 1) / 2 * np.log1p(z * z / self.df)
 
 
 standard = lru_cache(maxsize=16)(Student)

@@ -1,10 +1,11 @@
-"""Linear algebra in double-double: products, and the factorisation A = Uᵀ D U with U unit upper triangular."""
+"""Linear algebra in double-double: products, and the factorisation A = Uᵀ D U with U unit upper triangular.
 
-from typing import Any
+Matrices come in stacks, one for each key. D has a row for each key, and so the shape (keys, 2, size).
+"""
 
 import numpy as np
 
-from streamlearn.numerics import Floats, transposed
+from streamlearn.numerics import Floats, Ints, diagonals, identity, transposed
 from streamlearn.numerics.double import Pair, add, add_scaled, divide, entry, mix, multiply, put
 from streamlearn.numerics.jit import called, inline, kernel
 
@@ -14,17 +15,19 @@ _ROUNDING = 2.0**-105  # The most that one term can add to a sum's relative erro
 
 
 @kernel
-def _add_matrix_product(target: Floats, a: Floats, b: Floats) -> None:
-    for i in range(a.shape[0]):
-        for k in range(a.shape[2]):
-            if a[i, 0, k] != 0:
-                add_scaled(target, i, 0, entry(a, i, k), b, k, 0, b.shape[2])
+def _add_matrix_products(targets: Floats, lefts: Floats, rights: Floats) -> None:
+    for key in range(len(targets)):
+        target, a, b = targets[key], lefts[key], rights[key]
+        for i in range(a.shape[0]):
+            for k in range(a.shape[2]):
+                if a[i, 0, k] != 0:
+                    add_scaled(target, i, 0, entry(a, i, k), b, k, 0, b.shape[2])
 
 
 def product(a: Floats, b: Floats) -> Floats:
-    """a·b. Zeros in `a` cost next to nothing."""
-    target = np.zeros((a.shape[0], 2, b.shape[2]))
-    _add_matrix_product(target, np.ascontiguousarray(a), np.ascontiguousarray(b))
+    """a·b, for two matrices or two stacks. Zeros in `a` cost next to nothing."""
+    target = np.zeros((*a.shape[:-1], b.shape[-1]))
+    _add_matrix_products(*(np.array(each, copy=None, order="C", ndmin=4) for each in (target, a, b)))
     return target
 
 
@@ -33,9 +36,14 @@ def congruent(move: Floats, matrix: Floats) -> Floats:
     return product(move, transposed(product(move, matrix)))
 
 
-@kernel
-def eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, tolerance: float) -> None:
-    size = len(sizes)
+@inline
+def _eliminate(a: Floats, pivots: Floats, tolerance: float, work: Floats) -> None:
+    size = len(a)
+    sizes, inverse = work[size], work
+    for j in range(size):
+        sizes[j] = np.sqrt(a[j, 0, j])
+        for k in range(j + 1):
+            inverse[j, k] = j == k
     for j in range(size):
         reach = sizes[j]
         for k in range(j):
@@ -54,24 +62,26 @@ def eliminate(a: Floats, pivots: Floats, sizes: Floats, inverse: Floats, toleran
             put(a, j, i, ratio)
 
 
-def rounding(terms: Any) -> Any:
-    """The most relative error in a sum of so many terms."""
-    return _ROUNDING * (32 + terms)
+@kernel
+def _eliminate_all(matrices: Floats, pivots: Floats, tolerances: Floats, work: Floats) -> None:
+    for key in range(len(matrices)):
+        _eliminate(matrices[key], pivots[key : key + 1], tolerances[key], work)
 
 
-def factorise(matrix: Floats, terms: int) -> tuple[Floats, Floats]:
-    """U and D, of shape (1, 2, size), for a positive semidefinite matrix of sums of so many `terms`.
+def factorise(matrices: Floats, terms: Ints) -> tuple[Floats, Floats]:
+    """U and D for positive semidefinite matrices, each of sums of so many `terms`.
 
     A pivot that their rounding could account for is set to zero. Errors reach pivot j through row j of U⁻ᵀ, so a
     rough copy of that inverse is kept alongside. The test does not depend on the columns' units.
 
     >>> from streamlearn.numerics import widened
-    >>> upper, pivots = factorise(widened(np.array([[4.0, 2.0], [2.0, 1.0]])), terms=1)
-    >>> upper[:, 0].tolist(), pivots[0, 0].tolist()
+    >>> upper, pivots = factorise(widened(np.array([[[4.0, 2.0], [2.0, 1.0]]])), terms=np.array([1]))
+    >>> upper[0, :, 0].tolist(), pivots[0, 0].tolist()
     ([[1.0, 0.5], [0.0, 1.0]], [4.0, 0.0])
     """
-    upper, pivots = matrix.copy(), np.zeros((1, 2, len(matrix)))
-    eliminate(upper, pivots, np.sqrt(matrix[:, 0].diagonal()), np.eye(len(matrix)), rounding(terms))
+    size = matrices.shape[1]
+    upper, pivots = matrices.copy(), np.empty((len(matrices), 2, size))
+    _eliminate_all(upper, pivots, _ROUNDING * (32 + terms), np.empty((size + 1, size)))
     return upper, pivots
 
 
@@ -98,43 +108,43 @@ def solve(upper: Floats, rows: Floats, row: int) -> None:
     """Turn the row z into z·U⁻¹."""
     for j in range(len(upper)):
         y = entry(rows, row, j)
-        add_scaled(rows, row, 0, (-y[0], -y[1]), upper, j, j + 1, len(upper))
+        if y[0] != 0:
+            add_scaled(rows, row, 0, (-y[0], -y[1]), upper, j, j + 1, len(upper))
 
 
 @kernel
 def _rotate_all(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
-    for row in range(len(rows)):
-        rotate(upper, pivots, rows, row, entry(weights, 0, row), floors)
+    for key in range(len(rows)):
+        for row in range(rows.shape[1]):
+            rotate(upper[key], pivots[key : key + 1], rows[key], row, entry(weights, key, row), floors[key])
 
 
 def add_rows(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
-    """Make U and D the factors of A + Σ w·xxᵀ over `rows`; `weights` is laid out as D is.
+    """Make U and D the factors of A + Σ w·xxᵀ over each key's `rows`; `weights` is laid out as D is.
 
     These are Givens rotations without square roots (Gentleman). They never form xxᵀ, so a huge row does not swamp A,
     and a tiny one is not lost in it. A zero pivot stays zero unless it would pass its floor.
     """
-    _rotate_all(upper, pivots, rows.copy(), weights.copy(), floors)
+    _rotate_all(upper, pivots, rows.copy(), weights.copy(), np.ascontiguousarray(floors))
 
 
 @kernel
-def _substitute(inverse: Floats, upper: Floats) -> None:
-    size = len(upper)
-    for i in range(size - 1, -1, -1):
-        inverse[i, 0, i] = 1.0
-        for k in range(i + 1, size):
-            if upper[i, 0, k] != 0:
-                add_scaled(inverse, i, 0, (-upper[i, 0, k], -upper[i, 1, k]), inverse, k, k, size)
+def _solve_all(upper: Floats, rows: Floats, keys: Ints) -> None:
+    for item in range(len(rows)):
+        for row in range(rows.shape[1]):
+            solve(upper[keys[item]], rows[item], row)
 
 
-def inverted(upper: Floats) -> Floats:
-    """U⁻¹, by back substitution."""
-    inverse = np.zeros_like(upper)
-    _substitute(inverse, upper)
-    return inverse
+def solved(upper: Floats, rows: Floats, keys: Ints) -> Floats:
+    """Z·U⁻¹ for each matrix Z in the stack `rows`, with the U of its own one of `keys`."""
+    rows = rows.copy()
+    _solve_all(upper, rows, keys)
+    return rows
 
 
-def surviving_digits(matrix: Floats, terms: int, inverse: Floats, pivots: Floats) -> Floats:
-    """About how many digits of each pivot survive the rounding of the sums in `matrix`; infinite for a zero pivot."""
-    reach = np.sqrt(matrix[:, 0].diagonal()) @ np.abs(inverse[:, 0])
-    digits = min(30, 31 - np.log10(terms + 1) / 2) + np.log10(pivots / reach**2)
+def surviving_digits(matrices: Floats, terms: Ints, upper: Floats, pivots: Floats) -> Floats:
+    """About how many digits of each pivot survive the rounding of the sums in `matrices`; infinite for a zero pivot."""
+    inverse = solved(upper, identity(upper.shape[1], len(upper)), np.arange(len(upper)))
+    reach = np.einsum("ki,kij->kj", np.sqrt(diagonals(matrices)), np.abs(inverse[:, :, 0]))
+    digits = np.minimum(30, 31 - np.log10(terms + 1) / 2)[:, np.newaxis] + np.log10(pivots / reach**2)
     return np.where((pivots > 0) & (reach > 0), digits, np.inf)

@@ -165,3 +165,38 @@ def best_shrinkage(problem: Floats, residual: float, df: float, search: Floats) 
         candidate = lowest + min(k, _POINTS - 1) * _STEP
         if k < _POINTS:
             candidate = _peak(problem, residual, df, candidate, search[1])
+
+
+@kernel
+def _search_all(
+    upper: Floats, pivots: Floats, scales: Floats, dfs: Floats, problem: Floats, search: Floats, found: Floats
+) -> None:
+    last = scales.shape[1] - 1
+    for key in range(len(found)):
+        for i in range(len(problem)):
+            for j in range(problem.shape[2]):
+                problem[i, 0, j] = 0.0
+        rows, columns, varied = 0, 0, pivots[key, 0, last] != 0
+        for i in range(1, last):
+            if pivots[key, 0, i] > 0:
+                root, columns = np.sqrt(pivots[key, 0, i]), 0
+                problem[rows, 0, 0] = root * upper[key, i, 0, last]
+                varied |= problem[rows, 0, 0] != 0
+                for j in range(1, last):
+                    if scales[key, j] > 0:
+                        columns += 1
+                        problem[rows, 0, columns] = root * upper[key, i, 0, j] / scales[key, j]
+                rows += 1
+        if dfs[key] > 0 and columns and varied:
+            found[key] = best_shrinkage(problem[: max(rows, columns) + 2], pivots[key, 0, last], dfs[key], search)
+
+
+def best_shrinkages(upper: Floats, pivots: Floats, scales: Floats, dfs: Floats) -> Floats:
+    """The best λ for each of a stack of factors Uᵀ D U; or 1, the hyperprior's mode, if they say nothing about it.
+
+    The first column is the constant and the last is the outcome. The others are divided by their `scales`, and left
+    out where those are 0.
+    """
+    (problem, search), found = workspace(scales.shape[1] - 2), np.ones(len(dfs))
+    _search_all(upper, pivots, np.ascontiguousarray(scales), dfs, problem, search, found)
+    return found

@@ -1,18 +1,21 @@
 """The Gaussian family: its sums, its priors and its results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streamlearn.errors import QueryError, SpecError
 from streamlearn.families import frozen
+from streamlearn.families.batches import at_points, batches, distinct, grouped
 from streamlearn.families.beliefs import Beliefs, StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
     Family,
     Inputs,
     Interval,
+    Notes,
     Posterior,
     Prediction,
     StudentPrediction,
@@ -22,7 +25,7 @@ from streamlearn.families.contract import (
 from streamlearn.families.layout import Layout
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats
+from streamlearn.numerics import Floats, Ints
 
 if TYPE_CHECKING:
     from streamlearn.families.gaussian.fit import Fit
@@ -124,37 +127,45 @@ class Gaussian(Family):
         prior = parse_prior(text, ["flat", "alpha=A,a=A,b=B", "alpha=A,a=A,b=B,mean=M"], signed=frozenset({"mean"}))
         return Prior() if isinstance(prior, str) else Prior(**prior)
 
-    def _fit(self, sums: Sums, row: int, prior: Prior) -> "Fit":
+    def _fits(self, sums: Sums, prior: Prior, rows: Ints) -> Iterator[tuple["Fit", Ints, Ints]]:
+        """Fits for points whose keys are these `rows`, each with its points and their keys in it."""
         from streamlearn.families.gaussian.fit import Fit
 
-        return Fit(self.layout, sums, row, prior)
+        for batch, points, keys in at_points(batches(sums, self.width), rows, len(sums.counts)):
+            yield Fit(self.layout, batch.sums, prior), points, keys
 
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
         size = len(sums.counts)
-        answer = Answer.of_keys(size, (self._fit(sums, row, prior).describe(level) for row in range(size)))
-        return Answer(answer.columns, answer.notes, self._terms)
+        parts = ((rows, *fit.describe(level)) for fit, rows, _ in self._fits(sums, prior, np.arange(size)))
+        return replace(Answer.of_parts(size, parts), terms=self._terms)
 
     def predict(self, sums: Sums, inputs: Inputs, prior: Prior, level: float) -> Answer:
-        values, parts = np.stack(self.observe(inputs.numbers)), []
-        for row, points in enumerate(inputs.by_key(len(sums.counts))):
-            fit = self._fit(sums, row, prior)
-            if not self.joint:
-                parts.append((points, *fit.predict(values[0, points], level)))
-                continue
-            patterns, kinds = np.unique(~np.isnan(values[:, points]), axis=1, return_inverse=True)
-            for kind, given in enumerate(patterns.T if len(points) else np.ones((1, len(values)), dtype=bool)):
-                alike = points[kinds.ravel() == kind]
-                parts.append((alike, *fit.condition(given, values[:, alike], level)))
-        answer = Answer.of_parts(len(inputs.rows), parts)
-        return Answer(answer.columns, answer.notes, self._terms)
+        values = np.array(self.observe(inputs.numbers))
+        if self.joint:
+            parts = self._conditioned(sums, inputs.rows, values, prior, level)
+        else:
+            fits = self._fits(sums, prior, inputs.rows)
+            parts = ((points, *fit.predict(keys, values[0, points], level)) for fit, points, keys in fits)
+        return replace(Answer.of_parts(len(inputs.rows), parts), terms=self._terms)
+
+    def _conditioned(
+        self, sums: Sums, rows: Ints, values: Floats, prior: Prior, level: float
+    ) -> Iterator[tuple[Ints, dict[str, Any], Notes]]:
+        """The points that give the same fields are taken together."""
+        given = ~np.isnan(values)
+        for alike in grouped(*given):
+            firsts, places = distinct(rows[alike])
+            for fit, points, keys in self._fits(sums[rows[alike[firsts]]], prior, places):
+                at = alike[points]
+                yield at, *fit.condition(keys, given[:, at[:1]].all(axis=1), values[:, at], level)
 
     def scores(self, sums: Sums, inputs: Inputs, prior: Prior) -> dict[str, Floats]:
-        from streamlearn.families.gaussian.scores import scores
-
-        return scores(sums, inputs.rows, np.stack(self.observe(inputs.numbers), axis=1), prior)
+        values, fits = np.array(self.observe(inputs.numbers)), self._fits(sums, prior, inputs.rows)
+        parts = ((points, fit.scores(keys, values[:, points]), {}) for fit, points, keys in fits)
+        return Answer.of_parts(len(inputs.rows), parts).columns
 
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> Beliefs:
         if self.joint:
             return super().beliefs(sums, inputs, prior)
-        fits = (self._fit(sums, row, prior) for row in range(len(sums.counts)))
-        return StudentBeliefs(*np.array([(*fit.mean, *fit.mean_scale, fit.df) for fit in fits]).T)[inputs.rows]
+        parts = ((points, fit.expect(keys), {}) for fit, points, keys in self._fits(sums, prior, inputs.rows))
+        return StudentBeliefs(**Answer.of_parts(len(inputs.rows), parts).columns)

@@ -1,153 +1,174 @@
-"""One key's sums joined with a normal-inverse-Wishart prior.
+"""The sums of some keys, each joined with a normal-inverse-Wishart prior. The first axis runs over keys or points.
 
 The prior enters as events: one at its mean with weight α, and one along each field with weight 2b. Then Uᵀ D U =
 Σ w·zzᵀ + the prior holds the whole posterior. D starts with the mean's weight κ, U's first row is the mean, and the
 other rows are the scatter Ψ about it. With the given fields first, the rows after theirs are the conditional scatter.
 """
 
-from math import log, nan, pi
+from math import nan, pi
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import fdtr, gammaln, stdtr
 
-from streamlearn.families.caveats import few_digits, tiny_values
+from streamlearn.families.caveats import among, few_digits, tiny_values
 from streamlearn.families.contract import Notes, Sums
 from streamlearn.families.gaussian.family import Prior
 from streamlearn.families.layout import Layout
 from streamlearn.families.quantiles import gamma_interval
-from streamlearn.families.student import HEAVY_TAILS, Student
+from streamlearn.families.student import HEAVY_TAILS, Student, positive
 from streamlearn.numerics import Floats, Ints, Mask, identity, widened
-from streamlearn.numerics.double import add, two_sum
-from streamlearn.numerics.factor import add_rows, factorise, inverted, product, surviving_digits
+from streamlearn.numerics.double import Pair, add, two_sum
+from streamlearn.numerics.factor import add_rows, factorise, solved, surviving_digits
 from streamlearn.numerics.gamma import log_rising
 from streamlearn.numerics.powers import expanded
 
 
 class Fit:
-    def __init__(self, layout: Layout, sums: Sums, row: int, prior: Prior) -> None:
+    """`weight`, `kappa` and `df` are columns, so that they broadcast over the fields."""
+
+    def __init__(self, layout: Layout, sums: Sums, prior: Prior) -> None:
         self.layout, self.prior, self.size = layout, prior, len(layout.variables)
-        self.gram, self.origins, self.count = sums.gram(row), sums.origins[row], int(sums.counts[row])
-        self.weight = float(self.gram[0, 0, 0])
+        self.gram, self.origins, self.counts = sums.gram(), sums.origins, sums.counts
+        self.weight = self.gram[:, 0, 0, :1]
         self.kappa = self.weight + prior.alpha
         self.df = self.weight + (2 * prior.a if prior.alpha else -self.size)  # Of each mean, and each prediction
-        self.upper, self.pivots = self._factors(np.arange(self.size), prior)
-        self._centre = self._mean(self.upper, self.kappa)
-        self.mean, self.scatter = self._centre[0], _scatter(self.upper, self.pivots, 1)
-        self.noise = _per_df(self.scatter.diagonal(), self.df)  # The Student-t's counterpart of each σ²
-        self.mean_scale = np.sqrt(self.noise / self.kappa)
+        self.upper, self.pivots = self._factors(prior)
+        self.mean, self._mean_low = self._mean(self.upper, self.kappa)
 
-    def _factors(self, order: Ints, prior: Prior) -> tuple[Floats, Floats]:
+    def _factors(self, prior: Prior, order: Ints | None = None) -> tuple[Floats, Floats]:
         """U and D, with the fields in this order."""
-        columns = np.append(0, order + 1)
-        upper, pivots = factorise(self.gram.take(columns, axis=0).take(columns, axis=2), self.count)
+        gram, origins = self.gram, self.origins
+        if order is not None:
+            columns = np.append(0, order + 1)
+            gram, origins = gram.take(columns, axis=1).take(columns, axis=3), origins[:, order]
+        upper, pivots = factorise(gram, self.counts)
         if prior.alpha:
-            events = identity(1 + self.size)
-            events[0, :, 1:] = two_sum(prior.mean, -self.origins[order])
-            weights = widened(np.array([[prior.alpha] + [2 * prior.b] * self.size]))
-            add_rows(upper, pivots, events, weights, np.zeros(1 + self.size))
-        return upper, pivots[0, 0]
+            events, weights = identity(1 + self.size, len(gram)), np.full(gram.shape[:2], 2 * prior.b)
+            events[:, 0, 0, 1:], events[:, 0, 1, 1:] = two_sum(prior.mean, -origins)
+            weights[:, 0] = prior.alpha
+            add_rows(upper, pivots, events, widened(weights), np.zeros(weights.shape))
+        return upper, pivots[:, 0]
 
-    def _mean(self, upper: Floats, weight: float) -> Floats:
-        """In double-double."""
-        return np.array(add((self.origins, 0.0 if weight else nan), (upper[0, 0, 1:], upper[0, 1, 1:])))
+    def _mean(self, upper: Floats, weight: Floats) -> Pair:
+        return add((self.origins, 0 * positive(weight)), (upper[:, 0, 0, 1:], upper[:, 0, 1, 1:]))
 
-    def describe(self, level: float) -> tuple[dict[str, Any], list[str]]:
+    def describe(self, level: float) -> tuple[dict[str, Any], Notes]:
         """The fields of a JointPosterior, or for one field of a GaussianPosterior, and its notes."""
-        student, own = Student(self.df, level), (self.upper, self.pivots)
-        if self.prior.alpha:
-            own = self._factors(np.arange(self.size), Prior())
-        spread, halves = _scatter(*own, 1), self.noise * self.df / 2
+        student = Student(self.df[:, 0], level, np.arange(len(self.df))[:, np.newaxis])
+        own = self._factors(Prior()) if self.prior.alpha else (self.upper, self.pivots)
+        noise, spread = _noise(self.upper, self.pivots, 1, self.df), _scatter(*own)
+        scale = np.sqrt(noise / self.kappa)
         lists = {
             "mean": self.mean,
-            "sd": self.mean_scale * np.sqrt(student.variance),
-            "scale": self.mean_scale,
-            "interval": student.interval(self.mean, self.mean_scale),
-            "variance_interval": halves[:, np.newaxis] / gamma_interval(np.array([self.df / 2]), level)[:, ::-1],
+            "sd": scale * np.sqrt(student.variance),
+            "scale": scale,
+            "interval": student.interval(self.mean, scale),
+            "variance_interval": (noise * self.df / 2)[..., np.newaxis] / gamma_interval(self.df / 2, level)[..., ::-1],
             "mean_ml": self._mean(own[0], self.weight)[0],
         }
+        unknown = 0 * (noise[:, np.newaxis] + noise[..., np.newaxis])
         matrices = {
-            "": self.scatter / student.df * student.variance + 0 * (self.noise + self.noise[:, np.newaxis]),
-            "_ml": spread / (self.weight or nan),
-            "_unbiased": spread / (self.weight - 1 if self.weight > 1 else nan),
+            "": _scatter(self.upper, self.pivots) * (student.variance / student.df)[..., np.newaxis] + unknown,
+            "_ml": spread / positive(self.weight)[..., np.newaxis],
+            "_unbiased": spread / positive(self.weight - 1)[..., np.newaxis],
         }
         if self.size > 1:
             fields = lists | {f"covariance{kind}": matrix for kind, matrix in matrices.items()}
         else:
-            fields = {name: values[0] for name, values in lists.items()}
-            fields |= {f"variance{kind}": matrix[0, 0] for kind, matrix in matrices.items()}
+            fields = {name: values[:, 0] for name, values in lists.items()}
+            fields |= {f"variance{kind}": matrix[:, 0, 0] for kind, matrix in matrices.items()}
         notes = self._caveats(self.df)
-        if self.prior.alpha and self.weight <= 1:
-            notes.append("There are too few events for all the ML and unbiased estimates.")
-        return fields | {"df": student.df, "log_evidence": self._log_evidence()}, notes
+        if self.prior.alpha:
+            notes["There are too few events for all the ML and unbiased estimates."] = self.weight[:, 0] <= 1
+        return fields | {"df": student.df[:, 0], "log_evidence": self._log_evidence()}, notes
 
-    def _log_evidence(self) -> float:
+    def _log_evidence(self) -> Floats:
         """Under `flat`, against the density |Σ|^(−(d + 1)/2), which has no normaliser."""
-        prior, halves, pivots = self.prior, np.arange(self.size) / 2, self.pivots[1:]
-        if self.df <= 0 or not pivots.all():
-            return nan
+        prior, weight, halves, pivots = self.prior, self.weight, np.arange(self.size) / 2, positive(self.pivots[:, 1:])
         if not prior.alpha:
-            each = gammaln(self.df / 2 + halves) - (self.weight - 1) / 2 * np.log(pi * pivots) - log(self.weight) / 2
+            each = gammaln(positive(self.df) / 2 + halves) - (weight - 1) / 2 * np.log(pi * pivots) - np.log(weight) / 2
         else:
-            each = log_rising(prior.a + halves, self.weight / 2) - self.weight / 2 * np.log(pi * pivots)
-            each -= (prior.a + halves[-1]) * np.log(pivots / (2 * prior.b)) + np.log1p(self.weight / prior.alpha) / 2
-        return float(each.sum())
+            each = log_rising(prior.a + halves, weight / 2) - weight / 2 * np.log(pi * pivots)
+            each -= (prior.a + halves[-1]) * np.log(pivots / (2 * prior.b)) + np.log1p(weight / prior.alpha) / 2
+        return np.asarray(each.sum(axis=1))
 
-    def predict(self, outcomes: Floats, level: float) -> tuple[dict[str, Any], Notes]:
+    def expect(self, keys: Ints) -> dict[str, Floats]:
+        """The fields of StudentBeliefs about the mean, for a model of one field."""
+        scale = np.sqrt(_noise(self.upper, self.pivots, 1, self.df) / self.kappa)
+        return {"centre": self.mean[keys, 0], "scale": scale[keys, 0], "df": self.df[keys, 0]}
+
+    def predict(self, keys: Ints, outcomes: Floats, level: float) -> tuple[dict[str, Any], Notes]:
         """For a model of one field."""
-        ones, error = np.ones(len(outcomes)), outcomes - self._centre[0] - self._centre[1]
-        fields = Student(self.df, level).prediction(ones * self.mean, self.noise[0], ones * self.mean_scale**2, error)
-        return fields, dict.fromkeys(self._caveats(self.df), True)
+        noise = _noise(self.upper, self.pivots, 1, self.df)
+        mean, low, noise, model = (e[:, 0][keys] for e in (self.mean, self._mean_low, noise, noise / self.kappa))
+        fields = Student(self.df[:, 0], level, keys).prediction(mean, noise, model, outcomes - mean - low)
+        return fields, {note: applies[keys] for note, applies in self._caveats(self.df).items()}
 
-    def condition(self, given: Mask, values: Floats, level: float) -> tuple[dict[str, Any], Notes]:
+    def scores(self, keys: Ints, values: Floats) -> dict[str, Floats]:
+        """The `mean`, `log_density` and `cdf` at each column of `values`, which holds a whole event.
+
+        For several fields, `cdf` is ½ + ½·P(nearer to the mean than the point), so that a central interval of it stands
+        for the predictive ellipsoid. The squared Mahalanobis distance over the number of fields is an F variable.
+        """
+        size, df = self.size, positive(self.df[:, 0])
+        scatter = positive(self.pivots[:, 1:]) * (1 + 1 / self.pivots[:, :1])
+        log_peak = log_rising(df / 2, size / 2) - np.log(pi * scatter).sum(axis=1) / 2
+        rows = expanded(values, self.origins, keys, self.layout.recipe)[:, np.newaxis]
+        standard = solved(self.upper, rows, keys)[:, 0, 0, 1:] / np.sqrt(scatter).take(keys, axis=0)
+        distance, df, mean = (standard**2).sum(axis=1), df[keys], self.mean.take(keys, axis=0)
+        cdf = (1 + fdtr(size, df, distance * df / size)) / 2 if size > 1 else stdtr(df, standard[:, 0] * np.sqrt(df))
+        log_density = log_peak[keys] - (df + size) / 2 * np.log1p(distance)
+        return {"mean": mean if size > 1 else mean[:, 0], "log_density": log_density, "cdf": cdf}
+
+    def condition(self, keys: Ints, given: Mask, values: Floats, level: float) -> tuple[dict[str, Any], Notes]:
         """The fields of a JointPrediction at each column of `values`, all of which hold the same `given` fields."""
         order, known = np.argsort(~given, kind="stable"), 1 + int(given.sum())
-        upper, pivots = self._factors(order, self.prior)
-        rows = expanded(np.nan_to_num(values[order]), self.origins[order], self.layout.recipe)
-        solved = product(rows, inverted(upper))  # Its first columns depend on the given fields alone.
-        distance = (solved[:, 0, 1:known] ** 2 / pivots[1:known]).sum(axis=1)
-        explained = product(solved[:, :, :known], upper[:known, :, known:])
-        unknown, rest = 0 if pivots[:known].all() else nan, order[known - 1 :]
-        df = self.df + known - 1
+        upper, pivots = self._factors(self.prior, order)
+        rest, df = order[known - 1 :], self.df + known - 1
 
-        mean, scale, student = values.T.copy(), np.zeros(values.T.shape), Student(df, level)
-        mean[:, rest] = add((self.origins[rest], 0.0), (explained[:, 0], explained[:, 1]))[0] + unknown
-        stretch = 1 + 1 / pivots[0]
-        noise = _per_df(_scatter(upper, pivots, known).diagonal(), df)
-        scale[:, rest] = np.sqrt((stretch + distance[:, np.newaxis]) * noise) + unknown
-        density = log_rising(self.df / 2, self.size / 2) - np.log(pi * stretch * pivots[1:]).sum() / 2
-        density = density - (self.df + self.size) / 2 * np.log1p(distance / stretch)
+        # Solved by the rows of the given fields alone, z ends with how far each other origin lies above its mean.
+        rows = expanded(np.nan_to_num(values[order]), self.origins[:, order], keys, self.layout.recipe)
+        rows[:, :, known:] = 0
+        before = upper.copy()
+        before[:, known:] = identity(1 + self.size)[known:]
+        found = solved(before, rows[:, np.newaxis], keys)[:, 0]
+        unknown = np.where(pivots[:, :known].all(axis=1, keepdims=True), 0, nan)[keys]
+        stretch = 1 + ((found[:, 0, :known] ** 2) / pivots[keys, :known]).sum(axis=1, keepdims=True)
+
+        mean, scale = values.T.copy(), np.zeros(values.T.shape)
+        mean[:, rest] = add((self.origins[:, rest][keys], unknown), (-found[:, 0, known:], -found[:, 1, known:]))[0]
+        scale[:, rest] = np.sqrt(stretch * _noise(upper, pivots, known, df)[keys]) + unknown
+        student = Student(df[:, 0], level, keys[:, np.newaxis])
         fields = {
             "mean": mean,
             "sd": np.where(given, 0, scale * np.sqrt(student.variance)),
             "scale": scale,
-            "df": student.df,
+            "df": student.df[:, 0],
             "interval": np.where(given[:, np.newaxis], mean[..., np.newaxis], student.interval(mean, scale)),
-            "log_density": density if given.all() and self.df > 0 and pivots.all() else np.full(len(mean), nan),
+            "log_density": self.scores(keys, values)["log_density"] if given.all() else nan,
         }
-        return fields, dict.fromkeys(self._caveats(self.df if given.all() else df), True)
+        return fields, {note: mask[keys] for note, mask in self._caveats(self.df if given.all() else df).items()}
 
-    def _caveats(self, df: float) -> list[str]:
-        if self.kappa == 0:
-            return ["No event has any weight, and the flat prior needs some to say anything."]
-        notes = few_digits("fields", surviving_digits(self.gram, self.count, inverted(self.upper), self.pivots))
-        if df <= 0:
-            notes.append("There are too few events to estimate the spread.")
-        elif not self.pivots.all():
-            notes.append(
-                "Some spreads are unknown: a field has not varied yet, or follows exactly from others, "
-                "or the first event lay very far out."
-            )
-        elif df <= 2:
-            notes.append(HEAVY_TAILS)
-        return notes + tiny_values(self.layout, self.origins, self.gram)
+    def _caveats(self, df: Floats) -> dict[str, Mask]:
+        empty, few, varied = self.kappa[:, 0] == 0, df[:, 0] <= 0, self.pivots.all(axis=1)
+        notes = few_digits("fields", surviving_digits(self.gram, self.counts, self.upper, self.pivots)) | {
+            "There are too few events to estimate the spread.": few,
+            "Some spreads are unknown: a field has not varied yet, or follows exactly from others, "
+            "or the first event lay very far out.": ~few & ~varied,
+            HEAVY_TAILS: ~few & varied & (df[:, 0] <= 2),
+        }
+        nothing = {"No event has any weight, and the flat prior needs some to say anything.": empty}
+        return among(empty, nothing) | among(~empty, notes | tiny_values(self.layout, self.origins, self.gram))
 
 
-def _scatter(upper: Floats, pivots: Floats, known: int) -> Floats:
-    """Of the columns after the first `known`, about their regression on those."""
-    rest = upper[known:, 0, known:]
-    return rest.T @ (pivots[known:, np.newaxis] * rest)
+def _scatter(upper: Floats, pivots: Floats) -> Floats:
+    """Of the fields about their means."""
+    rest = upper[:, 1:, 0, 1:]
+    return np.asarray(rest.swapaxes(1, 2) @ (pivots[:, 1:, np.newaxis] * rest))
 
 
-def _per_df(squares: Floats, df: float) -> Floats:
-    return np.where((squares > 0) & (df > 0), squares / (df or nan), nan)
+def _noise(upper: Floats, pivots: Floats, known: int, df: Floats) -> Floats:
+    """The Student-t's counterpart of σ² for each column after the first `known`, about its regression on those."""
+    squares = np.einsum("ki,kij->kj", pivots[:, known:], upper[:, known:, 0, known:] ** 2)
+    return np.asarray(positive(squares) / positive(df))

@@ -1,95 +1,103 @@
-"""The columns in which one key's regression is solved, and their relation to the user's terms."""
+"""The sums of some keys in the columns in which they are solved, and their relation to the user's terms."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from streamlearn.families.batches import Batch, batches, grouped
 from streamlearn.families.contract import SEPARATOR, Sums
-from streamlearn.families.layout import Layout
+from streamlearn.families.regression.columns import columns_of
+from streamlearn.families.regression.family import Regression
 from streamlearn.families.terms import Feature
-from streamlearn.numerics import Floats, Ints, Mask, symmetric, transposed
+from streamlearn.numerics import Floats, Ints, Mask, symmetric, transposed, widened
 from streamlearn.numerics.powers import expanded
 
 
+class Points(NamedTuple):
+    """Along the last axis."""
+
+    keys: Ints
+    numbers: Floats  # The layout's variables
+    levels: Ints  # As those of inputs
+
+
+def alike(family: Regression, sums: Sums, ahead: Points | None = None) -> Iterator[Batch]:
+    """Batches of keys that have seen equally many levels of each factor, counting those of the points `ahead`."""
+    if not sums.levels:
+        yield from batches(sums, family.width)
+        return
+    live, start, seen = sums.live(), family.width, []
+    for factor, (names, block) in enumerate(zip(sums.levels, family.blocks.values(), strict=True)):
+        own = live[:, start : (start := start + len(names) * len(block))]
+        seen.append(own.reshape(len(live), len(names), len(block)).any(axis=2))
+        if ahead is not None:
+            seen[-1][ahead.keys, ahead.levels[factor]] = True
+    counts = [each.sum(axis=1) for each in seen]
+    for rows in filter(len, grouped(*counts)):
+        yield from batches(sums, columns_of(family, tuple(int(each[rows[0]]) for each in counts)).size, rows, seen)
+
+
 class Basis:
-    """1, the indicators, the other features about their origins, and last the outcome about its origin.
+    """Of one batch from `alike`. The first axis of each array runs over its keys."""
 
-    Indicators come early so that their exact dependence on the constant is met before any rounding. Each factor has
-    a block of columns for each level that this key has seen, and one more, without events, for any other level.
-    The levels `ahead`, laid out as those of inputs are, get blocks as if they had been seen.
-    """
+    def __init__(self, family: Regression, batch: Batch) -> None:
+        (_, sums, seen), layout = batch, family.layout
+        self.columns = columns = columns_of(family, tuple(int(each[0].sum()) for each in seen))
+        self.layout, self.size, self.counts, self._names = layout, columns.size, sums.counts.copy(), sums.levels
+        self.origins = widened(sums.origins)
+        self.zero = np.zeros(self.origins.shape)
+        stored, dense = sums.gram(), slice(layout.dense)
+        self.weight = stored[:, 0, 0, 0].copy()
+        self.lifetime = symmetric(sums.lifetime) if sums.lifetime.size else stored[:, dense, :, dense].copy()
 
-    def __init__(
-        self, layout: Layout, features: list[Feature], intercept: bool, sums: Sums, row: int, ahead: Ints | None = None
-    ) -> None:
-        self.layout, self.intercept, self._features, self._names = layout, intercept, features, sums.levels
-        self.count = int(sums.counts[row])
-        self.origins = np.stack([sums.origins[row], np.zeros(len(layout.variables))])
-        self.zero = np.zeros_like(self.origins)
-        stored = sums.gram(row)
-        self.weight = float(stored[0, 0, 0])
-        self.lifetime = (
-            symmetric(sums.lifetime[row]) if sums.lifetime.size else stored[: layout.dense, :, : layout.dense]
-        )
+        self._levels = np.full((len(stored), len(columns.places)), -1)  # Each block's level
+        self._blocks: list[Ints] = []  # For each factor, each level's block; and last, for UNSEEN, the one for others
+        for own, start, stop in zip(seen, columns.starts[1:], columns.starts[2:], strict=False):
+            self._levels[:, start : stop - 1] = np.nonzero(own)[1].reshape(len(own), stop - 1 - start)
+            self._blocks.append(np.full((len(own), own.shape[1] + 1), stop - 1))
+            np.copyto(self._blocks[-1][:, :-1], start - 1 + np.cumsum(own, axis=1), where=own)
+        self.gram = self._picked(stored)
 
-        # Block 0 is the dense part. Each factor's last block, which UNSEEN selects, lies past the stored columns.
-        self._blocks: list[Ints] = []
-        sources, owners = [layout.places()], [0]
-        if sums.levels:
-            stored = np.pad(stored, [(0, 1), (0, 0), (0, 1)])
-            sizes = [len(names) for names in sums.levels]
-            for owner, places in enumerate(np.split(layout.places(sizes), np.cumsum([1, *sizes])[:-1])[1:], 1):
-                seen = np.append(stored[places, 0, places].any(axis=1), True)
-                if ahead is not None:
-                    seen[ahead[owner - 1]] = True
-                self._blocks.append(len(owners) - 1 + np.where(seen, np.cumsum(seen), seen.sum()))
-                sources.append(np.vstack([places, np.full(layout.dense, -1)])[seen])
-                owners += [owner] * len(sources[-1])
+    def _picked(self, stored: Floats) -> Floats:
+        columns = self.columns
+        if not self._names:
+            whole = self.size == self.layout.dense
+            return stored if whole else stored.take(columns.monomial, axis=1).take(columns.monomial, axis=3)
+        sizes, levels = [len(names) for names in self._names], self._levels[:, columns.block]
+        held, firsts = (levels >= 0) | (columns.owner == 0), np.cumsum([1, 0, *sizes])[columns.owner]
+        picked = self.layout.places(sizes)[np.where(held, firsts + levels, 0), columns.monomial]
+        keys = np.arange(len(stored))[:, np.newaxis]
+        gram = transposed(stored[keys, picked])[keys, picked]
+        gram[~held] = gram.swapaxes(1, 3)[~held] = 0
+        return np.ascontiguousarray(gram)
 
-        self._owners = {factor: owner for owner, factor in enumerate([(), *layout.blocks])}
-        wanted = np.zeros((len(self._owners), layout.dense), dtype=bool)
-        wanted[0, [0, -1]] = True
-        wanted[[self._owners[f.factor] for f in features], [layout.columns[f.monomial] for f in features]] = True
-        blocks, monomials = np.nonzero(wanted[owners])
-        order = np.lexsort((monomials > 0, monomials == layout.dense - 1))
-        self.block, self.monomial = blocks[order], monomials[order]  # Of each column
-        self._owner = np.array(owners)[self.block]
-        self.size = len(order)
-        self._places = np.full((len(owners), layout.dense), -1)
-        self._places[self.block, self.monomial] = np.arange(self.size)
-        picked = np.concatenate(sources)[self.block, self.monomial]
-        self.gram = stored.take(picked, axis=0).take(picked, axis=2)
+    def terms(self) -> list[list[str]]:
+        """The names of each key's terms, in the formula's order."""
 
-    @cached_property
-    def terms(self) -> list[tuple[str, int]]:
-        """Each term's name and column, in the formula's order."""
-        terms = [("1", 0)] if self.intercept else []
-        for feature in self._features:
-            places = self._places[:, self.layout.columns[feature.monomial]].tolist()
-            if not (owner := self._owners[feature.factor]):
-                terms.append((feature.name({}), places[0]))
-                continue
-            *blocks, unseen = self._blocks[owner - 1].tolist()
-            terms += [
-                (feature.name(dict(zip(feature.factor, level.split(SEPARATOR), strict=True))), places[block])
-                for level, block in zip(self._names[owner - 1], blocks, strict=True)
-                if block != unseen
-            ]
-        return terms
+        @cache
+        def name(feature: Feature, owner: int, level: int) -> str:
+            return feature.name(dict(zip(feature.factor, self._names[owner - 1][level].split(SEPARATOR), strict=True)))
+
+        names = np.empty((len(self.columns.terms), len(self.counts)), object)
+        for row, (feature, owner, block) in zip(names, self.columns.terms, strict=True):
+            row[:] = [name(feature, owner, n) for n in self._levels[:, block].tolist()] if owner else feature.name({})
+        return names.T.tolist()  # type: ignore[no-any-return]
 
     def move(self, source: Floats, target: Floats) -> Floats:
-        """The matrix M for which z·M is about the origins `target`, given a row z about the origins `source`."""
-        return transposed(self.layout.move(source, target, self._places))
+        """The matrices M for which M·z is about the origins `target`, given a column z about the origins `source`."""
+        return self.layout.move(source, target, self.columns.places)
 
-    def at(self, numbers: Floats, levels: Ints) -> tuple[Floats, Mask]:
-        """One row for each point, with an outcome of 0, and which points have a level that the key has not seen."""
-        values = np.array(numbers)
+    def at(self, points: Points) -> tuple[Floats, Mask]:
+        """One row for each point, with an outcome of 0, and which points have a level that their key has not seen."""
+        values, columns = np.array(points.numbers), self.columns
         values[-1] = 0
-        rows = expanded(values, self.origins[0], self.layout.recipe).take(self.monomial, axis=2)
+        rows = expanded(values, self.origins[:, 0], points.keys, self.layout.recipe).take(columns.monomial, axis=2)
         chosen, unseen = [np.zeros(len(rows), np.int64)], np.zeros(len(rows), dtype=bool)
-        for blocks, codes in zip(self._blocks, levels, strict=True):
-            chosen.append(blocks[codes])
-            unseen |= chosen[-1] == blocks[-1]
+        for blocks, codes in zip(self._blocks, points.levels, strict=True):
+            chosen.append(blocks[points.keys, codes])
+            unseen |= chosen[-1] == blocks[0, -1]
         if self._blocks:
-            rows *= (np.stack(chosen, axis=1)[:, self._owner] == self.block)[:, np.newaxis]
+            rows *= (np.array(chosen).T[:, columns.owner] == columns.block)[:, np.newaxis]
         return rows, unseen

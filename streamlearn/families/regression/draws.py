@@ -1,4 +1,4 @@
-"""Whole curves drawn from the posterior of the weights (Bishop, figure 3.9)."""
+"""Whole curves drawn from one key's posterior of the weights (Bishop, figure 3.9)."""
 
 from math import inf, nan
 from typing import Any
@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from streamlearn.families.contract import Notes
+from streamlearn.families.regression.basis import Points
 from streamlearn.families.regression.fit import Fit
-from streamlearn.numerics import Floats, Ints
 
 
-def draw(
-    fit: Fit, numbers: Floats, levels: Ints, random: np.random.Generator, count: int
-) -> tuple[dict[str, Any], Notes]:
+def draw(fit: Fit, points: Points, random: np.random.Generator, count: int) -> tuple[dict[str, Any], Notes]:
     """m(x) + σ Σ y[j]·ε[j] / √D[j] at each point, where a curve has one σ and one standard Gaussian ε throughout."""
-    found, df = fit.project(fit.basis.at(numbers, levels)[0]), fit.spread_df
-    root = found.solved / np.sqrt(np.where(fit.free, inf, fit.pivots[:-1]))
+    found, df = fit.project(fit.basis.at(points)[0][np.newaxis], np.arange(1)), fit.prior.spread_df(fit.df[0])
+    root = found.solved[0] * np.sqrt(fit.variances[0])
     shocks = random.standard_normal((root.shape[1], count))
-    noise = fit.noise_scale * (df / random.chisquare(df, count) if 0 < df < inf else 1)
-    centre = np.where(found.estimable, found.mean[0], nan)
+    noise = fit.noise_scale[0] * (df / random.chisquare(df, count) if 0 < df < inf else 1)
+    centre = np.where(found.estimable[0], found.mean[0, :, 0], nan)
     return {"curves": centre[:, np.newaxis] + np.sqrt(noise) * (root @ shocks)}, {}

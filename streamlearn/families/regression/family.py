@@ -1,4 +1,4 @@
-"""The regression family: its sums, and its answers key by key."""
+"""The regression family: its sums, and its answers for many keys at a time."""
 
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -9,6 +9,7 @@ import numpy as np
 
 from streamlearn.errors import QueryError, SpecError
 from streamlearn.families import frozen
+from streamlearn.families.batches import at_points
 from streamlearn.families.beliefs import StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -25,10 +26,13 @@ from streamlearn.families.contract import (
 from streamlearn.families.layout import Layout
 from streamlearn.families.regression.prior import Prior
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics import Floats, Mask
 
 if TYPE_CHECKING:
+    from streamlearn.families.regression.basis import Points
     from streamlearn.families.regression.fit import Fit
+
+Ask = Callable[["Fit", "Points"], tuple[dict[str, Any], Notes]]
 
 _MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
@@ -119,17 +123,13 @@ class Regression(Family):
                 faults[reason] = np.abs(numbers[name]) > period * _MAX_PERIODS
         return faults
 
-    def fit(self, sums: Sums, row: int, prior: Prior, ahead: Ints | None = None) -> "Fit":
-        from streamlearn.families.regression.basis import Basis
-        from streamlearn.families.regression.fit import Fit
-
-        return Fit(Basis(self.layout, self.features, self.formula.intercept, sums, row, ahead), prior)
-
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
+        from streamlearn.families.regression.basis import Basis, alike
+        from streamlearn.families.regression.fit import Fit
         from streamlearn.families.regression.summary import describe
 
-        size = len(sums.counts)
-        return Answer.of_keys(size, (describe(self.fit(sums, row, prior), level, matrix) for row in range(size)))
+        fits = ((batch.rows, Fit(Basis(self, batch), prior)) for batch in alike(self, sums))
+        return Answer.of_parts(len(sums.counts), ((rows, *describe(fit, level, matrix)) for rows, fit in fits))
 
     def predict(self, sums: Sums, inputs: Inputs, prior: Prior, level: float) -> Answer:
         from streamlearn.families.regression.summary import predict
@@ -137,15 +137,12 @@ class Regression(Family):
         return self._at_points(sums, inputs, prior, partial(predict, level=level))
 
     def running(self, sums: Sums, prior: Prior) -> Running | None:
+        from streamlearn.families.regression.basis import alike
+        from streamlearn.families.regression.recent import recent_fit
         from streamlearn.families.regression.running import RunningFit
 
-        fit = self._recent_fit(sums, 0, prior)
+        fit = recent_fit(self, next(alike(self, sums)), prior)
         return RunningFit(fit) if RunningFit.serves(fit) and not self.formula.logged else None
-
-    def _recent_fit(self, sums: Sums, row: int, prior: Prior) -> "Fit":
-        from streamlearn.families.regression.recent import recent_fit
-
-        return recent_fit((self, prior), sums, row, partial(self.fit, sums, row, prior))
 
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> StudentBeliefs:
         """About the expected outcome; for a model of log(y), about the expected log."""
@@ -160,17 +157,13 @@ class Regression(Family):
         curves: Floats = self._at_points(sums, inputs, prior, ask).columns["curves"].T
         return np.exp(curves) if self.formula.logged else curves
 
-    def _at_points(
-        self,
-        sums: Sums,
-        inputs: Inputs,
-        prior: Prior,
-        ask: Callable[["Fit", Floats, Ints], tuple[dict[str, Any], Notes]],
-    ) -> Answer:
-        numbers, groups = np.stack(self.observe(inputs.numbers)), inputs.by_key(len(sums.counts))
-        fits = (self._recent_fit(sums, row, prior) for row in range(len(groups)))
+    def _at_points(self, sums: Sums, inputs: Inputs, prior: Prior, ask: Ask) -> Answer:
+        from streamlearn.families.regression.basis import Points, alike
+        from streamlearn.families.regression.recent import recent_fit
+
+        numbers = np.array(self.observe(inputs.numbers))
         parts = (
-            (points, *ask(fit, numbers[:, points], inputs.levels[:, points]))
-            for points, fit in zip(groups, fits, strict=True)
+            (at, *ask(recent_fit(self, batch, prior), Points(keys, numbers.take(at, axis=1), inputs.levels[:, at])))
+            for batch, at, keys in at_points(alike(self, sums), inputs.rows, len(sums.counts))
         )
         return Answer.of_parts(len(inputs.rows), parts)

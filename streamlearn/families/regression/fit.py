@@ -1,4 +1,4 @@
-"""One key's sums joined with a prior.
+"""The sums of some keys, each joined with a prior. The first axis of each array runs over the keys.
 
 Everything is read from one factorisation, Uᵀ D U = Σ w·zzᵀ + the prior, where z ends with the outcome. The prior on a
 weight enters as one more event: "this term alone gave the prior mean", weighted by the prior's precision over the
@@ -10,70 +10,85 @@ The inverse of S⁻¹ is never used, and a coefficient is just the prediction fo
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import log, nan, pi
 from typing import Any
 
 import numpy as np
 
 from streamlearn.families.regression.basis import Basis
+from streamlearn.families.regression.notes import caveats
 from streamlearn.families.regression.prior import Prior
 from streamlearn.families.regression.scales import standardise
-from streamlearn.numerics import Floats, Mask, widened
+from streamlearn.families.student import positive
+from streamlearn.numerics import Floats, Ints, Mask, diagonals, identity, transposed, widened
 from streamlearn.numerics.double import add
-from streamlearn.numerics.factor import DEPENDENT, add_rows, factorise, inverted, product, surviving_digits
+from streamlearn.numerics.factor import DEPENDENT, add_rows, congruent, factorise, product, solved
 from streamlearn.numerics.gamma import log_rising
-from streamlearn.numerics.ridge import best_shrinkage, workspace
+from streamlearn.numerics.ridge import best_shrinkages
 
 _ESTIMABLE = 1e-10
 
 
 @dataclass(frozen=True)
 class Projection:
-    """What the posterior says of some linear functions of the weights."""
+    """What the posterior says of a stack of linear functions of the weights. The second axis runs over those."""
 
     solved: Floats  # y, for each function
-    mean: Floats  # Double-double, of shape (2, functions)
+    mean: Floats  # Double-double, along the last axis
     leverage: Floats  # The variance, in units of the noise's
     estimable: Mask  # False where it depends on a direction that neither the data nor the prior fix
 
 
+def noise_scale(prior: Prior, residual: Any, df: Any) -> Any:
+    """σ², or its Student-t counterpart b/a, given the penalised sum of squares; for arrays or plain floats."""
+    if prior.beta:
+        return 1 / prior.beta
+    return (positive(residual) if prior.kind == "auto" else 2 * prior.b + residual) / positive(df)
+
+
 class Fit:
     def __init__(self, basis: Basis, prior: Prior) -> None:
-        self.basis, self.prior = basis, prior
-        self.upper, self.diagonal = factorise(basis.gram, basis.count)
-        self.pivots = self.diagonal[0, 0]
-        self.from_raw = basis.move(basis.zero, basis.origins)
-        self.extents = np.sqrt(basis.gram[:, 0].diagonal())
-        self.blurred = (self.pivots == 0) & (self.extents > 0) & (basis.count > np.count_nonzero(self.pivots[:-1]))
-        if not basis.intercept:
+        self.basis, self.prior, intercept = basis, prior, basis.columns.intercept
+        self.upper, self.diagonal = factorise(basis.gram, basis.counts)
+        self.pivots = self.diagonal[:, 0]
+        self.extents = np.sqrt(diagonals(basis.gram))
+        self.blurred = (self.pivots == 0) & (self.extents > 0) & (basis.counts > self._filled())[:, np.newaxis]
+        if not intercept:
             self._pin_intercept()
-        self.rank = int(np.count_nonzero(self.pivots[:-1])) - (not basis.intercept)
-        self.exact = self.pivots[-1] == 0 and basis.weight > self.rank
+        self.rank = self._filled() - (not intercept)
+        self.exact = (self.pivots[:, -1] == 0) & (basis.weight > self.rank)
 
         # Each weight is independently Gaussian in the basis about `centres`, with precision `penalties` / σ².
-        self.centres, self.penalties = basis.zero, np.zeros(basis.size)
-        self.shrinkage = prior.alpha / (prior.beta or 1)
+        self.centres, self.penalties = basis.zero, np.zeros(self.pivots.shape)
+        self.shrinkage: Any = prior.alpha / (prior.beta or 1)
         if prior.kind == "auto":
             self._choose_penalties()
         else:
-            self.penalties[not basis.intercept : -1] = self.shrinkage
+            self.penalties[:, not intercept : -1] = self.shrinkage
         self._add_prior()
 
-        self._inverse = inverted(self.upper)
-        self.free = self.pivots[:-1] == 0
-        self.residual = float(self.pivots[-1])
-        self.df = basis.weight + 2 * prior.a - {"auto": basis.intercept, "flat": self.rank}.get(prior.kind, 0)
-        self.spread_df = prior.spread_df(self.df)
-        self.noise_scale = prior.noise_scale(self.residual, self.df)
+        self.free = self.pivots[:, :-1] == 0
+        self.variances = np.where(self.free, 0, 1 / self.pivots[:, :-1])  # Of each y[j]'s weight, over the noise's
+        self.residual = self.pivots[:, -1]
+        self.df = basis.weight + 2 * prior.a - {"auto": intercept, "flat": self.rank}.get(prior.kind, 0)
+        self.noise_scale = np.full(len(self.df), noise_scale(prior, self.residual, self.df))
+
+    def _filled(self) -> Ints:
+        return np.asarray((self.pivots[:, :-1] != 0).sum(axis=1))
+
+    def from_raw(self) -> Floats:
+        """Each column alone in the user's own units, as a row."""
+        return transposed(self.basis.move(self.basis.zero, self.basis.origins))
 
     def _pin_intercept(self) -> None:
         """Give "the intercept is 0" infinite weight. It takes the first row of U, which moves on to the others."""
-        pin = self.from_raw[0]
-        rest = np.stack(add((self.upper[0, 0], self.upper[0, 1]), (-pin[0], -pin[1])))
+        pin, first = self.from_raw()[:, 0], self.upper[:, 0]
+        rest = np.stack(add((first[:, 0], first[:, 1]), (-pin[:, 0], -pin[:, 1])), axis=1)
         weight = self.diagonal[:, :, :1].copy()
-        self.upper[0], self.pivots[0] = pin, np.inf
-        self.extents = np.hypot(self.extents, np.sqrt(weight[0, 0]) * rest[0])
-        add_rows(self.upper, self.diagonal, rest[np.newaxis], weight, (DEPENDENT * self.extents) ** 2)
+        self.upper[:, 0], self.pivots[:, 0] = pin, np.inf
+        self.extents = np.hypot(self.extents, np.sqrt(weight[:, 0]) * rest[:, 0])
+        add_rows(self.upper, self.diagonal, rest[:, np.newaxis], weight, (DEPENDENT * self.extents) ** 2)
 
     def _choose_penalties(self) -> None:
         """N(0, σ²/λ) on each standardised feature, with the λ that maximises log evidence + log(√λ / (1 + λ)).
@@ -82,58 +97,59 @@ class Fit:
         """
         basis = self.basis
         self.centres, scales = standardise(basis)
-        scales = scales[1:-1]
-        upper = product(self.upper, basis.move(basis.origins, self.centres))[:-1, 0]
-        root = (np.sqrt(self.pivots[1:-1, np.newaxis]) * upper[1:, 1:])[self.pivots[1:-1] > 0]
-        design = root[:, :-1][:, scales > 0] / scales[scales > 0]
-        df = basis.weight - basis.intercept
-        self.shrinkage = 1.0  # The hyperprior's mode, for data that say nothing about λ
-        if df > 0 and design.size and (self.pivots[-1] or root[:, -1].any()):
-            problem, search = workspace(max(design.shape))
-            problem[: len(design), 0, : 1 + design.shape[1]] = np.column_stack([root[:, -1], design])
-            self.shrinkage = best_shrinkage(problem, self.pivots[-1], df, search)
-        self.penalties[1:-1] = self.shrinkage * scales**2
+        upper = transposed(product(basis.move(basis.origins, self.centres), transposed(self.upper)))
+        self.shrinkage = best_shrinkages(upper, self.diagonal, scales, basis.weight - basis.columns.intercept)
+        self.penalties[:, 1:-1] = self.shrinkage[:, np.newaxis] * scales[:, 1:-1] ** 2
 
     def _add_prior(self) -> None:
-        terms = np.flatnonzero(self.penalties)
-        events = np.eye(self.basis.size)[terms]
-        events[:, -1] = self.prior.mean
-        self.prior_rows = rows = product(widened(events), self.basis.move(self.centres, self.basis.origins))
-        add_rows(self.upper, self.diagonal, rows, widened(self.penalties[np.newaxis, terms]), np.zeros(self.basis.size))
+        basis = self.basis
+        self.prior_rows = transposed(basis.move(self.centres, basis.origins))
+        if self.prior.mean:
+            events = identity(basis.size, len(self.upper))
+            events[:, :, 0, -1] = self.prior.mean
+            self.prior_rows = product(events, self.prior_rows)
+        add_rows(self.upper, self.diagonal, self.prior_rows, widened(self.penalties), np.zeros(self.penalties.shape))
 
-    def project(self, rows: Floats) -> Projection:
-        solved = product(rows, self._inverse)
-        y = solved[:, 0, :-1]
-        leverage = (y**2) @ np.where(self.free, 0, 1 / self.pivots[:-1])
-        estimable: Any = np.ones(len(y), dtype=bool)
+    @cached_property
+    def caveats(self) -> dict[str, Mask]:
+        return caveats(self)
+
+    def project(self, rows: Floats, keys: Ints) -> Projection:
+        """Each matrix in the stack `rows`, by the posterior of its own one of `keys`."""
+        found = solved(self.upper, rows, keys)
+        y = found[:, :, 0, :-1]
+        leverage = np.einsum("kfj,kj->kf", y * y, self.variances.take(keys, axis=0))
+        estimable: Any = np.ones(leverage.shape, dtype=bool)
         if self.free.any():  # What reaches a free direction must be no more than rounding from the columns before it.
-            extents = self.extents[:-1]
-            reach = np.maximum.accumulate(np.abs(y) / np.where(extents > 0, extents, np.inf), axis=1)
-            estimable = (np.abs(y) <= _ESTIMABLE * reach * extents)[:, self.free].all(axis=1)
-        return Projection(y, 0.0 - solved[:, :, -1].T, leverage, estimable)
+            extents = self.extents[keys, np.newaxis, :-1]
+            reach = np.maximum.accumulate(np.abs(y) / np.where(extents > 0, extents, np.inf), axis=2)
+            estimable = ((np.abs(y) <= _ESTIMABLE * reach * extents) | ~self.free[keys, np.newaxis]).all(axis=2)
+        return Projection(y, 0.0 - found[..., -1], leverage, estimable)
 
-    def digits(self) -> Floats:
-        """About how many digits of each pivot survive the rounding of the sums."""
-        return surviving_digits(self.basis.gram, self.basis.count, self._inverse, self.pivots)
-
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> Floats:
         """log p(t | x), with the weights and any unknown noise integrated out (Bishop, equation 3.86)."""
-        prior, pivots, weight = self.prior, self.pivots[not self.basis.intercept : -1], self.basis.weight
-        if weight == 0 and prior.kind == "fixed":
-            return 0.0
-        if not self.noise_scale > 0 or (prior.kind == "flat" and self.rank < len(self.basis.terms)):
-            return nan
-        occam = float(np.log(self.penalties[self.penalties > 0]).sum() - np.log(pivots[pivots > 0]).sum()) / 2
+        prior, columns, weight, half = self.prior, self.basis.columns, self.basis.weight, self.df / 2
+        found = (_log_product(self.penalties) - _log_product(self.pivots[:, not columns.intercept : -1])) / 2
         if prior.beta:
-            return occam + (weight * log(prior.beta / (2 * pi)) - prior.beta * self.residual) / 2
-        if prior.a:
-            gain = float(log_rising(prior.a, weight / 2) - prior.a * np.log1p(self.residual / (2 * prior.b)))
-            return occam + gain - weight / 2 * log(pi * (2 * prior.b + self.residual))
-        return occam + float(log_rising(1.0, self.df / 2)) - log(self.df / 2) - self.df / 2 * log(pi * self.residual)
+            found += (weight * log(prior.beta / (2 * pi)) - prior.beta * self.residual) / 2
+        elif prior.a:
+            found += log_rising(prior.a, weight / 2) - prior.a * np.log1p(self.residual / (2 * prior.b))
+            found -= weight / 2 * np.log(pi * (2 * prior.b + self.residual))
+        else:
+            found += log_rising(1.0, half) - np.log(half) - half * np.log(pi * self.residual)
+        if prior.kind == "fixed":
+            return np.where(weight == 0, 0.0, found)
+        return np.where((self.noise_scale > 0) & (prior.kind == "auto" or self.rank >= len(columns.terms)), found, nan)
 
     def precision(self) -> Floats:
         """S⁻¹ = the prior's precision + β Σ φφᵀ, in the user's own terms."""
         basis = self.basis
-        to_raw, prior_rows = basis.move(basis.origins, basis.zero), basis.move(self.centres, basis.zero)[:, 0]
-        data = product(to_raw.transpose(2, 1, 0), product(basis.gram, to_raw))[:, 0]
-        return (data + prior_rows.T @ (self.penalties[:, np.newaxis] * prior_rows)) / self.noise_scale
+        data = congruent(basis.move(basis.origins, basis.zero), basis.gram)[:, :, 0]
+        events = basis.move(self.centres, basis.zero)[:, :, 0]
+        prior = (events * self.penalties[:, np.newaxis]) @ events.swapaxes(1, 2)
+        return np.asarray((data + prior) / self.noise_scale[:, np.newaxis, np.newaxis])
+
+
+def _log_product(factors: Floats) -> Floats:
+    """Of each row's positive entries."""
+    return np.asarray(np.log(np.where(factors > 0, factors, 1.0)).sum(axis=1))

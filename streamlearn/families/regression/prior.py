@@ -1,8 +1,8 @@
 """The four priors of a regression."""
 
 from dataclasses import dataclass
-from math import inf, nan
-from typing import Literal
+from math import inf
+from typing import Any, Literal
 
 from streamlearn.families.priors import parse_prior
 
@@ -30,12 +30,6 @@ class Prior:
             return cls("auto" if prior == "auto" else "flat")
         return cls("fixed", **prior)
 
-    def spread_df(self, df: float) -> float:
+    def spread_df(self, df: Any) -> Any:
         """Those of the posterior, which is Gaussian if the noise is known."""
         return inf if self.beta else df
-
-    def noise_scale(self, residual: float, df: float) -> float:
-        """σ², or its Student-t counterpart b/a, given the penalised sum of squares."""
-        if self.beta:
-            return 1 / self.beta
-        return nan if df <= 0 or (self.kind == "auto" and residual == 0) else (2 * self.b + residual) / df

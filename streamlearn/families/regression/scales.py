@@ -7,7 +7,7 @@ prior would widen without end.
 import numpy as np
 
 from streamlearn.families.regression.basis import Basis
-from streamlearn.numerics import Floats, identity
+from streamlearn.numerics import Floats, diagonals, identity
 from streamlearn.numerics.double import two_sum
 from streamlearn.numerics.factor import DEPENDENT, congruent
 
@@ -18,20 +18,21 @@ def standardise(basis: Basis) -> tuple[Floats, Floats]:
     The scale is the standard deviation. Without an intercept, and for what a level multiplies, it is the root mean
     square, which leaves an indicator as it is.
     """
-    layout, gram, centres = basis.layout, basis.lifetime, basis.zero.copy()
-    weight = gram[0, 0, 0] or 1.0
-    if basis.intercept:
+    layout, columns, gram, centres = basis.layout, basis.columns, basis.lifetime, basis.zero.copy()
+    weight = np.where(gram[:, 0, 0, :1] > 0, gram[:, 0, 0, :1], 1.0)
+    if columns.intercept:
         features = layout.anchored[:-1]
-        centres[:, features] = two_sum(basis.origins[0, features], gram[0, 0, layout.linear[features]] / weight)
+        offsets = gram[:, 0, 0, layout.linear[features]] / weight
+        centres[:, 0, features], centres[:, 1, features] = two_sum(basis.origins[:, 0, features], offsets)
     gram = congruent(layout.move(basis.origins, centres, layout.places()), gram)
     spreads = sizes = _root_mean_squares(gram, weight)
-    if basis.intercept:
-        means, centring = gram[0, 0] / weight, identity(layout.dense)
-        centring[1:, 0, 0] = -means[1:]
+    if columns.intercept:
+        means, centring = gram[:, 0, 0] / weight, identity(layout.dense, len(gram))
+        centring[:, 1:, 0, 0] = -means[:, 1:]
         spreads = _root_mean_squares(congruent(centring, gram), weight)
         spreads[spreads <= DEPENDENT * np.abs(means)] = 0
-    return centres, np.where(basis.block == 0, spreads[basis.monomial], sizes[basis.monomial])
+    return centres, np.where(columns.block == 0, spreads[:, columns.monomial], sizes[:, columns.monomial])
 
 
-def _root_mean_squares(gram: Floats, weight: float) -> Floats:
-    return np.sqrt(np.maximum(gram[:, 0].diagonal(), 0) / weight)
+def _root_mean_squares(gram: Floats, weight: Floats) -> Floats:
+    return np.sqrt(np.maximum(diagonals(gram), 0) / weight)

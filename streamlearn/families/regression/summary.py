@@ -1,83 +1,89 @@
 """A fit in the user's terms: coefficients and predictions with their spread, and notes on what is not known."""
 
-from math import inf, nan, sqrt
+from math import nan
 from typing import Any
 
 import numpy as np
 
-from streamlearn.families.caveats import few_digits, listed, tiny_values
+from streamlearn.families.caveats import listed, worded
 from streamlearn.families.contract import Notes
-from streamlearn.families.regression.basis import Basis
+from streamlearn.families.regression.basis import Basis, Points
 from streamlearn.families.regression.fit import Fit
-from streamlearn.families.student import HEAVY_TAILS, Student
-from streamlearn.numerics import Floats, Ints, Mask
-from streamlearn.numerics.factor import TRUSTED_DIGITS
+from streamlearn.families.student import Student, positive
+from streamlearn.numerics import Floats, Mask
 
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**15
 _NO_MEAN = "Where log(y) is a Student-t, y has no mean or variance; the median and the intervals hold."
 
 
-def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], list[str]]:
-    """The fields of a RegressionPosterior, and its notes."""
-    names, places = [name for name, _ in fit.basis.terms], [column for _, column in fit.basis.terms]
-    spread, weights = Student(fit.spread_df, level), fit.project(fit.from_raw[places])
+def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], Notes]:
+    """The fields of a RegressionPosterior for each key, and notes."""
+    basis, prior, keys = fit.basis, fit.prior, np.arange(len(fit.df))
+    names, places, noise = basis.terms(), basis.columns.of_terms, fit.noise_scale[:, np.newaxis]
+    spread = Student(prior.spread_df(fit.df), level, keys[:, np.newaxis])
+    weights = fit.project(fit.from_raw().take(places, axis=1), keys)
     unknown = np.where(weights.estimable, 0, nan)
-    mean, scale = weights.mean[0] + unknown, np.sqrt(fit.noise_scale * weights.leverage) + unknown
-    fields: dict[str, Any] = {
-        "terms": names,
+    mean, scale = weights.mean[..., 0] + unknown, np.sqrt(noise * weights.leverage) + unknown
+    by_term = {
         "mean": mean,
-        "sd": scale * sqrt(spread.variance),
+        "sd": scale * np.sqrt(spread.variance),
         "scale": scale,
-        "df": spread.df,
         "interval": spread.interval(mean, scale),
-        "noise_sd": sqrt(fit.noise_scale),
-        "log_evidence": fit.log_evidence() - _log_jacobian(fit.basis),
     }
-    if fit.prior.kind == "flat":
-        fields["noise_variance_ml"] = fit.residual / (fit.basis.weight or nan)
-        fields["noise_variance_unbiased"] = fit.noise_scale
-    elif fit.prior.kind == "auto":
-        fields["shrinkage"] = fit.shrinkage
-    elif fit.prior.a:
-        fields["a"], fields["b"] = fit.df / 2, fit.prior.b + fit.residual / 2
     if matrix:
-        root = weights.solved / np.sqrt(np.where(fit.free, inf, fit.pivots[:-1])) + unknown[:, np.newaxis]
-        fields["precision"] = fit.precision()[np.ix_(places, places)]
-        fields["covariance"] = fit.noise_scale * (root @ root.T)
+        root = weights.solved * np.sqrt(fit.variances[:, np.newaxis]) + unknown[..., np.newaxis]
+        by_term["precision"] = fit.precision()[:, places[:, np.newaxis], places]
+        by_term["covariance"] = noise[..., np.newaxis] * (root @ root.swapaxes(1, 2))
+    fields: dict[str, Any] = {  # With levels, keys differ in their number of terms.
+        **{name: values.tolist() if basis.layout.blocks else values for name, values in by_term.items()},
+        "terms": names,
+        "df": nan if prior.beta else positive(fit.df),
+        "noise_sd": np.sqrt(fit.noise_scale),
+        "log_evidence": fit.log_evidence() - _log_jacobian(basis),
+    }
+    if prior.kind == "flat":
+        fields["noise_variance_ml"] = fit.residual / positive(basis.weight)
+        fields["noise_variance_unbiased"] = fit.noise_scale
+    elif prior.kind == "auto":
+        fields["shrinkage"] = fit.shrinkage
+    elif prior.a:
+        fields["a"], fields["b"] = fit.df / 2, prior.b + fit.residual / 2
 
-    notes = _caveats(fit)
-    if fit.basis.weight and not weights.estimable.all():
-        lost = listed([name for name, known in zip(names, weights.estimable, strict=True) if not known])
-        if fit.prior.kind == "flat":
-            notes.append(f"The design is singular: the data do not determine {lost}, nor log_evidence.")
-        else:
-            notes.append(f"A feature has been constant so far, so the data do not determine {lost}.")
-    return fields, notes
+    def undetermined(key: int) -> str:
+        lost = listed(
+            [name for name, known in zip(names[key], weights.estimable[key].tolist(), strict=True) if not known]
+        )
+        if prior.kind == "flat":
+            return f"The design is singular: the data do not determine {lost}, nor log_evidence."
+        return f"A feature has been constant so far, so the data do not determine {lost}."
+
+    return fields, fit.caveats | worded((basis.weight > 0) & ~weights.estimable.all(axis=1), undetermined)
 
 
 def _is_logged(basis: Basis) -> bool:
     return basis.layout.variables[-1].function == "log"
 
 
-def _log_jacobian(basis: Basis) -> float:
+def _log_jacobian(basis: Basis) -> Floats | float:
     """Σ w·log y, which turns the evidence for log(y) into that for y."""
-    return float(basis.gram[0, 0, -1] + basis.weight * basis.origins[0, -1]) if _is_logged(basis) else 0.0
+    return basis.gram[:, 0, 0, -1] + basis.weight * basis.origins[:, 0, -1] if _is_logged(basis) else 0.0
 
 
-def expect(fit: Fit, numbers: Floats, levels: Ints) -> tuple[dict[str, Any], Notes]:
+def expect(fit: Fit, points: Points) -> tuple[dict[str, Any], Notes]:
     """The fields of StudentBeliefs about the expected outcome at each point."""
-    mean, model, notes = _locate(fit, numbers, levels)
-    return {"centre": mean[0], "scale": np.sqrt(model), "df": fit.spread_df}, notes
+    mean, model, notes = _locate(fit, points)
+    return {"centre": mean[0], "scale": np.sqrt(model), "df": fit.prior.spread_df(fit.df[points.keys])}, notes
 
 
-def predict(fit: Fit, numbers: Floats, levels: Ints, level: float) -> tuple[dict[str, Any], Notes]:
+def predict(fit: Fit, points: Points, level: float) -> tuple[dict[str, Any], Notes]:
     """A prediction's fields at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
-    mean, model, notes = _locate(fit, numbers, levels)
-    fields = Student(fit.spread_df, level).prediction(mean[0], fit.noise_scale, model, numbers[-1] - mean[0] - mean[1])
+    (mean, model, notes), keys, outcomes = _locate(fit, points), points.keys, points.numbers[-1]
+    spread = Student(fit.prior.spread_df(fit.df), level, keys)
+    fields = spread.prediction(mean[0], fit.noise_scale[keys], model, outcomes - mean[0] - mean[1])
     if _is_logged(fit.basis):
-        fields |= _exponentiated(fields, numbers[-1], noise=fit.noise_scale if fit.prior.beta else nan)
+        fields |= _exponentiated(fields, outcomes, noise=1 / (fit.prior.beta or nan))
         notes[_NO_MEAN] = fit.prior.beta is None
-    return fields, dict.fromkeys(_caveats(fit), True) | notes
+    return fields, {note: applies[keys] for note, applies in fit.caveats.items()} | notes
 
 
 def _exponentiated(logs: dict[str, Any], log_outcome: Floats, noise: float) -> dict[str, Any]:
@@ -97,50 +103,26 @@ def _exponentiated(logs: dict[str, Any], log_outcome: Floats, noise: float) -> d
     }
 
 
-def _locate(fit: Fit, numbers: Floats, levels: Ints) -> tuple[Floats, Floats, dict[str, Mask | bool]]:
+def _locate(fit: Fit, points: Points) -> tuple[Floats, Floats, dict[str, Mask | bool]]:
     """m(x) in double-double and φᵀSφ at each point, with notes."""
-    size, step = numbers.shape[1], max(1, _CELLS_AT_ONCE // fit.basis.size)
+    size, step = len(points.keys), max(1, _CELLS_AT_ONCE // fit.basis.size)
     mean, leverage, estimable, unseen = np.empty((2, size)), np.empty(size), np.empty(size, bool), np.empty(size, bool)
     for start in range(0, size, step):
         part = slice(start, start + step)
-        rows, unseen[part] = fit.basis.at(numbers[:, part], levels[:, part])
-        found = fit.project(rows)
-        mean[:, part], leverage[part], estimable[part] = found.mean, found.leverage, found.estimable
+        rows, unseen[part] = fit.basis.at(Points(*(each[..., part] for each in points)))
+        found = fit.project(rows[:, np.newaxis], points.keys[part])
+        mean[:, part], leverage[part], estimable[part] = found.mean[:, 0].T, found.leverage[:, 0], found.estimable[:, 0]
 
     notes: dict[str, Mask | bool] = {}
     if fit.prior.kind == "flat":
         mean[0, ~estimable] = nan
         notes["Under a flat prior, the events so far do not determine this prediction."] = ~estimable
-    elif fit.basis.weight or fit.prior.kind == "fixed":
-        notes["A level has no events yet, so its effect comes from the prior."] = unseen
+    else:
+        informed = (fit.basis.weight[points.keys] > 0) | (fit.prior.kind == "fixed")
+        mean[0, ~informed] = nan
+        notes["A level has no events yet, so its effect comes from the prior."] = unseen & informed
         notes[
             "This moves a feature that has been constant so far: the mean leaves its unknown effect out, "
             "and the spread is unknown."
-        ] = ~estimable
-    else:
-        mean[:] = nan
-    return mean, fit.noise_scale * np.where(estimable, leverage, nan), notes
-
-
-def _caveats(fit: Fit) -> list[str]:
-    """What limits every answer from this fit."""
-    basis, improper = fit.basis, fit.prior.kind != "fixed"
-    if basis.weight == 0 and improper:
-        return [f"No event has any weight, and the {fit.prior.kind} prior needs some to say anything."]
-    notes = []
-    if improper and fit.df <= 0:
-        notes.append("There are too few events to estimate the noise, so the spread is unknown.")
-    elif np.isnan(fit.noise_scale):
-        notes.append("The outcome has not varied yet, so the spread is unknown.")
-    elif fit.prior.beta is None and fit.df <= 2:
-        notes.append(HEAVY_TAILS)
-    digits = fit.digits()
-    if improper and fit.exact and not np.isnan(fit.noise_scale):
-        notes.append("The events fit exactly, so the noise is taken to be nil; a density then has no meaning.")
-    elif fit.prior.beta is None and digits[-1] < TRUSTED_DIGITS:
-        notes.append(f"The fit is nearly exact, so the noise is known to only about {max(digits[-1], 0):.0f} digits.")
-    notes += few_digits("features", digits[:-1][basis.monomial[:-1] > 0])
-    monomials = list(basis.layout.columns)
-    if any(len(set(monomials[column])) < len(monomials[column]) for column in basis.monomial[fit.blurred]):
-        notes.append("A field's powers cannot be told apart: it has had few values, or its first lay very far out.")
-    return notes + tiny_values(basis.layout, basis.origins[0], basis.lifetime)
+        ] = ~estimable & informed
+    return mean, fit.noise_scale[points.keys] * np.where(estimable, leverage, nan), notes

@@ -1,0 +1,81 @@
+"""Keys in batches: one call of numpy or of a kernel serves many, and their arrays stay in the processor's cache."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamlearn.families.contract import Sums
+from streamlearn.numerics import Ints, Mask
+
+_WORK = 2**18  # Keys × columns³. With much more, a refit for one key's new event would be slowed by the other keys.
+_CELLS = 2**16  # Of the keys' sums
+
+
+class Batch(NamedTuple):
+    rows: Ints  # Of the whole, rising
+    sums: Sums
+    seen: tuple[Mask, ...] = ()  # For each factor, which levels each key has
+
+
+def batches(sums: Sums, columns: int, rows: Ints | None = None, seen: Iterable[Mask] = ()) -> Iterator[Batch]:
+    """Of these rising `rows`, or of all, for a fit of so many `columns`. Without any rows, one batch is empty."""
+    rows = np.arange(len(sums.counts)) if rows is None else rows
+    step = max(1, min(_WORK // columns**3, _CELLS // sums.values.shape[2]))
+    for start in range(0, len(rows) or 1, step):
+        part = rows[start : start + step]
+        yield Batch(part, sums if len(part) == len(sums.counts) else sums[part], tuple(each[part] for each in seen))
+
+
+def at_points(batches: Iterable[Batch], rows: Ints, keys: int) -> Iterator[tuple[Batch, Ints, Ints]]:
+    """Each batch of so many `keys`, with its points and their keys in it, given each point's row of the whole.
+
+    A key's points keep their order.
+    """
+    order = None
+    for batch in batches:
+        if len(batch.rows) == keys:
+            yield batch, np.arange(len(rows)), np.array(rows)
+            continue
+        if order is None:
+            order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=keys)
+            ends = np.cumsum(counts)
+        own = counts[batch.rows]
+        owners = np.repeat(np.arange(len(own)), own)
+        yield batch, order[(ends[batch.rows] - np.cumsum(own))[owners] + np.arange(len(owners))], owners
+
+
+def distinct(*columns: np.ndarray) -> tuple[Ints, Ints]:
+    """The first of each kind of row, in the order of the last column, and each row's kind.
+
+    >>> [each.tolist() for each in distinct(np.array([5, 3, 5, 5]), np.array([1, 1, 1, 2]))]
+    [[1, 0, 3], [1, 0, 1, 2]]
+    """
+    if len(columns[0]) < 2:
+        return np.arange(len(columns[0])), np.arange(len(columns[0]))
+    order, starts = _sorted(columns)
+    kinds = np.empty_like(order)
+    kinds[order] = np.cumsum(starts) - 1
+    return order[starts], kinds
+
+
+def grouped(*columns: np.ndarray) -> list[Ints]:
+    """The rows of each kind, rising. Without any rows, one group is empty.
+
+    >>> [rows.tolist() for rows in grouped(np.array([5, 3, 5]))]
+    [[1], [0, 2]]
+    """
+    if len(columns[0]) < 2:
+        return [np.arange(len(columns[0]))]
+    order, starts = _sorted(columns)
+    return np.split(order, np.flatnonzero(starts)[1:])
+
+
+def _sorted(columns: tuple[np.ndarray, ...]) -> tuple[Ints, Mask]:
+    """The order of the rows, and where in it a new kind starts."""
+    order = np.lexsort(columns)
+    starts = np.arange(len(order)) == 0
+    for column in columns:
+        ordered = column[order]
+        starts[1:] |= ordered[1:] != ordered[:-1]
+    return order, starts
