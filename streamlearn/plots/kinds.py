@@ -99,7 +99,7 @@ def _refusal(scene: Scene, kind: str, kinds: list[Kind]) -> str:
         return f"The {kind} chart of this model needs FIELD=VALUE for {', '.join(scene.free)}; or {choices}."
     if kind == "curve" and scene.family.predictors:
         return f"A curve needs a number among the inputs that is given no value; leave one out, or {choices}."
-    return f"The {kind} chart does not suit a {scene.spec.family} model of {scene.spec.formula!r}; {choices}."
+    return f"The {kind} chart does not suit the {scene.spec.family} model of {scene.spec.formula!r}; {choices}."
 
 
 def _shows_something(panel: Panel) -> bool:

@@ -69,4 +69,4 @@ def quantity(spec: Spec) -> Axis:
         return Axis(label=f"{outcome} / {short(per)}" if per else f"probability of {outcome}", scale="percent")
     if family.discrete:
         return Axis(label=f"{outcome} per {short(per or 'event')}")
-    return Axis(label=f"mean of {outcome}")
+    return Axis(label=family.quantity.format(outcome))
