@@ -1,66 +1,94 @@
-"""The README's commands and the pages' examples run, and give what they show."""
+"""The pages' examples and the programs in examples/ run, and give what they show."""
 
-import doctest
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from streamlearn.cli.main import cli
 from streamlearn.limits import Settings
+from tests.pages import blocks, follow, shell
 from tests.program import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ENVIRONMENT = os.environ | {
-    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    "PYTHONPATH": str(ROOT),
-}
+NEW_FAMILY = ROOT / "docs" / "families.md"
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def shell(command, folder):
-    done = subprocess.run(command, shell=True, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def output_of(command, folder):
+    done = shell(command, folder)
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name)
-def test_python_examples(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "pycon|console") and page != NEW_FAMILY], ids=lambda page: page.name
+)
+def test_a_pages_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = doctest.DocTestParser().get_doctest("\n".join(blocks(page, "pycon")), {}, page.name, str(page), 0)
-    result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(examples)
-    assert result.attempted > 0 == result.failed
+    follow(page)
 
 
-def test_the_readmes_commands(tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(ROOT / "README.md", "console")), re.MULTILINE)
-    assert steps
-    for command, shown in steps:
-        output = shell(command, tmp_path)
-        assert not shown or output == shown
+def mirror(source, target, but):
+    target.mkdir(exist_ok=True)
+    for entry in source.iterdir():
+        if entry.name not in (but, "__pycache__") and not entry.name.startswith("."):
+            (target / entry.name).symlink_to(entry)
+
+
+def test_a_new_family_needs_only_what_its_page_shows(tmp_path, monkeypatch):
+    """It is added to a mirror of the checkout, in which the laws of every family then run, and tests/new_family.py."""
+    families = tmp_path / "streamlearn" / "families"
+    mirror(ROOT, tmp_path, but="streamlearn")
+    mirror(ROOT / "streamlearn", families.parent, but="families")
+    mirror(ROOT / "streamlearn" / "families", families, but="__init__.py")
+
+    (_, module), (_, change) = blocks(NEW_FAMILY, "python|diff")
+    importing, registering = re.findall(r"^\+(.*\n)", change, re.MULTILINE)
+    registry = (ROOT / "streamlearn" / "families" / "__init__.py").read_text()
+    with (families / "exponential.py").open("x") as file:
+        file.write(module)
+    (families / "__init__.py").write_text(importing + registry.replace("}\n", registering + "}\n"))
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    files = ["tests/new_family.py", "tests/maths/test_contract.py", "tests/decisions/test_evaluate.py"]
+    options = "-v --tb=short --basetemp=temp -k 'exponential and not postgresql'"
+    report = output_of(f"python -m pytest {options} {' '.join(files)}", tmp_path)
+    assert [file for file in files if not re.search(rf"{file}::.* PASSED", report)] == []
 
 
 def test_the_demo(tmp_path):
-    assert shell(f"sh {ROOT}/examples/demo.sh", tmp_path).count(" yes\n") == 2
+    assert output_of(f"sh '{ROOT}/examples/demo.sh'", tmp_path).count(" yes\n") == 2
+
+
+def test_the_curve_example_closes_in_on_the_truth(tmp_path):
+    report = output_of(f"python '{ROOT}/examples/curve.py'", tmp_path)
+    first, *_, last = ((float(low), float(high)) for low, high in re.findall(r"\((.*) to (.*)\)", report))
+    assert first[0] < last[0] < 1 < last[1] < first[1]
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_bandit_example_serves_every_reader(tmp_path):
+    report = output_of(f"python '{ROOT}/examples/bandit.py' 5", tmp_path)
+    assert sum(map(int, re.findall(r"readers +(\d+)", report))) == 5 * 20
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
-def test_every_page_command_and_setting_is_listed():
+def test_every_page_example_command_and_setting_is_listed():
     readme, commands, limits = (
         (ROOT / name).read_text() for name in ("README.md", "docs/commands.md", "docs/limits.md")
     )
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
-    assert [name for name in cli.commands if f"`{name}" not in commands] == []
+    files = [*PAGES[1:], *(ROOT / "examples").glob("*.*")]
+    assert [file for file in files if str(file.relative_to(ROOT)) not in readme] == []
+    assert [name for name in cli.commands if f"`{name}`" not in commands] == []
     assert [name for name in Settings.model_fields if f"STREAMLEARN_{name.upper()}" not in limits] == []
