@@ -150,6 +150,15 @@ def test_an_answer_is_strict_json_and_explains_what_is_unknown(case, memory, eve
 
 
 @every_case
+def test_a_point_of_no_use_gets_an_unknown_prediction_in_its_place(case):
+    model = case.model(LEVELS)
+    unknown, known = model.predict_many([POINT | {"k": None}, POINT])
+    assert set(leaves(unknown.mean)) == {None}
+    assert "k is missing" in unknown.notes[0]
+    assert known.log_density == pytest.approx(model.predict_one(POINT).log_density)
+
+
+@every_case
 @few
 @given(EVENTS)
 def test_a_density_is_a_ratio_of_evidences(case, events):
