@@ -1,1 +1,1 @@
-"""Tables and transactions. Only `sqlite` and `postgres` know which database is in use."""
+"""Tables and transactions. What is particular to one database is in `sqlite` or `postgres`, but for a few statements."""

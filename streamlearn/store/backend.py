@@ -1,11 +1,11 @@
 """What the store needs of a database."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from sqlalchemy import Connection
 
-from streamlearn.errors import StoreError
+from streamlearn.errors import DamagedError, StoreError
 
 
 class Interrupted(StoreError):
@@ -27,12 +27,19 @@ class Backend(ABC):
     def write(self, timeout: float, exclusive: bool) -> AbstractContextManager[Connection]:
         """A transaction that is durable once it has ended. Exclusive ones run one at a time, across all processes."""
 
+    def migrating(self) -> AbstractContextManager[None]:
+        """Around the transaction that changes the tables."""
+        return nullcontext()
+
     @abstractmethod
     def explain(self, error: BaseException) -> StoreError:
         """The driver's error in the user's words."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def damaged(self) -> DamagedError:
+        return DamagedError(f"The database {self.name} is damaged; restore it from a backup or an export.")
 
     def locked(self, timeout: float) -> StoreError:
         return StoreError(f"The database {self.name} stayed locked by another process for {timeout:g} s.")

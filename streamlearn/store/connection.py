@@ -14,7 +14,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from streamlearn.errors import DamagedError, StoreError, needing
+from streamlearn.errors import StoreError, needing
 from streamlearn.limits import settings
 from streamlearn.store import schema
 from streamlearn.store.backend import Backend, Interrupted
@@ -37,7 +37,8 @@ class Store:
             with self._explained():
                 self._backend.prepare(create)
             if not self.reading(lambda connection: schema.is_current(connection, self.name, create)):
-                self.writing(schema.upgrade, exclusive=True)
+                with self._backend.migrating():
+                    self.writing(schema.upgrade, exclusive=True)
         except BaseException:
             self.close()
             raise
@@ -98,9 +99,7 @@ class Store:
         except (sqlite3.Error, OSError) as error:
             raise self._backend.explain(error) from error
         except json.JSONDecodeError as error:
-            raise DamagedError(
-                f"The database {self.name} is damaged; restore it from a backup or an export."
-            ) from error
+            raise self._backend.damaged() from error
 
 
 def _backend(location: str, timeout: float) -> Backend:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 
-from streamlearn.errors import DamagedError, NotFoundError, StoreError
+from streamlearn.errors import NotFoundError, StoreError
 from streamlearn.store.backend import Backend
 
 _WRITER = """
@@ -24,6 +24,8 @@ PRAGMA wal_autocheckpoint = 2048;
 PRAGMA cache_size = -32768;
 PRAGMA journal_size_limit = 67108864;
 """
+# To alter a column, SQLite makes its table anew. Dropping the old one must neither cascade nor be held up by a view.
+_MIGRATOR = "PRAGMA foreign_keys = OFF; PRAGMA legacy_alter_table = ON;"
 _LOCK_POLL_SECONDS = 0.001
 
 
@@ -35,23 +37,24 @@ class SQLite(Backend):
 
     def __init__(self, path: Path, timeout: float) -> None:
         self.name, self._path, self._timeout = str(path), path.resolve(), timeout
-        self._reader = self._engine("ro", "", "BEGIN")
-        self._writer = self._engine("rw", _WRITER, "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
+        self._pragmas = {"ro": "", "rw": _WRITER}
+        self._reader = self._engine("ro", "BEGIN")
+        self._writer = self._engine("rw", "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
 
-    def _engine(self, mode: str, pragmas: str, begin: str) -> Engine:
+    def _engine(self, mode: str, begin: str) -> Engine:
         def connect() -> sqlite3.Connection:
             uri = f"{self._path.as_uri()}?mode={mode}"
             connection = sqlite3.connect(
                 uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
             )
             try:
-                connection.executescript(pragmas)
+                connection.executescript(self._pragmas[mode])
             except sqlite3.Error:
                 connection.close()
                 raise
             return connection
 
-        size, overflow = (1, 0) if pragmas else (4, -1)
+        size, overflow = (1, 0) if mode == "rw" else (4, -1)
         engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, pool_size=size, max_overflow=overflow)
         event.listen(engine, "begin", lambda connection: connection.connection.dbapi_connection.execute(begin))
         return engine
@@ -82,6 +85,16 @@ class SQLite(Backend):
         finally:
             os.close(descriptor)
 
+    @contextmanager
+    def migrating(self) -> Iterator[None]:
+        self._pragmas["rw"] = _WRITER + _MIGRATOR
+        self._writer.dispose()
+        try:
+            yield
+        finally:
+            self._pragmas["rw"] = _WRITER
+            self._writer.dispose()
+
     def explain(self, error: BaseException) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
@@ -89,7 +102,7 @@ class SQLite(Backend):
         if code == sqlite3.SQLITE_NOTADB:
             return StoreError(f"{self.name} is not a streamlearn database, or its first page is damaged.")
         if code == sqlite3.SQLITE_CORRUPT:
-            return DamagedError(f"The database {self.name} is damaged; restore it from a backup or an export.")
+            return self.damaged()
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             return StoreError(
                 f"The disk that holds {self.name} is full or failing ({error}); all that was committed is safe."
