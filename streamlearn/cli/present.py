@@ -9,9 +9,6 @@ from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, printable
 from streamlearn.service import results
-from streamlearn.service.backfill import Backfilled
-from streamlearn.service.charts import Plotted
-from streamlearn.service.preview import Preview
 from streamlearn.service.results import counted
 
 _RECORD_CHARACTERS = 100
@@ -52,7 +49,7 @@ def _fed(result: results.Fed) -> str:
 
 
 @present.register
-def _backfilled(result: Backfilled) -> str:
+def _backfilled(result: results.Backfilled) -> str:
     lines = [f"Brought {', '.join(result.caught_up)} up to date."] * bool(result.caught_up)
     if not result.files:
         return "\n".join([*lines, f"Nothing is new; {result.stream} stays at position {result.position:,}."])
@@ -61,7 +58,7 @@ def _backfilled(result: Backfilled) -> str:
 
 
 @present.register
-def _preview(result: Preview) -> str:
+def _preview(result: results.Preview) -> str:
     how = {
         name: getattr(result, name)
         for name in ("format", "separator", "header_line", "decimal", "time_format", "timezone")
@@ -180,7 +177,7 @@ def _backed_up(result: results.BackedUp) -> str:
 
 
 @present.register
-def _plotted(result: Plotted) -> str:
+def _plotted(result: results.Plotted) -> str:
     return f"Drew the {result.kind} of {result.model} at position {result.position:,} in {printable(result.file)}."
 
 

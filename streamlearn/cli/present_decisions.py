@@ -7,7 +7,7 @@ from streamlearn.cli.present import present
 from streamlearn.cli.tables import table
 from streamlearn.families.contract import Entry
 from streamlearn.readable import printable
-from streamlearn.service import decisions
+from streamlearn.service.asking import decisions
 from streamlearn.service.results import counted
 
 _SMALLEST_CHANCE = 1e-10  # The quadrature's error is absolute, so the digits of anything less mean nothing.

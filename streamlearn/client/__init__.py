@@ -3,9 +3,9 @@
 import os
 
 from streamlearn.errors import AccessError
-from streamlearn.service.context import Context
 from streamlearn.service.database import Database, PathLike
-from streamlearn.service.learner import Reporter
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.learner import Reporter
 from streamlearn.store.connection import Store
 
 

@@ -7,8 +7,8 @@ from typing import NoReturn
 from streamlearn.batch import Batch, Cursor
 from streamlearn.client.link import Link, TooLarge
 from streamlearn.errors import LocalOnlyError
-from streamlearn.service.destination import CursorMoved, Destination, Receipt
-from streamlearn.service.learner import Reporter
+from streamlearn.service.feeding.destination import CursorMoved, Destination, Receipt
+from streamlearn.service.state.learner import Reporter
 from streamlearn.service.wire import Appended, Claim, Columns, Ending, Found, Lookup, Parcel, Readers
 from streamlearn.sources.options import Options
 from streamlearn.store.segments import Blobs

@@ -9,10 +9,10 @@ from streamlearn.client.link import Link, TooLarge
 from streamlearn.errors import ConflictError
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.events import Events
-from streamlearn.service.learner import Reporter
+from streamlearn.service.asking.rows import Rows, predict_rows
 from streamlearn.service.results import Predictions
-from streamlearn.service.rows import Rows, predict_rows
-from streamlearn.service.view import Ask
+from streamlearn.service.state.learner import Reporter
+from streamlearn.service.state.view import Ask
 from streamlearn.service.wire import Columns, RowsAnswered
 from streamlearn.sources.inputs import Source
 from streamlearn.sources.options import Options

@@ -17,9 +17,9 @@ from streamlearn.client.twins import local_only, twin
 from streamlearn.service import results
 from streamlearn.service.database import Database, PathLike
 from streamlearn.service.define import Definition, read_definitions
-from streamlearn.service.learner import Reporter
-from streamlearn.service.manifest import read_manifest
-from streamlearn.service.view import Ask
+from streamlearn.service.history.manifest import read_manifest
+from streamlearn.service.state.learner import Reporter
+from streamlearn.service.state.view import Ask
 from streamlearn.service.wire import RESULT_HEADER
 from streamlearn.sources.inputs import Source
 from streamlearn.sources.options import Options

@@ -237,7 +237,10 @@ def _with_overflows(answer: Answer) -> Answer:
 
 
 def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series) -> Events:
-    values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
+    try:
+        values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
+    except UnicodeError:
+        raise QueryError(_NO_PREDICTION.format("the point holds text that is not Unicode")) from None
     columns = [column.new_from_index(0, len(keys)) for column in values]
     return Events.untyped(side_by_side([*key_columns(spec, keys), *columns], len(keys)))
 

@@ -9,8 +9,8 @@ from streamlearn.errors import QueryError
 from streamlearn.server.access import Headers
 from streamlearn.server.groups import Groups
 from streamlearn.server.problems import Refusal
-from streamlearn.service.intake import JSON, Intake, Submission
 from streamlearn.service.options import reading_options
+from streamlearn.service.serving.intake import JSON, Intake, Submission
 
 # A page on another origin can send none of these without asking first, and is then refused.
 FORMATS = {

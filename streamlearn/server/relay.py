@@ -10,8 +10,8 @@ from streamlearn.server import schemas
 from streamlearn.server.events import EventsRoute
 from streamlearn.server.replies import JSON_BODY, Key, as_json
 from streamlearn.service import wire
-from streamlearn.service.relay import Relay
-from streamlearn.service.view import Ask
+from streamlearn.service.serving.relay import Relay
+from streamlearn.service.state.view import Ask
 
 
 def add_relay(api: APIRouter, relay: Relay, events: EventsRoute) -> None:

@@ -21,8 +21,8 @@ from streamlearn.server.relay import add_relay
 from streamlearn.server.replies import JSON_BODY, Key, Write, as_json
 from streamlearn.server.transfers import add_transfers
 from streamlearn.service import results
-from streamlearn.service.daemon import Daemon
 from streamlearn.service.database import Database
+from streamlearn.service.serving.daemon import Daemon
 
 _PROBLEM = {"content": {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
 _PROBLEMS: dict[int | str, dict[str, Any]] = {

@@ -16,8 +16,8 @@ from streamlearn.server.gate import Gate, Shortcut
 from streamlearn.server.metrics import Metrics, topic_gauges
 from streamlearn.server.predictions import PredictRoute
 from streamlearn.server.routes import create_app
-from streamlearn.service.daemon import Daemon
 from streamlearn.service.database import Database
+from streamlearn.service.serving.daemon import Daemon
 
 _DRAIN_SECONDS = 20
 

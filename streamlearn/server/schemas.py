@@ -15,7 +15,7 @@ from streamlearn.server.events import media_type
 from streamlearn.server.problems import Refusal
 from streamlearn.service import results, wire
 from streamlearn.service.options import ModelOptions
-from streamlearn.service.view import Ask
+from streamlearn.service.state.view import Ask
 from streamlearn.service.wire import kinds, with_entries
 
 Value = str | bool | int | float | None

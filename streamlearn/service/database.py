@@ -1,4 +1,4 @@
-"""The service's face: one method for each command."""
+"""The service's face: one method for each command. A job that a query does not need is imported when it is run."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,26 +9,20 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
-from streamlearn.service import charts, decisions, define, export, publish, query, replay, results, status
-from streamlearn.service.backfill import Backfilled, backfill
-from streamlearn.service.context import Context
-from streamlearn.service.daemon import Daemon
+from streamlearn.service import define, results, status
+from streamlearn.service.asking import decisions, query
 from streamlearn.service.define import Definition
-from streamlearn.service.destination import Destination, Here
-from streamlearn.service.feed import Feed
-from streamlearn.service.feedable import sources_of
 from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
-from streamlearn.service.preview import Preview, preview
-from streamlearn.service.restore import restore
 from streamlearn.service.retract import retract
-from streamlearn.service.view import Ask
-from streamlearn.sources.inputs import Source, source_of
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import Ask
 from streamlearn.sources.options import Options
-from streamlearn.sources.output import replacing
-from streamlearn.store.backup import backup
 
 if TYPE_CHECKING:
     from streamlearn.plots.figure import Picture
+    from streamlearn.service.feeding.destination import Destination
+    from streamlearn.service.serving.daemon import Daemon
+    from streamlearn.sources.inputs import Source
 
 PathLike = str | os.PathLike[str]
 
@@ -86,6 +80,9 @@ class Database:
         `follow`, the paths may be glob patterns, and their files are read as they grow until `stop` is set.
         A topic, kafka://BROKERS/TOPIC, is read up to its present end, or likewise followed.
         """
+        from streamlearn.service.feeding.feed import Feed
+        from streamlearn.service.feeding.feedable import sources_of
+
         sources = sources_of(events, again, follow, kafka_config, skip_to)
         return Feed(self._destination(stream), reading_options(reading), again, stop or Event()).run(sources)
 
@@ -99,8 +96,11 @@ class Database:
         skip_to: str | None = None,
         stop: Event | None = None,
         **reading: Unpack[ReadingOptions],
-    ) -> Preview:
+    ) -> results.Preview:
         """How `feed` would read a source, with nothing stored: its --dry-run."""
+        from streamlearn.service.feeding.feedable import sources_of
+        from streamlearn.service.feeding.preview import preview
+
         (source,) = sources_of([events], again, False, kafka_config, skip_to)
         return preview(self._destination(stream), source, reading_options(reading), again, stop)
 
@@ -112,11 +112,13 @@ class Database:
         workers: int | None = None,
         again: bool = False,
         **reading: Unpack[ReadingOptions],
-    ) -> Backfilled:
+    ) -> results.Backfilled:
         """Fold files, folders, glob patterns or fsspec URLs where they lie, and log their statistics as one entry.
 
         `dask` is "local" or a scheduler's address. Running it again brings models created since up to date.
         """
+        from streamlearn.service.history.backfill import backfill
+
         return backfill(self._context, stream, files, reading_options(reading), again, dask, workers)
 
     def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
@@ -145,6 +147,8 @@ class Database:
             if output is not None:
                 raise QueryError("--output goes with --input.")
             return self._predict_at(name, input or {}, ask)
+        from streamlearn.sources.inputs import source_of
+
         target = None if output is None else self._target(output)
         return self._predict_many(name, source_of(input), reading_options(reading), target, ask)
 
@@ -204,6 +208,8 @@ class Database:
         **ask: Unpack[QueryOptions],
     ) -> Chart:
         """What `plot` draws, as data. `values` pick keys, or hold a regression's inputs still."""
+        from streamlearn.service.asking import charts
+
         return charts.chart(self._context, name, values or {}, Ask.of(ask), kind=kind, top=top, minimize=minimize)
 
     def plot(
@@ -218,6 +224,8 @@ class Database:
         **ask: Unpack[QueryOptions],
     ) -> "Picture":
         """A matplotlib figure of what a model believes, also written to `output` as PNG, SVG or PDF."""
+        from streamlearn.service.asking import charts
+
         target = None if output is None else self._target(output)
         return charts.plot(self.chart(name, values, kind=kind, top=top, minimize=minimize, **ask), target)
 
@@ -247,6 +255,8 @@ class Database:
 
     def export(self, stream: str, file: PathLike) -> results.Exported:
         """Write a stream's events as JSON Lines, CSV or Parquet. Parquet also carries its models and their digests."""
+        from streamlearn.service.history import export
+
         return export.export(self._context, stream, self._target(file))
 
     def publish(self, *names: str, level: float | None = None, again: bool = False) -> results.Published:
@@ -254,6 +264,8 @@ class Database:
 
         `level` is by default the same as last time. A model that has not moved on is left, unless `again`.
         """
+        from streamlearn.service import publish
+
         return publish.publish(self._context, names, level, again)
 
     def status(self, stream: str | None = None) -> results.Status:
@@ -274,6 +286,8 @@ class Database:
 
     def backup(self, file: PathLike) -> results.BackedUp:
         """Write a consistent copy of the database, while others may go on using it."""
+        from streamlearn.sources.output import replacing
+
         path = Path(file)
         if path.exists():
             raise InputError(f"{path} already exists, and may be a database in use; remove it or choose another name.")
@@ -281,33 +295,47 @@ class Database:
             self._copy(draft)
         return results.BackedUp(file=str(path), bytes=path.stat().st_size, notes=[])
 
-    def daemon(self) -> Daemon:
+    def daemon(self) -> "Daemon":
         """What a long-running server needs besides these methods."""
+        from streamlearn.service.serving.daemon import Daemon
+
         return Daemon(self._context)
 
     # The methods that may read or write the caller's files reach the store through these, which a client replaces.
 
-    def _destination(self, stream: str) -> Destination:
+    def _destination(self, stream: str) -> "Destination":
+        from streamlearn.service.feeding.destination import Here
+
         return Here(self._context, stream)
 
     def _predict_at(self, name: str, point: Mapping[str, Any], ask: Ask) -> results.Predictions:
         return query.predict_at(self._context, name, point, ask)
 
     def _predict_many(
-        self, name: str, source: Source, options: Options, output: Path | None, ask: Ask
+        self, name: str, source: "Source", options: Options, output: Path | None, ask: Ask
     ) -> results.Predictions:
-        return query.predict_many(self._context, name, source, options, output, ask)
+        from streamlearn.service.asking import rows
+
+        return rows.predict_many(self._context, name, source, options, output, ask)
 
     def _replay(self, stream: str, rebuild: bool) -> results.Replayed:
+        from streamlearn.service.history import replay
+
         return replay.replay(self._context, stream, rebuild)
 
     def _replay_files(self, stream: str, files: Sequence[PathLike], dask: str | None) -> results.Replayed:
+        from streamlearn.service.history import replay
+
         return replay.replay_files(self._context, stream, files, dask)
 
     def _restore(self, export: Path) -> results.Replayed:
+        from streamlearn.service.history.restore import restore
+
         return restore(self._context, export)
 
     def _copy(self, draft: Path) -> None:
+        from streamlearn.store.backup import backup
+
         backup(self._context.store, draft)
 
     def _target(self, file: PathLike) -> Path:

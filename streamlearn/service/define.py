@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from streamlearn.errors import BackfilledError, ConflictError, SpecError, StoreError
 from streamlearn.model.roles import check_spelling
 from streamlearn.model.spec import Spec
-from streamlearn.service import backfilled
-from streamlearn.service.context import Context
 from streamlearn.service.results import Created, Dropped, reason_notes
+from streamlearn.service.state import backfilled
+from streamlearn.service.state.context import Context
 from streamlearn.sources.chunks import read_errors
 from streamlearn.store import catalog, published
 from streamlearn.store.catalog import StoredModel

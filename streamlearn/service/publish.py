@@ -17,8 +17,8 @@ from streamlearn.families.contract import SEPARATOR, Sums
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
-from streamlearn.service.context import Context
 from streamlearn.service.results import Publication, Published
+from streamlearn.service.state.context import Context
 from streamlearn.store import catalog, published
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection

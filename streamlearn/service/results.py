@@ -91,6 +91,45 @@ class Received(Fed, frozen=True):
         return rows.of_records([self], deep=False)
 
 
+class Preview(Result, frozen=True):
+    """`rows` and `rejects` are the first few. `accepted` includes events whose ids would turn out to be repeats."""
+
+    stream: str
+    source: str
+    format: str | None
+    separator: str | None
+    header_line: int | None
+    decimal: str | None
+    time_format: str | None
+    timezone: str
+    fields: dict[str, FieldType]
+    unread: list[str]
+    rows: list[dict[str, str | None]]
+    read: int
+    accepted: int
+    rejected: int
+    missing: dict[str, int]
+    rejects: list[RejectedRecord]
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.rejected else 0
+
+    def _rows(self) -> pl.DataFrame:
+        return pl.DataFrame(self.rows, schema=dict.fromkeys(self.fields, pl.String))
+
+
+class Backfilled(Fed, frozen=True):
+    """The counts are those of what was new: `files` of it, in `parts`.
+
+    `caught_up` names the models for which the files of earlier backfills were folded again.
+    """
+
+    files: int
+    parts: int
+    caught_up: list[str]
+
+
 class Posteriors(Result, frozen=True):
     model: str
     position: int
@@ -256,6 +295,13 @@ class Publication(BaseModel, frozen=True, defer_build=True):
 
 class Published(Result, frozen=True):
     models: list[Publication]
+
+
+class Plotted(Result, frozen=True):
+    model: str
+    position: int
+    kind: str
+    file: str
 
 
 class BackedUp(Result, frozen=True):

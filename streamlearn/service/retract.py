@@ -8,9 +8,9 @@ import numpy as np
 
 from streamlearn.errors import BackfilledError, NotFoundError, PositionError, QueryError
 from streamlearn.model.values import as_text
-from streamlearn.service.context import Context
 from streamlearn.service.results import Retracted, counted
-from streamlearn.service.view import checked_position
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import checked_position
 from streamlearn.store import catalog, ids
 from streamlearn.store.append import append_retractions
 from streamlearn.store.catalog import Stream

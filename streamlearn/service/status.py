@@ -4,8 +4,6 @@ from datetime import UTC, datetime, timedelta
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
-from streamlearn.service import backfilled
-from streamlearn.service.context import Context
 from streamlearn.service.results import (
     BackfillStatus,
     Defined,
@@ -18,6 +16,8 @@ from streamlearn.service.results import (
     StreamStatus,
     TopicStatus,
 )
+from streamlearn.service.state import backfilled
+from streamlearn.service.state.context import Context
 from streamlearn.store import catalog, cursors, offsets, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream

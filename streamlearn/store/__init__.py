@@ -1,1 +1,1 @@
-"""Tables and transactions. What is particular to one database is in `sqlite` or `postgres`, but for a few statements."""
+"""Tables and transactions. `sqlite` and `postgres` hold all but a few statements of what differs between them."""

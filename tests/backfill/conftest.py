@@ -1,6 +1,6 @@
 import pytest
 
-from streamlearn.service import backfill
+from streamlearn.service.history import backfill
 
 
 @pytest.fixture(autouse=True)

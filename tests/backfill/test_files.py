@@ -13,7 +13,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import streamlearn
 from streamlearn.cluster import fold
 from streamlearn.errors import InputError, LimitError
-from streamlearn.service import backfill
+from streamlearn.service.history import backfill
 from streamlearn.sources.locations import locations, public
 from streamlearn.sources.tables import from_frames
 from tests.backfill.history import assert_as_fed, counts, create, parquet, rows

@@ -9,7 +9,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import BackfilledError, ConflictError, DamagedError, InputError, SpecError
-from streamlearn.service.intake import JSON, Submission
+from streamlearn.service.serving.intake import JSON, Submission
 from streamlearn.store import backfills, catalog, segments
 from streamlearn.store.backfills import Place
 from streamlearn.store.compact import compact

@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 import streamlearn
-from streamlearn.service.intake import JSON, Submission
+from streamlearn.service.serving.intake import JSON, Submission
 from streamlearn.store.tables import REVISION
 from tests.kafka import Cluster
 

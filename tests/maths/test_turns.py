@@ -134,3 +134,8 @@ def test_a_copy_goes_on_by_itself(duplicate):
     other = duplicate(model)
     other.learn_one({"x": 1.0, "y": 7.0})
     assert [each.predict_one({"x": 10.0}).mean for each in (model, other)] == pytest.approx([16, 40])
+
+
+def test_half_a_character_is_an_error_of_the_query():
+    with pytest.raises(QueryError, match="not Unicode"):
+        Model("regression", "y ~ C(shop)").predict_one({"shop": "\ud800"})

@@ -13,7 +13,7 @@ from streamlearn.families.contract import Family
 from streamlearn.families.poisson import Poisson
 from streamlearn.plots import curve, history
 from streamlearn.plots.chart import Chart
-from streamlearn.service import past
+from streamlearn.service.asking import past
 from streamlearn.store.log import Log
 from tests.program import sqlite_only
 

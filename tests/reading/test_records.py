@@ -10,7 +10,7 @@ import pytest
 from xopen import xopen
 
 from streamlearn.errors import InputError, LimitError
-from streamlearn.service.preview import preview
+from streamlearn.service.feeding.preview import preview
 from streamlearn.sources.body import Body, Lines
 from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request, source_of

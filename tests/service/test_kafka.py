@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import streamlearn
 from streamlearn.errors import InputError
-from streamlearn.service.bookmark import Bookmark
+from streamlearn.service.feeding.bookmark import Bookmark
 from streamlearn.sources.kafka.consumers import Fetcher
 from streamlearn.store import catalog
 from tests.kafka import Cluster
@@ -29,7 +29,7 @@ SECRET = "hunter2-sesame"
 @pytest.fixture
 def cluster(db, monkeypatch):
     monkeypatch.delenv("STREAMLEARN_KAFKA_CONFIG", raising=False)
-    monkeypatch.setattr("streamlearn.service.topics._LOOK_SECONDS", 0.04)  # Less than a batch takes
+    monkeypatch.setattr("streamlearn.service.feeding.topics._LOOK_SECONDS", 0.04)  # Less than a batch takes
     create(db)
     with Cluster() as started:
         yield started
@@ -232,7 +232,9 @@ def test_a_recreated_topic_stops_the_feed_even_if_it_has_outgrown_the_offsets(db
 
 @sqlite_only
 def test_a_topic_recreated_under_a_follower_adds_nothing(db, cluster, monkeypatch):
-    monkeypatch.setattr("streamlearn.service.topics._LOOK_SECONDS", 600)  # Only the check of each batch can tell.
+    monkeypatch.setattr(
+        "streamlearn.service.feeding.topics._LOOK_SECONDS", 600
+    )  # Only the check of each batch can tell.
     cluster.send(events(30))
     with following(db, cluster.url) as feed:
         wait_until(lambda: position(db) == 30)
@@ -359,7 +361,7 @@ def test_a_passing_fault_of_the_broker_is_borne(db, cluster):
 
 @sqlite_only
 def test_a_partition_that_gives_nothing_ends_the_feed(db, cluster, monkeypatch):
-    monkeypatch.setattr("streamlearn.service.topics._STALLED_SECONDS", 0.2)
+    monkeypatch.setattr("streamlearn.service.feeding.topics._STALLED_SECONDS", 0.2)
     cluster.send(events(3), partition=1)
     cluster.fail_fetches(10_000, KafkaError.REQUEST_TIMED_OUT)
     with pytest.raises(InputError, match=r"Partition 1 .* has given nothing"):

@@ -26,7 +26,7 @@ QUICK = f"session.timeout.ms={SESSION_SECONDS * 1000}\nheartbeat.interval.ms=100
 # Each consumer is a fork of this process, which has imported everything and started no thread.
 NURSERY = """
 import os, sys
-import streamlearn.cli.main, streamlearn.service.database, streamlearn.service.topics
+import streamlearn.cli.main, streamlearn.service.database, streamlearn.service.feeding.topics
 import streamlearn.numerics.accumulate, streamlearn.numerics.lookup
 import streamlearn.store.postgres, sqlalchemy.dialects.postgresql.psycopg
 for _ in sys.stdin:

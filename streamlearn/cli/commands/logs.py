@@ -136,7 +136,7 @@ def replay(
     if (moved or dask) if not files else (rebuild or from_file):
         raise click.UsageError("FILE and --dask go with --files, which does not go with --rebuild or --from.")
     if from_file:
-        from streamlearn.service.manifest import read_manifest
+        from streamlearn.service.history.manifest import read_manifest
 
         read_manifest(from_file)
     return door.open(create=bool(from_file)).replay(

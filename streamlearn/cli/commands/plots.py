@@ -31,7 +31,8 @@ def plot(door: Door, name: str, values: dict[str, str], output: str, **options: 
       streamlearn plot cats --output cats.png
       streamlearn plot cats --kind history --output history.svg
     """
-    from streamlearn.service.charts import Plotted, check
+    from streamlearn.service.asking.charts import check
+    from streamlearn.service.results import Plotted
 
     check(Path(output))
     chart = door.open().plot(name, values, output=output, **options).chart

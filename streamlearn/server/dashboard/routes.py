@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from streamlearn.server.dashboard import files
 from streamlearn.server.schemas import require_json
-from streamlearn.service.daemon import Daemon
-from streamlearn.service.figures import Choices
+from streamlearn.service.asking.figures import Choices
+from streamlearn.service.serving.daemon import Daemon
 
 
 def router(daemon: Daemon) -> APIRouter:

@@ -1,0 +1,1 @@
+"""Questions put to a model: posteriors, predictions, decisions and pictures."""

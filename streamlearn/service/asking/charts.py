@@ -1,0 +1,58 @@
+"""A model's picture at any position: as data, as a figure, or as a file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamlearn.errors import InputError, needing
+from streamlearn.plots.chart import Chart
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import Ask, statistics_at
+from streamlearn.sources.output import replacing
+
+if TYPE_CHECKING:
+    from streamlearn.plots.figure import Picture
+
+_UNDATED: dict[str, dict[str, Any]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
+
+
+def chart(
+    context: Context,
+    name: str,
+    values: Mapping[str, Any],
+    ask: Ask,
+    *,
+    kind: str | None = None,
+    top: int | None = None,
+    minimize: bool = False,
+) -> Chart:
+    from streamlearn.plots import kinds, words
+    from streamlearn.plots.scene import Scene
+    from streamlearn.service.asking.past import LoggedPast
+
+    with statistics_at(context, name, ask, values) as view:
+        past = LoggedPast(context, view, values, ask)
+        scene = Scene(view.statistics, view.position, values, view.query, past, top, minimize, list(view.notes))
+        options = {"since": ask.since, "until": ask.until, "half-life": view.model.spec.half_life, "prior": ask.prior}
+        scope = [f"{option} {words.short(str(value))}" for option, value in options.items() if value is not None]
+        return kinds.chart(scene, name, kind, [f"position {view.position:,}", *scope])
+
+
+def check(output: Path | None) -> None:
+    """Refuse what `plot` would, which a caller may do before a chart takes its time."""
+    with needing("plot", "Plotting"):
+        import matplotlib  # noqa: F401
+    if output is not None and output.suffix.lower() not in _UNDATED:
+        raise InputError(f"Cannot tell what to write to {output}; end its name in .png, .svg or .pdf.")
+
+
+def plot(chart: Chart, output: Path | None) -> "Picture":
+    """Draw a chart, and write it to `output` if that is given."""
+    check(output)
+    from streamlearn.plots.figure import figure
+
+    picture = figure(chart)
+    if output is not None:
+        with replacing(output) as draft:
+            picture.savefig(draft, metadata=_UNDATED[output.suffix.lower()])
+    return picture

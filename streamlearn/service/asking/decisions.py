@@ -1,0 +1,149 @@
+"""Decisions at any position: compare, choose, evaluate and select."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import SerializeAsAny
+
+from streamlearn.analysis import choose as choosing
+from streamlearn.analysis import compare as comparing
+from streamlearn.analysis import evaluate as evaluating
+from streamlearn.analysis import select as selecting
+from streamlearn.analysis.contenders import Named
+from streamlearn.errors import QueryError
+from streamlearn.model.answers import Query
+from streamlearn.model.statistics import Statistics
+from streamlearn.service.results import Result, counted, entry_notes
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import Ask, View, history, locate, statistics_at
+from streamlearn.store.run import Run
+from streamlearn.tabular import rows
+
+_SEED_BITS = 53  # Every reader of JSON keeps so many.
+
+
+class Compared(Result, frozen=True):
+    model: str
+    position: int
+    minimize: bool
+    keys: list[SerializeAsAny[comparing.Standing]]
+
+
+class Chosen(Result, frozen=True):
+    """The same `seed` at the same position gives the same choices."""
+
+    model: str
+    position: int
+    seed: int
+    choices: list[choosing.Choice]
+
+    @property
+    def key(self) -> dict[str, str]:
+        """The first choice."""
+        return self.choices[0].key
+
+
+class Evaluated(evaluating.Evaluation, Result, frozen=True):
+    """The events scored are those after position `start` and up to `position`."""
+
+    model: str
+    position: int
+    start: int
+
+    def _rows(self) -> pl.DataFrame:
+        """Each period, then all of them together."""
+        periods = self.to_polars("periods")
+        span = {"first": periods["first"].min(), "last": periods["last"].max()}
+        whole = rows.of_records([self], deep=False).with_columns(**span)
+        labels = pl.Series("period", [*map(str, range(1, len(periods) + 1)), "all"])
+        frame = pl.concat([periods, whole.select(periods.columns).cast(periods.schema)]).with_columns(labels)
+        return frame.select(pl.lit(self.model).alias("model"), "period", "first", "last", *periods.columns[:-2])
+
+
+class Selected(Result, frozen=True):
+    model: str
+    position: int
+    keys: list[selecting.Ranking]
+
+
+def compare(
+    context: Context,
+    name: str,
+    values: Mapping[str, Any],
+    ask: Ask,
+    *,
+    minimize: bool = False,
+    against: Named | None = None,
+    within: str | Sequence[str] = (),
+) -> Compared:
+    within = [within] if isinstance(within, str) else within
+    with statistics_at(context, name, ask, values) as view:
+        keys = comparing.compare(view.statistics, values, view.query, minimize=minimize, against=against, within=within)
+        return Compared(**view.heading(entry_notes(keys, "key")), minimize=minimize, keys=keys)
+
+
+def choose(
+    context: Context,
+    name: str,
+    values: Mapping[str, Any],
+    ask: Ask,
+    *,
+    seed: int | None = None,
+    among: Sequence[Named] | None = None,
+    top: int = 1,
+    minimize: bool = False,
+) -> Chosen:
+    seed = secrets.randbits(_SEED_BITS) if seed is None else seed
+    if seed < 0:
+        raise QueryError(f"The seed must be a whole number from 0 up, not {seed}.")
+    among, random = [among] if isinstance(among, str) else among, np.random.default_rng(seed)
+    with statistics_at(context, name, ask, values) as view:
+        choices = choosing.choose(view.statistics, values, view.query, random, among=among, top=top, minimize=minimize)
+        return Chosen(**view.heading(entry_notes(choices, "choice")), seed=seed, choices=choices)
+
+
+def evaluate(context: Context, name: str, values: Mapping[str, Any], ask: Ask, *, next: int | None = None) -> Evaluated:
+    """One step ahead, up to the position asked; or with `next`, so many events after it, by the posterior there."""
+    if next is None:
+        model, stop = locate(context, name, ask)
+        view = View(model, 0, Statistics(model.spec), Query(ask.prior, ask.level), [])
+        return _evaluated(context, view, stop, values, ask, learn=True, notes=[])
+    if ask.at is None or next < 1:
+        raise QueryError("--next takes a number of events from 1 up, and goes with --at: they follow that position.")
+    _, end = locate(context, name, Ask.of({}))
+    with statistics_at(context, name, ask, values) as view:
+        if view.position == end:
+            raise QueryError(f"No event follows position {end:,}, which is the end of the log.")
+        stop = min(view.position + next, end)
+        short = [f"The log ends {counted(stop - view.position, 'position')} on."] * (stop < view.position + next)
+        return _evaluated(context, view, stop, values, ask, learn=False, notes=short)
+
+
+def _evaluated(
+    context: Context, view: View, stop: int, values: Mapping[str, Any], ask: Ask, learn: bool, notes: list[str]
+) -> Evaluated:
+    def runs() -> Iterator[Run]:
+        for run in history(context, view.model, ask, view.position, stop):
+            context.report(f"Evaluating {view.model.name}", (run.start - view.position) / (stop - view.position))
+            yield run
+
+    found = evaluating.evaluate(view.statistics, runs(), values, view.query, learn=learn)
+    notes = found.notes + notes
+    if found.unscored:
+        notes.append(f"Left out {counted(found.unscored, 'event')} that the model could not yet predict properly.")
+    if found.skipped:
+        notes.append(f"Skipped {counted(found.skipped, 'event')} of no use to the model.")
+    if not found.n + found.unscored + found.skipped:
+        where = f"up to position {stop:,}" if ask.since is None and ask.until is None else "in the window"
+        notes.append(f"There are no {'matching ' if values else ''}events to score {where}.")
+    return Evaluated.model_validate(dict(found) | view.heading(notes) | {"position": stop, "start": view.position})
+
+
+def select(context: Context, name: str, values: Mapping[str, Any], ask: Ask) -> Selected:
+    with statistics_at(context, name, ask, values) as view:
+        keys = selecting.select(view.statistics, values, view.query)
+        notes = entry_notes(keys, "key") if keys else ["No key that matches has events."]
+        return Selected(**view.heading(notes), keys=keys)

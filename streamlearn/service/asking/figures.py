@@ -1,0 +1,165 @@
+"""The dashboard's tables of one model. They share one look at its statistics, so all stand at one position."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, Field, SerializeAsAny
+
+from streamlearn.analysis import compare, contenders
+from streamlearn.errors import QueryError
+from streamlearn.families.contract import SEPARATOR, Entry, Family, Posterior, Prediction
+from streamlearn.model import answers
+from streamlearn.model.events import Events
+from streamlearn.model.frames import from_records
+from streamlearn.model.spec import Spec
+from streamlearn.service.asking.overview import inputs
+from streamlearn.service.results import Result, entry_notes
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import Ask, View, statistics_at
+
+KEYS_LISTED = 10
+KEYS_COMPARED = 200
+
+Row = TypeVar("Row", bound=Entry)
+
+
+class Choices(BaseModel, frozen=True, extra="forbid"):
+    """What the reader has chosen on a model's page."""
+
+    ask: Ask = Field(default_factory=lambda: Ask.of({}))
+    key: dict[str, str] = {}  # Only the keys with these values
+    search: str = Field("", max_length=4096)  # List only the keys that hold each of these words
+    offset: int = Field(0, ge=0)
+    minimize: bool = False
+    against: dict[str, str] = {}
+    point: dict[str, str] = {}  # Where to compare and predict
+
+
+class Table(BaseModel, Generic[Row], frozen=True, defer_build=True):
+    """Without rows, the notes say why."""
+
+    rows: list[SerializeAsAny[Row]]
+    notes: list[str]
+
+
+class Figures(Result, frozen=True):
+    """Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on."""
+
+    model: str
+    position: int
+    n: int
+    skipped: dict[str, int]
+    levels: dict[str, list[str]]
+    keys: int
+    matching: int
+    offset: int
+    page_size: int = KEYS_LISTED
+    posteriors: Table[Posterior]
+    comparison: Table[compare.Standing] | None
+    predictions: Table[Prediction]
+
+
+def figures(context: Context, name: str, choices: Choices) -> Figures:
+    with statistics_at(context, name, choices.ask, {}) as view:
+        statistics, spec = view.statistics, view.model.spec
+        answers.check_names(choices.key, list(spec.by), "key field")
+        counts = statistics.at(np.arange(len(statistics.keys)), view.query.now).counts
+        every = pl.DataFrame({"key": statistics.keys.texts, "n": counts})
+        found = _searched(_having(every, spec, answers.key_parts(spec, choices.key)), choices.search)
+        offset = min(choices.offset, max(len(found) - 1, 0) // KEYS_LISTED * KEYS_LISTED)
+        keys = _page(found, offset)
+        posteriors = answers.posteriors_of(statistics, keys, view.query) if len(keys) else []
+        factors = zip(spec.likelihood.blocks, statistics.levels.sorted(), strict=True)
+        return Figures(
+            **view.heading([]),
+            n=int(counts.sum()),
+            skipped=dict(statistics.skipped),
+            levels={factor[0]: levels for factor, levels in factors if len(factor) == 1},
+            keys=len(every),
+            matching=len(found),
+            offset=offset,
+            posteriors=_table(lambda: posteriors),
+            comparison=_table(lambda: _standings(view, every, choices)) if _comparable(spec) else None,
+            predictions=_table(lambda: _predictions(view, [entry.key for entry in posteriors], choices.point)),
+        )
+
+
+def _table(rows: Callable[[], Sequence[Row]]) -> Table[Row]:
+    """A question that has no answer costs the other tables nothing."""
+    try:
+        found = list(rows())
+    except QueryError as error:
+        return Table(rows=[], notes=[str(error)])
+    return Table(rows=found, notes=entry_notes(found, "key"))
+
+
+def _having(keys: pl.DataFrame, spec: Spec, parts: dict[str, str]) -> pl.DataFrame:
+    """A whole key is always there, even without events."""
+    if (key := answers.whole_key(spec, parts)) is not None:
+        return pl.DataFrame({"key": [key], "n": [0]})
+    for name, value in parts.items():
+        keys = keys.filter(answers.key_columns(spec, keys["key"])[name] == value)
+    return keys
+
+
+def _searched(keys: pl.DataFrame, search: str) -> pl.DataFrame:
+    """The keys that hold every word, in any letter case. One is `exact` if a whole field of it is the search."""
+    if not (wanted := pl.Series([unicodedata.normalize("NFC", search.strip())]).str.to_lowercase().item()):
+        return keys.with_columns(exact=False)
+    lower = pl.col("key").str.to_lowercase()
+    for word in dict.fromkeys(wanted.split()):
+        keys = keys.filter(lower.str.contains(word, literal=True))
+    return keys.with_columns(exact=lower.str.split(SEPARATOR).list.contains(pl.lit(wanted)))
+
+
+def _page(keys: pl.DataFrame, offset: int) -> pl.Series:
+    """Exact matches first, then by events. Keys that all fit on one page stay in order, however their events grow."""
+    if len(keys) <= KEYS_LISTED:
+        return keys["key"].sort()
+    ranked = keys.lazy().sort("exact", "n", "key", descending=[True, True, False])
+    return ranked.head(offset + KEYS_LISTED).collect()["key"][offset:]
+
+
+def _comparable(spec: Spec) -> bool:
+    return bool(spec.by) and type(spec.likelihood).beliefs is not Family.beliefs and len(spec.parsed.outcomes) == 1
+
+
+def _needed(spec: Spec, point: dict[str, str], purpose: str) -> dict[str, str]:
+    names = [field.name for field in inputs(spec) if field.role == "needed"]
+    if missing := [name for name in names if name not in point]:
+        raise QueryError(f"To {purpose}, give {', '.join(missing)} in the prediction form.")
+    return {name: point[name] for name in names}
+
+
+def _standings(view: View, every: pl.DataFrame, choices: Choices) -> list[compare.Standing]:
+    """Best first. A whole key is compared with those that differ from it in the last field alone."""
+    spec = view.model.spec
+    parts = answers.key_parts(spec, choices.key)
+    if not contenders.open_fields(spec, parts):
+        del parts[spec.by[-1]]
+    if (count := len(_having(every, spec, parts))) > KEYS_COMPARED:
+        narrow = "choose a value in the table of keys" if len(spec.by) - len(parts) > 1 else None
+        raise QueryError(
+            f"{count:,} keys are too many to compare here, where the limit is {KEYS_COMPARED}; "
+            f"{f'{narrow}, or ' if narrow else ''}run 'streamlearn compare {view.model.name}'."
+        )
+    values = parts | _needed(spec, choices.point, "compare the keys")
+    against = {name: value for name, value in choices.against.items() if name not in parts}
+    found = compare.compare(view.statistics, values, view.query, minimize=choices.minimize, against=against or None)
+    return sorted(found, key=lambda row: (row.p_best is None, -(row.p_best or 0), row.expected_loss or 0))
+
+
+def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) -> list[Prediction]:
+    """At the point, for each of the keys that agrees with it; a whole key in the point need not be among them."""
+    spec = view.model.spec
+    answers.check_names(point, [field.name for field in inputs(spec)], "field")
+    _needed(spec, point, "predict")
+    parts = answers.key_parts(spec, point)
+    keys = [key for key in keys if parts.items() <= key.items()] if len(parts) < len(spec.by) else [parts]
+    if not keys:
+        raise QueryError(f"No key in the table of keys suits; give {' and '.join(spec.by)} in the prediction form.")
+    points = from_records([point | key for key in keys], [*point | keys[0]])
+    return answers.predict(view.statistics, Events.untyped(points), view.query).entries()

@@ -1,0 +1,123 @@
+"""What a chart needs of the log, at a cost that does not grow with it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamlearn.analysis.evaluate import Evaluation
+from streamlearn.model import answers
+from streamlearn.model.events import Events
+from streamlearn.model.reading import Reading
+from streamlearn.model.spec import POSITION, field_types
+from streamlearn.model.statistics import Statistics
+from streamlearn.model.values import dtype_of
+from streamlearn.numerics import Ints
+from streamlearn.plots.scene import KEY
+from streamlearn.service.asking import decisions
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.learner import Learner
+from streamlearn.service.state.view import Ask, View
+from streamlearn.service.state.window import Window
+from streamlearn.store.run import Run
+
+_STRETCHES, _STRETCH = 8, 25_000  # A longer log than these make up is read only in part.
+_KEPT = 20_000
+_HALF_LIVES = 4  # An older event has little say in a model that forgets.
+
+
+@dataclass(frozen=True)
+class LoggedPast:
+    context: Context
+    view: View
+    values: Mapping[str, Any]
+    ask: Ask
+
+    @cached_property
+    def _window(self) -> Window | None:
+        model, since, until = self.view.model, self.ask.since, self.ask.until
+        if since is None and until is None:
+            return None
+        return Window.of(self.context.log(model.stream_id), model, self.view.position, since, until)
+
+    def sample(self, keys: pl.Series) -> pl.DataFrame:
+        """Of a model that forgets, only those that it still remembers."""
+        spec, newest = self.view.model.spec, self.view.statistics.newest
+        events = self._events(keys, latest=spec.forgetting is not None)
+        if spec.forgetting and len(events):
+            age: Any = pl.int_range(pl.len(), 0, -1).over(KEY)
+            if spec.forgetting.by_time and newest is not None:
+                age = newest - Reading(spec, Events.untyped(events)).usable_times()
+            events = events.filter(age <= _HALF_LIVES * spec.forgetting.half_life)
+        return events[np.argsort(_lots(events))]
+
+    def _events(self, keys: pl.Series, latest: bool) -> pl.DataFrame:
+        """In the log's order. Of too many, the `latest` are kept, or else a fair choice."""
+        spec, types = self.view.model.spec, field_types([self.view.model.spec])
+        schema = {name: dtype_of(kind) for name, kind in types.items()} | {KEY: pl.String(), POSITION: pl.Int64()}
+        kept = pl.DataFrame(schema=schema)
+        for run in self._runs(latest) if len(keys) else ():
+            reading = Reading(spec, run.events, arrivals=run.arrivals)
+            wanted = reading.usable & reading.keys().is_in(keys.implode()).fill_null(False).to_numpy()
+            if spec.weight:
+                wanted &= reading.numbers[spec.weight] > 0
+            columns = {name: run.events.read(name, kind)[0] for name, kind in types.items()}
+            found = pl.DataFrame(columns | {KEY: reading.keys(), POSITION: pl.Series(run.positions)}, schema)
+            kept = pl.concat([kept, found.filter(wanted)])
+            if len(kept) > _KEPT:
+                kept = kept.tail(_KEPT) if latest else kept[np.sort(np.argpartition(_lots(kept), _KEPT)[:_KEPT])]
+        return kept
+
+    def _runs(self, latest: bool) -> Iterator[Run]:
+        """A window has just been read whole to learn from it, so it may be read whole again."""
+        end, log, most = self.view.position, self.context.log(self.view.model.stream_id), _STRETCHES * _STRETCH
+        if self._window:
+            runs = self._window.runs(0, end, end)
+        else:
+            stretches = [(max(end - most, 0), end)]
+            if end > most and not latest:
+                stretches = [
+                    (at, at + _STRETCH) for at in np.linspace(0, end - _STRETCH, _STRETCHES, dtype=int).tolist()
+                ]
+            fields, live = {name for name, _ in self.view.model.spec.reads}, log.retractions(end).live
+            runs = (live(run) for start, stop in stretches for run in log.read(start, stop, fields))
+        return (run for run in runs if run.kind == "events" and run.events.count)
+
+    def steps(self, keys: pl.Series, count: int) -> Iterator[tuple[int, Statistics]]:
+        """In one pass, which leaps to a snapshot wherever there is one."""
+        model, end = self.view.model, self.view.position
+        lone = len(keys) == 1 and not answers.needs_all_keys(model.spec, self.view.query)
+        learner = Learner(self.context.log(model.stream_id), model, keys[0] if lone and model.spec.by else None)
+        learner.saving, start = False, 0
+        for stop in self._positions(keys, count):
+            if self._window:
+                self._window.fold(learner.statistics, start, stop, end)
+            else:
+                learner.seek(stop)
+            self.context.report(f"Tracing {model.name}", (start := stop) / end)
+            yield stop, learner.statistics
+        yield end, self.view.statistics
+
+    def _positions(self, keys: pl.Series, count: int) -> list[int]:
+        """Those before the end. They follow the keys' own events, if all of those have been seen."""
+        end = self.view.position
+        positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
+        backfills = self.context.log(self.view.model.stream_id).backfills(0, end)
+        whole = (self._window or end <= _STRETCHES * _STRETCH) and not backfills
+        if whole and len(own := self._events(keys, latest=False)[POSITION].to_numpy()):
+            positions = own[(np.arange(1, count + 1) * len(own) - 1) // count]
+        return [position for position in np.unique(positions).tolist() if 0 < position < end]
+
+    def evaluation(self) -> Evaluation:
+        key = answers.key_parts(self.view.model.spec, self.values)
+        ask = self.ask.model_copy(update={"at": self.view.position})
+        return decisions.evaluate(self.context, self.view.model.name, key, ask)
+
+
+def _lots(events: pl.DataFrame) -> Ints:
+    """For each event, a number that looks random. It follows from the position, so a growing sample stays put."""
+    mixed = events[POSITION].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return np.asarray(((mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)).view(np.int64))

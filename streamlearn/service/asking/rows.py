@@ -1,0 +1,110 @@
+"""Predictions at each record of a source. The reading and the answering are apart, as they may be on two machines."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from threading import Event
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streamlearn.errors import InputError, suggestion
+from streamlearn.families.contract import Prediction
+from streamlearn.model import answers
+from streamlearn.model.answers import Predicted
+from streamlearn.model.events import Events
+from streamlearn.model.frames import side_by_side
+from streamlearn.model.spec import Spec, field_types
+from streamlearn.service.results import Predictions, PredictionsWritten, counted, shared_notes, unusable
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.learner import Reporter
+from streamlearn.service.state.view import Ask, View, statistics_at
+from streamlearn.sources.door import Door
+from streamlearn.sources.inputs import Request, Source
+from streamlearn.sources.options import Options
+from streamlearn.sources.output import write_frames
+
+
+class Rows(NamedTuple):
+    """The predictions at some points, either as entries or as a table."""
+
+    entries: list[Prediction]
+    table: pl.DataFrame
+    notes: dict[str, int]  # How many points each is about
+    unusable: int
+
+
+Answerer = Callable[[Events, Collection[int], bool], Iterable[Rows]]  # As `answer`, perhaps in several parts
+
+
+def answer(view: View, points: Events, malformed: Collection[int], as_table: bool) -> list[Rows]:
+    predicted = answers.predict(view.statistics, points, view.query, malformed)
+    notes = {note: int(mask.sum()) for note, mask in predicted.answer.notes.items()}
+    entries, table = ([], _table(points, predicted)) if as_table else (predicted.entries(), pl.DataFrame())
+    return [Rows(entries, table, notes, unusable(predicted.faults))]
+
+
+def predict_many(
+    context: Context, name: str, source: Source, options: Options, output: Path | None, ask: Ask
+) -> Predictions:
+    """One prediction for each record, in order, in the result or else in `output`."""
+    with statistics_at(context, name, ask, {}) as view:
+        answerer = partial(answer, view)
+        return predict_rows(view.model.spec, view.heading, answerer, source, options, output, context.report)
+
+
+def predict_rows(
+    spec: Spec,
+    heading: Callable[[list[str]], dict[str, Any]],
+    answerer: Answerer,
+    source: Source,
+    options: Options,
+    output: Path | None,
+    report: Reporter,
+) -> Predictions:
+    """One prediction for each record, in order, in the result or else in `output`."""
+    notes, rows, faulty = Counter[str](), 0, 0
+
+    def parts() -> Iterator[Rows]:
+        nonlocal rows, faulty
+        types, door = field_types([spec]), Door(source.name, options.missing)
+        for part in source.parts(Request(options, lambda: types, Event())):
+            if not len((records := part.parse(types)).frame):
+                continue
+            points = door.fields(records, types)
+            if not rows and len(records.malformed) < points.count:
+                _check_columns(spec, points, source.name)
+            for found in answerer(points, records.malformed, output is not None):
+                notes.update(found.notes)
+                faulty += found.unusable
+                yield found
+            rows += points.count
+            report(f"{source.name}: {counted(rows, 'prediction')}", part.share)
+
+    if output is None:
+        entries = [entry for found in parts() for entry in found.entries]
+        return Predictions(**heading(shared_notes(notes, rows, "row")), predictions=entries, unusable=faulty)
+    frames = (found.table for found in parts())
+    first = next(frames, pl.DataFrame(schema={"n": pl.Int64}))
+    write_frames(output, chain([first], frames), first.schema)
+    fields = heading(shared_notes(notes, rows, "row"))
+    return PredictionsWritten(**fields, predictions=[], unusable=faulty, file=str(output), rows=rows)
+
+
+def _check_columns(spec: Spec, points: Events, source: str) -> None:
+    for name, _ in spec.reads:
+        if (name in spec.by or name not in spec.optional) and not points.has(name):
+            raise InputError(
+                f"{source} has no field {name!r}{suggestion(name, points.names)}, which a prediction needs."
+            )
+
+
+def _table(points: Events, predicted: Predicted) -> pl.DataFrame:
+    """The model's own fields, then the prediction's. Every part of one input has the same columns."""
+    inputs = side_by_side([points.read(*read)[0] for read in field_types([predicted.spec]).items()], points.count)
+    known = {name: np.where(np.isfinite(values), values, np.nan) for name, values in predicted.flat().items()}
+    answer = pl.DataFrame({"n": predicted.counts, **known}, nan_to_null=True)
+    return inputs.rename({name: f"input_{name}" for name in inputs.columns if name in answer}).hstack(answer)

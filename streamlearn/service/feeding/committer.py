@@ -1,0 +1,54 @@
+"""One feed's commits. A transaction holds the events, the rejects, the ids and the cursor, or none of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streamlearn.batch import Batch, Cursor
+from streamlearn.service.feeding.destination import Destination, Fence, Receipt
+from streamlearn.service.wire import Claim, Lookup
+from streamlearn.sources.resume import Known
+from streamlearn.store.segments import Blobs
+
+
+class Committer:
+    """Serves one reading of one source, and remembers which cursors that has seen: each commit is a compare-and-set."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._versions: dict[str, int] = {}
+        self._ruled_out: set[str] = set()
+        self._at_path: dict[str, str | None] = {}
+
+    def known(self, path: str, head: str) -> Known:
+        """The cursors that could be those of a file with this path and start."""
+        found = self._destination.look_up(Lookup(path=path, head=head))
+        self._ruled_out |= {cursor.name for cursor in found.cursors}
+        self._at_path.setdefault(path, found.at_path)
+        return Known(found.cursors, found.at_path, has_ids=self._destination.stream.id_field is not None)
+
+    def lineage(self, path: str) -> Sequence[Cursor]:
+        """The cursors of a followed path's last generations, newest first."""
+        found = self._destination.look_up(Lookup(path=path))
+        self._at_path[path] = found.at_path
+        return found.cursors
+
+    def unfinished(self) -> list[str]:
+        return self._destination.look_up(Lookup()).unfinished
+
+    def commit(self, batch: Batch, blobs: Blobs, cursor: Cursor | None) -> Receipt:
+        if cursor is None:
+            return self._destination.commit(batch, blobs, None)
+        cursor = replace(cursor, version=self._versions.get(cursor.name, cursor.version) + 1)
+        claim = Claim.model_construct(cursor=cursor, seen=[*self._ruled_out], at_path=self._at_path.get(cursor.path))
+        receipt = self._destination.commit(batch, blobs, claim)
+        self._versions[cursor.name] = cursor.version
+        if cursor.version == 1:
+            self._at_path[cursor.path] = cursor.name
+        return receipt
+
+    def commit_with(self, fence: Fence, batch: Batch, blobs: Blobs) -> Receipt:
+        return self._destination.local().commit_with(fence, batch, blobs)
+
+    def close(self, start: Cursor) -> None:
+        """End the feed of a file that began at this cursor."""
+        self._destination.end([start])

@@ -1,0 +1,129 @@
+"""Feeding: parse, commit, fold. Where the source allows it, the three run side by side."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from threading import Event
+from typing import NamedTuple
+
+from streamlearn.batch import Batch
+from streamlearn.errors import InputError
+from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.destination import CursorMoved, Destination, Receipt
+from streamlearn.service.feeding.feedable import Feedable, reading_of
+from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.pipeline import ahead
+from streamlearn.service.results import Fed, counted
+from streamlearn.service.tally import Tally
+from streamlearn.sources.door import Door
+from streamlearn.sources.inputs import Request
+from streamlearn.sources.options import Options
+from streamlearn.sources.records import Types
+from streamlearn.store.segments import Blobs
+
+_PARSERS = 2  # polars uses every core, but not all the time.
+_COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
+
+Admitted = tuple[Callable[[], tuple[Batch, Blobs]], Step]
+
+
+class Committed(NamedTuple):
+    receipt: Receipt
+    seconds: float
+    share: float | None
+
+    def cost(self) -> int:
+        return self.receipt.run.cost if self.receipt.run else 0
+
+
+class Feed:
+    """One call of `feed`."""
+
+    def __init__(self, destination: Destination, options: Options, again: bool, stop: Event) -> None:
+        self._destination = destination
+        self._options, self._again, self._stop = options, again, stop
+        self._position: int | None = None  # After this feed's last commit
+        self._tally = Tally()
+
+    def run(self, sources: Sequence[Feedable]) -> Fed:
+        readings = [reading_of(source, self._destination) for source in sources]
+        for reading in readings:
+            with closing(reading):
+                if reading.live:
+                    self._destination.warm_up()
+                while not self._stop.is_set():
+                    with suppress(CursorMoved):  # Go on from where the other process has got to.
+                        self._feed(reading)
+                        break
+        if self._position and any(reading.threaded for reading in readings):
+            self._destination.end(position=self._position)
+        if self._stop.is_set() and any(reading.resumable for reading in readings):
+            raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
+        notes = [note for reading in readings for note in reading.finish(Committer(self._destination))]
+        if self._position is None:
+            self._destination.types()
+        stream, models = self._destination.stream, [model.name for model in self._destination.models]
+        position = stream.position if self._position is None else self._position
+        return Fed(**self._tally.fields(stream.name, position, models, notes + self._destination.notes))
+
+    def _feed(self, reading: Reading) -> None:
+        halt, committer = _Either(self._stop), Committer(self._destination)
+        options = self._destination.fitted(self._options)
+        steps = reading.steps(Request(options, self._destination.types, halt, committer.known, self._again), committer)
+        with ExitStack() as stages:
+            admitted = self._parse(reading, steps, halt)
+            if reading.reads_ahead:
+                parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
+                begun = ((parsers.submit(admit).result, step) for admit, step in admitted)
+                admitted = stages.enter_context(ahead(begun, _PARSERS + 1))
+            commits = self._commit(admitted)
+            if reading.threaded:
+                commits = stages.enter_context(ahead(commits, _COMMITTED_BYTES, Committed.cost))
+            stages.callback(halt.set)
+            for commit in commits:
+                self._fold(commit)
+                self._destination.report(f"{reading.name}: {counted(self._tally.accepted, 'event')}", commit.share)
+
+    def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event) -> Iterator[Admitted]:
+        def admit(step: Step, door: Door, types: Types) -> tuple[Batch, Blobs]:
+            batch = step.admit(door, step.parse(types), types)
+            return batch, Blobs.of(batch.events)
+
+        started = False
+        for step in steps:
+            types = self._destination.types()  # Models come and go while a feed runs.
+            door = Door(step.source, self._options.missing, id_field=self._destination.stream.id_field)
+            if not started and len((records := step.parse(types)).frame):
+                started, step = True, step.parsed(records)
+                empty = self._destination.stream.position == 0
+                if not reading.resumed and reading.is_telling(len(records.frame), empty):
+                    door.check_first(records, types, [model.spec for model in self._destination.models])
+            if started or reading.marks_time:
+                yield partial(admit, step, door, types), step
+            if halt.is_set() and not reading.live:
+                return
+
+    def _commit(self, admitted: Iterable[Admitted]) -> Iterator[Committed]:
+        for admit, step in admitted:
+            (batch, blobs), began = admit(), time.perf_counter()
+            receipt = step.commit(batch, blobs)
+            receipt.tally.tombstones = step.tombstones
+            yield Committed(receipt, time.perf_counter() - began, step.share)
+
+    def _fold(self, commit: Committed) -> None:
+        self._destination.fold(commit.receipt, commit.seconds)
+        self._position = commit.receipt.position
+        self._tally.add(commit.receipt.tally)
+
+
+class _Either(Event):
+    """Set if it or the caller's event is, so that a failed stage can stop its source without touching the caller's."""
+
+    def __init__(self, other: Event) -> None:
+        super().__init__()
+        self._other = other
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._other.is_set()

@@ -1,0 +1,77 @@
+"""How a source would be read, with nothing stored."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from threading import Event
+
+from streamlearn.errors import InputError
+from streamlearn.model.conventions import COMMA, EITHER, POINT
+from streamlearn.model.values import written
+from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.destination import CursorMoved, Destination
+from streamlearn.service.feeding.feedable import Feedable, reading_of
+from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
+from streamlearn.sources.door import Door
+from streamlearn.sources.inputs import Request
+from streamlearn.sources.options import Options
+
+_SHOWN = 5
+_MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
+
+
+def preview(
+    destination: Destination, source: Feedable, options: Options, again: bool = False, stop: Event | None = None
+) -> Preview:
+    """Read all that `feed` would. A source that it would refuse is refused in the same words."""
+    types, stored, models = destination.types(), destination.stream, destination.models
+    door = Door(source.name, options.missing, stored.id_field)
+    reading, committer = reading_of(source, destination, dry=True), Committer(destination)
+    request = Request(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
+    rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
+    accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
+    for step in _steps(reading, request, committer):
+        last = step.parse(types)
+        if len(last.frame) and not (accepted or reasons or reading.resumed):
+            door.check_first(last, types, [model.spec for model in models])
+        batch = step.admit(door, last, types)
+        first = batch.events.typed.head(_SHOWN - len(rows))
+        rows += first.with_columns(map(written, first)).to_dicts()
+        rejects += map(RejectedRecord.of, batch.rejects[: _SHOWN - len(rejects)])
+        accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
+        reasons.update(reject.reason for reject in batch.rejects)
+        missing.update({column.name: column.null_count() for column in batch.events.typed})
+        destination.report(f"{reading.name}: {counted(accepted, 'event')}", step.share)
+        if request.stop.is_set():
+            break
+    kept = last.kept if last else {}
+    layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
+    return Preview(
+        stream=stored.name,
+        source=reading.name,
+        format=kept.get("format"),
+        separator=layout.get("separator"),
+        header_line=layout.get("header_line"),
+        decimal=_MARKS[last.conventions.decimal] if last else None,
+        time_format=kept.get("time_format"),
+        timezone=kept.get("timezone") or "UTC",
+        fields=dict(types),
+        unread=unread,
+        rows=rows,
+        read=accepted + reasons.total(),
+        accepted=accepted,
+        rejected=reasons.total(),
+        missing=dict(missing),
+        rejects=rejects,
+        notes=[f"What has been fed of {reading.name} before was left out."] * reading.resumed + notes,
+    )
+
+
+def _steps(reading: Reading, request: Request, committer: Committer) -> Iterator[Step]:
+    """Since nothing is stored, a reading cannot start over without repeating itself."""
+    with closing(reading):
+        try:
+            yield from reading.steps(request, committer)
+        except CursorMoved:
+            raise InputError(f"{reading.name} changed while it was being read; try again.") from None

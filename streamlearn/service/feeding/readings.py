@@ -1,0 +1,145 @@
+"""How a feed reads each kind of source: what it may do side by side, and what it commits beside the events."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from streamlearn.batch import Batch, Cursor, Reject
+from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.destination import Receipt
+from streamlearn.sources.door import Door
+from streamlearn.sources.follow.source import Followed
+from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values
+from streamlearn.sources.records import Records, Types
+from streamlearn.store.segments import Blobs
+
+TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
+
+
+class Step(NamedTuple):
+    """Some records, and how to commit them so that they count once."""
+
+    source: str
+    parse: Callable[[Types], Records]
+    commit: Callable[[Batch, Blobs], Receipt]
+    share: float | None = None  # How much of the source has been read, from 0 to 1
+    placed: Callable[[list[Reject]], list[Reject]] = list  # Says where rejects lay, if not in lines of `source`
+    tombstones: int = 0
+
+    def parsed(self, records: Records) -> "Step":
+        return self._replace(parse=lambda types: records)
+
+    def admit(self, door: Door, records: Records, types: Types) -> Batch:
+        batch = door.admit(records, types)
+        return replace(batch, rejects=self.placed(batch.rejects))
+
+
+class Reading(ABC):
+    """One feed's reading of one source."""
+
+    reads_ahead = True  # Of its commits
+    threaded = True  # It may be read on another thread than the caller's.
+    live = False  # Its events come as they happen, and its steps end by themselves once a stop is asked for.
+    resumable = False  # It has an end, so a stop leaves it unfinished; and a cursor, so the same command finishes it.
+    marks_time = False  # Even steps without a record must be committed.
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def resumed(self) -> bool:
+        """Whether some of the source had been fed before this reading of it."""
+        return False
+
+    @abstractmethod
+    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+        """From the stored cursor on. After a `CursorMoved` they are asked for again."""
+
+    def is_telling(self, records: int, empty_stream: bool) -> bool:
+        """Whether so many first records may get their whole source refused."""
+        return records >= TELLING_RECORDS or (empty_stream and self._is_whole())
+
+    def _is_whole(self) -> bool:
+        """Whether all of the source is there."""
+        return not self.live
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of the source, however its reading has ended."""
+
+    def finish(self, committer: Committer) -> list[str]:
+        """Once all of a feed's sources have been read; returns notes."""
+        return []
+
+
+class Cursorless(Reading):
+    """Of a source without a cursor."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.name)
+        self._source = source
+
+    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+        return (_step(self.name, part, committer) for part in self._source.parts(request))
+
+
+class ValuesReading(Cursorless):
+    def __init__(self, source: Values) -> None:
+        super().__init__(source)
+        self.reads_ahead = self.threaded = source.is_large_frame  # An iterator may be tied to the caller's thread.
+
+
+class PipeReading(Cursorless):
+    live = True
+    _source: Pipe
+
+    def _is_whole(self) -> bool:
+        return self._source.ended()
+
+
+class FileReading(Reading):
+    resumable = True
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.name)
+        self._file = file
+
+    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+        return (_step(self.name, part, committer) for part in self._file.parts(request))
+
+    @property
+    def resumed(self) -> bool:
+        return bool(self._file.start and self._file.start.size)
+
+    def is_telling(self, records: int, empty_stream: bool) -> bool:
+        return True
+
+    def finish(self, committer: Committer) -> list[str]:
+        """Only now is an --again over: until here, running it once more resumes it."""
+        if (start := self._file.start) and (start.size or start.again):
+            committer.close(start)
+        return [f"What had been fed of {self.name} before was not counted again."] * self.resumed
+
+
+class FollowedReading(Reading):
+    reads_ahead = False  # It looks at its own commits.
+    live = marks_time = True
+
+    def __init__(self, source: Followed) -> None:
+        super().__init__(source.name)
+        self._source = source
+        self._cursor: Cursor | None = None
+
+    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+        for part in self._source.follow(request, committer.lineage, committer.unfinished):
+            self._cursor = part.cursor
+            yield _step(part.cursor.path if part.cursor else self.name, part, committer)
+
+    @property
+    def resumed(self) -> bool:
+        return bool(self._cursor and self._cursor.version)
+
+
+def _step(source: str, part: Part, committer: Committer) -> Step:
+    return Step(source, part.parse, partial(committer.commit, cursor=part.cursor), part.share)

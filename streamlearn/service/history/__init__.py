@@ -1,0 +1,1 @@
+"""A log as a whole: replayed, exported, restored from an export, or backfilled from files."""

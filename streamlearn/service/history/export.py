@@ -1,0 +1,101 @@
+"""A stream as one file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from streamlearn.errors import BackfilledError
+from streamlearn.model.frames import fitted, shared_schema
+from streamlearn.model.snapshot import digest
+from streamlearn.model.spec import ARRIVAL, POSITION
+from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.service.history import attachments
+from streamlearn.service.history.manifest import Era, ExportedModel, ExportedRetractions, Manifest
+from streamlearn.service.history.replay import stored_digests
+from streamlearn.service.results import Exported, counted
+from streamlearn.service.state import backfilled
+from streamlearn.service.state.context import Context
+from streamlearn.sources.door import RETRACTED
+from streamlearn.sources.output import output_format, write_frames
+from streamlearn.store import catalog, cursors, offsets
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.run import TARGET, Run
+
+
+def export(context: Context, name: str, path: Path) -> Exported:
+    form = output_format(path)
+    with context.store.read() as connection:
+        stream = catalog.stream_named(connection, name)
+        models, sources = catalog.models_of(connection, stream.id), cursors.all_cursors(connection, stream.id)
+        topics = offsets.find(connection, stream.id)
+    log, types = context.log(stream.id), catalog.types_of(stream, models)
+    retractions, whole = log.retractions(stream.position), form == "parquet"
+
+    def runs(task: str) -> Iterator[Run]:
+        for run in log.read(0, stream.position, None):
+            yield run
+            context.report(task, run.stop / stream.position)
+
+    def frame(run: Run) -> pl.DataFrame:
+        run = run if whole else retractions.live(run)
+        own = [pl.Series(POSITION, run.positions)]
+        if whole:
+            own.append(pl.Series(ARRIVAL, run.arrival_times).cast(pl.Datetime("us", "UTC")))
+        if whole and stream.retracted:
+            void = pl.Series(RETRACTED, np.isin(run.positions, retractions.targets))
+            own.append(void.set(~void, None))
+        return pl.DataFrame([*own, *(run.events.frame() if whole else run.events.portable(types))])
+
+    schema: dict[str, pl.DataType] = {POSITION: pl.Int64()}
+    eras: list[Era] = []
+    voided: list[ExportedRetractions] = []
+    for run in runs(f"Surveying {name}") if form != "jsonl" else ():
+        if run.kind == "retractions":
+            targets = run.events.typed[TARGET].to_list()
+            voided.append(ExportedRetractions(start=run.start, arrivals=run.arrivals.tolist(), targets=targets))
+        if run.kind != "events":
+            continue
+        schema = shared_schema([schema, frame(run).schema])
+        era = Era(run.start, run.events.typed.columns, run.events.conventions)
+        eras += [era] if not eras or eras[-1][1:] != era[1:] else []
+    backfills, attached = attachments.exported(log, stream.position) if whole else ([], {})
+    manifest = Manifest(
+        fold_version=FOLD_VERSION,
+        stream=name,
+        position=stream.position,
+        fields=stream.fields,
+        id_field=stream.id_field,
+        eras=eras,
+        retractions=voided,
+        backfills=backfills,
+        models={model.name: _exported(context, model, stream.position) for model in models if whole},
+        # A cursor keeps its file from being fed twice; where that file lay is nobody else's business.
+        cursors=[replace(cursor, path=Path(cursor.path).name, again=False, following=False) for cursor in sources],
+        topics=[replace(topic, again=False) for topic in topics],
+    )
+    frames = (frame(run) for run in runs(f"Exporting {name}") if run.kind == "events")
+    frames = frames if form == "jsonl" else (fitted(each, schema) for each in frames)
+    write_frames(path, frames, schema, manifest.model_dump_json(), attached)
+    sizes = [entry.events for _, entry in backfilled.entries(log, stream.position)]
+    events = stream.position - stream.retracted * (1 if whole else 2) - len(sizes)
+    fate = (
+        "are there as statistics, for 'replay --from'"
+        if whole
+        else "are left out; a .parquet export has their statistics"
+    )
+    notes = [f"The backfilled events ({sum(sizes):,}, in {counted(len(sizes), 'entry', 'entries')}) {fate}."] * bool(
+        sizes
+    )
+    return Exported(stream=name, file=str(path), position=stream.position, events=events, notes=notes)
+
+
+def _exported(context: Context, model: StoredModel, position: int) -> ExportedModel:
+    with context.store.read() as connection:
+        digests = {at: found for at, found in stored_digests(connection, model).items() if found and at < position}
+    with suppress(BackfilledError), context.learner(model, position) as learner:
+        digests[position] = digest(learner.statistics)
+    return ExportedModel(spec=model.spec, digests=digests)

@@ -1,0 +1,82 @@
+"""What a Parquet export carries besides its events."""
+
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from streamlearn.batch import Cursor, Topic
+from streamlearn.errors import InputError
+from streamlearn.families.contract import FieldType
+from streamlearn.model.spec import Spec
+from streamlearn.service.define import Definition
+from streamlearn.service.state.backfilled import BackfillEntry
+from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.output import read_metadata
+from streamlearn.sources.tables import table_errors
+
+
+class Era(NamedTuple):
+    """After position `start`, these fields had their type, and the others were spelt so."""
+
+    start: int
+    typed: list[str]
+    conventions: dict[str, Any]
+
+
+class ExportedModel(BaseModel, frozen=True, defer_build=True):
+    spec: Spec
+    digests: dict[int, str]
+
+
+class ExportedRetractions(BaseModel, frozen=True, defer_build=True):
+    start: int
+    arrivals: list[tuple[int, int]]
+    targets: list[int]
+
+
+class ExportedStatistics(NamedTuple):
+    """One definition's, which the file has as so many attachments."""
+
+    spec_hash: str
+    fold_version: int
+    parts: int
+    checksum: str
+
+
+class ExportedBackfill(BaseModel, frozen=True, defer_build=True):
+    start: int
+    arrival: int
+    entry: BackfillEntry
+    statistics: list[ExportedStatistics]
+
+
+class Manifest(BaseModel, frozen=True, defer_build=True):
+    format: Literal[1] = 1
+    fold_version: int
+    stream: str
+    position: int
+    fields: dict[str, FieldType]
+    id_field: str | None
+    eras: list[Era]
+    retractions: list[ExportedRetractions]
+    backfills: list[ExportedBackfill]
+    models: dict[str, ExportedModel]
+    cursors: list[Cursor]
+    topics: list[Topic] = []
+
+
+def read_manifest(path: Path) -> Manifest:
+    with read_errors(str(path)), path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1"
+        with table_errors(str(path)):
+            text = read_metadata(file) if is_parquet else None
+    if text is None:
+        raise InputError(f"{path} is not a Parquet file from 'streamlearn export'; 'feed' reads other files.")
+    try:
+        manifest = Manifest.model_validate_json(text)
+    except ValidationError:
+        raise InputError(f"{path} is damaged, or comes from a newer streamlearn.") from None
+    for name, model in manifest.models.items():
+        Definition.of(name, stream=manifest.stream, **model.spec.model_dump())
+    return manifest

@@ -1,0 +1,147 @@
+"""A stream rebuilt from its Parquet export: under a hidden name, until it is whole and verified."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import polars as pl
+
+from streamlearn.batch import Batch
+from streamlearn.errors import ConflictError, InputError
+from streamlearn.families.contract import FieldType
+from streamlearn.model.events import Events
+from streamlearn.model.spec import ARRIVAL, POSITION
+from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.model.values import convert, dtype_of
+from streamlearn.service.history import attachments
+from streamlearn.service.history.manifest import ExportedBackfill, ExportedRetractions, Manifest, read_manifest
+from streamlearn.service.history.replay import Verifier, differences
+from streamlearn.service.results import Replayed
+from streamlearn.service.state.context import Context
+from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.door import RETRACTED
+from streamlearn.sources.tables import from_frames, parquet_frames, parquet_metadata
+from streamlearn.store import catalog, cursors, ids, offsets
+from streamlearn.store.append import append, append_backfill, append_retractions
+from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
+from streamlearn.store.connection import Connection
+from streamlearn.store.run import Run
+from streamlearn.store.segments import Blobs
+
+Special = ExportedRetractions | ExportedBackfill
+
+
+def restore(context: Context, path: Path) -> Replayed:
+    manifest, store = read_manifest(path), context.store
+    stream, models = store.writing(lambda connection: _begin(connection, manifest), exclusive=True)
+    with read_errors(str(path)), path.open("rb") as file:
+        attached = parquet_metadata(file, str(path))
+    comparable = manifest.fold_version == FOLD_VERSION
+    verifiers = {
+        name: Verifier(context.log(stream.id), model, manifest.models[name].digests if comparable else {}, saving=True)
+        for name, model in models.items()
+    }
+    with ExitStack() as undo:
+        undo.callback(store.writing, lambda connection: catalog.drop_stream(connection, stream.id))
+        for entries in _entries(path, manifest):
+            with store.write() as connection:
+                run = _append(connection, catalog.stream(connection, stream.id, lock=True), entries, manifest)
+                if isinstance(entries, ExportedBackfill):
+                    attachments.restore(connection, stream.id, entries, attached)
+            for verifier in verifiers.values():
+                verifier.learn(run)
+            context.report(f"Replaying {path}", run.stop / manifest.position)
+        checks = {name: verifier.check(manifest.position) for name, verifier in verifiers.items()}
+        if all(check.matches for check in checks.values()):
+            for verifier in verifiers.values():
+                verifier.learner.save()
+            store.writing(lambda connection: _end(connection, stream, manifest), exclusive=True)
+            undo.pop_all()
+    notes = differences(checks.items(), "nothing was imported") + [n for each in verifiers.values() for n in each.notes]
+    if not comparable:
+        notes.append("The export's digests come from another version of the fold, so they were not compared.")
+    return Replayed(stream=manifest.stream, position=manifest.position, models=checks, rebuilt=False, notes=notes)
+
+
+def _begin(connection: Connection, manifest: Manifest) -> tuple[Stream, dict[str, StoredModel]]:
+    _check_free(connection, manifest)
+    for stale in catalog.find_streams(connection, UNLISTED + manifest.stream):
+        catalog.drop_stream(connection, stale.id)
+    stream, prefix = catalog.add_stream(connection, UNLISTED + manifest.stream), f"{UNLISTED}{uuid4().hex}/"
+    models = manifest.models.items()
+    return stream, {name: catalog.add_model(connection, prefix + name, stream.id, model.spec) for name, model in models}
+
+
+def _end(connection: Connection, stream: Stream, manifest: Manifest) -> None:
+    _check_free(connection, manifest)
+    for cursor in manifest.cursors:
+        cursors.add(connection, stream.id, cursor)
+    for topic in manifest.topics:
+        offsets.add(connection, stream.id, topic)
+    catalog.change(connection, stream.id, name=manifest.stream, fields=manifest.fields, id_field=manifest.id_field)
+    for model in catalog.models_of(connection, stream.id):
+        catalog.rename_model(connection, model.id, model.name.rpartition("/")[2])
+
+
+def _check_free(connection: Connection, manifest: Manifest) -> None:
+    taken = [stream.name for stream in catalog.find_streams(connection, manifest.stream)]
+    taken += [name for name in manifest.models if catalog.find_models(connection, name)]
+    if taken:
+        raise ConflictError(f"This database already has {taken[0]!r}; replay into another with --db, or drop it first.")
+
+
+def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | Special]:
+    """The log in order: retractions, backfills, and rows of events that have the same typed fields."""
+    position = 0
+    waiting: dict[int, Special] = {entry.start: entry for entry in manifest.retractions}
+    waiting |= {entry.start: entry for entry in manifest.backfills}
+    breaks = np.array(sorted({*waiting, *(era.start for era in manifest.eras), manifest.position}))
+
+    def special() -> Iterator[Special]:
+        nonlocal position
+        while position in waiting:
+            yield (entry := waiting.pop(position))
+            position += len(entry.targets) if isinstance(entry, ExportedRetractions) else 1
+
+    yield from special()
+    with read_errors(str(path)), path.open("rb") as file:
+        for records in from_frames(parquet_frames(file, str(path))):
+            rest = records.frame
+            while len(rest):
+                rows = rest.head(int(breaks[breaks > position].min(initial=manifest.position + 1)) - position)
+                expected = np.arange(len(rows)) + position + 1
+                if not {POSITION, ARRIVAL} <= {*rows.columns} or not np.array_equal(rows[POSITION], expected):
+                    raise InputError(
+                        f"The events of {path} after position {position:,} are not those that were exported."
+                    )
+                yield rows
+                rest, position = rest.slice(len(rows)), position + len(rows)
+                yield from special()
+    if position != manifest.position:
+        raise InputError(f"{path} ends at position {position:,}, but was exported up to {manifest.position:,}.")
+
+
+def _append(connection: Connection, stream: Stream, rows: pl.DataFrame | Special, manifest: Manifest) -> Run:
+    if isinstance(rows, ExportedRetractions):
+        return append_retractions(connection, stream, rows.targets, np.array(rows.arrivals))
+    if isinstance(rows, ExportedBackfill):
+        entry = rows.entry.without_folders()  # An export from elsewhere must not say which files or URLs to open.
+        return append_backfill(connection, stream, entry.model_dump_json(), entry.times, np.array([[1, rows.arrival]]))
+    _, names, conventions = next(era for era in reversed(manifest.eras) if era.start <= stream.position)
+    typed = pl.DataFrame([_retyped(rows[name], manifest.fields[name]) for name in names])
+    unread = [column for column in rows if column.name not in (*names, POSITION, ARRIVAL, RETRACTED) and column.count()]
+    events, arrivals = (
+        Events(len(rows), typed, pl.DataFrame(unread), conventions),
+        rows[ARRIVAL].to_physical().rle().struct.unnest(),
+    )
+    if manifest.id_field:
+        live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
+        ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())
+    return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]
+
+
+def _retyped(column: pl.Series, kind: FieldType) -> pl.Series:
+    """A field that had several types over time is text in the file."""
+    return column if column.dtype == dtype_of(kind) else convert(column, kind)[0]

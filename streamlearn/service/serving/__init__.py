@@ -1,0 +1,1 @@
+"""What only a daemon needs: group commit, idempotency keys, a client's requests, followed sources and upkeep."""

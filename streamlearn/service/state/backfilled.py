@@ -1,0 +1,118 @@
+"""A backfill as the log holds it: one entry that names the files, and their statistics for each model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import BaseModel
+
+from streamlearn.batch import Cursor
+from streamlearn.errors import BackfilledError
+from streamlearn.families.contract import FieldType
+from streamlearn.model import snapshot
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
+from streamlearn.sources.options import Options
+from streamlearn.store import backfills, catalog
+from streamlearn.store.backfills import Place
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.connection import Connection
+from streamlearn.store.log import Log
+from streamlearn.store.run import BACKFILL
+
+
+class EntryFile(BaseModel, frozen=True, defer_build=True):
+    """The content up to `size` has `hash`, as for a cursor. What came before `start` had been counted already."""
+
+    name: str
+    format: str | None  # As given, or as its name told
+    size: int
+    hash: str
+    head: str
+    start: int
+    start_lines: int
+    start_conventions: dict[str, Any]
+    accepted: int
+    rejected: int
+
+    def cursors(self) -> tuple[Cursor, Cursor]:
+        """Where the reading began, and where it ended."""
+        start = Cursor("", 0, self.name, self.start, "", "", self.start_lines, conventions=self.start_conventions)
+        return start, replace(start, size=self.size, hash=self.hash, head=self.head)
+
+
+class BackfillEntry(BaseModel, frozen=True, defer_build=True):
+    """All that it takes to fold the same events in the same parts again."""
+
+    files: list[EntryFile]
+    options: Options
+    types: dict[str, FieldType]
+    part_bytes: int
+    part_rows: int
+    began: int  # In microseconds since 1970; the events' arrival, as a model that forgets sees it
+    times: dict[str, tuple[int, int]]  # The least and greatest value of each time field
+
+    @property
+    def events(self) -> int:
+        return sum(file.accepted for file in self.files)
+
+    @property
+    def rejected(self) -> int:
+        return sum(file.rejected for file in self.files)
+
+    def without_folders(self) -> "BackfillEntry":
+        names = (PurePath(file.name.partition("::")[0]).name for file in self.files)
+        files = [file.model_copy(update={"name": name}) for file, name in zip(self.files, names, strict=True)]
+        return self.model_copy(update={"files": files})
+
+
+def entries(log: Log, stop: int) -> Iterator[tuple[int, BackfillEntry]]:
+    """The backfills up to a position."""
+    for position in log.backfills(0, stop):
+        yield (
+            position,
+            BackfillEntry.model_validate_json(next(log.read(position - 1, position, ())).events.typed[BACKFILL][0]),
+        )
+
+
+def counts_events(spec: Spec) -> bool:
+    """Whether the model forgets by the number of events, for which they must come one by one."""
+    return spec.forgetting is not None and not spec.forgetting.by_time
+
+
+def require(log: Log, model: StoredModel, positions: list[int]) -> None:
+    """Raise unless the backfills at these positions have been folded for the model."""
+
+    def check(connection: Connection) -> None:
+        for position in sorted(set(positions) - backfills.positions(connection, log.stream_id, model.spec)):
+            stream = catalog.stream(connection, log.stream_id).name
+            remedy = (
+                "a half-life in events needs the events themselves, so drop it and give it one in time"
+                if counts_events(model.spec)
+                else f"run 'streamlearn backfill {stream}' to fold the files for it, and name them if they have moved"
+            )
+            raise BackfilledError(
+                f"{model.name} has not learned from the backfill at position {position:,} of {stream!r}, which holds "
+                f"statistics only for the models, and the version of the fold, that it was run with; {remedy}.",
+                position,
+            )
+
+    if positions:
+        log.store.reading(check)
+
+
+def span(log: Log, model: StoredModel, position: int) -> tuple[int, int] | None:
+    """The least and greatest value of the model's time field, if any event has one."""
+    require(log, model, [position])
+    return log.store.reading(lambda c: backfills.summary(c, Place.of(log.stream_id, model.spec, position))).span
+
+
+def stored(log: Log, model: StoredModel, position: int, only: str | None = None) -> Statistics:
+    def load(connection: Connection) -> Statistics:
+        head = backfills.summary(connection, place).header
+        return snapshot.unpack(model.spec, head, backfills.parts(connection, place, head, only), only)
+
+    place = Place.of(log.stream_id, model.spec, position)
+    require(log, model, [position])
+    return log.store.reading(load)

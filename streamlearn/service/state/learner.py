@@ -1,0 +1,117 @@
+"""A model's statistics at a position of its log, and the snapshots on the way."""
+
+from collections import deque
+from collections.abc import Callable, Container
+from contextlib import suppress
+from functools import partial
+
+from streamlearn.errors import DamagedError, StoreError
+from streamlearn.model import snapshot
+from streamlearn.model.statistics import Statistics
+from streamlearn.numerics import Mask
+from streamlearn.service.state import backfilled
+from streamlearn.store import snapshots
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.connection import Connection
+from streamlearn.store.log import Log, Retractions
+from streamlearn.store.run import Run
+
+Reporter = Callable[[str, float | None], None]  # A task, and the share of it that is done, if known
+
+_STATISTICS_BYTE_COST = 16  # Bytes of log that take as long to refold as one of statistics takes to save
+
+
+class Learner:
+    """Starts at position 0. With `only`, it may come to hold no other key than that."""
+
+    def __init__(self, log: Log, model: StoredModel, only: str | None = None) -> None:
+        self.log, self.model, self._only = log, model, only
+        self.statistics, self.position = Statistics(model.spec), 0
+        self.fields = {name for name, _ in model.spec.reads}
+        self.sound = True  # False once a fold has failed halfway
+        self.saving = True
+        self.trusted: Container[int] | None = None  # The snapshots that it may start from, if not all
+        self.repaired: list[int] = []  # Damaged snapshots that it has passed over
+        self.saved: deque[int] = deque(maxlen=2**16)  # The last snapshots that it wrote
+        self._tail_cost = 0
+
+    def seek(self, position: int, report: Reporter | None = None) -> None:
+        """Go to a position, from here or from a snapshot, whichever is nearer and holds no event retracted since.
+
+        It never passes a backfill that has not been folded for its model. So no snapshot, and no learner in any
+        process, holds statistics that lack one.
+        """
+        if position == self.position:
+            return
+        retractions = self.log.retractions(position)
+        if self.position > position or retractions.last_sound(self.position) < self.position:
+            self.statistics, self.position, self._tail_cost = Statistics(self.model.spec), 0, 0
+        backfilled.require(self.log, self.model, self.log.backfills(self.position, position))
+        self.log.store.reading(partial(self._load, position, retractions))
+        start = self.position
+        for stop in [*sorted(at for at in self.repaired if start < at < position), position]:
+            for run in self.log.read(self.position, stop, self.fields):
+                self.learn(retractions.live(run))
+                if retractions.last_sound(self.position) == self.position:
+                    self.save_if_due()
+                if report:
+                    report(f"Learning {self.model.name}", (self.position - start) / (position - start))
+
+    def _load(self, at: int, retractions: Retractions, connection: Connection) -> None:
+        while (at := snapshots.newest(connection, self.model, at)) > self.position:
+            if retractions.last_sound(at) == at and (self.trusted is None or at in self.trusted):
+                try:
+                    head = snapshots.header(connection, self.model, at)
+                    only = self._only if len(head.first_keys) > 1 and not self.repaired else None
+                    parts = snapshots.parts(connection, self.model, at, head, only)
+                    self.statistics = snapshot.unpack(self.model.spec, head, parts, only)
+                    self.position, self._tail_cost = at, 0
+                except DamagedError:
+                    self.repaired.append(at)
+            at = retractions.last_sound(at - 1)
+
+    def learn(self, run: Run) -> dict[str, Mask]:
+        """Fold the live events that come next, and tell which were skipped, by reason."""
+        assert run.start == self.position
+        if run.kind == "backfill":
+            for position in range(run.start + 1, run.stop + 1):
+                self._add(backfilled.stored(self.log, self.model, position, self.statistics.only))
+            return {}
+        self.sound = False
+        skipped = self.statistics.fold(run.events, run.arrivals) if run.events.count else {}
+        self.position, self.sound = run.stop, True
+        self._tail_cost += run.cost
+        return skipped
+
+    def _add(self, backfill: Statistics) -> None:
+        from streamlearn.model.merge import merge
+
+        self.sound = False
+        merge(self.statistics, backfill)
+        self.position, self.sound = self.position + 1, True
+        self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * backfill.nbytes()
+
+    def settle(self) -> bool:
+        """End one caller's use of it, and tell whether it can serve another."""
+        self._only, self.repaired = None, []
+        return self.sound and self.statistics.only is None
+
+    def save_if_due(self) -> None:
+        """Once the tail would cost more to refold than a snapshot does to write, or to mend a damaged one."""
+        cost = snapshots.SPACING_BYTES + _STATISTICS_BYTE_COST * self.statistics.nbytes()
+        if self._tail_cost > cost or self.position in self.repaired:
+            self.try_save(patient=False)
+
+    def try_save(self, patient: bool = True) -> None:
+        """A snapshot only saves time, so a busy, full or read-only database is no reason to fail."""
+        with suppress(StoreError):
+            self.save(patient)
+
+    def save(self, patient: bool = True) -> None:
+        if self._tail_cost and self.saving and self.statistics.only is None:
+            head, parts = snapshot.pack(self.statistics)
+            self._tail_cost //= 2  # Should this fail, the next try comes a while later.
+            with self.log.store.write(patient) as connection:
+                snapshots.save(connection, self.model, self.position, head, parts)
+            self.saved.append(self.position)
+            self._tail_cost = 0

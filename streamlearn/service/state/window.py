@@ -1,0 +1,163 @@
+"""The events of a half-open stretch of time."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from streamlearn.errors import BackfilledError, QueryError
+from streamlearn.families.spans import parse_span
+from streamlearn.model.roles import NEVER, believed, times_of
+from streamlearn.model.statistics import Statistics
+from streamlearn.model.values import as_time
+from streamlearn.numerics import Ints
+from streamlearn.service.state import backfilled
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.log import Log
+from streamlearn.store.run import Run
+from streamlearn.store.segments import Outline
+
+_FOREVER = 2**63 - 1
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Window:
+    """From `since` and before `until`, in microseconds since 1970, on the model's time field or else on arrival."""
+
+    log: Log
+    model: StoredModel
+    since: int = NEVER + 1  # An event without a time is in no window.
+    until: int = _FOREVER
+
+    @classmethod
+    def of(cls, log: Log, model: StoredModel, position: int, since: Any, until: Any) -> "Window":
+        """A duration as `since` counts back from `until`, or else from the newest time up to `position`."""
+        start, end = cls.since, _FOREVER if until is None else _instant(until, "--until")
+        if (length := _duration(since)) is not None:
+            start = max((cls(log, model).newest(position) + 1 if until is None else end) - length, start)
+        elif since is not None:
+            start = _instant(since, "--since")
+        if start >= end or length == 0:
+            raise QueryError(f"The window is empty: --since {since} must come before its end, {until or 'now'}.")
+        return cls(log, model, start, end)
+
+    def runs(self, start: int, stop: int, as_of: int) -> Iterator[Run]:
+        """The window's events among these positions that are live at `as_of`. Segments outside it are not read.
+
+        Backfills are passed over.
+        """
+        retractions, fields = self.log.retractions(as_of), {name for name, _ in self.model.spec.reads}
+        for first, last in self._stretches(start, stop):
+            for run in map(retractions.live, self.log.read(first, last, fields)):
+                if run.events.count:
+                    times = self._times(run)
+                    yield run.only((times >= self.since) & (times < self.until))
+
+    def fold(
+        self,
+        statistics: Statistics,
+        start: int,
+        stop: int,
+        as_of: int,
+        report: Callable[[float], None] = lambda share: None,
+    ) -> bool:
+        """Learn from the window's events and backfills among these positions, and tell whether there were any."""
+        held, events = self.backfills(start, stop), 0
+        for backfill in [*held, None]:
+            for run in self.runs(start, backfill or stop, as_of):
+                statistics.fold(run.events, run.arrivals)
+                events += run.events.count
+                report(run.stop / stop)
+            if backfill:
+                from streamlearn.model.merge import merge
+
+                merge(statistics, backfilled.stored(self.log, self.model, backfill, statistics.only))
+                start = backfill
+        return bool(events or held)
+
+    def _stretches(self, start: int, stop: int) -> list[tuple[int, int]]:
+        stretches: list[tuple[int, int]] = []
+        for outline in self.log.outlines(start, stop):
+            least, greatest = self._range(outline)
+            if outline.kind == "events" and self._meets(least, greatest):
+                first = stretches.pop()[0] if stretches and stretches[-1][1] == outline.start else outline.start
+                stretches.append((max(first, start), min(outline.position, stop)))
+        return stretches
+
+    def _meets(self, least: int, greatest: int) -> bool:
+        return greatest >= self.since and least < self.until
+
+    def backfills(self, start: int, stop: int) -> list[int]:
+        """Those among these positions that the window holds. It must hold all of each one's events, or none."""
+        held = []
+        for position in self.log.backfills(start, stop):
+            outline = next(self.log.outlines(position - 1, position))
+            if self._meets(*self._range(outline)) and self._meets(*(span := self._span(outline))):
+                if span[0] < self.since or span[1] >= self.until:
+                    raise BackfilledError(
+                        f"The window cuts through the backfill at position {position:,}, whose events run from "
+                        f"{_spelt(span[0])} to {_spelt(span[1])} and are kept only as statistics; make it hold all of "
+                        "them or none, or 'feed' the files to another stream.",
+                        position,
+                    )
+                held.append(position)
+        return held
+
+    def _span(self, backfill: Outline) -> tuple[int, int]:
+        if self.model.spec.time is None:
+            return self._range(backfill)
+        return backfilled.span(self.log, self.model, backfill.position) or (_FOREVER, NEVER)
+
+    def newest(self, position: int) -> int:
+        """The time of the newest event that is live at a position. One too far ahead must not move the window."""
+        newest, outlines = NEVER, sorted(self.log.outlines(0, position), key=lambda outline: -self._range(outline)[1])
+        for outline in outlines:
+            if self._range(outline)[1] <= newest:
+                break
+            if outline.kind == "backfill":
+                newest = max(newest, self._span(outline)[1])
+            for run in self.runs(outline.start, min(outline.position, position), position):
+                times = believed(self.model.spec, self._times(run), run.arrival_times)
+                newest = max(newest, int(times.max(initial=NEVER)))
+        return newest
+
+    def _range(self, outline: Outline) -> tuple[int, int]:
+        if outline.kind == "retractions":
+            return _FOREVER, NEVER
+        if self.model.spec.time is None:
+            return outline.first_arrival, outline.last_arrival
+        least, greatest = json.loads(outline.times).get(self.model.spec.time, (NEVER, _FOREVER))
+        return (_FOREVER, NEVER) if least is None else (least, greatest)
+
+    def _times(self, run: Run) -> Ints:
+        if self.model.spec.time is None:
+            return run.arrival_times
+        return times_of(run.events, self.model.spec.time)
+
+
+def _spelt(microseconds: int) -> str:
+    return (_EPOCH + microseconds * _MICROSECOND).isoformat().replace("+00:00", "Z")
+
+
+def _duration(value: Any) -> int | None:
+    """
+    >>> _duration("1.5h"), _duration("2024-01-01")
+    (5400000000, None)
+    """
+    if isinstance(value, timedelta):
+        return value // _MICROSECOND
+    span = parse_span(value.lower()) if isinstance(value, str) else None
+    return round(min(span.size * 1e6, _FOREVER)) if span and span.is_duration else None
+
+
+def _instant(value: Any, option: str) -> int:
+    try:
+        moment = as_time(value)
+    except ValueError:
+        moment = None
+    if moment is None:
+        also = ", or a duration such as 30d" if option == "--since" else ""
+        raise QueryError(f"{option} takes a time, in ISO 8601 or Unix seconds{also}; {value!r:.60} is none.")
+    return (moment - _EPOCH) // _MICROSECOND
