@@ -1,14 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)/lowest
 
-.PHONY: demo test lint docs wheel bench
+.PHONY: demo test lowest lint docs wheel bench
 
 demo: $(VENV)/.base
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+# Only the product's dependencies are held at their bounds. The tools of the dev extra get the newest that fit.
+lowest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: pyproject.toml \
+		$(addprefix --extra ,dask kafka pandas plot postgres) > $(LOWEST)/bounds.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt --compile-bytecode \
+		--editable ".[dev]"
+	$(LOWEST)/bin/pytest --numprocesses auto $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
