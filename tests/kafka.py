@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 _library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
 _POINTER = ctypes.c_void_p
 _BROKER = 1
-_FETCH = 1  # The request's number in the protocol
+_REQUESTS = {"Fetch": 1, "ListOffsets": 2, "JoinGroup": 11}  # Their numbers in the protocol
 
 
 def _call(name, *arguments, returns=ctypes.c_int):
@@ -67,9 +67,13 @@ class Cluster:
     def refuse(self, error):
         assert self._mock("topic_set_error", b"t", error, returns=None) is None
 
-    def fail_fetches(self, count, error):
+    def advertise(self, port):
+        """Send clients to another port of this machine."""
+        self._mock("broker_set_host_port", _BROKER, b"127.0.0.1", port, returns=None)
+
+    def fail(self, request, count, error):
         errors = (ctypes.c_int * count)(*[error] * count)
-        self._mock("push_request_errors_array", _FETCH, ctypes.c_size_t(count), errors, returns=None)
+        self._mock("push_request_errors_array", _REQUESTS[request], ctypes.c_size_t(count), errors, returns=None)
 
     def committed(self, group):
         """As a monitoring tool sees them."""

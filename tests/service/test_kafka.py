@@ -151,14 +151,15 @@ def test_again_counts_all_anew_and_resumes_if_interrupted(db, cluster, location,
 
 
 @sqlite_only
-def test_a_committed_transaction_is_read_and_leaves_no_lag(db, cluster):
+def test_a_committed_transaction_is_read_and_leaves_no_lag(db, cluster, config):
     producer = Producer({"bootstrap.servers": cluster.brokers, "transactional.id": "x", "log_level": 0})
     producer.init_transactions(60)
     producer.begin_transaction()
     for event in events(4):
         producer.produce("t", json.dumps(event), partition=0)
     producer.commit_transaction(60)
-    assert (db.feed("s", cluster.url).accepted, topic(db).lag) == (4, 0)
+    unchecked = config("check.crcs=false")  # The mock's markers have no checksum.
+    assert (db.feed("s", cluster.url, kafka_config=unchecked).accepted, topic(db).lag) == (4, 0)
     assert topic(db).partitions[0].offset == 5  # Past the transaction's marker
 
 
@@ -355,7 +356,7 @@ def test_a_follower_waits_for_a_broker_that_is_away(db, cluster, config, monkeyp
 @sqlite_only
 def test_a_passing_fault_of_the_broker_is_borne(db, cluster):
     cluster.send(events(3))
-    cluster.fail_fetches(1, KafkaError.REQUEST_TIMED_OUT)
+    cluster.fail("Fetch", 1, KafkaError.REQUEST_TIMED_OUT)
     assert db.feed("s", cluster.url).accepted == 3
 
 
@@ -363,7 +364,7 @@ def test_a_passing_fault_of_the_broker_is_borne(db, cluster):
 def test_a_partition_that_gives_nothing_ends_the_feed(db, cluster, monkeypatch):
     monkeypatch.setattr("streamlearn.service.feeding.topics._STALLED_SECONDS", 0.2)
     cluster.send(events(3), partition=1)
-    cluster.fail_fetches(10_000, KafkaError.REQUEST_TIMED_OUT)
+    cluster.fail("Fetch", 10_000, KafkaError.REQUEST_TIMED_OUT)
     with pytest.raises(InputError, match=r"Partition 1 .* has given nothing"):
         db.feed("s", cluster.url)
 

@@ -16,6 +16,7 @@ _ALIASES = {"auto.commit.enable": "enable.auto.commit", "metadata.broker.list": 
 
 _DEFAULTS = {
     "client.id": "streamlearn",
+    "check.crcs": "true",  # librdkafka would hand on a damaged message, and brokers send them from disk unchecked.
     "session.timeout.ms": "10000",  # How long a killed process keeps its partitions
     "topic.metadata.refresh.interval.ms": "30000",  # How long the group may overlook a new partition
     "fetch.wait.max.ms": "100",

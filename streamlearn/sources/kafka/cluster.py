@@ -7,16 +7,26 @@ from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition, Uuid
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ListOffsetsResultInfo, OffsetSpec  # type: ignore[attr-defined]
 
 from streamlearn.errors import InputError, suggestion
 from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.resume import Extent
 
 ANSWER_SECONDS = 5
+_RETRY_SECONDS = 0.1
 
-_BOUNDS = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+_START, _END = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _NO_UUID = str(Uuid(0, 0))
+# What a broker says while a partition is being created or is changing leader. librdkafka does not ask again.
+_UNSETTLED = (
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+)
 _REMEDIES = {
     KafkaError._INVALID_ARG: "; mend the file of --kafka-config",
     KafkaError._AUTHENTICATION: "; check the credentials in the file of --kafka-config",
@@ -72,8 +82,8 @@ class Cluster:
             # librdkafka asks the controller alone for a topic's uuid.
             uuid = self.uuid() if found.controller_id in found.brokers else ""
             numbers = sorted(found.topics[self._topic].partitions)
-            starts, ends = (self._offsets(numbers, spec) for spec in _BOUNDS)
-        held = dict(zip(numbers, map(range, starts, ends), strict=True))
+            starts, ends = (self._offsets(numbers, spec) for spec in (_START, _END))
+        held = {number: range(starts[number].offset, ends[number].offset) for number in numbers}
         return Extent(found.cluster_id or "", uuid, held, time.time_ns() // 1000)
 
     def uuid(self) -> str:
@@ -82,13 +92,30 @@ class Cluster:
             uuid = str(asked[self._topic].result().topic_id)
         return "" if uuid == _NO_UUID else uuid
 
-    def _offsets(self, numbers: list[int], spec: OffsetSpec) -> list[int]:
-        asked = self._admin.list_offsets(
-            {TopicPartition(self._topic, number): spec for number in numbers},
-            isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=ANSWER_SECONDS,
-        )
-        return [asked[TopicPartition(self._topic, number)].result().offset for number in numbers]
+    def epochs(self, numbers: list[int]) -> dict[int, int | None]:
+        """Those of the partitions' present leaders, where the brokers tell them."""
+        with self._explained():
+            return {number: end.leader_epoch for number, end in self._offsets(numbers, _END).items()}
+
+    def _offsets(self, numbers: list[int], spec: OffsetSpec) -> dict[int, ListOffsetsResultInfo]:
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while True:
+            asked = self._admin.list_offsets(
+                {TopicPartition(self._topic, number): spec for number in numbers},
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=ANSWER_SECONDS,
+            )
+            try:
+                return {number: asked[TopicPartition(self._topic, number)].result() for number in numbers}
+            except KafkaException as failure:
+                if failure.args[0].code() not in _UNSETTLED:
+                    raise
+                if time.monotonic() > deadline:
+                    raise Unreachable(
+                        f"A partition of {self._address.name} has had no leader for {ANSWER_SECONDS} s; try again."
+                    ) from None
+            time.sleep(_RETRY_SECONDS)
+            self._admin.list_topics(self._topic, timeout=ANSWER_SECONDS)  # It learns the new leaders.
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

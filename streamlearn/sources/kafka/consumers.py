@@ -33,6 +33,7 @@ _PASSING = (
     *(KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.COORDINATOR_NOT_AVAILABLE, KafkaError.NOT_COORDINATOR),
     *(KafkaError.REBALANCE_IN_PROGRESS, KafkaError._MAX_POLL_EXCEEDED, KafkaError._UNKNOWN_PARTITION),
     *(KafkaError._UNKNOWN_TOPIC, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.UNKNOWN_TOPIC_ID),
+    KafkaError.INCONSISTENT_TOPIC_ID,
 )
 
 
@@ -60,6 +61,10 @@ class _Client:
 
 
 class Fetcher(_Client):
+    def __init__(self, address: Address, group: str, brokers: cluster.Cluster) -> None:
+        super().__init__(address, group)
+        self._brokers = brokers
+
     def start(self, partitions: Mapping[int, Partition]) -> None:
         """Read these alone, from their next offsets."""
         self._partitions = dict(partitions)
@@ -91,6 +96,10 @@ class Fetcher(_Client):
                 fetched.astray.add(sign.partition())
             else:
                 self._check(sign.error())
+        # Markers come without an epoch, and without one no broker can tell later that an offset has been cut off.
+        if undated := [number for number, at in fetched.partitions.items() if at.epoch is None]:
+            for number, epoch in self._brokers.epochs(undated).items():
+                fetched.partitions[number] = self._partitions[number] = replace(self._partitions[number], epoch=epoch)
         return fetched
 
     def _move(self, fetched: Fetched, number: int, offset: int, epoch: int | None = None, tombstones: int = 0) -> None:
