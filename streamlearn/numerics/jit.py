@@ -29,14 +29,19 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(Exception):  # Compiling anew also mends an unreadable entry.
-            if code := self._load_overload(signature, context):
+            # Two processes that save at once can leave one's code under the other's signature.
+            if (code := self._load_overload(signature, context)) and code.signature.args == tuple(signature):
                 return code
         _tell("Compiling for this machine, which takes a few seconds; later runs reuse the result.")
         return None
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):  # A full disk
-            super().save_overload(signature, code)
+            try:
+                super().save_overload(signature, code)
+            except Exception:  # numba first reads its index, which a power cut can leave empty.
+                self.flush()
+                super().save_overload(signature, code)
 
 
 def kernel(function: Function) -> Function:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete, insert, select, update
 
 from streamlearn.errors import DamagedError, NotFoundError, suggestion
 from streamlearn.families.contract import FieldType
@@ -98,14 +98,17 @@ def types_of(found: Stream, readers: list[StoredModel]) -> dict[str, FieldType]:
 
 
 def add_stream(connection: Connection, name: str) -> Stream:
-    return stream(
-        connection, connection.execute(insert(streams).values(name=name).returning(streams.c.id)).scalar_one()
-    )
+    return stream(connection, new_id(connection, insert(streams).values(name=name)))
 
 
 def add_model(connection: Connection, name: str, stream_id: int, spec: Spec) -> StoredModel:
-    query = insert(models).values(name=name, stream_id=stream_id, spec=spec.model_dump_json()).returning(models.c.id)
-    return StoredModel(connection.execute(query).scalar_one(), name, stream_id, spec)
+    query = insert(models).values(name=name, stream_id=stream_id, spec=spec.model_dump_json())
+    return StoredModel(new_id(connection, query), name, stream_id, spec)
+
+
+def new_id(connection: Connection, query: Insert) -> int:
+    """Add a row. SQLite has RETURNING only from 3.35, which is newer than that of RHEL 9."""
+    return int(connection.execute(query).inserted_primary_key_rows[0][0])
 
 
 def change(connection: Connection, stream_id: int, **columns: object) -> None:

@@ -76,7 +76,8 @@ def _order(ids: pl.Series) -> Ints:
 def _given(stream: Stream, ids: pl.Series, positions: Ints | None = None) -> dict[str, Any]:
     positions = np.zeros(len(ids), np.int64) if positions is None else positions
     if len(ids) < _MANY:
-        return {"stream": stream.id, "ids": json.dumps(dict(zip(ids.to_list(), positions.tolist(), strict=True)))}
+        named = dict(zip(ids.to_list(), positions.tolist(), strict=True))
+        return {"stream": stream.id, "ids": json.dumps(named, ensure_ascii=False)}  # SQL_ASCII cannot unescape "é".
     quoted = pl.struct("i").struct.json_encode().str.strip_prefix('{"i":').str.strip_suffix("}")
     members = pl.DataFrame({"i": ids, "p": positions}).select(pl.concat_str(quoted, "p", separator=":").str.join(","))
     return {"stream": stream.id, "ids": f"{{{members.item()}}}"}

@@ -15,7 +15,7 @@ import polars as pl
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, text, tuple_, update
 
 from streamlearn.errors import NotFoundError
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store.catalog import StoredModel, new_id
 from streamlearn.store.connection import Store
 from streamlearn.store.tables import models, publications, published_rows
 
@@ -53,7 +53,7 @@ def begin(connection: Connection, model: StoredModel, position: int, level: floa
     if (shown := live(connection, model)) and shown.position > position:
         return None
     draft = insert(publications).values(model_id=model.id, position=position, level=level, rows=0, live=False)
-    return int(connection.execute(draft.returning(publications.c.id)).scalar_one())
+    return new_id(connection, draft)
 
 
 def add(connection: Connection, draft: int, start: int, rows: pl.DataFrame) -> bool:
