@@ -138,7 +138,7 @@ class TopicReading(Reading):
         """The clients outlast each start, or one process's lost race would be a rebalance for all."""
         if self._clients is None:
             group = self._address.group or self._bookmark.group(topic)
-            fetcher = self._open.enter_context(closing(Fetcher(self._address, group)))
+            fetcher = self._open.enter_context(closing(Fetcher(self._address, group, self._cluster)))
             self._clients = fetcher, self._open.enter_context(closing(Member(self._address, group, topic.token)))
         member = self._clients[1]
         if self._address.group and not self._bookmark.dry:
