@@ -77,4 +77,6 @@ def test_exponential_over_http(db, cli):
 
         assert remote.chart("again").panels[0].x.label == "1 / mean of wait"
         assert all(remote.chart("again", kind=kind).panels for kind in ("intervals", "history", "calibration"))
-        assert "0.5" in daemon.http.post("/models/again/figures", json={}).raise_for_status().text
+        dashboard = daemon.http.post("/models/again/figures", json={}).json()
+        assert dashboard["comparison"]["rows"][0]["p_best"] == pytest.approx(A_IS_QUICKER)
+        assert [row["mean"] for row in dashboard["predictions"]["rows"]] == pytest.approx([8 / 3, 15 / 2])
