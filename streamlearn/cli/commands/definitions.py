@@ -19,7 +19,7 @@ class _ListsFamilies(Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from streamlearn.families import FAMILIES
 
-        rows = [("FAMILY", "FORMULA", "PRIOR (default first)")]
+        rows: list[tuple[str, ...]] = [("FAMILY", "FORMULA", "PRIOR (default first)")]
         for name, family in FAMILIES.items():
             rows += zip_longest([name], *(text.splitlines() for text in family.usage), fillvalue="")
         with formatter.section("Families"):
@@ -43,7 +43,7 @@ class _ListsFamilies(Command):
 @click.option(
     "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
 )
-def create(door: Door, **definition: Any) -> "Result":
+def create(door: Door, /, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
 
     \b
