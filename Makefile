@@ -12,13 +12,14 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
 # Only the product's dependencies are held at their bounds. The tools of the dev extra get the newest that fit.
+# Old libraries use what their own, newer dependencies have deprecated, which is no failure.
 lowest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: pyproject.toml \
 		$(addprefix --extra ,dask kafka pandas plot postgres) > $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt --compile-bytecode \
 		--editable ".[dev]"
-	$(LOWEST)/bin/pytest --numprocesses auto $(ARGS)
+	$(LOWEST)/bin/pytest --numprocesses auto -W ignore::DeprecationWarning $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
