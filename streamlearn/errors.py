@@ -1,8 +1,9 @@
 """Every failure that a user can cause or mend. Each message is one sentence that names the cause."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class StreamlearnError(Exception):
@@ -83,6 +84,17 @@ def needing(extra: str, feature: str) -> Iterator[None]:
     except ImportError as error:
         library = (error.name or "another library").partition(".")[0]
         raise ExtraError(f"{feature} needs {library}: pip install 'streamlearn[{extra}]'.") from None
+
+
+def invalid_option(faults: Sequence[Mapping[str, Any]]) -> str:
+    """The first of the faults that pydantic has found, as a message.
+
+    >>> invalid_option([{"loc": ("at",), "type": "int_type", "msg": "Input should be a valid integer"}])
+    "The option 'at' is not valid: input should be a valid integer."
+    """
+    first = faults[0]
+    cause = "there is no such option" if first["type"] == "extra_forbidden" else first["msg"]
+    return f"The option {first['loc'][0]!r} is not valid: {cause[:1].lower()}{cause[1:]}."
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -15,6 +15,14 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def start_of(text: str, characters: int) -> str:
+    """
+    >>> start_of("abc", 2), start_of("abc", 3)
+    ('ab…', 'abc')
+    """
+    return text[:characters] + "…" * (len(text) > characters)
+
+
 def number(value: float | None, spread: float | None = None) -> str:
     """Six digits, or as many more as it takes to show the first three of `spread`.
 

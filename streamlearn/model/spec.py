@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from streamlearn.errors import SpecError, suggestion
+from streamlearn.errors import SpecError, invalid_option, suggestion
 from streamlearn.families import FAMILIES
 from streamlearn.families.contract import Family, FieldType
 from streamlearn.families.terms import Formula
@@ -62,8 +62,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         try:
             spec = cls.model_validate(limits | given | more)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise SpecError(f"The option {first['loc'][0]!r} is not valid: {first['msg'].lower()}.") from None
+            raise SpecError(invalid_option(error.errors())) from None
         spec._check()
         return spec
 

@@ -33,7 +33,9 @@ class _Group:
 def curve(scene: Scene) -> Drawing:
     fields = axes_of(scene)
     if len(fields) > MOST_PANELS:
-        scene.notes.append(f"Of {len(fields)} inputs, the first {MOST_PANELS} are drawn; FIELD=VALUE holds one still.")
+        scene.notes.append(
+            f"Of {len(fields)} inputs, the first {MOST_PANELS} are drawn; a given value holds one still."
+        )
     fields = fields[:MOST_PANELS]
     keys = scene.keys(MOST_PANELS // len(fields), MOST_PANELS // len(fields))
     events = scene.past.sample(keys)

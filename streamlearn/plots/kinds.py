@@ -96,7 +96,7 @@ def _refusal(scene: Scene, kind: str, kinds: list[Kind]) -> str:
     if kind not in KINDS:
         return f"There is no kind of chart {kind!r:.60}{suggestion(kind, KINDS)}; {choices}."
     if kind in ("density", "intervals") and scene.free:
-        return f"The {kind} chart of this model needs FIELD=VALUE for {', '.join(scene.free)}; or {choices}."
+        return f"The {kind} chart of this model needs a value for {', '.join(scene.free)}; or {choices}."
     if kind == "curve" and scene.family.predictors:
         return f"A curve needs a number among the inputs that is given no value; leave one out, or {choices}."
     return f"The {kind} chart does not suit the {scene.spec.family} model of {scene.spec.formula!r}; {choices}."

@@ -105,7 +105,7 @@ class Scene:
             self.notes.append("No key that matches has events." if self.parts else "No key has events yet.")
         elif len(keys) > room:
             drawn = f"the {room} with the most events are" if room > 1 else "the one with the most events is"
-            more = "--top" if room < most else "FIELD=VALUE"
+            more = "--top" if room < most else "giving a key field a value"
             self.notes.append(f"Of {len(keys):,} keys, {drawn} drawn; {more} shows others.")
         return pl.Series(
             sorted(keys.gather(np.argsort(-counts, kind="stable")[:room]), key=words.natural), dtype=pl.String

@@ -264,7 +264,7 @@ def test_a_new_family_gets_a_picture_from_its_posteriors_alone(chart, db, monkey
     [
         ({}, {"kind": "histroy"}, "did you mean 'history'"),
         ({}, {"kind": "ellipse"}, "does not suit the regression model .* choose from curve, coefficients"),
-        ({}, {"kind": "density"}, "needs FIELD=VALUE for x"),
+        ({}, {"kind": "density"}, "needs a value for x"),
         ({"x": 2}, {"kind": "curve"}, "leave one out"),
         ({"shp": "a"}, {}, "did you mean 'shop'"),
         ({"x": "much"}, {}, "x is not a number"),

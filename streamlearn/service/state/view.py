@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from streamlearn.errors import BackfilledError, PositionError, QueryError
+from streamlearn.errors import BackfilledError, PositionError, QueryError, invalid_option
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
@@ -35,8 +35,7 @@ class Ask(BaseModel, frozen=True, extra="forbid", defer_build=True):
         try:
             return cls.model_validate(options)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise QueryError(f"The option {first['loc'][0]!r} is not valid: {first['msg'].lower()}.") from None
+            raise QueryError(invalid_option(error.errors())) from None
 
 
 @dataclass(frozen=True)
