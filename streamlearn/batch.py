@@ -33,6 +33,7 @@ class Cursor:
     inode: str | None = None  # Of a followed file, which tells it from a successor that starts alike
     modified: int = 0  # When a followed file had last been written to, in nanoseconds since 1970
     following: bool = False  # A followed file that may get more lines
+    host: str | None = None  # Where it was last followed: several machines may each have a file at one path
 
 
 @dataclass(frozen=True)

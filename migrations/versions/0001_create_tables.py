@@ -102,6 +102,7 @@ def upgrade() -> None:
         sa.Column("inode", sa.Text, nullable=True),
         sa.Column("modified", sa.BigInteger, nullable=False),
         sa.Column("following", sa.Boolean, nullable=False),
+        sa.Column("host", sa.Text, nullable=True),
         sa.ForeignKeyConstraint(["stream_id"], ["streams.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("stream_id", "name"),
     )

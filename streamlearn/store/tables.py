@@ -151,6 +151,7 @@ cursors = Table(
     Column("inode", Text),
     Column("modified", BigInteger, nullable=False),
     Column("following", Boolean, nullable=False),
+    Column("host", Text),
     Index("cursors_by_head", "stream_id", "head"),
 )
 
