@@ -174,11 +174,11 @@ def test_a_follower_that_saw_no_cursor_at_its_path_gives_way_to_one_that_came_si
 
 @sqlite_only
 def test_no_snapshot_lacks_an_event_that_is_retracted_only_later(db, store, location, monkeypatch):
-    db.feed("s", events(9))
-    db.retract("s", 1)
+    db.feed("s", events(900))  # Enough that no snapshot is thinned away
+    db.retract("s", 900)
     monkeypatch.setattr(Learner, "save_if_due", Learner.save)
     with streamlearn.open(location) as cold:
-        assert [cold.posterior("line", at=at).posteriors[0].n for at in (10, 9)] == [8, 9]
+        assert [cold.posterior("line", at=at).posteriors[0].n for at in (901, 900)] == [899, 900]
 
 
 @sqlite_only
