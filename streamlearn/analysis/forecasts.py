@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from streamlearn.analysis.backlog import Backlog, Block
-from streamlearn.families.contract import UNSEEN, Answer, Inputs
+from streamlearn.families.batches import joined
+from streamlearn.families.contract import UNSEEN, Inputs
 from streamlearn.families.regression import Regression
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
@@ -147,8 +148,8 @@ def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior
     )
     waits = np.diff(nows[order], prepend=0) / half_life
     turns = Turns(points, weights_of(reading)[order], (times - nows)[order] / half_life, waits)
-    parts = ((order[at], found, {}) for at, found in predict_in_turn(family, sums, prior, turns, _slack(statistics)))
-    return Forecasts(block, inputs, Answer.of_parts(len(keys), parts).columns)
+    parts = ((order[at], found) for at, found in predict_in_turn(family, sums, prior, turns, _slack(statistics)))
+    return Forecasts(block, inputs, joined(len(keys), parts))
 
 
 def _scheduled(ranks: Ints) -> Mask:

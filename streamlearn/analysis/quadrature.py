@@ -6,8 +6,9 @@ those are slow, and slowest for large counts. A panel is taken only if polynomia
 otherwise tried again, narrower. Independent contests advance side by side, each at its own pace.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -19,7 +20,8 @@ from streamlearn.numerics import Floats, Ints, Mask
 _ORDER = 32
 _TOLERANCE = 1e-10  # The most probability that a panel's highest Legendre terms may hold
 _MOST_PANELS = 20_000
-_KEYS_A_PRODUCT = 128
+_CELLS_A_PRODUCT = 4096
+_CROWD = 4096  # With more keys, a panel is taken a few nodes at a time, and only its densities are held whole.
 _NEGLIGIBLE = 36.0  # In the log of a probability
 _SMALLEST_CDF = 1e-16  # Anything less is rounding, as the distribution function is 1 less an integral.
 
@@ -38,7 +40,7 @@ class Contests:
     """
 
     def __init__(self, sizes: Ints, copies: Ints | None = None) -> None:
-        self.sizes, self.starts = sizes, np.cumsum(sizes) - sizes
+        self.sizes, self.starts = sizes, sizes.cumsum() - sizes
         self.copies = np.ones(sizes.sum(), np.int64) if copies is None else copies
 
     def __getitem__(self, keys: Mask) -> "Contests":
@@ -46,18 +48,25 @@ class Contests:
         sizes = np.add.reduceat(keys, self.starts, dtype=np.int64)
         return Contests(sizes[sizes > 0], self.copies[keys])
 
+    def split(self, keys: int) -> Iterator[tuple[slice, "Contests"]]:
+        """Whole contests of about so many `keys` at a time, and their rows."""
+        ends = self.starts + self.sizes
+        for first, stop in pairwise([0, *np.diff(self.starts // keys).nonzero()[0] + 1, len(ends)]):
+            rows = slice(self.starts[first], ends[stop - 1])
+            yield rows, Contests(self.sizes[first:stop], self.copies[rows])
+
     def total(self, values: np.ndarray) -> np.ndarray:
         """For each key, the sum over all copies of the keys in its contest."""
         return self.shared(np.add, values * self.copies)
 
     def shared(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each key, `operation` over the values of all keys in its contest."""
-        return np.repeat(operation.reduceat(values, self.starts, axis=-1), self.sizes, axis=-1)
+        return np.asarray(operation.reduceat(values, self.starts, axis=-1).repeat(self.sizes, axis=-1))
 
 
 @dataclass(frozen=True)
 class Panel:
-    """One row a node, and one column a key."""
+    """All of a panel or some of its nodes: one row a node, and one column a key."""
 
     beliefs: Beliefs
     contests: Contests
@@ -86,16 +95,21 @@ def sweep(
             step, contests.shared(np.minimum, np.maximum(8 * width, np.maximum(0.75 * ahead, -3 * ahead)))
         )
         step = edge - (edge - step)
-        offsets = sign * (ahead - step * _NODES)
-        density = np.exp(height + beliefs.log_fall(offsets))
-        cdf = np.clip(1 - passed - step * _running_integrals(density), _SMALLEST_CDF, 1)
-        values = integrands(Panel(beliefs, contests, offsets, density, cdf))
+        density, integrals, tails = np.empty((_ORDER, len(rows))), np.zeros(()), np.zeros(())
+        parts = [slice(i, i + 4) for i in range(0, _ORDER, 4)] if len(rows) > _CROWD else [slice(None)]
+        for nodes in parts:
+            np.exp(height + beliefs.log_fall(sign * (ahead - step * _NODES[nodes])), out=density[nodes])
+        for nodes in parts:
+            cdf = (1 - passed - step * _running_integrals(density, nodes)).clip(_SMALLEST_CDF, 1)
+            values = integrands(Panel(beliefs, contests, sign * (ahead - step * _NODES[nodes]), density[nodes], cdf))
+            integrals = integrals + np.array([_WEIGHTS[nodes] @ value for value in values])
+            tails = tails + _COEFFICIENTS[-2:, nodes] @ values[0]
 
-        roughness = np.abs(_COEFFICIENTS[-2:] @ density) + np.abs(_COEFFICIENTS[-2:] @ values[0])
+        roughness = np.abs(_COEFFICIENTS[-2:] @ density) + np.abs(tails)
         error = contests.shared(np.maximum, step * roughness.sum(axis=0)) / _TOLERANCE
         taken = np.where(error <= 1, step, 0)
         totals = np.zeros((len(values), len(rows))) if totals is None else totals
-        totals[:, rows] += taken * np.array([_WEIGHTS @ value for value in values])
+        totals[:, rows] += taken * integrals
         passed, edge = passed + taken * (_WEIGHTS @ density), edge - taken
         step = step * np.clip(0.85 * np.maximum(error, 1e-30) ** (-1 / 20), 0.3, 4)
 
@@ -112,8 +126,7 @@ def sweep(
     raise QueryError("The posteriors are too narrow for float64 to compare them; shift or rescale the outcome.")
 
 
-def _running_integrals(values: Floats) -> Floats:
+def _running_integrals(values: Floats, nodes: slice) -> Floats:
     """From a panel's top to each node. BLAS would spread a larger product over threads, and stall on a busy machine."""
-    return np.hstack(
-        [_INTEGRALS @ values[:, i : i + _KEYS_A_PRODUCT] for i in range(0, values.shape[1], _KEYS_A_PRODUCT)]
-    )
+    step = _CELLS_A_PRODUCT // len(_NODES[nodes])
+    return np.concatenate([_INTEGRALS[nodes] @ values[:, i : i + step] for i in range(0, values.shape[1], step)], 1)

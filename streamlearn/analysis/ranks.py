@@ -10,9 +10,10 @@ import numpy as np
 from streamlearn.analysis.quadrature import Contests, Panel, sweep
 from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, Mask
 
 _KEYS_AT_ONCE = 1024  # A panel of so many stays in the processor's cache.
+_FEW_KEYS = 32  # To sort out so few would take longer than to integrate them.
 
 
 def chances_and_losses(beliefs: Beliefs, sizes: Ints, sign: int = 1) -> tuple[Floats, Floats]:
@@ -31,39 +32,42 @@ def chances_and_losses(beliefs: Beliefs, sizes: Ints, sign: int = 1) -> tuple[Fl
     """
     if not len(sizes):
         return np.zeros(0), np.zeros(0)
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    firsts, kinds = distinct(*vars(beliefs).values(), owners)
-    beliefs, contests = beliefs[firsts], Contests(np.bincount(owners[firsts]), np.bincount(kinds))
-    chances, gains = _contested(beliefs, contests, sign)
-    chances /= contests.total(chances)
+    rows, kinds, contests = _kinds(beliefs, sizes)
+    beliefs, found = beliefs[rows], np.zeros((2, len(rows)))
+    hopeful = np.flatnonzero(chosen := _hopeful(beliefs, contests, sign, 1))
+    for part, some in contests[chosen].split(_KEYS_AT_ONCE):
+        found[:, hopeful[part]] = sweep(beliefs[hopeful[part]], some, sign, 1, _leading)
+    chances, gains = found[0] / contests.total(found[0]), found[1]
     means = sign * beliefs.mean()
     behind = contests.shared(np.maximum, means) - means
     return chances[kinds], (behind + np.maximum(contests.total(gains - chances * behind), 0))[kinds]
 
 
-def _contested(beliefs: Beliefs, contests: Contests, sign: int) -> Floats:
-    """The two integrals of `_leading`."""
-    lowest, highest = _ends(beliefs, sign)
-    hopeful = highest >= contests.shared(np.maximum, lowest)
-    found, rows, contests = np.zeros((2, len(beliefs))), np.flatnonzero(hopeful), contests[hopeful]
-    for group in np.split(
-        np.arange(len(contests.sizes)), np.flatnonzero(np.diff(contests.starts // _KEYS_AT_ONCE)) + 1
-    ):
-        part = slice(contests.starts[group[0]], contests.starts[group[-1]] + contests.sizes[group[-1]])
-        some = Contests(contests.sizes[group], contests.copies[part])
-        found[:, rows[part]] = sweep(beliefs[rows[part]], some, sign, 1, _leading)
-    return found
+def _kinds(beliefs: Beliefs, sizes: Ints) -> tuple[Ints, Ints, Contests]:
+    """The first of each kind of key in each contest, each key's kind, and the contests of the kinds."""
+    if len(beliefs) <= _FEW_KEYS:
+        return np.arange(len(beliefs)), np.arange(len(beliefs)), Contests(sizes)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    firsts, kinds = distinct(*vars(beliefs).values(), owners)
+    return firsts, kinds, Contests(np.bincount(owners[firsts]), np.bincount(kinds))
 
 
-def _ends(beliefs: Beliefs, sign: int) -> tuple[Floats, Floats]:
-    """The coordinates between which each key is all but sure to lie."""
+def _hopeful(beliefs: Beliefs, contests: Contests, sign: int, places: int) -> Mask:
+    """Which keys may be among the first few. For more `places` than one, there is one contest."""
+    if len(beliefs) <= _FEW_KEYS:
+        return np.ones(len(beliefs), bool)
     peak, (below, above) = sign * beliefs.peak()[0], beliefs.reach()[::sign]
-    return peak - below, peak + above
+    bar = contests.shared(np.maximum, peak - below) if places == 1 else np.partition(peak - below, -places)[-places]
+    return np.asarray(peak + above >= bar)
+
+
+def _leads(panel: Panel) -> Floats:
+    """fₖ·Gₖ"""
+    return np.asarray(panel.density / panel.cdf * np.exp(panel.contests.total(np.log(panel.cdf))))
 
 
 def _leading(panel: Panel) -> list[Floats]:
-    hazard = panel.density / panel.cdf
-    leads = hazard * np.exp(panel.contests.total(np.log(panel.cdf)))
+    hazard, leads = panel.density / panel.cdf, _leads(panel)
     rivals = panel.contests.total(hazard) - hazard  # The slope of log Gₖ
     return [leads, leads * rivals * panel.beliefs.excess(panel.offsets)]
 
@@ -77,14 +81,14 @@ def chances_among_first(beliefs: Beliefs, rows: Ints, sign: int = 1) -> Floats:
     """
     if len(rows) in (0, len(beliefs)):
         return np.ones(len(rows))
-    lowest, highest = _ends(beliefs, sign)
-    rivals = highest >= np.partition(lowest, -len(rows))[-len(rows)]
+    rivals = _hopeful(beliefs, Contests(np.array([len(beliefs)])), sign, len(rows))
     rivals[rows] = False
     others = np.flatnonzero(rivals)
-    firsts, kinds = distinct(*vars(beliefs[others]).values())
-    keys, copies = np.append(rows, others[firsts]), np.append(np.ones_like(rows), np.bincount(kinds))
-    contest, integrand = Contests(np.array([len(keys)]), copies), partial(_placing, len(rows))
-    return np.clip(sweep(beliefs[keys], contest, sign, len(rows), integrand)[0, : len(rows)], 0, 1)
+    firsts, _, rest = _kinds(beliefs[others], np.array([len(others)]))
+    keys, copies = np.concatenate([rows, others[firsts]]), np.concatenate([np.ones(len(rows), np.int64), rest.copies])
+    integrand = partial(_placing, len(rows)) if len(rows) > 1 else lambda panel: [_leads(panel)]
+    chances = sweep(beliefs[keys], Contests(np.array([len(keys)]), copies), sign, len(rows), integrand)
+    return np.clip(chances[0, : len(rows)], 0, 1)
 
 
 def _placing(places: int, panel: Panel) -> list[Floats]:

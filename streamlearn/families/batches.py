@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamlearn.families.contract import Sums
-from streamlearn.numerics import Ints, Mask
+from streamlearn.families.contract import Answer, Sums
+from streamlearn.numerics import Floats, Ints, Mask
 
 _WORK = 2**18  # Keys × columns³. With much more, a refit for one key's new event would be slowed by the other keys.
 _CELLS = 2**16  # Of the keys' sums
@@ -43,6 +43,11 @@ def at_points(batches: Iterable[Batch], rows: Ints, keys: int) -> Iterator[tuple
         own = counts[batch.rows]
         owners = np.repeat(np.arange(len(own)), own)
         yield batch, order[(ends[batch.rows] - np.cumsum(own))[owners] + np.arange(len(owners))], owners
+
+
+def joined(size: int, parts: Iterable[tuple[Ints, dict[str, Floats]]]) -> dict[str, Floats]:
+    """Columns of this `size`, from those of some entries at a time."""
+    return Answer.of_parts(size, ((rows, columns, {}) for rows, columns in parts)).columns
 
 
 def distinct(*columns: np.ndarray) -> tuple[Ints, Ints]:

@@ -72,14 +72,15 @@ class Layout:
             places[-1][:, block] = np.arange(start, start := start + count * len(block)).reshape(count, len(block))
         return np.concatenate(places)
 
-    def move(self, source: Floats, target: Floats, places: Ints) -> Floats:
-        """The matrix M for which M·z is about the origins `target`, given z about `source`.
+    def move(self, columns: Floats, source: Floats, target: Floats, places: Ints) -> Floats:
+        """Each key's `columns` z about the origins `target`, given them about `source`. All are double-double."""
+        from streamlearn.numerics.powers import shifted
 
-        Both are double-double. With a row for each key, they give a stack.
-        """
-        from streamlearn.numerics.powers import shift
+        return shifted(columns, source, target, self.steps, places)
 
-        return shift(source, target, self.steps, places)
+    def move_sums(self, grams: Floats, source: Floats, target: Floats, places: Ints) -> Floats:
+        """As `move`, for Σ w·zzᵀ."""
+        return self.move(self.move(grams, source, target, places).swapaxes(1, 3), source, target, places)
 
     @cached_property
     def steps(self) -> Ints:

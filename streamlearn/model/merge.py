@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from streamlearn.errors import LimitError
+from streamlearn.families.batches import batches
 from streamlearn.families.contract import Sums
 from streamlearn.families.layout import Layout
 from streamlearn.model.forgetting import Forgetting
 from streamlearn.model.statistics import Statistics
-from streamlearn.numerics import Floats
+from streamlearn.numerics import Floats, lower_triangle, symmetric, widened
 from streamlearn.numerics.double import add
-from streamlearn.numerics.moves import moved
 
 
 def merge(target: Statistics, source: Statistics) -> None:
@@ -47,11 +47,13 @@ def _align_origins(layout: Layout, ours: Sums, theirs: Sums) -> tuple[Sums, Sums
     """Both about our origins, or about theirs where we have none."""
     empty, nothing = ((sums.lifetime if sums.lifetime.size else sums.values)[:, 0, 0] == 0 for sums in (ours, theirs))
     origins = np.where(empty[:, np.newaxis], theirs.origins, ours.origins)
-    if len(rows := np.flatnonzero((origins != theirs.origins).any(axis=1) & ~nothing)):
-        move, places = (rows, theirs.origins, origins, layout.steps), layout.places(list(map(len, theirs.levels)))
-        lifetime = moved(theirs.lifetime, *move, layout.places()) if theirs.lifetime.size else theirs.lifetime
-        theirs = replace(theirs, values=moved(theirs.values, *move, places), lifetime=lifetime)
-    return replace(ours, origins=origins), theirs
+    moving = np.flatnonzero((origins != theirs.origins).any(axis=1) & ~nothing)
+    values, lifetime = theirs.values.copy(), theirs.lifetime.copy()
+    for triangles, places in (values, layout.places(list(map(len, theirs.levels)))), (lifetime, layout.places()):
+        for rows, _, _ in batches(theirs, layout.dense, moving) if triangles.size else ():
+            source, target = widened(theirs.origins[rows]), widened(origins[rows])
+            triangles[rows] = lower_triangle(layout.move_sums(symmetric(triangles[rows]), source, target, places))
+    return replace(ours, origins=origins), replace(theirs, values=values, lifetime=lifetime)
 
 
 def _align_epochs(forgetting: Forgetting, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:

@@ -1,11 +1,11 @@
-"""Linear algebra in double-double: products, and the factorisation A = Uᵀ D U with U unit upper triangular.
+"""Linear algebra in double-double: the factorisation A = Uᵀ D U with U unit upper triangular.
 
 Matrices come in stacks, one for each key. D has a row for each key, and so the shape (keys, 2, size).
 """
 
 import numpy as np
 
-from streamlearn.numerics import Floats, Ints, diagonals, identity, transposed
+from streamlearn.numerics import Floats, Ints, diagonals, identity
 from streamlearn.numerics.double import Pair, add, add_scaled, divide, entry, mix, multiply, put
 from streamlearn.numerics.jit import called, inline, kernel
 
@@ -15,25 +15,20 @@ _ROUNDING = 2.0**-105  # The most that one term can add to a sum's relative erro
 
 
 @kernel
-def _add_matrix_products(targets: Floats, lefts: Floats, rights: Floats) -> None:
-    for key in range(len(targets)):
-        target, a, b = targets[key], lefts[key], rights[key]
-        for i in range(a.shape[0]):
-            for k in range(a.shape[2]):
-                if a[i, 0, k] != 0:
-                    add_scaled(target, i, 0, entry(a, i, k), b, k, 0, b.shape[2])
+def _fill_squares(matrices: Floats, centres: Floats, squares: Floats) -> None:
+    for key in range(len(matrices)):
+        a = matrices[key]
+        for j in range(len(a)):
+            shift = -centres[key, j], 0.0
+            total = add(entry(a, 0, j), multiply(shift, entry(a, 0, 0)))
+            squares[key, j] = add(add(entry(a, j, j), multiply(shift, entry(a, 0, j))), multiply(shift, total))[0]
 
 
-def product(a: Floats, b: Floats) -> Floats:
-    """a·b, for two matrices or two stacks. Zeros in `a` cost next to nothing."""
-    target = np.zeros((*a.shape[:-1], b.shape[-1]))
-    _add_matrix_products(*(np.array(each, copy=None, order="C", ndmin=4) for each in (target, a, b)))
-    return target
-
-
-def congruent(move: Floats, matrix: Floats) -> Floats:
-    """M·A·Mᵀ for a symmetric A."""
-    return product(move, transposed(product(move, matrix)))
+def squares_about(matrices: Floats, centres: Floats) -> Floats:
+    """Σ w·(z[j] − centres[j])² for each column, given Σ w·zzᵀ for rows z that start with 1."""
+    squares = np.empty(centres.shape)
+    _fill_squares(matrices, centres, squares)
+    return squares
 
 
 @inline
@@ -81,7 +76,7 @@ def factorise(matrices: Floats, terms: Ints) -> tuple[Floats, Floats]:
     """
     size = matrices.shape[1]
     upper, pivots = matrices.copy(), np.empty((len(matrices), 2, size))
-    _eliminate_all(upper, pivots, _ROUNDING * (32 + terms), np.empty((size + 1, size)))
+    _eliminate_all(upper, pivots, _ROUNDING * (32 + terms.astype(np.float64)), np.empty((size + 1, size)))
     return upper, pivots
 
 

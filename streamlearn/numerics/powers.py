@@ -5,7 +5,7 @@ A recipe has a row (earlier column, variable) for each column after the constant
 
 import numpy as np
 
-from streamlearn.numerics import Floats, Ints, identity
+from streamlearn.numerics import Floats, Ints
 from streamlearn.numerics.double import add, add_scaled, entry, multiply, put, two_sum
 from streamlearn.numerics.jit import inline, kernel
 
@@ -38,7 +38,7 @@ def expanded(values: Floats, origins: Floats, keys: Ints, recipe: Ints) -> Float
 
 
 @kernel
-def _fill_shifts(matrices: Floats, sources: Floats, targets: Floats, steps: Ints, places: Ints) -> None:
+def _shift_all(matrices: Floats, sources: Floats, targets: Floats, steps: Ints, places: Ints) -> None:
     for key in range(len(matrices)):
         matrix = matrices[key]
         for step in range(len(steps)):
@@ -47,21 +47,22 @@ def _fill_shifts(matrices: Floats, sources: Floats, targets: Floats, steps: Ints
             for block in range(len(places)):
                 higher, lower = places[block, steps[step, 1]], places[block, steps[step, 2]]
                 if higher >= 0 and distance[0] != 0:
-                    add_scaled(matrix, higher, 0, distance, matrix, lower, 0, len(matrix))
+                    add_scaled(matrix, higher, 0, distance, matrix, lower, 0, matrix.shape[2])
 
 
-def shift(source: Floats, target: Floats, steps: Ints, places: Ints) -> Floats:
-    """The matrix that turns products of d into products of d + δ, for δ = `source` − `target`.
+def shifted(matrices: Floats, sources: Floats, targets: Floats, steps: Ints, places: Ints) -> Floats:
+    """M·A for each A of a stack, where M turns products of d into products of d + δ, and δ = source − target.
 
-    Those have the shape (2, variables), or a row for each key, which gives a stack.
-    A step (variable, higher, lower) adds δ times one product to another, which turns one factor d into d + δ.
-    `places[block, product]` is where a product stands in the matrix, or −1; each block is shifted alike.
+    `sources` and `targets` have a double-double row for each key. M is never formed: a step (variable, higher, lower)
+    adds δ times one row to another, which turns one factor d into d + δ. `places[block, product]` is the row of a
+    product, or −1; each block is shifted alike. Here d = 3 becomes 13.
 
+    >>> from streamlearn.numerics import widened
+    >>> powers, origins = widened(np.array([[[1], [3], [9]]])), widened(np.array([[10]]))
     >>> steps = np.array([[0, 2, 1], [0, 1, 0], [0, 2, 1]])
-    >>> shift(np.array([[10.0], [0.0]]), np.zeros((2, 1)), steps, np.array([[0, 1, 2]]))[:, 0].tolist()
-    [[1.0, 0.0, 0.0], [10.0, 1.0, 0.0], [100.0, 20.0, 1.0]]
+    >>> shifted(powers, origins, 0 * origins, steps, np.array([[0, 1, 2]]))[0, :, 0, 0].tolist()
+    [1.0, 13.0, 169.0]
     """
-    matrix = identity(int(places.max()) + 1, *source.shape[:-2])
-    sources, targets = (np.array(each, copy=None, order="C", ndmin=3) for each in (source, target))
-    _fill_shifts(np.array(matrix, copy=None, ndmin=4), sources, targets, steps, places)
-    return matrix
+    matrices = matrices.copy()
+    _shift_all(matrices, sources, targets, steps, places)
+    return matrices

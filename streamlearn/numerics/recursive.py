@@ -44,11 +44,11 @@ def add_in_turn(
 ) -> Met:
     """Add `rows` to the factors of their `keys`. Before each, its key's earlier weights are multiplied by its fade.
 
-    The factors also hold the `lasting` rows, given with their weights. Those must not fade, so what they have lost
-    is added again whenever it is more than the share `slack`.
+    The factors also hold a `lasting` row for each column, given with its weight. Those must not fade, so what they have
+    lost is added again whenever it is more than the share `slack`.
     """
     met, size = np.empty((5, len(rows))), rows.shape[2]
-    scratch = np.ones(len(factors.weight)), np.empty((1, 2, size)), np.zeros((3, size))
+    scratch = np.ones(len(factors.weight)), np.empty((1, 2, size)), np.empty((2, size))
     _add_in_turn(*factors, keys, rows, weights, fades, *lasting, slack, met, *scratch)
     return Met(*met)
 
@@ -73,7 +73,7 @@ def _add_in_turn(
     vectors: Floats,
 ) -> None:
     size = rows.shape[2]
-    before, floors, zeros = vectors[0], vectors[1], vectors[2]
+    before, floors = vectors[0], vectors[1]
     for row in range(len(rows)):
         key, fade = keys[row], fades[row]
         upper, pivots, squares = uppers[key], all_pivots[key : key + 1], all_squares[key]
@@ -83,10 +83,12 @@ def _add_in_turn(
                 if pivots[0, 0, j] < np.inf:
                     put(pivots, 0, j, multiply(entry(pivots, 0, j), (fade, 0.0)))
         if 1 - kept[key] > slack:
+            for j in range(size):
+                floors[j] = tolerance * squares[j] * fade if j < size - 1 and not lasting_weights[key, j] else 0.0
             for other in range(lasting.shape[1]):
                 for j in range(size):
                     put(z, 0, j, entry(lasting[key], other, j))
-                rotate(upper, pivots, z, 0, (lasting_weights[key, other] * (1 - kept[key]), 0.0), zeros)
+                rotate(upper, pivots, z, 0, (lasting_weights[key, other] * (1 - kept[key]), 0.0), floors)
             kept[key] = 1.0
 
         for j in range(size):

@@ -36,7 +36,7 @@ class Solution(NamedTuple):
     leverage: float  # Σ y[j]² / D[j] over the other columns
     residual: float  # D[last]
     weight: float  # Of the events that were added
-    count: int
+    events: int
 
 
 _NOTHING = np.nan, np.nan, np.nan, np.nan, np.nan, 0

@@ -245,3 +245,9 @@ def test_an_evaluation_that_cannot_be_made_says_why(db, values, options, message
     fed(db, events(10), "regression", "y ~ x")
     with pytest.raises(QueryError, match=message):
         db.evaluate("m", values, **options)
+
+
+def test_calibration_starts_when_two_levels_are_known(db):
+    fed(db, [{"colour": colour} for colour in ["red", "red", "blue", "red"]], "categorical", "colour")
+    assert db.evaluate("m", at=3).calibration == []
+    assert [(row.expected, row.observed, row.n) for row in db.evaluate("m").calibration] == [(pytest.approx(0.6), 1, 1)]

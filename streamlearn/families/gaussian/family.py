@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlearn.errors import QueryError, SpecError
 from streamlearn.families import frozen
-from streamlearn.families.batches import at_points, batches, distinct, grouped
+from streamlearn.families.batches import at_points, batches, distinct, grouped, joined
 from streamlearn.families.beliefs import Beliefs, StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -157,15 +157,14 @@ class Gaussian(Family):
             firsts, places = distinct(rows[alike])
             for fit, points, keys in self._fits(sums[rows[alike[firsts]]], prior, places):
                 at = alike[points]
-                yield at, *fit.condition(keys, given[:, at[:1]].all(axis=1), values[:, at], level)
+                yield at, *fit.condition(keys, np.asarray(given[:, at[:1]].all(axis=1)), values[:, at], level)
 
     def scores(self, sums: Sums, inputs: Inputs, prior: Prior) -> dict[str, Floats]:
         values, fits = np.array(self.observe(inputs.numbers)), self._fits(sums, prior, inputs.rows)
-        parts = ((points, fit.scores(keys, values[:, points]), {}) for fit, points, keys in fits)
-        return Answer.of_parts(len(inputs.rows), parts).columns
+        return joined(len(inputs.rows), ((points, fit.scores(keys, values[:, points])) for fit, points, keys in fits))
 
     def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> Beliefs:
         if self.joint:
             return super().beliefs(sums, inputs, prior)
-        parts = ((points, fit.expect(keys), {}) for fit, points, keys in self._fits(sums, prior, inputs.rows))
-        return StudentBeliefs(**Answer.of_parts(len(inputs.rows), parts).columns)
+        parts = ((points, fit.expect(keys)) for fit, points, keys in self._fits(sums, prior, inputs.rows))
+        return StudentBeliefs(**joined(len(inputs.rows), parts))

@@ -11,7 +11,7 @@ from streamlearn.families.contract import SEPARATOR, Sums
 from streamlearn.families.regression.columns import columns_of
 from streamlearn.families.regression.family import Regression
 from streamlearn.families.terms import Feature
-from streamlearn.numerics import Floats, Ints, Mask, symmetric, transposed, widened
+from streamlearn.numerics import Floats, Ints, Mask, identity, symmetric, transposed, widened
 from streamlearn.numerics.powers import expanded
 
 
@@ -22,16 +22,20 @@ class Points(NamedTuple):
     numbers: Floats  # The layout's variables
     levels: Ints  # As those of inputs
 
+    def some(self, which: Ints | slice, keys: Ints) -> "Points":
+        """These points, with their `keys` numbered anew."""
+        return Points(keys, self.numbers[:, which], self.levels[:, which])
+
 
 def alike(family: Regression, sums: Sums, ahead: Points | None = None) -> Iterator[Batch]:
     """Batches of keys that have seen equally many levels of each factor, counting those of the points `ahead`."""
     if not sums.levels:
         yield from batches(sums, family.width)
         return
-    live, start, seen = sums.live(), family.width, []
+    live, start, seen = sums.live(), family.width, list[Mask]()
     for factor, (names, block) in enumerate(zip(sums.levels, family.blocks.values(), strict=True)):
         own = live[:, start : (start := start + len(names) * len(block))]
-        seen.append(own.reshape(len(live), len(names), len(block)).any(axis=2))
+        seen.append(np.asarray(own.reshape(len(live), len(names), len(block)).any(axis=2)))
         if ahead is not None:
             seen[-1][ahead.keys, ahead.levels[factor]] = True
     counts = [each.sum(axis=1) for each in seen]
@@ -73,7 +77,7 @@ class Basis:
         gram[~held] = gram.swapaxes(1, 3)[~held] = 0
         return np.ascontiguousarray(gram)
 
-    def terms(self) -> list[list[str]]:
+    def terms(self) -> list[tuple[str, ...]]:
         """The names of each key's terms, in the formula's order."""
 
         @cache
@@ -83,15 +87,16 @@ class Basis:
         names = np.empty((len(self.columns.terms), len(self.counts)), object)
         for row, (feature, owner, block) in zip(names, self.columns.terms, strict=True):
             row[:] = [name(feature, owner, n) for n in self._levels[:, block].tolist()] if owner else feature.name({})
-        return names.T.tolist()  # type: ignore[no-any-return]
+        return list(map(tuple, names.T.tolist()))
 
-    def move(self, source: Floats, target: Floats) -> Floats:
-        """The matrices M for which M·z is about the origins `target`, given a column z about the origins `source`."""
-        return self.layout.move(source, target, self.columns.places)
+    def move(self, source: Floats, target: Floats, rows: Floats | None = None) -> Floats:
+        """Each key's `rows` z about the origins `target`, given them about `source`; by default, each column alone."""
+        columns = identity(self.size, len(source)) if rows is None else rows.swapaxes(1, 3)
+        return transposed(self.layout.move(columns, source, target, self.columns.places))
 
     def at(self, points: Points) -> tuple[Floats, Mask]:
         """One row for each point, with an outcome of 0, and which points have a level that their key has not seen."""
-        values, columns = np.array(points.numbers), self.columns
+        values, columns = np.array(points.numbers, order="C"), self.columns
         values[-1] = 0
         rows = expanded(values, self.origins[:, 0], points.keys, self.layout.recipe).take(columns.monomial, axis=2)
         chosen, unseen = [np.zeros(len(rows), np.int64)], np.zeros(len(rows), dtype=bool)

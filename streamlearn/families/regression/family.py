@@ -161,9 +161,9 @@ class Regression(Family):
         from streamlearn.families.regression.basis import Points, alike
         from streamlearn.families.regression.recent import recent_fit
 
-        numbers = np.array(self.observe(inputs.numbers))
+        points = Points(inputs.rows, np.array(self.observe(inputs.numbers)), inputs.levels)
         parts = (
-            (at, *ask(recent_fit(self, batch, prior), Points(keys, numbers.take(at, axis=1), inputs.levels[:, at])))
+            (at, *ask(recent_fit(self, batch, prior), points.some(at, keys)))
             for batch, at, keys in at_points(alike(self, sums), inputs.rows, len(sums.counts))
         )
         return Answer.of_parts(len(inputs.rows), parts)

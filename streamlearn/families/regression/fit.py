@@ -21,9 +21,9 @@ from streamlearn.families.regression.notes import caveats
 from streamlearn.families.regression.prior import Prior
 from streamlearn.families.regression.scales import standardise
 from streamlearn.families.student import positive
-from streamlearn.numerics import Floats, Ints, Mask, diagonals, identity, transposed, widened
+from streamlearn.numerics import Floats, Ints, Mask, diagonals, identity, widened
 from streamlearn.numerics.double import add
-from streamlearn.numerics.factor import DEPENDENT, add_rows, congruent, factorise, product, solved
+from streamlearn.numerics.factor import DEPENDENT, add_rows, factorise, solved
 from streamlearn.numerics.gamma import log_rising
 from streamlearn.numerics.ridge import best_shrinkages
 
@@ -71,19 +71,16 @@ class Fit:
         self.free = self.pivots[:, :-1] == 0
         self.variances = np.where(self.free, 0, 1 / self.pivots[:, :-1])  # Of each y[j]'s weight, over the noise's
         self.residual = self.pivots[:, -1]
-        self.df = basis.weight + 2 * prior.a - {"auto": intercept, "flat": self.rank}.get(prior.kind, 0)
+        unpenalised = self.rank if prior.kind == "flat" else int(intercept and prior.kind == "auto")
+        self.df = basis.weight + 2 * prior.a - unpenalised
         self.noise_scale = np.full(len(self.df), noise_scale(prior, self.residual, self.df))
 
     def _filled(self) -> Ints:
         return np.asarray((self.pivots[:, :-1] != 0).sum(axis=1))
 
-    def from_raw(self) -> Floats:
-        """Each column alone in the user's own units, as a row."""
-        return transposed(self.basis.move(self.basis.zero, self.basis.origins))
-
     def _pin_intercept(self) -> None:
         """Give "the intercept is 0" infinite weight. It takes the first row of U, which moves on to the others."""
-        pin, first = self.from_raw()[:, 0], self.upper[:, 0]
+        pin, first = self.basis.move(self.basis.zero, self.basis.origins)[:, 0], self.upper[:, 0]
         rest = np.stack(add((first[:, 0], first[:, 1]), (-pin[:, 0], -pin[:, 1])), axis=1)
         weight = self.diagonal[:, :, :1].copy()
         self.upper[:, 0], self.pivots[:, 0] = pin, np.inf
@@ -97,18 +94,18 @@ class Fit:
         """
         basis = self.basis
         self.centres, scales = standardise(basis)
-        upper = transposed(product(basis.move(basis.origins, self.centres), transposed(self.upper)))
+        upper = basis.move(basis.origins, self.centres, self.upper)
         self.shrinkage = best_shrinkages(upper, self.diagonal, scales, basis.weight - basis.columns.intercept)
         self.penalties[:, 1:-1] = self.shrinkage[:, np.newaxis] * scales[:, 1:-1] ** 2
 
     def _add_prior(self) -> None:
-        basis = self.basis
-        self.prior_rows = transposed(basis.move(self.centres, basis.origins))
-        if self.prior.mean:
-            events = identity(basis.size, len(self.upper))
-            events[:, :, 0, -1] = self.prior.mean
-            self.prior_rows = product(events, self.prior_rows)
-        add_rows(self.upper, self.diagonal, self.prior_rows, widened(self.penalties), np.zeros(self.penalties.shape))
+        """A feature without a penalty has been constant, and the rounding of the others' must not determine it."""
+        basis, events = self.basis, identity(self.basis.size, len(self.upper))
+        events[:, :, 0, -1] = self.prior.mean
+        self.prior_rows = basis.move(self.centres, basis.origins, events)
+        floors = np.where(self.penalties > 0, 0, (DEPENDENT * self.extents) ** 2)
+        floors[:, -1] = 0
+        add_rows(self.upper, self.diagonal, self.prior_rows, widened(self.penalties), floors)
 
     @cached_property
     def caveats(self) -> dict[str, Mask]:
@@ -144,10 +141,10 @@ class Fit:
     def precision(self) -> Floats:
         """S⁻¹ = the prior's precision + β Σ φφᵀ, in the user's own terms."""
         basis = self.basis
-        data = congruent(basis.move(basis.origins, basis.zero), basis.gram)[:, :, 0]
+        data = basis.layout.move_sums(basis.gram, basis.origins, basis.zero, basis.columns.places)[:, :, 0]
         events = basis.move(self.centres, basis.zero)[:, :, 0]
-        prior = (events * self.penalties[:, np.newaxis]) @ events.swapaxes(1, 2)
-        return np.asarray((data + prior) / self.noise_scale[:, np.newaxis, np.newaxis])
+        prior = events.swapaxes(1, 2) @ (self.penalties[..., np.newaxis] * events)
+        return np.asarray((data + prior) / positive(self.noise_scale)[:, np.newaxis, np.newaxis])
 
 
 def _log_product(factors: Floats) -> Floats:

@@ -7,9 +7,9 @@ prior would widen without end.
 import numpy as np
 
 from streamlearn.families.regression.basis import Basis
-from streamlearn.numerics import Floats, diagonals, identity
+from streamlearn.numerics import Floats, diagonals
 from streamlearn.numerics.double import two_sum
-from streamlearn.numerics.factor import DEPENDENT, congruent
+from streamlearn.numerics.factor import DEPENDENT, squares_about
 
 
 def standardise(basis: Basis) -> tuple[Floats, Floats]:
@@ -24,15 +24,14 @@ def standardise(basis: Basis) -> tuple[Floats, Floats]:
         features = layout.anchored[:-1]
         offsets = gram[:, 0, 0, layout.linear[features]] / weight
         centres[:, 0, features], centres[:, 1, features] = two_sum(basis.origins[:, 0, features], offsets)
-    gram = congruent(layout.move(basis.origins, centres, layout.places()), gram)
-    spreads = sizes = _root_mean_squares(gram, weight)
+    gram = layout.move_sums(gram, basis.origins, centres, layout.places())
+    spreads = sizes = _root_mean_squares(diagonals(gram), weight)
     if columns.intercept:
-        means, centring = gram[:, 0, 0] / weight, identity(layout.dense, len(gram))
-        centring[:, 1:, 0, 0] = -means[:, 1:]
-        spreads = _root_mean_squares(congruent(centring, gram), weight)
+        means = gram[:, 0, 0] / weight
+        spreads = _root_mean_squares(squares_about(gram, means), weight)
         spreads[spreads <= DEPENDENT * np.abs(means)] = 0
     return centres, np.where(columns.block == 0, spreads[:, columns.monomial], sizes[:, columns.monomial])
 
 
-def _root_mean_squares(gram: Floats, weight: Floats) -> Floats:
-    return np.sqrt(np.maximum(diagonals(gram), 0) / weight)
+def _root_mean_squares(squares: Floats, weight: Floats) -> Floats:
+    return np.sqrt(np.maximum(squares, 0) / weight)

@@ -42,9 +42,9 @@ def predict_in_turn(
 
     They come for some of the events at a time. The prior may fade by the share `slack` before it is restored.
     """
-    (rows, numbers, levels), sums = turns.points, _with_origins(family, sums, turns)
-    for batch, at, keys in at_points(alike(family, sums, ahead=turns.points), rows, len(sums.counts)):
-        own = Turns(Points(keys, numbers.take(at, axis=1), levels[:, at]), *(each[at] for each in turns[1:]))
+    points, sums = turns.points, _with_origins(family, sums, turns)
+    for batch, at, keys in at_points(alike(family, sums, ahead=points), points.keys, len(sums.counts)):
+        own = Turns(points.some(at, keys), *(each[at] for each in turns[1:]))
         yield at, _predicted(Fit(Basis(family, batch), prior), own, slack, family.formula.logged)
 
 

@@ -21,7 +21,7 @@ def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], Note
     basis, prior, keys = fit.basis, fit.prior, np.arange(len(fit.df))
     names, places, noise = basis.terms(), basis.columns.of_terms, fit.noise_scale[:, np.newaxis]
     spread = Student(prior.spread_df(fit.df), level, keys[:, np.newaxis])
-    weights = fit.project(fit.from_raw().take(places, axis=1), keys)
+    weights = fit.project(basis.move(basis.zero, basis.origins).take(places, axis=1), keys)
     unknown = np.where(weights.estimable, 0, nan)
     mean, scale = weights.mean[..., 0] + unknown, np.sqrt(noise * weights.leverage) + unknown
     by_term = {
@@ -109,7 +109,7 @@ def _locate(fit: Fit, points: Points) -> tuple[Floats, Floats, dict[str, Mask | 
     mean, leverage, estimable, unseen = np.empty((2, size)), np.empty(size), np.empty(size, bool), np.empty(size, bool)
     for start in range(0, size, step):
         part = slice(start, start + step)
-        rows, unseen[part] = fit.basis.at(Points(*(each[..., part] for each in points)))
+        rows, unseen[part] = fit.basis.at(points.some(part, points.keys[part]))
         found = fit.project(rows[:, np.newaxis], points.keys[part])
         mean[:, part], leverage[part], estimable[part] = found.mean[:, 0].T, found.leverage[:, 0], found.estimable[:, 0]
 

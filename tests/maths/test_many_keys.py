@@ -1,0 +1,103 @@
+"""Keys that are fitted together answer as each would alone."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from streamlearn import Model
+from streamlearn.families import batches
+
+CONJUGATE = "alpha=1,a=1,b=2,mean=0.5"
+FORMULAS = ["y ~ x + u", "y ~ poly(x, 2) + x:u - 1", "log(y) ~ x + C(shop) + x:C(side)"]
+PRIORS = ["auto", "flat", "alpha=1,beta=2", CONJUGATE]
+MODELS = [("regression", formula, prior) for formula in FORMULAS for prior in PRIORS]
+MODELS += [("gaussian", formula, prior) for formula in ("y", "x + u + y") for prior in ("flat", CONJUGATE)]
+
+
+def events(size=150):
+    """Keys differ in their sizes and levels. One each has a constant x, a constant y, u = 2x, and no weight."""
+    random = np.random.default_rng(3)
+    key, (x, u, noise) = np.minimum(random.geometric(0.15, size), 14), random.normal(size=(3, size))
+    columns = {
+        "key": key.astype(str),
+        "x": np.where(key == 2, 1.5, x),
+        "u": np.where(key == 3, 2 * x, u),
+        "y": np.where(key == 4, 2.0, np.exp(x + noise)),
+        "w": np.where(key == 5, 0, random.choice([0.5, 1, 3], size)),
+        "shop": random.choice(list("abcde"), size),
+        "side": random.choice(["left", "right"], size),
+    }
+    return pl.DataFrame(columns)
+
+
+def figures(entry):
+    return entry.model_dump(exclude={"key"}) | {"notes": sorted(entry.notes)}
+
+
+def assert_same(found, expected):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list | tuple):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert found == (pytest.approx(expected, rel=1e-11, abs=1e-13) if isinstance(expected, float) else expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"weight": "w", "half_life": 8}], ids=["plain", "fading"])
+@pytest.mark.parametrize(("family", "formula", "prior"), MODELS)
+def test_posteriors_and_predictions_are_those_of_each_key_alone(monkeypatch, family, formula, prior, options):
+    monkeypatch.setattr(batches, "_CELLS", 500 if "C(" in formula else 60)
+    frame, matrix = events(), formula != "y"
+    points = frame[:40].to_dicts() + [row | {"x": 7.0, "shop": "new", "y": None} for row in frame[:20].to_dicts()]
+    together = Model(family, formula, by="key", prior=prior, **options)
+    together.learn_many(frame)
+    predictions = together.predict_many(points)
+    for posterior in together.posteriors(matrix=matrix):
+        alone, key = Model(family, formula, prior=prior, **options), posterior.key["key"]
+        alone.learn_many(frame.filter(key=key))
+        assert_same(figures(posterior), figures(alone.posterior(matrix=matrix)))
+        own = [place for place, point in enumerate(points) if point["key"] == key]
+        expected = alone.predict_many([points[place] for place in own])
+        assert_same([figures(predictions[place]) for place in own], list(map(figures, expected)))
+
+
+@pytest.mark.parametrize(("family", "formula", "prior"), MODELS[::3])
+def test_an_evaluation_adds_up_those_of_the_keys(db, family, formula, prior):
+    db.create("m", family, formula, by="key", prior=prior, half_life=8)
+    db.feed("m", frame := events(60))
+    whole, parts = db.evaluate("m"), [db.evaluate("m", {"key": key}) for key in frame["key"].unique()]
+    assert whole.n == sum(part.n for part in parts)
+    assert whole.n * whole.log_density == pytest.approx(sum(p.n * p.log_density for p in parts if p.n), rel=1e-11)
+
+
+@pytest.mark.parametrize(("family", "formula", "prior"), MODELS[::3])
+def test_no_keys_and_no_points_give_no_answers(family, formula, prior):
+    model = Model(family, formula, by="key", prior=prior)
+    assert model.posteriors() == model.predict_many([]) == []
+
+
+def test_a_constant_feature_stays_undetermined_beside_its_interactions():
+    """The rounding of the prior on x:C(side) must not pass for knowledge of x."""
+    model = Model("regression", "y ~ x + C(shop) + x:C(side)")
+    model.learn_many(events().filter(key="2"))
+    found = model.posterior()
+    assert [term for term, mean in zip(found.terms, found.mean, strict=True) if mean is None] == ["1", "x"]
+    assert found.notes == ["A feature has been constant so far, so the data do not determine 1, x."]
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "u", "named"),
+    [
+        ("y ~ x:u", 1e-50, 1e-50, "u:x"),
+        ("y ~ poly(x, 2) + u", 1e-50, 1, "x^2"),
+        ("y ~ x + u", 1e-100, 1, "x"),
+        ("y ~ x:u", 1e-50, 1, None),
+    ],
+)
+def test_the_note_on_tiny_values_names_the_product(formula, x, u, named):
+    model = Model("regression", formula)
+    model.learn_many(events(20).with_columns(pl.col("x") * x, pl.col("u") * u))
+    notes = [note.split(" is below")[0] for note in model.posterior().notes if "rescale" in note]
+    assert notes == [f"Every value of {named}"] * bool(named)
