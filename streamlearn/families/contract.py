@@ -79,10 +79,6 @@ class Inputs:
     numbers: Mapping[str, Floats]  # NaN where an optional field is not given
     levels: Ints  # One row a factor: an index into its levels, UNSEEN or ABSENT
 
-    def by_key(self, keys: int) -> list[Ints]:
-        """The points of each row of the sums."""
-        return np.split(np.argsort(self.rows), np.bincount(self.rows, minlength=keys).cumsum()[:-1])
-
 
 @dataclass
 class Answer:
@@ -91,16 +87,6 @@ class Answer:
     columns: dict[str, Any]
     notes: dict[str, Mask] = field(default_factory=dict)  # Each note, and the entries that it is about
     terms: list[str] | None = None  # What the columns' second axis runs over, if that is the same for all entries
-
-    @classmethod
-    def of_keys(cls, size: int, keys: Iterable[tuple[dict[str, Any], list[str]]]) -> "Answer":
-        """From each key's own fields and notes."""
-        answer = cls({})
-        for row, (fields, notes) in enumerate(keys):
-            for name, value in fields.items():
-                answer.columns.setdefault(name, []).append(value)
-            answer._note(size, row, dict.fromkeys(notes, True))
-        return answer
 
     @classmethod
     def of_parts(cls, size: int, parts: Iterable[tuple[Ints | Mask, Mapping[str, Any], Notes]]) -> "Answer":
@@ -120,14 +106,11 @@ class Answer:
                 if name not in answer.columns:
                     answer.columns[name] = np.full((size, *np.shape(values)[1:]), np.nan)
                 answer.columns[name][rows] = values
-            answer._note(size, rows, notes)
+            for note, applies in notes.items():
+                if note not in answer.notes:
+                    answer.notes[note] = np.zeros(size, dtype=bool)
+                answer.notes[note][rows] = applies
         return answer
-
-    def _note(self, size: int, rows: int | Ints | Mask, notes: Notes) -> None:
-        for note, applies in notes.items():
-            if note not in self.notes:
-                self.notes[note] = np.zeros(size, dtype=bool)
-            self.notes[note][rows] = applies
 
 
 class Entry(Tabular, frozen=True):

@@ -230,7 +230,7 @@ def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any]
 def _with_overflows(answer: Answer) -> Answer:
     """An infinite value is reported as unknown, so it needs a note."""
     for values in answer.columns.values():
-        if isinstance(values, np.ndarray) and (infinite := np.isinf(values)).any():
+        if isinstance(values, np.ndarray) and np.count_nonzero(infinite := np.isinf(values)):
             rows = infinite.reshape(len(values), -1).any(axis=1)
             answer.notes[_OVERFLOW] = np.asarray(rows | answer.notes.get(_OVERFLOW, False))
     return answer
@@ -281,7 +281,8 @@ def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer:
 def _plain(value: Any) -> Any:
     """Python's own types, with None for what is not finite."""
     if isinstance(value, np.ndarray):
-        return value.tolist() if np.isfinite(value).all() else np.where(np.isfinite(value), value, None).tolist()  # type: ignore[call-overload]
+        finite = np.isfinite(value)
+        return (value if np.count_nonzero(finite) == value.size else np.where(finite, value, None)).tolist()  # type: ignore[call-overload]
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not isfinite(value) else value
