@@ -108,7 +108,9 @@ def add_model(connection: Connection, name: str, stream_id: int, spec: Spec) -> 
 
 def new_id(connection: Connection, query: Insert) -> int:
     """Add a row. SQLite has RETURNING only from 3.35, which is newer than that of RHEL 9."""
-    return int(connection.execute(query).inserted_primary_key_rows[0][0])
+    key = connection.execute(query).inserted_primary_key
+    assert key
+    return int(key[0])
 
 
 def change(connection: Connection, stream_id: int, **columns: object) -> None:

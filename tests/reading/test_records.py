@@ -10,10 +10,9 @@ import pytest
 from xopen import xopen
 
 from streamlearn.errors import InputError, LimitError
-from streamlearn.service.feeding.preview import preview
 from streamlearn.sources.body import Body, Lines
 from streamlearn.sources.door import Door
-from streamlearn.sources.inputs import Request, source_of
+from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 from tests.reading.expected import digest_of, pairs
 
@@ -195,7 +194,7 @@ def test_predictions_read_their_input_as_feeds_do(bench):
 
 def test_a_preview_shows_the_reading_and_stores_nothing(bench):
     stream, path = bench.stream(**TIMED), bench.file("Title\nT;X;y;z\n13.01.2020;1,5;;a\n14.01.2020;oops;1;b\n")
-    shown = preview(bench.db._context, stream, source_of(path), Options())
+    shown = bench.db.preview(stream, path)
     assert (shown.separator, shown.header_line, shown.decimal, shown.time_format) == (";", 2, ",", "day-first")
     assert (shown.rows, shown.unread) == ([{"x": "1.5", "y": None, "t": "2020-01-13T00:00:00+00:00"}], ["z"])
     assert [(reject.line, reject.reason) for reject in shown.rejects] == [(4, "x is not a number")]
