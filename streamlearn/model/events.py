@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -69,23 +69,24 @@ class Events:
     def spelling(self) -> Conventions:
         return Conventions(**self.conventions)
 
-    def read(self, name: str, kind: FieldType) -> Column:
+    def read(self, name: str, kind: FieldType, named: Container[str] = ()) -> Column:
         """A field in the role that a model gives it, which need not be the type that it was stored in."""
         column = self._columns.get(name) if name in self._typed_names else None
         if column is not None and column.dtype == dtype_of(kind):
             return column, None
-        return convert(self.written(name) if column is None else column, kind, self.spelling)
+        return convert(self.written(name, named) if column is None else column, kind, self.spelling)
 
     def has(self, name: str) -> bool:
         """Whether the events have such a field, be it under another spelling or inside a nested one."""
         return bool(self.spellings(name)) or self.written(name).count() > 0
 
-    def written(self, name: str) -> pl.Series:
+    def written(self, name: str, named: Container[str] = ()) -> pl.Series:
         """A field's values; all null if no event has it.
 
         An event's value is that under the name itself, else under another spelling of it, else at its dotted path.
+        What the reader has `named` exactly is that field and no other, so `T` never stands in for `t`.
         """
-        spellings = self.spellings(name)
+        spellings = [spelling for spelling in self.spellings(name) if spelling == name or spelling not in named]
         if spellings == [name] and "." not in name:
             return self.column(name)
         found = [self.column(name)] if name in spellings else []

@@ -74,7 +74,9 @@ def export(context: Context, name: str, path: Path) -> Exported:
         backfills=backfills,
         models={model.name: _exported(context, model, stream.position) for model in models if whole},
         # A cursor keeps its file from being fed twice; where that file lay is nobody else's business.
-        cursors=[replace(cursor, path=Path(cursor.path).name, again=False, following=False) for cursor in sources],
+        cursors=[
+            replace(cursor, path=Path(cursor.path).name, again=False, following=False, host=None) for cursor in sources
+        ],
         topics=[replace(topic, again=False) for topic in topics],
     )
     frames = (frame(run) for run in runs(f"Exporting {name}") if run.kind == "events")
