@@ -17,7 +17,8 @@ from distributed import Client, Future, KilledWorker, LocalCluster, Security, rp
 from streamlearn.cluster.build import build
 from streamlearn.cluster.runner import LOCAL, Call, Outcome, Runner
 from streamlearn.errors import ClusterError, StreamlearnError
-from streamlearn.sources.locations import Location, public
+from streamlearn.sources.locations import Location
+from streamlearn.sources.urls import public
 
 _CONNECT_SECONDS = 5
 _LOOK_SECONDS = 1

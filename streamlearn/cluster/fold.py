@@ -109,7 +109,7 @@ def fold_files(
 def _fold(location: Location, recipe: Recipe, plan: Plan, job: Job) -> tuple[Account, list[tuple[Header, list[bytes]]]]:
     """A compressed file is one task, but has the parts that it would have otherwise."""
     folded = Folded()
-    for part in PartedFile(location, recipe).read(plan):
+    for part in PartedFile.at(location, recipe).read(plan):
         folded.add(_fold_part(Door(location.name, recipe.options.missing), recipe, part, job))
     return folded.account, [snapshot.pack(statistics) for statistics in folded.statistics]
 

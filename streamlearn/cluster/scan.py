@@ -1,28 +1,39 @@
 """The tasks that come before a fold: knowing a file, and cutting it into parts."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from streamlearn.batch import Cursor
 from streamlearn.model.spec import Spec
+from streamlearn.sources.content import FileContent
 from streamlearn.sources.door import Door
 from streamlearn.sources.locations import Location
+from streamlearn.sources.options import Options
 from streamlearn.sources.parts import PartedFile, Plan, Recipe
-from streamlearn.sources.resume import Known
+from streamlearn.sources.resume import Known, matches
 
 
-def head(location: Location, recipe: Recipe) -> bytes:
-    return PartedFile(location, recipe).head()
+def head(location: Location, options: Options) -> bytes:
+    return FileContent(location, options).head()
 
 
-def begins_with(location: Location, recipe: Recipe, cursor: Cursor) -> bool:
-    return PartedFile(location, recipe).begins_with(cursor)
+def head_if_readable(location: Location, options: Options) -> bytes:
+    """With the options of an earlier backfill, which may not be one of this file."""
+    try:
+        return head(location, options)
+    except UnicodeError:
+        return b""
+
+
+def begins_with(location: Location, options: Options, cursor: Cursor) -> bool:
+    return any(matches(FileContent(location, options).chunks(), [cursor]))
 
 
 def plan(location: Location, recipe: Recipe, known: Known, again: bool, specs: Sequence[Spec]) -> Plan:
     """A new file that was plainly not meant for these specs is refused."""
-    door = Door(location.name, recipe.options.missing)
-    return PartedFile(location, recipe).plan(known, again, lambda first: door.check_first(first, recipe.types, specs))
+    check = partial(Door(location.name, recipe.options.missing).check_first, types=recipe.types, specs=specs)
+    return PartedFile.at(location, recipe).plan(known, again, check)
 
 
 def plan_again(location: Location, recipe: Recipe, start: Cursor, end: Cursor) -> Plan:
-    return PartedFile(location, recipe).plan_again(start, end)
+    return PartedFile.at(location, recipe).plan_again(start, end)

@@ -20,7 +20,10 @@ def merge(target: Statistics, source: Statistics) -> None:
     pairs = zip(target.levels.sorted(), source.levels.sorted(), strict=True)
     levels = [sorted({*ours, *theirs}) for ours, theirs in pairs]
     if not target.levels.fit(levels):
-        raise LimitError(f"Together the levels of {spec.formula!r} pass the limit of {spec.max_columns:,} columns.")
+        raise LimitError(
+            f"Together the levels of {spec.formula!r} pass the limit of {spec.max_columns:,} columns; "
+            "create the model anew with --by, or with more STREAMLEARN_MAX_COLUMNS."
+        )
     target.levels.extend(levels)
     aligned = Statistics(source.spec, levels)
     rows = aligned.rows(source.keys.texts)

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import polars as pl
 
-from streamlearn.batch import Cursor
+from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.errors import InputError, LimitError
 from streamlearn.model.frames import from_frame, is_frame
 from streamlearn.sources.blocks import Consumed, TextFormat, blocks
@@ -28,15 +28,17 @@ from streamlearn.sources.chunks import (
     read_errors,
     spooled,
 )
-from streamlearn.sources.formats import TABLES, table_format, text_format, uncompressed_name
+from streamlearn.sources.formats import TABLES, table_format, text_format
 from streamlearn.sources.kafka.address import is_address
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Records, Types, from_dicts
-from streamlearn.sources.resume import Known, head_hash, starting_cursor
+from streamlearn.sources.resume import Known, cursor_path, head_hash, shown_path, starting_cursor
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import from_frames, table_errors
+from streamlearn.sources.tape import Tape
 
 Content = Callable[..., Iterator[bytes]]  # A source's bytes from its start, in chunks of the size given, if one is
+Frames = Callable[[], Iterable[pl.DataFrame]]  # A table's rows from its start
 
 _LARGE_ROWS = 2**17
 _TELLING_START = re.compile(rb"\s*(\[|\S.*[\r\n])")  # Enough to tell the format by
@@ -81,7 +83,7 @@ class Pipe:
     """Standard input, or anything else that can be read only once. It has no cursor."""
 
     def __init__(self, path: str) -> None:
-        self._path, self.name = path, "standard input" if path == "-" else _printable(path)
+        self._path, self.name = path, "standard input" if path == "-" else shown_path(path)
         self._descriptor = 0
 
     def ended(self) -> bool:
@@ -92,7 +94,7 @@ class Pipe:
             self._descriptor = file.fileno() if file else 0
             start, chunks = _peek(pipe_chunks(self._descriptor, request.stop), bytes.strip)
             if table := table_format(self._path, start, request.options):
-                survey = Survey(self.name, request.options, {"format": table.title()})
+                survey = table_survey(self.name, request.options, table, {})
                 with spooled(chunks) as whole:
                     yield from table_parts(survey, lambda: TABLES[table](alongside(whole), self.name))
                 return
@@ -106,7 +108,7 @@ class File:
     """A regular file, read from its cursor on."""
 
     def __init__(self, path: str) -> None:
-        self._path, self.name = path, _printable(path)
+        self._path, self.name = path, shown_path(path)
         self.start: Cursor | None = None  # Where the last reading began
 
     def parts(self, request: Request) -> Iterator[Part]:
@@ -124,7 +126,7 @@ class File:
 
     def _resume(self, content: Content, request: Request) -> Cursor:
         start = _start_of(content)
-        path = _printable(uncompressed_name(os.path.realpath(self._path)))
+        path = cursor_path(self._path)
         known = request.known(path, head_hash(start))
         self.start = starting_cursor(self.name, path, start, content(), known, request.again)
         return self.start
@@ -133,17 +135,14 @@ class File:
         cursor, consumed = self._resume(content, request), Consumed()
         form = surveyed_format(self.name, content, request, kept=cursor.conventions)
         cursor = replace(cursor, conventions=form.survey.kept)
-        consumed.with_line_feeds(_start_of(content))
-        for block in blocks(_after(content(), cursor.size, consumed), form, consumed):
-            after = replace(advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
+        for block in blocks(rest_of(content, cursor, consumed), form, consumed):
+            after = after_text(cursor, consumed, form)
             yield Part(partial(form.records, block), after, min(consumed.size / max(size, 1), 1))
 
     def _rows(self, table: str, file: IO[bytes], content: Content, request: Request) -> Iterator[Part]:
-        cursor, whole = self._resume(content, request), Consumed(line_end=b"\n")
-        for chunk in content():
-            whole.add(chunk)
-        survey = Survey(self.name, request.options, cursor.conventions | {"format": table.title()})
-        cursor = replace(advanced(cursor, whole), lines=cursor.lines, conventions=survey.kept)
+        cursor = hashed_whole(self._resume(content, request), content())
+        survey = table_survey(self.name, request.options, table, cursor.conventions)
+        cursor = replace(cursor, conventions=survey.kept)
         return table_parts(survey, lambda: TABLES[table](alongside(file), self.name), cursor)
 
 
@@ -187,18 +186,46 @@ def surveyed_format(
     return form
 
 
-def table_parts(
-    survey: Survey, frames: Callable[[], Iterable[pl.DataFrame]], cursor: Cursor | None = None
-) -> Iterator[Part]:
+def table_survey(name: str, options: Options, table: str, kept: Mapping[str, Any]) -> Survey:
+    return Survey(name, options, {**kept, "format": table.title()})
+
+
+def table_parts(survey: Survey, frames: Frames, cursor: Cursor | None = None) -> Iterator[Part]:
     """The rows after the cursor."""
-
-    def parser(records: Records) -> Parser:
-        return lambda types, conventions: records
-
-    survey.ahead = lambda: map(parser, from_frames(frames()))
+    survey.ahead = partial(table_parsers, frames)
     for records in from_frames(frames(), cursor.lines if cursor else 0, survey.block_bytes):
         cursor = cursor and replace(cursor, lines=cursor.lines + len(records.frame))
-        yield Part(partial(survey.read, parser(records)), cursor)
+        yield Part(partial(survey.read, as_parser(records)), cursor)
+
+
+def table_parsers(frames: Frames) -> Iterator[Parser]:
+    return map(as_parser, from_frames(frames()))
+
+
+def as_parser(records: Records) -> Parser:
+    return lambda types, conventions: records
+
+
+def rest_of(content: Content, cursor: Cursor, consumed: Consumed) -> Tape:
+    """The text after a cursor. `consumed` takes in what comes before."""
+    consumed.with_line_feeds(_start_of(content))
+    tape = Tape(content())
+    for chunk in tape.take(cursor.size):
+        consumed.add(chunk)
+    return tape
+
+
+def after_text(cursor: Cursor, consumed: Consumed, form: TextFormat) -> Cursor:
+    return replace(advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
+
+
+def hashed_whole(cursor: Cursor, chunks: Iterable[bytes]) -> Cursor:
+    """A table's cursor covers all its bytes, and counts its rows as lines."""
+    whole = Consumed(head=b"".join((tape := Tape(chunks)).take(HEAD_BYTES)))
+    for chunk in chain([whole.head], tape):
+        whole.hasher.update(chunk)
+        whole.size += len(chunk)
+    return replace(advanced(cursor, whole), lines=cursor.lines)
 
 
 def advanced(cursor: Cursor, consumed: Consumed) -> Cursor:
@@ -223,17 +250,3 @@ def _peek(chunks: Iterator[bytes], enough: Callable[[bytes], object]) -> tuple[b
         if len(start) > 2**20 or enough(start):
             break
     return start, chain([start] if start else [], chunks)
-
-
-def _after(chunks: Iterable[bytes], size: int, consumed: Consumed) -> Iterator[bytes]:
-    for chunk in chunks:
-        if (skip := size - consumed.size) > 0:
-            consumed.add(chunk[:skip])
-        if rest := chunk[max(skip, 0) :]:
-            size = 0
-            yield rest
-
-
-def _printable(path: str) -> str:
-    text = os.fsencode(path).decode(errors="backslashreplace")
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -3,27 +3,23 @@
 import glob
 import io
 import os
-import re
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
-from urllib.parse import unquote
 
 from streamlearn.errors import InputError, StreamlearnError
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.formats import uncompressed_name
-from streamlearn.sources.inputs import File
+from streamlearn.sources.resume import cursor_path, shown_path
+from streamlearn.sources.urls import links, public, scrubbed
 
 _READ_AHEAD_BYTES = 2**20  # Object stores would fetch tens of megabytes for a look at a file's first bytes.
 
-# A password may hold any mark, so one reaches up to the last "@". What Azure writes there is a container.
-_USER = re.compile(r"(?<=://)(?:[^/@:\[]*:(?!\d+/).*|[^/]*(?!@\w+\.\w+\.core\.windows\.net))@")
-_QUERY = re.compile(r"\?[\w.%-]+=.*")
-_HTTP_QUERY = re.compile(r"\?.*")
-# Between the URLs of a chain, as in zip://*.csv::s3://logs/a.zip; but not in an IPv6 address or a password
-_LINK = re.compile(r"::(?![\w:]*\]|[^/]*@)")
+# Their logs say which files hold the table, and the others hold rows that have since been changed or deleted.
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class Location:
     def cursor_path(self) -> str:
         """What `feed` would call it."""
         if self.url is None:
-            return File(uncompressed_name(os.path.realpath(self.path))).name
+            return cursor_path(self.path)
         return self.name[: len(self.name) - len(Path(self.name).name)] + uncompressed_name(Path(self.name).name)
 
     @contextmanager
@@ -73,14 +69,7 @@ class Location:
             raise InputError(f"Cannot read {self.name}: {cause}.") from None
 
     def _scrubbed(self, text: str) -> str:
-        found = [secret for link in _LINK.split(self.url or "") for secret in _split(link)[1]]
-        pieces = [piece for secret in found for piece in re.split("[:@?&=]", secret) if len(piece) > 7]
-        passwords = [secret[:-1].partition(":")[2] for secret in found if secret.endswith("@")]
-        spellings = {spelling for secret in (*found, *pieces, *passwords) for spelling in (secret, unquote(secret))}
-        for secret in sorted(spellings, key=len, reverse=True):
-            if secret and secret not in self.name:
-                text = text.replace(secret, "***")
-        return text
+        return scrubbed(text, self.url or "", self.name)
 
 
 class _Apart(io.RawIOBase):
@@ -108,24 +97,6 @@ class _Apart(io.RawIOBase):
         return len(data)
 
 
-def public(url: str) -> str:
-    """A URL without its user, password and query.
-
-    >>> public("zip://a?.csv::sftp://ann:p@ss/word@host:22/logs.zip"), public("https://host/a@b.csv?signature=f00")
-    ('zip://a?.csv::sftp://host:22/logs.zip', 'https://host/a@b.csv')
-    """
-    return File("::".join(_split(link)[0] for link in _LINK.split(url))).name
-
-
-def _split(url: str) -> tuple[str, list[str]]:
-    """What may be shown, and what may not."""
-    secrets = []
-    for pattern in _USER, _HTTP_QUERY if url.startswith(("http:", "https:")) else _QUERY:
-        secrets += pattern.findall(url)
-        url = pattern.sub("", url)
-    return url, secrets
-
-
 def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
     """The files in the order given, each once. Those of one pattern or folder go by name."""
     found: dict[object, Location] = {}
@@ -151,39 +122,62 @@ def _local(path: str) -> Location:
     if path == "-":
         raise InputError("A backfill reads its files more than once, so it cannot take standard input; use 'feed'.")
     whole = str(Path(path).expanduser().absolute())
-    return Location(File(whole).name, whole)
+    return Location(shown_path(whole), whole)
 
 
 def _local_matches(given: Location) -> list[Location]:
-    path = Path(given.path)
-    if path.is_dir():
-        paths = [str(found) for found in path.rglob("*") if _is_data(str(found), given.path)]
-    elif path.exists() or not glob.has_magic(given.path):
-        if path.stat() and not path.is_file():
-            raise InputError(f"{given.name} is not a regular file, and a backfill reads it more than once; use 'feed'.")
-        paths = [given.path]
+    if os.path.lexists(given.path) or not glob.has_magic(given.path):
+        named = [given.path]
     else:
-        paths = glob.glob(given.path, recursive=True)  # noqa: PTH207  # Unlike Path's, it passes over hidden files.
-    return [_local(found) for found in sorted(paths) if Path(found).is_file()]
+        matches = glob.glob(given.path, recursive=True)  # noqa: PTH207  # Unlike Path's, it passes over hidden files.
+        named = [path for path in matches if not Path(path).is_dir() or _is_data(path)]
+    seen: set[Path] = set()
+    paths = [file for path in sorted(named) for file in _files_at(Path(path), seen)]
+    return [_local(path) for path in sorted(paths)]
+
+
+def _files_at(path: Path, seen: set[Path]) -> Iterator[str]:
+    """The file, or those of the folder. Links are followed, and whatever cannot be read is an error, never a gap."""
+    with read_errors(name := shown_path(str(path))):
+        mode = path.stat().st_mode
+        if stat.S_ISREG(mode):
+            yield str(path)
+        elif not stat.S_ISDIR(mode):
+            raise InputError(f"{name} is not a regular file, and a backfill reads it more than once; use 'feed'.")
+        elif path.resolve() not in seen:
+            seen.add(path.resolve())
+            for inner in sorted(path.iterdir()):
+                yield from _files_at(inner, seen) if _is_data(inner.name) else ()
 
 
 def _remote_matches(given: Location) -> list[Location]:
     from fsspec import url_to_fs
 
+    def files_in(folder: str) -> list[str]:
+        found = system.find(folder) if has_folders else []
+        return [path for path in found if all(map(_is_data, PurePosixPath(path).relative_to(folder).parts))]
+
     system, pattern = url_to_fs(given.url)
+    has_folders = "://" not in pattern  # HTTP's paths are whole URLs.
     if glob.has_magic(public(pattern)):
-        listed = system.glob(pattern, detail=True)
-        paths = [path for path, info in listed.items() if info["type"] == "file" and Path(path).name[0] != "."]
-    elif "://" not in pattern and system.isdir(pattern):  # HTTP's paths are whole URLs, and it has no folders.
-        paths = [path for path in system.find(pattern) if _is_data(path, pattern)]
+        kinds = {path: info["type"] for path, info in system.glob(pattern, detail=True).items()}
+        paths = {path for path, kind in kinds.items() if kind == "file" and Path(path).name[0] != "."}
+        paths.update(*(files_in(path) for path, kind in kinds.items() if kind == "directory" and _is_data(path)))
+    elif has_folders and system.isdir(pattern):
+        paths = set(files_in(pattern))
     else:
         return [Location(given.name, pattern, given.url)] if system.exists(pattern) else []
-    first, *chain = _LINK.split(given.name)
+    first, *chain = links(given.name)
     before = first.rstrip("/").removesuffix(public(pattern).strip("/"))
-    names = ("::".join([before + public(path).lstrip("/"), *chain]) for path in sorted(paths))
-    return [Location(name, path, given.url) for name, path in zip(names, sorted(paths), strict=True)]
+    return [Location("::".join([before + public(path).lstrip("/"), *chain]), path, given.url) for path in sorted(paths)]
 
 
-def _is_data(path: str, folder: str) -> bool:
+def _is_data(path: str) -> bool:
     """Not one of the marks, checksums and drafts that writers of data sets leave among their files."""
-    return not any(part.startswith((".", "_")) for part in PurePosixPath(path).relative_to(folder).parts)
+    name = PurePosixPath(path).name
+    if name in _TABLE_LOGS:
+        raise InputError(
+            f"The files of a {_TABLE_LOGS[name]} table also hold rows that were since changed or deleted; "
+            "name those of its current version, or copy that to plain Parquet."
+        )
+    return not name.startswith((".", "_"))

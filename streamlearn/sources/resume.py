@@ -1,5 +1,6 @@
 """Where to go on in a file: feeding it twice counts it once, and what is ambiguous is refused."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -9,6 +10,8 @@ import xxhash
 
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.errors import InputError
+from streamlearn.readable import printable
+from streamlearn.sources.formats import TABLES, uncompressed_name
 
 _DISTINCTIVE_CHANGES = 16
 
@@ -20,6 +23,22 @@ class Known:
     cursors: Sequence[Cursor] = ()
     at_path: str | None = None
     has_ids: bool = False  # The stream drops repeats, so a file in doubt can be read from its start.
+
+
+def shown_path(path: str) -> str:
+    """As messages, rejects and cursors spell it."""
+    return printable(os.fsencode(path).decode(errors="backslashreplace"))
+
+
+def cursor_path(path: str) -> str:
+    """The same for a local file however it is reached, and once it is compressed."""
+    return shown_path(uncompressed_name(os.path.realpath(path)))
+
+
+def table_of(cursor: Cursor) -> str | None:
+    """The format of its file, if that is Parquet or Arrow."""
+    name = str(cursor.conventions.get("format")).lower()
+    return name if name in TABLES else None
 
 
 def head_hash(start: bytes) -> str:
@@ -51,8 +70,8 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
         return fresh
     if known.at_path:
         raise _ambiguous(source, "has changed since it was fed, and not just by growing")
-    for cursor in alike:
-        if cursor.size >= HEAD_BYTES and _distinctive(start):
+    for cursor in alike:  # A table starts with one column, such as its ids, which tells nothing about its records.
+        if cursor.size >= HEAD_BYTES and not table_of(cursor) and _distinctive(start):
             raise _ambiguous(
                 source, f"starts with the same records as {cursor.path}, which was fed, but ends otherwise"
             )
@@ -60,7 +79,8 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
 
 
 def _ambiguous(source: str, cause: str) -> InputError:
-    return InputError(f"{source} {cause}; if all of it should count as new events, feed it with --again.")
+    """--again holds for every file of its command, so the others would count twice."""
+    return InputError(f"{source} {cause}; if all of it should count as new events, name it alone with --again.")
 
 
 def matches(chunks: Iterable[bytes], cursors: Sequence[Cursor]) -> Iterator[tuple[Cursor, bytes]]:

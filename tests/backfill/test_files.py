@@ -3,6 +3,7 @@
 import gzip
 import json
 import zipfile
+from functools import partial
 from itertools import islice
 
 import fsspec
@@ -14,8 +15,9 @@ import streamlearn
 from streamlearn.cluster import fold
 from streamlearn.errors import InputError, LimitError
 from streamlearn.service.history import backfill
-from streamlearn.sources.locations import locations, public
+from streamlearn.sources.locations import locations
 from streamlearn.sources.tables import from_frames
+from streamlearn.sources.urls import public
 from tests.backfill.history import assert_as_fed, counts, create, parquet, rows
 from tests.program import digests, sqlite_only
 
@@ -208,7 +210,77 @@ def test_all_rejects_are_counted_and_the_first_kept(db, tmp_path, monkeypatch):
     assert db.backfill("s", path).exit_status == 3
     found = db.rejects("s")
     assert (found.rejected, sum(found.reasons.values())) == (6, 6)
-    assert [reject.line for reject in found.rejects] == [150, 300, 450, 600]
+    assert ([reject.line for reject in found.rejects], found.notes) == ([150, 300, 450, 600], [])
+
+
+@sqlite_only
+def test_rejects_that_were_not_kept_hide_no_others(db, tmp_path, monkeypatch):
+    monkeypatch.setattr(fold, "KEPT_REJECTS", 2)
+    create(db, models=RATE)
+    db.feed("s", [{"shop": "a", "won": 1}, {"shop": "a", "won": "before"}])
+    FORMS["a.parquet"](rows(900), path := tmp_path / "a.parquet")
+    db.backfill("s", path)
+    db.feed("s", [{"shop": "a", "won": 1}] * 2 + [{"shop": "a", "won": "after"}])
+    assert [reject.line for reject in db.rejects("s", limit=4).rejects] == [2, 150, 300, 3]
+    assert db.rejects("s", limit=3).notes == ["These are the last 3 of the 4 that were kept; --limit shows more."]
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "write", [partial(pl.DataFrame.write_parquet, compression="uncompressed"), pl.DataFrame.write_ipc]
+)
+def test_tables_that_only_start_alike_are_different_files(db, tmp_path, write):
+    paths = [tmp_path / f"{day}.table" for day in range(3)]
+    for day, path in enumerate(paths):
+        write(rows(2000, day).select(pl.int_range(pl.len()).alias("id"), shop=pl.lit("a"), won="won"), path)
+    assert len({path.read_bytes()[:4096] for path in paths}) == 1
+    (tmp_path / "copy.table").write_bytes(paths[1].read_bytes())
+    create(db, models=RATE), create(db, "fed", RATE)
+    assert db.feed("s", paths[0]).accepted == 2000
+    assert db.backfill("s", tmp_path / "*.table").accepted == 4000
+    assert db.feed("fed", *paths, tmp_path / "copy.table").accepted == 6000
+    assert db.backfill("fed", tmp_path / "*.table").accepted == 0
+    assert_as_fed(db, RATE)
+    paths[2].rename(tmp_path / "yesterday.table"), paths[0].rename(paths[2])
+    assert db.replay("s", files=tmp_path / "*.table").exit_status == 0
+
+
+@sqlite_only
+def test_a_later_model_catches_up_beside_files_in_another_encoding(db, tmp_path):
+    (old := tmp_path / "old.csv").write_text("shop,won\na,1\n", "utf-16")
+    (new := tmp_path / "new.csv").write_text("shop,won\nb,0\nb,10\n")
+    create(db, models=RATE)
+    db.backfill("s", old, encoding="utf-16")
+    db.create("all", "gaussian", "won", stream="s")
+    assert db.backfill("s", new).accepted == 2
+    assert (db.backfill("s").caught_up, counts(db, "all")) == (["all"], 3)
+
+
+@sqlite_only
+@pytest.mark.parametrize("scheme", ["", "local://"])
+def test_a_folder_that_a_pattern_matches_gives_its_files(db, tmp_path, scheme):
+    for number, name in enumerate(["a.parquet", "b.parquet/part-0.parquet", "_temporary/part-0.parquet"]):
+        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        parquet(path, 10**number, number)
+    create(db, models=RATE)
+    assert db.backfill("s", f"{scheme}{tmp_path}/set/*").accepted == 11
+    (tmp_path / "set" / "_delta_log").mkdir(), (tmp_path / "set" / "_delta_log" / "0.json").touch()
+    with pytest.raises(InputError, match="Delta Lake table also hold rows that were since changed"):
+        db.backfill("s", f"{scheme}{tmp_path}/set")
+
+
+@sqlite_only
+def test_nothing_in_a_folder_is_passed_over_in_silence(db, tmp_path):
+    (folder := tmp_path / "set").mkdir(), (elsewhere := tmp_path / "elsewhere").mkdir()
+    parquet(folder / "a.parquet", 5), parquet(elsewhere / "b.parquet", 7, 5)
+    (folder / "linked").symlink_to(elsewhere), (elsewhere / "back").symlink_to(folder)
+    (broken := folder / "c.parquet").symlink_to(tmp_path / "gone.parquet")
+    create(db, models=RATE)
+    for pattern in folder, folder / "*.parquet":
+        with pytest.raises(InputError, match=r"c\.parquet: No such file"):
+            db.backfill("s", pattern)
+    broken.unlink()
+    assert db.backfill("s", folder).accepted == 12
 
 
 @sqlite_only

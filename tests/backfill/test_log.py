@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamlearn
-from streamlearn.errors import BackfilledError, ConflictError, DamagedError, InputError, SpecError
+from streamlearn.errors import BackfilledError, ConflictError, DamagedError, InputError, LimitError, SpecError
 from streamlearn.service.serving.intake import JSON, Submission
 from streamlearn.store import backfills, catalog, segments
 from streamlearn.store.backfills import Place
@@ -143,6 +143,24 @@ def test_another_name_or_prior_needs_no_files(db, path):
     db.drop("rate")
     assert db.create("again", stream="s", prior="jeffreys", **MODELS["rate"]).notes == []
     assert counts(db, "again") == 1110
+
+
+@sqlite_only
+def test_a_later_model_tells_what_it_skips(db, path):
+    db.create("typo", "gaussian", "yy", stream="s")
+    assert db.backfill("s").notes == ["Catching up, typo skipped 1,000 events: yy is missing."]
+
+
+@sqlite_only
+def test_a_later_model_without_room_for_the_levels_does_not_stop_the_stream(db, tmp_path, monkeypatch):
+    db.create("s", "beta", "won")
+    db.feed("s", [{"won": 1, "y": 1, "colour": colour} for colour in ("red", "green")])
+    db.backfill("s", parquet(tmp_path / "a.parquet", 900))
+    monkeypatch.setenv("STREAMLEARN_MAX_COLUMNS", "5")
+    db.create("later", "regression", "y ~ C(colour)", stream="s")
+    with pytest.raises(LimitError, match="take later past its limit"):
+        db.backfill("s")
+    assert db.feed("s", {"won": 1}).accepted == 1
 
 
 @sqlite_only

@@ -15,7 +15,7 @@ from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.service.history import attachments
 from streamlearn.service.history.manifest import Era, ExportedModel, ExportedRetractions, Manifest
-from streamlearn.service.history.replay import stored_digests
+from streamlearn.service.history.verifier import stored_digests
 from streamlearn.service.results import Exported, counted
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context

@@ -1,8 +1,9 @@
 """A backfill's files folded again: for a model that came later, or to check what is stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import PurePath
 
 from streamlearn.batch import HEAD_BYTES
 from streamlearn.cluster import scan
@@ -27,8 +28,8 @@ class Refolder:
         self.used_up: set[Location] = set()  # Given files that were folded, and are too short for a cursor to vouch for
 
     def _read_heads(self, options: Options) -> dict[Location, bytes]:
-        calls = ((location, Recipe(options, {}, HEAD_BYTES, 1)) for location in self._given)
-        return dict(zip(self._given, self._runner.map(scan.head, calls), strict=True))
+        calls = ((location, options) for location in self._given)
+        return dict(zip(self._given, self._runner.map(scan.head_if_readable, calls), strict=True))
 
     def among_given(self, entry: BackfillEntry) -> list[Location | None]:
         """For each of the entry's files, the given one that has its content."""
@@ -37,16 +38,24 @@ class Refolder:
             for location, head in heads.items():
                 alike.setdefault((size, head_hash(head[:size])), []).append(location)
 
-        def holders(file: EntryFile) -> Iterator[Location]:
+        taken: set[Location] = set()
+
+        def holder(file: EntryFile) -> Location | None:
+            """The likeliest is tried first, since each try hashes a file."""
+            options, end, name = _recipe(entry, file).options, file.cursors()[1], PurePath(file.name).name
             candidates = alike.get((min(file.size, HEAD_BYTES), file.head), [])
-            for location in sorted(candidates, key=lambda location: location.name != file.name):
-                call = location, _recipe(entry, file), file.cursors()[1]
-                if location.name == file.name or all(self._runner.map(scan.begins_with, [call])):
+            unmoved = [location.name for location in candidates] == [file.name]  # Its fold will verify it.
+            for location in sorted(
+                candidates, key=lambda other: (other.name != file.name, other in taken, not other.name.endswith(name))
+            ):
+                if unmoved or all(self._runner.map(scan.begins_with, [(location, options, end)])):
+                    taken.add(location)
                     if len(heads[location]) == file.size < HEAD_BYTES:
                         self.used_up.add(location)
-                    yield location
+                    return location
+            return None
 
-        return [next(holders(file), None) for file in entry.files]
+        return list(map(holder, entry.files))
 
     def fold(
         self, position: int, entry: BackfillEntry, found: Sequence[Location | None], specs: Sequence[Spec]

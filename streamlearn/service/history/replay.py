@@ -1,16 +1,15 @@
 """Refolding a log from position 0, to check the stored state against it or to replace that."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import partial
 from os import PathLike
 
 from streamlearn.cluster.runner import running
-from streamlearn.errors import BackfilledError, DamagedError
 from streamlearn.model.snapshot import digest
 from streamlearn.service.history.refold import Refolder
+from streamlearn.service.history.verifier import Digests, Verifier, differences, stored_digests
 from streamlearn.service.pipeline import ahead
-from streamlearn.service.results import Check, Replayed, counted
+from streamlearn.service.results import Replayed, counted
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
@@ -20,58 +19,8 @@ from streamlearn.store.backfills import Place
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Log
-from streamlearn.store.run import Run
 
 _READ_AHEAD_BYTES = 2**26
-
-Digests = Mapping[int, str | None]  # By position; None for a damaged snapshot
-
-
-class Verifier:
-    """Folds one model from the start, and compares its digests with the expected ones on the way.
-
-    A model that lacks a backfill is checked up to it, and `notes` then says so.
-    """
-
-    def __init__(self, log: Log, model: StoredModel, expected: Digests, saving: bool) -> None:
-        self.learner, self._expected = Learner(log, model), expected
-        self._verified: set[int] = set()
-        self._pending = sorted(expected, reverse=True)
-        self._first_difference: int | None = None
-        self.notes: list[str] = []
-        self.learner.saving = saving
-        self.learner.trusted = self.learner.saved if saving else self._verified
-        self._compare(0)
-
-    def learn(self, run: Run) -> None:
-        """After a retraction it falls behind, until a digest is due: only then is it worth refolding."""
-        start = run.start
-        while start < run.stop:
-            part = run.between(start, self._pending[-1] if self._pending and self._pending[-1] > start else run.stop)
-            start = part.stop
-            with suppress(BackfilledError):
-                if part.kind != "retractions" and self.learner.position == part.start:
-                    self.learner.learn(part)
-                    self.learner.save_if_due()
-                self._compare(start)
-
-    def _compare(self, position: int) -> None:
-        if self._pending[-1:] == [position]:
-            self.learner.seek(position)
-            if digest(self.learner.statistics) == self._expected[self._pending.pop()]:
-                self._verified.add(position)
-            else:
-                self._first_difference, self._pending = position, []
-
-    def check(self, position: int) -> Check:
-        try:
-            self.learner.seek(position)
-        except BackfilledError as error:
-            self.learner.seek(error.position - 1)
-            self.notes = [f"{error} It was replayed up to there."]
-        difference = self._pending[-1] if self._pending else self._first_difference  # One past the end differs too.
-        found, compared = digest(self.learner.statistics), len(self._expected)
-        return Check(digest=found, matches=difference is None, snapshots=compared, first_difference=difference)
 
 
 def replay(context: Context, name: str, rebuild: bool) -> Replayed:
@@ -134,19 +83,6 @@ def _differing(
             yield model.name
 
 
-def stored_digests(connection: Connection, model: StoredModel) -> Digests:
-    digests: dict[int, str | None] = {}
-    for position in snapshots.positions(connection, model):
-        try:
-            head = snapshots.header(connection, model, position)
-            for _ in snapshots.parts(connection, model, position, head, None):
-                pass  # Each part's checksum ties it to the digest.
-            digests[position] = head.digest
-        except DamagedError:
-            digests[position] = None
-    return digests
-
-
 def _keep_only_new_snapshots(context: Context, learner: Learner) -> None:
     """The old ones go last: should the log turn out damaged, they are all that is left of what lies beyond."""
     learner.save()
@@ -154,11 +90,3 @@ def _keep_only_new_snapshots(context: Context, learner: Learner) -> None:
         for position in set(snapshots.positions(connection, learner.model)) - set(learner.saved):
             snapshots.drop(connection, learner.model, position)
     context.forget(learner.model.id)
-
-
-def differences(checks: Iterable[tuple[str, Check]], remedy: str) -> list[str]:
-    return [
-        f"The stored state of {name} first differs from the log at position {check.first_difference:,}; {remedy}."
-        for name, check in checks
-        if not check.matches
-    ]

@@ -17,7 +17,7 @@ from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.model.values import convert, dtype_of
 from streamlearn.service.history import attachments
 from streamlearn.service.history.manifest import ExportedBackfill, ExportedRetractions, Manifest, read_manifest
-from streamlearn.service.history.replay import Verifier, differences
+from streamlearn.service.history.verifier import Verifier, differences
 from streamlearn.service.results import Replayed
 from streamlearn.service.state.context import Context
 from streamlearn.sources.chunks import read_errors
