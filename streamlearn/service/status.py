@@ -118,7 +118,8 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
     with context.store.read() as connection:
         stream = catalog.stream_named(connection, name)
         reasons, rows = stored_rejects.reasons(connection, stream), stored_rejects.newest(connection, stream, limit)
-    if unkept := stream.rejected - sum(reasons.values()):
+    kept = sum(reasons.values())
+    if unkept := stream.rejected - kept:
         reasons["counted by a backfill, but left in its file"] = unkept
     found = [
         Rejected(
@@ -131,9 +132,8 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
         )
         for row in rows
     ]
-    notes = [f"These are the last {len(found):,} of {stream.rejected:,}; --limit shows more."] * (
-        len(found) < stream.rejected
-    )
+    of = f"the {kept:,} that were kept" if unkept else f"{kept:,}"
+    notes = [f"These are the last {len(found):,} of {of}; --limit shows more."] * (len(found) < kept)
     return Rejects(stream=name, rejected=stream.rejected, reasons=reasons, rejects=found, notes=notes)
 
 

@@ -20,9 +20,9 @@ def add(connection: Connection, stream: Stream, refused: Sequence[Reject], arriv
 
 
 def newest(connection: Connection, stream: Stream, limit: int) -> Sequence[Row[Any]]:
-    """The last `limit`, oldest first."""
-    recent = (rejects.c.stream_id == stream.id) & (rejects.c.number > max(stream.rejected - limit, 0))
-    return connection.execute(select(rejects).where(recent).order_by(rejects.c.number)).all()
+    """The last `limit` that were kept, oldest first. A backfill leaves a gap in the numbers for those that were not."""
+    query = select(rejects).filter_by(stream_id=stream.id).order_by(rejects.c.number.desc())
+    return connection.execute(query.limit(min(limit, stream.rejected))).all()[::-1]
 
 
 def reasons(connection: Connection, stream: Stream) -> dict[str, int]:
