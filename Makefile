@@ -19,7 +19,7 @@ lowest: $(VENV)/.dev
 		$(addprefix --extra ,dask kafka pandas plot postgres) > $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt --compile-bytecode \
 		--editable ".[dev]"
-	$(LOWEST)/bin/pytest --numprocesses auto -W ignore::DeprecationWarning $(ARGS)
+	PYTEST_ADDOPTS="-W ignore::DeprecationWarning" $(LOWEST)/bin/pytest --numprocesses auto $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
