@@ -13,6 +13,7 @@ from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
+from streamlearn.model.entries import entries
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints
 
@@ -50,7 +51,7 @@ def choose(
         rows, draws, propensities = thompson(beliefs, random, top, -1 if minimize else 1)
     notes = {f"{IMPROPER}, so this key is explored first.": np.isnan(draws)}
     answer = Answer({"draw": draws, "propensity": propensities}, notes)
-    return answers.entries(Choice, spec, keys.gather(rows), counts[rows], answer)
+    return entries(Choice, spec, keys.gather(rows), counts[rows], answer)
 
 
 def thompson(beliefs: Beliefs, random: np.random.Generator, top: int, sign: int) -> tuple[Ints, Floats, Floats]:

@@ -17,6 +17,7 @@ from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
+from streamlearn.model.entries import entries
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints, Mask
@@ -65,11 +66,11 @@ def compare(
     with np.errstate(all="ignore"):
         answer = _standings(beliefs, contests, sign, query.level)
         if against is None:
-            return answers.entries(Standing, spec, keys, counts, answer)
+            return entries(Standing, spec, keys, counts, answer)
         controls = _controls(spec, keys, contests, contenders.parts(spec, varying, against, "--against"))
         more = _against(beliefs, controls, sign, query.level, in_logs=spec.parsed.logged)
     answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
-    return list(answers.entries(StandingAgainst, spec, keys, counts, answer))
+    return list(entries(StandingAgainst, spec, keys, counts, answer))
 
 
 def _too_few(spec: Spec, values: Mapping[str, Any], found: int, varying: list[str]) -> str:

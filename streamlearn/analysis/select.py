@@ -11,6 +11,7 @@ from streamlearn.families.contract import Answer, Entry
 from streamlearn.families.regression import Regression
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
+from streamlearn.model.entries import entries
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints
 
@@ -62,7 +63,7 @@ def select(statistics: Statistics, values: Mapping[str, Any], query: Query) -> l
         "The events so far cannot rank the orders.": np.array([order is None for order in best]),
         "The highest order is the best; a model of a higher one may be better still.": np.array(best) == orders[-1],
     }
-    return answers.entries(Ranking, spec, keys, sums.counts, Answer({"best": best, "orders": ranked}, notes))
+    return entries(Ranking, spec, keys, sums.counts, Answer({"best": best, "orders": ranked}, notes))
 
 
 def _ranked(orders: Ints, evidence: Floats) -> list[Order]:

@@ -2,24 +2,23 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from math import isfinite
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Entry, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Inputs, Posterior, Prediction, Sums
+from streamlearn.model.entries import entries
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
 from streamlearn.model.reading import MISSING, Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import FEW, PROBLEMS, as_text
+from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints
-
-Kind = TypeVar("Kind", bound=Entry)
 
 _NO_PREDICTION = "There is no prediction, because {}."
 _OVERFLOW = "Some figures pass the range of float64."
@@ -42,7 +41,7 @@ class Query:
             raise QueryError(f"The level must lie between 0 and 1, such as 0.95, not {self.level!r}.")
 
     def prior_for(self, spec: Spec) -> Any:
-        return spec.likelihood.parse_prior(spec.prior if self.prior is None else self.prior)
+        return spec.parsed_prior if self.prior is None else spec.likelihood.parse_prior(self.prior)
 
 
 def needs_all_keys(spec: Spec, query: Query) -> bool:
@@ -185,11 +184,19 @@ def prepare(statistics: Statistics, reading: Reading, query: Query) -> tuple[Sum
     """What a family needs to answer at the usable events of a reading: sums, inputs and a prior."""
     distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(reading.usable), np.int64)
     if statistics.spec.by and len(rows):
-        keys = reading.usable_texts(reading.keys()).to_list()
-        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-        distinct, rows = pl.Series(list(numbers)), np.fromiter(map(numbers.__getitem__, keys), np.int64)
+        distinct, rows = _numbered(reading.usable_texts(reading.keys()))
     sums = sums_of(statistics, distinct, query)
     return sums, inputs_of(reading, rows, sums.levels), prior_of(statistics, query)
+
+
+def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct keys, and where each of `keys` stands among them."""
+    if len(keys) > FEW**4:  # Worth loading a kernel for
+        rows = (vocabulary := Vocabulary()).codes(keys, add=True)
+        return vocabulary.texts, rows
+    texts = keys.to_list()
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(texts))}
+    return pl.Series(list(numbers)), np.fromiter(map(numbers.__getitem__, texts), np.int64)
 
 
 def predict(statistics: Statistics, points: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
@@ -258,31 +265,3 @@ def places(texts: pl.Series, among: pl.Series) -> Ints:
         found = {text: place for place, text in enumerate(among.to_list())}
         return np.array([found.get(text, -1) for text in texts.to_list()], np.int64)
     return texts.replace_strict(among, np.arange(len(among)), default=-1, return_dtype=pl.Int64).to_numpy(writable=True)
-
-
-def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
-    notes: list[list[str]] = [[] for _ in counts]
-    for note, mask in answer.notes.items():
-        for row in np.flatnonzero(mask):
-            notes[row].append(note)
-    columns = {
-        "key": [
-            {} if key is None else dict(zip(spec.by, key.split(SEPARATOR), strict=False)) for key in keys.to_list()
-        ],
-        "n": counts.tolist(),
-        "notes": notes,
-    } | {name: _plain(values) for name, values in answer.columns.items()}
-    if answer.terms is not None:
-        columns["terms"] = [answer.terms] * len(counts)
-    validate = kind.__pydantic_validator__.validate_python
-    return [validate(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
-
-
-def _plain(value: Any) -> Any:
-    """Python's own types, with None for what is not finite."""
-    if isinstance(value, np.ndarray):
-        finite = np.isfinite(value)
-        return (value if np.count_nonzero(finite) == value.size else np.where(finite, value, None)).tolist()  # type: ignore[call-overload]
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not isfinite(value) else value

@@ -11,7 +11,7 @@ import polars as pl
 from streamlearn.model.conventions import PLAIN, Conventions
 from streamlearn.model.names import as_object, folded
 from streamlearn.model.spec import REST
-from streamlearn.model.values import EXACT_INTEGERS, as_written, written
+from streamlearn.model.values import EXACT_INTEGERS, FEW, as_written, written
 
 Record = Mapping[str, Any]
 
@@ -64,6 +64,8 @@ def from_values(name: str, values: list[Any], conventions: Conventions = PLAIN) 
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {str} or kinds == {bool}:
         return pl.Series(name, values, pl.String if kinds == {str} else pl.Boolean)
+    if kinds == {float} and len(values) <= FEW and all(abs(value or 0) < EXACT_INTEGERS for value in values):
+        return pl.Series(name, values, pl.Float64)
     if kinds and kinds <= {int, float}:
         column = pl.Series(name, values, pl.Int64 if kinds == {int} else pl.Float64, strict=False)
         if column.null_count() == values.count(None) and is_exact(column):

@@ -94,6 +94,10 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return FAMILIES[self.family](self.parsed, self._options)
 
     @cached_property
+    def parsed_prior(self) -> Any:
+        return self.likelihood.parse_prior(self.prior)
+
+    @cached_property
     def numbers(self) -> dict[str, FieldType]:
         """The fields read as numbers. A time is its seconds since 1970."""
         weight: dict[str, FieldType] = {} if self.weight is None else {self.weight: "number"}
@@ -129,8 +133,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 
     def same_as(self, other: "Spec") -> bool:
-        parse = self.likelihood.parse_prior
-        return self.same_statistics(other) and bool(parse(self.prior) == parse(other.prior))
+        return self.same_statistics(other) and bool(self.parsed_prior == other.parsed_prior)
 
 
 def field_types(specs: Iterable[Spec]) -> dict[str, FieldType]:

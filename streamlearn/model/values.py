@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import cache
 from math import isnan
 from numbers import Integral, Real
 from typing import Any, Protocol
@@ -123,6 +124,7 @@ def problem(value: Any, kind: FieldType, conventions: Conventions = PLAIN) -> st
     return PROBLEMS[kind]
 
 
+@cache
 def dtype_of(kind: FieldType) -> pl.DataType:
     return pl.String() if kind == "text" else pl.Datetime("us", "UTC") if kind == "time" else pl.Float64()
 

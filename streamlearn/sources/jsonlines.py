@@ -73,7 +73,8 @@ class JsonLines(TextFormat):
             [{} if isinstance(r, str) else r for r in loaded.values()], types, block.line_count, conventions
         )
         self._clean = len(loaded) == len(slow) and not faults
-        self._learn(others, types, block)
+        if block.line_count > _FEWEST_LINES:
+            self._learn(others, types, block)
 
         lines = np.append(quick, np.fromiter(loaded, np.int64))
         if frame is not None:

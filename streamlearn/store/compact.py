@@ -8,7 +8,8 @@ from streamlearn.store.connection import Store
 from streamlearn.store.run import joined
 from streamlearn.store.segments import Blobs, Outline
 
-_FULL_BYTES = 2**21  # A segment this large is left alone.
+_FULL_BYTES = 2**19  # A segment this large is left alone: merging it would cost more than it ever saves.
+_MERGED_BYTES = 2**22
 _FAN_IN = 32
 _AT_ONCE = 2048
 
@@ -36,9 +37,9 @@ def _due(stretch: Sequence[Outline], closed: bool) -> Iterator[Sequence[Outline]
     """Groups to merge. Unless one will be full, its first segment at least doubles, so no byte is rewritten often."""
     while len(stretch) > 1:
         size = count = 0
-        while count < len(stretch) and size < 2 * _FULL_BYTES:
+        while count < len(stretch) and size < _MERGED_BYTES:
             size, count = size + stretch[count].size, count + 1
-        if size >= 2 * _FULL_BYTES or (closed and count >= 4) or (count >= _FAN_IN and 2 * stretch[0].size <= size):
+        if size >= _MERGED_BYTES or (closed and count >= 4) or (count >= _FAN_IN and 2 * stretch[0].size <= size):
             yield stretch[:count]
             stretch = stretch[count:]
         else:
