@@ -105,10 +105,9 @@ def _formed(result: "Result", as_json: bool, as_csv: bool) -> str | bytes:
     if as_json:
         return result.model_dump_json(exclude_unset=True)
     if as_csv:
-        from streamlearn.cli import spreadsheet
+        from streamlearn.cli.present import spreadsheet
 
         return spreadsheet.as_csv(result, terminal=sys.stdout.isatty())
-    from streamlearn.cli import present_decisions  # noqa: F401  # It registers itself.
     from streamlearn.cli.present import present
 
     return present(result)

@@ -135,9 +135,14 @@ def _cells(name: str, hint: Any, values: Any) -> list[pl.Series]:
         ]
     if _is_record(hint):
         return of_records(values, hint).get_columns()
-    if hint in _DTYPES:
+    if hint in _DTYPES and (hint is not int or _fit_64_bits(values)):
         return [pl.Series(name, values, _DTYPES[hint])]
     return [pl.Series(name, [None if value is None else str(value) for value in values], pl.String)]
+
+
+def _fit_64_bits(numbers: Any) -> bool:
+    """A user's seed need not."""
+    return isinstance(numbers, np.ndarray) or max(map(abs, filter(None, numbers)), default=0) < 2**63
 
 
 def _by_term(name: str, hint: Any, values: Any, terms: Sequence[list[str]]) -> list[pl.Series]:

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from streamlearn.cli.spreadsheet import as_csv
+from streamlearn.cli.present.spreadsheet import as_csv
 from tests.program import sqlite_only
 from tests.service.events import create, events, lines
 
@@ -72,3 +72,9 @@ def test_no_rows_leave_a_heading_and_notes_go_elsewhere(db, call):
 def test_csv_and_json_together_do_nothing(call, tmp_path, words):
     assert "not both" in call(*words.split(), "--csv", "--json", status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_seed_of_any_size_keeps_its_digits(db, call):
+    create(db)
+    db.feed("s", events(5))
+    assert parsed(call("choose", "rate", "--seed", str(2**63), "--csv"))[0]["seed"] == str(2**63)

@@ -1,28 +1,13 @@
-"""Each result as readable text."""
+"""What a command did, or what the database holds, as readable text."""
 
-from collections.abc import Container, Sequence
-from functools import singledispatch
-from typing import Any
-
-from streamlearn.cli.tables import table
-from streamlearn.families.contract import Entry
+from streamlearn.cli.present.tables import table
+from streamlearn.cli.present.text import origin, present
 from streamlearn.model.spec import Spec
-from streamlearn.readable import cell, printable
+from streamlearn.readable import printable, start_of
 from streamlearn.service import results
 from streamlearn.service.results import counted
 
 _RECORD_CHARACTERS = 100
-_MATRICES = {
-    "precision": "precision S⁻¹",
-    "covariance": "covariance",
-    "covariance_ml": "ML covariance",
-    "covariance_unbiased": "Unbiased covariance",
-}
-
-
-@singledispatch
-def present(result: results.Result) -> str:
-    raise TypeError(type(result))
 
 
 @present.register
@@ -72,29 +57,13 @@ def _preview(result: results.Preview) -> str:
         table([f"{name} ({kind})" for name, kind in result.fields.items()], rows, left=len(result.fields)),
         table(
             ["line", "would be rejected", "record"],
-            [[r.line, r.reason, _start(r.record)] for r in result.rejects],
+            [[r.line, r.reason, start_of(r.record, _RECORD_CHARACTERS)] for r in result.rejects],
             left=3,
         )
         * bool(result.rejects),
         f"Of {counted(result.read, 'record')}, {result.accepted:,} would be accepted. Nothing was stored.",
     ]
     return "\n\n".join(filter(None, parts))
-
-
-@present.register
-def _posteriors(result: results.Posteriors) -> str:
-    return f"{result.model} at position {result.position:,}\n\n{_entries(result.posteriors)}".rstrip()
-
-
-@present.register
-def _predictions(result: results.Predictions) -> str:
-    return f"{result.model} at position {result.position:,}\n\n{_entries(result.predictions, {'scale', 'df'})}".rstrip()
-
-
-@present.register
-def _written(result: results.PredictionsWritten) -> str:
-    origin = f"{result.model} at position {result.position:,}"
-    return f"Wrote {counted(result.rows, 'prediction')} of {origin} to {printable(result.file)}."
 
 
 @present.register
@@ -160,7 +129,7 @@ def _status(result: results.Status) -> str:
 def _rejects(result: results.Rejects) -> str:
     if not result.rejected:
         return f"No record of {result.stream} has been rejected."
-    rows = [[r.source, r.line, r.reason, _start(r.record)] for r in result.rejects]
+    rows = [[r.source, r.line, r.reason, start_of(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
     reasons = table(["reason", "records"], result.reasons.items())
     return f"{reasons}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
 
@@ -178,7 +147,7 @@ def _backed_up(result: results.BackedUp) -> str:
 
 @present.register
 def _plotted(result: results.Plotted) -> str:
-    return f"Drew the {result.kind} of {result.model} at position {result.position:,} in {printable(result.file)}."
+    return f"Drew the {result.kind} of {origin(result)} in {printable(result.file)}."
 
 
 @present.register
@@ -187,58 +156,7 @@ def _published(result: results.Published) -> str:
     return table(["model", "state", "position", "rows", "level"], rows, left=2)
 
 
-def _start(record: str) -> str:
-    return record[:_RECORD_CHARACTERS] + "…" * (len(record) > _RECORD_CHARACTERS)
-
-
 def _spec(spec: Spec) -> str:
     options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead"})
     words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
     return printable("; ".join([f"{spec.family} {spec.formula}", *words]))
-
-
-def _fields(entry: Entry) -> dict[str, Any]:
-    return {name: value for name, value in entry if name in entry.model_fields_set and name not in ("key", "notes")}
-
-
-def _entries(entries: Sequence[Entry], hidden: Container[str] = ()) -> str:
-    return "\n\n".join(map(_by_term, entries)) if entries and hasattr(entries[0], "terms") else _by_key(entries, hidden)
-
-
-def _by_key(entries: Sequence[Entry], hidden: Container[str] = ()) -> str:
-    """One row an entry."""
-    if not entries:
-        return ""
-    by = list(max(entries, key=lambda entry: len(entry.key)).key)
-    names = [
-        name for name in _fields(max(entries, key=lambda entry: len(entry.model_fields_set))) if name not in hidden
-    ]
-    rows = []
-    for entry in entries:
-        spread = getattr(entry, "scale", None) or getattr(entry, "sd", None)
-        values = (cell(getattr(entry, name), spread if name.endswith(("mean", "interval")) else None) for name in names)
-        rows.append([*(entry.key.get(name) for name in by), *values])
-    return table([*by, *names], rows, left=len(by))
-
-
-def _by_term(entry: Entry) -> str:
-    """A line of the entry's single figures, then one row a term."""
-    fields = _fields(entry)
-    single = {name: value for name, value in fields.items() if not isinstance(value, list) and (name != "df" or value)}
-    rows = zip(entry.terms, entry.mean, entry.sd, entry.interval, strict=True)
-    parts = [
-        "  ".join(f"{printable(name)}={cell(value)}" for name, value in [*entry.key.items(), *single.items()]),
-        table(
-            ["term", "mean", "sd", "interval"],
-            ([term, cell(mean, sd), sd, cell(ends, sd)] for term, mean, sd, ends in rows),
-        ),
-    ]
-    for name in filter(fields.__contains__, _MATRICES):
-        parts += [
-            "",
-            table(
-                [_MATRICES[name], *entry.terms],
-                ([term, *row] for term, row in zip(entry.terms, fields[name], strict=True)),
-            ),
-        ]
-    return "\n".join(parts)
