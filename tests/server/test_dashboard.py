@@ -188,6 +188,42 @@ def test_a_late_answer_does_not_replace_a_newer_one(page):
     assert [row[0] for row in cells(page, "Posteriors")] == ["b"]
 
 
+def test_the_tables_come_before_the_chart_library(browser, daemon):
+    with new_page(browser, daemon) as page:
+        held, asked = [], []
+        page.route("**/figures", lambda route: held.append(route))
+        page.route("**/plotly.min.js", lambda route: asked.append(route))
+        page.visit(model="test")
+        wait_until(lambda: page.title() and held)
+        page.wait_for_event("response", lambda response: response.url.endswith("/overview"))
+        assert asked == []
+        held[0].continue_()
+        expect(rows(page, "Posteriors")).to_have_count(2)
+        wait_until(lambda: page.title() and asked)
+        page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_model_appears_once_it_has_caught_up_with_a_backfill(page, cli, db):
+    (file := cli.folder / "past.csv").write_text("won\n1\n1\n0\n")
+    db.create("early", "beta", "won", stream="past")
+    db.backfill("past", file)
+    db.create("late", "poisson", "won", stream="past")
+    page.visit(model="late")
+    expect(page.locator(".problem:visible")).to_have_text([re.compile("has not learned from the backfill")])
+    db.backfill("past")
+    expect(fact(page, "Learned from")).to_have_text("3")
+    assert drawn(page)
+    tolerate(page, "422")
+
+
+def test_options_are_named_as_the_page_names_them(page):
+    page.visit(model="many")
+    expect(page.get_by_role("region", name="Picture")).to_contain_text("the option “Keys drawn” shows others")
+    page.visit(model="many", since="a --top")
+    expect(page.locator(".problem:visible")).to_have_text([re.compile("option “Since”.*'a --top'")])
+    tolerate(page, "422")
+
+
 def test_awkward_keys_stay_text(page, db):
     db.create("odd", "beta", "won", by="<i>key")
     db.feed("odd", [{"<i>key": key, "won": won} for key in AWKWARD for won in (0, 1, AWKWARD[2])])
@@ -272,7 +308,7 @@ def test_a_token_is_asked_for_and_an_absent_daemon_is_named(browser, cli, db):
         page.keyboard.type("look-only\n")
         expect(page.get_by_role("main")).to_contain_text("Position 5,000 is past the end")
         page.reload()
-        expect(page.locator(".problem")).to_have_count(2)
+        expect(page.locator(".problem:visible")).to_have_count(1)
         assert "look-only" not in page.url + page.content()
         assert daemon.stop() == 0
         expect(page.locator("#trouble")).to_contain_text("The daemon does not answer")
@@ -291,7 +327,7 @@ def test_the_files_are_compressed_cacheable_and_under_a_strict_policy(daemon):
     assert library.headers["cache-control"] == "no-cache"
     assert daemon.http.get(library.url, headers={"if-none-match": library.headers["etag"]}).status_code == 304
     assert daemon.http.get("/overview").headers["cache-control"] == "no-store"
-    assert_problem(daemon.http.get("/static/files.py"), 404, "Not Found")
+    assert_problem(daemon.http.get("/static/files.py"), 404, "no route")
     style = daemon.http.get("/static/style.css").text
     assert all(f"--colour-{number}: {colour.lower()};" in style for number, colour in enumerate(COLOURS))
 

@@ -57,6 +57,9 @@ def respond(path: str, request: Headers) -> Response:
 @cache
 def _load(name: str) -> _File:
     content = _plotly() if name == _PLOTLY else (_STATIC / name).read_bytes()
+    if name == NAMES["/"]:  # All modules at once, and not each only after the one that imports it
+        links = (f'<link rel="modulepreload" href="static/{path.name}">' for path in sorted(_STATIC.glob("*.js")))
+        content = content.replace(b"</head>", f"{''.join(links)}</head>".encode())
     return _File(content, gzip.compress(content, 5, mtime=0), f'W/"{hashlib.sha256(content).hexdigest()[:32]}"')
 
 

@@ -22,14 +22,15 @@ export function setToken(given) {
 
 /** `status` is 0 if no answer came. */
 export class Failure extends Error {
-  constructor(status, message) {
+  constructor(status, message, type) {
     super(message);
     this.status = status;
+    this.type = type;
   }
 
-  /** Whether the same question may fare better later. */
+  /** Whether the same question may fare better later. A model catches up with a backfill at the same position. */
   get passing() {
-    return this.status === 0 || this.status > 500;
+    return this.status === 0 || this.status > 500 || this.type === "urn:streamlearn:BackfilledError";
   }
 }
 
@@ -46,5 +47,6 @@ export async function ask(path, body, signal) {
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
   if (response.ok) throw new Failure(0, "The daemon's answer broke off.");
-  throw new Failure(response.status, answer?.detail ?? `The request failed with status ${response.status}.`);
+  const reason = answer?.detail ?? `The request failed with status ${response.status}.`;
+  throw new Failure(response.status, reason, answer?.type);
 }

@@ -57,8 +57,9 @@ export class Lane {
     this.#element.classList.toggle("waiting", this.#changed());
     let [took, failure] = [0, null];
     try {
-      const answer = await ask(this.#path, question.body, request.signal);
-      took = performance.now() - start;
+      const answer = await ask(this.#path, question.body, request.signal).finally(() => {
+        took = performance.now() - start;
+      });
       if (!request.signal.aborted) await this.#show(answer);
     } catch (error) {
       failure = error;
@@ -68,7 +69,7 @@ export class Lane {
     fill(this.#element, failure && problem(failure));
     this.close();
     this.#answered = failure?.passing ? { ...question, version: NaN } : question;
-    this.#restsUntil = performance.now() + (failure ? RETRY_MS : REST * took);
+    this.#restsUntil = performance.now() + Math.max(failure ? RETRY_MS : 0, REST * took);
     if (failure && !(failure instanceof Failure)) reportError(failure);
     return true;
   }

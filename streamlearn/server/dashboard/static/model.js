@@ -5,13 +5,12 @@ import { fill, h, put } from "./dom.js";
 import * as format from "./format.js";
 import { keysSection } from "./keys.js";
 import { Lane } from "./lane.js";
-import { facts, field, notes, text } from "./parts.js";
+import { facts, field, notes, OPTIONS, text, worded } from "./parts.js";
 import { pictureSection } from "./picture.js";
+import { library } from "./plot.js";
 import { predictionSection } from "./prediction.js";
 import { slider } from "./slider.js";
 import * as view from "./view.js";
-
-const OPTIONS = { level: "Level", prior: "Prior", since: "Since", until: "Until", top: "Keys drawn" };
 
 export function modelPage(model) {
   const path = `models/${encodeURIComponent(model.model)}`;
@@ -23,8 +22,11 @@ export function modelPage(model) {
   const pictureLane = new Lane(`${path}/chart`, picture.status, picture.show);
   const figuresLane = new Lane(`${path}/figures`, status, (figures) => {
     fill(summary, figures && headline(model, figures));
-    fill(remarks, figures && notes([...figures.notes, ...skips(figures)]));
+    fill(remarks, figures && notes([...figures.notes.map(worded), ...skips(figures)]));
     for (const section of tables) section.show(figures);
+    picture.element.hidden = !figures; // It would only give the same reason again.
+    // The chart library would hold the tables up. If it fails to load, drawing tries again and tells of that.
+    if (figures) library().catch(() => {});
   });
   let closed = false;
 

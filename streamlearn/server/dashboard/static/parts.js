@@ -17,7 +17,17 @@ export const field = (label, control) => h("label", { class: "field" }, h("span"
 
 export const notes = (lines) => lines.map((line) => h("p", { class: "note" }, line));
 
-export const problem = (error) => h("p", { class: "problem", role: "alert" }, error.message);
+export const OPTIONS = { level: "Level", prior: "Prior", since: "Since", until: "Until", top: "Keys drawn" };
+
+const QUOTED_OR_OPTION = new RegExp(`\\B'.*?'|".*?"|(?<=^| )--(${Object.keys(OPTIONS).join("|")})\\b`, "g");
+
+/** The daemon names options as the command line does. What it quotes is users' text, and stays as it is. */
+export const worded = (message) =>
+  message.replace(QUOTED_OR_OPTION, (found, name, at) =>
+    name ? `${at ? "the" : "The"} option “${OPTIONS[name]}”` : found,
+  );
+
+export const problem = (error) => h("p", { class: "problem", role: "alert" }, worded(error.message));
 
 /** Headline figures, from pairs of a label and a value. */
 export const facts = (pairs) =>

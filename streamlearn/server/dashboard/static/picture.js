@@ -1,8 +1,8 @@
 // A model's picture, with a choice of its kinds. Titles, legend and notes are HTML, which wraps on a phone.
 
 import { fill, h } from "./dom.js";
-import { notes } from "./parts.js";
-import { clear, draw, library } from "./plot.js";
+import { notes, worded } from "./parts.js";
+import { clear, draw } from "./plot.js";
 import * as view from "./view.js";
 
 export function pictureSection() {
@@ -50,7 +50,7 @@ export function pictureSection() {
     grid.style.setProperty("--columns", chart?.columns ?? 1);
     fill(heading, h("h2", {}, h("bdi", {}, chart?.title ?? "Picture")), chart && notes([chart.subtitle]));
     fill(legend, entries(panels));
-    fill(remarks, chart && notes(chart.notes));
+    fill(remarks, chart && notes(chart.notes.map(worded)));
     await plot();
   }
 
@@ -70,7 +70,6 @@ export function pictureSection() {
     show(null);
   }
 
-  library().catch(() => {}); // It loads while the daemon computes. Drawing tries again, and tells of a failure.
   scheme.addEventListener("change", plot);
   resized.observe(status); // As wide as the panels, and unlike them never changed by drawing
   return { element, status, show, update, close };

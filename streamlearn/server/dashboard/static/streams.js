@@ -13,7 +13,7 @@ const RECORD_CHARACTERS = 1000;
 const rate = (perSecond) => (perSecond === null ? "…" : format.rate(perSecond));
 
 export function homePage() {
-  const tiles = h("div", { class: "tiles" });
+  const tiles = h("div");
   const welcome = () =>
     card(
       "No streams yet",
@@ -23,7 +23,10 @@ export function homePage() {
     );
   return {
     element: h("div", { class: "page" }, h("h1", {}, "Streams"), tiles),
-    update: (streams) => fill(tiles, streams.length ? streams.map(tile) : welcome()),
+    update(streams) {
+      tiles.classList.toggle("tiles", streams.length > 0);
+      fill(tiles, streams.length ? streams.map(tile) : welcome());
+    },
   };
 }
 
