@@ -11,9 +11,11 @@ from pydantic import BaseModel
 
 from streamlearn.families.contract import Entry
 from streamlearn.model.values import as_written
-from streamlearn.service.wire import kinds, with_entries
+from streamlearn.service.kinds import kinds, with_entries
 
 Reply = TypeVar("Reply", bound=BaseModel)
+
+_FEW = 100
 
 
 def encoded(body: Any) -> bytes:
@@ -38,6 +40,25 @@ def plain(value: Any) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [plain(item) for item in value]
     return as_written(value)
+
+
+def is_plain_and_few(records: Any) -> bool:
+    """Whether this is a short list of dicts that JSON gives back exactly as they are.
+
+    >>> [is_plain_and_few([{"x": x}]) for x in (1.5, "a", None, float("inf"), np.float64(1), [1])]
+    [True, True, True, False, False, False]
+    """
+    if type(records) is not list or len(records) > _FEW or any(type(record) is not dict for record in records):
+        return False
+    return all(
+        type(name) is str and _is_plain(name) and _is_plain(value) for each in records for name, value in each.items()
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is str:
+        return value.isprintable()
+    return value is None or (type(value) in (bool, int, float) and abs(value) < 2**63)
 
 
 def decoded(result: type[Reply], text: str | bytes, entry_kind: str | None) -> Reply:

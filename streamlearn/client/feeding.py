@@ -1,5 +1,6 @@
 """A stream behind a daemon, as a feed's destination. The source is read here, by the same code as for a local feed."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
@@ -14,21 +15,27 @@ from streamlearn.sources.options import Options
 from streamlearn.store.segments import Blobs
 
 _SMALLEST_BLOCK_BYTES = 64
+_FRESH_SECONDS = 0.25
 
 
 class Away(Destination):
     def __init__(self, link: Link, path: str, report: Reporter) -> None:
         self._link, self._path, self._block_bytes = link, path, link.block_bytes
+        self._fresh_until = 0.0
         super().__init__(self.readers(), report)
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
     def readers(self) -> Readers:
+        """Those that were found on opening serve for the first commit, if that follows soon."""
+        if time.monotonic() < self._fresh_until:
+            return Readers.model_construct(stream=self.stream, models=self.models)
         return self._link.call(Readers, "GET", f"{self._path}/readers")
 
     def look_up(self, source: Lookup) -> Found:
         return self._link.call(Found, "POST", f"{self._path}/cursors", source)
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
-        events = Columns.of(batch.events)
+        events, self._fresh_until = Columns.of(batch.events), 0
         parcel = Parcel(stream_id=self.stream.id, events=events, types=batch.types, rejects=batch.rejects, claim=claim)
         try:
             appended = self._link.call(Appended, "POST", f"{self._path}/parcels", parcel, writes=True)

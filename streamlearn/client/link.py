@@ -1,6 +1,7 @@
 """The way to a daemon: its token, retries, and its problem documents as the errors that they stand for."""
 
 import json
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -16,16 +17,19 @@ from pydantic import BaseModel
 from streamlearn.client.codec import decoded, encoded
 from streamlearn.errors import AccessError, LimitError, NotFoundError, StoreError, StreamlearnError
 from streamlearn.limits import settings
-from streamlearn.service.wire import ENTRY_HEADER, Server, kinds, problem_type
+from streamlearn.service.kinds import ENTRY_HEADER, kinds, problem_type
+from streamlearn.service.wire import Server
 
 Outcome = TypeVar("Outcome")
 Reply = TypeVar("Reply", bound=BaseModel)
 
-_PASSING = (408, 429, 502, 503, 504)  # All but the first and the fourth come from proxies.
+_PASSING = (408, 429, 502, 503, 504)  # The daemon's own are 408 and 503.
 _CONNECT_SECONDS = 10
 _EXPANSION = 32  # A byte of CSV can take 16 in a column, and a third more in base64.
 _LARGEST_BLOCK_BYTES = 2**21
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2
+
+logger = logging.getLogger("streamlearn")
 
 
 class TooLarge(LimitError):
@@ -106,6 +110,8 @@ class Link:
                 deadline = deadline or time.time() + self._settings.retry_seconds
                 in_doubt |= writes and failure.in_doubt
                 time.sleep(max(min(max(failure.wait, uniform(pause / 2, pause)), deadline - time.time()), 0))
+                if pause < _LONGEST_PAUSE_SECONDS <= 2 * pause:  # Once, as the wait begins to look like a hang
+                    logger.warning("%s Trying again for up to %g s.", failure, self._settings.retry_seconds)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 key_lives = time.time() - began < self.server.key_lifetime_seconds / 2
                 if time.time() >= deadline or (in_doubt and not key_lives):

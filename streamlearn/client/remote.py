@@ -1,6 +1,7 @@
 """A `Database` behind a daemon. Every path is the caller's: files are read and written here."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, get_type_hints
@@ -9,9 +10,9 @@ import httpx
 from pydantic import BaseModel
 from xopen import xopen
 
-from streamlearn.client.codec import plain
+from streamlearn.client.codec import is_plain_and_few, plain
 from streamlearn.client.feeding import Away
-from streamlearn.client.link import Link, segment
+from streamlearn.client.link import Link, TooLarge, segment
 from streamlearn.client.predicting import predict_many
 from streamlearn.client.twins import local_only, twin
 from streamlearn.service import results
@@ -28,9 +29,9 @@ from streamlearn.sources.output import output_format, replacing
 
 def _question(method: str) -> Any:
     """The twin of a query that takes a model's name, values and options."""
+    result = get_type_hints(getattr(Database, method))["return"]
 
     def body(self: "Remote", name: str, ask: dict[str, Any], key: Any = None, values: Any = None, **more: Any) -> Any:
-        result = get_type_hints(getattr(Database, method))["return"]
         return self._ask(result, name, method, key or values or {}, Ask.of(ask), **more)
 
     return twin(body)
@@ -70,6 +71,15 @@ class Remote(Database):
         return self._link.call(
             results.Applied, "POST", "/definitions", path.read_bytes(), writes=True, media_type="application/toml"
         )
+
+    @twin
+    def predict(self, name: str, input: Any, output: PathLike | None, options: dict[str, Any]) -> results.Predictions:
+        """A few plain records go as they are, in one request. All else is read here, which takes the model first."""
+        if output is None and options.keys() <= Ask.model_fields.keys() and is_plain_and_few(input):
+            with suppress(TooLarge):
+                body = {"inputs": input, **dict(Ask.of(options))}
+                return self._link.call(results.Predictions, "POST", f"{_model(name)}/predict_each", body)
+        return Database.predict(self, name, input, output=output, **options)
 
     @twin
     def retract(self, stream: str, positions: tuple[int, ...], id: Any) -> results.Retracted:

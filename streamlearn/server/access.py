@@ -36,7 +36,7 @@ class Access:
             raise Refusal(403, "The Host header names another server; if that is this one's name, pass --allow-host.")
         origin = headers.get(b"origin")
         if origin is not None and origin.lower() not in (b"http://" + host, b"https://" + host):
-            raise Refusal(403, "Requests from web pages on other origins are refused.")
+            raise Refusal(403, "Web pages on other origins are refused; a proxy must pass the Host header on.")
 
     def check_token(self, headers: Headers, writes: bool) -> None:
         if self.token is None and self.read_token is None:

@@ -1,12 +1,13 @@
 """Errors as RFC 9457 problem documents. This is the one place where they get their status."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 
 from pydantic import BaseModel
 from starlette.responses import Response
 
 from streamlearn import errors
-from streamlearn.service.wire import problem_type
+from streamlearn.service.kinds import problem_type
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -37,10 +38,10 @@ class Refusal(errors.StreamlearnError):
         self.status = status
 
 
-def problem(error: errors.StreamlearnError, headers: dict[str, str] | None = None) -> Response:
+def problem(error: errors.StreamlearnError, headers: Mapping[str, str] | None = None) -> Response:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), getattr(error, "status", 422))
     detail = str(error).encode(errors="backslashreplace").decode()
     kind = errors.AccessError if status in (401, 403) else type(error)
     name = "about:blank" if kind is Refusal else problem_type(kind)
     body = Problem(type=name, title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump_json()
-    return Response(body, status, _HEADERS.get(status, {}) | (headers or {}), MEDIA_TYPE)
+    return Response(body, status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)

@@ -10,8 +10,8 @@ from streamlearn.plots.chart import Chart
 from streamlearn.server import schemas
 from streamlearn.server.events import MAX_KEY_LENGTH
 from streamlearn.service.database import Database
+from streamlearn.service.kinds import ENTRY_HEADER, entry_kind
 from streamlearn.service.serving.once import Once, request_hash
-from streamlearn.service.wire import ENTRY_HEADER, entry_kind
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_KEY_LENGTH)]
 

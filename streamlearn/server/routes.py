@@ -1,7 +1,9 @@
 """The routes, and their OpenAPI schema. Each is one call of the service."""
 
 import json
+import logging
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any, get_type_hints
 
@@ -11,7 +13,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from streamlearn.errors import QueryError, StreamlearnError
+from streamlearn.errors import QueryError, StoreError
 from streamlearn.server import metrics, problems, schemas
 from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.events import FORMATS, READING, EventsRoute
@@ -35,16 +37,30 @@ _EVENT_BODIES = {
     for kind, name in FORMATS.items()
 }
 _PREDICT_AT = "Predict at one point, for each key that it matches."
+_PREDICT_EACH = "As `predict`, with a header that names the class of the entries."
 _READING = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in READING]
+
+logger = logging.getLogger("streamlearn")
 
 
 async def _leave_to_gate(request: Request, error: Exception) -> Response:
-    """Starlette would answer a fault in plain text."""
+    """Which answers every error as a problem document, and logs those that are the daemon's."""
     raise error
 
 
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    return problem(schemas.invalid(error.errors()))
+
+
+async def _unrouted(request: Request, error: HTTPException) -> Response:
+    detail = f"{error.detail}."
+    if error.status_code in (404, 405):
+        detail = f"There is no route {request.method} {request.scope['path']:.200}; /openapi.json lists them."
+    return problem(Refusal(error.status_code, detail), error.headers)
+
+
 def create_app(
-    db: Database, daemon: Daemon, events: EventsRoute, predict: Shortcut, figures: metrics.Metrics
+    db: Database, daemon: Daemon, events: EventsRoute, predict: Shortcut, meters: metrics.Metrics
 ) -> FastAPI:
     app = FastAPI(
         title="streamlearn",
@@ -59,14 +75,18 @@ def create_app(
     )
     app.state.once = daemon.relay.once
     app.exception_handler(Exception)(_leave_to_gate)
-    app.exception_handler(StreamlearnError)(lambda _, error: problem(error))
-    app.exception_handler(RequestValidationError)(lambda _, error: problem(schemas.invalid(error.errors())))
-    app.exception_handler(HTTPException)(lambda _, e: problem(Refusal(e.status_code, f"{e.detail}."), e.headers))
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(HTTPException)(_unrouted)
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", response_model=schemas.Health)
     def health() -> Response:
         """200 if the database answers. It needs no token."""
-        daemon.positions()
+        try:
+            daemon.positions()
+        except StoreError as error:  # Its words name the database, which is not for those without a token.
+            logger.error("%s", error)
+            raise Refusal(503, "Cannot reach the database; the daemon's log says why.") from None
         return as_json(schemas.Health(status="ok"))
 
     api = APIRouter(
@@ -76,12 +96,13 @@ def create_app(
     @api.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     def read_metrics() -> Response:
         """Figures for Prometheus."""
-        return Response(figures.text(), media_type=metrics.MEDIA_TYPE)
+        return Response(meters.text(), media_type=metrics.MEDIA_TYPE)
 
     _add_streams(api, db, events)
     _add_models(api, db, predict)
     _add_question(api, "posterior", db.posterior, schemas.PosteriorRequest, schemas.Posteriors)
     _add_question(api, "predict_at", db.predict, schemas.Decision, schemas.Predictions, _PREDICT_AT)
+    _add_question(api, "predict_each", partial(_each, db), schemas.RecordsRequest, schemas.Predictions, _PREDICT_EACH)
     for name, request in schemas.DECISIONS.items():
         _add_question(api, name, method := getattr(db, name), request, get_type_hints(method)["return"])
     add_transfers(api, db)
@@ -89,6 +110,10 @@ def create_app(
     app.include_router(api)
     app.include_router(dashboard.router(daemon))
     return app
+
+
+def _each(db: Database, name: str, *records: dict[str, Any], **ask: Any) -> results.Predictions:
+    return db.predict(name, records, **ask)
 
 
 async def _by_shortcut(shortcut: Shortcut, name: str, request: Request) -> Response:
@@ -120,9 +145,9 @@ def _add_streams(api: APIRouter, db: Database, events: Shortcut) -> None:
         return as_json(write(lambda db: db.replay(stream, rebuild=request.rebuild)))
 
     @api.get("/streams/{stream}/rejects", response_model=results.Rejects)
-    def rejects(stream: str, limit: Annotated[int, Query(ge=0, le=10_000)] = 100) -> Response:
+    def rejects(stream: str, query: Annotated[schemas.RejectsQuery, Query()]) -> Response:
         """The last records that were refused, and why."""
-        return as_json(db.rejects(stream, limit=limit))
+        return as_json(db.rejects(stream, limit=query.limit))
 
     @api.get("/streams", response_model=results.Status)
     def status() -> Response:

@@ -65,7 +65,7 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
 
 
 def _gauges(daemon: Daemon, gate: Gate) -> Iterator[Metric]:
-    yield GaugeMetricFamily("streamlearn_requests_in_flight", "Requests read but not yet answered", gate.load.requests)
+    yield GaugeMetricFamily("streamlearn_requests_in_flight", "Requests read but not yet answered", gate.requests)
     responses = CounterMetricFamily("streamlearn_responses", "HTTP responses", labels=["status"])
     for status, count in list(gate.statuses.items()):
         responses.add_metric([str(status)], count)

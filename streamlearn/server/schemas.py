@@ -14,12 +14,14 @@ from streamlearn.server.access import Headers
 from streamlearn.server.events import media_type
 from streamlearn.server.problems import Refusal
 from streamlearn.service import results, wire
+from streamlearn.service.kinds import kinds, with_entries
 from streamlearn.service.options import ModelOptions
 from streamlearn.service.state.view import Ask
-from streamlearn.service.wire import kinds, with_entries
 
 Value = str | bool | int | float | None
-Named = str | int | float | dict[str, Value]
+Named = Value | dict[str, Value]
+
+_NO_SUCH_OPTION = 'there is no such option (a question takes a model\'s fields as {"inputs": [{FIELD: VALUE}]})'
 
 
 class Question(Ask, frozen=True):
@@ -60,6 +62,10 @@ class PosteriorRequest(Decision, frozen=True):
     top: int | None = Field(None, description=PosteriorQuery.model_fields["top"].description)
 
 
+class RecordsRequest(Decision, frozen=True):
+    inputs: list[dict[str, Value]] = Field([], description="One prediction for each.")
+
+
 class RowsRequest(Question, frozen=True):
     points: wire.Columns | None = None
     malformed: list[int] = Field([], description="The rows that could not be parsed, and get no prediction.")
@@ -68,7 +74,7 @@ class RowsRequest(Question, frozen=True):
 
 class CompareRequest(Decision, frozen=True):
     minimize: bool = False
-    against: Named | None = Field(None, description="The control, over which each key's lift is given.")
+    against: Named = Field(None, description="The control, over which each key's lift is given.")
     within: str | list[str] = Field([], description="Compare apart for each value of these key fields.")
 
 
@@ -97,6 +103,10 @@ DECISIONS: dict[str, type[Decision]] = {
     "select": Decision,
     "chart": ChartRequest,
 }
+
+
+class RejectsQuery(BaseModel, extra="forbid"):
+    limit: int = Field(100, ge=0, le=10_000)
 
 
 class RetractRequest(BaseModel, extra="forbid", strict=True):
@@ -165,5 +175,11 @@ def require_type(headers: Headers, kind: str) -> None:
 
 
 def invalid(problems: Sequence[Mapping[str, Any]]) -> QueryError:
-    place = ".".join(str(part) for part in problems[0]["loc"] if part not in ("body", "query"))
-    return QueryError(f"The request is not valid{f' at {place}' if place else ''}: {problems[0]['msg']}.")
+    first = problems[0]
+    if first["type"] == "json_invalid":
+        return QueryError(f"The request is not valid JSON: {first['ctx']['error']}.")
+    path, cause = first["loc"], _NO_SUCH_OPTION if first["type"] == "extra_forbidden" else first["msg"]
+    if path[-1:] == ("str",):  # Text is only the first of the types that were tried.
+        path, cause = path[:-1], "a value of this type has no meaning there"
+    place = ".".join(str(part) for part in path if part not in ("body", "query"))
+    return QueryError(f"The request is not valid{f' at {place}' if place else ''}: {cause}.")

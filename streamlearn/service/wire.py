@@ -1,19 +1,15 @@
-"""What the daemon and its client both know: how errors, entries and half-read sources look between them."""
+"""The messages between a daemon and a client that reads its own sources."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import astuple, replace
-from functools import cache, reduce
-from operator import or_
-from types import GenericAlias
-from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Self
 
 import polars as pl
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
 from streamlearn.batch import Batch, Cursor, Reject
-from streamlearn.errors import InputError, LimitError, StreamlearnError
-from streamlearn.families.contract import Entry, FieldType, Prediction
+from streamlearn.errors import InputError, LimitError
+from streamlearn.families.contract import FieldType, Prediction
 from streamlearn.limits import settings
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.conventions import EITHER, Conventions
@@ -27,45 +23,10 @@ from streamlearn.sources.options import Options
 from streamlearn.sources.tables import table_errors, unpacked_bytes
 from streamlearn.store.catalog import StoredModel, Stream
 
-ENTRY_HEADER = "Streamlearn-Entry"  # The class of an answer's entries, which their fields alone may not tell
 RESULT_HEADER = "Streamlearn-Result"  # The result, where the body is a file
 SOURCE = "the request"
 
 _MOST_EVENTS = 2**24  # Those without fields take no room in a body, but would in memory.
-
-Base = TypeVar("Base")
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def kinds(base: type[Base]) -> Iterator[type[Base]]:
-    """All that derive from a class."""
-    for subclass in base.__subclasses__():
-        yield subclass
-        yield from kinds(subclass)
-
-
-def problem_type(kind: type[StreamlearnError]) -> str:
-    """
-    >>> problem_type(InputError)
-    'urn:streamlearn:InputError'
-    """
-    return f"urn:streamlearn:{kind.__name__}"
-
-
-def entry_kind(result: BaseModel) -> str | None:
-    lists = (value for _, value in result if isinstance(value, list) and value)
-    return next((type(entries[0]).__name__ for entries in lists if isinstance(entries[0], Entry)), None)
-
-
-@cache
-def with_entries(result: type[Model], *entries: type[Entry]) -> type[Model]:
-    """A result's class, with these kinds of entry wherever it lists their base."""
-    fields: dict[str, Any] = {
-        name: (GenericAlias(list, reduce(or_, entries)), ...)
-        for name, hint in get_type_hints(result).items()
-        if get_origin(hint) is list and get_args(hint)[0] in entries[0].__mro__
-    }
-    return create_model(result.__name__, __base__=result, __doc__=result.__doc__, **fields)
 
 
 def _storable(value: Any) -> Any:

@@ -121,6 +121,27 @@ def test_predictions_are_all_at_one_position(proxy, remote):
     assert proxy.paths.count("/models/line/predict_rows") > 2
 
 
+def test_small_calls_take_few_requests(proxy, remote, local, monkeypatch):
+    monkeypatch.setattr("streamlearn.client.feeding._FRESH_SECONDS", 600)
+    points = [*events(2), {"shop": "new", "x": "0.5", "other": None}, {"shop": 7, "x": "many"}, {}]
+    create(remote)
+    create(local)
+    with streamlearn.open(proxy.url, token=TOKEN) as db:
+        assert db.feed("s", events(9)) == local.feed("s", events(9))
+        assert db.predict("line", points, at=8) == local.predict("line", points, at=8)
+        assert [path.rpartition("/")[2] for path in proxy.paths] == ["server", "readers", "parcels", "predict_each"]
+        assert db.predict("line", iter(points)) == db.predict("line", points)
+        assert db.predict("line", []) == local.predict("line", [])
+
+
+def test_a_long_wait_for_the_daemon_is_told_once(proxy, monkeypatch, caplog):
+    monkeypatch.setattr("streamlearn.client.link._LONGEST_PAUSE_SECONDS", 0.1)
+    with streamlearn.open(proxy.url, token=TOKEN) as db:
+        proxy.fault = lambda request: 502 if len(proxy.paths) < 6 else None
+        assert db.models().models == []
+    assert caplog.text.count("Trying again for up to 60 s") == 1
+
+
 def test_the_read_only_token_asks_and_does_no_more(served, remote):
     create(remote)
     remote.feed("s", events(20))
@@ -141,7 +162,7 @@ def test_the_read_only_token_asks_and_does_no_more(served, remote):
         if served.http.request(verb, path.format(name="rate", stream="s"), headers=headers, json={}).status_code != 403
     }
     questions = {"posterior", "predict", "predict_at", "predict_rows", "compare", "choose", "evaluate", "select"}
-    assert allowed == questions | {"chart"}
+    assert allowed == questions | {"chart", "predict_each"}
     assert remote.status() == before
 
 

@@ -206,6 +206,13 @@ def test_decisions(db):
     assert db.select("line").keys[0].best == 2
 
 
+def test_a_flag_names_a_key(db):
+    db.create("m", "beta", "won", by="treated")
+    db.feed("m", [{"treated": True, "won": 1}, {"treated": False, "won": 0}])
+    assert [entry.control for entry in db.compare("m", against=False).keys] == [True, False]
+    assert db.choose("m", among=[True]).choices[0].key == {"treated": "true"}
+
+
 def test_posteriors_are_published(db):
     create(db)
     db.feed("s", events(30))

@@ -110,7 +110,8 @@ def test_two_daemons_share_one_database(db, cli, tmp_path, postgres):
         replies = [threads.submit(daemon.post, record) for record in records for daemon in (one, other)]
         assert sum(reply.result().json()["accepted"] for reply in replies) == 150
         postgres.kill()
-        assert_problem(one.http.get("/healthz"), 503, "Cannot reach")
+        assert_problem(one.http.get("/healthz"), 503, "Cannot reach the database; the daemon's log says why.")
+        assert one.log()[-1]["level"] == "error"
         postgres.start()
         assert one.http.get("/models/line/posterior").json() == other.http.get("/models/line/posterior").json()
     assert digests(db) == expected_digests(logged(db, tmp_path))

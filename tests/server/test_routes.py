@@ -247,8 +247,8 @@ def test_errors_are_problem_documents(daemon, served):
     kinds = [http.get(path).json()["type"] for path in ("/models/line/posterior?at=1", "/nowhere")]
     assert kinds == ["urn:streamlearn:PositionError", "about:blank"]
     assert_problem(daemon.post({}, stream="none"), 404, "no stream 'none'")
-    assert_problem(http.get("/nowhere"), 404, "Not Found")
-    assert_problem(http.put("/models"), 405, "Method Not Allowed")
+    assert_problem(http.get("/nowhere"), 404, "no route GET /nowhere")
+    assert_problem(http.put("/models"), 405, "no route PUT /models")
     assert_problem(http.get("/models/line/posterior?at=1"), 422, "past the end")
     assert_problem(http.get("/models/line/posterior?at=x"), 422, "not valid at at")
     assert_problem(http.post("/models/line/predict", json={"inputs": [{"xx": 1, "shop": "a"}]}), 422, "no field 'x'")
@@ -258,10 +258,34 @@ def test_errors_are_problem_documents(daemon, served):
     )
     assert_problem(http.post("/models", json={"name": "line", "family": "beta", "formula": "x"}), 409, "already exists")
     assert_problem(http.post("/models", json={"name": "m", "family": "beta", "formula": "x y"}), 422, "formula")
+    for route in ("predict", "posterior"):
+        assert_problem(http.post(f"/models/line/{route}", json={"x": 1}), 422, "at x: there is no such option")
+        broken = {"content": "{x: 1}", "headers": {"content-type": "application/json"}}
+        assert_problem(http.post(f"/models/line/{route}", **broken), 422, "not valid JSON")
+    assert_problem(http.post("/models/rate/choose", json={"among": [[1]]}), 422, "at among: a value of this type")
     half = {"content": '{"inputs": [{"x": "\\ud800"}]}', "headers": {"content-type": "application/json"}}
     assert_problem(http.post("/models/line/predict_at", **half), 422, "surrogates")
     assert_problem(daemon.post([{"wrong": 1}] * 100), 422, "has no field")
     assert daemon.post('"/etc/passwd"').json()["rejected"] == 1
+
+
+def test_no_part_of_a_request_is_ignored(daemon, served):
+    create(served, id="id")
+    served.feed("s", events(3))
+    before = served.status()
+    for verb, path, body, words in [
+        ("DELETE", "/streams/s?id=0-0", None, "no query string"),
+        ("DELETE", "/streams/s", {"positions": [1]}, "no body"),
+        ("DELETE", "/models/rate?shop=shop1", None, "no query string"),
+        ("POST", "/models/rate/predict?at=1", {}, "options go in its JSON body"),
+        ("POST", "/models/rate/posterior?shop=shop1", {}, "options go in its JSON body"),
+        ("GET", "/models/rate/posterior", {"at": 1}, "no body"),
+        ("GET", "/streams/s?at=1", None, "no query string"),
+        ("GET", "/streams/s/rejects?since=1d", None, "no such option"),
+    ]:
+        assert_problem(daemon.http.request(verb, path, json=body), 422, words)
+    assert served.status() == before
+    assert daemon.http.head("/healthz?probe=1").status_code == 200
 
 
 def test_a_body_past_the_limit_is_refused_whole(daemon, served):
