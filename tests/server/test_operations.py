@@ -55,6 +55,11 @@ def test_upkeep_clears_expired_keys_and_no_others(db, cli):
     assert db._context.store.reading(lambda connection: replies.find(connection, replies.NO_STREAM, ["lasting"]))
 
 
+def admitted(daemon, record):
+    """The test's own polling may hold the last place just when this comes."""
+    return wait_until(lambda: (reply := daemon.post(record)).status_code != 503 and reply)
+
+
 @sqlite_only
 def test_overload_gets_503_and_sigterm_answers_what_is_waiting(db, cli):
     create(db)
@@ -63,7 +68,7 @@ def test_overload_gets_503_and_sigterm_answers_what_is_waiting(db, cli):
             waiting = []
             for count, record in enumerate(events(4), start=1):
                 assert daemon.http.get("/models/rate/posterior").json()["position"] == 0  # Queries do not wait.
-                waiting.append(threads.submit(daemon.post, record))
+                waiting.append(threads.submit(admitted, daemon, record))
                 wait_until(
                     lambda count=count: count == 4 or f"in_flight {count + 1}" in daemon.http.get("/metrics").text
                 )
