@@ -1,4 +1,4 @@
-from streamlearn.cli.present_decisions import present
+from streamlearn.cli.present import present
 
 
 def words(result):
