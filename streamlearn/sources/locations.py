@@ -105,8 +105,8 @@ def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
         given = Location(public(pattern), pattern, pattern) if is_url else _local(pattern.removeprefix("file://"))
         with given.errors():
             matches = _remote_matches(given) if is_url else _local_matches(given)
-            if not matches:
-                raise InputError(f"No file matches {given.name}.")
+            if not matches:  # File systems answer alike for what is absent and for what is forbidden.
+                raise InputError(f"No file matches {given.name}{', or access to it is denied' * is_url}.")
         for match in matches:
             found.setdefault((match.name, match.path) if is_url else os.path.realpath(match.path), match)
     return list(found.values())
@@ -119,6 +119,8 @@ def _as_text(pattern: object) -> str:
 
 
 def _local(path: str) -> Location:
+    if not path:  # An unset variable of the shell must not stand for all of the current folder.
+        raise InputError("A file's name is empty; the current folder is '.'.")
     if path == "-":
         raise InputError("A backfill reads its files more than once, so it cannot take standard input; use 'feed'.")
     whole = str(Path(path).expanduser().absolute())

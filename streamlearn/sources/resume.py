@@ -80,7 +80,7 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
 
 def _ambiguous(source: str, cause: str) -> InputError:
     """--again holds for every file of its command, so the others would count twice."""
-    return InputError(f"{source} {cause}; if all of it should count as new events, name it alone with --again.")
+    return InputError(f"{source} {cause}; leave it out, or name it alone with --again to count all of it as new.")
 
 
 def matches(chunks: Iterable[bytes], cursors: Sequence[Cursor]) -> Iterator[tuple[Cursor, bytes]]:

@@ -180,6 +180,8 @@ def test_a_failure_names_the_file_and_commits_nothing(db, location, tmp_path):
     for name, message in ("other.csv", "has no field"), ("none.csv", "No such file"), ("*.xyz", "No file matches"):
         with pytest.raises(InputError, match=message):
             db.backfill("s", good, tmp_path / name)
+    with pytest.raises(InputError, match="name is empty"):
+        db.backfill("s", good, "")
 
     def rewrite(task, share):
         if task == str(text):
@@ -328,6 +330,8 @@ def test_credentials_reach_no_row_and_no_message(db, location, tmp_path):
     create(db, models=RATE)
     with pytest.raises(InputError, match=rf"^Cannot read vault://host/{tmp_path.name}/0.csv: the password \*\*\* is"):
         db.backfill("s", f"vault://ann:hunter3@host/{tmp_path.name}/*.csv")
+    with pytest.raises(InputError, match=r"^No file matches vault://host/none.csv, or access to it is denied"):
+        db.backfill("s", "vault://ann:hunter2@host/none.csv")
     done = db.backfill("s", url := f"vault://ann:hunter2@host/{tmp_path.name}/*.csv")
     assert (done.files, done.rejected, counts(db)) == (2, 4, 794)
     assert db.status().streams[0].files == [f"vault://host/{tmp_path.name}/{n}.csv" for n in range(2)]
