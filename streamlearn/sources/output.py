@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 from uuid import uuid4
@@ -29,17 +29,27 @@ def output_format(path: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A place to write, which durably becomes `path` if all goes well."""
+    """A place to write, which durably becomes `path` if all goes well.
+
+    It is for its owner alone, as the database is, unless it takes the place of a file that others could read.
+    """
     draft = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
+        draft.touch(0o600, exist_ok=False)
         yield draft
         _sync(draft)
+        with suppress(FileNotFoundError, PermissionError):
+            old = path.stat()
+            if old.st_uid == os.geteuid():  # Another user may have put it there, to be given what we write.
+                os.chown(draft, -1, old.st_gid)
+                draft.chmod(old.st_mode & 0o777)
         draft.replace(path)
         _sync(path.parent)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _sync(path: Path) -> None:
