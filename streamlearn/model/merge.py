@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from streamlearn.errors import LimitError
-from streamlearn.families.batches import batches
 from streamlearn.families.contract import Sums
 from streamlearn.families.layout import Layout
 from streamlearn.model.forgetting import Forgetting
 from streamlearn.model.statistics import Statistics
-from streamlearn.numerics import Floats, lower_triangle, symmetric, widened
+from streamlearn.numerics import Floats
 from streamlearn.numerics.double import add
+from streamlearn.numerics.origins import move_all
 
 
 def merge(target: Statistics, source: Statistics) -> None:
@@ -33,7 +33,7 @@ def merge(target: Statistics, source: Statistics) -> None:
     rows = target.rows(source.keys.texts)
     ours = target.read(rows)
     if spec.likelihood.layout:
-        ours, theirs = _align_origins(spec.likelihood.layout, ours, theirs)
+        ours, theirs = _align_origins(spec.likelihood.layout, spec.forgetting, ours, theirs)
     if spec.forgetting:
         ours, theirs = _align_epochs(spec.forgetting, ours, theirs)
     values, lifetime = _sum(ours.values, theirs.values), _sum(ours.lifetime, theirs.lifetime)
@@ -46,17 +46,20 @@ def _sum(ours: Floats, theirs: Floats) -> Floats:
     return np.stack(add((ours[:, 0], ours[:, 1]), (theirs[:, 0], theirs[:, 1])), axis=1)
 
 
-def _align_origins(layout: Layout, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:
-    """Both about our origins, or about theirs where we have none."""
+def _align_origins(layout: Layout, forgetting: Forgetting | None, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:
+    """Both about our origins; or about theirs, where we have none or ours will be forgotten sooner."""
     empty, nothing = ((sums.lifetime if sums.lifetime.size else sums.values)[:, 0, 0] == 0 for sums in (ours, theirs))
+    if forgetting:
+        empty |= ~nothing & ((theirs.epochs[:, 0] > ours.epochs[:, 0]) | (not forgetting.by_time))
     origins = np.where(empty[:, np.newaxis], theirs.origins, ours.origins)
-    moving = np.flatnonzero((origins != theirs.origins).any(axis=1) & ~nothing)
-    values, lifetime = theirs.values.copy(), theirs.lifetime.copy()
-    for triangles, places in (values, layout.places(list(map(len, theirs.levels)))), (lifetime, layout.places()):
-        for rows, _, _ in batches(theirs, layout.dense, moving) if triangles.size else ():
-            source, target = widened(theirs.origins[rows]), widened(origins[rows])
-            triangles[rows] = lower_triangle(layout.move_sums(symmetric(triangles[rows]), source, target, places))
-    return replace(ours, origins=origins), replace(theirs, values=values, lifetime=lifetime)
+    return _moved(layout, ours, origins), _moved(layout, theirs, origins)
+
+
+def _moved(layout: Layout, sums: Sums, origins: Floats) -> Sums:
+    values, lifetime, blocks = sums.values.copy(), sums.lifetime.copy(), layout.places(list(map(len, sums.levels)))
+    starts = np.cumsum(np.arange(blocks.max() + 2))
+    move_all((sums.origins.copy(), values, lifetime), origins.T.copy(), layout.steps.reshape(-1, 3), blocks, starts)
+    return replace(sums, origins=origins, values=values, lifetime=lifetime)
 
 
 def _align_epochs(forgetting: Forgetting, ours: Sums, theirs: Sums) -> tuple[Sums, Sums]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from streamlearn.errors import LimitError, QueryError
 from streamlearn.families.contract import Sums
+from streamlearn.families.layout import Layout
 from streamlearn.limits import settings
 from streamlearn.model.events import Events
 from streamlearn.model.levels import Levels
@@ -18,6 +19,7 @@ from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints, Mask, cells, row_starts
 
 FOLD_VERSION = 1  # Raise it whenever the same events would give other bits. Older snapshots are then rebuilt.
+_NO_MOVES = np.zeros((0, 3), np.int64)
 
 
 class Statistics:
@@ -27,6 +29,7 @@ class Statistics:
         self.spec, self.only = spec, only
         self.skipped: Counter[str] = Counter()
         self.newest: int | None = None  # The latest time of any key's events, in microseconds since 1970
+        self.folds = 0  # How many have taken effect. One that an error ended before it did can be tried again.
         self.keys = Vocabulary()
         family, self._layout = spec.likelihood, spec.likelihood.layout
         self.levels = Levels([len(block) for block in family.blocks.values()], family.width, spec.level_room)
@@ -76,11 +79,11 @@ class Statistics:
         return np.asarray(np.append(self._held.counts, 0)[self.keys.codes(keys)] + within)
 
     def _fold(self, reading: Reading, watched: Mask | None = None) -> Sums:
-        from streamlearn.numerics.accumulate import Rows, add_products, add_values
+        from streamlearn.numerics.accumulate import Products, Rows, add_products, add_values
 
         spec, forgetting = self.spec, self.spec.forgetting
         places = self.admit(reading)
-        self.skipped.update(reading.skipped())
+        skipped = reading.skipped()
         if spec.time and reading.usable.any():
             latest = int(reading.usable_times().max())
             self.newest = latest if self.newest is None else max(latest, self.newest)
@@ -93,6 +96,7 @@ class Statistics:
             watched = watched[reading.usable]
             slots = np.where(watched, np.cumsum(watched) - 1, -1)
         if not (count := int(np.count_nonzero(reading.usable))):
+            self._count_fold(skipped)
             return self._zeros(0, self._width())
 
         numbers = reading.usable_numbers()
@@ -107,11 +111,29 @@ class Statistics:
         )
         if watched is not None:
             trace = self._zeros(int(watched.sum()), self._held.values.shape[2])
-        if self._layout:
-            add_products(self._held.table, trace.table, rows, self._layout.recipe, self._layout.anchored, self._sources)
-        else:
-            add_values(self._held.table, trace.table, rows)
+        before = self._held.counts[rows.keys[0]]
+        try:
+            if layout := self._layout:
+                products = Products(layout.recipe, layout.anchored, self._sources, *self._moves(layout))
+                add_products(self._held.table, trace.table, rows, products)
+            else:
+                add_values(self._held.table, trace.table, rows)
+        finally:  # An interrupt comes before a kernel starts, as while it compiles, or else after it has ended.
+            if self._held.counts[rows.keys[0]] != before:
+                self._count_fold(skipped)
         return trace
+
+    def _count_fold(self, skipped: Counter[str]) -> None:
+        self.folds += 1
+        self.skipped.update(skipped)
+
+    def _moves(self, layout: Layout) -> tuple[Ints, Ints]:
+        """The steps and blocks by which origins move. The blocks are sorted, since their order decides the rounding."""
+        if not self.spec.forgetting:
+            return _NO_MOVES, _NO_MOVES
+        levels = self.levels.sorted()
+        columns = np.append(self.levels.order(levels), -1)
+        return layout.steps.reshape(-1, 3), columns[layout.places(list(map(len, levels)))]
 
     def admit(self, reading: Reading) -> Ints:
         """The columns of the usable events' levels. An event whose new levels do not fit becomes unusable."""
@@ -169,9 +191,10 @@ class Statistics:
         if keys > held or needed > width:  # Growing by a part keeps the copying linear. Untouched zeros cost no memory.
             held = held if keys <= held else keys + keys // 2
             width = width if needed <= width else needed + (needed // 8 if self.levels.size else 0)
-            old, self._held = self._held, self._zeros(held, width)
-            for source, target in zip(old.table, self._held.table, strict=True):
+            larger = self._zeros(held, width)
+            for source, target in zip(self._held.table, larger.table, strict=True):
                 target[tuple(map(slice, source.shape))] = source
+            self._held = larger
 
     def _cells(self, levels: Sequence[Sequence[str]]) -> Ints:
         order = self.levels.order(levels)

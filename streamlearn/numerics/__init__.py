@@ -70,12 +70,6 @@ def symmetric(triangle: Floats) -> Floats:
     return triangle.reshape(*keys, 2 * count).take(_mirror(isqrt(2 * count)), axis=-1)
 
 
-def lower_triangle(matrix: Floats) -> Floats:
-    """The reverse of `symmetric`."""
-    i, j = _triangle(matrix.shape[-1])
-    return matrix.swapaxes(-2, -3)[..., i, j]
-
-
 @lru_cache(maxsize=4)
 def _mirror(size: int) -> Ints:
     i, j = _triangle(size)

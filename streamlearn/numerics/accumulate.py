@@ -1,7 +1,8 @@
 """The weighted sums behind every model, taken one event at a time, in order.
 
 With a half-life h, an event at time t enters with its weight times 2^(t/h − epoch). A key's epoch is a whole number
-that moves forward when the weights have grown large, which scales the key's sums by an exact power of two.
+that moves forward when the weights have grown large, which scales the key's sums by an exact power of two. Its
+origins then move to that event, so they never stay with what has been forgotten.
 """
 
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from streamlearn.numerics.double import (
 from streamlearn.numerics.elementary import exp2_ratio, power_of_two
 from streamlearn.numerics.jit import inline, kernel
 from streamlearn.numerics.lanes import WIDE
+from streamlearn.numerics.origins import cell, move
 from streamlearn.numerics.powers import expand
 
 Table = tuple[Ints, Floats, Floats, Floats, Floats]  # By key: counts, origins, sums, epochs, lifetime sums
@@ -104,16 +106,27 @@ def _add_values(table: Table, trace: Table, rows: Rows) -> None:
             put(sums, key, places[one, event], add(entry(sums, key, places[one, event]), weight))
 
 
-def add_products(table: Table, trace: Table, rows: Rows, recipe: Ints, anchored: Ints, sources: Ints) -> None:
+class Products(NamedTuple):
+    """What z is made of."""
+
+    recipe: Ints
+    anchored: Ints  # The variables that are measured from an origin
+    sources: Ints  # The product that each of an event's places repeats
+    steps: Ints  # Of a move between origins, as for `powers.shift`
+    blocks: Ints  # Its `places`: where each product stands in each block of z, or −1
+
+
+def add_products(table: Table, trace: Table, rows: Rows, products: Products) -> None:
     """sums[key] += w·zzᵀ, as a lower triangle laid out by `row_starts`.
 
     z holds the `recipe`'s products of the event's values, and then zeros, except that each of its places repeats the
     product named in `sources`. A key's first values of any weight become the origins of the `anchored` variables.
     The lifetime sums, if any, take the products alone and never fade. The work grows with the square of the nonzeros.
     """
-    dense = 1 + len(recipe)
-    starts, z = row_starts(max(dense, rows.places.max(initial=0) + 1)), np.zeros((1, 2, dense + LANES))
-    _add_products(table, trace, tuple(rows), recipe, anchored, sources, starts, z)  # type: ignore[arg-type]
+    dense = 1 + len(products.recipe)
+    size = max(dense, rows.places.max(initial=0) + 1, products.blocks.max(initial=0) + 1)
+    z = np.zeros((1, 2, dense + LANES))
+    _add_products(table, trace, tuple(rows), tuple(products), row_starts(size), z)  # type: ignore[arg-type]
 
 
 @inline
@@ -132,17 +145,20 @@ def _add_square(sums: Floats, key: int, weight: Pair, z: Floats) -> None:
 
 
 @kernel
-def _add_products(
-    table: Table, trace: Table, rows: Rows, recipe: Ints, anchored: Ints, sources: Ints, starts: Ints, z: Floats
-) -> None:
+def _add_products(table: Table, trace: Table, rows: Rows, products: Products, starts: Ints, z: Floats) -> None:
     keys, weights, values, places, times, half_life, slots = rows
-    _, origins, sums, _, lifetime = table
+    recipe, anchored, sources, steps, blocks = products
+    _, origins, sums, epochs, lifetime = table
     for event in range(len(keys)):
         key = keys[event]
+        epoch = epochs[key, 0] if half_life else 0.0
         weight = weights[event] * _admit(table, trace, key, event, times, half_life, slots), 0.0
         if weights[event] == 0:
             continue
-        if (lifetime[key, 0, 0] if half_life else sums[key, 0, 0]) == 0:
+        first = (lifetime[key, 0, 0] if half_life else sums[key, 0, 0]) == 0
+        if first or (half_life and epochs[key, 0] != epoch):
+            if not first:
+                move((origins, sums, lifetime), key, values, event, steps, blocks, starts)
             for variable in anchored:
                 origins[key, variable] = values[variable, event]
         expand(values, event, origins, key, recipe, z, 0)
@@ -153,8 +169,7 @@ def _add_products(
             row, scale = places[one, event], multiply(entry(z, 0, sources[one]), weight) if sources[one] else weight
             add_scaled(sums, key, starts[row], scale, z, 0, 0, len(recipe) + 1)
             for other in range(one + 1):
-                column = places[other, event]
-                place = starts[row] + column if row > column else starts[column] + row
+                place = cell(starts, row, places[other, event])
                 gain = multiply(entry(z, 0, sources[other]), scale) if sources[other] else scale
                 put(sums, key, place, add(entry(sums, key, place), gain))
 

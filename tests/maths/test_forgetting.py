@@ -8,7 +8,7 @@ from streamlearn.model import answers, snapshot
 from streamlearn.model.events import Events
 from streamlearn.model.reading import Reading
 from streamlearn.model.statistics import Statistics
-from tests.maths.reference import Ridge, close, learned, mp, noted
+from tests.maths.reference import Ridge, close, learned, mp, noted, powers
 
 
 def folded(spec, arrivals=None, **columns):
@@ -114,7 +114,59 @@ def test_flights_shuffled_or_sorted_agree_to_12_digits(data):
     assert found[0] == close(found[1], 12)
 
 
-def test_a_polynomial_that_drifts_far_from_its_origin_says_so():
-    t = np.arange(30_000)
-    model = learned("regression", "y ~ poly(t, 4)", pl.DataFrame({"t": t, "y": t % 7}), half_life=10, prior="flat")
-    assert noted(model.posterior(), "far out")
+def recent_fit(rows, outcomes, half_life, shrinkage=0):
+    """Of the last 100 half-lives; the rest weigh nothing."""
+    rows, outcomes = rows[-100 * half_life :], outcomes[-100 * half_life :]
+    weights = [2 ** (mp.mpf(place + 1 - len(rows)) / half_life) for place in range(len(rows))]
+    return Ridge(rows, outcomes, shrinkage, weights=weights)
+
+
+@pytest.mark.parametrize("first", [30_000, 100], ids=["folded", "merged"])
+@pytest.mark.parametrize("clock", [{"half_life": 5}, {"half_life": "5s", "time": "t"}], ids=["events", "time"])
+def test_a_polynomial_keeps_its_digits_however_far_its_field_drifts(first, clock):
+    t = list(range(30_000))
+    frame = pl.DataFrame({"t": t, "y": [each % 7 for each in t]})
+    early, late = (
+        learned("regression", "y ~ poly(t, 4)", part, prior="flat", **clock) for part in (frame[:first], frame[first:])
+    )
+    found = early.merge(late).predict_one({"t": 30_000})
+    exact = recent_fit([powers(each, 4) for each in t[-500:]], frame["y"].to_list(), 5)
+    assert (found.mean, found.notes) == (close(exact.at(powers(30_000, 4))[0]), [])
+
+
+def test_a_wild_first_event_is_forgotten_too():
+    values = [1e18, *np.random.default_rng(0).normal(size=2000)]
+    found = learned("gaussian", "y", pl.DataFrame({"y": values}), half_life=5).posterior()
+    recent = learned("gaussian", "y", pl.DataFrame({"y": values[-600:]}), half_life=5).posterior()
+    assert (found.mean, found.sd, found.notes) == (close(recent.mean), close(recent.sd), [])
+
+
+def test_origins_move_alike_for_levels_however_the_events_are_cut():
+    random, formula = np.random.default_rng(0), "y ~ x * C(a) + x * C(b)"
+    x, a, b = np.arange(500) + random.random(500), random.integers(2, size=500), random.integers(3, size=500)
+    a[:200], b[:100] = 1, 2
+    frame = pl.DataFrame({"x": x, "a": a, "b": b, "y": x * a + b + random.normal(size=500)})
+    whole, cut = (Model("regression", formula, half_life=2, prior="alpha=0.5,a=1,b=1") for _ in range(2))
+    whole.learn_many(frame)
+    for part in frame.iter_slices(70):
+        cut.learn_many(part)
+    assert whole.digest == cut.digest
+
+    def row(x, a, b):
+        levels = [int(a == 0), int(a == 1), int(b == 0), int(b == 1), int(b == 2)]
+        return [1, x, *levels, *(x * level for level in levels)]
+
+    exact = recent_fit([row(*event[:3]) for event in frame.rows()], frame["y"].to_list(), 2, 0.5)
+    assert whole.predict_one({"x": 500, "a": 0, "b": 1}).mean == close(exact.at(row(500, 0, 1))[0])
+
+
+@pytest.mark.parametrize("count", range(200, 1400, 195))
+def test_a_move_makes_up_no_slope_for_a_level_with_one_value(count):
+    random = np.random.default_rng(0)
+    fixed = np.arange(count) % 2 == 1
+    x = np.where(fixed, 5.1, random.normal(size=count))
+    frame = pl.DataFrame({"x": x, "c": fixed, "y": random.normal(size=count)})
+    model = learned("regression", "y ~ x * C(c)", frame, half_life=3, prior="flat")
+    merged, rest = (learned("regression", "y ~ x * C(c)", part, prior="flat") for part in (frame[1:2], frame[2:]))
+    for each in model, merged.merge(rest):
+        assert [each.predict_one({"x": x, "c": True}).mean is None for x in (5.1, 6)] == [False, True]

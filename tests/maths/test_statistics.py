@@ -87,7 +87,7 @@ FIXED = [{"k": i % 2, "c": i % 3, "x": 1 + i / 7, "y": i * i % 5, "w": 1 + i / 3
     [
         ("beta", "y", {"trials": "t"}, "0cdd177db5a6d80b"),
         ("regression", "y ~ poly(x, 3) + C(c)", {}, "1c432f68f4928ee9"),
-        ("regression", "log(x) ~ fourier(t, 7, 2) + y * C(c)", {"time": "t", "half_life": "7m"}, "ea5ce27650936f7d"),
+        ("regression", "log(x) ~ fourier(t, 7, 2) + y * C(c)", {"time": "t", "half_life": "7m"}, "5a0c6a0275c01815"),
         ("gaussian", "x + y", {"half_life": 3.3}, "b1752ee7e9e58fc4"),
         ("poisson", "t", {"exposure": "x"}, "420a0de56016aa4c"),
         ("categorical", "c", {}, "dffc39847b0359b9"),
