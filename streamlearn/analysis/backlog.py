@@ -1,6 +1,6 @@
 """Events in blocks of the reader's choosing, whatever the batches in which they came."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -35,7 +35,7 @@ class Block:
 class _Read(Events):
     """Events with a column for each field in each of its roles, which are alike however the events were spelt."""
 
-    def read(self, name: str, kind: FieldType) -> Column:
+    def read(self, name: str, kind: FieldType, named: Container[str] = ()) -> Column:
         return self.typed[f"{kind} {name}"], None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Query:
     now: int | None = None
 
     def __post_init__(self) -> None:
-        if not 0 < self.level < 1:
+        if not (isinstance(self.level, Real) and 0 < self.level < 1):
             raise QueryError(f"The level must lie between 0 and 1, such as 0.95, not {self.level!r}.")
 
     def prior_for(self, spec: Spec) -> Any:
@@ -123,8 +124,8 @@ def posteriors(
     check_names(key, list(spec.by), "key field")
     if matrix and not family.has_matrix:
         raise QueryError(f"The {spec.family} family has no matrix to show.")
-    if top is not None and top < 1:
-        raise QueryError(f"--top must be at least 1, not {top}.")
+    if top is not None and not (isinstance(top, Integral) and top >= 1):
+        raise QueryError(f"--top must be a whole number of at least 1, not {top!r}.")
     keys = matching_keys(statistics, key_parts(spec, key))
     if top is not None:
         keys = keys.gather(np.argsort(-sums_of(statistics, keys, query).counts, kind="stable")[:top])

@@ -2,9 +2,13 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, wraps
+from typing import Any, Concatenate, ParamSpec
+
+import polars as pl
+
+More = ParamSpec("More")
 
 UNREADABLE = "\0"  # Stands in for a field that has no single value. No type accepts it.
 
@@ -17,6 +21,28 @@ def folded(name: str) -> str:
     'café'
     """
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name.strip().strip("\ufeff").strip()).casefold())
+
+
+def is_pattern(name: str) -> bool:
+    """polars takes such a name for a regular expression, even that of a lone column."""
+    return name.startswith("^") and name.endswith("$")
+
+
+def whatever_its_name(
+    change: Callable[Concatenate[pl.Series, More], pl.Series],
+) -> Callable[Concatenate[pl.Series, More], pl.Series]:
+    """For a change of a column that no model need read, and so may be named like a pattern."""
+
+    @wraps(change)
+    def changed(column: pl.Series, /, *more: More.args, **options: More.kwargs) -> pl.Series:
+        name = column.name
+        return (
+            change(column.alias(""), *more, **options).alias(name)
+            if is_pattern(name)
+            else change(column, *more, **options)
+        )
+
+    return changed
 
 
 def splits(path: str) -> Iterator[tuple[str, str]]:

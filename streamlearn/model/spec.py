@@ -13,6 +13,7 @@ from streamlearn.families.terms import Formula
 from streamlearn.limits import settings
 from streamlearn.model.forgetting import Forgetting, parse_half_life
 from streamlearn.model.formula import parse_formula, spell_formula
+from streamlearn.model.names import is_pattern
 
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
 
@@ -75,7 +76,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         if len(set(self.by)) < len(self.by):
             raise SpecError("--by names a field twice.")
         for name, _ in self.reads:
-            if name in (POSITION, ARRIVAL, REST) or not name.strip() or not name.isprintable():
+            if name in (POSITION, ARRIVAL, REST) or not name.strip() or not name.isprintable() or is_pattern(name):
                 raise SpecError(f"A model cannot read a field named {name!r}.")
         if self.level_room < 0:
             raise SpecError(f"The formula has more than the {self.max_columns:,} columns of STREAMLEARN_MAX_COLUMNS.")

@@ -21,6 +21,7 @@ import polars as pl
 from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_KEY_BYTES
 from streamlearn.model.conventions import COMMA, PLAIN, POINT, Conventions, Doubt
+from streamlearn.model.names import whatever_its_name
 from streamlearn.model.numerals import read_number, read_numbers
 from streamlearn.model.times import EPOCH, MICROSECOND, read_time, read_times
 
@@ -162,6 +163,7 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
     return _patch(plain, column, plain.is_null() & column.is_not_null(), kind, conventions)
 
 
+@whatever_its_name
 def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
     """A column as text, by `as_written`."""
     dtype = column.dtype

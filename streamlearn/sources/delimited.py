@@ -187,7 +187,7 @@ class Delimited(TextFormat):
         first = frame.to_series()
         keys = {folded(name) for name, kind in types.items() if kind == "text"}
         if first.dtype == pl.String and frame.width > 1 and folded(first.name) not in keys:
-            for row in first.is_in(_TOTALS).arg_true():
+            for row in first.alias("").is_in(_TOTALS).arg_true():
                 yield row, "the row is a total of others"
 
     def _blank(self, frame: pl.DataFrame) -> Mask:
@@ -195,7 +195,9 @@ class Delimited(TextFormat):
         blank = np.full(len(frame), frame.width > 1)
         for column in sorted(frame, key=lambda column: column.dtype == pl.String):
             if blank.any():
-                empty = column.str.strip_chars(" \t\r") == "" if column.dtype == pl.String else column.is_null()
+                empty = (
+                    column.alias("").str.strip_chars(" \t\r") == "" if column.dtype == pl.String else column.is_null()
+                )
                 blank &= empty.fill_null(True).to_numpy()
         return blank
 
@@ -207,7 +209,7 @@ class Delimited(TextFormat):
             return repeats
         spellings = {case(name) for name in names if name for case in (str, str.lower, str.upper, str.title)}
         header = [folded(name) for name in names if name]
-        for row in named[-1].str.strip_chars(" \ufeff").is_in(spellings).arg_true():
+        for row in named[-1].alias("").str.strip_chars(" \ufeff").is_in(spellings).arg_true():
             cells = [folded(column[row] or "") for column in named]
             if cells != header and sorted(cells) == sorted(header):
                 raise InputError(

@@ -13,7 +13,7 @@ from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT, Conventions
 from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
-from streamlearn.model.names import UNREADABLE
+from streamlearn.model.names import UNREADABLE, whatever_its_name
 from streamlearn.model.numerals import read_number, read_numbers
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.model.values import PROBLEMS, problem, written
@@ -151,6 +151,7 @@ def _fault(name: str, value: object, kind: FieldType, conventions: Conventions) 
     return f"{name} {'has no single value' if value == UNREADABLE else problem(value, kind, conventions)}"
 
 
+@whatever_its_name
 def _blanked(column: pl.Series, missing: Sequence[str], conventions: Conventions) -> pl.Series:
     """With null for these texts, and for any spelling of those that are numbers."""
     if not missing or column.dtype.is_nested():

@@ -164,7 +164,7 @@ def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame |
     if frame is None or len(frame) != lines or may_nest(frame := frame.rechunk(), types):
         return None
     columns = frame.get_columns()
-    texts = [column for column in columns if column.dtype == pl.String]
+    texts = [column.alias("") for column in columns if column.dtype == pl.String]
     # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count below.
     if b"\\" in data and (b"\\u003" in data or any(text.str.contains("\0", literal=True).any() for text in texts)):
         return None

@@ -114,7 +114,7 @@ def _textual(frame: pl.DataFrame, nested: bool) -> pl.DataFrame:
 
     def plain(column: pl.Series) -> bool:
         if column.dtype == pl.Float64:
-            return not column.is_infinite().any()
+            return not column.alias("").is_infinite().any()
         return (
             column.dtype in (pl.String, pl.Boolean)
             or column.dtype.is_integer()

@@ -136,7 +136,8 @@ def may_nest(frame: pl.DataFrame, types: Types) -> bool:
     """Whether any text may stand for a nested value that `fault_of` would refuse."""
     for column in frame.get_columns():
         if column.dtype == pl.String and _may_open(column):
-            nested = column.filter(column.str.starts_with("{") | column.str.starts_with("["))
+            texts = column.alias("")  # polars might take its name for a pattern.
+            nested = texts.filter(texts.str.starts_with("{") | texts.str.starts_with("["))
             if len(nested) and (
                 _wanted(column.name, types) or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()
             ):

@@ -2,9 +2,12 @@
 
 import polars as pl
 
+from streamlearn.model.names import whatever_its_name
+
 _RISKY = r"^'*[=+\-@\t\r]"
 
 
+@whatever_its_name
 def guarded(text: pl.Series) -> pl.Series:
     """Put an apostrophe before whatever could be taken for a formula. Numbers stay as they are.
 
@@ -15,6 +18,7 @@ def guarded(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(risky.fill_null(False), text).alias(text.name) if risky.any() else text
 
 
+@whatever_its_name
 def unguarded(text: pl.Series) -> pl.Series:
     """The reverse of `guarded`.
 

@@ -124,7 +124,7 @@ def _poll(question: _Question, records: Records, types: Types) -> tuple[Votes, V
     for column in (column for column in texts if column.name not in taken):
         values = (column.drop_nulls() if column.has_nulls() else column).head(_GLANCE).to_list()
         if 2 * sum(bool(question.looks.match(value)) for value in values) > len(values):
-            unread += question.votes(column)
+            unread += question.votes(column.alias(""))
     return read, unread
 
 
