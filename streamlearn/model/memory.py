@@ -1,6 +1,7 @@
 """A model that lives in memory alone."""
 
 from collections.abc import Iterable, Iterator
+from threading import RLock
 from typing import Any, Self
 
 import polars as pl
@@ -10,11 +11,12 @@ from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
+from streamlearn.model.fields import Fields
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.turns import Turns
-from streamlearn.model.values import PROBLEMS
+from streamlearn.model.values import problem
 from streamlearn.model.waiting import Waiting
 
 _RUN_ROWS = 2**16
@@ -29,7 +31,7 @@ class Model:
     16.0
 
     A value of the wrong type raises an InputError, and nothing of that call is learned. An event that is well typed
-    but of no use, such as one with a missing value, is counted in `skipped`.
+    but of no use, such as one with a missing value, is counted in `skipped`. Threads may share a model.
     """
 
     def __init__(
@@ -48,21 +50,24 @@ class Model:
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
         self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
         self._types = field_types([self.spec])
-        self._folded, self._waiting, self._turns = Statistics(self.spec), Waiting(self._types), Turns(self.spec)
+        self._folded, self._waiting = Statistics(self.spec), Waiting(self._types)
+        self._turns, self._lock = Turns(self.spec, self._waiting.rows), RLock()
 
     def learn_one(self, event: Record) -> None:
         waiting = self._waiting
         waiting.add(event)
-        if self._turns.fits:
-            self._turns.learn(waiting.numbers[-1], tuple(waiting.others[-1]) if waiting.others else ())
-        if len(waiting.numbers) >= waiting.room:
-            self._statistics()
+        if len(waiting.rows) >= waiting.room:
+            with self._lock:
+                self._statistics()
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""
-        for run in list(self._runs(events)):
+        runs = list(self._runs(events))
+        with self._lock:
             self._turns.fits.clear()
-            self._statistics().fold(run)
+            statistics = self._statistics()
+            for run in runs:
+                statistics.fold(run)
 
     def merge(self, other: "Model") -> Self:
         """Add what `other` has learned to this model, whose prior still counts once."""
@@ -70,8 +75,10 @@ class Model:
 
         if not self.spec.same_statistics(other.spec):
             raise SpecError("Models can be merged only if they differ in nothing but their priors.")
-        self._turns.fits.clear()
-        merge(self._statistics(), other._statistics())
+        first, second = sorted((self._lock, other._lock), key=id)
+        with first, second:
+            self._turns.fits.clear()
+            merge(self._statistics(), other._statistics())
         return self
 
     def posterior(
@@ -85,41 +92,61 @@ class Model:
         self, key: Record | None = None, *, prior: str | None = None, level: float = 0.95, matrix: bool = False
     ) -> list[Posterior]:
         """The posteriors of all keys, or of those that match."""
-        return answers.posteriors(self._statistics(), key or {}, Query(prior, level), matrix)
+        with self._lock:
+            return answers.posteriors(self._statistics(), key or {}, Query(prior, level), matrix)
 
     def predict_one(self, point: Record | None = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
         """The distribution of the next outcome at `point`, which may be a whole event."""
         point = {} if point is None else point
-        if prior is None and 0 < level < 1 and (prediction := self._turns.predict(point, level)):
+        with self._lock:
+            turns = self._turns
+            if prior is None and 0 < level < 1 and turns.fits and (prediction := turns.predict(point, level)):
+                return prediction
+            known = Fields(self._types, self._types).given(point)
+            self._require_key(known)
+            prediction = answers.predict_at(self._statistics(), known, Query(prior, level)).entries()[0]
+            if prior is None:
+                turns.start(self._folded, prediction)
             return prediction
-        known = {name: value for name, value in point.items() if name in self._types}
-        self._require_key(known)
-        prediction = answers.predict_at(self._statistics(), known, Query(prior, level)).entries()[0]
-        if prior is None:
-            self._turns.start(self._folded, prediction)
-        return prediction
 
     def predict_many(self, points: Any, *, prior: str | None = None, level: float = 0.95) -> list[Prediction]:
         """One prediction for each dict or row, in order."""
         frame = from_frame(points) if is_frame(points) else from_records(list(points), self._types)
-        return answers.predict(self._statistics(), Events.untyped(frame), Query(prior, level)).entries()
+        with self._lock:
+            return answers.predict(self._statistics(), Events.untyped(frame), Query(prior, level)).entries()
 
     @property
     def digest(self) -> str:
         """A hash of the statistics, equal to that of a stored model which had the same events."""
-        return snapshot.digest(self._statistics())
+        with self._lock:
+            return snapshot.digest(self._statistics())
 
     @property
     def skipped(self) -> dict[str, int]:
         """How many events were of no use, by reason."""
-        return dict(self._statistics().skipped)
+        with self._lock:
+            return dict(self._statistics().skipped)
 
     def __repr__(self) -> str:
         return f"Model({self.spec.family!r}, {self.spec.formula!r}, by={self.spec.by!r}, prior={self.spec.prior!r})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=RLock())
+
     def _statistics(self) -> Statistics:
-        if self._waiting.numbers:
-            self._folded.fold(self._waiting.take())
+        """With the waiting events folded in. If an interrupt comes first, they go on waiting. The lock must be held."""
+        if rows := self._waiting.rows[:]:
+            count, folds = len(rows), self._folded.folds
+            if self._turns.fits:
+                self._turns.catch_up(count)
+            try:
+                self._folded.fold(self._waiting.events(rows))
+            finally:
+                if self._folded.folds != folds:
+                    self._waiting.rows[:count], self._turns.seen = [], 0
         return self._folded
 
     def _runs(self, events: Any) -> Iterator[Events]:
@@ -127,18 +154,21 @@ class Model:
             waiting = Waiting(self._types)
             for event in events:
                 waiting.add(event)
-                if len(waiting.numbers) >= waiting.room:
-                    yield waiting.take()
-            yield from [waiting.take()] if waiting.numbers else ()
+                if len(waiting.rows) >= waiting.room:
+                    yield waiting.events(waiting.rows)
+                    waiting.rows.clear()
+            yield from [waiting.events(waiting.rows)] if waiting.rows else ()
             return
         untyped, columns = Events.untyped(from_frame(events)), []
         for name, kind in self._types.items():
-            if name not in untyped.unread:
+            written = untyped.written(name, self._types)
+            if name not in untyped.unread and not written.count():
                 raise InputError(f"The frame has no column {name!r}{suggestion(name, untyped.unread.columns)}.")
-            column, wrong = untyped.read(name, kind)
+            column, wrong = untyped.read(name, kind, self._types)
             if wrong is not None:
-                raise InputError(f"{name} {PROBLEMS[kind]}: {untyped.unread[name].filter(wrong)[0]!r:.80}.")
-            columns.append(column)
+                value = written.filter(wrong)[0]
+                raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.")
+            columns.append(column.alias(name))
         yield from (Events(len(part), part) for part in pl.DataFrame(columns).iter_slices(_RUN_ROWS))
 
     def _require_key(self, values: Record) -> None:

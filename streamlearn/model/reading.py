@@ -33,7 +33,8 @@ class Reading:
         self.faults: dict[str, Mask] = {}
         if malformed:
             self.exclude("the record is malformed", np.isin(np.arange(events.count), list(malformed)))
-        columns = {read: events.read(*read) for read in spec.reads}
+        named = dict(spec.reads)
+        columns = {read: events.read(*read, named) for read in spec.reads}
         for (name, kind), (_, wrong) in columns.items():
             if wrong is not None:
                 self.exclude(f"{name} {PROBLEMS[kind]}", wrong.to_numpy())

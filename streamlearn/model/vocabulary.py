@@ -44,7 +44,13 @@ class Vocabulary:
 
     def codes(self, texts: pl.Series, add: bool = False) -> Ints:
         """Each text's number. An unknown one is added, or else gets −1. No text may be null."""
-        room = len(texts) if add else 0
+        try:
+            return self._codes(texts, len(texts) if add else 0)
+        except BaseException:  # An interrupt can leave the table with fewer texts than there are, or with more.
+            self._slots = np.zeros(0, np.int32)
+            raise
+
+    def _codes(self, texts: pl.Series, room: int) -> Ints:
         if 3 * (len(self) + room + 1) > 2 * len(self._slots):
             self._index(room)
         while True:

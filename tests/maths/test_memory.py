@@ -1,0 +1,93 @@
+"""A model in memory reads what `feed` reads, and loses nothing to threads or interrupts."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+
+import streamlearn
+from streamlearn import Model
+from streamlearn.errors import InputError, QueryError
+from streamlearn.model.vocabulary import Vocabulary
+from streamlearn.numerics import accumulate
+
+PRIOR = "alpha=1,beta=4"
+
+
+def events(count):
+    return [{"x": n % 5, "y": n % 7, "shop": "abc"[n % 3]} for n in range(count)]
+
+
+def test_other_spellings_and_nested_fields_are_read_as_feed_reads_them(tmp_path):
+    given = [{"X": n % 5, " y": n % 7, "Place": {"Shop": "ab"[n % 2]}} for n in range(40)]
+    one, many, framed = (Model("regression", "y ~ x", by="place.shop", prior=PRIOR) for _ in range(3))
+    for event in given:
+        found, expected = one.predict_one(event), one.predict_many([event])[0]
+        assert (found.key, found.log_density) == (expected.key, pytest.approx(expected.log_density))
+        one.learn_one(event)
+    many.learn_many(given)
+    framed.learn_many(pl.DataFrame(given))
+    with streamlearn.open(tmp_path / "a.db") as db:
+        db.create("m", "regression", "y ~ x", by="place.shop")
+        db.feed("m", given)
+        assert {one.digest, many.digest, framed.digest} == {db.status().streams[0].models[0].digest}
+    assert (one.skipped, bool(one._turns.fits)) == ({}, True)
+    with pytest.raises(InputError, match="x has more than one value"):
+        one.learn_one({"X": 1, "x ": 2})
+
+
+def test_a_field_that_the_model_names_stands_in_for_no_other():
+    model, given = Model("regression", "y ~ t + T", prior=PRIOR), [{"t": None, "T": 2, "y": 1}, {"T": 2, "y": 1}]
+    model.learn_many(given)
+    model.learn_many(pl.DataFrame(given))
+    assert model.skipped == {"t is missing": 4}
+    assert [found.mean for found in model.predict_many(given)] == [None, None]
+    with pytest.raises(QueryError, match="t is missing"):
+        model.predict_one({"T": 2})
+
+
+def test_threads_may_share_a_model():
+    shared, alone = (Model("regression", "y ~ x", by="shop", prior=PRIOR) for _ in range(2))
+
+    def work(number):
+        for count, event in enumerate(events(600)):
+            shared.learn_one(event)
+            if count % 3 == 0:
+                shared.predict_one(event, prior=None if count % 60 else PRIOR)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    alone.learn_many(events(600) * 4)
+    for point in events(3):
+        found, expected = shared.predict_one(point), alone.predict_one(point)
+        assert (found.n, found.mean) == (800, pytest.approx(expected.mean))
+    assert [found.n for found in shared.posteriors()] == [800] * 3
+
+
+@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize(("owner", "name"), [(accumulate, "add_products"), (Vocabulary, "_number")])
+def test_an_interrupt_neither_loses_nor_doubles_the_waiting_events(monkeypatch, owner, name, after):
+    model, calm = (Model("regression", "y ~ x", by="shop", prior=PRIOR) for _ in range(2))
+    real, given = getattr(owner, name), [*events(2), *events(30), {"shop": "a"}]
+
+    def interrupted(*arguments):
+        if after:
+            real(*arguments)
+        raise KeyboardInterrupt
+
+    model.learn_many(given[:2])
+    model.predict_one(given[0])
+    for event in given[2:]:
+        model.learn_one(event)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, name, interrupted)
+        model.posteriors()
+    calm.learn_many(given)
+    assert model.predict_one(given[0]).mean == pytest.approx(calm.predict_one(given[0]).mean)
+    assert (model.digest, model.skipped) == (calm.digest, calm.skipped)
