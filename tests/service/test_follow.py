@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -144,6 +145,68 @@ class TestOneDatabase:
             log.wait()
             wait_until(lambda: not is_open())
         assert sorted(log.numbers()) == list(range(log.written))
+
+    @pytest.mark.parametrize("successor", [False, True], ids=["quiet before", "quiet after"])
+    def test_a_quiet_writer_may_go_on_in_a_rotated_file(self, log, monkeypatch, successor):
+        with log.followed():
+            log.write()
+            log.wait()
+            time.sleep(0 if successor else 1.2)
+            monkeypatch.setattr(lineage, "GRACE_SECONDS", 0.3 if successor else 1.2)
+            log.rotate("rename") if successor else log.path.rename(f"{log.path}.1")
+            time.sleep(0.6 if successor else 0.1)
+            log.write(Path(f"{log.path}.1"))
+            log.wait()
+        assert log.numbers() == list(range(log.written))
+
+    def test_a_file_may_be_renamed_over_another_that_is_followed(self, log):
+        with log.followed("*.log"):
+            log.write()
+            for _ in range(3):
+                log.wait()
+                log.path.replace(log.folder / "previous.log")
+                log.write()
+                time.sleep(0.5)
+            log.wait()
+        assert log.numbers() == list(range(log.written))
+
+    def test_a_link_to_the_newest_file_doubles_nothing(self, log, monkeypatch):
+        monkeypatch.setattr(lineage, "_IDLE_SECONDS", 0.1)
+        with log.followed("*.log"):
+            for name in ("x.log", "y.log", "z.log"):
+                log.write(log.folder / name)
+                (log.folder / "link").symlink_to(name)
+                (log.folder / "link").replace(log.path)
+                for _ in range(2):
+                    log.wait()
+                    time.sleep(0.25)
+                    log.write()
+            log.wait()
+        assert log.numbers() == list(range(log.written))
+
+    def test_hosts_keep_their_own_places_in_files_of_one_path(self, log, monkeypatch, caplog):
+        for host in "ababab":
+            monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+            log.write(disk := log.folder.parent / host)
+            disk.rename(log.path)
+            with log.followed():
+                log.wait()
+            log.path.rename(disk)
+        monkeypatch.setattr(socket, "gethostname", lambda: "b, in a new container")
+        log.write(disk)
+        disk.rename(f"{log.path}.1")
+        log.write()
+        with log.followed():
+            log.wait()
+        assert (log.numbers(), caplog.messages) == (list(range(log.written)), [])
+
+    def test_two_stars_reach_into_folders(self, log):
+        (log.folder / "a" / "b").mkdir(parents=True)
+        with log.followed("**/*.log"):
+            for path in log.path, log.folder / "a" / "b" / "c.log":
+                log.write(path)
+                log.wait()
+        assert log.numbers() == list(range(log.written))
 
     def test_lines_that_are_gone_are_reported_once(self, log, caplog):
         with log.followed():
@@ -291,6 +354,23 @@ class TestOneDatabase:
 
 
 @sqlite_only
+def test_a_copy_leaves_its_originals_cursor_alone(db, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    log = Log(db, folder, 400)
+    log.write()
+    with log.followed("*.log"):
+        log.wait()
+        shutil.copy(log.path, draft := folder / "draft")
+        log.write(draft)
+        draft.rename(folder / "copy.log")
+        log.wait()
+    log.write()
+    with log.followed("*.log"):
+        log.wait()
+    assert log.numbers() == list(range(log.written))
+
+
+@sqlite_only
 def test_csv_with_open_quotes_and_endless_lines(db, tmp_path, monkeypatch):
     monkeypatch.setenv("STREAMLEARN_MAX_RECORD_BYTES", "100")
     (folder := tmp_path / "logs").mkdir()
@@ -313,6 +393,12 @@ def test_csv_with_open_quotes_and_endless_lines(db, tmp_path, monkeypatch):
 def test_what_cannot_be_followed(db, tmp_path):
     db.create("s", "beta", "won")
     (path := tmp_path / "a.json").write_text('[{"won": 1},\n')
-    for source, error in [(path, "cannot be followed"), ("-", "takes files"), ([{"won": 1}], "takes files")]:
+    refused = [
+        (path, "cannot be followed"),
+        (tmp_path, "a folder"),
+        ("-", "takes files"),
+        ([{"won": 1}], "takes files"),
+    ]
+    for source, error in refused:
         with pytest.raises(InputError, match=error):
             db.feed("s", source, follow=True)

@@ -33,6 +33,10 @@ class Generation:
     def modified(self) -> int:
         return os.fstat(self.descriptor).st_mtime_ns
 
+    @property
+    def is_deleted(self) -> bool:
+        return os.fstat(self.descriptor).st_nlink == 0
+
     def content(self) -> Iterator[bytes]:
         return as_utf8(file_chunks(self.descriptor), self.encoding)
 
@@ -50,6 +54,10 @@ class Generation:
         with suppress(EOFError):
             return self.starts_as(cursor) and any(matches(self.content(), [cursor]))
         return False
+
+    def may_have_fed(self, cursor: Cursor) -> bool:
+        """Of a cursor from another path or host. Short contents can match by chance, so then the inode must too."""
+        return (cursor.size >= HEAD_BYTES or cursor.inode == self.inode) and self.starts_as(cursor)
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -131,6 +139,5 @@ def owners(generations: Sequence[Generation], cursors: Sequence[Cursor], known: 
 
 
 def _distance(generation: Generation, cursor: Cursor) -> tuple[bool, int]:
-    return generation.inode != cursor.inode, abs(
-        generation.modified - cursor.modified
-    ) if cursor.inode else -generation.modified
+    apart = abs(generation.modified - cursor.modified) if cursor.inode else -generation.modified
+    return generation.inode != cursor.inode, apart

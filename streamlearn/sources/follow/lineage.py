@@ -2,16 +2,18 @@
 
 import logging
 import os
+import socket
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.sources.follow.generations import Generation, inode_of, open_generations, owners
-from streamlearn.sources.follow.tail import Tail, closing_part
+from streamlearn.sources.follow.tail import Tail, closing_part, empty_part
 from streamlearn.sources.inputs import Part, Request
 from streamlearn.sources.resume import head_hash
 
@@ -25,11 +27,19 @@ _GONE = "What was at %s is gone, with no rotated copy: any lines after line %d w
 logger = logging.getLogger("streamlearn")
 
 
+class _State(NamedTuple):
+    """Of the file at a path."""
+
+    inode: str
+    size: int
+    modified: int
+
+
 class Lineage:
     def __init__(self, path: str, request: Request, cursors: Cursors) -> None:
         self.path, self._request, self._cursors = path, request, cursors
         self.tails: list[Tail] = []  # Oldest first
-        self._seen: tuple[str, int, int] | None = ("", 0, 0)  # The path's inode, size and time; None if it is empty
+        self._seen: _State | None = _State("", 0, 0)  # None if no file was at the path
         self._resting = False
 
     def poll(self, named: Container[str], elsewhere: Container[str]) -> Iterator[Part]:
@@ -38,18 +48,21 @@ class Lineage:
         The files with an inode in `elsewhere` are being read under another path.
         """
         state = self._state()
-        steady = self.tails and state and self.tails[-1].generation.inode == state[0] and self.tails[-1].has_begun
+        steady = self.tails and state and self.tails[-1].generation.inode == state.inode and self.tails[-1].has_begun
         if any(tail.truncated for tail in self.tails) or not (steady or state == self._seen):
             yield from self._survey(state, named, elsewhere)
         for tail in list(self.tails):
             yield from tail.parts()
             if tail.truncated or self._request.stop.is_set():
                 return
-            quiet = time.monotonic() - tail.active
-            if state and tail.generation.inode == state[0] and time.time() - state[2] / 1e9 > _IDLE_SECONDS:
-                self._seen, self._resting = state, True
-                self._close(tail)
-            elif not (state and tail.generation.inode == state[0]) and quiet > GRACE_SECONDS:
+            if state and tail.generation.inode == state.inode:
+                tail.active = time.monotonic()
+                if time.time() - state.modified / 1e9 > _IDLE_SECONDS:
+                    self._seen, self._resting = state, True
+                    self._close(tail)
+            elif state and not state.size and not tail.generation.is_deleted:
+                tail.active = time.monotonic()  # Its writer has yet to turn to the new file.
+            elif time.monotonic() - tail.active > GRACE_SECONDS:
                 yield from tail.finish()
                 self._close(tail)
 
@@ -57,33 +70,33 @@ class Lineage:
     def is_over(self) -> bool:
         return self._seen is None and not self.tails
 
-    def _state(self) -> tuple[str, int, int] | None:
+    def _state(self) -> _State | None:
         for suffix in ("", ".gz", ".zst"):
             with suppress(FileNotFoundError):
                 state = Path(self.path + suffix).stat()
-                return inode_of(state), state.st_size, state.st_mtime_ns
+                return _State(inode_of(state), state.st_size, state.st_mtime_ns)
         return None
 
-    def _survey(
-        self, state: tuple[str, int, int] | None, named: Container[str], elsewhere: Container[str]
-    ) -> Iterator[Part]:
+    def _survey(self, state: _State | None, named: Container[str], elsewhere: Container[str]) -> Iterator[Part]:
         """Open the generations that have more to give: those left unfinished, and all after the last one known."""
         self._close_where(lambda tail: tail.truncated)
         cursors = self._cursors(self.path)
         moved = [cursor.inode or "" for cursor in cursors if cursor.following and cursor.inode not in elsewhere]
         generations = open_generations(self.path, moved, self._request.options.encoding)
         try:
+            cursors = [c for c in cursors if _is_local(c) or any(g.may_have_fed(c) for g in generations)]
             found = self._owners(generations, cursors)
+            cursors = [c for c in cursors if _is_local(c) or c.name in {owner.name for owner in found.values()}]
             self._close_where(lambda tail: any(self._supersedes(generations[p], c, tail) for p, c in found.items()))
             fresh = self._fresh(generations, found, cursors, named)
-            if any(generations[place].inode in elsewhere for place in fresh) or self._is_being_copied(
-                generations, fresh
-            ):
+            taken = {place for place, generation in enumerate(generations) if generation.inode in elsewhere}
+            if taken.intersection(fresh) or self._is_being_copied(generations, fresh):
                 return
             for place, generation in enumerate(generations):
                 cursor = found.get(place)
-                if place in fresh or (cursor and (cursor.following or generation is generations[-1])):
-                    self._open(generation, cursor, bool(cursors))
+                unfinished = cursor and (cursor.following or generation is generations[-1])
+                if place in fresh or (unfinished and place not in taken):
+                    yield from self._open(generation, cursor, cursors)
         finally:
             for generation in generations:
                 generation.close()
@@ -101,14 +114,15 @@ class Lineage:
             return not tail.cursor.size
         return cursor.name == tail.cursor.name and generation.name == self.path
 
-    def _open(self, generation: Generation, cursor: Cursor | None, has_history: bool) -> None:
-        if not any(
-            t.generation.inode == generation.inode or (cursor and t.cursor.name == cursor.name) for t in self.tails
-        ):
-            cursor = cursor or self._first_cursor(generation, has_history)
-            self.tails.append(
-                Tail(replace(generation, descriptor=os.dup(generation.descriptor)), cursor, self._request)
-            )
+    def _open(self, generation: Generation, cursor: Cursor | None, history: Sequence[Cursor]) -> Iterator[Part]:
+        for tail in self.tails:
+            if tail.generation.inode == generation.inode or (cursor and tail.cursor.name == cursor.name):
+                return
+        cursor = cursor or self._first_cursor(generation, history)
+        tail = Tail(replace(generation, descriptor=os.dup(generation.descriptor)), cursor, self._request)
+        self.tails.append(tail)
+        if cursor.size and not cursor.version:  # A copy's must be stored before the original's moves on.
+            yield empty_part(tail.cursor)
 
     def _owners(self, generations: list[Generation], cursors: Sequence[Cursor]) -> dict[int, Cursor]:
         """Files that are open already need not be read through to be recognised."""
@@ -144,12 +158,18 @@ class Lineage:
             and time.time() - copy.modified / 1e9 < _COPY_SECONDS
         )
 
-    def _first_cursor(self, generation: Generation, has_history: bool) -> Cursor:
-        """A new one, unless the file was fed under another name."""
-        others = () if has_history else self._request.known(self.path, head_hash(generation.start)).cursors
-        for cursor in sorted(others, key=lambda cursor: -cursor.size):
-            if (cursor.size >= HEAD_BYTES or cursor.inode == generation.inode) and generation.holds(cursor):
-                return replace(cursor, path=self.path)
+    def _first_cursor(self, generation: Generation, history: Sequence[Cursor]) -> Cursor:
+        """A new one, unless the file was fed under another name. A copy starts where its original has got to."""
+        others = self._request.known(self.path, head_hash(generation.start)).cursors
+        for cursor in sorted(others, key=lambda cursor: (-cursor.size, cursor.inode != generation.inode)):
+            if (
+                not (history and cursor.path == self.path)
+                and generation.may_have_fed(cursor)
+                and generation.holds(cursor)
+            ):
+                if cursor.inode in (None, generation.inode):
+                    return replace(cursor, path=self.path)
+                return replace(cursor, name=uuid4().hex, version=0, path=self.path, modified=generation.modified)
         return Cursor(uuid4().hex, 0, self.path, 0, "", "", 0)
 
     def _close(self, tail: Tail) -> None:
@@ -167,3 +187,8 @@ class Lineage:
 
     def close(self) -> None:
         self._close_where(lambda tail: True)
+
+
+def _is_local(cursor: Cursor) -> bool:
+    """Another host's cursor counts only if its file is here too, as on a shared disk or in a container made anew."""
+    return cursor.host in (None, socket.gethostname())

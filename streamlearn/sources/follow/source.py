@@ -3,7 +3,7 @@
 import glob
 import logging
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -24,6 +24,8 @@ class Followed:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         paths = [Path(pattern).expanduser() for pattern in patterns]
+        for folder in filter(Path.is_dir, paths):
+            raise InputError(f"{folder} is a folder; follow its files with a pattern, such as '{folder}/*.jsonl'.")
         self._patterns = [str(path.parent.resolve() / path.name) for path in paths]
         self.name = ", ".join(map(str, paths))
         self.lag_bytes = 0
@@ -54,7 +56,7 @@ class Followed:
                 lineage.close()
 
     def _wants(self, path: str) -> bool:
-        return any(path == pattern or fnmatchcase(path, pattern) for pattern in self._patterns)
+        return any(path == pattern or _matches(path.split("/"), pattern.split("/")) for pattern in self._patterns)
 
     def _path_of(self, name: str, known: Container[str]) -> str:
         """A rotated file belongs to the path that it came from, if that is followed too."""
@@ -90,6 +92,19 @@ class _OpenElsewhere:
         return any(tail.generation.inode == inode for lineage in others for tail in lineage.tails)
 
 
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Folder by folder, as glob does it.
+
+    >>> [_matches(["a", "b.log"], pattern) for pattern in (["*.log"], ["a", "*.log"], ["a", "**", "*.log"])]
+    [False, True, True]
+    """
+    if not names or not pattern:
+        return not names and not pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(_matches(names[skip:], pattern[1:]) for skip in range(len(names)))
+    return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+
+
 def _files(pattern: str) -> list[str]:
-    names = [pattern] if Path(pattern).exists() else glob.glob(pattern)  # noqa: PTH207
+    names = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
     return [name for name in names if Path(name).is_file()]

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import socket
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,11 +19,16 @@ from streamlearn.sources.inputs import Part, Request, advanced, parsed
 from streamlearn.sources.records import Records
 
 _WITNESS_BYTES = 1024  # So many are read twice, to notice a file that was emptied and has grown again.
+_NO_INODE = "deleted"  # The file system soon gives that of a deleted file to another.
+
+
+def empty_part(cursor: Cursor) -> Part:
+    return parsed(Records(pl.DataFrame(), {}, lambda rows: ()), cursor)
 
 
 def closing_part(cursor: Cursor) -> Part:
     """No records, and a cursor that says that none will come."""
-    return parsed(Records(pl.DataFrame(), {}, lambda rows: ()), replace(cursor, following=False))
+    return empty_part(replace(cursor, following=False))
 
 
 class Tail:
@@ -30,9 +36,9 @@ class Tail:
 
     def __init__(self, generation: Generation, cursor: Cursor, request: Request) -> None:
         self.generation, self._request = generation, request
-        self.cursor = replace(cursor, inode=generation.inode, following=True, again=False)
+        self.cursor = replace(cursor, inode=generation.inode, following=True, again=False, host=socket.gethostname())
         self.truncated = False
-        self.active = time.monotonic()
+        self.active = time.monotonic()  # When it last grew, or was still the file that its writer has open
         self._consumed = Consumed()
         self._form: TextFormat | None = None
         self._archive = file_chunks(generation.descriptor) if is_compressed(generation.descriptor) else None
@@ -59,18 +65,13 @@ class Tail:
         """Nothing more will be written, so a last line without its end counts too."""
         yield from self._take(final=True)
         if self.cursor.size:
-            yield closing_part(self.cursor)
+            yield closing_part(replace(self.cursor, inode=_NO_INODE) if self.generation.is_deleted else self.cursor)
 
     def _read(self) -> bytes:
         if self._archive:
             return next(self._archive, b"")
-        if (
-            self.lag_bytes == 0
-            and os.pread(self.generation.descriptor, len(self._witness), self._offset - len(self._witness))
-            == self._witness
-        ):
-            return b""
-        data = os.pread(self.generation.descriptor, len(self._witness) + CHUNK_BYTES, self._offset - len(self._witness))
+        size = len(self._witness) + min(self.lag_bytes, CHUNK_BYTES)
+        data = os.pread(self.generation.descriptor, size, self._offset - len(self._witness))
         self.truncated |= not data.startswith(self._witness)
         if self.truncated:
             return b""
