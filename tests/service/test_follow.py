@@ -159,6 +159,21 @@ class TestOneDatabase:
             log.wait()
         assert log.numbers() == list(range(log.written))
 
+    def test_a_second_writer_may_keep_to_a_rotated_file_for_long(self, log):
+        rotated = Path(f"{log.path}.1")
+        with log.followed():
+            log.write()
+            log.wait()
+            log.rotate("rename")
+            for path in log.path, rotated, log.path:
+                log.write(path)
+                log.wait()
+                time.sleep(0.45)
+        log.write(rotated)
+        with log.followed():
+            log.wait()
+        assert log.numbers() == list(range(log.written))
+
     def test_a_file_may_be_renamed_over_another_that_is_followed(self, log):
         with log.followed("*.log"):
             log.write()

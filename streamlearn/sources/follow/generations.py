@@ -138,6 +138,22 @@ def owners(generations: Sequence[Generation], cursors: Sequence[Cursor], known: 
     return found
 
 
+def regrown(
+    generations: Sequence[Generation], cursors: Sequence[Cursor], found: dict[int, Cursor]
+) -> dict[int, Cursor]:
+    """Of the generations up to the last that was `found`, those that were finished, and have since been written to."""
+    latest = {cursor.inode: cursor for cursor in reversed(cursors)}
+    return {
+        place: cursor
+        for place, generation in enumerate(generations[: max(found, default=-1) + 1])
+        if (cursor := found.get(place, latest.get(generation.inode)))
+        and not (cursor.following or cursor.open_line)
+        and cursor.inode == generation.inode
+        and cursor.modified < generation.modified
+        and generation.holds(cursor)
+    }
+
+
 def _distance(generation: Generation, cursor: Cursor) -> tuple[bool, int]:
     apart = abs(generation.modified - cursor.modified) if cursor.inode else -generation.modified
     return generation.inode != cursor.inode, apart

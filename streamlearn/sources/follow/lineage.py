@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from streamlearn.batch import HEAD_BYTES, Cursor
-from streamlearn.sources.follow.generations import Generation, inode_of, open_generations, owners
+from streamlearn.sources.follow.generations import Generation, inode_of, open_generations, owners, regrown
 from streamlearn.sources.follow.tail import Tail, closing_part, empty_part
 from streamlearn.sources.inputs import Part, Request
 from streamlearn.sources.resume import head_hash
@@ -40,6 +40,7 @@ class Lineage:
         self.path, self._request, self._cursors = path, request, cursors
         self.tails: list[Tail] = []  # Oldest first
         self._seen: _State | None = _State("", 0, 0)  # None if no file was at the path
+        self._rotated: dict[str, int] = {}  # When those last rotated away were written to; a writer may still have one.
         self._resting = False
 
     def poll(self, named: Container[str], elsewhere: Container[str]) -> Iterator[Part]:
@@ -49,7 +50,8 @@ class Lineage:
         """
         state = self._state()
         steady = self.tails and state and self.tails[-1].generation.inode == state.inode and self.tails[-1].has_begun
-        if any(tail.truncated for tail in self.tails) or not (steady or state == self._seen):
+        stirred = any(_modified(name) != modified for name, modified in self._rotated.items())
+        if stirred or any(tail.truncated for tail in self.tails) or not (steady or state == self._seen):
             yield from self._survey(state, named, elsewhere)
         for tail in list(self.tails):
             yield from tail.parts()
@@ -92,9 +94,12 @@ class Lineage:
             taken = {place for place, generation in enumerate(generations) if generation.inode in elsewhere}
             if taken.intersection(fresh) or self._is_being_copied(generations, fresh):
                 return
+            inodes = {cursor.inode for cursor in cursors}
+            self._rotated = {g.name: g.modified for g in generations if g.name != self.path and g.inode in inodes}
+            late = regrown(generations, cursors, found)
             for place, generation in enumerate(generations):
-                cursor = found.get(place)
-                unfinished = cursor and (cursor.following or generation is generations[-1])
+                cursor = late.get(place, found.get(place))
+                unfinished = cursor and (cursor.following or place in late or generation is generations[-1])
                 if place in fresh or (unfinished and place not in taken):
                     yield from self._open(generation, cursor, cursors)
         finally:
@@ -183,10 +188,16 @@ class Lineage:
     def set_aside(self) -> None:
         """Until the file at the path changes."""
         self.close()
-        self._seen = self._state()
+        self._seen, self._rotated = self._state(), {}
 
     def close(self) -> None:
         self._close_where(lambda tail: True)
+
+
+def _modified(name: str) -> int | None:
+    with suppress(FileNotFoundError):
+        return Path(name).stat().st_mtime_ns
+    return None
 
 
 def _is_local(cursor: Cursor) -> bool:
