@@ -170,3 +170,11 @@ def test_a_move_makes_up_no_slope_for_a_level_with_one_value(count):
     merged, rest = (learned("regression", "y ~ x * C(c)", part, prior="flat") for part in (frame[1:2], frame[2:]))
     for each in model, merged.merge(rest):
         assert [each.predict_one({"x": x, "c": True}).mean is None for x in (5.1, 6)] == [False, True]
+
+
+@pytest.mark.parametrize("wild", [0, 30, 1e9])
+def test_auto_says_so_when_a_forgotten_value_holds_a_weight_at_0(wild):
+    x, u, v, noise = np.random.default_rng(0).normal(size=(4, 20_000))
+    frame = pl.DataFrame({"x": np.append(wild, x[1:]), "u": u, "v": v, "y": 0.3 * x + u + noise})
+    found = learned("regression", "y ~ x + u + v", frame, half_life=100).posterior()
+    assert noted(found, "holds the weight of x near 0") == (found.mean[1] < 0.01) == (wild == 1e9)
