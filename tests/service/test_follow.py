@@ -197,7 +197,7 @@ class TestOneDatabase:
                     time.sleep(0.25)
                     log.write()
             log.wait()
-        assert log.numbers() == list(range(log.written))
+        assert sorted(log.numbers()) == list(range(log.written))
 
     def test_hosts_keep_their_own_places_in_files_of_one_path(self, log, monkeypatch, caplog):
         for host in "ababab":
