@@ -83,12 +83,17 @@ def shared_page(browser, daemon):
 def page(shared_page):
     shared_page.set_viewport_size({"width": 1280, "height": 720})
     shared_page.emulate_media(color_scheme="light")
-    shared_page.visit()
-    expect(shared_page.get_by_role("heading", level=1)).to_have_text("Streams")
+    leave(shared_page)
     yield shared_page
     shared_page.unroute_all(behavior="ignoreErrors")
     faults, shared_page.faults[:] = list(shared_page.faults), []
     assert faults == []
+
+
+def leave(page):
+    """For the home page, which ends every request of a model's."""
+    page.visit()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Streams")
 
 
 def tolerate(page, pattern):
@@ -213,6 +218,7 @@ def test_a_model_appears_once_it_has_caught_up_with_a_backfill(page, cli, db):
     db.backfill("past")
     expect(fact(page, "Learned from")).to_have_text("3")
     assert drawn(page)
+    leave(page)
     tolerate(page, "422")
 
 
@@ -221,6 +227,7 @@ def test_options_are_named_as_the_page_names_them(page):
     expect(page.get_by_role("region", name="Picture")).to_contain_text("the option “Keys drawn” shows others")
     page.visit(model="many", since="a --top")
     expect(page.locator(".problem:visible")).to_have_text([re.compile("option “Since”.*'a --top'")])
+    leave(page)
     tolerate(page, "422")
 
 

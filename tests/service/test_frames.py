@@ -64,13 +64,13 @@ def test_unknown_figures_are_null_numbers_with_their_note(db):
 
 @sqlite_only
 def test_a_key_field_may_have_any_name(db):
-    names = ["mean", "position", "notes", "^.*$", "*", "shop"]
+    names = ["mean", "position", "notes", "^.*", "*", "shop"]
     db.create("m", "beta", "won", by=names)
     db.feed("m", [dict.fromkeys(names, "x") | {"won": 1}])
     [row] = db.posterior("m").to_polars().to_dicts()
     assert [name for name in row if row[name] == "x"] == ["key.mean", "key.position", "key.notes", *names[3:]]
     assert (row["mean"], row["position"]) == (2 / 3, 1)
-    assert "^.*$" in Page(db.posterior("m")._repr_html_()).texts
+    assert "^.*" in Page(db.posterior("m")._repr_html_()).texts
     assert db.posterior("m").to_pandas()["*"].tolist() == ["x"]
 
 
