@@ -13,7 +13,7 @@ from streamlearn.families.contract import UNSEEN, Inputs
 from streamlearn.families.regression import Regression
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
-from streamlearn.model.reading import Reading
+from streamlearn.model.judged import Judged
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints, Mask
 
@@ -37,7 +37,7 @@ def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator
     prior = answers.prior_of(statistics, query)
     while block := backlog.peek(_block_size(statistics)):
         backlog.drop(block)
-        block.reading.usable &= block.wanted
+        block.judged.usable &= block.wanted
         yield _from_now(statistics, block, query, prior)
 
 
@@ -55,11 +55,11 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
         if not (block := backlog.peek(size)):
             return
         if isinstance(family, Regression):
-            statistics.admit(block.reading)
+            statistics.admit(block.judged)
             if (room := _block_size(statistics)) < size:  # Its own levels have made the block too wide for its length.
                 block = backlog.peek(room) or block
             yield _by_rotation(statistics, block, family, prior)
-        elif (known := _before_new_level(statistics, block.reading)) is None:
+        elif (known := _before_new_level(statistics, block.judged)) is None:
             yield _by_trace(statistics, block, prior)
         else:  # The number of levels is part of the posterior, so no prediction may know of one that is yet to come.
             block = backlog.peek(max(known, 1)) or block
@@ -92,32 +92,32 @@ def _block_size(statistics: Statistics) -> int:
 
 
 def _from_now(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
-    keys = block.reading.usable_texts(block.reading.keys())
+    keys = block.judged.usable_texts(block.judged.keys())
     distinct = keys.unique() if len(keys) else pl.Series([""])
     sums = answers.sums_of(statistics, distinct, query)
-    inputs = answers.inputs_of(block.reading, answers.places(keys, distinct), sums.levels)
+    inputs = answers.inputs_of(block.judged, answers.places(keys, distinct), sums.levels)
     return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
 
 
-def _before_new_level(statistics: Statistics, reading: Reading) -> int | None:
+def _before_new_level(statistics: Statistics, judged: Judged) -> int | None:
     """How many events come before the first that brings a level; None if none does."""
     if not statistics.spec.likelihood.blocks or statistics.levels.size >= statistics.spec.level_room:
         return None
-    usable = np.flatnonzero(reading.usable)
-    new = (answers.inputs_of(reading, usable, statistics.levels.sorted()).levels == UNSEEN).any(axis=0)
+    usable = np.flatnonzero(judged.usable)
+    new = (answers.inputs_of(judged, usable, statistics.levels.sorted()).levels == UNSEEN).any(axis=0)
     return int(usable[new][0]) if new.any() else None
 
 
 def _first_of_level(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
     forecasts = _from_now(statistics, block, query, prior)
-    statistics.trace(block.reading)
+    statistics.trace(block.judged)
     return forecasts
 
 
 def _by_trace(statistics: Statistics, block: Block, prior: Any) -> Forecasts:
     """The fold tells which sums each event met, and the family predicts from those as if each were a key."""
-    sums = statistics.trace(block.reading)
-    inputs = answers.inputs_of(block.reading, np.arange(len(sums.counts)), sums.levels)
+    sums = statistics.trace(block.judged)
+    inputs = answers.inputs_of(block.judged, np.arange(len(sums.counts)), sums.levels)
     return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
 
 
@@ -126,28 +126,26 @@ def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior
     from streamlearn.families.regression.basis import Points
     from streamlearn.families.regression.sequential import Turns, predict_in_turn
 
-    spec, reading = statistics.spec, block.reading
-    statistics.admit(reading)
-    keys = (
-        statistics.rows(reading.usable_texts(reading.keys())) if spec.by else np.zeros(reading.usable.sum(), np.int64)
-    )
+    spec, judged = statistics.spec, block.judged
+    statistics.admit(judged)
+    keys = statistics.rows(judged.usable_texts(judged.keys())) if spec.by else np.zeros(judged.usable.sum(), np.int64)
     order = np.argsort(keys, kind="stable")
-    fitted = _scheduled(statistics.ranks(reading)) if spec.by and family.refits(prior) else np.zeros(len(keys), bool)
+    fitted = _scheduled(statistics.ranks(judged)) if spec.by and family.refits(prior) else np.zeros(len(keys), bool)
     fitted[order[np.diff(keys[order], prepend=-1) > 0]] = True
-    wanted = block.wanted[reading.usable]
+    wanted = block.wanted[judged.usable]
     fitted, order = fitted & wanted, order[wanted[order]]
-    times, nows = statistics.clock(reading) if spec.forgetting else np.zeros((2, len(keys)))
+    times, nows = statistics.clock(judged) if spec.forgetting else np.zeros((2, len(keys)))
     half_life = spec.forgetting.half_life if spec.forgetting else 1.0
 
-    sums = statistics.trace(reading, fitted)
-    inputs = answers.inputs_of(reading, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
+    sums = statistics.trace(judged, fitted)
+    inputs = answers.inputs_of(judged, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
     points = Points(
         inputs.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1],  # The last fit of each event's key
         np.array(family.observe(inputs.numbers)).take(order, axis=1),
         inputs.levels.take(order, axis=1),
     )
     waits = np.diff(nows[order], prepend=0) / half_life
-    turns = Turns(points, weights_of(reading)[order], (times - nows)[order] / half_life, waits)
+    turns = Turns(points, weights_of(judged)[order], (times - nows)[order] / half_life, waits)
     parts = ((order[at], found) for at, found in predict_in_turn(family, sums, prior, turns, _slack(statistics)))
     return Forecasts(block, inputs, joined(len(keys), parts))
 
@@ -161,6 +159,6 @@ def _scheduled(ranks: Ints) -> Mask:
     return np.asarray(np.frexp(ranks)[0] * 2 * _GROWTH % 1 == 0)
 
 
-def weights_of(reading: Reading) -> Floats:
-    weight = reading.spec.weight
-    return reading.numbers[weight][reading.usable] if weight else np.ones(np.count_nonzero(reading.usable))
+def weights_of(judged: Judged) -> Floats:
+    weight = judged.spec.weight
+    return judged.numbers[weight][judged.usable] if weight else np.ones(np.count_nonzero(judged.usable))

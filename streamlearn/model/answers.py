@@ -14,7 +14,7 @@ from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Inputs, Pos
 from streamlearn.model.entries import entries
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
-from streamlearn.model.reading import MISSING, Reading
+from streamlearn.model.judged import MISSING, Judged
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import FEW, PROBLEMS, as_text
@@ -171,23 +171,23 @@ class Predicted:
         return flat
 
 
-def inputs_of(reading: Reading, rows: Ints, levels: list[list[str]]) -> Inputs:
-    """The usable events of a reading as points, given their rows of some sums that have these `levels`."""
+def inputs_of(judged: Judged, rows: Ints, levels: list[list[str]]) -> Inputs:
+    """The usable events as points, given their rows of some sums that have these `levels`."""
     codes = np.empty((len(levels), len(rows)), np.int64)
-    for row, values, names in zip(codes, reading.factors(), levels, strict=True):
+    for row, values, names in zip(codes, judged.factors(), levels, strict=True):
         row[:] = places(values.fill_null("") if values.has_nulls() else values, pl.Series(names, dtype=pl.String))
         if values.has_nulls():
             row[values.is_null().to_numpy()] = ABSENT
-    return Inputs(rows, reading.usable_numbers(), codes)
+    return Inputs(rows, judged.usable_numbers(), codes)
 
 
-def prepare(statistics: Statistics, reading: Reading, query: Query) -> tuple[Sums, Inputs, Any]:
-    """What a family needs to answer at the usable events of a reading: sums, inputs and a prior."""
-    distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(reading.usable), np.int64)
+def prepare(statistics: Statistics, judged: Judged, query: Query) -> tuple[Sums, Inputs, Any]:
+    """What a family needs to answer at the usable events: sums, inputs and a prior."""
+    distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(judged.usable), np.int64)
     if statistics.spec.by and len(rows):
-        distinct, rows = _numbered(reading.usable_texts(reading.keys()))
+        distinct, rows = _numbered(judged.usable_texts(judged.keys()))
     sums = sums_of(statistics, distinct, query)
-    return sums, inputs_of(reading, rows, sums.levels), prior_of(statistics, query)
+    return sums, inputs_of(judged, rows, sums.levels), prior_of(statistics, query)
 
 
 def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
@@ -202,19 +202,17 @@ def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
 
 def predict(statistics: Statistics, points: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
     spec = statistics.spec
-    reading = Reading(spec, points, spec.optional, malformed)
-    sums, inputs, prior = prepare(statistics, reading, query)
+    judged = Judged(spec, points, spec.optional, malformed)
+    sums, inputs, prior = prepare(statistics, judged, query)
     with np.errstate(all="ignore"):
         found = spec.likelihood.predict(sums, inputs, prior, query.level)
     counts = np.zeros(points.count, np.int64)
-    counts[reading.usable] = sums.counts[inputs.rows]
-    if reading.faults:
-        whole = Answer.of_parts(points.count, [(reading.usable, found.columns, found.notes)])
-        faults = {_NO_PREDICTION.format(reason): mask for reason, mask in reading.faults.items()}
+    counts[judged.usable] = sums.counts[inputs.rows]
+    if judged.faults:
+        whole = Answer.of_parts(points.count, [(judged.usable, found.columns, found.notes)])
+        faults = {_NO_PREDICTION.format(reason): mask for reason, mask in judged.faults.items()}
         found = Answer(whole.columns, whole.notes | faults, found.terms)
-    return Predicted(
-        spec, reading.keys(), counts, _with_overflows(found), reading.skipped(), bool(reading.scored().any())
-    )
+    return Predicted(spec, judged.keys(), counts, _with_overflows(found), judged.skipped(), bool(judged.scored().any()))
 
 
 def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> Predicted:
@@ -228,9 +226,9 @@ def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -
 def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any], query: Query) -> tuple[Beliefs, Ints]:
     """What each of these whole keys expects at one point, and how many events each has."""
     spec = statistics.spec
-    reading = Reading(spec, _repeated(spec, point, keys), spec.optional)
-    _refuse(reading.faults)
-    sums, inputs, prior = prepare(statistics, reading, query)
+    judged = Judged(spec, _repeated(spec, point, keys), spec.optional)
+    _refuse(judged.faults)
+    sums, inputs, prior = prepare(statistics, judged, query)
     with np.errstate(all="ignore"):
         return spec.likelihood.beliefs(sums, inputs, prior), sums.counts[inputs.rows]
 

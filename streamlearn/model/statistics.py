@@ -12,8 +12,8 @@ from streamlearn.families.contract import Sums
 from streamlearn.families.layout import Layout
 from streamlearn.limits import settings
 from streamlearn.model.events import Events
+from streamlearn.model.judged import Judged
 from streamlearn.model.levels import Levels
-from streamlearn.model.reading import Reading
 from streamlearn.model.spec import Spec
 from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints, Mask, cells, row_starts
@@ -44,68 +44,68 @@ class Statistics:
 
         `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).
         """
-        reading = Reading(self.spec, events, arrivals=arrivals)
-        self._fold(reading)
-        return reading.faults
+        judged = Judged(self.spec, events, arrivals=arrivals)
+        self._fold(judged)
+        return judged.faults
 
-    def trace(self, reading: Reading, watch: Mask | None = None) -> Sums:
+    def trace(self, judged: Judged, watch: Mask | None = None) -> Sums:
         """Fold, and give for each usable event its key's sums as a query would have seen them just before it.
 
         `watch`, over the events that are usable at the call, keeps only some. Levels are those known afterwards.
         """
-        watched = reading.usable.copy()
+        watched = judged.usable.copy()
         if watch is not None:
-            watched[reading.usable] = watch
+            watched[judged.usable] = watch
         newest = self.newest
-        sums = self._canonical(self._fold(reading, watched))
+        sums = self._canonical(self._fold(judged, watched))
         if not self.spec.forgetting:
             return sums
         by_time = self.spec.forgetting.by_time
-        return self.spec.forgetting.faded(sums, _nows(reading, newest)[watched[reading.usable]] if by_time else 0.0)
+        return self.spec.forgetting.faded(sums, _nows(judged, newest)[watched[judged.usable]] if by_time else 0.0)
 
-    def clock(self, reading: Reading) -> tuple[Floats, Floats]:
+    def clock(self, judged: Judged) -> tuple[Floats, Floats]:
         """Each usable event's time, and its key's "now" just before it, in the half-life's unit. Nothing is folded."""
         if self.spec.forgetting and self.spec.forgetting.by_time:
-            return reading.usable_times(), _nows(reading, self.newest)
-        times = self.ranks(reading).astype(np.float64)
+            return judged.usable_times(), _nows(judged, self.newest)
+        times = self.ranks(judged).astype(np.float64)
         return times, times - 1
 
-    def ranks(self, reading: Reading) -> Ints:
+    def ranks(self, judged: Judged) -> Ints:
         """For each usable event, how many of its key's events come before it. Nothing is folded."""
         if not self.spec.by:
-            return np.arange(np.count_nonzero(reading.usable)) + int(self._held.counts.sum())
-        keys = reading.usable_texts(reading.keys()).alias("key")
+            return np.arange(np.count_nonzero(judged.usable)) + int(self._held.counts.sum())
+        keys = judged.usable_texts(judged.keys()).alias("key")
         within = keys.to_frame().select(pl.int_range(pl.len()).over("key")).to_numpy()[:, 0]
         return np.asarray(np.append(self._held.counts, 0)[self.keys.codes(keys)] + within)
 
-    def _fold(self, reading: Reading, watched: Mask | None = None) -> Sums:
+    def _fold(self, judged: Judged, watched: Mask | None = None) -> Sums:
         from streamlearn.numerics.accumulate import Products, Rows, add_products, add_values
 
         spec, forgetting = self.spec, self.spec.forgetting
-        places = self.admit(reading)
-        skipped = reading.skipped()
-        if spec.time and reading.usable.any():
-            latest = int(reading.usable_times().max())
+        places = self.admit(judged)
+        skipped = judged.skipped()
+        if spec.time and judged.usable.any():
+            latest = int(judged.usable_times().max())
             self.newest = latest if self.newest is None else max(latest, self.newest)
         if self.only is not None:
-            mine = (reading.keys() == self.only).fill_null(False).to_numpy()
-            places = places[:, mine[reading.usable]]
-            reading.usable &= mine
+            mine = (judged.keys() == self.only).fill_null(False).to_numpy()
+            places = places[:, mine[judged.usable]]
+            judged.usable &= mine
         slots, trace = np.arange(0), self._nothing
         if watched is not None:
-            watched = watched[reading.usable]
+            watched = watched[judged.usable]
             slots = np.where(watched, np.cumsum(watched) - 1, -1)
-        if not (count := int(np.count_nonzero(reading.usable))):
+        if not (count := int(np.count_nonzero(judged.usable))):
             self._count_fold(skipped)
             return self._zeros(0, self._width())
 
-        numbers = reading.usable_numbers()
+        numbers = judged.usable_numbers()
         rows = Rows(
-            self._key_rows(reading, count),
+            self._key_rows(judged, count),
             np.array(numbers[spec.weight]) if spec.weight else np.ones(count),
             np.array(spec.likelihood.observe(numbers)).reshape(-1, count),
             np.ascontiguousarray(places),
-            np.array(reading.usable_times() if forgetting and forgetting.by_time else ()),
+            np.array(judged.usable_times() if forgetting and forgetting.by_time else ()),
             forgetting.half_life if forgetting else 0.0,
             slots,
         )
@@ -135,19 +135,19 @@ class Statistics:
         columns = np.append(self.levels.order(levels), -1)
         return layout.steps.reshape(-1, 3), columns[layout.places(list(map(len, levels)))]
 
-    def admit(self, reading: Reading) -> Ints:
+    def admit(self, judged: Judged) -> Ints:
         """The columns of the usable events' levels. An event whose new levels do not fit becomes unusable."""
         if not len(self._sources):
-            return np.zeros((0, np.count_nonzero(reading.usable)), np.int64)
-        columns = self.levels.columns(reading.factors())
-        homeless = np.zeros_like(reading.usable)
-        homeless[reading.usable] = lost = (columns < 0).any(axis=0)
-        reading.exclude(f"a new level is past the limit of {self.spec.max_columns:,} columns", homeless)
+            return np.zeros((0, np.count_nonzero(judged.usable)), np.int64)
+        columns = self.levels.columns(judged.factors())
+        homeless = np.zeros_like(judged.usable)
+        homeless[judged.usable] = lost = (columns < 0).any(axis=0)
+        judged.exclude(f"a new level is past the limit of {self.spec.max_columns:,} columns", homeless)
         return self.levels.spread(columns[:, ~lost] if lost.any() else columns)
 
-    def _key_rows(self, reading: Reading, count: int) -> Ints:
+    def _key_rows(self, judged: Judged, count: int) -> Ints:
         if self.spec.by:
-            return self.rows(reading.usable_texts(reading.keys()))
+            return self.rows(judged.usable_texts(judged.keys()))
         self._make_room(1)
         if not len(self.keys):
             self.keys.texts = pl.Series([""])
@@ -240,7 +240,7 @@ class Statistics:
             target[rows] = source
 
 
-def _nows(reading: Reading, newest: int | None) -> Floats:
+def _nows(judged: Judged, newest: int | None) -> Floats:
     """The newest time before each usable event; for the very first, its own."""
-    times = reading.usable_times()
+    times = judged.usable_times()
     return np.maximum.accumulate(np.append(times[:1] if newest is None else newest, times))[: len(times)]

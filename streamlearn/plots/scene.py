@@ -15,7 +15,7 @@ from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_values
-from streamlearn.model.reading import Reading
+from streamlearn.model.judged import Judged
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Ints
@@ -143,10 +143,10 @@ class Scene:
             name: value if isinstance(value, pl.Series) else from_values(name, [value]).new_from_index(0, len(rows))
             for name, value in (dict.fromkeys(self.spec.by, "1") | self.parts | dict(points)).items()
         }
-        reading = Reading(self.spec, Events(len(rows), pl.DataFrame(), pl.DataFrame(columns)), self.spec.optional)
-        for reason in reading.faults:
+        judged = Judged(self.spec, Events(len(rows), pl.DataFrame(), pl.DataFrame(columns)), self.spec.optional)
+        for reason in judged.faults:
             raise QueryError(f"There is nothing to draw at these values, because {reason}.")
-        return answers.inputs_of(reading, rows, sums.levels)
+        return answers.inputs_of(judged, rows, sums.levels)
 
     def key_values(self, keys: pl.Series | None) -> dict[str, pl.Series]:
         """The keys' fields, which a formula may read too."""

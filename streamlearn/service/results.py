@@ -9,7 +9,7 @@ from pydantic import BaseModel, SerializeAsAny
 
 from streamlearn.batch import Reject
 from streamlearn.families.contract import Entry, FieldType, Posterior, Prediction
-from streamlearn.model.reading import MISSING
+from streamlearn.model.judged import MISSING
 from streamlearn.model.spec import Spec
 from streamlearn.tabular import Tabular, rows
 

@@ -17,7 +17,7 @@ MISSING = " is missing"
 _NO_KEY = pl.Series([""])
 
 
-class Reading:
+class Judged:
     """The fields that one model reads from a run of events. An event is held to the first of its faults alone."""
 
     def __init__(
