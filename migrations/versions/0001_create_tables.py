@@ -144,6 +144,7 @@ def upgrade() -> None:
         sa.Column("times", sa.Text, nullable=False),
         sa.Column("layout", sa.Text, nullable=False),
         sa.Column("conventions", sa.Text, nullable=False),
+        sa.Column("decimals", sa.Text, nullable=False),
         sa.Column("checksum", sa.Text, nullable=False),
         sa.Column("unread_checksum", sa.Text, nullable=False),
         sa.Column("arrivals", sa.LargeBinary, nullable=False),

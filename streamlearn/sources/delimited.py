@@ -72,7 +72,7 @@ class Delimited(TextFormat):
         spans = None
         if frame is None:
             spans = self._split(block.data, final=True)[1] if block.spans is None else block.spans
-            malformed = dict(self._faults(block, spans))
+            malformed = dict(self._faults(block, spans)) if len(spans) else {}  # The header needs no kernel.
             frame = self._read_sound(block, spans, malformed, numbers, conventions)
         malformed = dict(self._misfits(frame, types)) | malformed
         fillers = self._blank(frame) | self._repeats_header(frame, block)

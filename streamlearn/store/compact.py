@@ -8,7 +8,7 @@ from streamlearn.store.connection import Store
 from streamlearn.store.run import joined
 from streamlearn.store.segments import Blobs, Outline
 
-_FULL_BYTES = 2**19  # A segment this large is left alone: merging it would cost more than it ever saves.
+_FULL_BYTES = 2**18  # A segment this large is left alone: merging it would cost more than it ever saves.
 _MERGED_BYTES = 2**22
 _FAN_IN = 32
 _AT_ONCE = 2048

@@ -40,8 +40,8 @@ class Run:
 
     @property
     def cost(self) -> int:
-        """What it takes to read and fold them, in bytes of one large segment that would take as long."""
-        return self.size + _SEGMENT_COST * self.segments
+        """What it takes to read and fold them, in bytes of one large segment of float64 that would take as long."""
+        return max(self.size, 8 * self.events.count * self.events.typed.width) + _SEGMENT_COST * self.segments
 
     def between(self, start: int, stop: int) -> "Run":
         """The part after position `start` and up to `stop`."""

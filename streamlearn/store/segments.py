@@ -14,6 +14,7 @@ from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.events import Events
 from streamlearn.store import catalog
 from streamlearn.store.checksum import checksum
+from streamlearn.store.decimals import packed, unpacked
 from streamlearn.store.run import Kind, Run, layout
 from streamlearn.store.tables import segments
 
@@ -57,12 +58,14 @@ class Blobs:
     typed: bytes
     unread: bytes
     times: str
+    decimals: str
 
     @classmethod
     def of(cls, events: Events) -> "Blobs":
         times = [column.to_physical() for column in events.typed if column.dtype == pl.Datetime]
         ranges = {column.name: [column.min(), column.max()] for column in times}
-        return cls(to_arrow(events.typed), to_arrow(events.unread), json.dumps(ranges))
+        typed, decimals = packed(events.typed)
+        return cls(to_arrow(typed), to_arrow(events.unread), json.dumps(ranges), json.dumps(decimals))
 
     @property
     def size(self) -> int:
@@ -82,6 +85,7 @@ def add(connection: Connection, stream_id: int, run: Run, blobs: Blobs) -> None:
         "times": blobs.times,
         "layout": checksum(layout(run))[:16],
         "conventions": json.dumps(run.events.conventions),
+        "decimals": blobs.decimals,
         "arrivals": run.arrivals.astype("<i8").tobytes(),
         "typed": blobs.typed,
         "unread": blobs.unread,
@@ -146,12 +150,13 @@ def _run(row: Mapping[str, Any]) -> Run:
     stop, entries = row["position"], row["entries"]
     if row["kind"] not in get_args(Kind) or row["format"] != FORMAT:
         raise StoreError(f"The segment up to position {stop:,} was written by a newer streamlearn; upgrade to read it.")
-    events = Events(entries, from_arrow(row["typed"]), conventions=json.loads(row["conventions"]))
+    typed = unpacked(from_arrow(row["typed"]), json.loads(row["decimals"]))
+    events = Events(entries, typed, conventions=json.loads(row["conventions"]))
     return Run(
         stop - entries, stop, events, np.frombuffer(row["arrivals"], "<i8").reshape(-1, 2), row["size"], row["kind"]
     )
 
 
 def _checksum(row: Mapping[str, Any]) -> str:
-    names = "position", "entries", "kind", "format", "first_arrival", "last_arrival", "times", "conventions"
+    names = "position", "entries", "kind", "format", "first_arrival", "last_arrival", "times", "conventions", "decimals"
     return checksum([row[name] for name in names], row["arrivals"], row["typed"])

@@ -85,7 +85,8 @@ def save(connection: Connection, model: StoredModel, position: int, head: Header
             insert(snapshot_parts),
             place | {"part": part, "checksum": checksum((head.digest, part), blob), "data": blob},
         )
-    _thin(connection, model, stream.size // len(readers), SPACING_BYTES * stream.position // max(stream.size, 1))
+    spacing = SPACING_BYTES // 2 * stream.position // max(stream.size, 1)  # Numbers are stored in about half.
+    _thin(connection, model, stream.size // len(readers), spacing)
 
 
 def _thin(connection: Connection, model: StoredModel, budget: int, spacing: int) -> None:

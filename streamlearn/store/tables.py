@@ -73,6 +73,7 @@ segments = Table(
     Column("times", Text, nullable=False),
     Column("layout", Text, nullable=False),
     Column("conventions", Text, nullable=False),
+    Column("decimals", Text, nullable=False),
     Column("checksum", Text, nullable=False),
     Column("unread_checksum", Text, nullable=False),
     Column("arrivals", LargeBinary, nullable=False),

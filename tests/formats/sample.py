@@ -13,6 +13,7 @@ from random import Random
 
 import streamlearn
 from streamlearn.service.serving.intake import JSON, Submission
+from streamlearn.store import decimals
 from streamlearn.store.tables import REVISION
 from tests.kafka import Cluster
 
@@ -93,6 +94,7 @@ def answers(db):
 if __name__ == "__main__":
     folder, target = Path(sys.argv[1]), Path(__file__).with_name(str(int(REVISION)))
     target.mkdir()
+    decimals.FEWEST_ROWS = 20  # So that even this log holds numbers as integers
     with streamlearn.open(folder / "sample.db") as db:
         build(db, folder)
         for stream in POSITIONS:
