@@ -62,11 +62,13 @@ def views(chromium, url, rows, positions):
         return Timing(time.perf_counter() - start)
 
     def opening():
-        page.goto("about:blank")
+        nonlocal page
+        page.close()
+        page = chromium.new_page()  # With an empty cache
         return until_settled(lambda: page.goto(f"{url}/#model=m"), rows)
 
     def moving(position):
         return lambda: until_settled(lambda: page.get_by_role("slider").fill(str(position)), position)
 
-    slowest("opening the page in Chromium", {"open": opening})
+    slowest("a first visit in Chromium", {"open": opening})
     slowest(f"the slowest of {POSITIONS} moves of the slider in Chromium", {at: moving(at) for at in positions})

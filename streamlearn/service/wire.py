@@ -89,7 +89,7 @@ def _frame_of(data: bytes) -> pl.DataFrame:
     if unpacked_bytes("arrow", SOURCE, data) > settings().max_body_bytes:
         raise LimitError("Unpacked, the request is larger than STREAMLEARN_MAX_BODY_BYTES allows.")
     with table_errors(SOURCE):
-        (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all().validate(full=True)
+        pa.ipc.open_stream(data).read_all().validate(full=True)
         return from_arrow(data)
 
 

@@ -1,11 +1,11 @@
 """Parquet, Arrow and data frames."""
 
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
+import numpy as np
 import polars as pl
 
 from streamlearn.errors import InputError
@@ -15,7 +15,7 @@ from streamlearn.sources.records import Records
 
 _CELLS_AT_ONCE = 2**19
 _BYTES_AT_ONCE = 2**23
-_PACKED_BUFFER = re.compile(rb"\x04\x22\x4d\x18|\x28\xb5\x2f\xfd")  # The marks of LZ4 and zstd
+_LZ4_MARK, _ZSTD_MARK = 0x184D2204, 0xFD2FB528
 
 
 @contextmanager
@@ -78,9 +78,10 @@ def unpacked_bytes(table: str, source: str, data: bytes) -> int:
             metadata = pq.read_metadata(io.BytesIO(data))
         return sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     # Each packed Arrow buffer follows its length. A mark among plain values follows no length that could be allocated.
-    starts = (mark.start() for mark in _PACKED_BUFFER.finditer(data))
-    sizes = (int.from_bytes(data[start - 8 : start], "little") for start in starts if start % 8 == 0)
-    return sum(size for size in sizes if size < 2**40)
+    words = np.frombuffer(data, "<u8", len(data) // 8)
+    marks = words[1:].astype(np.uint32)
+    sizes = words[:-1][(marks == _LZ4_MARK) | (marks == _ZSTD_MARK)]
+    return sum(sizes[sizes < 2**40].tolist())
 
 
 def from_frames(
