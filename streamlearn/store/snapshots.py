@@ -15,7 +15,7 @@ from streamlearn.store.catalog import StoredModel
 from streamlearn.store.checksum import checksum
 from streamlearn.store.tables import snapshot_parts, snapshots
 
-SPACING_BYTES = 12 * 2**20  # Of log, which takes about ten milliseconds to refold
+SPACING_BYTES = 8 * 2**20  # Of log, which takes about seven milliseconds to refold
 _RECENT = 8
 
 _USABLE = (snapshots.c.model_id == bindparam("model")) & (snapshots.c.fold_version == FOLD_VERSION)
