@@ -37,7 +37,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description="Time streamlearn beside its peers, and print a Markdown table.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
 parser.add_argument("--rows", type=int, default=10_000_000)
-parser.add_argument("--folder", type=Path, help="keep the inputs here (about 12 GB) for the next run")
+parser.add_argument("--folder", type=Path, help="keep the inputs here (about 20 GB) for the next run")
 arguments = parser.parse_args()
 
 print(f"{arguments.rows:,} events; {os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}\n")

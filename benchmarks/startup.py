@@ -30,7 +30,7 @@ def startup(folder, rows):
 
 
 def compiling(folder, rows):
-    """A first session with the default regression, with no compiled code at hand."""
+    """The first commands on the default regression, with no compiled code at hand."""
     with streamlearn.open(database := fresh_database(folder / "bench.db")) as db:
         db.create("m", **MODELS["numbers"])
     commands = [["feed", "m", path_of(folder, "numbers", "csv", 1000)], ["posterior", "m"], ["evaluate", "m"]]

@@ -18,7 +18,7 @@ Kind = TypeVar("Kind", bound=Entry)
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """Entries hold no cycles, and searching them for any would take as long as making them."""
     if enabled := gc.isenabled():
         gc.disable()
@@ -29,7 +29,7 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-@_uncollected()
+@uncollected()
 def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
     notes: list[list[str]] = [[] for _ in counts]
     for note, mask in answer.notes.items():
