@@ -1,9 +1,10 @@
 """What is stored, and what was refused."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
+from streamlearn.model.times import EPOCH, MICROSECOND
 from streamlearn.service.results import (
     BackfillStatus,
     Defined,
@@ -138,4 +139,4 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
 
 
 def _time(microseconds: int) -> datetime:
-    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+    return EPOCH + microseconds * MICROSECOND

@@ -93,12 +93,6 @@ def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFra
             writer.add_key_value_metadata(metadata)
 
 
-def read_metadata(file: IO[bytes]) -> bytes | None:
-    import pyarrow.parquet as pq
-
-    return (pq.read_metadata(file).metadata or {}).get(METADATA_KEY.encode())
-
-
 def write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.DataFrame, separator: str) -> None:
     header = pl.DataFrame(schema=dict.fromkeys(guarded(pl.Series(empty.columns)), pl.String))
     file.write(header.write_csv(separator=separator).encode())

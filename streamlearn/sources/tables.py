@@ -28,19 +28,20 @@ def table_errors(source: str) -> Iterator[None]:
         raise InputError(f"Cannot read {source} as a table: {str(error).splitlines()[0].rstrip('.')}.") from None
 
 
-def parquet_metadata(file: IO[bytes], source: str) -> dict[bytes, bytes]:
+def _footer(file: IO[bytes], source: str) -> Any:
     import pyarrow.parquet as pq
 
     with table_errors(source):
-        return pq.read_metadata(file).metadata or {}
+        return pq.read_metadata(file)
+
+
+def parquet_metadata(file: IO[bytes], source: str) -> dict[bytes, bytes]:
+    return _footer(file, source).metadata or {}
 
 
 def group_rows(file: IO[bytes], source: str) -> list[int]:
     """How many rows each of a Parquet file's row groups holds."""
-    import pyarrow.parquet as pq
-
-    with table_errors(source):
-        metadata = pq.read_metadata(file)
+    metadata = _footer(file, source)
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
@@ -71,11 +72,8 @@ def arrow_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
 
 def unpacked_bytes(table: str, source: str, data: bytes) -> int:
     """The size that a table's compressed parts declare, which is what reading them would allocate."""
-    import pyarrow.parquet as pq
-
     if table == "parquet":
-        with table_errors(source):
-            metadata = pq.read_metadata(io.BytesIO(data))
+        metadata = _footer(io.BytesIO(data), source)
         return sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     # Each packed Arrow buffer follows its length. A mark among plain values follows no length that could be allocated.
     words = np.frombuffer(data, "<u8", len(data) // 8)

@@ -12,8 +12,8 @@ from streamlearn.model.spec import Spec
 from streamlearn.service.define import Definition
 from streamlearn.service.state.backfilled import BackfillEntry
 from streamlearn.sources.chunks import read_errors
-from streamlearn.sources.output import read_metadata
-from streamlearn.sources.tables import table_errors
+from streamlearn.sources.output import METADATA_KEY
+from streamlearn.sources.tables import parquet_metadata
 
 
 class Era(NamedTuple):
@@ -69,8 +69,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
 def read_manifest(path: Path) -> Manifest:
     with read_errors(str(path)), path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
-        with table_errors(str(path)):
-            text = read_metadata(file) if is_parquet else None
+        text = parquet_metadata(file, str(path)).get(METADATA_KEY.encode()) if is_parquet else None
     if text is None:
         raise InputError(f"{path} is not a Parquet file from 'streamlearn export'; 'feed' reads other files.")
     try:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from streamlearn.errors import BackfilledError, QueryError
 from streamlearn.families.spans import parse_span
 from streamlearn.model.roles import NEVER, believed, times_of
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.times import EPOCH, MICROSECOND
 from streamlearn.model.values import as_time
 from streamlearn.numerics import Ints
 from streamlearn.service.state import backfilled
@@ -19,7 +20,6 @@ from streamlearn.store.run import Run
 from streamlearn.store.segments import Outline
 
 _FOREVER = 2**63 - 1
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Window:
 
 
 def _spelt(microseconds: int) -> str:
-    return (_EPOCH + microseconds * _MICROSECOND).isoformat().replace("+00:00", "Z")
+    return (EPOCH + microseconds * MICROSECOND).isoformat().replace("+00:00", "Z")
 
 
 def _duration(value: Any) -> int | None:
@@ -147,7 +147,7 @@ def _duration(value: Any) -> int | None:
     (5400000000, None)
     """
     if isinstance(value, timedelta):
-        return value // _MICROSECOND
+        return value // MICROSECOND
     span = parse_span(value.lower()) if isinstance(value, str) else None
     return round(min(span.size * 1e6, _FOREVER)) if span and span.is_duration else None
 
@@ -160,4 +160,4 @@ def _instant(value: Any, option: str) -> int:
     if moment is None:
         also = ", or a duration such as 30d" if option == "--since" else ""
         raise QueryError(f"{option} takes a time, in ISO 8601 or Unix seconds{also}; {value!r:.60} is none.")
-    return (moment - _EPOCH) // _MICROSECOND
+    return (moment - EPOCH) // MICROSECOND
