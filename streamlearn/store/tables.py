@@ -18,7 +18,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "streamlearn_version"
 
 metadata = MetaData()
