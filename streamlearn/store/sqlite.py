@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 
+from streamlearn import database_files
 from streamlearn.errors import NotFoundError, StoreError
 from streamlearn.store.backend import Backend
 
@@ -40,6 +41,8 @@ class SQLite(Backend):
         self._pragmas = {"ro": "", "rw": _WRITER}
         self._reader = self._engine("ro", "BEGIN")
         self._writer = self._engine("rw", "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
+        database_files.register(self._path)
+        self._registered = True
 
     def _engine(self, mode: str, begin: str) -> Engine:
         def connect() -> sqlite3.Connection:
@@ -113,6 +116,9 @@ class SQLite(Backend):
         """The last connection to close checkpoints, under SQLite's own exclusive lock, and it must be able to write."""
         self._reader.dispose()
         self._writer.dispose()
+        if self._registered:
+            self._registered = False
+            database_files.unregister(self._path)
 
 
 def _try_lock(descriptor: int) -> bool:
