@@ -14,6 +14,7 @@ from streamlearn.plots.chart import COLOURS
 from tests import browser as browsers
 from tests.program import Program, wait_until
 from tests.server.daemon import Daemon, assert_problem
+from tests.service.test_terms_by_key import EXPECTED, create_seasons
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -171,6 +172,19 @@ def test_the_sliders_figures_are_those_of_posterior_at(page, cli, db):
     expect(rows(page, "Standings")).to_have_count(2)
     shown, b = {row[0]: row for row in cells(page, "Standings")}, db.compare("test", at=137, against="a").keys[1]
     assert (shown["a"][4], shown["b"][1], shown["b"][4]) == ("control", f"{b.p_best:.1%}", f"{b.p_beats_control:.1%}")
+
+
+def test_each_coefficient_stands_under_its_own_term(page, db):
+    create_seasons(db)
+    page.visit(model="seasons")
+    expect(rows(page, "Posteriors")).to_have_count(3)
+    titles = page.get_by_role("group", name="Posteriors", exact=True).get_by_role("columnheader").all_text_contents()
+    assert titles[2:-2] == ["1", "temp", *(f"C(month)[{month}]" for month in (1, 2, 3, 4, 9, 10, 12))]
+    for row in cells(page, "Posteriors"):
+        shown = {term: float(cell) for term, cell in zip(titles[2:-2], row[2:-2], strict=True) if cell != "–"}
+        assert shown == pytest.approx(EXPECTED[row[0]], rel=6e-6)
+    leave(page)
+    db.drop("seasons", stream=True)
 
 
 def test_a_late_answer_does_not_replace_a_newer_one(page):

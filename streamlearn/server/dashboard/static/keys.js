@@ -6,7 +6,9 @@ import { byTerm, card, facts, keyColumns, notes, table, text } from "./parts.js"
 import * as view from "./view.js";
 
 const TYPING_MS = 200;
-const TERMS_AS_COLUMNS = 6;
+const MOST_TERMS_OF_A_KEY = 6;
+const MOST_TERM_COLUMNS = 24;
+const NO_TERM = "–";
 
 export function keysSection({ spec }) {
   let typing;
@@ -65,13 +67,33 @@ function posteriors(spec, rows) {
   const terms = rows.length === 1 && table("Terms", [termColumn, ...estimateColumns()], byTerm(rows[0]));
   if (!spec.by.length) return [facts(trailing.map(({ title, cell }) => [title, cell(rows[0])])), terms];
 
-  const mean = (term, j) => ({ title: text(term), cell: (row) => format.number(row.mean[j], row.sd[j]) });
-  const means = rows.length > 1 && rows[0].terms.length <= TERMS_AS_COLUMNS ? rows[0].terms.map(mean) : [];
+  const columns = rows.length > 1 ? termsAsColumns(rows) : [];
+  const gaps = rows.some((row) => row.terms.length < columns.length);
+  const legend = gaps ? `, or ${NO_TERM} where the key has no events with that level` : "";
   return [
-    table("Posteriors", [...leading, ...means, ...trailing], rows),
+    table("Posteriors", [...leading, ...columns.map(meanColumn), ...trailing], rows),
     terms,
-    means.length > 0 && notes(["Under each term stands its posterior mean."]),
+    columns.length > 0 && notes([`Under each term stands its posterior mean${legend}.`]),
   ];
+}
+
+/** The terms of all the keys, in the formula's order and with sorted levels, or none if they are too many. */
+function termsAsColumns(rows) {
+  const terms = [...new Set(rows.flatMap((row) => row.terms))];
+  if (terms.length > MOST_TERM_COLUMNS || rows.some((row) => row.terms.length > MOST_TERMS_OF_A_KEY)) return [];
+  const stem = (term) => term.replace(/\[.*\]/s, "[]");
+  const stems = terms.map(stem);
+  const place = (term) => stems.indexOf(stem(term));
+  return terms.sort((one, other) => place(one) - place(other) || one.localeCompare(other, "en", { numeric: true }));
+}
+
+/** Each key of a regression has a term only for the levels that it has seen, so a term is looked up by its name. */
+function meanColumn(term) {
+  function cell(row) {
+    const j = row.terms.indexOf(term);
+    return j < 0 ? NO_TERM : format.number(row.mean[j], row.sd[j]);
+  }
+  return { title: text(term), cell };
 }
 
 function pager({ matching, offset, page_size: size, posteriors: { rows } }) {
