@@ -13,13 +13,11 @@ from typing import IO, Any
 from streamlearn.errors import InputError, StreamlearnError
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.formats import uncompressed_name
+from streamlearn.sources.lakes import TableGuard, is_data, is_wanted
 from streamlearn.sources.resume import cursor_path, shown_path
 from streamlearn.sources.urls import links, public, scrubbed
 
 _READ_AHEAD_BYTES = 2**20  # Object stores would fetch tens of megabytes for a look at a file's first bytes.
-
-# Their logs say which files hold the table, and the others hold rows that have since been changed or deleted.
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,7 @@ class Location:
             with Path(self.path).open("rb") as file:
                 yield file
             return
-        from fsspec import url_to_fs
-
-        system = url_to_fs(self.url)[0]
+        system = _file_system(self.url)[0]
         with (
             system.open(self.path, "rb", block_size=_READ_AHEAD_BYTES) as file,
             io.BufferedReader(_Apart(file)) as ours,
@@ -100,16 +96,39 @@ class _Apart(io.RawIOBase):
 def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
     """The files in the order given, each once. Those of one pattern or folder go by name."""
     found: dict[object, Location] = {}
+    guards: dict[object, TableGuard] = {}  # One for each file system, so that each folder is looked at once
     for pattern in map(_as_text, patterns):
         is_url = "://" in pattern and not pattern.startswith("file://")
         given = Location(public(pattern), pattern, pattern) if is_url else _local(pattern.removeprefix("file://"))
         with given.errors():
-            matches = _remote_matches(given) if is_url else _local_matches(given)
+            system, path = _file_system(given.url) if given.url else (_file_system("file://")[0], given.path)
+            matches = _remote_matches(given, system, path) if is_url else _local_matches(given)
             if not matches:  # File systems answer alike for what is absent and for what is forbidden.
                 raise InputError(f"No file matches {given.name}{', or access to it is denied' * is_url}.")
+            if "://" not in path:  # HTTP's paths are whole URLs, and it has no folders.
+                _check_tables(guards.setdefault(system, TableGuard(system)), path, matches)
         for match in matches:
             found.setdefault((match.name, match.path) if is_url else os.path.realpath(match.path), match)
     return list(found.values())
+
+
+def _file_system(url: str) -> tuple[Any, str]:
+    """A URL's file system and its path there. fsspec shares file systems, and they never forget a folder's listing."""
+    from fsspec import url_to_fs
+
+    chain = links(url)
+    if len(chain) > 1:  # An archive or a cache reads through the last link.
+        url_to_fs(chain[-1])[0].invalidate_cache()
+    system, path = url_to_fs(url)
+    system.invalidate_cache()
+    return system, path
+
+
+def _check_tables(guard: TableGuard, given: str, matches: list[Location]) -> None:
+    if [match.path for match in matches] == [given]:
+        guard.check_named(given)
+    else:
+        guard.check_found(match.path for match in matches)
 
 
 def _as_text(pattern: object) -> str:
@@ -132,7 +151,7 @@ def _local_matches(given: Location) -> list[Location]:
         named = [given.path]
     else:
         matches = glob.glob(given.path, recursive=True)  # noqa: PTH207  # Unlike Path's, it passes over hidden files.
-        named = [path for path in matches if not Path(path).is_dir() or _is_data(path)]
+        named = [path for path in matches if is_wanted(path, given.path)]
     seen: set[Path] = set()
     paths = [file for path in sorted(named) for file in _files_at(Path(path), seen)]
     return [_local(path) for path in sorted(paths)]
@@ -149,37 +168,25 @@ def _files_at(path: Path, seen: set[Path]) -> Iterator[str]:
         elif path.resolve() not in seen:
             seen.add(path.resolve())
             for inner in sorted(path.iterdir()):
-                yield from _files_at(inner, seen) if _is_data(inner.name) else ()
+                yield from _files_at(inner, seen) if is_data(inner.name) else ()
 
 
-def _remote_matches(given: Location) -> list[Location]:
-    from fsspec import url_to_fs
-
+def _remote_matches(given: Location, system: Any, pattern: str) -> list[Location]:
     def files_in(folder: str) -> list[str]:
         found = system.find(folder) if has_folders else []
-        return [path for path in found if all(map(_is_data, PurePosixPath(path).relative_to(folder).parts))]
+        return [path for path in found if all(map(is_data, PurePosixPath(path).relative_to(folder).parts))]
 
-    system, pattern = url_to_fs(given.url)
     has_folders = "://" not in pattern  # HTTP's paths are whole URLs.
     if glob.has_magic(public(pattern)):
-        kinds = {path: info["type"] for path, info in system.glob(pattern, detail=True).items()}
-        paths = {path for path, kind in kinds.items() if kind == "file" and Path(path).name[0] != "."}
-        paths.update(*(files_in(path) for path, kind in kinds.items() if kind == "directory" and _is_data(path)))
+        matches = system.glob(pattern, detail=True)
+        kinds = {path: info["type"] for path, info in matches.items() if is_wanted(path, pattern)}
+        paths = {path for path, kind in kinds.items() if kind == "file"}
+        paths.update(*(files_in(path) for path, kind in kinds.items() if kind == "directory"))
     elif has_folders and system.isdir(pattern):
         paths = set(files_in(pattern))
     else:
         return [Location(given.name, pattern, given.url)] if system.exists(pattern) else []
+    paths = {path for path in paths if not path.endswith("/")}  # Consoles mark a folder with an empty object.
     first, *chain = links(given.name)
     before = first.rstrip("/").removesuffix(public(pattern).strip("/"))
     return [Location("::".join([before + public(path).lstrip("/"), *chain]), path, given.url) for path in sorted(paths)]
-
-
-def _is_data(path: str) -> bool:
-    """Not one of the marks, checksums and drafts that writers of data sets leave among their files."""
-    name = PurePosixPath(path).name
-    if name in _TABLE_LOGS:
-        raise InputError(
-            f"The files of a {_TABLE_LOGS[name]} table also hold rows that were since changed or deleted; "
-            "name those of its current version, or copy that to plain Parquet."
-        )
-    return not name.startswith((".", "_"))
