@@ -70,3 +70,4 @@ class Batch:
     events: Events
     types: dict[str, FieldType]  # What the typed fields were read as
     rejects: list[Reject] = field(default_factory=list)
+    reading: dict[str, Any] = field(default_factory=dict)  # The source's format and conventions, to retry its rejects

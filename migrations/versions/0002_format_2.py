@@ -1,8 +1,85 @@
 """Bring format 1 to format 2."""
 
+import re
+from contextlib import suppress
+from uuid import UUID
+
+import sqlalchemy as sa
+from alembic import op
+
+from streamlearn.model.keys import canonical
+from streamlearn.store.checksum import checksum
+
 revision = "0002"
 down_revision = "0001"
 
 
 def upgrade() -> None:
-    """Add the tables and columns of format 2."""
+    _chain_streams()
+    _checksum_models()
+    _respell_ids()
+    op.add_column("snapshots", sa.Column("chain", sa.BigInteger))
+    op.add_column("rejects", sa.Column("reading", sa.Text))
+    op.create_table(
+        "reject_readings",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("hash", sa.Text, primary_key=True),
+        sa.Column("reading", sa.JSON, nullable=False),
+    )
+
+
+def _chain_streams() -> None:
+    """A field's type no longer outlives its models. In format 1, a commit's arrival stands in for its chain hash."""
+    connection = op.get_bind()
+    last_id = None
+    if connection.dialect.name == "sqlite":  # It makes the table anew, and would forget the ids of dropped streams.
+        last_id = connection.scalar(sa.text("SELECT seq FROM sqlite_sequence WHERE name = 'streams'"))
+    with op.batch_alter_table("streams", table_kwargs={"sqlite_autoincrement": True}) as streams:
+        streams.drop_column("fields")
+        streams.add_column(sa.Column("chain", sa.BigInteger, nullable=False, server_default="0"))
+        streams.add_column(sa.Column("backfills", sa.BigInteger, nullable=False, server_default="0"))
+    if last_id:
+        op.execute("DELETE FROM sqlite_sequence WHERE name = 'streams'")
+        op.execute(f"INSERT INTO sqlite_sequence VALUES ('streams', {int(last_id)})")
+    op.execute(
+        """
+        UPDATE streams SET
+            chain = (SELECT coalesce(max(last_arrival), 0) FROM segments s WHERE s.stream_id = streams.id),
+            backfills = (SELECT count(*) FROM segments s WHERE s.stream_id = streams.id AND s.kind = 'backfill')
+        """
+    )
+
+
+def _checksum_models() -> None:
+    connection = op.get_bind()
+    op.add_column("models", sa.Column("checksum", sa.Text, nullable=False, server_default=""))
+    for model_id, stream_id, spec in connection.execute(sa.text("SELECT id, stream_id, spec FROM models")).all():
+        change = sa.text("UPDATE models SET checksum = :checksum WHERE id = :id")
+        connection.execute(change, {"id": model_id, "checksum": checksum((stream_id, spec))})
+
+
+def _respell_ids() -> None:
+    """Ids get their canonical spelling. Where both `7` and `7.0` were taken, one of them keeps the id."""
+    connection = op.get_bind()
+    page = sa.text(
+        "SELECT stream_id, id, position FROM event_ids WHERE (stream_id, id) > (:stream, :id) "
+        "ORDER BY stream_id, id LIMIT 50000"
+    )
+    after = {"stream": 0, "id": ""}
+    while rows := connection.execute(page, after).all():
+        spelt = ({"stream": s, "old": text, "new": _spelling(text), "position": p} for s, text, p in rows)
+        if changed := [row for row in spelt if row["new"] != row["old"]]:
+            connection.execute(sa.text("DELETE FROM event_ids WHERE stream_id = :stream AND id = :old"), changed)
+            add = sa.text("INSERT INTO event_ids VALUES (:stream, :new, :position) ON CONFLICT DO NOTHING")
+            connection.execute(add, changed)
+        after = {"stream": rows[-1].stream_id, "id": rows[-1].id}
+
+
+def _spelling(text: str) -> str:
+    """Format 1 kept the 16 bytes of a Parquet UUID as text, with escapes for those that were not UTF-8."""
+    if "\\x" in text:
+        with suppress(ValueError):
+            return str(
+                UUID(bytes=re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes.fromhex(m[1].decode()), text.encode()))
+            )
+    return canonical(text)

@@ -69,7 +69,7 @@ reading_options = _all(
     click.option(
         "--time-format",
         metavar="FORMAT",
-        help="day-first, month-first, seconds, milliseconds, spreadsheet, or as in %d.%m.%Y.",
+        help="day-first, month-first, seconds, milliseconds, days, years, spreadsheet, or as in %d.%m.%Y.",
     ),
     click.option("--timezone", metavar="ZONE", help="The zone of times that name none.  [default: UTC]"),
 )

@@ -36,7 +36,14 @@ class Away(Destination):
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
         events, self._fresh_until = Columns.of(batch.events), 0
-        parcel = Parcel(stream_id=self.stream.id, events=events, types=batch.types, rejects=batch.rejects, claim=claim)
+        parcel = Parcel(
+            stream_id=self.stream.id,
+            events=events,
+            types=batch.types,
+            rejects=batch.rejects,
+            reading=batch.reading,
+            claim=claim,
+        )
         try:
             appended = self._link.call(Appended, "POST", f"{self._path}/parcels", parcel, writes=True)
         except TooLarge:
@@ -66,6 +73,6 @@ def _halves(batch: Batch) -> tuple[Batch, Batch]:
     events, rejects = batch.events, batch.rejects
     event, reject = (events.count + 1) // 2, len(rejects) // 2
     return (
-        Batch(events.slice(0, event), batch.types, rejects[:reject]),
-        Batch(events.slice(event, events.count), batch.types, rejects[reject:]),
+        replace(batch, events=events.slice(0, event), rejects=rejects[:reject]),
+        replace(batch, events=events.slice(event, events.count), rejects=rejects[reject:]),
     )

@@ -107,10 +107,6 @@ class Remote(Database):
         return self._link.call(results.Models, "GET", "/models")
 
     @twin
-    def rejects(self, stream: str, **query: Any) -> results.Rejects:
-        return self._link.call(results.Rejects, "GET", f"{_stream(stream)}/rejects", query=query)
-
-    @twin
     def drop(self, name: str, stream: bool) -> results.Dropped:
         return self._link.call(results.Dropped, "DELETE", _stream(name) if stream else _model(name), writes=True)
 
@@ -129,6 +125,13 @@ class Remote(Database):
         path = f"{_model(name)}/predict_rows"
         options = replace(options, block_bytes=self._link.block_bytes)
         return predict_many(self._link, path, source, options, output, ask, self._report)
+
+    def _rejects(self, stream: str, limit: int) -> results.Rejects:
+        return self._link.call(results.Rejects, "GET", f"{_stream(stream)}/rejects", query={"limit": limit})
+
+    def _retry(self, stream: str, options: Options) -> results.Fed:
+        body = {name: value for name, value in vars(options).items() if value}
+        return self._link.call(results.Fed, "POST", f"{_stream(stream)}/rejects/retry", body, writes=True)
 
     def _replay(self, stream: str, rebuild: bool) -> results.Replayed:
         return self._link.call(results.Replayed, "POST", f"{_stream(stream)}/replay", {"rebuild": rebuild}, writes=True)

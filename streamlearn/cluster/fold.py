@@ -15,7 +15,7 @@ from streamlearn.batch import Reject
 from streamlearn.cluster.runner import Runner
 from streamlearn.model import snapshot
 from streamlearn.model.merge import merge
-from streamlearn.model.roles import NEVER, believed, check_spelling, times_of
+from streamlearn.model.roles import NEVER, check_spelling, is_believed, times_of
 from streamlearn.model.snapshot import Header
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
@@ -110,7 +110,7 @@ def _fold(location: Location, recipe: Recipe, plan: Plan, job: Job) -> tuple[Acc
     """A compressed file is one task, but has the parts that it would have otherwise."""
     folded = Folded()
     for part in PartedFile.at(location, recipe).read(plan):
-        folded.add(_fold_part(Door(location.name, recipe.options.missing), recipe, part, job))
+        folded.add(_fold_part(recipe.door(location.name), recipe, part, job))
     return folded.account, [snapshot.pack(statistics) for statistics in folded.statistics]
 
 
@@ -123,7 +123,8 @@ def _fold_part(door: Door, recipe: Recipe, part: Iterable[Records], job: Job) ->
             check_spelling(job.stream, events, statistics.spec.texts)
             statistics.fold(events, np.array([[events.count, job.arrival]]))
         times = {name: times_of(events, name) for name in clocks}
-        spans = {n: believed(spec, times[spec.time], job.arrival) for n, spec in enumerate(job.specs) if spec.time}
+        clocks_of = {n: (spec, times[spec.time]) for n, spec in enumerate(job.specs) if spec.time}
+        spans = {n: values[is_believed(spec, values, job.arrival)] for n, (spec, values) in clocks_of.items()}
         typed = {name: values[values != NEVER] for name, values in times.items() if recipe.types.get(name) == "time"}
         reasons = Counter(reject.reason for reject in batch.rejects)
         folded.account.add(

@@ -6,7 +6,6 @@ from functools import partial
 from streamlearn.batch import Cursor
 from streamlearn.model.spec import Spec
 from streamlearn.sources.content import FileContent
-from streamlearn.sources.door import Door
 from streamlearn.sources.locations import Location
 from streamlearn.sources.options import Options
 from streamlearn.sources.parts import PartedFile, Plan, Recipe
@@ -31,7 +30,7 @@ def begins_with(location: Location, options: Options, cursor: Cursor) -> bool:
 
 def plan(location: Location, recipe: Recipe, known: Known, again: bool, specs: Sequence[Spec]) -> Plan:
     """A new file that was plainly not meant for these specs is refused."""
-    check = partial(Door(location.name, recipe.options.missing).check_first, types=recipe.types, specs=specs)
+    check = partial(recipe.door(location.name).check_first, types=recipe.types, specs=specs)
     return PartedFile.at(location, recipe).plan(known, again, check)
 
 

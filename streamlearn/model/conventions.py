@@ -8,6 +8,10 @@ POINT, COMMA = ".", ","
 EITHER = POINT + COMMA  # Not known: a number counts only if it has one reading.
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 
+# The version of the rules by which values are read. Raise it whenever a stored value would come to mean something else,
+# and keep the old meaning for older versions: each segment records its own. docs/storage.md lists the differences.
+RULES = 2
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -16,9 +20,11 @@ class Conventions:
     decimal: str | None = None  # With POINT or COMMA, the other mark may stand between thousands.
     time_format: str | None = None  # A strptime pattern, DAY_FIRST, MONTH_FIRST, or the unit of numbers
     timezone: str | None = None  # Of times that name none
+    rules: int = RULES
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        """The conventions that differ from the defaults."""
+        return {name: value for name, value in vars(self).items() if value != getattr(PLAIN, name)}
 
     def marked(self, number: str) -> str:
         """A plain number with this source's decimal mark, for where it has to lie among the source's own text."""

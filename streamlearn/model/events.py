@@ -14,7 +14,7 @@ from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import PLAIN, Conventions
 from streamlearn.model.frames import from_values, side_by_side, stacked
 from streamlearn.model.names import UNREADABLE, as_object, at_path, folded, splits
-from streamlearn.model.spec import REST
+from streamlearn.model.spec import INVALID, REST
 from streamlearn.model.values import convert, dtype_of, written
 from streamlearn.numerics import Mask
 
@@ -25,13 +25,31 @@ Column = tuple[pl.Series, pl.Series | None]  # The values, and where the written
 class Events:
     """`typed` holds the fields that had a type when the events came in, and `unread` the others, as written.
 
-    What a field reads as depends on its own event alone, so that runs can be cut and joined freely.
+    A value that was not of its field's type is null in `typed`, and stands as written in that field's column of
+    `invalid`. What a field reads as depends on its own event alone, so that runs can be cut and joined freely.
     """
 
     count: int
     typed: pl.DataFrame
     unread: pl.DataFrame = field(default_factory=pl.DataFrame)
     conventions: dict[str, Any] = field(default_factory=dict)  # How the text among them spells numbers and times
+    invalid: pl.DataFrame = field(default_factory=pl.DataFrame)
+
+    @classmethod
+    def from_stored(
+        cls, count: int, stored: pl.DataFrame, unread: pl.DataFrame, conventions: dict[str, Any]
+    ) -> "Events":
+        """The reverse of `stored`."""
+        marks = {name: name.removeprefix(INVALID) for name in stored.columns if name.startswith(INVALID)}
+        if not marks:
+            return cls(count, stored, unread, conventions)
+        return cls(count, stored.drop(marks), unread, conventions, stored.select(*marks).rename(marks))
+
+    def stored(self) -> pl.DataFrame:
+        """The typed fields and their invalid values in one frame."""
+        if not self.invalid.width:
+            return self.typed
+        return self.typed.hstack([column.alias(INVALID + column.name) for column in self.invalid])
 
     @classmethod
     def untyped(cls, frame: pl.DataFrame, conventions: Conventions = PLAIN) -> "Events":
@@ -43,23 +61,24 @@ class Events:
         if len(runs) == 1:
             return runs[0]
         unread = stacked([run.unread if run.unread.width else pl.DataFrame(height=run.count) for run in runs])
-        typed = pl.concat([run.typed for run in runs], rechunk=True)
-        return cls(sum(run.count for run in runs), typed, unread, runs[0].conventions)
+        stored = pl.concat([run.stored() for run in runs], how="diagonal", rechunk=True)
+        return cls.from_stored(sum(run.count for run in runs), stored, unread, runs[0].conventions)
 
     def slice(self, start: int, stop: int) -> "Events":
         count = min(stop, self.count) - start
         if count == self.count:
             return self
-        return Events(count, self.typed.slice(start, count), self.unread.slice(start, count), self.conventions)
+        stored, unread = self.stored().slice(start, count), self.unread.slice(start, count)
+        return Events.from_stored(count, stored, unread, self.conventions)
 
     def filter(self, keep: Mask) -> "Events":
         mask = pl.Series(keep)
-        typed, unread = (frame.filter(mask) if frame.width else pl.DataFrame() for frame in (self.typed, self.unread))
-        return Events(int(keep.sum()), typed, unread, self.conventions)
+        stored, unread = (part.filter(mask) if part.width else pl.DataFrame() for part in (self.stored(), self.unread))
+        return Events.from_stored(int(keep.sum()), stored, unread, self.conventions)
 
     @cached_property
     def _columns(self) -> Mapping[str, pl.Series]:
-        return {column.name: column for column in (*self.unread.get_columns(), *self.typed.get_columns())}
+        return {column.name: column for column in (*self.typed.get_columns(), *self.unread.get_columns())}
 
     @cached_property
     def _typed_names(self) -> set[str]:
@@ -71,10 +90,21 @@ class Events:
 
     def read(self, name: str, kind: FieldType, named: Container[str] = ()) -> Column:
         """A field in the role that a model gives it, which need not be the type that it was stored in."""
-        column = self._columns.get(name) if name in self._typed_names else None
-        if column is not None and column.dtype == dtype_of(kind):
-            return column, None
-        return convert(self.written(name, named) if column is None else column, kind, self.spelling)
+        if name not in self._typed_names:
+            return convert(self.written(name, named), kind, self.spelling)
+        column, wrong = self._columns[name], None
+        if column.dtype != dtype_of(kind):
+            column, wrong = convert(column, kind, self.spelling)
+        invalid = self.invalid.get_column(name, default=None)
+        if invalid is None or not invalid.count():
+            return column, wrong
+        still_wrong: pl.Series | None = invalid.is_not_null()
+        if not (kind == "text" and self._columns[name].dtype == pl.String):  # As text, a nested value would be a key.
+            values, still_wrong = convert(invalid, kind, self.spelling)
+            column = column.zip_with(invalid.is_null(), values)
+        if wrong is None or still_wrong is None:
+            return column, still_wrong if wrong is None else wrong
+        return column, wrong | still_wrong
 
     def has(self, name: str) -> bool:
         """Whether the events have such a field, be it under another spelling or inside a nested one."""
@@ -113,6 +143,8 @@ class Events:
     def column(self, name: str) -> pl.Series:
         """The values under exactly one of `names`."""
         column = self._columns.get(name)
+        if column is not None and name in self.invalid:
+            return self._first([self.invalid[name], column])
         if column is not None and name not in self._rare:
             return column
         rare = from_values(name, [rest.get(name) for rest in self._rests], self.spelling)
@@ -148,13 +180,20 @@ class Events:
 
     def frame(self) -> pl.DataFrame:
         """All fields side by side, as they are stored."""
-        return side_by_side([*self.typed, *self.unread], self.count)
+        return side_by_side([*self.stored(), *self.unread], self.count)
 
     def portable(self, types: Mapping[str, FieldType]) -> pl.DataFrame:
-        """All fields, for a reader without these conventions: those in `types` have that name and type."""
-        read = {name: self.read(name, kind)[0] for name, kind in types.items()}
+        """All fields, for a reader without these conventions: those in `types` have that name and type.
+
+        A field that holds a value of another type is text, so that the value is not lost.
+        """
+        read = {}
+        for name, kind in types.items():
+            column, wrong = self.read(name, kind)
+            read[name] = column if wrong is None else written(self.written(name)).zip_with(wrong, written(column))
         taken = {spelling for name in types for spelling in self.spellings(name)}
-        others = [column for column in self.frame() if column.name not in taken]
+        stored = (self.column(name) if name in self.invalid else column for name, column in self._columns.items())
+        others = [column for column in stored if column.name not in taken]
         if taken & self._rare.keys():
             rests = ({name: rest[name] for name in rest if name not in taken} for rest in self._rests)
             rest = pl.Series(REST, [json.dumps(rest) if rest else None for rest in rests], pl.String)

@@ -1,17 +1,25 @@
 """One record's fields, read without a frame."""
 
 import struct
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import InputError
+from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import FieldType
-from streamlearn.model.frames import Record
+from streamlearn.model.events import Events
+from streamlearn.model.frames import Record, from_records
+from streamlearn.model.keys import canonical
 from streamlearn.model.names import UNREADABLE, at_path
+from streamlearn.model.roles import unit_doubt
+from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.values import READERS, problem
+
+_TELLING_EVENTS = 100
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 
 
 class Fields:
@@ -32,11 +40,12 @@ class Fields:
         for name, kind in self.types.items():
             value = self._find(record, name)
             try:
-                values.append(READERS[kind](value))
+                read = READERS[kind](value)
             except ValueError:
                 if value is UNREADABLE:
                     raise InputError(f"{name} has more than one value.") from None
                 raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.") from None
+            values.append(canonical(read) if kind == "text" and read else read)
         return tuple(values)
 
     def _find(self, record: Record, name: str) -> Any:
@@ -59,7 +68,39 @@ class Numbers(Fields):
     def packed(self, record: Record) -> bytes:
         try:
             if type(record) is dict:  # Another mapping may make up a value for a field that it lacks.
-                return struct.pack(self._format, *self._get(record))
+                values = self._get(record)
+                if _PLAIN_NUMBERS.issuperset(map(type, values)):
+                    return struct.pack(self._format, *values)
         except (KeyError, struct.error):
             pass  # Whatever is not plainly a number goes through the definition.
         return struct.pack(self._format, *(np.nan if value is None else value for value in self.typed(record)))
+
+
+class FirstEvents:
+    """Looks at the events of a model in memory until each of its fields has been seen, to catch a slip early."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._types = spec, field_types([spec])
+        self.unseen = list(self._types)
+        self._count = 0
+
+    def check(self, event: Record) -> None:
+        """Raise an InputError for a misspelt field, or for a time that is a number of an unclear unit."""
+        if not isinstance(event, Mapping):
+            return
+        given = Fields(self._types, self.unseen).given(event)
+        others = [name for name in map(str, event) if name not in self._types]
+        for name in self.unseen:
+            if name not in given and (hint := suggestion(name, others)):
+                raise InputError(f"The event has no field {name!r}{hint}; give it as None if its value is missing.")
+        if given.keys() & self._spec.times:
+            self.check_times(Events.untyped(from_records([given], given)))
+        self.unseen = [name for name in self.unseen if name not in given]
+        self._count += 1
+        if self.unseen and self._count == _TELLING_EVENTS:
+            warnings.warn(f"The first {self._count} events were skipped: none has {self.unseen[0]!r}.", stacklevel=3)
+            self.unseen = []
+
+    def check_times(self, events: Events) -> None:
+        if doubt := unit_doubt(self._spec, events):
+            raise InputError(f"{doubt.cause}; give dates or datetimes.")

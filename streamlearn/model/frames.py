@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from streamlearn.model.conventions import PLAIN, Conventions
-from streamlearn.model.names import as_object, folded
+from streamlearn.model.names import as_object, folded, whatever_its_name
 from streamlearn.model.spec import REST
 from streamlearn.model.values import EXACT_INTEGERS, FEW, as_written, written
 
@@ -23,7 +23,22 @@ def is_frame(events: object) -> bool:
 
 
 def from_frame(frame: Any) -> pl.DataFrame:
-    """A polars, pandas or Arrow frame."""
+    """A polars, pandas or Arrow frame as a polars frame."""
+    converted = _as_polars(frame)
+    if pl.Binary not in converted.dtypes:
+        return converted
+    return pl.DataFrame([_as_uuids(column) if column.dtype == pl.Binary else column for column in converted])
+
+
+@whatever_its_name
+def _as_uuids(column: pl.Series) -> pl.Series:
+    """Values that all have 16 bytes and are not text are UUIDs, which Parquet and Arrow keep so."""
+    if not (column.bin.size() == 16).all() or column.cast(pl.String, strict=False).count() == column.count():
+        return column
+    return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+
+
+def _as_polars(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame):
         objects = [column for column in frame if column.dtype == pl.Object]
         return frame.with_columns(from_values(column.name, column.to_list()) for column in objects)

@@ -9,6 +9,7 @@ import polars as pl
 from streamlearn.families.contract import SEPARATOR
 from streamlearn.limits import MAX_MAGNITUDE, largest
 from streamlearn.model.events import Events
+from streamlearn.model.keys import canonical_column
 from streamlearn.model.spec import Spec
 from streamlearn.model.values import PROBLEMS
 from streamlearn.numerics import Floats, Ints, Mask
@@ -43,6 +44,8 @@ class Judged:
                 self.exclude(name + MISSING, column.is_null().to_numpy())
 
         self.texts = {name: columns[name, "text"][0] for name in spec.texts}
+        if spec.canonical_keys:
+            self.texts = {name: canonical_column(column) for name, column in self.texts.items()}
         self.numbers: dict[str, Floats] = {}
         self._times = np.zeros(0)
         for name, kind in spec.numbers.items():

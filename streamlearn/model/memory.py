@@ -1,9 +1,12 @@
 """A model that lives in memory alone."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from threading import RLock
+from time import time_ns
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from streamlearn.errors import InputError, QueryError, SpecError, suggestion
@@ -11,13 +14,14 @@ from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
-from streamlearn.model.fields import Fields
+from streamlearn.model.fields import Fields, FirstEvents
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.turns import Turns
 from streamlearn.model.values import problem
 from streamlearn.model.waiting import Waiting
+from streamlearn.numerics import Ints
 
 _RUN_ROWS = 2**16
 
@@ -52,8 +56,11 @@ class Model:
         self._types = field_types([self.spec])
         self._folded, self._waiting = Statistics(self.spec), Waiting(self._types)
         self._turns, self._lock = Turns(self.spec, self._waiting.rows), RLock()
+        self._first = FirstEvents(self.spec)
 
     def learn_one(self, event: Record) -> None:
+        if self._first.unseen:
+            self._first.check(event)
         waiting = self._waiting
         waiting.add(event)
         if len(waiting.rows) >= waiting.room:
@@ -67,7 +74,7 @@ class Model:
             self._turns.fits.clear()
             statistics = self._statistics()
             for run in runs:
-                statistics.fold(run)
+                statistics.fold(run, _arriving_now(run.count))
 
     def merge(self, other: "Model") -> Self:
         """Add what `other` has learned to this model, whose prior still counts once."""
@@ -130,6 +137,11 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.spec.family!r}, {self.spec.formula!r}, by={self.spec.by!r}, prior={self.spec.prior!r})"
 
+    def __copy__(self) -> Self:
+        """A copy learns apart from its original."""
+        with self._lock:
+            return deepcopy(self)
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lock": None}
 
@@ -143,7 +155,7 @@ class Model:
             if self._turns.fits:
                 self._turns.catch_up(count)
             try:
-                self._folded.fold(self._waiting.events(rows))
+                self._folded.fold(self._waiting.events(rows), _arriving_now(count))
             finally:
                 if self._folded.folds != folds:
                     self._waiting.rows[:count], self._turns.seen = [], 0
@@ -153,6 +165,8 @@ class Model:
         if not is_frame(events):
             waiting = Waiting(self._types)
             for event in events:
+                if self._first.unseen:
+                    self._first.check(event)
                 waiting.add(event)
                 if len(waiting.rows) >= waiting.room:
                     yield waiting.events(waiting.rows)
@@ -169,9 +183,16 @@ class Model:
                 value = written.filter(wrong)[0]
                 raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.")
             columns.append(column.alias(name))
+        if self._first.unseen and untyped.count:
+            self._first.check_times(untyped)
+            self._first.unseen = []
         yield from (Events(len(part), part) for part in pl.DataFrame(columns).iter_slices(_RUN_ROWS))
 
     def _require_key(self, values: Record) -> None:
         for name in self.spec.by:
             if name not in values:
                 raise QueryError(f"The model has a posterior for each {name}; say which.")
+
+
+def _arriving_now(count: int) -> Ints:
+    return np.array([[count, time_ns() // 1000]])

@@ -10,7 +10,7 @@ import polars as pl
 
 More = ParamSpec("More")
 
-UNREADABLE = "\0"  # Stands in for a field that has no single value. No type accepts it.
+UNREADABLE = "\0"  # Stands in for a field that has no single value, or precedes its JSON. No type accepts it.
 
 
 @lru_cache(2**12)
@@ -55,9 +55,9 @@ def splits(path: str) -> Iterator[tuple[str, str]]:
 
 def as_object(value: Any) -> Mapping[str, Any] | None:
     """A nested record, whether it is still one or was kept as JSON."""
-    if isinstance(value, str) and value.startswith("{"):
+    if isinstance(value, str) and value.startswith(("{", UNREADABLE + "{")):
         try:
-            value = json.loads(value)
+            value = json.loads(value.removeprefix(UNREADABLE))
         except (ValueError, RecursionError):
             return None
     return value if isinstance(value, Mapping) else None

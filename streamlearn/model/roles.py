@@ -1,16 +1,23 @@
 """What stored fields are worth in the roles that a model gives them."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from streamlearn.errors import SpecError
 from streamlearn.model.events import Events
 from streamlearn.model.spec import Spec
-from streamlearn.model.values import EXACT_INTEGERS
-from streamlearn.numerics import Ints
+from streamlearn.model.times import DAYS, YEARS, is_unit, likelier_format
+from streamlearn.model.values import EXACT_INTEGERS, written
+from streamlearn.numerics import Ints, Mask
 
 NEVER = -(2**63)
+DAY = 86_400_000_000  # In microseconds
+
+_TELLING_TIMES = 20
+_SAMPLED_TIMES = 2**14
 
 
 def times_of(events: Events, name: str) -> Ints:
@@ -18,14 +25,40 @@ def times_of(events: Events, name: str) -> Ints:
     return np.asarray(events.read(name, "time")[0].to_physical().fill_null(NEVER).to_numpy())
 
 
-def believed(spec: Spec, times: Ints, arrivals: Ints | int) -> Ints:
-    """The times that are given, and not so far ahead of their arrival that the model skips them."""
-    lead = (
-        spec.forgetting.half_life * spec.max_half_lives_ahead
-        if spec.forgetting and spec.max_half_lives_ahead
-        else np.inf
-    )
-    return times[(times != NEVER) & (times - arrivals <= lead)]  # type: ignore[no-any-return]
+def is_believed(spec: Spec, times: Ints, arrivals: Ints | int) -> Mask:
+    """Which times are given, and not so far ahead of their arrival that the model skips them."""
+    if not (spec.forgetting and spec.max_half_lives_ahead):
+        return np.asarray(times != NEVER)
+    return np.asarray((times != NEVER) & (times <= arrivals + spec.forgetting.half_life * spec.max_half_lives_ahead))
+
+
+class UnitDoubt(NamedTuple):
+    """Why some times may not be the Unix times that they would be read as, and what they likelier are."""
+
+    cause: str
+    time_format: str
+
+
+def unit_doubt(spec: Spec, events: Events) -> UnitDoubt | None:
+    """Whether the first events of a source hold years, days or dates as bare numbers where the model reads a time."""
+    if is_unit(events.spelling):
+        return None
+    for name in spec.times:
+        texts = written(events.written(name).gather_every(events.count // _SAMPLED_TIMES + 1)).drop_nulls()
+        time_format = likelier_format(texts)
+        if name == spec.time and spec.forgetting and spec.forgetting.by_time:
+            if spec.forgetting.half_life < DAY and time_format in (YEARS, DAYS):
+                time_format = None  # Nobody forgets within hours on a clock of days.
+            elif spec.forgetting.half_life >= DAY and _are_day_numbers(texts):
+                time_format = time_format or DAYS
+        if time_format:
+            return UnitDoubt(f"{name} holds numbers such as {texts[0]}, which may not be Unix times", time_format)
+    return None
+
+
+def _are_day_numbers(texts: pl.Series) -> bool:
+    """Many small whole numbers would, as seconds, span too little time for a half-life of days to forget anything."""
+    return texts.n_unique() >= _TELLING_TIMES and bool(texts.str.contains(r"^[0-9]{1,4}(\.0)?$").all())
 
 
 def check_spelling(stream: str, events: Events, names: Iterable[str]) -> None:

@@ -16,12 +16,13 @@ from streamlearn.model.formula import parse_formula, spell_formula
 from streamlearn.model.names import is_pattern
 
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
+INVALID = "_invalid:"  # With a field's name after it, the column of those of its values that were not of its type
 
 
 class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """What a model learns. Build one with `Spec.of`.
 
-    The two limits are fixed here, because they decide which events are skipped and so must not change between replays.
+    The last three fields are fixed at creation, because they bear on the fold and so must not change between replays.
     """
 
     family: str
@@ -35,6 +36,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     half_life: str | None = None
     max_columns: int
     max_half_lives_ahead: float | None = None  # Set if the half-life is a duration
+    canonical_keys: bool | None = None  # Unset in a model of format 1, to which `7.0` and `7` are two keys
 
     @classmethod
     def of(
@@ -55,7 +57,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
             "by": (by,) if isinstance(by, str) else by,
             "prior": FAMILIES[family].default_prior if prior is None else prior,
         }
-        limits: dict[str, Any] = {"max_columns": settings().max_columns}
+        limits: dict[str, Any] = {"max_columns": settings().max_columns, "canonical_keys": True}
         if more.get("half_life") is not None:
             span = parse_half_life(str(more["half_life"]))
             more["half_life"] = str(span)
@@ -76,7 +78,8 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         if len(set(self.by)) < len(self.by):
             raise SpecError("--by names a field twice.")
         for name, _ in self.reads:
-            if name in (POSITION, ARRIVAL, REST) or not name.strip() or not name.isprintable() or is_pattern(name):
+            is_ours = name in (POSITION, ARRIVAL, REST) or name.startswith(INVALID)
+            if is_ours or not name.strip() or not name.isprintable() or is_pattern(name):
                 raise SpecError(f"A model cannot read a field named {name!r}.")
         if self.level_room < 0:
             raise SpecError(f"The formula has more than the {self.max_columns:,} columns of STREAMLEARN_MAX_COLUMNS.")
@@ -106,6 +109,11 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return self.likelihood.fields | weight | self.likelihood.fields | time
 
     @cached_property
+    def times(self) -> list[str]:
+        """The fields read as times."""
+        return [name for name, kind in self.numbers.items() if kind == "time"]
+
+    @cached_property
     def texts(self) -> list[str]:
         """The fields read as keys or levels."""
         return list(dict.fromkeys([*self.by, *(name for factor in self.likelihood.blocks for name in factor)]))
@@ -130,7 +138,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return self.max_columns - (family.width - 1 - (not self.parsed.intercept) if family.layout else 0)
 
     def same_statistics(self, other: "Spec") -> bool:
-        ignored = {"prior", "max_columns", "max_half_lives_ahead"}
+        ignored = {"prior", "max_columns", "max_half_lives_ahead", "canonical_keys"}
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 
     def same_as(self, other: "Spec") -> bool:
@@ -139,9 +147,9 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
 def field_types(specs: Iterable[Spec]) -> dict[str, FieldType]:
     """The type in which to keep each field so that all these models can read it. Text loses nothing."""
-    order: list[FieldType] = ["number", "flag", "time", "text"]
     types: dict[str, FieldType] = {}
     for spec in specs:
         for name, kind in spec.reads:
-            types[name] = max(kind, types.get(name, kind), key=order.index)
+            kinds = {kind, types.get(name, kind)}
+            types[name] = kind if len(kinds) == 1 else "flag" if kinds == {"number", "flag"} else "text"
     return types

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
+from importlib import resources
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -20,7 +21,9 @@ from streamlearn.numerics import Ints
 EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
 SPREADSHEET = "spreadsheet"  # Days since 30 December 1899, on the local clock
-NAMED_FORMATS = (DAY_FIRST, MONTH_FIRST, *UNITS, SPREADSHEET)
+DAYS, YEARS = "days", "years"  # Days since 1970, and the number of a year, likewise
+_CALENDAR_UNITS = (SPREADSHEET, DAYS, YEARS)
+NAMED_FORMATS = (DAY_FIRST, MONTH_FIRST, *UNITS, *_CALENDAR_UNITS)
 
 _DAY, _QUARTER_HOUR = 86_400_000_000, 900_000_000
 _EARLIEST, _LATEST = ((datetime(*day, tzinfo=UTC) - EPOCH) // MICROSECOND for day in [(1, 1, 3), (9999, 12, 30)])
@@ -50,19 +53,36 @@ _DIGITS = ("year", "month", "day", "first", "next", "hour", "minute", "second", 
 _OWN = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")  # How typed times are written, whatever the source's pattern
 DATE_LIKE = re.compile(r"^\s*([0-9]{1,2})[-/.]([0-9]{1,2})[-/.][0-9]{4}\b")
 
+_MONTH_DIGITS, _FRACTION = "(19|20)[0-9]{2}(0[1-9]|1[0-2])", "([.,][0-9]+)?"
+_NOT_UNIX = {
+    f"^(1[0-9]|2[0-2])[0-9]{{2}}{_FRACTION}$": YEARS,  # 1000 to 2299
+    f"^([3-9]|[12][0-9]|3[0-2])[0-9]{{3}}{_FRACTION}$": DAYS,  # 1978 to 2060
+    f"^(3[3-9]|4[0-9]|5[0-4])[0-9]{{3}}{_FRACTION}$": SPREADSHEET,  # 1990 to 2050
+    f"^{_MONTH_DIGITS}$": "%Y%m",
+    f"^{_MONTH_DIGITS}[0-3][0-9]$": "%Y%m%d",
+    f"^{_MONTH_DIGITS}[0-3][0-9][0-2][0-9][0-5][0-9]$": "%Y%m%d%H%M",
+    f"^{_MONTH_DIGITS}[0-3][0-9][0-2][0-9]([0-5][0-9]){{2}}$": "%Y%m%d%H%M%S",
+}
+
 
 @cache
 def zone_named(name: str | None) -> tzinfo:
-    """An IANA zone or an offset, or a ValueError."""
+    """An IANA zone or an offset, or a ValueError. Zones come from the tzdata package, never from the machine."""
     if name is None or name.upper() in ("UTC", "GMT", "Z"):
         return UTC
     if offset := re.fullmatch(_OFFSET, name.lower(), re.ASCII):
         span = timedelta(hours=int(offset["hours"]), minutes=int(offset["minutes"] or 0))
         return timezone(-span if offset["sign"] == "-" else span)
-    try:
-        return ZoneInfo(name)
-    except (KeyError, OSError):
-        raise ValueError(name) from None
+    package = resources.files("tzdata")
+    if name not in (package / "zones").read_text().split():
+        raise ValueError(name)
+    with (package / "zoneinfo" / name).open("rb") as file:
+        return ZoneInfo.from_file(file, name)
+
+
+def is_unit(conventions: Conventions) -> bool:
+    """Whether the conventions say what a bare number means as a time."""
+    return conventions.time_format not in (None, DAY_FIRST, MONTH_FIRST)
 
 
 def is_pattern(conventions: Conventions) -> bool:
@@ -95,7 +115,7 @@ def _as_spelt(text: str, conventions: Conventions) -> datetime:
                 raise Doubt("does not fit --time-format") from None
     if not (match := _layout(text)):
         moment = EPOCH + MICROSECOND * int(_counted(np.float64(read_number(text, conventions.decimal)), conventions))
-        return moment.replace(tzinfo=None) if conventions.time_format == SPREADSHEET else moment
+        return moment.replace(tzinfo=None) if conventions.time_format in _CALENDAR_UNITS else moment
     numbers = {name: int(text[start:end]) for name, (start, end) in _places(match).items()}
     *parts, clear = _parts(match, numbers, conventions)
     if not clear:
@@ -133,8 +153,14 @@ def _parts(match: re.Match[str], numbers: dict[str, Any], conventions: Conventio
 
 
 def _counted(numbers: Any, conventions: Conventions) -> Any:
-    """Unix times, or a spreadsheet's days, in whole microseconds."""
-    with np.errstate(over="ignore"):
+    """Unix times, days or years, in whole microseconds since 1970."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if conventions.time_format == YEARS:
+            years = np.clip(np.floor(np.nan_to_num(numbers)), 0, 10_000).astype(np.int64)
+            first, following = (_first_day((years - 1970 + later) * 12) for later in (0, 1))
+            return np.rint((first + (numbers - years) * (following - first)) * (_DAY / 1000)) * 1000
+        if conventions.time_format == DAYS:
+            return np.rint(numbers * (_DAY / 1000)) * 1000
         if conventions.time_format == SPREADSHEET:  # Days hold a time only to about a millisecond.
             return np.rint((numbers - 25_569) * (_DAY / 1000)) * 1000
         by_size = np.take([*UNITS.values()], np.searchsorted(_UNIX_LIMITS, np.abs(numbers), side="right"))
@@ -151,7 +177,7 @@ def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:
     if column.dtype != pl.String:
         times = pl.Series(column.name, _counted(column.cast(pl.Float64).to_numpy(), conventions))
         times = _in_range(times).cast(pl.Int64)
-        return _localised(times, conventions) if conventions.time_format == SPREADSHEET else times
+        return _localised(times, conventions) if conventions.time_format in _CALENDAR_UNITS else times
     times, rows = pl.Series(column.name, dtype=pl.Int64).clear(len(column)), column.is_not_null().arg_true()
     texts, misses = column.drop_nulls().str.strip_chars(" "), 0
     while len(texts) >= _FEW and misses < _FEW:  # One round for each shape, such as 0/00/0000, while that pays
@@ -213,6 +239,20 @@ def _localised(clocks: pl.Series, conventions: Conventions) -> pl.Series:
 
 def _in_range(times: pl.Series) -> pl.Series:
     return times.set(~times.is_between(_EARLIEST, _LATEST), None)
+
+
+def likelier_format(times: pl.Series) -> str | None:
+    """The --time-format under which these texts are far likelier to be meant than as the Unix times that they also are.
+
+    >>> [likelier_format(pl.Series(texts)) for texts in (["1851", "1962.5"], ["20454"], ["20240131"], ["5", "1851"])]
+    ['years', 'days', '%Y%m%d', None]
+    """
+    times = times.drop_nulls().str.strip_chars()
+    times = times.filter(times.str.contains("[0-9]"))
+    for pattern, time_format in _NOT_UNIX.items():
+        if len(times) and times.str.contains(pattern).all():
+            return time_format
+    return None
 
 
 def order_votes(texts: pl.Series) -> Votes:

@@ -8,6 +8,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import cache
@@ -48,6 +49,8 @@ def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
     """
     if value is None or isinstance(value, str):
         return value
+    if value is np.ma.masked:
+        return None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, Integral):
@@ -130,6 +133,11 @@ def dtype_of(kind: FieldType) -> pl.DataType:
     return pl.String() if kind == "text" else pl.Datetime("us", "UTC") if kind == "time" else pl.Float64()
 
 
+def kind_of(dtype: pl.DataType) -> FieldType:
+    """The reverse of `dtype_of`. A stored flag is a number."""
+    return "text" if dtype == pl.String else "time" if dtype == pl.Datetime else "number"
+
+
 def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN) -> tuple[pl.Series, pl.Series | None]:
     """A column in its field's type, with null for missing values, and a mask of those not of the type, if any.
 
@@ -150,7 +158,7 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
     if kind == "text" and dtype.is_float():
         return _patch(_nulls(column, kind), column, column.is_not_null(), kind, conventions)
     if not (kind == "time" and (dtype.is_float() or dtype.is_integer() or dtype in (pl.Datetime, pl.Date))):
-        column = written(column, PLAIN if kind == "text" else conventions)
+        column = written(column, replace(conventions, decimal=None) if kind == "text" else conventions)
     if kind == "text":
         return _patch(column, column, _odd_text(column), kind, conventions)
     if kind == "time":
@@ -172,7 +180,7 @@ def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
     if dtype in (pl.Categorical, pl.Enum, pl.Null) or _casts_to_text(dtype):
         return column.cast(pl.String)
     if dtype in (pl.Datetime, pl.Date):
-        return _written_times(column)
+        return _written_times(column, conventions)
     if dtype.is_float():  # polars finds the same shortest digits, but spells some with an exponent.
         text = _without_nan(column.cast(pl.Float64)).cast(pl.String).str.strip_suffix(".0")
         if len(rows := text.str.contains("e", literal=True).arg_true()):
@@ -184,12 +192,16 @@ def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
     return text.str.replace(POINT, COMMA, literal=True) if conventions.decimal == COMMA else text
 
 
-def _written_times(column: pl.Series) -> pl.Series:
+def _written_times(column: pl.Series, conventions: Conventions) -> pl.Series:
     """As `isoformat` spells them, but also past the year 9999."""
     if column.dtype == pl.Date:
         return column.cast(pl.String)
     zone = "%:z" if getattr(column.dtype, "time_zone", None) else ""
-    return column.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.6f{zone}").str.replace(".000000", "", literal=True)
+    if getattr(column.dtype, "time_unit", None) == "ns" and conventions.rules >= 2:
+        texts = column.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.9f{zone}").str.replace(r"(\.[0-9]{6})000", "${1}")
+    else:
+        texts = column.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.6f{zone}")
+    return texts.str.replace(r"\.000000\b", "")
 
 
 def _odd_text(column: pl.Series) -> pl.Series:

@@ -59,6 +59,15 @@ async def _unrouted(request: Request, error: HTTPException) -> Response:
     return problem(Refusal(error.status_code, detail), error.headers)
 
 
+class RetryRequest(BaseModel, extra="forbid", strict=True):
+    encoding: str | None = None
+    missing: list[str] = []
+    separator: str | None = None
+    decimal: str | None = None
+    time_format: str | None = None
+    timezone: str | None = None
+
+
 def create_app(
     db: Database, daemon: Daemon, events: EventsRoute, predict: Shortcut, meters: metrics.Metrics
 ) -> FastAPI:
@@ -148,6 +157,11 @@ def _add_streams(api: APIRouter, db: Database, events: Shortcut) -> None:
     def rejects(stream: str, query: Annotated[schemas.RejectsQuery, Query()]) -> Response:
         """The last records that were refused, and why."""
         return as_json(db.rejects(stream, limit=query.limit))
+
+    @api.post("/streams/{stream}/rejects/retry", response_model=results.Fed, dependencies=JSON_BODY)
+    def retry(stream: str, request: RetryRequest, write: Write) -> Response:
+        """Read the kept rejects again, under these options, and append those that now fit."""
+        return as_json(write(lambda db: db.rejects(stream, retry=True, **request.model_dump(exclude_none=True))))
 
     @api.get("/streams", response_model=results.Status)
     def status() -> Response:

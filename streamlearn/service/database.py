@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError
@@ -276,9 +276,25 @@ class Database:
         """Every model's definition. Unlike `status`, it folds nothing."""
         return status.models(self._context)
 
-    def rejects(self, stream: str, *, limit: int = 100) -> results.Rejects:
-        """The last records that were refused, as they were written, and a count of all by reason."""
-        return status.rejects(self._context, stream, limit)
+    @overload
+    def rejects(self, stream: str, *, limit: int = 100) -> results.Rejects: ...
+    @overload
+    def rejects(self, stream: str, *, retry: Literal[True], **reading: Unpack[ReadingOptions]) -> results.Fed: ...
+    def rejects(
+        self, stream: str, *, limit: int = 100, retry: bool = False, **reading: Unpack[ReadingOptions]
+    ) -> results.Rejects | results.Fed:
+        """The last records that were refused, as they were written, and a count of all by reason.
+
+        With `retry`, read all that were kept again, under these options, and feed those that now fit.
+        """
+        options = reading_options(reading)
+        if options.format:
+            raise QueryError("Each reject is read in the format of its source, so --format does not apply.")
+        if retry:
+            return self._retry(stream, options)
+        if options != Options():
+            raise QueryError("The options for reading go with --retry.")
+        return self._rejects(stream, limit)
 
     def drop(self, name: str, *, stream: bool = False) -> results.Dropped:
         """Remove a model, whose log stays; or with `stream`, a stream with its events and models, for good."""
@@ -317,6 +333,16 @@ class Database:
         from streamlearn.service.asking import rows
 
         return rows.predict_many(self._context, name, source, options, output, ask)
+
+    def _rejects(self, stream: str, limit: int) -> results.Rejects:
+        return status.rejects(self._context, stream, limit)
+
+    def _retry(self, stream: str, options: Options) -> results.Fed:
+        from streamlearn.service.feeding.feed import Feed
+        from streamlearn.service.feeding.retry import RejectsReading
+
+        destination = self._destination(stream).local()
+        return Feed(destination, options, False, Event()).read([RejectsReading(destination)])
 
     def _replay(self, stream: str, rebuild: bool) -> results.Replayed:
         from streamlearn.service.history import replay

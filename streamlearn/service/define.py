@@ -7,16 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import polars as pl
+
 from streamlearn.errors import BackfilledError, ConflictError, SpecError, StoreError
-from streamlearn.model.roles import check_spelling
+from streamlearn.model.roles import check_spelling, unit_doubt
 from streamlearn.model.spec import Spec
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.sources.chunks import read_errors
-from streamlearn.store import catalog, published
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store import backfills, catalog, published
+from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
+from streamlearn.store.log import Log
+from streamlearn.store.segments import Outline
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
@@ -110,6 +114,9 @@ def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, b
                 f"The model {name!r} already exists with another definition; drop it first, or choose another name."
             )
         return model, False
+    as_in_format_1 = spec.model_copy(update={"canonical_keys": None})
+    if backfills.positions(connection, found.id, as_in_format_1):  # Those statistics hold keys as they were written.
+        spec = as_in_format_1
     return catalog.add_model(connection, name, found.id, spec), True
 
 
@@ -128,9 +135,28 @@ def _check_log(context: Context, definition: Definition) -> None:
                 f"A half-life in events needs the events themselves, and {stream.name!r} holds a backfill; "
                 "give one in time, as in --time FIELD --half-life 7d, or 'feed' another stream."
             )
-        names = [name for name in definition.spec.texts if stream.fields.get(name) in ("number", "flag")]
-        for run in log.read(0, stream.position, ()) if names else ():
-            check_spelling(stream.name, run.events, names)
+        _check_values(log, stream, definition.spec)
+
+
+def _check_values(log: Log, stream: Stream, spec: Spec) -> None:
+    """Segments of one layout have the same types and conventions, so one of each shows which need a closer look."""
+    if not (spec.texts or spec.times):
+        return
+    firsts: dict[str, Outline] = {}
+    for outline in log.outlines(0, stream.position):
+        if outline.kind == "events":
+            firsts.setdefault(outline.layout, outline)
+    stored_as_numbers = False
+    for number, outline in enumerate(firsts.values()):
+        events = next(log.read(outline.start, outline.position, spec.times)).events
+        stored_as_numbers |= any(events.typed.schema.get(name) == pl.Float64 for name in spec.texts)
+        if number == 0 and (doubt := unit_doubt(spec, events)):
+            raise SpecError(
+                f"In {stream.name!r}, {doubt.cause}; feed a new stream, with --time-format {doubt.time_format}, "
+                "or else seconds or milliseconds."
+            )
+    for run in log.read(0, stream.position, ()) if stored_as_numbers else ():
+        check_spelling(stream.name, run.events, spec.texts)
 
 
 def drop(context: Context, name: str, whole_stream: bool) -> Dropped:

@@ -109,11 +109,12 @@ class Preview(Result, frozen=True):
     accepted: int
     rejected: int
     missing: dict[str, int]
+    invalid: dict[str, int]  # Values that are not of their field's type, in records that another model can use
     rejects: list[RejectedRecord]
 
     @property
     def exit_status(self) -> int:
-        return 3 if self.rejected else 0
+        return 3 if self.rejected or self.invalid else 0
 
     def _rows(self) -> pl.DataFrame:
         return pl.DataFrame(self.rows, schema=dict.fromkeys(self.fields, pl.String))

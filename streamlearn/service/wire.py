@@ -12,7 +12,7 @@ from streamlearn.errors import InputError, LimitError
 from streamlearn.families.contract import FieldType, Prediction
 from streamlearn.limits import settings
 from streamlearn.model.arrow import from_arrow, to_arrow
-from streamlearn.model.conventions import EITHER, Conventions
+from streamlearn.model.conventions import EITHER
 from streamlearn.model.events import Events
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.model.values import convert, dtype_of, written
@@ -26,6 +26,7 @@ from streamlearn.store.catalog import StoredModel, Stream
 RESULT_HEADER = "Streamlearn-Result"  # The result, where the body is a file
 SOURCE = "the request"
 
+_CONVENTIONS = ("decimal", "time_format", "timezone")
 _MOST_EVENTS = 2**24  # Those without fields take no room in a body, but would in memory.
 
 
@@ -65,7 +66,7 @@ class Columns(Message, frozen=True):
     def of(cls, events: Events) -> Self:
         wide = [written(column) for column in events.unread if column.dtype in (pl.Int128, pl.UInt128)]  # Not Arrow's
         unread = events.unread.with_columns(wide) if wide else events.unread
-        typed = to_arrow(events.typed)
+        typed = to_arrow(events.stored())
         return cls(count=events.count, typed=typed, unread=to_arrow(unread), conventions=events.conventions)
 
     def events(self) -> Events:
@@ -73,11 +74,14 @@ class Columns(Message, frozen=True):
         names = [*typed.columns, *unread.columns, POSITION, ARRIVAL, RETRACTED]
         if len(set(names)) < len(names) or any(frame.width and len(frame) != self.count for frame in (typed, unread)):
             raise InputError("The request's columns must have names of their own, and a row for each event.")
-        if self.conventions.keys() - vars(Conventions()).keys():
-            raise InputError(f"The conventions of a source are {', '.join(vars(Conventions()))}.")
-        spelling = Conventions(**self.conventions)
+        if self.conventions.keys() - _CONVENTIONS:
+            raise InputError(f"The conventions of a source are {', '.join(_CONVENTIONS)}.")
+        events = Events.from_stored(self.count, typed, unread, self.conventions)
+        if any(column.name not in events.typed or column.dtype != pl.String for column in events.invalid):
+            raise InputError("In the request, invalid values must be text, and belong to a typed column.")
+        spelling = events.spelling
         Options(**replace(spelling, decimal=None if spelling.decimal == EITHER else spelling.decimal).as_dict())
-        return Events(self.count, typed, unread, self.conventions)
+        return events
 
 
 def _frame_of(data: bytes) -> pl.DataFrame:
@@ -130,6 +134,7 @@ class Parcel(Message, frozen=True):
     events: Columns
     types: dict[str, FieldType]
     rejects: list[Annotated[Reject, AfterValidator(_storable)]]
+    reading: Annotated[dict[str, Any], AfterValidator(lambda reading: _storable((reading,))[0])] = {}
     claim: Claim | None
 
     def batch(self) -> Batch:
@@ -140,7 +145,7 @@ class Parcel(Message, frozen=True):
         for column in events.typed if events.count else ():
             if not convert(column, self.types[column.name])[0].equals(column):
                 raise InputError(f"In the request, {column.name!r} holds a value that is not of its type.")
-        return Batch(events, self.types, self.rejects)
+        return Batch(events, self.types, self.rejects, self.reading)
 
 
 class Appended(Message, frozen=True):

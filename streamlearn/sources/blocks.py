@@ -19,6 +19,8 @@ from streamlearn.sources.records import Records, Types
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
 
 NEWLINE = ord("\n")
+_TOO_LONG, _STOPPED = "the record is longer than", "the feed was stopped before the record's end"
+INCOMPLETE = (_TOO_LONG, _STOPPED)  # How the reasons begin for which only a part of the record may have been kept
 
 # A reject takes some 500 bytes however short its line, so short lines and faulty ones come in smaller blocks.
 _SHORT_LINE_BYTES = 16
@@ -108,7 +110,7 @@ class TextFormat(ABC):
         self.survey, self.source = survey, survey.source
         self.faulty = False  # Whether much of the last block parsed was malformed
         self.limit = settings().max_record_bytes
-        self.too_long = f"the record is longer than the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
+        self.too_long = f"{_TOO_LONG} the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
 
     def cut(self, data: bytes, final: bool) -> Cut:
         return Cut(len(data) if final else data.rfind(b"\n") + 1)
@@ -174,7 +176,7 @@ def blocks(
         yield from take(final=True)
         form.check_end(held)
     elif form.holds_record(held):
-        yield Block(held, consumed.lines + 1, 0, fault="the feed was stopped before the record's end")
+        yield Block(held, consumed.lines + 1, 0, fault=_STOPPED)
 
 
 def _pieces(chunk: bytes, form: TextFormat) -> Iterator[bytes]:

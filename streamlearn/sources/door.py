@@ -15,19 +15,16 @@ from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.names import UNREADABLE, whatever_its_name
 from streamlearn.model.numerals import read_number, read_numbers
-from streamlearn.model.spec import ARRIVAL, POSITION, Spec
+from streamlearn.model.roles import unit_doubt
+from streamlearn.model.spec import ARRIVAL, INVALID, POSITION, Spec
+from streamlearn.model.times import is_unit
 from streamlearn.model.values import PROBLEMS, problem, written
+from streamlearn.numerics import Mask
 from streamlearn.sources.records import NOT_UTF8, Records, Types
 
 RETRACTED = "_retracted"  # The column with which an export marks void events
 
-# Numbers that are far likelier to be dates of another kind than the Unix times which they also are
-_NOT_UNIX = {
-    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]$": "%Y%m%d",
-    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][0-2][0-9][0-5][0-9]$": "%Y%m%d%H%M",
-    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][0-2][0-9]([0-5][0-9]){2}$": "%Y%m%d%H%M%S",
-    r"^(3[3-9]|4[0-9]|5[0-4])[0-9]{3}([.,][0-9]+)?$": "spreadsheet",
-}
+Reads = Sequence[tuple[str, FieldType]]  # The fields that one model reads, each in its role
 
 
 @dataclass(frozen=True)
@@ -35,35 +32,59 @@ class Door:
     source: str  # What messages and rejects call it
     missing: Sequence[str] = ()  # Further spellings of a missing value
     id_field: str | None = None
+    readers: Sequence[Reads] = ()  # A mistyped value rejects its record unless one of these can do without it.
 
     def admit(self, records: Records, types: Types) -> Batch:
         fields = self.fields(records, types)
-        reasons, typed = dict(records.malformed), []
+        reasons, typed, mistyped = dict(records.malformed), [], {}
         if RETRACTED in records.frame:
             reasons |= dict.fromkeys(records.frame[RETRACTED].is_not_null().arg_true(), "the event was retracted")
         for name, kind in types.items():
             column, wrong = fields.read(name, kind)
             typed.append(column)
             if wrong is not None:
-                reasons = dict(_problems(fields, name, kind, wrong)) | reasons
+                mistyped[name] = wrong
+        useful = self._useful(fields) if mistyped else None
+        invalid = []
+        for column in typed:
+            name = column.name
+            if name in mistyped:
+                rejecting = mistyped[name] if name == self.id_field else mistyped[name] & ~pl.Series(useful)
+                reasons = dict(_problems(fields, name, types[name], rejecting)) | reasons
+                if (kept := mistyped[name] & ~rejecting).any():
+                    invalid.append(_as_invalid(fields, name, kept))
             if name == self.id_field and column.has_nulls():
                 absent = column.is_null().arg_true()
                 reasons = dict.fromkeys(absent, f"{name} is missing, and the stream needs an id") | reasons
         others = (fields.column(name) for name in fields.unread.columns if name not in types)
         unread = [_storable(column, records.conventions) for column in others]
-        spelt = records.conventions.timezone or any(column.dtype != pl.Float64 for column in (*typed, *unread))
-        events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), fields.conventions if spelt else {})
+        spelt = records.conventions.timezone or is_unit(records.conventions)
+        spelt = spelt or any(column.dtype != pl.Float64 for column in (*typed, *unread, *invalid))
+        conventions = fields.conventions if spelt else {}
+        events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), conventions, pl.DataFrame(invalid))
         if not (rows := sorted(reasons)):
             return Batch(events, dict(types))
         keep = np.ones(fields.count, dtype=bool)
         keep[rows] = False
         places = zip(rows, records.locate(rows), strict=True)
         rejects = [Reject(self.source, line, reasons[row], text) for row, (line, text) in places]
-        return Batch(events.filter(keep), dict(types), rejects)
+        reading = {name: value for name, value in records.kept.items() if value}
+        return Batch(events.filter(keep), dict(types), rejects, reading)
+
+    def _useful(self, fields: Events) -> Mask:
+        """Which records give some model all its fields."""
+        reads = {read for reader in self.readers for read in reader}
+        given = {read: fields.read(*read)[0].is_not_null().to_numpy() for read in reads}
+        useful = np.zeros(fields.count, dtype=bool)
+        for reader in self.readers:
+            useful |= np.all([given[read] for read in reader], axis=0)
+        return useful
 
     def fields(self, records: Records, types: Types | None = None) -> Events:
         """The records' own fields, those of `types` under these names, with every spelling of a missing value null."""
         types, missing = types or {}, self.missing or records.kept.get("missing") or ()
+        if POSITION in records.frame:
+            records = replace(records, frame=_with_invalid_restored(records.frame))
         own = [column for column in records.frame.get_columns() if column.name not in (POSITION, ARRIVAL, RETRACTED)]
         columns = {column.name: _blanked(column, missing, records.conventions) for column in own}
         untouched = not missing and len(own) == records.frame.width
@@ -92,53 +113,85 @@ class Door:
         return replace(given, unread=pl.DataFrame(kept))
 
     def check_first(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
-        """Refuse a source whose first records show that it was not meant this way, while nothing is stored yet."""
+        """Refuse a source whose first records show that no model can learn from it, while nothing is stored yet."""
         fields, sound = self.fields(records, types), len(records.frame) - len(records.malformed)
         if _much(sum(reason == NOT_UTF8 for reason in records.malformed.values()), len(records.frame)):
             raise InputError(f"{self.source} is not UTF-8 text; name its encoding, as in --encoding latin-1.")
         if not sound:
             return
-        absent = [[name for name, _ in spec.reads if not fields.has(name)] for spec in specs]
-        if self.id_field and not fields.has(self.id_field):
-            absent = [[self.id_field]]
-        if absent and all(absent):
-            name, present = absent[0][0], fields.names
-            found = suggestion(name, present) or f" (it has {', '.join(map(repr, present[:8])) or 'none':.200})"
-            raise InputError(f"{self.source} has no field {name!r}{found}, so nothing was stored.")
-        for name, kind in types.items():
-            self._check_type(fields, name, kind)
-            if kind == "time" and not records.conventions.time_format and (records.tabular or sound >= 20):
-                self._check_unix(written(fields.written(name)).drop_nulls())
-        for spec in specs:
-            levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in spec.parsed.factors}
-            if sum(levels.values()) > spec.level_room:
-                name = max(levels, key=levels.__getitem__)
+        if self.id_field:
+            id_reads: Reads = [(self.id_field, "text")]
+            if refusal := self._absent(fields, id_reads) or self._mistyped(fields, id_reads):
+                raise InputError(refusal)
+        absent = [self._absent(fields, spec.reads) for spec in specs]
+        present = [spec for spec, refusal in zip(specs, absent, strict=True) if not refusal]
+        refusals = [self._mistyped(fields, spec.reads) or self._too_many_levels(fields, spec) for spec in present]
+        if specs and all(refusals):
+            raise InputError((refusals or absent)[0])
+        self.check_times(records, types, specs)
+
+    def check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
+        """Refuse first records whose times are numbers of an unclear unit."""
+        timed = [spec for spec in specs if spec.times]
+        fields = self.fields(records, types) if timed else None
+        for spec in timed:
+            if fields and (doubt := unit_doubt(spec, fields)):
                 raise InputError(
-                    f"In {self.source}, C({name}) has {levels[name]:,} levels, which takes the model past its limit of "
-                    f"{spec.max_columns:,} columns, so nothing was stored; try --by {name}."
+                    f"In {self.source}, {doubt.cause}, so nothing was stored; pass --time-format {doubt.time_format}, "
+                    "or else seconds or milliseconds."
                 )
 
-    def _check_type(self, fields: Events, name: str, kind: FieldType) -> None:
-        column, wrong = fields.read(name, kind)
-        if wrong is None or not _much(count := int(wrong.sum()), count + column.count()):
-            return
-        row = wrong.arg_true()[0]
-        example = fields.written(name)[row]
-        fault = _fault(name, example, kind, fields.spelling)
-        remedy = "; pass --missing if that marks a missing value" * fault.endswith(PROBLEMS[kind])
-        remedy += f", or write C({name}) if it is a category" * bool(remedy and kind in ("number", "flag"))
-        raise InputError(
-            f"In {self.source}, {fault} in {count:,} of the first {fields.count:,} records"
-            f"{f', such as {example!r:.60}' * (example != UNREADABLE)}, so nothing was stored{remedy}."
+    def _absent(self, fields: Events, reads: Reads) -> str | None:
+        for name, _ in reads:
+            if not fields.has(name):
+                present = fields.names
+                found = suggestion(name, present) or f" (it has {', '.join(map(repr, present[:8])) or 'none':.200})"
+                return f"{self.source} has no field {name!r}{found}, so nothing was stored."
+        return None
+
+    def _mistyped(self, fields: Events, reads: Reads) -> str | None:
+        for name, kind in reads:
+            column, wrong = fields.read(name, kind)
+            count = 0 if wrong is None else int(wrong.sum())
+            if wrong is None or not _much(count, count + column.count()):
+                continue
+            example = written(fields.written(name).filter(wrong))[0]
+            fault, remedy = _fault(name, example, kind, fields.spelling), ""
+            if fault.endswith(PROBLEMS[kind]):
+                remedy = "; pass --missing if that marks a missing value"
+                if kind in ("number", "flag"):
+                    remedy += f", or write C({name}) if it is a category"
+            shown = "" if example == UNREADABLE else f", such as {example.removeprefix(UNREADABLE)!r:.60}"
+            return (
+                f"In {self.source}, {fault} in {count:,} of the first {fields.count:,} records{shown}, "
+                f"so nothing was stored{remedy}."
+            )
+        return None
+
+    def _too_many_levels(self, fields: Events, spec: Spec) -> str | None:
+        levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in spec.parsed.factors}
+        if sum(levels.values()) <= spec.level_room:
+            return None
+        name = max(levels, key=levels.__getitem__)
+        return (
+            f"In {self.source}, C({name}) has {levels[name]:,} levels, which takes the model past its limit of "
+            f"{spec.max_columns:,} columns, so nothing was stored; try --by {name}."
         )
 
-    def _check_unix(self, times: pl.Series) -> None:
-        for pattern, form in _NOT_UNIX.items():
-            if len(times) and times.str.contains(pattern).all():
-                raise InputError(
-                    f"In {self.source}, {times.name} holds numbers such as {times[0]}, which may not be Unix times, so "
-                    f"nothing was stored; pass --time-format {form}, or else seconds or milliseconds."
-                )
+
+def _as_invalid(fields: Events, name: str, rows: pl.Series) -> pl.Series:
+    """A field's values as they were written in these rows, and null in the others."""
+    texts = written(fields.written(name), fields.spelling).set(~rows, None)
+    return texts.str.replace(f"^{UNREADABLE}([\\[{{])", "${1}").alias(name)
+
+
+def _with_invalid_restored(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame of one of our own Parquet exports, with each invalid value back in its field."""
+    marks = [name for name in frame.columns if name.startswith(INVALID) and name.removeprefix(INVALID) in frame]
+    for mark in marks:
+        name, invalid = mark.removeprefix(INVALID), written(frame[mark])
+        frame = frame.with_columns(written(frame[name]).zip_with(invalid.is_null(), invalid)).drop(mark)
+    return frame
 
 
 def _problems(fields: Events, name: str, kind: FieldType, wrong: pl.Series) -> Iterator[tuple[int, str]]:

@@ -20,7 +20,16 @@ from streamlearn.model.names import folded
 from streamlearn.model.spec import REST
 from streamlearn.numerics import Ints
 from streamlearn.sources.blocks import Block, Cut, TextFormat, count
-from streamlearn.sources.records import NOT_UTF8, TOO_DEEP, Records, Types, fault_of, kinds_by_folded_name, may_nest
+from streamlearn.sources.records import (
+    NOT_UTF8,
+    TOO_DEEP,
+    Records,
+    Types,
+    fault_of,
+    kinds_by_folded_name,
+    may_nest,
+    with_nested_marked,
+)
 from streamlearn.sources.survey import Survey
 
 Shape = dict[str, pl.DataType]  # The fields that polars is told of
@@ -99,7 +108,7 @@ class JsonLines(TextFormat):
         if type(record) is not dict:
             return "the record has a field twice" if isinstance(record, _Repeats) else "the record is not a JSON object"
         plain = b"[" not in line and b"\\u" not in line and line.count(b"{") == 1
-        return record if plain else fault_of(record, types) or record
+        return record if plain else fault_of(record) or with_nested_marked(record, types)
 
     def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> Shape:
         (shape, learned_for), kinds = self._learned, kinds_by_folded_name(types)

@@ -18,6 +18,7 @@ from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
 from streamlearn.sources.blocks import Consumed, TextFormat, blocks
 from streamlearn.sources.content import CHUNK_BYTES, FileContent, Opener
+from streamlearn.sources.door import Door, Reads
 from streamlearn.sources.inputs import (
     Request,
     after_text,
@@ -49,6 +50,10 @@ class Recipe:
     types: Types
     part_bytes: int  # A part of text ends with the block that brings it to so many bytes;
     part_rows: int  # and one of Parquet, with the row group that brings it to so many rows.
+    readers: Sequence[Reads]
+
+    def door(self, source: str) -> Door:
+        return Door(source, self.options.missing, readers=self.readers)
 
 
 class Part(NamedTuple):

@@ -13,8 +13,8 @@ from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_NESTING
 from streamlearn.model.conventions import PLAIN, Conventions
 from streamlearn.model.frames import Record, from_records
-from streamlearn.model.names import folded
-from streamlearn.model.values import FEW, PROBLEMS, as_written
+from streamlearn.model.names import UNREADABLE, folded
+from streamlearn.model.values import FEW, as_written
 
 Types = Mapping[str, FieldType]
 Locate = Callable[[Sequence[int]], Iterable[tuple[int, bytes]]]
@@ -41,16 +41,13 @@ class Records:
 Parser = Callable[[Types, Conventions], Records]
 
 
-def fault_of(record: Record, types: Types) -> str | None:
+def fault_of(record: Record) -> str | None:
     """What keeps a dict from being an event, if anything."""
     for name, value in record.items():
         if not isinstance(name, str):
             return "a field's name is not text"
-        if isinstance(value, dict | list | tuple):
-            if wanted := _wanted(name, types):
-                return f"{wanted} {PROBLEMS[types[wanted]]}"
-            if _deeper_than(MAX_NESTING - 1, value):
-                return TOO_DEEP
+        if _deeper_than(MAX_NESTING - 1, value):
+            return TOO_DEEP
     try:
         json.dumps(record, ensure_ascii=False, default=as_written, skipkeys=True).encode()
     except UnicodeEncodeError:
@@ -58,6 +55,15 @@ def fault_of(record: Record, types: Types) -> str | None:
     except ValueError:
         return "the record holds a number too long to write"
     return None
+
+
+def with_nested_marked(record: Record, types: Types) -> dict[str, Any]:
+    """The record with a mark on each nested value that a model reads, so that its JSON cannot pass for a key."""
+    marked = dict(record)
+    for name, value in record.items():
+        if isinstance(value, dict | list | tuple) and _wanted(name, types):
+            marked[name] = f"{UNREADABLE}{as_written(value)}"
+    return marked
 
 
 def kinds_by_folded_name(types: Types) -> dict[str, FieldType]:
@@ -108,11 +114,13 @@ def _from_run(run: list[Any], first: int, types: Types, conventions: Conventions
         else:
             if not may_nest(frame, types):
                 return Records(frame, {}, locate)
-    faults = (fault_of(event, types) if isinstance(event, dict) else "the record is not a dict" for event in run)
+    faults = (fault_of(event) if isinstance(event, dict) else "the record is not a dict" for event in run)
     malformed = {row: fault for row, fault in enumerate(faults) if fault}
     return Records(
         from_records(
-            [{} if row in malformed else event for row, event in enumerate(run)], types, conventions=conventions
+            [{} if row in malformed else with_nested_marked(event, types) for row, event in enumerate(run)],
+            types,
+            conventions=conventions,
         ),
         malformed,
         locate,
@@ -133,7 +141,7 @@ def _may_open(texts: pl.Series) -> bool:
 
 
 def may_nest(frame: pl.DataFrame, types: Types) -> bool:
-    """Whether any text may stand for a nested value that `fault_of` would refuse."""
+    """Whether any text may stand for a nested value that must be marked or refused."""
     for column in frame.get_columns():
         if column.dtype == pl.String and _may_open(column):
             texts = column.alias("")  # polars might take its name for a pattern.

@@ -15,6 +15,7 @@ from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store import catalog, ids, rejects, segments
 from streamlearn.store.catalog import Stream
+from streamlearn.store.checksum import chained
 from streamlearn.store.run import BACKFILL, TARGET, Run
 from streamlearn.store.segments import Blobs
 
@@ -35,11 +36,8 @@ def append(
             blobs = Blobs.of(events)
     run = _run(stream, events, blobs, arrivals)
     if batch.rejects:
-        rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]))
-    fixed = (
-        {"fields": batch.types | stream.fields} if events.count and batch.types.keys() - stream.fields.keys() else {}
-    )
-    _extend(connection, stream, run, blobs, rejected=stream.rejected + len(batch.rejects), **fixed)
+        rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]), batch.reading)
+    _extend(connection, stream, run, blobs, rejected=stream.rejected + len(batch.rejects))
     return run, fresh
 
 
@@ -60,18 +58,21 @@ def append_backfill(
     entries = Events(1, pl.DataFrame({BACKFILL: [entry]}))
     blobs = replace(Blobs.of(entries), times=json.dumps(times))
     run = replace(_run(stream, entries, blobs, arrivals), kind="backfill")
-    _extend(connection, stream, run, blobs)
+    _extend(connection, stream, run, blobs, backfills=stream.backfills + 1)
     return run
 
 
 def _run(stream: Stream, events: Events, blobs: Blobs, arrivals: Ints | None) -> Run:
     if arrivals is None:
         arrivals = np.array([[events.count, max(time.time_ns() // 1000, stream.arrival)]])
-    return Run(stream.position, stream.position + events.count, events, arrivals, blobs.size if events.count else 0)
+    chain = chained(stream.chain, int(arrivals[-1, 1]), blobs.content_hash) if events.count else stream.chain
+    size = blobs.size if events.count else 0
+    return Run(stream.position, stream.position + events.count, events, arrivals, np.full(len(arrivals), chain), size)
 
 
 def _extend(connection: Connection, stream: Stream, run: Run, blobs: Blobs, **changes: object) -> None:
     if run.events.count:
         segments.add(connection, stream.id, run, blobs)
     arrival = int(run.arrivals[-1, 1])
-    catalog.change(connection, stream.id, position=run.stop, size=stream.size + run.size, arrival=arrival, **changes)
+    changes |= {"position": run.stop, "chain": run.end.chain, "size": stream.size + run.size, "arrival": arrival}
+    catalog.change(connection, stream.id, **changes)

@@ -1,6 +1,7 @@
 """Streams and models."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,8 @@ from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete,
 from streamlearn.errors import DamagedError, NotFoundError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec, field_types
+from streamlearn.store.checksum import checksum
+from streamlearn.store.run import Mark
 from streamlearn.store.tables import event_ids, models, streams
 
 UNLISTED = "."  # A stream or model whose name starts so is still being imported.
@@ -35,8 +38,13 @@ class Stream:
     settled: int  # The segments up to this position will not be merged again.
     size: int  # The bytes of its segments
     arrival: int  # Of the last commit, in microseconds since 1970
-    fields: dict[str, FieldType]  # The types under which events have been stored
     id_field: str | None
+    chain: int  # A hash of all commits so far
+    backfills: int
+
+    @property
+    def end(self) -> Mark:
+        return Mark(self.position, self.chain)
 
 
 @dataclass(frozen=True)
@@ -92,9 +100,9 @@ def models_of(connection: Connection, stream_id: int) -> list[StoredModel]:
 
 
 def types_of(found: Stream, readers: list[StoredModel]) -> dict[str, FieldType]:
-    """The type of each field: as stored so far, or else as the stream's models would have it."""
+    """The type in which each field is stored from now on. It follows from the models that read the field now."""
     ids: dict[str, FieldType] = {found.id_field: "text"} if found.id_field else {}
-    return field_types(model.spec for model in readers) | ids | found.fields
+    return field_types(model.spec for model in readers) | ids
 
 
 def add_stream(connection: Connection, name: str) -> Stream:
@@ -102,7 +110,8 @@ def add_stream(connection: Connection, name: str) -> Stream:
 
 
 def add_model(connection: Connection, name: str, stream_id: int, spec: Spec) -> StoredModel:
-    query = insert(models).values(name=name, stream_id=stream_id, spec=spec.model_dump_json())
+    text = spec.model_dump_json()
+    query = insert(models).values(name=name, stream_id=stream_id, spec=text, checksum=checksum((stream_id, text)))
     return StoredModel(new_id(connection, query), name, stream_id, spec)
 
 
@@ -137,10 +146,8 @@ def _rows(connection: Connection, table: Table, named: Executable, name: str | N
 
 
 @lru_cache(maxsize=1024)
-def _model(model_id: int, name: str, stream_id: int, spec: str) -> StoredModel:
-    try:
-        return StoredModel(model_id, name, stream_id, Spec.model_validate_json(spec))
-    except ValidationError:
-        raise DamagedError(
-            f"The definition of the model {name!r} is damaged; restore the database from a backup."
-        ) from None
+def _model(model_id: int, name: str, stream_id: int, spec: str, stored_checksum: str) -> StoredModel:
+    if stored_checksum == checksum((stream_id, spec)):
+        with suppress(ValidationError):
+            return StoredModel(model_id, name, stream_id, Spec.model_validate_json(spec))
+    raise DamagedError(f"The definition of the model {name!r} is damaged; restore the database from a backup.")

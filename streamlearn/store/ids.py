@@ -9,6 +9,7 @@ import polars as pl
 from sqlalchemy import BigInteger, Connection, Integer, Text, bindparam, cast, delete, func, insert, select
 from sqlalchemy.types import UserDefinedType
 
+from streamlearn.model.keys import canonical, canonical_column
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store.catalog import Stream
 from streamlearn.store.tables import event_ids
@@ -36,12 +37,15 @@ _ADD = insert(event_ids).from_select(["stream_id", "id", "position"], _ROWS)
 
 
 def find(connection: Connection, stream: Stream, ids: Collection[str]) -> dict[str, int]:
-    """The positions of those of `ids` that are taken."""
-    return dict(connection.execute(_FIND, _given(stream, pl.Series(ids, dtype=pl.String))).all())
+    """The positions of those of `ids` that are taken, in any spelling."""
+    spelt = {text: canonical(text) for text in ids}
+    found = dict(connection.execute(_FIND, _given(stream, pl.Series(spelt.values(), dtype=pl.String))).all())
+    return {text: found[spelling] for text, spelling in spelt.items() if spelling in found}
 
 
 def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
     """Which of the next events have a new id. Those ids are then taken, for the positions that the events will get."""
+    ids = canonical_column(ids)
     order = _order(ids)
     ids, fresh = ids.gather(order), np.ones(len(ids), dtype=bool)
     fresh[order[1:]] = (ids[1:] != ids[:-1]).to_numpy()
@@ -57,12 +61,19 @@ def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
 
 
 def add(connection: Connection, stream: Stream, ids: pl.Series, positions: Ints) -> None:
+    """Take the ids of an export's events. Format 1 may hold one id in two spellings, and then the first keeps it."""
+    ids = canonical_column(ids)
+    taken = connection.scalars(_FIND, _given(stream, ids)).all()
+    new = (ids.is_first_distinct() & ~ids.is_in(taken)).to_numpy()
+    ids, positions = ids.filter(new), positions[new]
     order = _order(ids)
     connection.execute(_ADD, _given(stream, ids.gather(order), positions[order]))
 
 
 def free(connection: Connection, stream: Stream, ids: Collection[str]) -> None:
-    connection.execute(delete(event_ids).where(_KNOWN), _given(stream, pl.Series(ids, dtype=pl.String)))
+    connection.execute(
+        delete(event_ids).where(_KNOWN), _given(stream, canonical_column(pl.Series(ids, dtype=pl.String)))
+    )
 
 
 def _order(ids: pl.Series) -> Ints:

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from streamlearn.errors import DamagedError, StoreError
 from streamlearn.numerics import Ints
-from streamlearn.store import segments
+from streamlearn.store import catalog, segments
 from streamlearn.store.connection import Connection, Store
-from streamlearn.store.run import TARGET, Run, joined
+from streamlearn.store.run import TARGET, Mark, Run, joined
 from streamlearn.store.segments import Outline
 
 _PAGE_BYTES = 2**22
@@ -46,25 +48,57 @@ class Retractions:
         return run.only(~np.isin(run.positions, void)) if len(void) else run
 
 
+class HistoryChanged(StoreError):
+    """The log no longer holds entries that were read from it."""
+
+    def __init__(self) -> None:
+        super().__init__("The database failed over or was restored while its log was being read; try again.")
+
+
+class _Special(NamedTuple):
+    """All retractions and backfills up to a mark."""
+
+    end: Mark
+    retractions: Retractions
+    backfills: list[int]
+
+
+_NONE_KNOWN = _Special(Mark(), Retractions(), [])
+
+
 class Log:
-    """Each page is read in its own short transaction. Segments may be merged in between, but entries never change."""
+    """Each page is read in its own short transaction, which checks that the page before it is still in the log."""
 
     def __init__(self, store: Store, stream_id: int) -> None:
         self.store, self.stream_id = store, stream_id
-        self._known = 0, Retractions(), list[int]()  # All retractions and backfills up to that position
+        self._known = _NONE_KNOWN
 
-    def read(self, start: int, stop: int, fields: Collection[str] | None) -> Iterator[Run]:
-        """The entries after position `start` and up to `stop`, with at least these fields; with all if None."""
+    def holds(self, mark: Mark) -> bool:
+        return not mark.position or self.store.reading(partial(segments.holds, stream_id=self.stream_id, mark=mark))
+
+    def read(self, start: int, stop: int, fields: Collection[str] | None, after: Mark | None = None) -> Iterator[Run]:
+        """The entries after position `start` and up to `stop`, with at least these fields; with all if None.
+
+        With `after`, they are the continuation of that history.
+        """
         limit = 2
         while start < stop:
-            runs = self.store.reading(partial(self._page, start, stop, fields, limit))
+            runs = self.store.reading(partial(self._page, start, stop, fields, limit, after))
             for run in joined(runs):
                 yield run.between(start, stop)
-            start, limit = runs[-1].stop, min(8 * len(runs), _PAGE_SEGMENTS)
+            start, after, limit = runs[-1].stop, runs[-1].end, min(8 * len(runs), _PAGE_SEGMENTS)
 
     def _page(
-        self, start: int, stop: int, fields: Collection[str] | None, limit: int, connection: Connection
+        self,
+        start: int,
+        stop: int,
+        fields: Collection[str] | None,
+        limit: int,
+        after: Mark | None,
+        connection: Connection,
     ) -> list[Run]:
+        if after and not segments.holds(connection, self.stream_id, after):
+            raise HistoryChanged
         last, size = stop, 0
         for outline in segments.outlines(connection, self.stream_id, start, limit):
             last, size = outline.position, size + outline.size
@@ -82,25 +116,35 @@ class Log:
 
     def retractions(self, position: int) -> Retractions:
         """Those made up to a position that the log has reached."""
-        return self._special(position)[0].up_to(position)
+        return self.store.reading(self._special).retractions.up_to(position)
 
     def backfills(self, start: int, stop: int) -> list[int]:
         """The positions of those after `start` and up to `stop`, which the log has reached."""
-        return [position for position in self._special(stop)[1] if start < position <= stop]
+        return [position for position in self.store.reading(self._special).backfills if start < position <= stop]
 
-    def _special(self, position: int) -> tuple[Retractions, list[int]]:
-        known, found, backfills = self._known
-        if known < position:
-            runs, more = self.store.reading(partial(self._special_after, known))
-            positions = np.concatenate([found.positions, *(run.positions for run in runs)])
-            targets = np.concatenate([found.targets, *(run.events.typed[TARGET].to_numpy() for run in runs)])
-            found, backfills = Retractions(positions, targets), backfills + more
-            self._known = max(position, int(positions.max(initial=0)), *more), found, backfills
-        return found, backfills
-
-    def _special_after(self, start: int, connection: Connection) -> tuple[list[Run], list[int]]:
-        """A kind that this version does not know is read too, which refuses it."""
-        found = segments.special_outlines(connection, self.stream_id, start)
-        others = (outline for outline in found if outline.kind != "backfill")
-        runs = [segments.read(connection, self.stream_id, outline.start, outline.position, ())[0] for outline in others]
-        return runs, [outline.position for outline in found if outline.kind == "backfill"]
+    def _special(self, connection: Connection) -> _Special:
+        """They are found through an index, which has no checksum, so the stream's own counts must bear it out."""
+        stream, known = catalog.stream(connection, self.stream_id), self._known
+        if known.end == stream.end:
+            return known
+        has_any = known.backfills or len(known.retractions.positions)
+        if not (has_any and segments.holds(connection, stream.id, known.end)):
+            known = _NONE_KNOWN
+        positions, targets, backfills = [known.retractions.positions], [known.retractions.targets], [*known.backfills]
+        for outline in segments.special_outlines(connection, stream.id, known.end.position):
+            if outline.kind == "backfill":
+                backfills += range(outline.start + 1, outline.position + 1)
+                continue
+            run = segments.read(connection, stream.id, outline.start, outline.position, ())[0]  # It refuses a new kind.
+            if run.kind == "retractions":
+                positions.append(run.positions)
+                targets.append(run.events.typed[TARGET].to_numpy())
+        retractions = Retractions(np.concatenate(positions), np.concatenate(targets))
+        found = len(np.unique(retractions.positions)), len(set(backfills))
+        if found != (stream.retracted, stream.backfills):
+            raise DamagedError(
+                f"The index of the retractions and backfills of {stream.name!r} is damaged; restore the database "
+                "from a backup or an export."
+            )
+        self._known = known = _Special(stream.end, retractions, backfills)
+        return known

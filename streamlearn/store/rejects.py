@@ -1,28 +1,85 @@
 """The records that were refused, kept as they were written."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, insert, select
+from sqlalchemy import Connection, Row, delete, func, insert, select
 
 from streamlearn.batch import Reject
+from streamlearn.store import catalog
 from streamlearn.store.catalog import Stream
-from streamlearn.store.tables import rejects
+from streamlearn.store.checksum import checksum
+from streamlearn.store.tables import reject_readings, rejects
+
+KeptReject = Row[Any]
+
+_PAGE_ROWS, _PAGE_BYTES = 10_000, 2**24
 
 
-def add(connection: Connection, stream: Stream, refused: Sequence[Reject], arrival: int) -> None:
-    """`stream` is locked, and stands as it did before the batch."""
-    shared = {"stream_id": stream.id, "position": stream.position, "arrival": arrival}
-    numbered = enumerate(refused, start=stream.rejected + 1)
+def add(
+    connection: Connection,
+    stream: Stream,
+    refused: Sequence[Reject],
+    arrival: int,
+    reading: Mapping[str, Any] | None = None,
+) -> None:
+    """Keep some rejects, with how their source was read. `stream` is locked, and stands as it did before the batch."""
+    shared = {
+        "stream_id": stream.id,
+        "position": stream.position,
+        "arrival": arrival,
+        "reading": None if reading is None else _add_reading(connection, stream, reading),
+    }
+    numbered = enumerate(refused, start=last_number(connection, stream) + 1)
     connection.execute(
         insert(rejects), [{**shared, "number": number, **reject._asdict()} for number, reject in numbered]
     )
 
 
-def newest(connection: Connection, stream: Stream, limit: int) -> Sequence[Row[Any]]:
-    """The last `limit` that were kept, oldest first. A backfill leaves a gap in the numbers for those that were not."""
+def _add_reading(connection: Connection, stream: Stream, reading: Mapping[str, Any]) -> str:
+    name = checksum(json.dumps(reading, sort_keys=True))
+    if reading_named(connection, stream, name) is None:
+        connection.execute(insert(reject_readings), {"stream_id": stream.id, "hash": name, "reading": reading})
+    return name
+
+
+def reading_named(connection: Connection, stream: Stream, name: str) -> dict[str, Any] | None:
+    query = select(reject_readings.c.reading).filter_by(stream_id=stream.id, hash=name)
+    reading: dict[str, Any] | None = connection.scalar(query)
+    return reading
+
+
+def last_number(connection: Connection, stream: Stream) -> int:
+    return connection.scalar(select(func.max(rejects.c.number)).filter_by(stream_id=stream.id)) or 0
+
+
+def newest(connection: Connection, stream: Stream, limit: int) -> Sequence[KeptReject]:
+    """The last `limit` that were kept, oldest first."""
     query = select(rejects).filter_by(stream_id=stream.id).order_by(rejects.c.number.desc())
     return connection.execute(query.limit(min(limit, stream.rejected))).all()[::-1]
+
+
+def page(connection: Connection, stream: Stream, after: int, last: int) -> Sequence[KeptReject]:
+    """The first few of those whose numbers lie after `after` and up to `last`."""
+    within = (rejects.c.stream_id == stream.id) & rejects.c.number.between(after + 1, last)
+    sizes = select(rejects.c.number, func.length(rejects.c.record)).where(within).order_by(rejects.c.number)
+    stop, total = after, 0
+    for number, size in connection.execute(sizes.limit(_PAGE_ROWS)).all():
+        stop, total = number, total + size
+        if total > _PAGE_BYTES:
+            break
+    return connection.execute(select(rejects).where(within, rejects.c.number <= stop).order_by(rejects.c.number)).all()
+
+
+def take(rows: Sequence[KeptReject], connection: Connection, stream_id: int) -> bool:
+    """Remove these neighbouring rejects if they are all still there, and tell whether they were."""
+    within = (rejects.c.stream_id == stream_id) & rejects.c.number.between(rows[0].number, rows[-1].number)
+    if connection.execute(select(rejects).where(within).order_by(rejects.c.number)).all() != list(rows):
+        return False
+    connection.execute(delete(rejects).where(within))
+    catalog.change(connection, stream_id, rejected=catalog.stream(connection, stream_id).rejected - len(rows))
+    return True
 
 
 def reasons(connection: Connection, stream: Stream) -> dict[str, int]:

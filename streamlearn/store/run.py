@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,16 @@ _SEGMENT_COST = 2**16
 _JOINED_CELLS = 2**22
 
 
+class Mark(NamedTuple):
+    """A place in one history of a log. After a failover or a restore, a position alone may hold other entries.
+
+    `chain` is a hash of the commit that holds the entry at `position`, and of all commits before it.
+    """
+
+    position: int = 0
+    chain: int = 0
+
+
 @dataclass(frozen=True)
 class Run:
     """The entries after position `start` and up to `stop`; or, with `kept`, only some of them."""
@@ -25,10 +35,15 @@ class Run:
     stop: int
     events: Events
     arrivals: Ints  # Rows of (how many entries, when they arrived in microseconds since 1970)
+    chains: Ints  # For each row of `arrivals`, the log's chain hash after that commit
     size: int  # The bytes that they take in the log
     kind: Kind = "events"
     segments: int = 1
     kept: Ints | None = None
+
+    @property
+    def end(self) -> Mark:
+        return Mark(self.stop, int(self.chains[-1]))
 
     @property
     def positions(self) -> Ints:
@@ -52,16 +67,18 @@ class Run:
         counts = np.diff(np.clip(np.cumsum(self.arrivals[:, 0]), first, last), prepend=first).astype(np.int64)
         size, kept = self.size * (stop - start) // (self.stop - self.start), self.kept
         part = replace(self, start=start, stop=stop, size=size, kept=None if kept is None else kept[first:last])
-        return replace(part, events=self.events.slice(first, last), arrivals=self._counted(counts))
+        used = counts > 0
+        arrivals = self._counted(counts)[used]
+        return replace(part, events=self.events.slice(first, last), arrivals=arrivals, chains=self.chains[used])
 
     def only(self, keep: Mask) -> "Run":
         if keep.all():
             return self
-        counts = np.diff(np.cumsum(keep)[np.cumsum(self.arrivals[:, 0]) - 1], prepend=0)
+        counts = np.diff(np.append(0, np.cumsum(keep))[np.cumsum(self.arrivals[:, 0])], prepend=0)
         return replace(self, events=self.events.filter(keep), arrivals=self._counted(counts), kept=self.positions[keep])
 
     def _counted(self, counts: Ints) -> Ints:
-        return np.stack([counts, self.arrivals[:, 1]], axis=1)[counts > 0]
+        return np.stack([counts, self.arrivals[:, 1]], axis=1)
 
 
 def joined(runs: Iterable[Run]) -> Iterator[Run]:
@@ -84,4 +101,5 @@ def layout(run: Run) -> object:
 
 def _join(runs: Sequence[Run]) -> Run:
     events, arrivals = Events.joined([run.events for run in runs]), np.concatenate([run.arrivals for run in runs])
-    return Run(runs[0].start, runs[-1].stop, events, arrivals, sum(run.size for run in runs), runs[0].kind, len(runs))
+    chains, size = np.concatenate([run.chains for run in runs]), sum(run.size for run in runs)
+    return Run(runs[0].start, runs[-1].stop, events, arrivals, chains, size, runs[0].kind, len(runs))

@@ -10,9 +10,10 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 from streamlearn.errors import DamagedError
 from streamlearn.model.snapshot import Header
 from streamlearn.model.statistics import FOLD_VERSION
-from streamlearn.store import catalog
+from streamlearn.store import catalog, segments
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.checksum import checksum
+from streamlearn.store.run import Mark
 from streamlearn.store.tables import snapshot_parts, snapshots
 
 SPACING_BYTES = 8 * 2**20  # Of log, which takes about seven milliseconds to refold
@@ -22,7 +23,7 @@ _USABLE = (snapshots.c.model_id == bindparam("model")) & (snapshots.c.fold_versi
 _SIZES = select(snapshots.c.position, snapshots.c.size).where(_USABLE).order_by(snapshots.c.position)
 _NEWEST = select(snapshots.c.position).where(_USABLE, snapshots.c.position <= bindparam("at"))
 _NEWEST = _NEWEST.order_by(snapshots.c.position.desc()).limit(1)
-_HEADER = select(snapshots.c.checksum, snapshots.c.header).where(_USABLE, snapshots.c.position == bindparam("at"))
+_HEADER = select(*snapshots.c["checksum", "header", "chain"]).where(_USABLE, snapshots.c.position == bindparam("at"))
 _PART = select(snapshot_parts.c.checksum, snapshot_parts.c.data).filter_by(
     model_id=bindparam("model"), position=bindparam("at"), part=bindparam("part")
 )
@@ -41,8 +42,11 @@ def positions(connection: Connection, model: StoredModel) -> list[int]:
 
 
 def header(connection: Connection, model: StoredModel, position: int) -> Header:
+    """A snapshot of another history of the log counts as damaged."""
     row = connection.execute(_HEADER, {"model": model.id, "at": position}).one()
     if row.checksum != checksum((model.id, position), row.header):
+        raise _damaged(model, position)
+    if row.chain is not None and not segments.holds(connection, model.stream_id, Mark(position, row.chain)):
         raise _damaged(model, position)
     return Header(**json.loads(row.header))
 
@@ -59,14 +63,16 @@ def _damaged(model: StoredModel, position: int) -> DamagedError:
     return DamagedError(f"The snapshot of {model.name!r} at position {position:,} is damaged.")
 
 
-def save(connection: Connection, model: StoredModel, position: int, head: Header, data: list[bytes]) -> None:
-    """Store a snapshot, unless the model has been dropped, and thin the older ones."""
+def save(connection: Connection, model: StoredModel, mark: Mark, head: Header, data: list[bytes]) -> None:
+    """Store a snapshot, unless the model or the entries that it was folded from are gone, and thin the older ones."""
     stream, readers = (
         catalog.stream(connection, model.stream_id, lock=True),
         catalog.models_of(connection, model.stream_id),
     )
-    if model.id not in [reader.id for reader in readers]:
+    is_current = any((reader.id, reader.spec) == (model.id, model.spec) for reader in readers)
+    if not (is_current and segments.holds(connection, stream.id, mark)):
         return
+    position = mark.position
     connection.execute(_DROP_STALE, {"model": model.id, "at": position})
     place, text = {"model_id": model.id, "position": position}, json.dumps(asdict(head)).encode()
     size = len(text) + sum(map(len, data))
@@ -78,6 +84,7 @@ def save(connection: Connection, model: StoredModel, position: int, head: Header
             "size": size,
             "checksum": checksum((model.id, position), text),
             "header": text,
+            "chain": mark.chain,
         },
     )
     for part, blob in enumerate(data):

@@ -43,8 +43,9 @@ streams = Table(
     Column("settled", BigInteger, nullable=False, default=0),
     Column("size", BigInteger, nullable=False, default=0),
     Column("arrival", BigInteger, nullable=False, default=0),
-    Column("fields", JSON, nullable=False, default={}),
     Column("id_field", Text),
+    Column("chain", BigInteger, nullable=False, server_default="0"),
+    Column("backfills", BigInteger, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 
@@ -55,6 +56,7 @@ models = Table(
     Column("name", Text, nullable=False, unique=True),
     Column("stream_id", ForeignKey("streams.id", ondelete="CASCADE"), nullable=False),
     Column("spec", Text, nullable=False),
+    Column("checksum", Text, nullable=False, server_default=""),
     sqlite_autoincrement=True,
 )
 
@@ -133,6 +135,15 @@ rejects = Table(
     Column("line", BigInteger, nullable=False),
     Column("reason", Text, nullable=False),
     Column("record", LargeBinary, nullable=False),
+    Column("reading", Text),  # The hash of a row of `reject_readings`; null in format 1 and for a backfill
+)
+
+reject_readings = Table(
+    "reject_readings",
+    metadata,
+    _stream_id(),
+    Column("hash", Text, primary_key=True),
+    Column("reading", JSON, nullable=False),
 )
 
 cursors = Table(
@@ -203,6 +214,7 @@ snapshots = Table(
     Column("size", BigInteger, nullable=False),
     Column("checksum", Text, nullable=False),
     Column("header", LargeBinary, nullable=False),
+    Column("chain", BigInteger),  # Null in those that format 1 saved
 )
 
 snapshot_parts = Table(

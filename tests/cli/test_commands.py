@@ -37,7 +37,7 @@ def test_a_whole_session(call, tmp_path):
         '[models.rate]\nfamily = "beta"\nformula = "won"\nby = "shop"\nstream = "s"\n'
         '[models.line]\nfamily = "regression"\nformula = "y ~ x"\nstream = "s"\nprior = "alpha=1,beta=4"\n'
     )
-    (tmp_path / "a.csv").write_text("shop,won,x,y\na,1,1,2\na,1,2,4\nb,0,3,NA\nb,1,\x1b[2J,1\n")
+    (tmp_path / "a.csv").write_text("shop,won,x,y\na,1,1,2\na,1,2,4\nb,0,3,NA\nb,,\x1b[2J,1\n")
     (tmp_path / "points.csv").write_text("x,other\n1,a\n,b\n0,c\n")
     assert call("apply", "models.toml").stdout.count("Created") == 2
     assert (
@@ -47,7 +47,7 @@ def test_a_whole_session(call, tmp_path):
     fed = call("feed", "s", "a.csv", status=3)
     assert fed.stdout.splitlines()[2].split() == ["s", "4", "3", "0", "1", "3", "1"]
     assert fed.stderr == "Note: Rejected 1 record: x is not a number.\nNote: line skipped 1 event: y is missing.\n"
-    assert "b,1,\\x1b[2J,1" in call("rejects", "s").stdout
+    assert "b,,\\x1b[2J,1" in call("rejects", "s").stdout
 
     assert call("posterior", "rate", "shop=a").stdout.splitlines()[4].split()[:5] == ["a", "2", "3", "1", "0.75"]
     assert json.loads(call("posterior", "rate", "--top", 1, "--json").stdout)["posteriors"][0]["key"] == {"shop": "a"}

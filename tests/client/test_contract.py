@@ -104,9 +104,9 @@ def test_values_that_json_lacks_keep_their_meaning(db):
 @pytest.mark.parametrize("form", ["dicts", "frame", "a.csv", "a.parquet"])
 def test_a_source_larger_than_a_body_keeps_its_digest_and_its_rejects_their_places(db, form):
     create(db)
-    records, bad = [event | {"x": str(event["x"])} for event in wide(300)], [0, 150, 299]
+    records, bad = [event | {"x": str(event["x"]), "won": str(event["won"])} for event in wide(300)], [0, 150, 299]
     for row in bad:
-        records[row]["x"] = "many"
+        records[row] |= {"x": "many", "won": ""}
     frame = pl.DataFrame(records)
     frame.write_csv("a.csv"), frame.write_parquet("a.parquet")
     fed = db.feed("s", {"dicts": records, "frame": frame}.get(form, form))

@@ -130,7 +130,7 @@ def test_concurrent_requests_share_commits_and_each_gets_its_own_account(daemon,
     for record in records[::10]:
         record["won"] = 0.5
     for record in records[1::10]:
-        record["x"] = "many"
+        record |= {"x": "many", "won": None}
     with ThreadPoolExecutor(32) as threads:
         replies = [reply.json() for reply in threads.map(daemon.post, records + records[2::10])]
     log = logged(served, tmp_path)

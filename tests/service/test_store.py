@@ -16,7 +16,7 @@ from sqlalchemy import event, text
 import streamlearn
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.model.snapshot import pack
-from streamlearn.store import catalog, schema, snapshots, tables
+from streamlearn.store import catalog, schema, segments, snapshots, tables
 from tests.program import digests, sqlite_only
 from tests.service.events import create, events, expected_digests, in_memory, lines
 
@@ -68,7 +68,7 @@ def test_replay_names_the_first_wrong_snapshot_and_rebuild_replaces_it(db, cli, 
     with db._context.store.write() as connection:
         model = catalog.model_named(connection, "line")
         for position in (200, 300):
-            snapshots.save(connection, model, position, *wrong)
+            snapshots.save(connection, model, segments.mark_at(connection, model.stream_id, position), *wrong)
     checks = cli.json("replay", "s", status=1)["models"]
     assert (checks["line"]["first_difference"], checks["rate"]["matches"]) == (200, True)
     assert checks["line"]["digest"] == expected_digests(fed)["line"]

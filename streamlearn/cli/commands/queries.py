@@ -79,11 +79,15 @@ def status(door: Door, stream: str | None) -> "Result":
 @command
 @click.argument("stream")
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="How many of the last to show.")
-def rejects(door: Door, stream: str, limit: int) -> "Result":
-    """Show the records that were refused, and why.
+@click.option("--retry", is_flag=True, help="Read all again, under the options below, and feed those that now fit.")
+@reading_options
+def rejects(door: Door, stream: str, **options: Any) -> "Result":
+    """Show the records that were refused, and why; or try them again.
 
     \b
     Example:
       streamlearn rejects cats --limit 10
+      streamlearn rejects cats --retry --missing -
     """
-    return door.open().rejects(stream, limit=limit)
+    result: Result = door.open().rejects(stream, **options)
+    return result

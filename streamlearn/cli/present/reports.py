@@ -157,6 +157,6 @@ def _published(result: results.Published) -> str:
 
 
 def _spec(spec: Spec) -> str:
-    options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead"})
+    options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead", "canonical_keys"})
     words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
     return printable("; ".join([f"{spec.family} {spec.formula}", *words]))

@@ -17,6 +17,7 @@ from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
 from streamlearn.service.tally import Tally
 from streamlearn.service.wire import Claim, Found, Lookup, Readers
+from streamlearn.sources.door import Door
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Types
 from streamlearn.store import catalog, cursors
@@ -56,6 +57,10 @@ class Destination(ABC):
         check_same(readers.stream, self.stream.id)
         self.stream, self.models = readers.stream, readers.models
         return catalog.types_of(readers.stream, readers.models)
+
+    def door(self, source: str, missing: Sequence[str]) -> Door:
+        """What judges a source's records for the stream as `types` last found it."""
+        return Door(source, missing, self.stream.id_field, [model.spec.reads for model in self.models])
 
     @abstractmethod
     def readers(self) -> Readers: ...
@@ -118,7 +123,7 @@ class Here(Destination):
             stream = catalog.stream(connection, self.stream.id, lock=True)
             if not fence(connection, stream.id):
                 raise CursorMoved
-            return append(connection, stream, batch, blobs)[0]
+            return append(connection, catalog.stream(connection, stream.id), batch, blobs)[0]  # The fence may move it.
 
         run = self.store.writing(write)
         return Receipt(run.stop, Tally.of(batch, run.events.count, {}), run)

@@ -48,7 +48,9 @@ class Feed:
         self._tally = Tally()
 
     def run(self, sources: Sequence[Feedable]) -> Fed:
-        readings = [reading_of(source, self._destination) for source in sources]
+        return self.read([reading_of(source, self._destination) for source in sources])
+
+    def read(self, readings: Sequence[Reading]) -> Fed:
         for reading in readings:
             with closing(reading):
                 if reading.live:
@@ -94,12 +96,15 @@ class Feed:
         started = False
         for step in steps:
             types = self._destination.types()  # Models come and go while a feed runs.
-            door = Door(step.source, self._options.missing, id_field=self._destination.stream.id_field)
+            door = self._destination.door(step.source, self._options.missing)
             if not started and len((records := step.parse(types)).frame):
                 started, step = True, step.parsed(records)
                 empty = self._destination.stream.position == 0
+                specs = [model.spec for model in self._destination.models]
                 if not reading.resumed and reading.is_telling(len(records.frame), empty):
-                    door.check_first(records, types, [model.spec for model in self._destination.models])
+                    door.check_first(records, types, specs)
+                elif empty and not reading.resumed:
+                    door.check_times(records, types, specs)
             if started or reading.marks_time:
                 yield partial(admit, step, door, types), step
             if halt.is_set() and not reading.live:

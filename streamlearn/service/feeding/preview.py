@@ -7,13 +7,12 @@ from threading import Event
 
 from streamlearn.errors import InputError
 from streamlearn.model.conventions import COMMA, EITHER, POINT
-from streamlearn.model.values import written
+from streamlearn.model.values import PROBLEMS, written
 from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.destination import CursorMoved, Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
-from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 
@@ -26,11 +25,12 @@ def preview(
 ) -> Preview:
     """Read all that `feed` would. A source that it would refuse is refused in the same words."""
     types, stored, models = destination.types(), destination.stream, destination.models
-    door = Door(source.name, options.missing, stored.id_field)
+    door = destination.door(source.name, options.missing)
     reading, committer = reading_of(source, destination, dry=True), Committer(destination)
     request = Request(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
+    invalid = Counter[str]()
     for step in _steps(reading, request, committer):
         last = step.parse(types)
         if len(last.frame) and not (accepted or reasons or reading.resumed):
@@ -42,11 +42,14 @@ def preview(
         accepted, unread = accepted + batch.events.count, unread or batch.events.unread.columns
         reasons.update(reject.reason for reject in batch.rejects)
         missing.update({column.name: column.null_count() for column in batch.events.typed})
+        invalid.update({column.name: column.count() for column in batch.events.invalid})
         destination.report(f"{reading.name}: {counted(accepted, 'event')}", step.share)
         if request.stop.is_set():
             break
     kept = last.kept if last else {}
     layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
+    for name, count in (+invalid).items():
+        notes.append(f"The models that read {name} would skip {counted(count, 'event')}: it {PROBLEMS[types[name]]}.")
     return Preview(
         stream=stored.name,
         source=reading.name,
@@ -62,7 +65,8 @@ def preview(
         read=accepted + reasons.total(),
         accepted=accepted,
         rejected=reasons.total(),
-        missing=dict(missing),
+        missing={name: count - invalid[name] for name, count in missing.items()},
+        invalid=dict(+invalid),
         rejects=rejects,
         notes=[f"What has been fed of {reading.name} before was left out."] * reading.resumed + notes,
     )

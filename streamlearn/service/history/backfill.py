@@ -100,7 +100,8 @@ class _Backfill:
             lambda c: (catalog.stream(c, stream_id), catalog.models_of(c, stream_id))
         )
         _check(self._stream, self._models)
-        self._recipe = Recipe(options, catalog.types_of(self._stream, self._models), PART_BYTES, PART_ROWS)
+        types, readers = catalog.types_of(self._stream, self._models), [model.spec.reads for model in self._models]
+        self._recipe = Recipe(options, types, PART_BYTES, PART_ROWS, readers)
         self._job = Job(self._stream.name, _distinct(self._models), time.time_ns() // 1000)
         self._earlier: dict[int, dict[str, _Packed]] = {}  # By position, for the models that lacked them
 
@@ -187,8 +188,7 @@ class _Backfill:
             run = append_backfill(connection, stream, entry.model_dump_json(), entry.times)
             if kept:
                 rejects.add(connection, stream, kept, int(run.arrivals[0, 1]))
-            fields = entry.types | stream.fields if entry.events else stream.fields
-            catalog.change(connection, stream.id, rejected=stream.rejected + entry.rejected, fields=fields)
+            catalog.change(connection, stream.id, rejected=stream.rejected + entry.rejected)
             statistics[position := run.stop] = packed
         for at, folded in statistics.items():
             for spec, summary, data in folded.values():

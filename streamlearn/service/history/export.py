@@ -9,10 +9,12 @@ import numpy as np
 import polars as pl
 
 from streamlearn.errors import BackfilledError
+from streamlearn.model.conventions import RULES
 from streamlearn.model.frames import fitted, shared_schema
 from streamlearn.model.snapshot import digest
 from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
+from streamlearn.model.values import kind_of
 from streamlearn.service.history import attachments
 from streamlearn.service.history.manifest import Era, ExportedModel, ExportedRetractions, Manifest
 from streamlearn.service.history.verifier import stored_digests
@@ -60,14 +62,14 @@ def export(context: Context, name: str, path: Path) -> Exported:
         if run.kind != "events":
             continue
         schema = shared_schema([schema, frame(run).schema])
-        era = Era(run.start, run.events.typed.columns, run.events.conventions)
+        typed = {column.name: kind_of(column.dtype) for column in run.events.typed}
+        era = Era(run.start, typed, {"rules": RULES} | run.events.conventions)
         eras += [era] if not eras or eras[-1][1:] != era[1:] else []
     backfills, attached = attachments.exported(log, stream.position) if whole else ([], {})
     manifest = Manifest(
         fold_version=FOLD_VERSION,
         stream=name,
         position=stream.position,
-        fields=stream.fields,
         id_field=stream.id_field,
         eras=eras,
         retractions=voided,

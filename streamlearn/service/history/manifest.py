@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from streamlearn.batch import Cursor, Topic
 from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
+from streamlearn.model.conventions import RULES, Conventions
 from streamlearn.model.spec import Spec
 from streamlearn.service.define import Definition
 from streamlearn.service.state.backfilled import BackfillEntry
@@ -17,10 +18,13 @@ from streamlearn.sources.tables import parquet_metadata
 
 
 class Era(NamedTuple):
-    """After position `start`, these fields had their type, and the others were spelt so."""
+    """After position `start`, these fields had these types, and the others were spelt so.
+
+    Format 1 lists only the fields, whose types are the manifest's own.
+    """
 
     start: int
-    typed: list[str]
+    typed: dict[str, FieldType] | list[str]
     conventions: dict[str, Any]
 
 
@@ -52,11 +56,11 @@ class ExportedBackfill(BaseModel, frozen=True, defer_build=True):
 
 
 class Manifest(BaseModel, frozen=True, defer_build=True):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     fold_version: int
     stream: str
     position: int
-    fields: dict[str, FieldType]
+    fields: dict[str, FieldType] = {}
     id_field: str | None
     eras: list[Era]
     retractions: list[ExportedRetractions]
@@ -64,6 +68,13 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
     models: dict[str, ExportedModel]
     cursors: list[Cursor]
     topics: list[Topic] = []
+
+    def era_at(self, position: int) -> tuple[dict[str, FieldType], dict[str, Any]]:
+        """The types and conventions of the events that follow a position."""
+        _, typed, conventions = next(era for era in reversed(self.eras) if era.start <= position)
+        types = typed if isinstance(typed, dict) else {name: self.fields[name] for name in typed}
+        rules = conventions.get("rules", 1)
+        return types, Conventions(**conventions | {"rules": rules}).as_dict()
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -76,6 +87,8 @@ def read_manifest(path: Path) -> Manifest:
         manifest = Manifest.model_validate_json(text)
     except ValidationError:
         raise InputError(f"{path} is damaged, or comes from a newer streamlearn.") from None
+    if any(era.conventions.get("rules", 1) > RULES for era in manifest.eras):
+        raise InputError(f"{path} comes from a newer streamlearn.")
     for name, model in manifest.models.items():
         Definition.of(name, stream=manifest.stream, **model.spec.model_dump())
     return manifest

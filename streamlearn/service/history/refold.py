@@ -86,4 +86,5 @@ class Refolder:
 
 
 def _recipe(entry: BackfillEntry, file: EntryFile) -> Recipe:
-    return Recipe(replace(entry.options, format=file.format), entry.types, entry.part_bytes, entry.part_rows)
+    options = replace(entry.options, format=file.format)
+    return Recipe(options, entry.types, entry.part_bytes, entry.part_rows, entry.readers)

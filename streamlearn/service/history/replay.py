@@ -5,6 +5,7 @@ from functools import partial
 from os import PathLike
 
 from streamlearn.cluster.runner import running
+from streamlearn.errors import DamagedError
 from streamlearn.model.snapshot import digest
 from streamlearn.service.history.refold import Refolder
 from streamlearn.service.history.verifier import Digests, Verifier, differences, stored_digests
@@ -14,7 +15,7 @@ from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
 from streamlearn.sources.locations import locations
-from streamlearn.store import backfills, catalog, snapshots
+from streamlearn.store import backfills, catalog, segments, snapshots
 from streamlearn.store.backfills import Place
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
@@ -26,6 +27,11 @@ _READ_AHEAD_BYTES = 2**26
 def replay(context: Context, name: str, rebuild: bool) -> Replayed:
     def begin(connection: Connection) -> tuple[Stream, list[tuple[StoredModel, Digests]]]:
         stream = catalog.stream_named(connection, name)
+        if (end := segments.end(connection, stream.id)) > stream.position:
+            raise DamagedError(
+                f"{name!r} stands at position {stream.position:,}, but its log goes on to {end:,}, so the database "
+                "is damaged; restore it from a backup or an export."
+            )
         return stream, [
             (model, stored_digests(connection, model)) for model in catalog.models_of(connection, stream.id)
         ]

@@ -12,7 +12,7 @@ from streamlearn.batch import Batch
 from streamlearn.errors import ConflictError, InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.events import Events
-from streamlearn.model.spec import ARRIVAL, POSITION
+from streamlearn.model.spec import ARRIVAL, INVALID, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.model.values import convert, dtype_of
 from streamlearn.service.history import attachments
@@ -80,7 +80,7 @@ def _end(connection: Connection, stream: Stream, manifest: Manifest) -> None:
         cursors.add(connection, stream.id, cursor)
     for topic in manifest.topics:
         offsets.add(connection, stream.id, topic)
-    catalog.change(connection, stream.id, name=manifest.stream, fields=manifest.fields, id_field=manifest.id_field)
+    catalog.change(connection, stream.id, name=manifest.stream, id_field=manifest.id_field)
     for model in catalog.models_of(connection, stream.id):
         catalog.rename_model(connection, model.id, model.name.rpartition("/")[2])
 
@@ -129,13 +129,13 @@ def _append(connection: Connection, stream: Stream, rows: pl.DataFrame | Special
     if isinstance(rows, ExportedBackfill):
         entry = rows.entry.without_folders()  # An export from elsewhere must not say which files or URLs to open.
         return append_backfill(connection, stream, entry.model_dump_json(), entry.times, np.array([[1, rows.arrival]]))
-    _, names, conventions = next(era for era in reversed(manifest.eras) if era.start <= stream.position)
-    typed = pl.DataFrame([_retyped(rows[name], manifest.fields[name]) for name in names])
-    unread = [column for column in rows if column.name not in (*names, POSITION, ARRIVAL, RETRACTED) and column.count()]
-    events, arrivals = (
-        Events(len(rows), typed, pl.DataFrame(unread), conventions),
-        rows[ARRIVAL].to_physical().rle().struct.unnest(),
-    )
+    types, conventions = manifest.era_at(stream.position)
+    stored = [_retyped(rows[name], kind) for name, kind in types.items()]
+    stored += [rows[INVALID + name] for name in types if INVALID + name in rows and rows[INVALID + name].count()]
+    taken = {POSITION, ARRIVAL, RETRACTED, *(column.name for column in stored)}
+    unread = [column for column in rows if column.name not in taken and column.count()]
+    events = Events.from_stored(len(rows), pl.DataFrame(stored), pl.DataFrame(unread), conventions)
+    arrivals = rows[ARRIVAL].to_physical().rle().struct.unnest()
     if manifest.id_field:
         live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
         ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())

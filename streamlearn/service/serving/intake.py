@@ -22,7 +22,7 @@ from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 from streamlearn.store import catalog, replies
 from streamlearn.store.append import append
-from streamlearn.store.catalog import Stream
+from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.replies import Reply
 from streamlearn.store.segments import Blobs
@@ -66,12 +66,14 @@ class Intake:
         stream, models = self._store.reading(
             lambda c: (found := catalog.stream_named(c, name), catalog.models_of(c, found.id))
         )
-        types, door = catalog.types_of(stream, models), Door(SOURCE, id_field=stream.id_field)
+        types, door = catalog.types_of(stream, models), _door(stream, models)
         room, batches = _EXPANSION * settings().max_body_bytes, list[tuple[Batch, Blobs]]()
         for part in Body(SOURCE, submission.body).parts(Request(submission.options, lambda: types, Event())):
             if len((records := part.parse(types)).frame):
                 if not batches and len(records.frame) >= TELLING_RECORDS:
                     door.check_first(records, types, [model.spec for model in models])
+                elif not batches and not stream.position:
+                    door.check_times(records, types, [model.spec for model in models])
                 batches.append((batch := door.admit(records, types), blobs := Blobs.of(batch.events)))
                 if (room := room - blobs.size - 500 * len(batch.rejects)) < 0:
                     raise LimitError("The request's records are too many to hold at once; send smaller bodies.")
@@ -114,7 +116,10 @@ class Intake:
         batches = [([number], *encoded) for number, s in new.items() for encoded in s.batches or ()]
         if lone := {number: s.body.rstrip() + b"\n" for number, s in new.items() if s.batches is None}:
             types = catalog.types_of(stream, models)
-            batch = Door(SOURCE, id_field=stream.id_field).admit(lines.records(b"".join(lone.values()), types), types)
+            door, records = _door(stream, models), lines.records(b"".join(lone.values()), types)
+            if not stream.position:
+                door.check_times(records, types, [model.spec for model in models])
+            batch = door.admit(records, types)
             batches.insert(0, (list(lone), batch, Blobs.of(batch.events)))
 
         ledger = Ledger(name, stream.position, [model.name for model in models], team.notes)
@@ -129,3 +134,7 @@ class Intake:
             answers[n] if s.key is None else replayed(s.hash, stored[s.key]) for n, s in enumerate(submissions)
         ]
         return outcomes, ledger.total, team
+
+
+def _door(stream: Stream, models: Sequence[StoredModel]) -> Door:
+    return Door(SOURCE, id_field=stream.id_field, readers=[model.spec.reads for model in models])

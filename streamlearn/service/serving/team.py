@@ -45,6 +45,7 @@ class Team:
     def begin(self, stream: Stream, models: list[StoredModel]) -> None:
         known, log = {} if self._uncommitted else self._learners, self._context.log(stream.id)
         self._failures = {model.id: self._failures[model.id] for model in models if self._still_fails(model, log)}
+        known = {m.id: known[m.id] for m in models if m.id in known and known[m.id].model == m}
         self._learners = {m.id: known.get(m.id) or Learner(log, m) for m in models if m.id not in self._failures}
         self._uncommitted, patient, self._patient = False, self._patient, False
         reached = min((learner.position for learner in self._learners.values()), default=stream.position)
@@ -53,7 +54,7 @@ class Team:
         )
         if (behind or stream.retracted != self._retracted) and not patient:
             raise Behind(self, stream)
-        self._seek(stream.position, saving=False)
+        self._seek(stream, saving=False)
 
     def _still_fails(self, model: StoredModel, log: Log) -> bool:
         """Another process may have run the backfill that it lacked."""
@@ -65,14 +66,15 @@ class Team:
         return error is not None
 
     def catch_up(self, stream: Stream) -> None:
-        self._seek(stream.position, saving=True)
+        self._seek(stream, saving=True)
         self._retracted, self._patient = stream.retracted, True
 
-    def _seek(self, position: int, saving: bool) -> None:
+    def _seek(self, stream: Stream, saving: bool) -> None:
         for learner in list(self._learners.values()):
             learner.saving = saving
             try:
-                learner.seek(position)
+                if learner.mark != stream.end:
+                    learner.seek(stream.position)
             except (BackfilledError, DamagedError, LimitError) as error:
                 self._fail(learner, error)
 

@@ -50,6 +50,7 @@ class BackfillEntry(BaseModel, frozen=True, defer_build=True):
     types: dict[str, FieldType]
     part_bytes: int
     part_rows: int
+    readers: list[list[tuple[str, FieldType]]] = []  # Each model's fields; none in format 1, where all had to fit
     began: int  # In microseconds since 1970; the events' arrival, as a model that forgets sees it
     times: dict[str, tuple[int, int]]  # The least and greatest value of each time field
 

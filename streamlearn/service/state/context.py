@@ -37,6 +37,9 @@ class Context:
         """The model at a position, for the caller alone. The one that has come furthest is kept for the next."""
         with ExitStack() as held:
             learner = self._learners.get(model.id)
+            if learner and not self._is_current(learner, model, at):
+                self.forget(model.id)
+                learner = None
             if (learner is None or learner.position <= at) and self._turns[model.id].acquire(timeout=_WAIT_SECONDS):
                 held.callback(self._turns[model.id].release)
                 learner = self._learners.get(model.id)
@@ -47,6 +50,10 @@ class Context:
             held.callback(self._keep, learner)
             learner.seek(at, self.report)
             yield learner
+
+    def _is_current(self, learner: Learner, model: StoredModel, at: int) -> bool:
+        """After a restore, an id may be another model's, and the learner may be past the end of the log."""
+        return learner.model == model and (learner.position <= at or learner.log.holds(learner.mark))
 
     def _keep(self, learner: Learner) -> None:
         other, whole = self._learners.get(learner.model.id), learner.settle()

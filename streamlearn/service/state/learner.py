@@ -10,11 +10,11 @@ from streamlearn.model import snapshot
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Mask
 from streamlearn.service.state import backfilled
-from streamlearn.store import snapshots
+from streamlearn.store import segments, snapshots
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Log, Retractions
-from streamlearn.store.run import Run
+from streamlearn.store.run import Mark, Run
 
 Reporter = Callable[[str, float | None], None]  # A task, and the share of it that is done, if known
 
@@ -26,7 +26,7 @@ class Learner:
 
     def __init__(self, log: Log, model: StoredModel, only: str | None = None) -> None:
         self.log, self.model, self._only = log, model, only
-        self.statistics, self.position = Statistics(model.spec), 0
+        self.statistics, self.mark = Statistics(model.spec), Mark()
         self.fields = {name for name, _ in model.spec.reads}
         self.sound = True  # False once a fold has failed halfway
         self.saving = True
@@ -35,37 +35,47 @@ class Learner:
         self.saved: deque[int] = deque(maxlen=2**16)  # The last snapshots that it wrote
         self._tail_cost = 0
 
+    @property
+    def position(self) -> int:
+        return self.mark.position
+
     def seek(self, position: int, report: Reporter | None = None) -> None:
         """Go to a position, from here or from a snapshot, whichever is nearer and holds no event retracted since.
 
         It never passes a backfill that has not been folded for its model. So no snapshot, and no learner in any
         process, holds statistics that lack one.
         """
+        if not self.log.holds(self.mark):
+            self._reset()
         if position == self.position:
             return
         retractions = self.log.retractions(position)
         if self.position > position or retractions.last_sound(self.position) < self.position:
-            self.statistics, self.position, self._tail_cost = Statistics(self.model.spec), 0, 0
+            self._reset()
         backfilled.require(self.log, self.model, self.log.backfills(self.position, position))
         self.log.store.reading(partial(self._load, position, retractions))
         start = self.position
         for stop in [*sorted(at for at in self.repaired if start < at < position), position]:
-            for run in self.log.read(self.position, stop, self.fields):
+            for run in self.log.read(self.position, stop, self.fields, after=self.mark):
                 self.learn(retractions.live(run))
                 if retractions.last_sound(self.position) == self.position:
                     self.save_if_due()
                 if report:
                     report(f"Learning {self.model.name}", (self.position - start) / (position - start))
 
+    def _reset(self) -> None:
+        self.statistics, self.mark, self._tail_cost = Statistics(self.model.spec), Mark(), 0
+
     def _load(self, at: int, retractions: Retractions, connection: Connection) -> None:
         while (at := snapshots.newest(connection, self.model, at)) > self.position:
-            if retractions.last_sound(at) == at and (self.trusted is None or at in self.trusted):
+            mark = segments.mark_at(connection, self.model.stream_id, at)
+            if mark and retractions.last_sound(at) == at and (self.trusted is None or at in self.trusted):
                 try:
                     head = snapshots.header(connection, self.model, at)
                     only = self._only if len(head.first_keys) > 1 and not self.repaired else None
                     parts = snapshots.parts(connection, self.model, at, head, only)
                     self.statistics = snapshot.unpack(self.model.spec, head, parts, only)
-                    self.position, self._tail_cost = at, 0
+                    self.mark, self._tail_cost = mark, 0
                 except DamagedError:
                     self.repaired.append(at)
             at = retractions.last_sound(at - 1)
@@ -74,21 +84,22 @@ class Learner:
         """Fold the live events that come next, and tell which were skipped, by reason."""
         assert run.start == self.position
         if run.kind == "backfill":
-            for position in range(run.start + 1, run.stop + 1):
-                self._add(backfilled.stored(self.log, self.model, position, self.statistics.only))
+            for position, chain in enumerate(run.chains.tolist(), start=run.start + 1):  # Each is a commit of its own.
+                backfill = backfilled.stored(self.log, self.model, position, self.statistics.only)
+                self._add(backfill, Mark(position, chain))
             return {}
         self.sound = False
         skipped = self.statistics.fold(run.events, run.arrivals) if run.events.count else {}
-        self.position, self.sound = run.stop, True
+        self.mark, self.sound = run.end, True
         self._tail_cost += run.cost
         return skipped
 
-    def _add(self, backfill: Statistics) -> None:
+    def _add(self, backfill: Statistics, mark: Mark) -> None:
         from streamlearn.model.merge import merge
 
         self.sound = False
         merge(self.statistics, backfill)
-        self.position, self.sound = self.position + 1, True
+        self.mark, self.sound = mark, True
         self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * backfill.nbytes()
 
     def settle(self) -> bool:
@@ -112,6 +123,6 @@ class Learner:
             head, parts = snapshot.pack(self.statistics)
             self._tail_cost //= 2  # Should this fail, the next try comes a while later.
             with self.log.store.write(patient) as connection:
-                snapshots.save(connection, self.model, self.position, head, parts)
+                snapshots.save(connection, self.model, self.mark, head, parts)
             self.saved.append(self.position)
             self._tail_cost = 0

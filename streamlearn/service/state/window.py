@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from streamlearn.errors import BackfilledError, QueryError
 from streamlearn.families.spans import parse_span
-from streamlearn.model.roles import NEVER, believed, times_of
+from streamlearn.model.roles import DAY, NEVER, is_believed, times_of
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.times import EPOCH, MICROSECOND
-from streamlearn.model.values import as_time
+from streamlearn.model.times import EPOCH, MICROSECOND, likelier_format
+from streamlearn.model.values import as_time, as_written
 from streamlearn.numerics import Ints
 from streamlearn.service.state import backfilled
 from streamlearn.store.catalog import StoredModel
@@ -30,18 +33,31 @@ class Window:
     model: StoredModel
     since: int = NEVER + 1  # An event without a time is in no window.
     until: int = _FOREVER
+    ahead: bool = False  # Whether it leaves out events whose times lie too far ahead to be believed
 
     @classmethod
     def of(cls, log: Log, model: StoredModel, position: int, since: Any, until: Any) -> "Window":
         """A duration as `since` counts back from `until`, or else from the newest time up to `position`."""
-        start, end = cls.since, _FOREVER if until is None else _instant(until, "--until")
-        if (length := _duration(since)) is not None:
-            start = max((cls(log, model).newest(position) + 1 if until is None else end) - length, start)
-        elif since is not None:
-            start = _instant(since, "--since")
+        whole, length = cls(log, model), _duration(since)
+        start = cls.since if since is None or length is not None else whole._instant(since, "--since", position)
+        end = _FOREVER if until is None else whole._instant(until, "--until", position)
+        ahead = False
+        if length is not None and until is None:
+            newest, ahead = whole.newest(position, length)
+            start, end = max(newest + 1 - length, start), newest + 1 if ahead else end
+        elif length is not None:
+            start = max(end - length, start)
         if start >= end or length == 0:
             raise QueryError(f"The window is empty: --since {since} must come before its end, {until or 'now'}.")
-        return cls(log, model, start, end)
+        return cls(log, model, start, end, ahead)
+
+    def _instant(self, value: Any, option: str, position: int) -> int:
+        """A bare number is a Unix time only if it is not likelier a year or a date, given the stream's own times."""
+        instant = _instant(value, option)
+        is_unclear = likelier_format(pl.Series([as_written(value)])) is not None
+        if is_unclear and not instant / 1000 < self.newest(position, 0)[0] < instant * 1000:
+            raise QueryError(f"{option} {value} may not be a Unix time; write a date, as in {option} 2024-01-31.")
+        return instant
 
     def runs(self, start: int, stop: int, as_of: int) -> Iterator[Run]:
         """The window's events among these positions that are live at `as_of`. Segments outside it are not read.
@@ -110,18 +126,35 @@ class Window:
             return self._range(backfill)
         return backfilled.span(self.log, self.model, backfill.position) or (_FOREVER, NEVER)
 
-    def newest(self, position: int) -> int:
-        """The time of the newest event that is live at a position. One too far ahead must not move the window."""
-        newest, outlines = NEVER, sorted(self.log.outlines(0, position), key=lambda outline: -self._range(outline)[1])
-        for outline in outlines:
+    def newest(self, position: int, length: int) -> tuple[int, bool]:
+        """The newest time that can be believed among the events live at a position, and whether any lies past it.
+
+        A time over a day ahead of its arrival is believed only if it follows a believed one within a day or `length`.
+        So one mistyped year does not move the window, and a stream that runs on into the future does.
+        """
+        newest, early = NEVER, []
+        for outline in sorted(self.log.outlines(0, position), key=lambda outline: -self._range(outline)[1]):
             if self._range(outline)[1] <= newest:
                 break
-            if outline.kind == "backfill":
-                newest = max(newest, self._span(outline)[1])
-            for run in self.runs(outline.start, min(outline.position, position), position):
-                times = believed(self.model.spec, self._times(run), run.arrival_times)
-                newest = max(newest, int(times.max(initial=NEVER)))
-        return newest
+            for times, arrivals in self._believed(outline, position):
+                plausible = times <= arrivals + DAY
+                newest = max(newest, int(times[plausible].max(initial=NEVER)))
+                early.append(np.unique(times[~plausible]))
+        later = np.unique(np.concatenate([[newest], *early]).astype(np.int64))
+        later = later[later >= newest]
+        gaps = np.flatnonzero(np.diff(later) > max(DAY, length))
+        if newest == NEVER or not len(gaps):
+            return int(later[-1]), False
+        return int(later[gaps[0]]), True
+
+    def _believed(self, outline: Outline, position: int) -> Iterator[tuple[Ints, Ints]]:
+        """The times in a segment that the model does not skip, with their arrivals."""
+        if outline.kind == "backfill" and (latest := self._span(outline)[1]) != NEVER:
+            yield np.array([latest]), np.array([outline.last_arrival])
+        for run in self.runs(outline.start, min(outline.position, position), position):
+            times, arrivals = self._times(run), run.arrival_times
+            usable = is_believed(self.model.spec, times, arrivals)
+            yield times[usable], arrivals[usable]
 
     def _range(self, outline: Outline) -> tuple[int, int]:
         if outline.kind == "retractions":

@@ -1,0 +1,122 @@
+"""Reading a stream's kept rejects again. Each is removed by the transaction that accepts it, so it counts once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import PurePath
+from typing import Any
+
+import polars as pl
+
+from streamlearn.batch import Batch, Reject
+from streamlearn.model.frames import stacked
+from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.destination import Here, Receipt
+from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.results import counted
+from streamlearn.sources.blocks import INCOMPLETE, Block
+from streamlearn.sources.formats import text_format
+from streamlearn.sources.inputs import Request
+from streamlearn.sources.options import Options
+from streamlearn.sources.records import NOT_UTF8, Records, Types
+from streamlearn.sources.resume import cursor_path
+from streamlearn.store import cursors, rejects
+from streamlearn.store.rejects import KeptReject
+from streamlearn.store.segments import Blobs
+
+Kept = dict[str, Any]  # How a source was read: its format, layout and conventions
+
+
+class RejectsReading(Reading):
+    """The rejects that a stream holds when the reading begins. Those that fail again go back, with their new reason."""
+
+    reads_ahead = threaded = False
+    resumed = True  # The first of them are no sign of a wrong source.
+
+    def __init__(self, destination: Here) -> None:
+        super().__init__(f"the rejects of {destination.stream.name}")
+        self._store, self._stream = destination.store, destination.stream
+        self._done, self._last = 0, self._store.reading(partial(rejects.last_number, stream=self._stream))
+        self._left = 0
+
+    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+        while rows := self._store.reading(
+            partial(rejects.page, stream=self._stream, after=self._done, last=self._last)
+        ):
+            for _, grouped in groupby(rows, key=_manner):
+                group = list(grouped)
+                kept = self._kept(group[0])
+                if kept is None or _is_incomplete(group[0]):
+                    self._left += len(group)
+                else:
+                    parse = partial(_parse, group, kept, request.options)
+                    yield Step(self.name, parse, partial(_commit, committer, group, kept), self._done / self._last)
+                self._done = group[-1].number
+
+    def finish(self, committer: Committer) -> list[str]:
+        if not self._left:
+            return []
+        return [f"Left {counted(self._left, 'record')} untried, as only a part was kept or the header is not known."]
+
+    def _kept(self, row: KeptReject) -> Kept | None:
+        """Where the reject does not say how it was read, the cursor of its file may."""
+        if row.reading is not None:
+            return self._store.reading(partial(rejects.reading_named, stream=self._stream, name=row.reading))
+        known = self._store.reading(partial(cursors.all_cursors, stream_id=self._stream.id))
+        path = cursor_path(row.source)
+        found = [cursor.conventions for cursor in known if cursor.path == path]
+        found = found or [cursor.conventions for cursor in known if PurePath(cursor.path).name == PurePath(path).name]
+        if found and all(conventions == found[0] for conventions in found):
+            return found[0]
+        return {} if row.record.startswith(b"{") else None
+
+
+def _manner(row: KeptReject) -> object:
+    """Rejects that agree in this are read together."""
+    return row.reading or (row.source, row.record.startswith(b"{")), _is_incomplete(row)
+
+
+def _is_incomplete(row: KeptReject) -> bool:
+    return bool(row.reason.startswith(INCOMPLETE))
+
+
+def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Types) -> Records:
+    """One record for each reject. A table's rows were kept as JSON, and a JSON record may have spanned lines."""
+    layout = kept.get("layout")
+    if layout and options.separator:
+        layout = layout | {"separator": options.separator}
+    kept = kept | {"format": "CSV" if layout else "JSON Lines", "layout": layout}
+    form = text_format("a reject", b"", replace(options, format=None), live=True, fields=types, kept=kept)
+    form.survey.questions = []  # No reject may bear on how another is read.
+    lines = [_as_line(row, options.encoding, is_json=not layout) for row in rows]
+
+    def read(some: Sequence[bytes]) -> Records:
+        data = b"".join(some)
+        records = form.records(Block(data, 1, data.count(b"\n")), types)
+        if len(records.frame) == len(some) and (len(some) == 1 or not layout or b'"' not in data):
+            return records
+        if len(some) == 1:
+            return replace(records, frame=pl.DataFrame(height=1), malformed={0: "the record is not one row"})
+        half = len(some) // 2  # A stray quote must not join two rejects.
+        first, second = read(some[:half]), read(some[half:])
+        malformed = first.malformed | {half + row: reason for row, reason in second.malformed.items()}
+        return replace(first, frame=stacked([first.frame, second.frame]), malformed=malformed)
+
+    return replace(read(lines), locate=lambda chosen: ((row, b"") for row in chosen))
+
+
+def _as_line(row: KeptReject, encoding: str | None, is_json: bool) -> bytes:
+    record: bytes = row.record
+    if encoding and row.reason == NOT_UTF8:  # The others are UTF-8 already.
+        try:
+            record = record.decode(encoding).encode()
+        except UnicodeError:
+            record = row.record
+    return (record.replace(b"\n", b" ") if is_json else record) + b"\n"
+
+
+def _commit(committer: Committer, rows: Sequence[KeptReject], kept: Kept, batch: Batch, blobs: Blobs) -> Receipt:
+    failed = [(rows[reject.line], reject.reason) for reject in batch.rejects]
+    again = [Reject(row.source, row.line, reason, row.record) for row, reason in failed]
+    return committer.commit_with(partial(rejects.take, rows), replace(batch, rejects=again, reading=kept), blobs)
