@@ -33,7 +33,7 @@ logger = logging.getLogger("streamlearn")
 
 
 class TooLarge(LimitError):
-    """The body is past the daemon's limit, or a proxy's. Nothing of it was stored."""
+    """The request is past a limit of the daemon's, or of a proxy's. Nothing of it was stored."""
 
 
 class _Passing(StoreError):
@@ -157,8 +157,8 @@ class Link:
             return StoreError(f"{self.name} redirects, and a token follows no redirect; open the daemon's own URL.")
         if status == 401:
             return AccessError(f"{self.name} needs a valid token: set STREAMLEARN_TOKEN, or pass open() a token.")
-        if status == 413 and kind is None:
-            return TooLarge(f"A proxy before {self.name} refuses a request of this size.")
+        if status == 413:
+            return TooLarge(detail or f"A proxy before {self.name} refuses a request of this size.")
         if kind == "about:blank" and status in (404, 405):
             return StoreError(f"{self.name} has no such route; check the URL, or upgrade the daemon.")
         return next((known for known in kinds(StreamlearnError) if problem_type(known) == kind), StoreError)(said)

@@ -35,7 +35,7 @@ class Access:
         if self.hosts is not None and not is_loopback(name := _host_name(host)) and name not in self.hosts:
             raise Refusal(403, "The Host header names another server; if that is this one's name, pass --allow-host.")
         origin = headers.get(b"origin")
-        if origin is not None and origin.lower() not in (b"http://" + host, b"https://" + host):
+        if origin is not None and not _is_own(origin.lower(), host, headers.get(b"sec-fetch-site")):
             raise Refusal(403, "Web pages on other origins are refused; a proxy must pass the Host header on.")
 
     def check_token(self, headers: Headers, writes: bool) -> None:
@@ -49,6 +49,23 @@ class Access:
             raise Refusal(401, "Send a valid token in the header 'Authorization: Bearer TOKEN'.")
         if writes and not full:
             raise Refusal(403, "This token may only read.")
+
+
+def _is_own(origin: bytes, host: bytes, site: bytes | None) -> bool:
+    """Tell whether a request comes from one of the daemon's own pages.
+
+    A proxy may drop the port from the Host, as nginx's `Host $host` does. The browser's Sec-Fetch-Site then tells the
+    ports apart. Over plain HTTP to another machine it sends none, and a page on another port passes here, but its
+    browser still lets it read no answer, nor send a content type that can write.
+
+    >>> [_is_own(b"http://a:8080", host, None) for host in (b"a:8080", b"a", b"a:8000", b"b")]
+    [True, True, False, False]
+    """
+    scheme, _, address = origin.partition(b"://")
+    if scheme not in (b"http", b"https"):
+        return False
+    name, _, port = address.rpartition(b":")
+    return address == host or (name == host and port.isdigit() and site in (None, b"same-origin"))
 
 
 @lru_cache(maxsize=64)

@@ -2,12 +2,14 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import lru_cache
 from urllib.parse import parse_qs
 
 from streamlearn.errors import QueryError
 from streamlearn.server.access import Headers
 from streamlearn.server.groups import Groups
+from streamlearn.server.memory import MemoryBudget
 from streamlearn.server.problems import Refusal
 from streamlearn.service.options import reading_options
 from streamlearn.service.serving.intake import JSON, Intake, Submission
@@ -44,8 +46,8 @@ def media_type(header: bytes) -> tuple[str, str | None]:
 
 
 class EventsRoute:
-    def __init__(self, intake: Intake) -> None:
-        self._intake, self._parsers = intake, ThreadPoolExecutor(_PARSERS)
+    def __init__(self, intake: Intake, memory: MemoryBudget) -> None:
+        self._intake, self._memory, self._parsers = intake, memory, ThreadPoolExecutor(_PARSERS)
         self._commits = Groups[str, Submission, str](intake.commit)
 
     async def __call__(self, stream: str, headers: Headers, query: bytes, body: bytes) -> bytes:
@@ -58,9 +60,12 @@ class EventsRoute:
         if FORMATS[kind] != "json" or charset or query:
             options = reading_options({"format": FORMATS[kind], "encoding": charset, **_reading(query)})
         submission = Submission(body, options, _idempotency_key(headers))
-        if not submission.is_line:
-            await asyncio.get_running_loop().run_in_executor(self._parsers, self._intake.prepare, stream, submission)
-        return (await self.commit(stream, submission)).encode()
+        if submission.is_line:
+            return (await self.commit(stream, submission)).encode()
+        with self._memory.request():
+            loop, context = asyncio.get_running_loop(), copy_context()
+            await loop.run_in_executor(self._parsers, context.run, self._intake.prepare, stream, submission)
+            return (await self.commit(stream, submission)).encode()
 
     def commit(self, stream: str, submission: Submission) -> asyncio.Future[str]:
         return self._commits.submit(stream, submission)

@@ -12,6 +12,7 @@ from streamlearn.limits import settings
 from streamlearn.server.access import Access, Headers
 from streamlearn.server.bodies import Bodies, Gone, Room
 from streamlearn.server.dashboard import files
+from streamlearn.server.memory import MemoryBudget, reserve_for_json
 from streamlearn.server.problems import Refusal, problem
 
 Shortcut = Callable[[str, Headers, bytes, bytes], Awaitable[bytes]]  # Name, headers, query string and body → JSON
@@ -19,6 +20,8 @@ Shortcut = Callable[[str, Headers, bytes, bytes], Awaitable[bytes]]  # Name, hea
 _NAMED_ROUTE = re.compile(r"/(streams|models)/([^/]+)/(\w+)")
 _WITH_QUERY = {("POST", "streams", "events"), ("GET", "streams", "rejects"), ("GET", "models", "posterior")}
 _PUBLIC = {"/healthz", *files.NAMES}
+_TAKE_FILES = {"/definitions", "/streams"}
+_VALUE_BYTES = 2500  # FastAPI describes every way in which each value of a body is not valid.
 _NO_SNIFF, _NO_STORE = (b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")
 _JSON = (b"content-type", b"application/json")
 
@@ -28,9 +31,12 @@ logger = logging.getLogger("streamlearn")
 class Gate:
     """`shortcuts` serve the busiest routes as plain ASGI: FastAPI's own handling costs several times their work."""
 
-    def __init__(self, app: ASGIApp, access: Access, shortcuts: dict[tuple[str, str], Shortcut]) -> None:
-        self._app, self._access, self._shortcuts = app, access, shortcuts
-        self._bodies, self._max_requests = Bodies(settings().max_body_bytes), settings().max_requests
+    def __init__(
+        self, app: ASGIApp, access: Access, shortcuts: dict[tuple[str, str], Shortcut], memory: MemoryBudget
+    ) -> None:
+        self._app, self._access, self._shortcuts, self._memory = app, access, shortcuts, memory
+        limits = settings()
+        self._bodies, self._max_requests = Bodies(limits.max_body_bytes, limits.body_seconds), limits.max_requests
         self.requests, self.statuses = 0, Counter[int]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,7 +83,10 @@ class Gate:
                 await send({"type": "http.response.start", "status": 200, "headers": about})
                 await send({"type": "http.response.body", "body": reply})
             else:
-                await self._app(scope, _again(body, receive), send)
+                with self._memory.request():
+                    if path not in _TAKE_FILES:
+                        reserve_for_json(body, _VALUE_BYTES)
+                    await self._app(scope, _again(body, receive), send)
         finally:
             self.requests -= 1
 

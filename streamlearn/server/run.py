@@ -5,14 +5,18 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing
 from threading import Event
+from typing import Any, cast
 
 import uvicorn
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from streamlearn.errors import StoreError, StreamlearnError
+from streamlearn.limits import settings
 from streamlearn.server.access import Access
+from streamlearn.server.connections import Connections
 from streamlearn.server.events import EventsRoute
 from streamlearn.server.gate import Gate, Shortcut
+from streamlearn.server.memory import MemoryBudget
 from streamlearn.server.metrics import Metrics, topic_gauges
 from streamlearn.server.predictions import PredictRoute
 from streamlearn.server.routes import create_app
@@ -39,11 +43,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access, stop: Event) -> None:
     """Until SIGINT or SIGTERM. Requests under way are then answered, and what has been read is committed."""
-    metrics = Metrics()
+    metrics, memory = Metrics(), MemoryBudget()
     daemon.observe(metrics.observe)
-    with closing(EventsRoute(daemon.intake)) as events, closing(PredictRoute(db)) as predict, daemon.running(stop):
+    with (
+        closing(EventsRoute(daemon.intake, memory)) as events,
+        closing(PredictRoute(db, memory)) as predict,
+        daemon.running(stop),
+    ):
         shortcuts: dict[tuple[str, str], Shortcut] = {("streams", "events"): events, ("models", "predict"): predict}
-        gate = Gate(create_app(db, daemon, events, predict, metrics), access, shortcuts)
+        gate = Gate(create_app(db, daemon, events, predict, metrics), access, shortcuts, memory)
         metrics.gauges.append(lambda: _gauges(daemon, gate))
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
@@ -52,11 +60,13 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
             gate,
             interface="asgi3",
             lifespan="off",
+            http=cast(Any, Connections()),  # uvicorn only calls it, though its annotation asks for a class.
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=settings().keep_alive_seconds,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         if not stop.is_set():

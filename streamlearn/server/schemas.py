@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
@@ -18,6 +18,8 @@ from streamlearn.service.kinds import kinds, with_entries
 from streamlearn.service.options import ModelOptions
 from streamlearn.service.state.view import Ask
 
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]  # The faults of all items would take too much memory.
 Value = str | bool | int | float | None
 Named = Value | dict[str, Value]
 
@@ -44,7 +46,9 @@ class PosteriorQuery(Question, frozen=True):
 
 
 class PredictRequest(Question, frozen=True):
-    inputs: list[dict[str, Any]] | None = Field(None, description="One prediction for each; without, one for each key.")
+    inputs: Items[dict[str, Any]] | None = Field(
+        None, description="One prediction for each; without, one for each key."
+    )
 
 
 class Decision(Question, frozen=True):
@@ -81,7 +85,7 @@ class CompareRequest(Decision, frozen=True):
 class ChooseRequest(Decision, frozen=True):
     minimize: bool = False
     seed: int | None = None
-    among: str | list[Named] | None = Field(None, description="The eligible keys, which need have no events yet.")
+    among: str | Items[Named] | None = Field(None, description="The eligible keys, which need have no events yet.")
     top: int = 1
 
 
@@ -111,7 +115,7 @@ class RejectsQuery(BaseModel, extra="forbid"):
 
 class RetractRequest(BaseModel, extra="forbid", strict=True):
     positions: list[int] = []
-    ids: list[Value] = []
+    ids: Items[Value] = []
 
 
 class ReplayRequest(BaseModel, extra="forbid", strict=True):

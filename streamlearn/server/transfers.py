@@ -17,7 +17,9 @@ from streamlearn.errors import StreamlearnError
 from streamlearn.server import schemas
 from streamlearn.server.replies import JSON_BODY, Write, as_json
 from streamlearn.service import results
+from streamlearn.service.asking import sizes
 from streamlearn.service.database import Database
+from streamlearn.service.history.manifest import read_manifest
 from streamlearn.service.wire import RESULT_HEADER, SOURCE
 
 _TOML, _PARQUET, _BYTES = "application/toml", "application/vnd.apache.parquet", "application/octet-stream"
@@ -27,18 +29,20 @@ _FILE: dict[str, Any] = {
     "responses": {200: {"description": f"The file. {RESULT_HEADER} holds the result.", "content": {_BYTES: _BINARY}}},
 }
 _CHUNK_BYTES = 2**20
+_TOML_EXPANSION, _PARQUET_EXPANSION = 256, 4  # The memory that a byte may take, once it is decoded
 
 
 def add_transfers(api: APIRouter, db: Database) -> None:
     @api.post("/definitions", response_model=results.Applied, openapi_extra=_takes(_TOML))
     def apply(request: Request, write: Write) -> Response:
         """Define all the models of a TOML file, or none."""
+        sizes.reserve(_TOML_EXPANSION * len(write.body), "apply the definitions in parts")
         return _upload(request, _TOML, write, Database.apply)
 
     @api.post("/streams", response_model=results.Replayed, openapi_extra=_takes(_PARQUET))
     def restore(request: Request, write: Write) -> Response:
         """Rebuild a stream and its models from their Parquet export."""
-        return _upload(request, _PARQUET, write, lambda db, path: db.replay(from_file=path))
+        return _upload(request, _PARQUET, write, _restore)
 
     @api.post("/streams/{stream}/export", dependencies=JSON_BODY, **_FILE)
     def export(stream: str, body: schemas.ExportRequest) -> Response:
@@ -49,6 +53,17 @@ def add_transfers(api: APIRouter, db: Database) -> None:
     def backup() -> Response:
         """A consistent copy of the database, as an SQLite file."""
         return _download("backup.db", db.backup)
+
+
+def _restore(db: Database, path: Path) -> BaseModel:
+    """Replay an export, unless one of its row groups would unpack to too much."""
+    import pyarrow.parquet as pq
+
+    read_manifest(path)  # It refuses what is not an export.
+    footer = pq.read_metadata(path)
+    largest = max((footer.row_group(group).total_byte_size for group in range(footer.num_row_groups)), default=0)
+    sizes.reserve(_PARQUET_EXPANSION * largest, "replay it into the database itself")
+    return db.replay(from_file=path)
 
 
 def _takes(media_type: str) -> dict[str, Any]:

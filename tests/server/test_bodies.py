@@ -22,7 +22,7 @@ class Upload:
 
 async def filled(more):
     """A reader all of whose room is taken, by bodies that lack their end or else are whole."""
-    reader = bodies.Bodies(LIMIT)
+    reader = bodies.Bodies(LIMIT, 60)
     uploads = [Upload(reader).send(b"a" * (LIMIT - 1), more) for _ in range(4)]
     await asyncio.sleep(0)
     return reader, uploads

@@ -1,7 +1,7 @@
 """Decisions at any position: compare, choose, evaluate and select."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from streamlearn.analysis.contenders import Named
 from streamlearn.errors import QueryError
 from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
+from streamlearn.service.asking import sizes
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import Ask, View, history, locate, statistics_at
@@ -81,6 +82,7 @@ def compare(
 ) -> Compared:
     within = [within] if isinstance(within, str) else within
     with statistics_at(context, name, ask, values) as view:
+        sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES)
         keys = comparing.compare(view.statistics, values, view.query, minimize=minimize, against=against, within=within)
         return Compared(**view.heading(entry_notes(keys, "key")), minimize=minimize, keys=keys)
 
@@ -101,6 +103,9 @@ def choose(
         raise QueryError(f"The seed must be a whole number from 0 up, not {seed}.")
     among, random = [among] if isinstance(among, str) else among, np.random.default_rng(seed)
     with statistics_at(context, name, ask, values) as view:
+        sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES, top)
+        if isinstance(among, Sized):
+            sizes.reserve_for_named_keys(view.statistics, len(among))
         choices = choosing.choose(view.statistics, values, view.query, random, among=among, top=top, minimize=minimize)
         return Chosen(**view.heading(entry_notes(choices, "choice")), seed=seed, choices=choices)
 
@@ -144,6 +149,7 @@ def _evaluated(
 
 def select(context: Context, name: str, values: Mapping[str, Any], ask: Ask) -> Selected:
     with statistics_at(context, name, ask, values) as view:
+        sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES * (1 + view.model.spec.parsed.order))
         keys = selecting.select(view.statistics, values, view.query)
         notes = entry_notes(keys, "key") if keys else ["No key that matches has events."]
         return Selected(**view.heading(notes), keys=keys)

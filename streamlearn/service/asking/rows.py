@@ -18,6 +18,7 @@ from streamlearn.model.answers import Predicted
 from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.spec import Spec, field_types
+from streamlearn.service.asking import sizes
 from streamlearn.service.results import Predictions, PredictionsWritten, counted, shared_notes, unusable
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
@@ -41,6 +42,7 @@ Answerer = Callable[[Events, Collection[int], bool], Iterable[Rows]]  # As `answ
 
 
 def answer(view: View, points: Events, malformed: Collection[int], as_table: bool) -> list[Rows]:
+    sizes.reserve_for_points(view.statistics, points, as_table)
     predicted = answers.predict(view.statistics, points, view.query, malformed)
     notes = {note: int(mask.sum()) for note, mask in predicted.answer.notes.items()}
     entries, table = ([], _table(points, predicted)) if as_table else (predicted.entries(), pl.DataFrame())
