@@ -1,8 +1,10 @@
 """The routes, and their OpenAPI schema. Each is one call of the service."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any, get_type_hints
@@ -39,6 +41,7 @@ _EVENT_BODIES = {
 _PREDICT_AT = "Predict at one point, for each key that it matches."
 _PREDICT_EACH = "As `predict`, with a header that names the class of the entries."
 _READING = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in READING]
+_WATCHING_THREADS = 2
 
 logger = logging.getLogger("streamlearn")
 
@@ -87,12 +90,15 @@ def create_app(
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(HTTPException)(_unrouted)
 
+    # Slow queries can hold all of FastAPI's threads, and that is when the daemon most needs watching.
+    probes, scrapes = ThreadPoolExecutor(_WATCHING_THREADS), ThreadPoolExecutor(_WATCHING_THREADS)
+
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", response_model=schemas.Health)
-    def health() -> Response:
+    async def health() -> Response:
         """200 if the database answers. It needs no token."""
         try:
-            daemon.positions()
+            await asyncio.wrap_future(probes.submit(daemon.positions))
         except StoreError as error:  # Its words name the database, which is not for those without a token.
             logger.error("%s", error)
             raise Refusal(503, "Cannot reach the database; the daemon's log says why.") from None
@@ -103,9 +109,9 @@ def create_app(
     )
 
     @api.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-    def read_metrics() -> Response:
+    async def read_metrics() -> Response:
         """Figures for Prometheus."""
-        return Response(meters.text(), media_type=metrics.MEDIA_TYPE)
+        return Response(await asyncio.wrap_future(scrapes.submit(meters.text)), media_type=metrics.MEDIA_TYPE)
 
     _add_streams(api, db, events)
     _add_models(api, db, predict)

@@ -5,6 +5,7 @@ from datetime import datetime
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model.snapshot import digest
 from streamlearn.model.times import EPOCH, MICROSECOND
+from streamlearn.service.asking import sizes
 from streamlearn.service.results import (
     BackfillStatus,
     Defined,
@@ -23,6 +24,8 @@ from streamlearn.store import catalog, cursors, offsets, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
+
+_REJECT_EXPANSION = 16  # A byte of a record may be spelt with six, in several copies.
 
 
 def status(context: Context, name: str | None) -> Status:
@@ -118,6 +121,7 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
         raise QueryError(f"The limit cannot be {limit}.")
     with context.store.read() as connection:
         stream = catalog.stream_named(connection, name)
+        sizes.reserve(_REJECT_EXPANSION * stored_rejects.newest_bytes(connection, stream, limit), "lower the limit")
         reasons, rows = stored_rejects.reasons(connection, stream), stored_rejects.newest(connection, stream, limit)
     kept = sum(reasons.values())
     if unkept := stream.rejected - kept:

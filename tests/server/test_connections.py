@@ -147,6 +147,16 @@ def test_the_keep_alive_time_is_a_setting(tmp_path, connect):
         assert rest(connect(daemon, HEALTH)).count(b"200 OK") == 1
 
 
+def test_the_daemon_can_be_watched_while_all_its_threads_wait(patient, connect):
+    body = b'{"positions": [1000000000]}'
+    with streamlearn.open(patient.location) as db, db._context.store.write():
+        waiting = [connect(patient, post("/streams/s/retractions", len(body)) + body) for _ in range(45)]
+        wait_until(lambda: "streamlearn_requests_in_flight 46" in patient.http.get("/metrics").text)
+        assert patient.http.get("/healthz").status_code == 200
+        assert not any(map(is_readable, waiting))
+    assert {answer(client)[0] for client in waiting} == {422}
+
+
 def test_uploads_that_trickle_give_way(patient, connect):
     begun = post("/streams/s/events", BODY_BYTES) + b" " * (BODY_BYTES - 20_000)
     uploads = [connect(patient, begun) for _ in range(4)]

@@ -103,6 +103,17 @@ def test_an_answer_about_too_many_keys_is_refused_and_one_about_fewer_is_given(f
     assert post(frugal, f"/models/many/{route}", {"inputs": [point | {"shop": 7}]}).status_code == 200
 
 
+def test_many_rejects_are_neither_taken_nor_listed_at_once(frugal):
+    def send(lines):
+        return post(frugal, "/streams/line/events", lines, "application/x-ndjson")
+
+    assert_problem(send('{"x": 1, "y": 1}\n' * 1000 + "?\n" * 5000), 413, "send smaller bodies")
+    assert frugal.http.get("/streams/line").json()["streams"][0]["position"] == 20
+    assert send(("?" * 50_000 + "\n") * 4).json()["rejected"] == 4
+    assert_problem(frugal.http.get("/streams/line/rejects"), 413, "lower the limit")
+    assert len(frugal.http.get("/streams/line/rejects?limit=2").json()["rejects"]) == 2
+
+
 def test_top_and_matrix_count(frugal):
     assert len(frugal.http.get("/models/many/posterior?top=5").json()["posteriors"]) == 5
     assert post(frugal, "/models/many/choose", {"inputs": [{"x": 1}]}).status_code == 200

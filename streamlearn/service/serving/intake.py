@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from threading import Event
 
 from streamlearn.batch import Batch
-from streamlearn.errors import LimitError, StoreError
-from streamlearn.limits import settings
+from streamlearn.errors import StoreError
+from streamlearn.service.asking import sizes
 from streamlearn.service.feeding.readings import TELLING_RECORDS
 from streamlearn.service.serving.ledger import Ledger
 from streamlearn.service.serving.once import replayed, request_hash
@@ -28,7 +28,7 @@ from streamlearn.store.replies import Reply
 from streamlearn.store.segments import Blobs
 
 _LINE_BYTES = 2**14
-_EXPANSION = 32  # A byte of CSV can take 16 in a column, but nothing honest takes more.
+_REJECT_BYTES = 1000  # The memory that a reject takes on its way into the database
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Intake:
             lambda c: (found := catalog.stream_named(c, name), catalog.models_of(c, found.id))
         )
         types, door = catalog.types_of(stream, models), _door(stream, models)
-        room, batches = _EXPANSION * settings().max_body_bytes, list[tuple[Batch, Blobs]]()
+        batches: list[tuple[Batch, Blobs]] = []
         for part in Body(SOURCE, submission.body).parts(Request(submission.options, lambda: types, Event())):
             if len((records := part.parse(types)).frame):
                 if not batches and len(records.frame) >= TELLING_RECORDS:
@@ -75,8 +75,8 @@ class Intake:
                 elif not batches and not stream.position:
                     door.check_times(records, types, [model.spec for model in models])
                 batches.append((batch := door.admit(records, types), blobs := Blobs.of(batch.events)))
-                if (room := room - blobs.size - 500 * len(batch.rejects)) < 0:
-                    raise LimitError("The request's records are too many to hold at once; send smaller bodies.")
+                columns = int(batch.events.typed.estimated_size() + batch.events.unread.estimated_size())
+                sizes.reserve(columns + blobs.size + _REJECT_BYTES * len(batch.rejects), "send smaller bodies")
         submission.batches = batches
 
     def commit(self, name: str, submissions: Sequence[Submission]) -> list[str | Exception]:
