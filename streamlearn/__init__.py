@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from streamlearn import forks  # noqa: F401  # It must see every fork from now on.
 from streamlearn.errors import StreamlearnError
 
 if TYPE_CHECKING:

@@ -66,6 +66,10 @@ class ClusterError(StreamlearnError):
     """A Dask cluster is out of reach, or cannot do the work."""
 
 
+class ForkError(StreamlearnError):
+    """This process is a fork that cannot do the work."""
+
+
 class ExtraError(StreamlearnError):
     """A feature needs an optional dependency that is not installed."""
 

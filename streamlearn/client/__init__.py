@@ -2,6 +2,7 @@
 
 import os
 
+from streamlearn import forks
 from streamlearn.errors import AccessError
 from streamlearn.service.database import Database, PathLike
 from streamlearn.service.state.context import Context
@@ -32,4 +33,5 @@ def open(
         return Remote(Link(place, os.getenv("STREAMLEARN_TOKEN") if token is None else token), progress)
     if token is not None:
         raise AccessError("A token goes with a daemon's URL, such as http://localhost:8000.")
+    forks.check()
     return Database(Context(Store(place, create), progress))

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from streamlearn import forks
 from streamlearn.errors import InputError, QueryError, SpecError, suggestion
 from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
@@ -51,6 +52,7 @@ class Model:
         time: str | None = None,
         half_life: str | float | None = None,
     ) -> None:
+        forks.check()
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
         self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
         self._types = field_types([self.spec])
@@ -59,6 +61,8 @@ class Model:
         self._first = FirstEvents(self.spec)
 
     def learn_one(self, event: Record) -> None:
+        if forks.suspect:
+            forks.check()
         if self._first.unseen:
             self._first.check(event)
         waiting = self._waiting
@@ -69,6 +73,7 @@ class Model:
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""
+        forks.check()
         runs = list(self._runs(events))
         with self._lock:
             self._turns.fits.clear()
@@ -104,6 +109,8 @@ class Model:
 
     def predict_one(self, point: Record | None = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
         """The distribution of the next outcome at `point`, which may be a whole event."""
+        if forks.suspect:
+            forks.check()
         point = {} if point is None else point
         with self._lock:
             turns = self._turns
@@ -118,6 +125,7 @@ class Model:
 
     def predict_many(self, points: Any, *, prior: str | None = None, level: float = 0.95) -> list[Prediction]:
         """One prediction for each dict or row, in order."""
+        forks.check()
         frame = from_frame(points) if is_frame(points) else from_records(list(points), self._types)
         with self._lock:
             return answers.predict(self._statistics(), Events.untyped(frame), Query(prior, level)).entries()
@@ -150,6 +158,7 @@ class Model:
 
     def _statistics(self) -> Statistics:
         """With the waiting events folded in. If an interrupt comes first, they go on waiting. The lock must be held."""
+        forks.check()
         if rows := self._waiting.rows[:]:
             count, folds = len(rows), self._folded.folds
             if self._turns.fits:

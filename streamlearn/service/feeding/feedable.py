@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from streamlearn import forks
 from streamlearn.errors import InputError, needing
 from streamlearn.service.feeding.bookmark import Bookmark
 from streamlearn.service.feeding.destination import Destination
@@ -22,6 +23,7 @@ def sources_of(
     kafka_config: str | os.PathLike[str] | None = None,
     skip_to: str | None = None,
 ) -> list[Feedable]:
+    forks.check()
     topics = any(map(is_address, given))
     if skip_to and (again or not topics):
         raise InputError("--skip-to takes a Kafka topic, and does not go with --again.")
