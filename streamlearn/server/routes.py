@@ -96,12 +96,12 @@ def create_app(
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", response_model=schemas.Health)
     async def health() -> Response:
-        """200 if the database answers. It needs no token."""
+        """200 if the database answers and can store events. It needs no token."""
         try:
-            await asyncio.wrap_future(probes.submit(daemon.positions))
+            await asyncio.wrap_future(probes.submit(daemon.check))
         except StoreError as error:  # Its words name the database, which is not for those without a token.
             logger.error("%s", error)
-            raise Refusal(503, "Cannot reach the database; the daemon's log says why.") from None
+            raise Refusal(503, "Cannot reach the database, or write to it; the daemon's log says why.") from None
         return as_json(schemas.Health(status="ok"))
 
     api = APIRouter(

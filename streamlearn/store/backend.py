@@ -12,6 +12,14 @@ class Interrupted(StoreError):
     """The connection was lost, and the transaction surely changed nothing: it can be run again."""
 
 
+class Locked(StoreError):
+    """Another process held a lock for longer than the caller would wait."""
+
+
+class Unwritable(StoreError):
+    """The database's disk is full or failing, or its server takes no writes."""
+
+
 class Backend(ABC):
     name: str  # For messages, so without a password
 
@@ -27,6 +35,12 @@ class Backend(ABC):
     def write(self, timeout: float, exclusive: bool) -> AbstractContextManager[Connection]:
         """A transaction that is durable once it has ended. Exclusive ones run one at a time, across all processes."""
 
+    def check_files(self) -> None:  # noqa: B027
+        """Raise a StoreError if the database's files have been removed or replaced."""
+
+    def check_room(self) -> None:  # noqa: B027
+        """Raise a StoreError if the database's disk can be seen to be full."""
+
     def migrating(self) -> AbstractContextManager[None]:
         """Around the transaction that changes the tables."""
         return nullcontext()
@@ -41,5 +55,5 @@ class Backend(ABC):
     def damaged(self) -> DamagedError:
         return DamagedError(f"The database {self.name} is damaged; restore it from a backup or an export.")
 
-    def locked(self, timeout: float) -> StoreError:
-        return StoreError(f"The database {self.name} stayed locked by another process for {timeout:g} s.")
+    def locked(self, timeout: float) -> Locked:
+        return Locked(f"The database {self.name} stayed locked by another process for {timeout:g} s.")

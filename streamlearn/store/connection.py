@@ -3,28 +3,33 @@
 import json
 import os
 import re
+import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 from typing import TypeVar
+from urllib.parse import unquote
 
-from sqlalchemy import Connection, make_url
+from sqlalchemy import URL, Connection, delete, insert, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from streamlearn.errors import StoreError, needing
 from streamlearn.limits import settings
 from streamlearn.store import schema
-from streamlearn.store.backend import Backend, Interrupted
+from streamlearn.store.backend import Backend, Interrupted, Locked, Unwritable
 from streamlearn.store.sqlite import SQLite
+from streamlearn.store.tables import replies
 
 __all__ = ["Connection", "Store"]
 
 Outcome = TypeVar("Outcome")
 
 _IMPATIENT_SECONDS = 0.25
+_SAMPLE_BYTES = 2**18
+_SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([/?].*)?")
 
 
 class Store:
@@ -32,6 +37,7 @@ class Store:
         self._timeout, self._process = settings().lock_timeout_seconds, os.getpid()
         self._backend = _backend(location, self._timeout)
         self._turn = Lock()  # A process writes one transaction at a time.
+        self._unwritable: str | None = None  # Why a write failed, until `check` finds that there is room again
         self.name = self._backend.name
         try:
             with self._explained():
@@ -61,6 +67,9 @@ class Store:
         try:
             with self._explained(), self._backend.write(timeout, exclusive) as connection:
                 yield connection
+        except Unwritable as error:
+            self._unwritable = str(error)
+            raise
         finally:
             self._turn.release()
 
@@ -84,6 +93,31 @@ class Store:
                 if time.monotonic() > deadline:
                     raise
 
+    def check_files(self) -> None:
+        """Raise a StoreError if the files were removed or replaced. What only a removed WAL held is saved first."""
+        with self._explained():
+            self._backend.check_files()
+
+    def check(self) -> None:
+        """Raise a StoreError, without waiting for locks, if events could not be stored now."""
+        with self._explained():
+            self._backend.check_files()
+            self._backend.check_room()
+        if self._unwritable:
+            try:
+                self._write_sample()
+            except Locked:
+                raise Unwritable(self._unwritable) from None
+            self._unwritable = None
+
+    def _write_sample(self) -> None:
+        """Commit a row too large for the gaps in a full database, and remove it. It expires, should that fail."""
+        key, filler = secrets.token_hex(), secrets.token_urlsafe(_SAMPLE_BYTES)
+        with self.write(patient=False) as connection:
+            connection.execute(insert(replies).values(stream_id=0, key=key, expires=0, request_hash="", reply=filler))
+        with suppress(Locked), self.write(patient=False) as connection:
+            connection.execute(delete(replies).filter_by(stream_id=0, key=key))
+
     def close(self) -> None:
         if os.getpid() == self._process:
             self._backend.close()
@@ -102,12 +136,28 @@ class Store:
             raise self._backend.damaged() from error
 
 
+def _url(location: str) -> URL:
+    """Parse a URL. Several hosts, written as libpq takes them, move to the query, where SQLAlchemy takes them.
+
+    >>> dict(_url("postgresql://me@one,[::1]:5433/shop").query)
+    {'host': 'one,::1', 'port': '5432,5433'}
+    """
+    several = _SEVERAL_HOSTS.fullmatch(location)
+    if not several:
+        return make_url(location)
+    start, addresses, rest = several.groups(default="")
+    parts = [make_url(f"postgresql://{address}") for address in addresses.split(",")]
+    hosts = [unquote(part.host or "") for part in parts]
+    ports = [str(part.port or os.getenv("PGPORT") or 5432) for part in parts]
+    return make_url(start + rest).update_query_dict({"host": ",".join(hosts), "port": ",".join(ports)})
+
+
 def _backend(location: str, timeout: float) -> Backend:
     if "://" not in location and re.search(r"(^|\s)(host|dbname|password)\s*=", location):
         raise StoreError("Name a PostgreSQL database by a URL, as in postgresql://USER@HOST/DATABASE.")
     if "://" in location:
         try:
-            url = make_url(location)
+            url = _url(location)
         except (ArgumentError, ValueError):
             raise StoreError("The database's URL is not valid.") from None
         if url.password and location.count("@") > 1 + str(url.username).count(

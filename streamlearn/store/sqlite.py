@@ -1,18 +1,27 @@
 """All that is particular to SQLite."""
 
+import atexit
+import errno
 import fcntl
 import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
+from sqlalchemy.exc import DBAPIError
 
 from streamlearn import database_files
+from streamlearn.database_files import identity
 from streamlearn.errors import NotFoundError, StoreError
-from streamlearn.store.backend import Backend
+from streamlearn.store.backend import Backend, Locked, Unwritable
+from streamlearn.store.sqlite_files import OpenFiles, close_idle_descriptors, is_split
 
 _WRITER = """
 PRAGMA page_size = 16384;  -- Twice the default's speed on segments; larger pages make each new id dearer.
@@ -28,6 +37,51 @@ PRAGMA journal_size_limit = 67108864;
 # To alter a column, SQLite makes its table anew. Dropping the old one must neither cascade nor be held up by a view.
 _MIGRATOR = "PRAGMA foreign_keys = OFF; PRAGMA legacy_alter_table = ON;"
 _LOCK_POLL_SECONDS = 0.001
+_SETTLING_SECONDS = 2  # Another process takes far less to lock or unlock its files.
+_LEAST_FREE_BYTES = 2**20
+
+Member = TypeVar("Member")
+
+
+class _Connection(sqlite3.Connection):
+    """A connection that knows its process and its files."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self.process = os.getpid()
+        self.database: tuple[int, int] | None = None
+        self.files: OpenFiles | None = None  # There are none unless it is in WAL mode.
+        super().__init__(*args, **options)
+
+    def close(self) -> None:
+        if self.files:
+            self.files.release()
+        super().close()
+        _connections.pop(id(self), None)
+        close_idle_descriptors()
+
+    def __del__(self) -> None:
+        if self.files and self.process == os.getpid():
+            self.close()
+
+
+# Unlike a WeakSet, these can be listed while other threads add to them.
+_connections: WeakValueDictionary[int, _Connection] = WeakValueDictionary()
+_engines: WeakValueDictionary[int, Engine] = WeakValueDictionary()
+
+
+def _members(group: WeakValueDictionary[int, Member]) -> list[Member]:
+    members = [reference() for reference in group.valuerefs()]
+    return [member for member in members if member is not None]
+
+
+def _close_idle_connections() -> None:
+    """A child inherits SQLite's record of each open file's locks without the locks, so none may be open at a fork."""
+    for engine in _members(_engines):
+        engine.pool.dispose()
+
+
+os.register_at_fork(before=_close_idle_connections, after_in_child=_engines.clear)
+atexit.register(_close_idle_connections)
 
 
 class SQLite(Backend):
@@ -37,88 +91,222 @@ class SQLite(Backend):
     """
 
     def __init__(self, path: Path, timeout: float) -> None:
-        self.name, self._path, self._timeout = str(path), path.resolve(), timeout
-        self._pragmas = {"ro": "", "rw": _WRITER}
+        self.name, self._path, self._timeout = str(path), str(path.resolve()), timeout
+        self._identity: tuple[int, int] | None = None
+        self._mode = 0o600
+        self._lost: str | None = None  # Why the files can no longer be used
+        self._copy: TemporaryDirectory[str] | None = None  # Holds the migrated copy of a read-only database
+        self._migrating = False
         self._reader = self._engine("ro", "BEGIN")
         self._writer = self._engine("rw", "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
-        database_files.register(self._path)
-        self._registered = True
+        database_files.register(self, Path(self._path))
 
     def _engine(self, mode: str, begin: str) -> Engine:
-        def connect() -> sqlite3.Connection:
-            uri = f"{self._path.as_uri()}?mode={mode}"
-            connection = sqlite3.connect(
-                uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
-            )
-            try:
-                connection.executescript(self._pragmas[mode])
-            except sqlite3.Error:
-                connection.close()
-                raise
-            return connection
-
         size, overflow = (1, 0) if mode == "rw" else (4, -1)
+        connect = partial(self._connect, mode)
         engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, pool_size=size, max_overflow=overflow)
         event.listen(engine, "begin", lambda connection: connection.connection.dbapi_connection.execute(begin))
+        _engines[id(engine)] = engine
         return engine
 
-    def prepare(self, create: bool) -> None:
-        if self._path.exists():
-            return
-        if not create:
-            raise NotFoundError(
-                f"There is no database at {self.name}; start one with 'streamlearn create', or pass --db."
-            )
-        os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+    def _connect(self, mode: str) -> _Connection:
+        self._require_same_database()
+        self._require_whole_set()
+        uri = f"{Path(self._path).as_uri()}?mode={mode}"
+        if self._is_frozen():
+            uri += "&immutable=1"
+        connection = sqlite3.connect(
+            uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True, factory=_Connection
+        )
+        connection.database = self._identity
+        _connections[id(connection)] = connection
+        try:
+            if mode == "rw":
+                connection.executescript(_WRITER + _MIGRATOR if self._migrating else _WRITER)
+            connection.execute("PRAGMA schema_version").fetchall()  # The first read opens the WAL.
+            if connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+                connection.files = OpenFiles(self._path)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
-    def read(self, timeout: float) -> AbstractContextManager[Connection]:
-        return self._reader.begin()
+    def prepare(self, create: bool) -> None:
+        path = Path(self._path)
+        if not path.exists():
+            if not create:
+                raise NotFoundError(
+                    f"There is no database at {self.name}; start one with 'streamlearn create', or pass --db."
+                )
+            self._require_whole_set()
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+        self._identity, self._mode = identity(self._path), path.stat().st_mode & 0o666
+        if any(other.database == self._identity and other.process != os.getpid() for other in _members(_connections)):
+            raise StoreError(
+                f"This process was forked while its parent was using {self.name}, which SQLite cannot survive; "
+                "fork while no thread uses the database, or start workers with multiprocessing's 'spawn' method."
+            )
+
+    @contextmanager
+    def read(self, timeout: float) -> Iterator[Connection]:
+        self._require_same_database()
+        with self._reader.connect() as connection:
+            try:
+                with connection.begin():
+                    yield connection
+            finally:  # Without a WAL a connection holds no lock, so it must not outlive a change to the file.
+                if not connection.invalidated and _driver(connection).files is None:
+                    connection.invalidate()
 
     @contextmanager
     def write(self, timeout: float, exclusive: bool) -> Iterator[Connection]:
+        with self._writers_lock(timeout), self._writer.connect() as connection:
+            driver = _driver(connection)
+            self._require_same_files(driver)
+            with connection.begin():
+                yield connection
+            if driver.files:
+                driver.files.overwritten()  # It takes note of any checkpoint that the commit has run.
+
+    def check_room(self) -> None:
+        if self._copy or self._is_frozen():
+            return
+        disk = os.statvfs(self._path)
+        free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+        if disk.f_blocks and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES:
+            raise Unwritable(f"The disk that holds {self.name} is full; all that was committed is safe.")
+
+    def check_files(self) -> None:
+        """A writer that holds the lock checks the files itself."""
+        if self._copy or self._is_frozen():
+            return
+        with suppress(Locked), self._writers_lock(0), self._writer.connect() as connection:
+            self._require_same_files(_driver(connection))
+
+    @contextmanager
+    def _writers_lock(self, timeout: float) -> Iterator[None]:
+        if self._lost:
+            raise StoreError(self._lost)
+        if self._copy and not self._migrating:
+            raise self._read_only()
         deadline = time.monotonic() + timeout
-        descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._path.stat().st_mode & 0o666)
+        try:
+            descriptor = os.open(f"{self._path}-lock", os.O_CREAT | os.O_RDONLY, self._mode)
+        except OSError as error:
+            if self._is_frozen():
+                raise self._read_only() from error
+            raise
         try:
             while not _try_lock(descriptor):
                 if time.monotonic() > deadline:
                     raise self.locked(timeout)
                 time.sleep(_LOCK_POLL_SECONDS)
-            with self._writer.begin() as connection:
-                yield connection
+            yield
         finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, had a fork copied the descriptor.
             os.close(descriptor)
+
+    def _require_same_database(self) -> None:
+        if self._lost or identity(self._path) != self._identity:
+            raise StoreError(self._lost or self._moved())
+
+    def _require_same_files(self, writer: _Connection) -> None:
+        """Stop for good if commits would go to files that the next process will not find."""
+        if writer.files is None:
+            return
+        if writer.files.moved():
+            self._lost = self._moved()
+            # This saves the commits of a removed WAL, and keeps the old WAL out of a database that took our place.
+            with suppress(sqlite3.Error):
+                writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        elif writer.files.overwritten():
+            self._lost = (
+                f"The database {self.name} was overwritten while it was in use, so nothing more is stored; "
+                "stop all that use it, remove its -wal and -shm files, and restore it again."
+            )
+        if self._lost:
+            raise StoreError(self._lost)
+
+    def _require_whole_set(self) -> None:
+        """Refuse to join a database with a WAL or an index other than those that its present users have."""
+        deadline = time.monotonic() + _SETTLING_SECONDS
+        while is_split(self._path):
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"Some files of {self.name} were removed or replaced while a process had them open; "
+                    "stop that process first."
+                )
+            time.sleep(_LOCK_POLL_SECONDS)
+
+    def _moved(self) -> str:
+        return (
+            f"The files of {self.name} were removed or replaced while it was in use, so nothing more is stored; "
+            "restart this program."
+        )
+
+    def _is_frozen(self) -> bool:
+        """Tell whether the database is one file in a folder where no WAL can be made, as a backup may be."""
+        return identity(f"{self._path}-wal") is None and not os.access(Path(self._path).parent, os.W_OK)
+
+    def _read_only(self) -> StoreError:
+        return StoreError(f"The database {self.name} is in a read-only folder; to change it, copy it to another.")
 
     @contextmanager
     def migrating(self) -> Iterator[None]:
-        self._pragmas["rw"] = _WRITER + _MIGRATOR
+        if self._is_frozen():
+            self._move_to_copy()
+        self._migrating = True
         self._writer.dispose()
         try:
             yield
         finally:
-            self._pragmas["rw"] = _WRITER
+            self._migrating = False
             self._writer.dispose()
+
+    def _move_to_copy(self) -> None:
+        """Read an older database that cannot be migrated where it lies from a temporary copy."""
+        self._copy = TemporaryDirectory(prefix="streamlearn-")
+        path = str(Path(self._copy.name, "copy.db"))
+        with closing(self._connect("ro")) as source, closing(sqlite3.connect(path)) as target:
+            source.backup(target)
+        self._path, self._identity = path, identity(path)
 
     def explain(self, error: BaseException) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if self._identity and identity(self._path) != self._identity:
+            return StoreError(self._moved())
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             return self.locked(self._timeout)
         if code == sqlite3.SQLITE_NOTADB:
             return StoreError(f"{self.name} is not a streamlearn database, or its first page is damaged.")
         if code == sqlite3.SQLITE_CORRUPT:
             return self.damaged()
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            return StoreError(
+        if code == sqlite3.SQLITE_READONLY and self._is_frozen():
+            return self._read_only()
+        no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if no_room or code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return Unwritable(
                 f"The disk that holds {self.name} is full or failing ({error}); all that was committed is safe."
             )
         return StoreError(f"Cannot use the database {self.name}: {getattr(error, 'strerror', None) or error}.")
 
     def close(self) -> None:
         """The last connection to close checkpoints, under SQLite's own exclusive lock, and it must be able to write."""
+        if any(
+            other.files and other.database == self._identity and other.files.moved() for other in _members(_connections)
+        ):
+            with suppress(StoreError, OSError, DBAPIError):
+                self.check_files()
         self._reader.dispose()
         self._writer.dispose()
-        if self._registered:
-            self._registered = False
-            database_files.unregister(self._path)
+        database_files.unregister(self)
+        if self._copy:
+            self._copy.cleanup()
+
+
+def _driver(connection: Connection) -> _Connection:
+    return cast(_Connection, connection.connection.dbapi_connection)
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -202,7 +202,7 @@ class TestSQLite:
     def test_a_full_disk(self, db, cli, fed, tmp_path, location):
         more = events(20_000, 5)
         (path := tmp_path / "more.jsonl").write_text(lines(more))
-        room = max(file.stat().st_size for file in tmp_path.glob("test.db*")) + 200_000
+        room = 200_000
         error = cli.error("feed", "s", path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
         assert "is full" in error
         assert digests(db) == expected_digests(fed)

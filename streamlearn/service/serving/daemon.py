@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 from typing import Unpack
 
-from streamlearn.errors import StreamlearnError
+from streamlearn.errors import StoreError, StreamlearnError
 from streamlearn.service import status
 from streamlearn.service.asking.figures import Choices, Figures, figures
 from streamlearn.service.asking.overview import Overview, overview
@@ -54,6 +54,11 @@ class Daemon:
         with self._store.read(patient=False) as connection:
             return {stream.name: stream.position for stream in catalog.find_streams(connection)}
 
+    def check(self) -> None:
+        """Raise a StoreError at once if the database does not answer, or could not store an event."""
+        self._store.check()
+        self.positions()
+
     def overview(self) -> Overview:
         return overview(self._context)
 
@@ -68,6 +73,8 @@ class Daemon:
     @contextmanager
     def running(self, stop: Event) -> Iterator[None]:
         """Do the background work until `stop` is set, as leaving this block does."""
+        with suppress(StoreError):  # Later checks compare with this one, and report what is wrong.
+            self._store.check_files()
         with ExitStack() as threads:
             for work in [*self._chores, *(following.run for following in self.followed)]:
                 (thread := Thread(target=work, args=[stop])).start()
@@ -78,8 +85,10 @@ class Daemon:
     def _keep_up(self, stop: Event) -> None:
         """Merge small segments; let go of dropped models and expired keys. Snapshots are thinned when one is saved."""
         seen: dict[int, int] = {}  # Each stream's position when it was last looked at
+        failure: str | None = None
         while not stop.wait(_UPKEEP_SECONDS):
             try:
+                self._store.check_files()
                 with self._store.read(patient=False) as connection:
                     streams, models = catalog.find_streams(connection), catalog.find_models(connection)
                 for dropped in set(self._context.held_models()) - {model.id for model in models}:
@@ -90,5 +99,8 @@ class Daemon:
                     changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position
                     while changed and not stop.is_set():
                         changed = compact(self._store, stream.id)
+                failure = None
             except Exception as error:
-                logger.warning("Upkeep was put off: %s", error, exc_info=not isinstance(error, StreamlearnError))
+                if str(error) != failure:
+                    logger.warning("Upkeep was put off: %s", error, exc_info=not isinstance(error, StreamlearnError))
+                failure = str(error)
