@@ -31,5 +31,5 @@ def _from_postgresql(url: str, kind: Kind) -> list[tuple[str]]:
     import psycopg
 
     with psycopg.connect(url, connect_timeout=_PATIENCE_SECONDS, client_encoding="utf8") as connection:
-        connection.execute(f"SET statement_timeout = {_PATIENCE_SECONDS * 1000}")
+        connection.execute(f"SET LOCAL statement_timeout = {_PATIENCE_SECONDS * 1000}")
         return connection.execute(f"SELECT name FROM streamlearn.{kind}").fetchall()

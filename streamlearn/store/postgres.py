@@ -1,26 +1,32 @@
 """All that is particular to PostgreSQL."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from itertools import zip_longest
+from typing import Any, cast
 from uuid import uuid4
 
 import psycopg
 from sqlalchemy import URL, Connection, Engine, bindparam, create_engine, delete, event, insert, select, update
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from streamlearn.errors import DamagedError, StoreError
-from streamlearn.store.backend import Backend, Interrupted
+from streamlearn.store.backend import Backend, Interrupted, Unwritable
 from streamlearn.store.tables import writers
 
 # The tables stand in a schema of their own. A stopped client must not hold a stream's lock for good.
-_SESSION = """
-SET search_path = streamlearn;
-SET lock_timeout = {milliseconds};
-SET idle_in_transaction_session_timeout = {idle};
-SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+_SETTINGS = """
+SELECT set_config('search_path', 'streamlearn', {local}),
+    set_config('lock_timeout', '{milliseconds}', {local}),
+    set_config('idle_in_transaction_session_timeout', '{idle}', {local}),
+    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', {local}) END
 """
+_READ, _WRITE = "BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN ISOLATION LEVEL READ COMMITTED"
+_MAY_USE_SCHEMA = "SELECT has_schema_privilege(to_regnamespace('streamlearn'), 'USAGE')"  # NULL if there is none
+_MAY_CREATE_SCHEMA = "SELECT has_database_privilege(current_database(), 'CREATE')"
 _DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "30000", "keepalives_idle": "30", "client_encoding": "utf8"}
 _EXCLUSIVE_LOCK = int.from_bytes(b"strmlrn")
 _RETRY_SECONDS = 0.05
@@ -39,60 +45,100 @@ class _BinaryCursor(psycopg.Cursor[Any]):
 
 
 class PostgreSQL(Backend):
-    """A commit whose answer is lost may or may not have happened, so each one leaves a mark that can be looked up."""
+    """A commit whose answer is lost may or may not have happened, so each one leaves a mark that can be looked up.
+
+    Behind a pooler such as PgBouncer, each transaction may get another session, which other programs use too. There,
+    nothing is prepared, and the settings last for one transaction and travel with its BEGIN.
+    """
 
     def __init__(self, url: URL, timeout: float) -> None:
-        self.name = url.set(query={}).render_as_string(hide_password=True)
+        self.name = _name(url)
         self._secrets = [str(secret) for secret in (url.password, url.query.get("password")) if secret]
         self._timeout, self._reached = timeout, False
         self._writer_name, self._serial = uuid4().hex, 0
-        url = url.set(drivername="postgresql+psycopg", query=_DEFAULTS | dict(url.query))
-        self._reader = self._engine(url, "REPEATABLE READ", _BinaryCursor)
-        self._writer = self._engine(url, "READ COMMITTED", psycopg.Cursor)  # Migrations read the catalogue as text.
+        defaults = dict(_DEFAULTS)
+        if len(_hosts(url)) > 1 and "PGTARGETSESSIONATTRS" not in os.environ:
+            defaults["target_session_attrs"] = "read-write"  # libpq would take the first that answers, even a standby.
+        url = url.set(drivername="postgresql+psycopg", query=defaults | dict(url.query))
+        self._reader = self._engine(url, _BinaryCursor)
+        self._writer = self._engine(url, psycopg.Cursor)  # Migrations read the catalogue as text.
 
-    def _engine(self, url: URL, isolation: str, cursor: type[psycopg.Cursor[Any]]) -> Engine:
-        engine = create_engine(url, isolation_level=isolation, pool_size=4, max_overflow=-1, pool_pre_ping=True)
+    def _engine(self, url: URL, cursor: type[psycopg.Cursor[Any]]) -> Engine:
+        try:  # With AUTOCOMMIT, psycopg leaves the BEGIN to `_begin`.
+            engine = create_engine(url, isolation_level="AUTOCOMMIT", pool_size=4, max_overflow=-1, pool_pre_ping=True)
+        except ArgumentError:
+            raise StoreError("The database's URL is not valid; give each of its hosts a port, or none.") from None
 
         @event.listens_for(engine, "connect", insert=True)
-        def configure(connection: psycopg.Connection[Any], _: object) -> None:
-            milliseconds = max(int(self._timeout * 1000), 1)
-            connection.execute(
-                _SESSION.format(milliseconds=milliseconds, idle=max(milliseconds * 2 // 3, 10_000)).encode()
-            )
-            connection.commit()
+        def configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
+            connection.autocommit = True
+            # A pooler makes up the process id that it greets a client with.
+            serving = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
+            record.info["pooled"] = serving != (connection.info.backend_pid,)
+            if record.info["pooled"]:
+                connection.prepare_threshold = None
+            else:
+                connection.execute(self._settings(local=False).encode())
             connection.cursor_factory = cursor
 
         return engine
 
-    def _connect(self, engine: Engine, timeout: float) -> Connection:
-        """A server that has been reached before may be restarting, and is waited for."""
+    def _settings(self, local: bool) -> str:
+        milliseconds = max(int(self._timeout * 1000), 1)
+        return _SETTINGS.format(milliseconds=milliseconds, idle=max(milliseconds * 2 // 3, 10_000), local=local)
+
+    def _begin(self, engine: Engine, begin: str, timeout: float) -> Connection:
+        """Return a connection in a transaction. A server that was reached before may be restarting, and is awaited."""
         deadline = time.monotonic() + timeout
         while True:
             try:
-                connection = engine.connect()
-            except DBAPIError as error:
+                connection = self._try_to_begin(engine, begin)
+            except (DBAPIError, psycopg.Error) as error:
+                cause = self._words(getattr(error, "orig", error))
+                if "permission denied for database" in cause:  # An error in connecting has no SQLSTATE.
+                    raise self._not_permitted("CONNECT on the database") from None
                 if not self._reached or time.monotonic() > deadline:
-                    raise StoreError(f"Cannot reach the database {self.name}: {self._words(error.orig)}.") from None
+                    raise StoreError(f"Cannot reach the database {self.name}: {cause}.") from None
                 time.sleep(_RETRY_SECONDS)
             else:
                 self._reached = True
                 return connection
 
+    def _try_to_begin(self, engine: Engine, begin: str) -> Connection:
+        connection = engine.connect()
+        try:
+            connection.begin()
+            if connection.info["pooled"]:
+                begin = f"{begin}; {self._settings(local=True)}"
+            driver = cast(psycopg.Connection[Any], connection.connection.dbapi_connection)
+            psycopg.Cursor(driver).execute(begin.encode(), prepare=False)  # Only text can carry two statements.
+        except BaseException:
+            connection.invalidate()
+            connection.close()
+            raise
+        return connection
+
     def prepare(self, create: bool) -> None:
         with self.write(self._timeout, exclusive=True, marked=False) as connection:
             if connection.exec_driver_sql("SHOW server_encoding").scalar() not in ("UTF8", "SQL_ASCII"):
                 raise StoreError(f"The database {self.name} cannot hold all text; create it with ENCODING 'UTF8'.")
-            if create and not connection.exec_driver_sql("SELECT to_regnamespace('streamlearn') IS NOT NULL").scalar():
+            usable = connection.exec_driver_sql(_MAY_USE_SCHEMA).scalar()
+            if usable is False:  # The search path would pass over the schema, and the database would look empty.
+                raise self._not_permitted("USAGE on the schema streamlearn")
+            if create and usable is None:
+                if not connection.exec_driver_sql(_MAY_CREATE_SCHEMA).scalar():
+                    raise self._not_permitted("CREATE on the database, to make the schema streamlearn")
                 connection.exec_driver_sql("CREATE SCHEMA streamlearn")
 
     @contextmanager
     def read(self, timeout: float) -> Iterator[Connection]:
-        with self._connect(self._reader, timeout) as connection, connection.begin():
+        with self._begin(self._reader, _READ, timeout) as connection:
             yield connection
+            connection.commit()
 
     @contextmanager
     def write(self, timeout: float, exclusive: bool, marked: bool = True) -> Iterator[Connection]:
-        with self._connect(self._writer, timeout) as connection:
+        with self._begin(self._writer, _WRITE, timeout) as connection:
             if exclusive:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK}) IS NULL")
             if timeout < self._timeout:
@@ -120,7 +166,7 @@ class PostgreSQL(Backend):
         """Taking the writer's own lock waits for the lost transaction, should the server still be ending it."""
         deadline = time.monotonic() + self._timeout
         while time.monotonic() < deadline:
-            with suppress(DBAPIError, StoreError), self._connect(self._writer, 0) as connection:
+            with suppress(DBAPIError, StoreError), self._begin(self._writer, _WRITE, 0) as connection:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({self._writer_lock}) IS NULL")
                 return bool(connection.scalar(_LAST_MARK, {"writer": self._writer_name}) == self._serial)
             time.sleep(_RETRY_SECONDS)
@@ -136,9 +182,16 @@ class PostgreSQL(Backend):
         if state == "55P03":
             return self.locked(self._timeout)
         if state == "53100":
-            return StoreError(f"The disk that holds {self.name} is full; all that was committed is safe.")
+            return Unwritable(f"The disk that holds {self.name} is full; all that was committed is safe.")
+        if state == "25006":
+            return Unwritable(f"The database {self.name} is read-only, as a standby is; name its primary.")
+        if state == "42501":
+            return self._not_permitted(self._words(error))
         kind = DamagedError if state in ("XX001", "XX002") else StoreError
         return kind(f"Cannot use the database {self.name}: {self._words(error)}.")
+
+    def _not_permitted(self, cause: str) -> StoreError:
+        return StoreError(f"The role lacks a privilege in {self.name} ({cause}); ask the owner to GRANT it.")
 
     def _words(self, error: BaseException | None) -> str:
         text = (str(error).splitlines() or [""])[0].rstrip(".")
@@ -148,10 +201,27 @@ class PostgreSQL(Backend):
 
     def close(self) -> None:
         if self._serial:
-            with suppress(DBAPIError), self._writer.begin() as connection:
+            with suppress(DBAPIError, StoreError), self._begin(self._writer, _WRITE, 0) as connection:
                 connection.execute(delete(writers).where(_OUR_ROW), {"writer": self._writer_name})
+                connection.commit()
         self._reader.dispose()
         self._writer.dispose()
+
+
+def _hosts(url: URL) -> list[str]:
+    """Return the hosts in a URL's query, each with its port if it has one."""
+    hosts, ports = (",".join(url.normalized_query.get(name, ())) for name in ("host", "port"))
+    pairs = zip_longest(hosts.split(","), ports.split(","))
+    return [f"{host}:{port}" if port else host for host, port in pairs if host]
+
+
+def _name(url: URL) -> str:
+    """Return a URL as messages show it: with all its hosts, and without its password or options."""
+    shown, hosts = url.set(query={}), _hosts(url)
+    if len(hosts) < 2:
+        return shown.render_as_string(hide_password=True)
+    start = URL.create(url.drivername, url.username, url.password).render_as_string(hide_password=True)
+    return f"{start}{','.join(hosts)}/{url.database or ''}"
 
 
 def _is_lost(error: BaseException | None) -> bool:
