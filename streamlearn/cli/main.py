@@ -8,7 +8,7 @@ import click
 from streamlearn.cli import completion
 from streamlearn.cli.commands import backfill, decisions, definitions, logs, plots, queries
 from streamlearn.cli.door import Command, Door
-from streamlearn.cli.process import tune
+from streamlearn.cli.process import end_on_sigterm, tune
 
 _COMMANDS = [
     found
@@ -44,6 +44,7 @@ completion.attach(cli)
 
 def run() -> None:
     """Ends without tearing the imports down, which would take a tenth of a second."""
+    end_on_sigterm()
     tune()
     try:
         cli(prog_name="streamlearn")

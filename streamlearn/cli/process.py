@@ -3,10 +3,17 @@
 import ctypes
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def end_on_sigterm() -> None:
+    """Linux drops each signal that the first process of a container has no handler for, so give SIGTERM one."""
+    if os.getpid() == 1:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def tune() -> None:

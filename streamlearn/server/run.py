@@ -32,6 +32,17 @@ class ServeError(StreamlearnError):
     """The daemon cannot start."""
 
 
+class _Server(uvicorn.Server):
+    """A server that also heeds a signal which came before uvicorn had set its own handlers."""
+
+    def __init__(self, config: uvicorn.Config, stop: Event) -> None:
+        super().__init__(config)
+        self._stop = stop
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._stop.is_set()
+
+
 def listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -69,8 +80,7 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
             timeout_keep_alive=settings().keep_alive_seconds,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
-        if not stop.is_set():
-            uvicorn.Server(config).run([listener])
+        _Server(config, stop).run([listener])
     logger.info("Stopped")
 
 

@@ -1,21 +1,29 @@
 """Frames written as JSON Lines, CSV or Parquet. A file appears whole or not at all."""
 
+import fcntl
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import shutil
+import signal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import IO
 from uuid import uuid4
 
 import polars as pl
 from xopen import xopen
 
+from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError
 from streamlearn.model.values import written
 from streamlearn.sources.formats import named_format, uncompressed_name
 from streamlearn.sources.spreadsheet import guarded
 
 METADATA_KEY = "streamlearn"
+
+_DRAFT_PREFIX = ".streamlearn-draft-"
 
 
 def output_format(path: Path) -> str:
@@ -33,23 +41,66 @@ def replacing(path: Path) -> Iterator[Path]:
 
     It is for its owner alone, as the database is, unless it takes the place of a file that others could read.
     """
-    draft = path.with_name(f".{uuid4().hex}{path.suffix}")
+    refuse_database_file(path)
     try:
-        draft.touch(0o600, exist_ok=False)
-        yield draft
-        _sync(draft)
-        with suppress(FileNotFoundError, PermissionError):
-            old = path.stat()
-            if old.st_uid == os.geteuid():  # Another user may have put it there, to be given what we write.
-                os.chown(draft, -1, old.st_gid)
-                draft.chmod(old.st_mode & 0o777)
-        draft.replace(path)
+        with _draft_folder(path.parent) as folder:
+            draft = folder / f".draft{path.suffix}"
+            draft.touch(0o600)
+            yield draft
+            _sync(draft)
+            with suppress(FileNotFoundError, PermissionError):
+                old = path.stat()
+                if old.st_uid == os.geteuid():  # Another user may have put it there, to be given what we write.
+                    os.chown(draft, -1, old.st_gid)
+                    draft.chmod(old.st_mode & 0o777)
+            draft.replace(path)
         _sync(path.parent)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    """Make a hidden folder for a draft and the files that SQLite puts beside one. It is locked while it is in use."""
+    _remove_abandoned_drafts(parent)
+    folder = parent / f"{_DRAFT_PREFIX}{uuid4().hex}"
+    remove = partial(shutil.rmtree, folder, ignore_errors=True)
+    with _before_termination(remove), ExitStack() as cleanup:
+        cleanup.callback(remove)
+        folder.mkdir(0o700)
+        descriptor = os.open(folder, os.O_RDONLY)
+        cleanup.callback(os.close, descriptor)
+        with suppress(OSError):  # Where a folder cannot be locked, nobody can lock it to remove it either.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield folder
+
+
+def _remove_abandoned_drafts(parent: Path) -> None:
+    """Remove what killed processes of this user have left. An empty folder may be about to be locked."""
+    for folder in parent.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError), ExitStack() as cleanup:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            cleanup.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(descriptor).st_uid == os.geteuid() and any(folder.iterdir()):
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _before_termination(action: Callable[[], None]) -> Iterator[None]:
+    """Do `action` if a signal ends the process, which it then still does. A program's own handlers are left alone."""
+
+    def handle(number: int, _: object) -> None:
+        action()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        os._exit(128 + number)  # The first process of a container is not ended by a signal.
+
+    with ExitStack() as handlers:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if current_thread() is main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                handlers.callback(signal.signal, number, signal.signal(number, handle))
+        yield
 
 
 def _sync(path: Path) -> None:

@@ -5,6 +5,8 @@ import os
 import resource
 import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -82,6 +84,22 @@ def test_overload_gets_503_and_sigterm_answers_what_is_waiting(db, cli):
     assert daemon.log()[-1]["message"] == "Stopped"
 
 
+SIGNALLED_AT_THE_LAST_MOMENT = """
+import signal, uvicorn
+from streamlearn.cli.main import run
+
+start = uvicorn.Server.run
+uvicorn.Server.run = lambda *arguments: (signal.raise_signal(signal.SIGTERM), start(*arguments))
+run()
+"""
+
+
+@sqlite_only
+def test_sigterm_just_before_the_server_starts_stops_it(location):
+    command = [sys.executable, "-c", SIGNALLED_AT_THE_LAST_MOMENT, "--db", location, "serve", "--port", "0"]
+    assert subprocess.run(command, capture_output=True, timeout=60).returncode == 0
+
+
 @sqlite_only
 def test_a_full_disk_acknowledges_nothing_and_passes(db, cli):
     create(db, id="id")
@@ -115,7 +133,9 @@ def test_two_daemons_share_one_database(db, cli, tmp_path, postgres):
         replies = [threads.submit(daemon.post, record) for record in records for daemon in (one, other)]
         assert sum(reply.result().json()["accepted"] for reply in replies) == 150
         postgres.kill()
-        assert_problem(one.http.get("/healthz"), 503, "Cannot reach the database; the daemon's log says why.")
+        assert_problem(
+            one.http.get("/healthz"), 503, "Cannot reach the database, or write to it; the daemon's log says why."
+        )
         assert one.log()[-1]["level"] == "error"
         postgres.start()
         assert one.http.get("/models/line/posterior").json() == other.http.get("/models/line/posterior").json()
