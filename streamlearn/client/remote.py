@@ -88,7 +88,7 @@ class Remote(Database):
 
     @twin
     def export(self, stream: str, file: PathLike) -> results.Exported:
-        body = {"format": output_format(path := Path(file))}
+        body = {"format": output_format(path := self._target(file))}
         with replacing(path) as draft:
             text = self._download(f"{_stream(stream)}/export", body, lambda: xopen(draft, "wb", threads=0))
             return self._link.parsed(results.Exported, text).model_copy(update={"file": str(path)})
@@ -144,9 +144,6 @@ class Remote(Database):
 
     def _copy(self, draft: Path) -> None:
         self._download("/backup", {}, lambda: draft.open("wb"))
-
-    def _target(self, file: PathLike) -> Path:
-        return Path(file)
 
     def _ask(
         self, result: type[BaseModel], name: str, route: str, values: Mapping[str, Any], ask: Ask, **more: Any

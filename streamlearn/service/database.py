@@ -7,6 +7,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from streamlearn.analysis.contenders import Named
+from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
 from streamlearn.service import define, results, status
@@ -304,7 +305,7 @@ class Database:
         """Write a consistent copy of the database, while others may go on using it."""
         from streamlearn.sources.output import replacing
 
-        path = Path(file)
+        path = self._target(file)
         if path.exists():
             raise InputError(f"{path} already exists, and may be a database in use; remove it or choose another name.")
         with replacing(path) as draft:
@@ -365,6 +366,5 @@ class Database:
         backup(self._context.store, draft)
 
     def _target(self, file: PathLike) -> Path:
-        if os.path.realpath(file) == os.path.realpath(self._context.store.name):
-            raise InputError(f"{file} is the database itself.")
+        refuse_database_file(file)
         return Path(file)

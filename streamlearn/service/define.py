@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import BackfilledError, ConflictError, SpecError, StoreError
 from streamlearn.model.roles import check_spelling, unit_doubt
 from streamlearn.model.spec import Spec
@@ -47,6 +48,7 @@ class Definition(NamedTuple):
 
 def read_definitions(path: Path) -> list[Definition]:
     """A TOML file with a table [models.NAME] for each model."""
+    refuse_database_file(path)
     with read_errors(str(path)):
         data = path.read_bytes()
     try:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from streamlearn.database_files import is_database_file, refuse_database_file
 from streamlearn.errors import InputError, StreamlearnError
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.formats import uncompressed_name
@@ -17,6 +18,7 @@ from streamlearn.sources.lakes import TableGuard, is_data, is_wanted
 from streamlearn.sources.resume import cursor_path, shown_path
 from streamlearn.sources.urls import links, public, scrubbed
 
+_LOCAL_SCHEMES = ("file://", "local://")
 _READ_AHEAD_BYTES = 2**20  # Object stores would fetch tens of megabytes for a look at a file's first bytes.
 
 
@@ -101,8 +103,11 @@ def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
         is_url = "://" in pattern and not pattern.startswith("file://")
         given = Location(public(pattern), pattern, pattern) if is_url else _local(pattern.removeprefix("file://"))
         with given.errors():
+            _refuse_database(given)
             system, path = _file_system(given.url) if given.url else (_file_system("file://")[0], given.path)
             matches = _remote_matches(given, system, path) if is_url else _local_matches(given)
+            if _is_local(pattern):
+                matches = [match for match in matches if not is_database_file(match.path)]
             if not matches:  # File systems answer alike for what is absent and for what is forbidden.
                 raise InputError(f"No file matches {given.name}{', or access to it is denied' * is_url}.")
             if "://" not in path:  # HTTP's paths are whole URLs, and it has no folders.
@@ -110,6 +115,17 @@ def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
         for match in matches:
             found.setdefault((match.name, match.path) if is_url else os.path.realpath(match.path), match)
     return list(found.values())
+
+
+def _is_local(url: str) -> bool:
+    return url.startswith(_LOCAL_SCHEMES) or "://" not in url
+
+
+def _refuse_database(given: Location) -> None:
+    """Refuse one of the database's files that is named outright, be it as the archive at the end of a chain."""
+    path = links(given.url)[-1] if given.url else given.path
+    if _is_local(path):
+        refuse_database_file(path.split("://", 1)[-1], given.name)
 
 
 def _file_system(url: str) -> tuple[Any, str]:

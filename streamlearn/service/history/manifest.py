@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from streamlearn.batch import Cursor, Topic
+from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import RULES, Conventions
@@ -78,6 +79,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
 
 
 def read_manifest(path: Path) -> Manifest:
+    refuse_database_file(path)
     with read_errors(str(path)), path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
         text = parquet_metadata(file, str(path)).get(METADATA_KEY.encode()) if is_parquet else None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError
 from streamlearn.sources.chunks import read_errors
 
@@ -83,6 +84,7 @@ class Address:
 
 def _read(path: Path) -> Iterator[tuple[int, str, str]]:
     """Each property's line, name and value."""
+    refuse_database_file(path)
     with read_errors(str(path)):
         text = path.read_bytes().decode("utf-8-sig", errors="replace")
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
