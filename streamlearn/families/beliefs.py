@@ -12,10 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.distributions import beta_cdf, beta_quantile, gamma_cdf, gamma_quantile
 from streamlearn.numerics.gamma import log_rising
 
 _NEGLIGIBLE = 36.0  # A tail of e⁻³⁶ is lost in the rounding of 1.
 _LARGEST_EXPONENT = 600.0
+_HUGE_COUNT = 1e10  # From here on, the quick forms of a log density cancel too many digits.
 _FEWEST_DF = 0.25  # With fewer degrees of freedom, a Student-t's tails pass the range of float64.
 
 
@@ -80,10 +82,11 @@ class BetaBeliefs(Beliefs):
         return self.a / (self.a + self.b)
 
     def cdf(self, x: Any) -> Floats:
-        return _special("betainc", self.a, self.b, np.clip(x, 0, 1))
+        x = np.clip(x, 0, 1)
+        return beta_cdf(self.a, self.b, x, 1 - x)
 
     def quantile(self, p: Any) -> Floats:
-        return _special("betaincinv", self.a, self.b, p)
+        return beta_quantile(self.a, self.b, p)
 
     def quantity(self, u: Floats) -> Floats:
         return _special("expit", u)
@@ -105,7 +108,12 @@ class BetaBeliefs(Beliefs):
         fewer, total = np.minimum(self.a, self.b), self.a + self.b
         offset = offset * np.where(self.a <= self.b, 1.0, -1.0)
         near = np.minimum(offset, _LARGEST_EXPONENT)
-        return np.asarray(fewer * offset - total * (np.log1p(fewer / total * np.expm1(near)) + (offset - near)))
+        growth = np.log1p(fewer / total * np.expm1(near)) + (offset - near)
+        if fewer.max(initial=0) < _HUGE_COUNT:
+            return np.asarray(fewer * offset - total * growth)
+        return np.asarray(
+            -fewer * _exp_remainder(offset - growth) - np.maximum(self.a, self.b) * _exp_remainder(-growth)
+        )
 
     def excess(self, offset: Floats) -> Floats:
         return 1 / (self.a + self.b)
@@ -120,10 +128,10 @@ class GammaBeliefs(Beliefs):
         return self.shape / self.rate
 
     def cdf(self, x: Any) -> Floats:
-        return _special("gammainc", self.shape, np.maximum(x, 0) * self.rate)
+        return gamma_cdf(self.shape, np.maximum(x, 0) * self.rate)
 
     def quantile(self, p: Any) -> Floats:
-        return _special("gammaincinv", self.shape, p) / self.rate
+        return gamma_quantile(self.shape, p) / self.rate
 
     def quantity(self, u: Floats) -> Floats:
         return np.exp(u)
@@ -138,7 +146,9 @@ class GammaBeliefs(Beliefs):
         return _log_gamma_reach(self.shape)
 
     def log_fall(self, offset: Floats) -> Floats:
-        return np.asarray(self.shape * (offset - np.expm1(np.minimum(offset, _LARGEST_EXPONENT))))
+        if self.shape.max(initial=0) < _HUGE_COUNT:
+            return np.asarray(self.shape * (offset - np.expm1(np.minimum(offset, _LARGEST_EXPONENT))))
+        return -self.shape * _exp_remainder(offset)
 
     def excess(self, offset: Floats) -> Floats:
         return 1 / self.rate
@@ -194,6 +204,12 @@ def _special(name: str, *arguments: Any) -> Floats:
     from scipy import special
 
     return np.asarray(getattr(special, name)(*arguments))
+
+
+def _exp_remainder(x: Floats) -> Floats:
+    """eˣ − 1 − x, by its series where that cancels."""
+    series = x * x * np.polyval([1 / 120, 1 / 24, 1 / 6, 1 / 2], x)
+    return np.where(np.abs(x) < 1e-3, series, np.expm1(np.minimum(x, _LARGEST_EXPONENT)) - x)
 
 
 def _log_gamma_draw(shape: Floats, random: np.random.Generator) -> Floats:

@@ -22,6 +22,7 @@ from streamlearn.families.priors import Pair, parse_prior
 from streamlearn.families.quantiles import gamma_interval
 from streamlearn.families.terms import Formula
 from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics.distributions import beta_cdf
 from streamlearn.numerics.gamma import digamma_rise, log_binomial, log_rising
 
 _JEFFREYS = Pair(0.5, 0.0)
@@ -174,13 +175,8 @@ def _rate_interval(a: Floats, b: Floats, level: float) -> Floats:
 
 
 def _cdf(a: Floats, odds: Floats, counts: Floats) -> Floats:
-    """P(X ≤ count) for the negative binomial, through whichever of p and 1 − p is small and so exact."""
-    from scipy.special import betainc, betaincc
-
-    cdf, rare = np.empty(len(a)), odds < 1e-3
-    cdf[rare] = betaincc(counts[rare] + 1, a[rare], odds[rare] / (1 + odds[rare]))
-    cdf[~rare] = betainc(a[~rare], counts[~rare] + 1, 1 / (1 + odds[~rare]))
-    return cdf
+    """P(X ≤ count) for the negative binomial."""
+    return beta_cdf(a, counts + 1, 1 / (1 + odds), odds / (1 + odds))
 
 
 def _quantile(a: Floats, odds: Floats, p: float) -> Floats:

@@ -6,26 +6,22 @@ import numpy as np
 
 from streamlearn.families.batches import distinct
 from streamlearn.numerics import Floats
-
-
-def _equal_tails(lower: Callable[..., Floats], upper: Callable[..., Floats], level: float, *shapes: Floats) -> Floats:
-    """The two ends, along a new last axis, from the inverses of the two tails and one or two shape parameters.
-
-    Many keys share their counts and each quantile takes microseconds, so equal ones are computed once.
-    """
-    firsts, places = distinct(*(each.ravel() for each in shapes))
-    ends = [inverse(*(each.ravel()[firsts] for each in shapes), (1 - level) / 2) for inverse in (lower, upper)]
-    return np.stack(ends, axis=1)[places].reshape(*shapes[0].shape, 2)
+from streamlearn.numerics.distributions import beta_quantile, gamma_quantile
 
 
 def beta_interval(a: Floats, b: Floats, level: float) -> Floats:
-    from scipy.special import betainccinv, betaincinv
-
-    return _equal_tails(betaincinv, betainccinv, level, a, b)
+    """Give the two ends of the equal-tailed interval, along a new last axis."""
+    return _equal_tails(beta_quantile, level, a, b)
 
 
 def gamma_interval(shape: Floats, level: float) -> Floats:
-    """For a rate of 1."""
-    from scipy.special import gammainccinv, gammaincinv
+    """Give the same for a Gamma with a rate of 1."""
+    return _equal_tails(gamma_quantile, level, shape)
 
-    return _equal_tails(gammaincinv, gammainccinv, level, shape)
+
+def _equal_tails(quantile: Callable[..., Floats], level: float, *shapes: Floats) -> Floats:
+    """Many keys share their counts and each quantile takes microseconds, so equal ones are computed once."""
+    firsts, places = distinct(*(each.ravel() for each in shapes))
+    kinds = [each.ravel()[firsts] for each in shapes]
+    ends = [quantile(*kinds, (1 - level) / 2, upper) for upper in (False, True)]
+    return np.stack(ends, axis=1)[places].reshape(*shapes[0].shape, 2)
