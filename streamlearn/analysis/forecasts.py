@@ -9,7 +9,7 @@ import polars as pl
 
 from streamlearn.analysis.backlog import Backlog, Block
 from streamlearn.families.batches import joined
-from streamlearn.families.contract import UNSEEN, Inputs
+from streamlearn.families.contract import UNSEEN, Inputs, Peers
 from streamlearn.families.regression import Regression
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
@@ -44,12 +44,13 @@ def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator
 def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
     """Each from these statistics and all the events before it, which they learn."""
     family, query, due = statistics.spec.likelihood, replace(query, now=None), 0
-    refits = family.refits(prior := query.prior_for(statistics.spec))
+    prior, peers, borrows = query.prior_for(statistics.spec), None, answers.may_borrow(statistics.spec, query)
     while True:
         size = _block_size(statistics)
-        if refits:
+        if borrows or family.refits(prior):
             if backlog.taken == due:
                 prior = answers.prior_of(statistics, query)
+                peers = answers.peers_of(statistics, query) if borrows else None
                 due += min(max(due // _GROWTH, 1), max(_BLOCK_EVENTS, _GROWTH * len(statistics.keys)))
             size = min(size, due - backlog.taken)
         if not (block := backlog.peek(size)):
@@ -58,12 +59,15 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
             statistics.admit(block.judged)
             if (room := _block_size(statistics)) < size:  # Its own levels have made the block too wide for its length.
                 block = backlog.peek(room) or block
-            yield _by_rotation(statistics, block, family, prior)
+            yield _by_rotation(statistics, block, family, prior, peers)
         elif (known := _before_new_level(statistics, block.judged)) is None:
-            yield _by_trace(statistics, block, prior)
+            yield _by_trace(statistics, block, prior, peers)
         else:  # The number of levels is part of the posterior, so no prediction may know of one that is yet to come.
             block = backlog.peek(max(known, 1)) or block
-            yield _by_trace(statistics, block, prior) if known else _first_of_level(statistics, block, query, prior)
+            if known:
+                yield _by_trace(statistics, block, prior, peers)
+            else:
+                yield _first_of_level(statistics, block, query, prior)
         backlog.drop(block)
 
 
@@ -73,6 +77,10 @@ def method(statistics: Statistics, query: Query) -> str:
     sentences = ["Each event is scored by the posterior of all events before it."]
     if family.refits(query.prior_for(spec)):
         sentences.append("The prior is fitted to earlier events, and again before they have grown by an eighth.")
+    if answers.may_borrow(spec, query):
+        sentences.append(
+            "A key that has not varied borrows its spread from earlier events, pooled anew as they grow by an eighth."
+        )
     if slack := _slack(statistics):
         sentences.append(f"As the model is wide, its prior may fade by {slack:.0%} before it is restored.")
     return " ".join(sentences)
@@ -114,14 +122,16 @@ def _first_of_level(statistics: Statistics, block: Block, query: Query, prior: A
     return forecasts
 
 
-def _by_trace(statistics: Statistics, block: Block, prior: Any) -> Forecasts:
+def _by_trace(statistics: Statistics, block: Block, prior: Any, peers: Peers | None) -> Forecasts:
     """The fold tells which sums each event met, and the family predicts from those as if each were a key."""
-    sums = statistics.trace(block.judged)
+    sums = replace(statistics.trace(block.judged), peers=peers)
     inputs = answers.inputs_of(block.judged, np.arange(len(sums.counts)), sums.levels)
     return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
 
 
-def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior: Any) -> Forecasts:
+def _by_rotation(
+    statistics: Statistics, block: Block, family: Regression, prior: Any, peers: Peers | None
+) -> Forecasts:
     """A regression is fitted at a few of a key's events, and carried on from each to the next."""
     from streamlearn.families.regression.basis import Points
     from streamlearn.families.regression.sequential import Turns, predict_in_turn
@@ -137,7 +147,7 @@ def _by_rotation(statistics: Statistics, block: Block, family: Regression, prior
     times, nows = statistics.clock(judged) if spec.forgetting else np.zeros((2, len(keys)))
     half_life = spec.forgetting.half_life if spec.forgetting else 1.0
 
-    sums = statistics.trace(judged, fitted)
+    sums = replace(statistics.trace(judged, fitted), peers=peers)
     inputs = answers.inputs_of(judged, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
     points = Points(
         inputs.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1],  # The last fit of each event's key

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import isqrt
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -27,6 +27,13 @@ UNSEEN, ABSENT = -1, -2  # In place of a level's index: no event had that level;
 _FADED = 1e-270  # A smaller sum of squares has lost digits to underflow.
 
 
+class Peers(NamedTuple):
+    """What all of a model's keys say of each outcome, for a key that must borrow its spread from them."""
+
+    mean: tuple[float, ...]
+    variance: tuple[float, ...]  # Within a key
+
+
 @dataclass(frozen=True)
 class Sums:
     """The statistics of some keys, one row a key, in canonical order.
@@ -41,6 +48,7 @@ class Sums:
     epochs: Floats
     lifetime: Floats  # As `values`, of the layout's dense columns alone, with nothing forgotten
     levels: list[list[str]]  # One sorted list for each of the family's factors
+    peers: Peers | None = None  # Set by a query, if a key here may need them
 
     @property
     def table(self) -> tuple[Ints, Floats, Floats, Floats, Floats]:
@@ -54,6 +62,7 @@ class Sums:
             self.epochs[rows],
             self.lifetime[rows],
             self.levels,
+            self.peers,
         )
 
     def live(self) -> Mask:
@@ -248,6 +257,10 @@ class Family(ABC):
     def fit_prior(self, sums: Sums, prior: Any) -> Any:
         """The prior that the sums of all keys choose."""
         return prior
+
+    def borrows(self, prior: Any) -> bool:
+        """Whether a key whose outcome has not varied needs `Sums.peers`. The family must then have a layout."""
+        return False
 
     def refits(self, prior: Any) -> bool:
         """Whether the prior itself depends on the events."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from streamlearn.families.terms import Factor, Feature, Monomial, Variable
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, Mask
 
 
 class Layout:
@@ -63,6 +63,11 @@ class Layout:
             for variable in monomial:
                 powers[self._numbers[variable], column] += not variable.function
         return powers
+
+    @cached_property
+    def holds(self) -> Mask:
+        """Which variables each dense column is a product of, with a row for each column."""
+        return np.array([[variable in monomial for variable in self.variables] for monomial in self.columns])
 
     def places(self, levels: Sequence[int] = ()) -> Ints:
         """Where each dense column stands in z, or −1: a row for the dense part, then one for each level's block."""

@@ -10,7 +10,8 @@ import polars as pl
 
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Inputs, Posterior, Prediction, Sums
+from streamlearn.families.borrowing import Outcomes, any_constant
+from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Inputs, Peers, Posterior, Prediction, Sums
 from streamlearn.model.entries import entries
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
@@ -46,8 +47,32 @@ class Query:
 
 
 def needs_all_keys(spec: Spec, query: Query) -> bool:
-    """Whether an answer about one key depends on the others."""
+    """Whether an answer about one key always depends on the others."""
     return spec.likelihood.needs_all_keys(query.prior_for(spec))
+
+
+def may_borrow(spec: Spec, query: Query) -> bool:
+    """Whether a key would borrow its spread from the others if its outcome had not varied."""
+    return bool(spec.by) and spec.likelihood.borrows(query.prior_for(spec))
+
+
+def lacks_keys(statistics: Statistics, query: Query) -> bool:
+    """Whether these statistics hold only one key, and that key turns out to need the others."""
+    if statistics.only is None or not may_borrow(statistics.spec, query):
+        return False
+    return _any_constant(statistics.spec, _own_sums(statistics, pl.Series([statistics.only]), query))
+
+
+def peers_of(statistics: Statistics, query: Query) -> Peers:
+    """What all keys together lend to one whose outcome has not varied."""
+    assert statistics.only is None
+    width, count = statistics.spec.likelihood.width, len(statistics.spec.parsed.outcomes)
+    sums = statistics.columns_at(np.array([0, *range(width - count, width)]), query.now)
+    return Outcomes.of(sums, 1 + count, count).peers()
+
+
+def _any_constant(spec: Spec, sums: Sums) -> bool:
+    return any_constant(sums, spec.likelihood.width, len(spec.parsed.outcomes))
 
 
 def prior_of(statistics: Statistics, query: Query) -> Any:
@@ -62,6 +87,13 @@ def prior_of(statistics: Statistics, query: Query) -> Any:
 
 def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
     """The sums of these distinct keys, which need have no events, to give the family."""
+    sums = _own_sums(statistics, keys, query)
+    if may_borrow(statistics.spec, query) and _any_constant(statistics.spec, sums):
+        return replace(sums, peers=peers_of(statistics, query))
+    return sums
+
+
+def _own_sums(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
     if not statistics.spec.by:
         return statistics.at(np.full(len(keys), len(statistics.keys) - 1), query.now)
     if statistics.keys.worth_asking():
@@ -128,7 +160,7 @@ def posteriors(
         raise QueryError(f"--top must be a whole number of at least 1, not {top!r}.")
     keys = matching_keys(statistics, key_parts(spec, key))
     if top is not None:
-        keys = keys.gather(np.argsort(-sums_of(statistics, keys, query).counts, kind="stable")[:top])
+        keys = keys.gather(np.argsort(-_own_sums(statistics, keys, query).counts, kind="stable")[:top])
     return posteriors_of(statistics, keys, query, matrix)
 
 

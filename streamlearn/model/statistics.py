@@ -222,12 +222,20 @@ class Statistics:
 
     def at(self, rows: Ints, now: int | None = None) -> Sums:
         """These rows as a family is to see them: with the weights that events have at `now`, or at the newest time."""
+        return self._faded(self.read(rows), now)
+
+    def columns_at(self, columns: Ints, now: int | None = None) -> Sums:
+        """As `at` for all keys, but with the products of only these dense columns, which is far less to copy."""
+        self._make_room(len(self.keys))
+        held, places = self._held[: len(self.keys)], cells(columns)
+        lifetime = held.lifetime.take(places, axis=2) if self.spec.forgetting else held.lifetime
+        return self._faded(replace(held, values=held.values.take(places, axis=2), lifetime=lifetime), now)
+
+    def _faded(self, sums: Sums, now: int | None) -> Sums:
         forgetting, newest = self.spec.forgetting, self.newest
         if forgetting and forgetting.by_time and now is not None and newest is not None and now < newest:
             raise QueryError("The model has learned from events that are later than the time asked for.")
-        return (
-            forgetting.faded(self.read(rows), (newest or 0) if now is None else now) if forgetting else self.read(rows)
-        )
+        return forgetting.faded(sums, (newest or 0) if now is None else now) if forgetting else sums
 
     def write(self, rows: Ints | slice, sums: Sums) -> None:
         """The reverse of `read`. The rows and levels must exist."""

@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 from tests.maths.reference import close, learned, noted
+from tests.program import sqlite_only
 
 BIKES = "cnt ~ temp + hum + windspeed + workingday + yr + C(hr) + C(weathersit) + C(season)"
 
@@ -60,6 +61,48 @@ def test_an_unseen_level_adds_its_prior_variance():
     found, points = model.posterior(matrix=True), model.predict_one({"shop": "new"})
     expected = found.noise_sd**2 * (1 + 1 / found.shrinkage) + found.covariance[0][0]
     assert [points.mean, points.scale**2] == close([found.mean[0], expected])
+
+
+@sqlite_only
+def test_a_fit_that_is_exact_by_chance_keeps_a_wide_interval(db, data):
+    formula = "y ~ age + balance + duration + campaign + C(job) + C(marital) + C(housing) + C(contact) + C(month)"
+    formula += " + C(poutcome)"
+    frame = (
+        pl.read_csv(data / "bank.csv", separator=";")
+        .head(31)
+        .with_columns(pl.col("y") == "yes")
+        .cast({"y": pl.Float64})
+    )
+    found = learned("regression", formula, frame[:30]).predict_one(frame.row(30, named=True))
+    assert 0.15 < found.scale < 0.5 and noted(found, "fit exactly")  # The outcome's standard deviation is 0.18.
+    db.create("m", "regression", formula)
+    db.feed("m", frame)
+    assert db.evaluate("m", at=30, next=1).log_density == close(found.log_density)
+    assert found.log_density > -10
+    assert db.evaluate("m").log_density > -1
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(x)", "y ~ C(x) - 1", "y ~ x", "y ~ C(x) + u"])
+@pytest.mark.parametrize("count", [4, 50])
+def test_a_lone_click_that_a_feature_explains_does_not_rule_out_another(formula, count):
+    events = [{"x": int(turn == 2), "u": turn % 7, "y": int(turn == 2)} for turn in range(count)]
+    found = learned("regression", formula, events).predict_one({"x": 0, "u": 1, "y": 1})
+    assert 0.5 < found.scale * count**0.5 < 2
+
+
+@pytest.mark.parametrize("prices", [(10, 25), (1000.1, 1000.3)])
+def test_the_doubt_of_an_exact_fit_by_levels_shrinks_with_the_events(prices):
+    for count in 10, 1000:
+        events = [{"plan": turn % 2, "y": prices[turn % 2]} for turn in range(count)]
+        found, gap = learned("regression", "y ~ C(plan)", events).predict_one({"plan": 1}), prices[1] - prices[0]
+        assert 0.5 < found.scale * count**0.5 / gap < 1.5
+        assert abs(found.mean - prices[1]) < 10 * gap / count**2
+
+
+@pytest.mark.parametrize(("count", "digits"), [(6, 5), (12, 12), (500, 12)])
+def test_an_exact_law_is_still_found(count, digits):
+    model = learned("regression", "f ~ c", [{"c": c, "f": 32 + 1.8 * c} for c in range(count)])
+    assert model.posterior().mean == close([32, 1.8], digits)
 
 
 @pytest.mark.parametrize(

@@ -172,9 +172,23 @@ def test_a_move_makes_up_no_slope_for_a_level_with_one_value(count):
         assert [each.predict_one({"x": x, "c": True}).mean is None for x in (5.1, 6)] == [False, True]
 
 
-@pytest.mark.parametrize("wild", [0, 30, 1e9])
-def test_auto_says_so_when_a_forgotten_value_holds_a_weight_at_0(wild):
-    x, u, v, noise = np.random.default_rng(0).normal(size=(4, 20_000))
-    frame = pl.DataFrame({"x": np.append(wild, x[1:]), "u": u, "v": v, "y": 0.3 * x + u + noise})
-    found = learned("regression", "y ~ x + u + v", frame, half_life=100).posterior()
-    assert noted(found, "holds the weight of x near 0") == (found.mean[1] < 0.01) == (wild == 1e9)
+@pytest.mark.parametrize("wild", [1e3, 1e5, 1e9, -1e18])
+@pytest.mark.parametrize("place", [0, 5000])
+@pytest.mark.parametrize("formula", ["y ~ x + u", "y ~ u + x - 1", "y ~ poly(x, 2) + u", "y ~ x * u", "y ~ u + x:C(c)"])
+def test_auto_forgets_a_wild_value_of_a_feature(formula, place, wild):
+    x, u, noise = np.random.default_rng(0).normal(size=(3, 40_000))
+    y = 0.5 * x + u + noise + (x * x / 2 if "poly" in formula else 0)
+    frame = pl.DataFrame({"x": x, "u": u, "c": np.arange(len(x)) % 2, "y": y})
+    spoilt = frame.with_columns(frame["x"].clone().scatter(place, wild))
+    point = {"x": 2, "u": 1, "c": 0}
+    found, clean = (learned("regression", formula, each, half_life=100).predict_one(point) for each in (spoilt, frame))
+    assert found.mean_interval == pytest.approx(clean.mean_interval, abs=0.04)
+    assert found.notes == []
+
+
+@pytest.mark.parametrize("half_lives", range(5, 70, 8))
+def test_under_auto_a_feature_does_not_wind_up_while_it_fades(half_lives):
+    x, u, noise = np.random.default_rng(0).normal(size=(3, 2000 + 20 * half_lives))
+    u[2000:] = 0
+    found = learned("regression", "y ~ x + u", pl.DataFrame({"x": x, "u": u, "y": x + u + noise}), half_life=20)
+    assert found.posterior().scale[2] < 4

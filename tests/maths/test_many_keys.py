@@ -1,4 +1,4 @@
-"""Keys that are fitted together answer as each would alone."""
+"""Keys that are fitted together answer as each would alone, unless they must borrow their spread."""
 
 import numpy as np
 import polars as pl
@@ -57,6 +57,11 @@ def test_posteriors_and_predictions_are_those_of_each_key_alone(monkeypatch, fam
     for posterior in together.posteriors(matrix=matrix):
         alone, key = Model(family, formula, prior=prior, **options), posterior.key["key"]
         alone.learn_many(frame.filter(key=key))
+        if any("borrowed" in note for note in posterior.notes):
+            weighty = frame.filter(pl.col("w") > 0) if options else frame
+            assert 1 in [weighty.filter(key=key)[field].n_unique() for field in together.spec.likelihood.fields]
+            assert_same(posterior.mean, alone.posterior().mean)
+            continue
         assert_same(figures(posterior), figures(alone.posterior(matrix=matrix)))
         own = [place for place, point in enumerate(points) if point["key"] == key]
         expected = alone.predict_many([points[place] for place in own])

@@ -127,6 +127,9 @@ class Gaussian(Family):
         prior = parse_prior(text, ["flat", "alpha=A,a=A,b=B", "alpha=A,a=A,b=B,mean=M"], signed=frozenset({"mean"}))
         return Prior() if isinstance(prior, str) else Prior(**prior)
 
+    def borrows(self, prior: Prior) -> bool:
+        return not prior.alpha
+
     def _fits(self, sums: Sums, prior: Prior, rows: Ints) -> Iterator[tuple["Fit", Ints, Ints]]:
         """Fits for points whose keys are these `rows`, each with its points and their keys in it."""
         from streamlearn.families.gaussian.fit import Fit

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtr, gammaln, stdtr
 
+from streamlearn.families.borrowing import BORROWED, Outcomes, borrowed_noise
 from streamlearn.families.caveats import among, few_digits, tiny_values
 from streamlearn.families.contract import Notes, Sums
 from streamlearn.families.gaussian.family import Prior
@@ -33,12 +34,24 @@ class Fit:
         self.weight = self.gram[:, 0, 0, :1]
         self.kappa = self.weight + prior.alpha
         self.df = self.weight + (2 * prior.a if prior.alpha else -self.size)  # Of each mean, and each prediction
-        self.upper, self.pivots = self._factors(prior)
+        self.borrowed = self._borrowed(sums)
+        self.upper, self.pivots = self._factors()
         self.mean, self._mean_low = self._mean(self.upper, self.kappa)
 
-    def _factors(self, prior: Prior, order: Ints | None = None) -> tuple[Floats, Floats]:
+    def _borrowed(self, sums: Sums) -> Floats:
+        """The scatter that each field which has not varied must gain, to have the noise that the other keys lend it."""
+        if sums.peers is None:
+            return np.zeros(self.origins.shape)
+        own = Outcomes.of(sums, self.layout.dense, self.size)
+        lacking = borrowed_noise(sums.peers, own.mean, self.weight) * self.df - own.variance * self.weight
+        return np.where(own.constant & (lacking > 0), lacking, 0.0)
+
+    def _factors(self, order: Ints | None = None) -> tuple[Floats, Floats]:
         """U and D, with the fields in this order."""
-        gram, origins = self.gram, self.origins
+        prior, gram, origins = self.prior, self.gram, self.origins
+        if self.borrowed.any():
+            gram, fields = gram.copy(), np.arange(1, 1 + self.size)
+            gram[:, fields, 0, fields] += self.borrowed
         if order is not None:
             columns = np.append(0, order + 1)
             gram, origins = gram.take(columns, axis=1).take(columns, axis=3), origins[:, order]
@@ -56,7 +69,10 @@ class Fit:
     def describe(self, level: float) -> tuple[dict[str, Any], Notes]:
         """The fields of a JointPosterior, or for one field of a GaussianPosterior, and its notes."""
         student = Student(self.df[:, 0], level, np.arange(len(self.df))[:, np.newaxis])
-        own = self._factors(Prior()) if self.prior.alpha else (self.upper, self.pivots)
+        own = self.upper, self.pivots
+        if self.prior.alpha or self.borrowed.any():
+            upper, pivots = factorise(self.gram, self.counts)
+            own = upper, pivots[:, 0]
         noise, spread = _noise(self.upper, self.pivots, 1, self.df), _scatter(*own)
         scale = np.sqrt(noise / self.kappa)
         lists = {
@@ -91,7 +107,7 @@ class Fit:
         else:
             each = log_rising(prior.a + halves, weight / 2) - weight / 2 * np.log(pi * pivots)
             each -= (prior.a + halves[-1]) * np.log(pivots / (2 * prior.b)) + np.log1p(weight / prior.alpha) / 2
-        return np.asarray(each.sum(axis=1))
+        return np.where(self.borrowed.any(axis=1), nan, each.sum(axis=1))
 
     def expect(self, keys: Ints) -> dict[str, Floats]:
         """The fields of StudentBeliefs about the mean, for a model of one field."""
@@ -124,7 +140,7 @@ class Fit:
     def condition(self, keys: Ints, given: Mask, values: Floats, level: float) -> tuple[dict[str, Any], Notes]:
         """The fields of a JointPrediction at each column of `values`, all of which hold the same `given` fields."""
         order, known = np.argsort(~given, kind="stable"), 1 + int(given.sum())
-        upper, pivots = self._factors(self.prior, order)
+        upper, pivots = self._factors(order)
         rest, df = order[known - 1 :], self.df + known - 1
 
         # Solved by the rows of the given fields alone, z ends with how far each other origin lies above its mean.
@@ -156,6 +172,7 @@ class Fit:
             "There are too few events to estimate the spread.": few,
             "Some spreads are unknown: a field has not varied yet, or follows exactly from others, "
             "or the first event lay very far out.": ~few & ~varied,
+            BORROWED: np.asarray(self.borrowed.any(axis=1)),
             HEAVY_TAILS: ~few & varied & (df[:, 0] <= 2),
         }
         nothing = {"No event has any weight, and the flat prior needs some to say anything.": empty}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn.families.batches import Batch, batches, grouped
+from streamlearn.families.borrowing import Outcomes
 from streamlearn.families.contract import SEPARATOR, Sums
 from streamlearn.families.regression.columns import columns_of
 from streamlearn.families.regression.family import Regression
@@ -54,7 +55,13 @@ class Basis:
         self.zero = np.zeros(self.origins.shape)
         stored, dense = sums.gram(), slice(layout.dense)
         self.weight = stored[:, 0, 0, 0].copy()
-        self.lifetime = symmetric(sums.lifetime) if sums.lifetime.size else stored[:, dense, :, dense].copy()
+        self.lifetime = stored[:, dense, :, dense].copy()  # The dense columns, with nothing forgotten
+        self.recent: Floats | None = None  # The same as they have faded, if the model forgets
+        if sums.lifetime.size:
+            self.lifetime, self.recent = symmetric(sums.lifetime), self.lifetime
+        self.peers, self.constant = sums.peers, np.zeros(len(stored), dtype=bool)  # Which keys borrow from the peers
+        if sums.peers is not None:
+            self.constant = Outcomes.of(sums, layout.dense, 1).constant[:, 0]
 
         self._levels = np.full((len(stored), len(columns.places)), -1)  # Each block's level
         self._blocks: list[Ints] = []  # For each factor, each level's block; and last, for UNSEEN, the one for others

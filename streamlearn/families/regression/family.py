@@ -110,6 +110,9 @@ class Regression(Family):
     def parse_prior(self, text: str) -> Prior:
         return Prior.parse(text)
 
+    def borrows(self, prior: Prior) -> bool:
+        return prior.kind != "fixed"
+
     def refits(self, prior: Prior) -> bool:
         return prior.kind == "auto"
 

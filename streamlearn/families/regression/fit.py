@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn.families.borrowing import borrowed_noise
 from streamlearn.families.regression.basis import Basis
+from streamlearn.families.regression.exact import doubt
 from streamlearn.families.regression.notes import caveats
 from streamlearn.families.regression.prior import Prior
 from streamlearn.families.regression.scales import standardise
@@ -58,11 +60,15 @@ class Fit:
             self._pin_intercept()
         self.rank = self._filled() - (not intercept)
         self.exact = (self.pivots[:, -1] == 0) & (basis.weight > self.rank)
+        self.doubt = np.zeros(len(self.rank))  # What stands in for the residual of an exact fit
+        if prior.kind != "fixed":
+            self.doubt = doubt(basis, self.upper, self.pivots, self.rank)
 
         # Each weight is independently Gaussian in the basis about `centres`, with precision `penalties` / σ².
         self.centres, self.penalties = basis.zero, np.zeros(self.pivots.shape)
         self.shrinkage: Any = prior.alpha / (prior.beta or 1)
         if prior.kind == "auto":
+            self.pivots[:, -1] += self.doubt
             self._choose_penalties()
         else:
             self.penalties[:, not intercept : -1] = self.shrinkage
@@ -74,6 +80,15 @@ class Fit:
         unpenalised = self.rank if prior.kind == "flat" else int(intercept and prior.kind == "auto")
         self.df = basis.weight + 2 * prior.a - unpenalised
         self.noise_scale = np.full(len(self.df), noise_scale(prior, self.residual, self.df))
+        lent = self.lent_noise(np.arange(len(self.df)), basis.weight)
+        self.borrowed = basis.constant & (self.df > 0) & (lent > np.nan_to_num(self.noise_scale))
+        self.noise_scale[self.borrowed] = lent[self.borrowed]
+
+    def lent_noise(self, keys: Ints, weight: Floats) -> Floats:
+        """The σ² that other keys lend to these `keys`, if their outcomes stay constant over events of this `weight`."""
+        if self.basis.peers is None:
+            return np.zeros(len(keys))
+        return borrowed_noise(self.basis.peers, self.basis.origins[keys, 0, -1:], weight[:, np.newaxis])[:, 0]
 
     def _filled(self) -> Ints:
         return np.asarray((self.pivots[:, :-1] != 0).sum(axis=1))
@@ -93,9 +108,13 @@ class Fit:
         Without its first row, U describes the centred data.
         """
         basis = self.basis
-        self.centres, scales = standardise(basis)
+        self.centres, scales = standardise(basis, self.upper, self.pivots)
         upper = basis.move(basis.origins, self.centres, self.upper)
         self.shrinkage = best_shrinkages(upper, self.diagonal, scales, basis.weight - basis.columns.intercept)
+        if basis.columns.intercept:
+            # A constant outcome leaves the evidence silent on λ, yet it speaks against any effect. Were λ to stay at 1,
+            # each feature would add as much doubt as the intercept, and a bandit would try a dead arm for longer.
+            self.shrinkage[basis.constant] = np.maximum(basis.weight[basis.constant] ** 2, 1)
         self.penalties[:, 1:-1] = self.shrinkage[:, np.newaxis] * scales[:, 1:-1] ** 2
 
     def _add_prior(self) -> None:
@@ -136,7 +155,8 @@ class Fit:
             found += log_rising(1.0, half) - np.log(half) - half * np.log(pi * self.residual)
         if prior.kind == "fixed":
             return np.where(weight == 0, 0.0, found)
-        return np.where((self.noise_scale > 0) & (prior.kind == "auto" or self.rank >= len(columns.terms)), found, nan)
+        known = (self.noise_scale > 0) & ~self.borrowed
+        return np.where(known & (prior.kind == "auto" or self.rank >= len(columns.terms)), found, nan)
 
     def precision(self) -> Floats:
         """S⁻¹ = the prior's precision + β Σ φφᵀ, in the user's own terms."""

@@ -21,7 +21,7 @@ _lock = Lock()
 def recent_fit(family: Regression, batch: Batch, prior: Prior) -> Fit:
     """A fit is known by the content of its sums, so a kept one is the same as a new one. Do not change it."""
     content = xxhash.xxh3_128_digest(b"".join(array.tobytes() for array in batch.sums.table))
-    key = family, prior, content, tuple(map(tuple, batch.sums.levels))
+    key = family, prior, content, batch.sums.peers, tuple(map(tuple, batch.sums.levels))
     if (fit := _fits.get(key)) is None:
         fit = Fit(Basis(family, batch), prior)
         with _lock:

@@ -18,7 +18,7 @@ from streamlearn.families.regression.family import Regression
 from streamlearn.families.regression.fit import Fit
 from streamlearn.families.regression.prior import Prior
 from streamlearn.families.student import positive
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.numerics.double import add, two_sum
 from streamlearn.numerics.factor import DEPENDENT
 from streamlearn.numerics.recursive import Factors, Met, add_in_turn
@@ -67,11 +67,22 @@ def _predicted(fit: Fit, turns: Turns, slack: float, logged: bool) -> dict[str, 
         if prior.kind == "flat":
             df -= met.rank - (not fit.basis.columns.intercept) - fit.rank[keys]
         noise = (2 * prior.b + met.residual) / positive(df)
+        if fit.basis.peers is not None:
+            noise = np.where(_still_constant(fit, turns), np.maximum(noise, fit.lent_noise(keys, met.weight)), noise)
     errors = StudentBeliefs(np.zeros(1), np.sqrt(noise * (1 + met.leverage)), df)
     log_density, cdf = errors.peak()[1] + errors.log_fall(met.error), errors.cdf(met.error)
     if logged:
         return {"median": np.exp(outcomes - met.error), "log_density": log_density - outcomes, "cdf": cdf}
     return {"mean": outcomes - met.error, "log_density": log_density, "cdf": cdf}
+
+
+def _still_constant(fit: Fit, turns: Turns) -> Mask:
+    """Tell for each event whether its key's outcome has been constant until just before it."""
+    basis, keys = fit.basis, turns.points.keys
+    differs = (turns.points.numbers[-1] != basis.origins[keys, 0, -1]) & (turns.weights > 0)
+    earlier = np.cumsum(differs) - differs
+    before_key = np.maximum.accumulate(np.where(np.diff(keys, prepend=-1) != 0, earlier, 0))
+    return np.asarray((basis.constant | (basis.weight == 0))[keys] & (earlier == before_key))
 
 
 def _learn(fit: Fit, turns: Turns, slack: float) -> Met:

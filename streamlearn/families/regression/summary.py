@@ -13,6 +13,7 @@ from streamlearn.families.student import Student, positive
 from streamlearn.numerics import Floats, Mask
 
 _CELLS_AT_ONCE = 2**15
+_NARROWEST = 1e-13  # Of its mean. float64 cannot integrate over a belief that is much narrower.
 _NO_MEAN = "Where log(y) is a Student-t, y has no mean or variance; the median and the intervals hold."
 
 
@@ -43,7 +44,7 @@ def describe(fit: Fit, level: float, matrix: bool) -> tuple[dict[str, Any], Note
     }
     if prior.kind == "flat":
         fields["noise_variance_ml"] = fit.residual / positive(basis.weight)
-        fields["noise_variance_unbiased"] = fit.noise_scale
+        fields["noise_variance_unbiased"] = fit.residual / positive(fit.df)
     elif prior.kind == "auto":
         fields["shrinkage"] = fit.shrinkage
     elif prior.a:
@@ -70,16 +71,23 @@ def _log_jacobian(basis: Basis) -> Floats | float:
 
 
 def expect(fit: Fit, points: Points) -> tuple[dict[str, Any], Notes]:
-    """The fields of StudentBeliefs about the expected outcome at each point."""
-    mean, model, notes = _locate(fit, points)
-    return {"centre": mean[0], "scale": np.sqrt(model), "df": fit.prior.spread_df(fit.df[points.keys])}, notes
+    """The fields of StudentBeliefs about the expected outcome at each point.
+
+    A belief without any spread could not be ranked, so here an exact fit keeps its doubt under `flat` too.
+    """
+    mean, leverage, notes = _locate(fit, points)
+    noise = np.where(fit.noise_scale == 0, fit.doubt / fit.df, fit.noise_scale)
+    least = np.where(fit.doubt[points.keys] > 0, _NARROWEST * np.abs(mean[0]), 0)
+    scale = np.maximum(np.sqrt(noise[points.keys] * leverage), least)
+    return {"centre": mean[0], "scale": scale, "df": fit.prior.spread_df(fit.df[points.keys])}, notes
 
 
 def predict(fit: Fit, points: Points, level: float) -> tuple[dict[str, Any], Notes]:
     """A prediction's fields at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
-    (mean, model, notes), keys, outcomes = _locate(fit, points), points.keys, points.numbers[-1]
+    (mean, leverage, notes), keys, outcomes = _locate(fit, points), points.keys, points.numbers[-1]
     spread = Student(fit.prior.spread_df(fit.df), level, keys)
-    fields = spread.prediction(mean[0], fit.noise_scale[keys], model, outcomes - mean[0] - mean[1])
+    noise = fit.noise_scale[keys]
+    fields = spread.prediction(mean[0], noise, noise * leverage, outcomes - mean[0] - mean[1])
     if _is_logged(fit.basis):
         fields |= _exponentiated(fields, outcomes, noise=1 / (fit.prior.beta or nan))
         notes[_NO_MEAN] = fit.prior.beta is None
@@ -104,7 +112,7 @@ def _exponentiated(logs: dict[str, Any], log_outcome: Floats, noise: float) -> d
 
 
 def _locate(fit: Fit, points: Points) -> tuple[Floats, Floats, dict[str, Mask | bool]]:
-    """m(x) in double-double and φᵀSφ at each point, with notes."""
+    """m(x) in double-double and φᵀSφ / σ² at each point, with notes."""
     size, step = len(points.keys), max(1, _CELLS_AT_ONCE // fit.basis.size)
     mean, leverage, estimable, unseen = np.empty((2, size)), np.empty(size), np.empty(size, bool), np.empty(size, bool)
     for start in range(0, size, step):
@@ -125,4 +133,4 @@ def _locate(fit: Fit, points: Points) -> tuple[Floats, Floats, dict[str, Mask | 
             "This moves a feature that has been constant so far: the mean leaves its unknown effect out, "
             "and the spread is unknown."
         ] = ~estimable & informed
-    return mean, fit.noise_scale[points.keys] * np.where(estimable, leverage, nan), notes
+    return mean, np.where(estimable, leverage, nan), notes

@@ -1,7 +1,7 @@
 """What a chart needs of the log, at a cost that does not grow with it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -89,17 +89,33 @@ class LoggedPast:
     def steps(self, keys: pl.Series, count: int) -> Iterator[tuple[int, Statistics]]:
         """In one pass, which leaps to a snapshot wherever there is one."""
         model, end = self.view.model, self.view.position
-        lone = len(keys) == 1 and not answers.needs_all_keys(model.spec, self.view.query)
-        learner = Learner(self.context.log(model.stream_id), model, keys[0] if lone and model.spec.by else None)
-        learner.saving, start = False, 0
+        query = replace(self.view.query, now=None)
+        lone = len(keys) == 1 and model.spec.by and not answers.needs_all_keys(model.spec, query)
+        own, whole = self._stepper(keys[0] if lone else None), self._stepper(None)
         for stop in self._positions(keys, count):
+            statistics = own(stop)
+            if answers.lacks_keys(statistics, query):
+                statistics = whole(stop)
+            self.context.report(f"Tracing {model.name}", stop / end)
+            yield stop, statistics
+        yield end, self.view.statistics
+
+    def _stepper(self, only: str | None) -> Callable[[int], Statistics]:
+        """Give a function from rising positions to the statistics there."""
+        model = self.view.model
+        learner = Learner(self.context.log(model.stream_id), model, only)
+        learner.saving, start = False, 0
+
+        def step(stop: int) -> Statistics:
+            nonlocal start
             if self._window:
-                self._window.fold(learner.statistics, start, stop, end)
+                self._window.fold(learner.statistics, start, stop, self.view.position)
             else:
                 learner.seek(stop)
-            self.context.report(f"Tracing {model.name}", (start := stop) / end)
-            yield stop, learner.statistics
-        yield end, self.view.statistics
+            start = stop
+            return learner.statistics
+
+        return step
 
     def _positions(self, keys: pl.Series, count: int) -> list[int]:
         """Those before the end. They follow the keys' own events, if all of those have been seen."""

@@ -69,11 +69,24 @@ def checked_position(context: Context, stream: Stream, position: int) -> int:
 
 @contextmanager
 def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, Any]) -> Iterator[View]:
-    """If `values` name a whole key, the statistics may hold no other."""
+    """If `values` name a whole key, the statistics may hold no other, unless the answer depends on them."""
     model, position = locate(context, name, ask)
     spec, window = model.spec, _window(context, model, ask, position)
     query = Query(ask.prior, ask.level, window.until if window and ask.until is not None and spec.time else None)
     only = None if answers.needs_all_keys(spec, query) else answers.whole_key(spec, answers.key_parts(spec, values))
+    with _view(context, model, position, window, query, only) as view:
+        if not answers.lacks_keys(view.statistics, query):
+            yield view
+            return
+    with _view(context, model, position, window, query, None) as view:
+        yield view
+
+
+@contextmanager
+def _view(
+    context: Context, model: StoredModel, position: int, window: Window | None, query: Query, only: str | None
+) -> Iterator[View]:
+    spec = model.spec
     if window is None:
         with context.learner(model, position, only) as learner:
             notes = [
