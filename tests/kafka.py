@@ -20,19 +20,24 @@ def _call(name, *arguments, returns=ctypes.c_int):
 
 
 class Cluster:
-    """One broker with the topic "t". Without a `controller` it tells no topic's uuid, like Kafka before 2.8."""
+    """The topic "t", whose partitions the brokers lead in turn, the first broker being the controller.
 
-    def __init__(self, partitions=3, controller=True):
+    Without a `controller` it tells no topic's uuid, like Kafka before 2.8.
+    """
+
+    def __init__(self, partitions=3, controller=True, brokers=1):
         settings = _POINTER(_call("conf_new", returns=_POINTER))
         _call("conf_set", settings, b"log_level", b"0", None, ctypes.c_size_t(0))
         self._host = _POINTER(_call("new", 0, settings, None, ctypes.c_size_t(0), returns=_POINTER))
-        self._cluster = _POINTER(_call("mock_cluster_new", self._host, 1, returns=_POINTER))
+        self._cluster = _POINTER(_call("mock_cluster_new", self._host, brokers, returns=_POINTER))
         self.brokers = self._mock("cluster_bootstraps", returns=ctypes.c_char_p).decode()
         self.url, self.partitions = f"kafka://{self.brokers}/t", partitions
         self._mock("group_initial_rebalance_delay_ms", 0)
         if controller:
             self._mock("set_controller_id", _BROKER)
         self._create()
+        for partition in range(partitions if brokers > 1 else 0):
+            assert self._mock("partition_set_leader", b"t", partition, _BROKER + partition % brokers) == 0
 
     def _mock(self, name, *arguments, **options):
         return _call(f"mock_{name}", self._cluster, *arguments, **options)
@@ -61,8 +66,21 @@ class Cluster:
         """The same leader, in a new epoch."""
         assert self._mock("partition_set_leader", b"t", partition, _BROKER) == 0
 
-    def switch(self, on):
-        assert self._mock("broker_set_up" if on else "broker_set_down", _BROKER) == 0
+    def switch(self, on, broker=_BROKER):
+        assert self._mock("broker_set_up" if on else "broker_set_down", broker) == 0
+
+    def coordinate(self, group):
+        """Have the first broker coordinate this group."""
+        assert self._mock("coordinator_set", b"group", group.encode(), _BROKER) == 0
+
+    def delay(self, broker, seconds):
+        assert self._mock("broker_set_rtt", broker, int(seconds * 1000)) == 0
+
+    def reset(self, group, offset, metadata=""):
+        """Commit offsets as Kafka's own tool does."""
+        with Consumer({"bootstrap.servers": self.brokers, "group.id": group, "log_level": 0}) as consumer:
+            places = [TopicPartition("t", number, offset, metadata) for number in range(self.partitions)]
+            consumer.commit(offsets=places, asynchronous=False)
 
     def refuse(self, error):
         assert self._mock("topic_set_error", b"t", error, returns=None) is None

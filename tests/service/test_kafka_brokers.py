@@ -1,19 +1,22 @@
 """What real brokers do, played on the mock: elections, passing errors, logs cut back, and damaged messages."""
 
+import gc
 import json
 import socket
 import threading
-from contextlib import contextmanager, suppress
+import tracemalloc
+from contextlib import closing, contextmanager, suppress
 
 import pytest
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError, Producer, Uuid
 
 from streamlearn.errors import InputError
 from streamlearn.sources.kafka import cluster as brokers
+from streamlearn.sources.kafka.address import Address
 from tests.kafka import Cluster
 from tests.program import sqlite_only, wait_until
 from tests.service.events import create, events
-from tests.service.test_kafka import following, position
+from tests.service.test_kafka import following, position, topic
 
 pytestmark = sqlite_only
 
@@ -59,6 +62,73 @@ def test_a_partition_that_stays_without_a_leader_is_named(db, cluster, monkeypat
     cluster.fail("ListOffsets", 1000, KafkaError.LEADER_NOT_AVAILABLE)
     with pytest.raises(InputError, match="has had no leader"):
         db.feed("s", cluster.url)
+
+
+@pytest.mark.parametrize("controller", [True, False])
+def test_a_follower_outlasts_a_topic_that_is_unknown_for_a_while(db, caplog, controller):
+    create(db)
+    with Cluster(controller=controller) as cluster:
+        cluster.refuse(KafkaError.UNKNOWN_TOPIC_OR_PART)  # As a topic that has just been created may be
+        with following(db, cluster.url) as feed:
+            for turn in (1, 2):
+                wait_until(lambda turn=turn: feed.done() or caplog.text.count("has no topic") == turn)
+                cluster.refuse(KafkaError.NO_ERROR)
+                cluster.send(events(30, seed=turn))
+                wait_until(lambda turn=turn: feed.done() or position(db) == 30 * turn)
+                cluster.refuse(KafkaError.UNKNOWN_TOPIC_OR_PART)
+    assert feed.result().accepted == 60
+
+
+def test_a_topic_that_stays_unknown_ends_the_feed(db, cluster, monkeypatch, caplog):
+    monkeypatch.setattr("streamlearn.service.feeding.topics._UNKNOWN_SECONDS", 0.5)
+    db.feed("s", cluster.url)
+    cluster.refuse(KafkaError.UNKNOWN_TOPIC_OR_PART)
+    for follow in (False, True):
+        with pytest.raises(InputError, match="has no topic 't'"):
+            db.feed("s", cluster.url, follow=follow)
+    assert caplog.text.count("will be retried") == 2
+
+
+@pytest.mark.parametrize("fault", ["down", "down from the start", "silent"])
+def test_one_broker_holds_up_no_other(db, tmp_path, monkeypatch, caplog, fault):
+    """Any wait for that broker would outlast the test's patience."""
+    monkeypatch.setattr(brokers, "ANSWER_SECONDS", 90)
+    (config := tmp_path / "kafka.properties").write_text("group.id=g\nreconnect.backoff.max.ms=200")
+    create(db)
+    with Cluster(partitions=2, brokers=2) as cluster:
+        cluster.coordinate("g")
+        cluster.send(events(2))
+        db.feed("s", cluster.url)
+        cluster.switch(on=fault != "down from the start", broker=2)
+        with following(db, cluster.url, kafka_config=config) as feed:
+            cluster.send(events(1), partition=0)
+            wait_until(lambda: feed.done() or position(db) == 3)
+            if fault == "silent":
+                cluster.delay(2, seconds=4)
+            else:
+                cluster.switch(on=False, broker=2)
+            wait_until(lambda: feed.done() or "Partition 1 of" in caplog.text)
+            cluster.send(events(5), partition=0)
+            wait_until(lambda: feed.done() or position(db) == 8)
+            wait_until(lambda: [p.offset for p in topic(db).partitions] == cluster.committed("g") == [7, 1])
+            cluster.delay(2, seconds=0)
+            cluster.switch(on=True, broker=2)
+            cluster.send(events(4), partition=1)
+            wait_until(lambda: feed.done() or position(db) == 12)
+    assert feed.result().accepted == 10
+
+
+def test_checking_a_topics_uuid_keeps_no_memory(location):
+    with Cluster() as cluster, closing(brokers.Cluster(Address(cluster.url))) as asked:
+        tracemalloc.start()
+        try:
+            uuids = {asked.uuid() for _ in range(500)}
+            gc.collect()
+            kept = [trace for trace in tracemalloc.take_snapshot().traces if trace.size == Uuid.__basicsize__]
+        finally:
+            tracemalloc.stop()
+    assert len(uuids - {""}) == 1
+    assert len(kept) < 100
 
 
 @pytest.mark.parametrize("send", [Cluster.send, send_in_a_transaction])

@@ -34,8 +34,9 @@ class Bookmark:
     def note_ends(self, stored: Topic, extent: Extent) -> None:
         ends = {number: held.stop for number, held in extent.held.items() if number in stored.partitions}
         moved = any(stored.partitions[number].end_offset != end for number, end in ends.items())
-        if not self.dry and (moved or extent.time > stored.checked + _IDLE_MICROSECONDS):
-            self._store.writing(lambda c: offsets.note_ends(c, self._locked(c), stored, ends, extent.time))
+        checked = stored.checked if extent.silent else extent.time  # It tells how old the oldest end is.
+        if not self.dry and (moved or checked > stored.checked + _IDLE_MICROSECONDS):
+            self._store.writing(lambda c: offsets.note_ends(c, self._locked(c), stored, ends, checked))
 
     def close(self, topic: Topic) -> None:
         if topic.again:

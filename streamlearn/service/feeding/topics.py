@@ -8,9 +8,11 @@ race or a broker's refusal, the reading starts over from the stored offsets.
 import logging
 import time
 from collections.abc import Iterable, Iterator, Set
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
@@ -22,15 +24,25 @@ from streamlearn.service.results import counted
 from streamlearn.sources.body import Lines
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.kafka.address import Address
-from streamlearn.sources.kafka.cluster import Cluster, Unreachable
+from streamlearn.sources.kafka.cluster import Cluster, UnknownTopic, Unreachable, leaderless
 from streamlearn.sources.kafka.consumers import BATCH_SECONDS, Fetcher, Member
 from streamlearn.sources.kafka.resume import Extent, cut_back, is_same, starting_topic
 from streamlearn.store import offsets
 
 _LOOK_SECONDS = 1
 _STALLED_SECONDS = 30
+_UNKNOWN_SECONDS = 30  # How long brokers may take to learn of a topic
+_RESUMING_SECONDS, _LOOKING_SECONDS = 0.5, 2  # The waits for partitions' leaders, where the reading can go on without
 
 logger = logging.getLogger("streamlearn")
+
+
+class Look(NamedTuple):
+    """The stream's topics of one name, the one of them on this cluster, and what that topic holds now."""
+
+    known: list[Topic]
+    stored: Topic | None
+    extent: Extent
 
 
 class TopicReading(Reading):
@@ -48,6 +60,8 @@ class TopicReading(Reading):
         self._due: Set[int] = set()  # The partitions that have not reached it
         self._share: Set[int] = set()
         self._astray: dict[int, int] = {}  # The offsets that a broker has just refused
+        self._silent: list[int] = []  # The partitions whose leaders did not answer the last look
+        self._unknown_since: float | None = None
         self._missed, self._resumed, self._away = 0, False, False
 
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
@@ -79,17 +93,27 @@ class TopicReading(Reading):
     def _cluster(self) -> Cluster:
         return self._open.enter_context(closing(Cluster(self._address)))
 
+    @cached_property
+    def _background(self) -> ThreadPoolExecutor:
+        """The thread for looks during the reading, which a broker that is down must not hold up."""
+        return self._open.enter_context(ThreadPoolExecutor(1))
+
     def _is_whole(self) -> bool:
         return not (self.live or self._due)
 
     def _begin(self, again: bool) -> Topic:
         """The offsets to go on from, stored. --again and --skip-to act only the first time."""
-        known, stored, extent = self._look()
         again, skip_to = (False, None) if self._first else (again, self._address.skip_to)
+        resuming = self.live and not skip_to and bool(self._bookmark.known())
+        known, stored, extent = self._look(_RESUMING_SECONDS if resuming and not self._astray else None)
+        if extent.silent and not (resuming and known):
+            raise leaderless(self._address, extent.silent[0])
+        self._note_reached()
         topic, missed = starting_topic(self._address, known, extent, again, skip_to)
         astray, self._astray = self._astray, {}
         for number, at in topic.partitions.items():
-            if astray.get(number) == at.next_offset:  # It is within the partition, so its epoch was refused.
+            # An offset that was refused, though it lies within the partition, was refused for its epoch.
+            if number in extent.held and astray.get(number) == at.next_offset:
                 raise cut_back(self._address, number, at.next_offset)
         if topic != stored:
             self._bookmark.move(stored, topic)
@@ -108,6 +132,7 @@ class TopicReading(Reading):
         lines = Lines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
         self._due = self._short(topic, self._goal)
         looked, idle = time.monotonic(), 0.0
+        look: Future[Look] | None = None
         while not request.stop.is_set() and (self.live or self._due):
             messages, partitions, tombstones, ended, astray = fetcher.fetch()
             conventions = lines.kept if messages.values else topic.conventions
@@ -125,9 +150,11 @@ class TopicReading(Reading):
             self._astray = {number: topic.partitions[number].next_offset for number in astray & share}
             if astray or (self.live and member.share() != share):
                 raise CursorMoved
-            if time.monotonic() > looked + _LOOK_SECONDS and not self._bookmark.dry:
-                self._keep_up(topic)
-                looked = time.monotonic()
+            if look is None and time.monotonic() > looked + _LOOK_SECONDS and not self._bookmark.dry:
+                look = self._background.submit(self._look, _LOOKING_SECONDS)
+            elif look is not None and look.done():
+                self._keep_up(topic, look)
+                look, looked = None, time.monotonic()
             if not self.live and self._due and idle > _STALLED_SECONDS:
                 raise InputError(
                     f"Partition {min(self._due)} of {self.name} has given nothing for {_STALLED_SECONDS} s; run the "
@@ -148,41 +175,53 @@ class TopicReading(Reading):
             member.join()
         return self._clients
 
-    def _look(self) -> tuple[list[Topic], Topic | None, Extent]:
-        """The stream's topics of this name, the one of them on this cluster, and what the topic holds now."""
+    def _look(self, seconds: float | None) -> Look:
+        """Ask the database and the brokers about the topic, giving the partitions' leaders so long to answer."""
         known = self._bookmark.known()
-        extent = self._cluster.extent()  # Asked second, so that no sound offset lies past its end
+        extent = self._cluster.extent(seconds)  # Asked second, so that no sound offset lies past its end
         stored = next((topic for topic in known if topic.cluster == extent.cluster), None)
         if stored and stored.uuid and not extent.uuid:  # The cluster may be between controllers.
             extent = extent._replace(uuid=self._cluster.uuid())
         if stored and is_same(stored, extent.cluster, extent.uuid):
             self._bookmark.note_ends(stored, extent)
-        if self._away:
-            logger.info("%s can be reached again.", self.name)
-        self._away = False
-        return known, stored, extent
+        return Look(known, stored, extent)
 
-    def _keep_up(self, topic: Topic) -> None:
-        """Bring the lag and the group's offsets up to date, and notice a change of the topic."""
+    def _keep_up(self, topic: Topic, look: Future[Look]) -> None:
+        """Bring the group's offsets up to date from a finished look, and notice a change of the topic."""
         try:
-            _, stored, extent = self._look()
-        except Unreachable as error:  # Perhaps for one partition alone, so the reading goes on.
+            _, stored, extent = look.result()
+        except Unreachable as error:  # Perhaps for one broker alone, so the reading goes on.
             return self._bear(error)
+        self._note_reached()
+        if extent.silent and extent.silent != self._silent:
+            logger.warning("%s The other partitions are read meanwhile.", leaderless(self._address, extent.silent[0]))
+        self._silent = extent.silent
         if not stored or not stored.uuid == topic.uuid == extent.uuid or extent.held.keys() - topic.partitions.keys():
             raise CursorMoved
         return self._report(stored, self._share)
+
+    def _note_reached(self) -> None:
+        if self._away:
+            logger.info("%s can be reached again.", self.name)
+        self._away, self._unknown_since = False, None
 
     def _report(self, stored: Topic, numbers: Iterable[int]) -> None:
         if self._clients and not self._bookmark.dry:
             self._clients[1].report({n: stored.partitions[n] for n in numbers if n in stored.partitions})
 
     def _bear(self, error: Unreachable) -> None:
-        """Brokers that have answered a follower before may be restarting, and are waited for."""
+        """Raise an error, unless it may pass and is worth waiting out."""
         away, self._away = self._away, True
-        if not (self.live and self._first):
+        if isinstance(error, UnknownTopic):  # A single feed of a name that is new to the stream should show a typo.
+            self._unknown_since = self._unknown_since or time.monotonic()
+            expected = not self._bookmark.dry and bool(self.live or self._bookmark.known())
+            waits = expected and time.monotonic() - self._unknown_since < _UNKNOWN_SECONDS
+        else:  # Brokers that have answered a follower before may be restarting.
+            waits = self.live and self._first is not None
+        if not waits:
             raise error
         if not away:
-            logger.warning("Following is held up, and will be retried: %s", error)
+            logger.warning("Reading is held up, and will be retried: %s", error)
 
     def _short(self, topic: Topic, numbers: Iterable[int]) -> set[int]:
         return {n for n in numbers if n in topic.partitions and topic.partitions[n].next_offset < self._goal[n]}

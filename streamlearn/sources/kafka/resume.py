@@ -17,6 +17,7 @@ class Extent(NamedTuple):
     cluster: str
     uuid: str  # Empty if the cluster gives its topics none
     held: dict[int, range]  # Each partition's offsets, up to its first open transaction
+    silent: list[int]  # The partitions whose leaders did not answer, which are not in `held`
     time: int  # In microseconds since 1970
 
 
@@ -30,16 +31,18 @@ def starting_topic(
 ) -> tuple[Topic, int]:
     """The offsets to go on from, and how many `skip_to` has passed over to reach them.
 
-    `known` are the stream's topics of this name, as they stood before `extent` was asked for.
+    `known` are the stream's topics of this name, as they stood before `extent` was asked for. Only a
+    plain continuation may have silent partitions: it leaves their offsets for their leaders to check when they fetch.
     """
     stored = next((topic for topic in known if topic.cluster == extent.cluster), None)
     if stored and is_same(stored, extent.cluster, extent.uuid) and (stored.again or not again):
         # Whatever a new partition has ever held is due.
-        partitions = {number: Partition(0, end_offset=held.stop) for number, held in extent.held.items()}
+        partitions = {number: Partition(0) for number in [*extent.held, *extent.silent]} | stored.partitions
         partitions |= {
-            n: replace(at, end_offset=partitions.get(n, at).end_offset) for n, at in stored.partitions.items()
+            number: replace(partitions[number], end_offset=held.stop) for number, held in extent.held.items()
         }
-        topic = replace(stored, uuid=extent.uuid, partitions=partitions, checked=extent.time)
+        checked = stored.checked if extent.silent else extent.time
+        topic = replace(stored, uuid=extent.uuid, partitions=partitions, checked=checked)
     elif not known or again or skip_to == "end":
         partitions = {number: Partition(held.start, end_offset=held.stop) for number, held in extent.held.items()}
         token = stored.token if stored else uuid4().hex
@@ -51,9 +54,10 @@ def starting_topic(
             f"{address.name} is on the cluster {extent.cluster}, but the stream has read a topic of that name on "
             f"{known[0].cluster}; if that is meant, {_ANEW}."
         )
-    found = {
+    found = topic.partitions | {
         number: _within(address, number, partition, extent.held.get(number, range(0)), skip_to)
         for number, partition in topic.partitions.items()
+        if number not in extent.silent
     }
     return replace(topic, partitions=found), sum(found[n].missed - at.missed for n, at in topic.partitions.items())
 
