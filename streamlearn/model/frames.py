@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -33,7 +34,10 @@ def from_frame(frame: Any) -> pl.DataFrame:
 @whatever_its_name
 def _as_uuids(column: pl.Series) -> pl.Series:
     """Values that all have 16 bytes and are not text are UUIDs, which Parquet and Arrow keep so."""
-    if not (column.bin.size() == 16).all() or column.cast(pl.String, strict=False).count() == column.count():
+    if not (column.bin.size() == 16).all():
+        return column
+    with suppress(pl.exceptions.PolarsError):
+        column.cast(pl.String)
         return column
     return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
 

@@ -1,8 +1,10 @@
 """The ids of a stream's live events. They stay in SQL, so memory does not grow with their number."""
 
 import json
+import re
 from collections.abc import Collection
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -62,7 +64,7 @@ def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
 
 def add(connection: Connection, stream: Stream, ids: pl.Series, positions: Ints) -> None:
     """Take the ids of an export's events. Format 1 may hold one id in two spellings, and then the first keeps it."""
-    ids = canonical_column(ids)
+    ids = of_stored(ids)
     taken = connection.scalars(_FIND, _given(stream, ids)).all()
     new = (ids.is_first_distinct() & ~ids.is_in(taken)).to_numpy()
     ids, positions = ids.filter(new), positions[new]
@@ -71,9 +73,20 @@ def add(connection: Connection, stream: Stream, ids: pl.Series, positions: Ints)
 
 
 def free(connection: Connection, stream: Stream, ids: Collection[str]) -> None:
-    connection.execute(
-        delete(event_ids).where(_KNOWN), _given(stream, canonical_column(pl.Series(ids, dtype=pl.String)))
-    )
+    connection.execute(delete(event_ids).where(_KNOWN), _given(stream, of_stored(pl.Series(ids, dtype=pl.String))))
+
+
+def of_stored(texts: pl.Series) -> pl.Series:
+    """The ids of stored events. Format 1 kept a UUID's 16 bytes as text, with escapes for those that were not UTF-8."""
+    rows = texts.str.contains("\\x", literal=True).arg_true()
+    if len(rows):
+        texts = texts.clone().scatter(rows, [_unescaped_uuid(text) for text in texts.gather(rows)])
+    return canonical_column(texts)
+
+
+def _unescaped_uuid(text: str) -> str:
+    raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda escape: bytes.fromhex(escape[1].decode()), text.encode())
+    return str(UUID(bytes=raw)) if len(raw) == 16 and raw != text.encode() else text
 
 
 def _order(ids: pl.Series) -> Ints:

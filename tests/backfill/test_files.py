@@ -58,7 +58,7 @@ def late_conventions(frame):
 
 def wrong_values(frame):
     won = pl.when(pl.int_range(pl.len()) % 150 == 149).then(pl.lit("maybe")).otherwise(pl.col("won").cast(pl.String))
-    return frame.with_columns(won=won)
+    return frame.with_columns(won=won, y=pl.when(pl.int_range(pl.len()) % 300 != 299).then("y"))
 
 
 FORMS = {

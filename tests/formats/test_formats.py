@@ -27,15 +27,19 @@ pytestmark = pytest.mark.parametrize("kept", FORMATS, ids=lambda path: f"format 
 
 @pytest.fixture
 def stored(kept, location, tmp_path):
-    """The sample's place. For PostgreSQL, its rows are copied into the tables that its own revision makes."""
-    (path := tmp_path / "test.db").write_bytes(gzip.decompress((kept / "sample.db.gz").read_bytes()))
+    return unpacked(kept / "sample.db.gz", location, tmp_path)
+
+
+def unpacked(archive, location, tmp_path):
+    """A stored database's place. For PostgreSQL, its rows are copied into the tables that its own revision makes."""
+    (path := tmp_path / "test.db").write_bytes(gzip.decompress(archive.read_bytes()))
     if location == str(path):
         return location
     engines = create_engine(f"sqlite:///{path}"), create_engine(make_url(location).set(drivername="postgresql+psycopg"))
     with engines[0].connect() as source, engines[1].begin() as target:
         target.exec_driver_sql("CREATE SCHEMA streamlearn; SET search_path = streamlearn")
         (config := schema.alembic_config()).attributes["connection"] = target
-        command.upgrade(config, f"{int(kept.name):04}")
+        command.upgrade(config, f"{int(archive.parent.name):04}")
         (tables := MetaData()).reflect(source, only=lambda name, _: name != VERSION_TABLE)
         for table in tables.sorted_tables:
             if rows := source.execute(select(table)).mappings().all():

@@ -1,8 +1,10 @@
 """A model in memory reads what `feed` reads, and loses nothing to threads or interrupts."""
 
+import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -91,3 +93,35 @@ def test_an_interrupt_neither_loses_nor_doubles_the_waiting_events(monkeypatch, 
     calm.learn_many(given)
     assert model.predict_one(given[0]).mean == pytest.approx(calm.predict_one(given[0]).mean)
     assert (model.digest, model.skipped) == (calm.digest, calm.skipped)
+
+
+def test_a_misspelt_field_is_named_until_the_right_one_has_been_seen():
+    model = Model("regression", "price ~ size")
+    with pytest.raises(InputError, match="did you mean 'pirce'"):
+        model.learn_one({"size": 1.0, "pirce": 2.0})
+    model.learn_one({"size": 1.0, "price": None, "prices": 3})
+    model.learn_one({"size": 1.0, "prices": 3})
+    assert model.skipped == {"price is missing": 2}
+    with pytest.warns(UserWarning, match="none has 'y'"):
+        Model("gaussian", "y").learn_many([{"value": 1.0}] * 100)
+
+
+@pytest.mark.parametrize("value", [1 + 2j, np.complex128(1 + 2j), np.datetime64(5, "ns"), np.array([1.0])])
+def test_what_is_not_a_real_number_is_refused(value):
+    model = Model("regression", "y ~ x")
+    with pytest.raises(InputError, match="x is not a number"):
+        model.learn_one({"x": value, "y": 1.0})
+
+
+def test_a_masked_value_is_missing():
+    model = Model("gaussian", "y", by="shop")
+    model.learn_many([{"y": np.ma.masked, "shop": "a"}, {"y": 1.0, "shop": np.ma.masked}])
+    assert model.skipped == {"y is missing": 1, "shop is missing": 1}
+
+
+def test_a_copy_learns_apart_from_its_original():
+    model = Model("beta", "won")
+    model.learn_one({"won": 1})
+    other = copy.copy(model)
+    other.learn_one({"won": 0})
+    assert (model.posterior().n, other.posterior().n) == (1, 2)
