@@ -16,6 +16,7 @@ from streamlearn.model.entries import entries
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
 from streamlearn.model.judged import MISSING, Judged
+from streamlearn.model.keys import canonical
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import FEW, PROBLEMS, as_text
@@ -114,7 +115,7 @@ def key_parts(spec: Spec, values: Mapping[str, Any]) -> dict[str, str]:
             raise QueryError(f"{name} {PROBLEMS['text']}.") from None
         if text is None:
             raise QueryError(f"{name}{MISSING}: give a value, or leave the field out for all keys.")
-        parts[name] = text
+        parts[name] = canonical(text) if spec.canonical_keys else text
     return parts
 
 

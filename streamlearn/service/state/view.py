@@ -97,9 +97,10 @@ def _view(
     statistics = Statistics(spec, only=only if spec.by else None)
     events = window.fold(statistics, 0, position, position, partial(context.report, f"Learning {model.name}"))
     clock = f"its {spec.time}" if spec.time else "its arrival (the model has no --time field)"
-    yield View(
-        model, position, statistics, query, [] if events else [f"The window is empty: no event has {clock} in it."]
-    )
+    notes = [] if events else [f"The window is empty: no event has {clock} in it."]
+    if window.ahead:
+        notes.append(f"The window leaves out events whose {spec.time} is far ahead of their arrival and of all others.")
+    yield View(model, position, statistics, query, notes)
 
 
 def history(context: Context, model: StoredModel, ask: Ask, start: int, stop: int) -> Iterator[Run]:
