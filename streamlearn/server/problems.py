@@ -42,6 +42,8 @@ def problem(error: errors.StreamlearnError, headers: Mapping[str, str] | None = 
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), getattr(error, "status", 422))
     detail = str(error).encode(errors="backslashreplace").decode()
     kind = errors.AccessError if status in (401, 403) else type(error)
+    if status == 503 and isinstance(error, errors.StoreError):
+        kind = errors.StoreError  # Its subclasses are the store's own.
     name = "about:blank" if kind is Refusal else problem_type(kind)
     body = Problem(type=name, title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump_json()
     return Response(body, status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)

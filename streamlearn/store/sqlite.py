@@ -167,7 +167,7 @@ class SQLite(Backend):
             with connection.begin():
                 yield connection
             if driver.files:
-                driver.files.overwritten()  # It takes note of any checkpoint that the commit has run.
+                driver.files.note_checkpoints()
 
     def check_room(self) -> None:
         if self._copy or self._is_frozen():

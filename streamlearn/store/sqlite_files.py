@@ -33,10 +33,10 @@ class OpenFiles:
     """The files that one connection in WAL mode has open: the database, its WAL and the WAL's index."""
 
     def __init__(self, database: str) -> None:
-        self._database, self._process = database, os.getpid()
+        self._process = os.getpid()
         self._identities = {path: identity(path) for path in (database, f"{database}-wal", f"{database}-shm")}
-        self._descriptors: list[int] = []
-        self._seen: tuple[object, bytes, int] | None = None
+        self._descriptors: list[int] = []  # Those of the database and of the index, where they can be locked
+        self._last_checkpoints, self._last_stamp, self._last_content = b"", (0, 0), (0, 0)
         if not _has_descriptor_locks():
             return
         try:
@@ -53,23 +53,39 @@ class OpenFiles:
         return any(identity(path) != known for path, known in self._identities.items())
 
     def overwritten(self) -> bool:
-        """Tell whether the database's content has changed since the last call, though no checkpoint has run.
+        """Tell whether the database's content has changed since the last look, though no checkpoint has run.
 
         The caller holds the writers' lock, so no checkpoint is under way.
         """
+        if not self._descriptors or self.note_checkpoints():
+            return False
+        stamp = self._stamp()
+        if stamp == self._last_stamp:
+            return False
+        if self._content() != self._last_content:
+            return True
+        self._last_stamp = stamp  # The file was only touched.
+        return False
+
+    def note_checkpoints(self) -> bool:
+        """Take the database's content as the right one if a checkpoint may have changed it, and tell if so."""
         if not self._descriptors:
             return False
-        database, index = self._descriptors
-        status, header = os.fstat(database), os.pread(index, 132, 0)
-        stamp = status.st_mtime_ns, status.st_size
+        header = os.pread(self._descriptors[1], 132, 0)
         checkpoints = header[32:40] + header[96:100] + header[128:132]  # The WAL's salt, and the frames copied so far
-        if self._seen and self._seen[:2] == (stamp, checkpoints):
+        if checkpoints == self._last_checkpoints:
             return False
-        content = xxhash.xxh3_64_intdigest(os.pread(database, _HEAD_BYTES, 0), seed=status.st_size)
-        if self._seen and self._seen[1] == checkpoints and self._seen[2] != content:
-            return True
-        self._seen = stamp, checkpoints, content
-        return False
+        self._last_checkpoints, self._last_stamp, self._last_content = checkpoints, self._stamp(), self._content()
+        return True
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptors[0])
+        return status.st_mtime_ns, status.st_size
+
+    def _content(self) -> tuple[int, int]:
+        """Return the database's size, and a hash of its first pages."""
+        database = self._descriptors[0]
+        return os.fstat(database).st_size, xxhash.xxh3_64_intdigest(os.pread(database, _HEAD_BYTES, 0))
 
     def release(self) -> None:
         """Give up the locks, which would keep the last connection from deleting the WAL as it closes."""
