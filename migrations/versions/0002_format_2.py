@@ -26,6 +26,13 @@ def upgrade() -> None:
         sa.Column("hash", sa.Text, primary_key=True),
         sa.Column("reading", sa.JSON, nullable=False),
     )
+    op.create_table(
+        "row_samples",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("stop", sa.BigInteger, primary_key=True),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        sa.Column("sample", sa.Text, nullable=False),
+    )
 
 
 def _chain_streams() -> None:

@@ -8,10 +8,23 @@ from typing import NoReturn
 from streamlearn.batch import Batch, Cursor
 from streamlearn.client.link import Link, TooLarge
 from streamlearn.errors import LocalOnlyError
+from streamlearn.model.overlap import Numbered
 from streamlearn.service.feeding.destination import CursorMoved, Destination, Receipt
 from streamlearn.service.state.learner import Reporter
-from streamlearn.service.wire import Appended, Claim, Columns, Ending, Found, Lookup, Parcel, Readers
+from streamlearn.service.wire import (
+    Appended,
+    Claim,
+    Columns,
+    Ending,
+    Found,
+    Lookup,
+    Parcel,
+    Readers,
+    RowHashes,
+    Sampled,
+)
 from streamlearn.sources.options import Options
+from streamlearn.store.samples import Stretch
 from streamlearn.store.segments import Blobs
 
 _SMALLEST_BLOCK_BYTES = 64
@@ -33,6 +46,12 @@ class Away(Destination):
 
     def look_up(self, source: Lookup) -> Found:
         return self._link.call(Found, "POST", f"{self._path}/cursors", source)
+
+    def stretches(self) -> list[Stretch]:
+        return self._link.call(Sampled, "GET", f"{self._path}/samples").stretches
+
+    def logged_rows(self, start: int, stop: int) -> Numbered:
+        return self._link.call(RowHashes, "GET", f"{self._path}/hashes/{start}/{stop}").rows()
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
         events, self._fresh_until = Columns.of(batch.events), 0

@@ -15,9 +15,11 @@ from streamlearn.batch import Reject
 from streamlearn.cluster.runner import Runner
 from streamlearn.model import snapshot
 from streamlearn.model.merge import merge
+from streamlearn.model.overlap import Numbered
 from streamlearn.model.roles import NEVER, check_spelling, is_believed, times_of
+from streamlearn.model.samples import Hasher, Sample
 from streamlearn.model.snapshot import Header
-from streamlearn.model.spec import Spec
+from streamlearn.model.spec import POSITION, Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Ints
 from streamlearn.sources.door import Door
@@ -36,6 +38,7 @@ class Job(NamedTuple):
     stream: str
     specs: Sequence[Spec]
     arrival: int  # Against which a model judges whether an event's time lies too far ahead
+    samples: bool = False  # Whether the hashes of the rows are sampled
 
 
 class Planned(NamedTuple):
@@ -54,6 +57,8 @@ class Account:
     times: dict[str, Span] = field(default_factory=dict)  # Of each time field
     spans: dict[int, Span] = field(default_factory=dict)  # Of the times that each spec believes, by its number
     conventions: dict[str, Any] = field(default_factory=dict)
+    sample: Sample = field(default_factory=Sample)
+    exported: Numbered | None = None  # The first rows, if they have positions as those of an export do
 
     def add(self, other: "Account") -> None:
         if len(self.rejects) == self.rejected.total():
@@ -64,6 +69,8 @@ class Account:
         _widen(self.times, other.times)
         _widen(self.spans, other.spans)
         self.conventions |= {name: value for name, value in other.conventions.items() if value}
+        self.sample = Sample.joined([self.sample, other.sample])
+        self.exported = self.exported or other.exported
 
 
 @dataclass
@@ -80,18 +87,27 @@ class Folded:
 
 
 def fold_files(
-    runner: Runner, job: Job, files: Sequence[Planned], report: Callable[[str, float], None]
+    runner: Runner,
+    job: Job,
+    files: Sequence[Planned],
+    report: Callable[[str, float], None],
+    check: Callable[[Planned, Account], None] = lambda file, account: None,
 ) -> tuple[Folded, list[Account]]:
-    """The sum of all, and each file's counts and conventions. Every file must have a part."""
+    """The sum of all, and each file's counts and conventions. Every file must have a part; `check` may refuse it."""
 
     def tasks(plan: Plan) -> list[Plan]:
         return [replace(plan, parts=[part]) for part in plan.parts] if plan.apart else [plan]
 
     outcomes = runner.map(
-        _fold, ((location, recipe, task, job) for location, recipe, plan in files for task in tasks(plan))
+        _fold,
+        (
+            (location, recipe, task, job, task.parts[0] == plan.parts[0])
+            for location, recipe, plan in files
+            for task in tasks(plan)
+        ),
     )
     total, accounts, done, parts = Folded(), [], 0, sum(len(file.plan.parts) for file in files)
-    for location, _, plan in files:
+    for location, recipe, plan in files:
         folded = Folded()
         for task in tasks(plan):
             report(location.name, done / parts)
@@ -100,21 +116,24 @@ def fold_files(
                 pairs = zip(job.specs, packed, strict=True)
                 folded.add(Folded(account, [snapshot.unpack(spec, *data) for spec, data in pairs]))
             done += len(task.parts)
+        check(Planned(location, recipe, plan), folded.account)
         with location.errors():
             total.add(folded)
-        accounts.append(replace(folded.account, rejects=[]))
+        accounts.append(replace(folded.account, rejects=[], sample=Sample(), exported=None))
     return total, accounts
 
 
-def _fold(location: Location, recipe: Recipe, plan: Plan, job: Job) -> tuple[Account, list[tuple[Header, list[bytes]]]]:
+def _fold(
+    location: Location, recipe: Recipe, plan: Plan, job: Job, from_start: bool
+) -> tuple[Account, list[tuple[Header, list[bytes]]]]:
     """A compressed file is one task, but has the parts that it would have otherwise."""
-    folded = Folded()
+    folded, hasher = Folded(), Hasher(from_start)
     for part in PartedFile.at(location, recipe).read(plan):
-        folded.add(_fold_part(recipe.door(location.name), recipe, part, job))
+        folded.add(_fold_part(recipe.door(location.name), recipe, part, job, hasher))
     return folded.account, [snapshot.pack(statistics) for statistics in folded.statistics]
 
 
-def _fold_part(door: Door, recipe: Recipe, part: Iterable[Records], job: Job) -> Folded:
+def _fold_part(door: Door, recipe: Recipe, part: Iterable[Records], job: Job, hasher: Hasher) -> Folded:
     folded, clocks = Folded(Account(), [Statistics(spec) for spec in job.specs]), _clocks(recipe, job)
     for records in (records for records in part if len(records.frame)):
         batch = door.admit(records, recipe.types)
@@ -127,9 +146,13 @@ def _fold_part(door: Door, recipe: Recipe, part: Iterable[Records], job: Job) ->
         spans = {n: values[is_believed(spec, values, job.arrival)] for n, (spec, values) in clocks_of.items()}
         typed = {name: values[values != NEVER] for name, values in times.items() if recipe.types.get(name) == "time"}
         reasons = Counter(reject.reason for reject in batch.rejects)
-        folded.account.add(
-            Account(events.count, reasons, batch.rejects, _spans(typed), _spans(spans), dict(records.kept))
-        )
+        account = Account(events.count, reasons, batch.rejects, _spans(typed), _spans(spans), dict(records.kept))
+        if job.samples:
+            if hasher.is_at_start and POSITION in records.frame:
+                fields = door.fields(records, recipe.types)
+                account.exported = Numbered.exported(records.frame[POSITION], fields, recipe.types)
+            account.sample = Sample.of(hasher.enough(events))
+        folded.account.add(account)
     return folded
 
 

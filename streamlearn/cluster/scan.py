@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from streamlearn.batch import Cursor
+from streamlearn.model.overlap import StreamRows
 from streamlearn.model.spec import Spec
 from streamlearn.sources.content import FileContent
 from streamlearn.sources.locations import Location
@@ -36,3 +37,10 @@ def plan(location: Location, recipe: Recipe, known: Known, again: bool, specs: S
 
 def plan_again(location: Location, recipe: Recipe, start: Cursor, end: Cursor) -> Plan:
     return PartedFile.at(location, recipe).plan_again(start, end)
+
+
+def repeats(location: Location, recipe: Recipe, plan: Plan, known: StreamRows) -> bool:
+    """Whether the planned rows repeat those that are known."""
+    door, parts = recipe.door(location.name), PartedFile.at(location, recipe).read(plan)
+    batches = (records for part in parts for records in part if len(records.frame))
+    return known.is_repeated_by(door.admit(records, recipe.types).events for records in batches)

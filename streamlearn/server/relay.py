@@ -4,8 +4,10 @@ import asyncio
 from importlib.metadata import version
 
 from fastapi import APIRouter, Request, Response
+from pydantic import NonNegativeInt
 
 from streamlearn.limits import settings
+from streamlearn.model.overlap import EXPORT_ROWS
 from streamlearn.server import schemas
 from streamlearn.server.events import EventsRoute
 from streamlearn.server.replies import JSON_BODY, Key, as_json
@@ -30,6 +32,16 @@ def add_relay(api: APIRouter, relay: Relay, events: EventsRoute) -> None:
     def look_up(stream: str, body: schemas.Lookup) -> Response:
         """How far the sources that could be this one have been read."""
         return as_json(relay.destination(stream).look_up(body))
+
+    @api.get("/streams/{stream}/samples", response_model=wire.Sampled)
+    def samples(stream: str) -> Response:
+        """Samples of the hashes of a stream's rows, by which a file that repeats them is known."""
+        return as_json(wire.Sampled(stretches=relay.destination(stream).stretches()))
+
+    @api.get("/streams/{stream}/hashes/{start}/{stop}", response_model=wire.RowHashes)
+    def hashes(stream: str, start: NonNegativeInt, stop: NonNegativeInt) -> Response:
+        """The hashes of the live events after `start` and up to `stop`, at most 65,536, by which an export is known."""
+        return as_json(wire.RowHashes.of(relay.destination(stream).logged_rows(start, min(stop, start + EXPORT_ROWS))))
 
     @api.post("/streams/{stream}/parcels", response_model=wire.Appended, dependencies=JSON_BODY)
     async def append(stream: str, body: schemas.Parcel, request: Request, key: Key = None) -> Response:

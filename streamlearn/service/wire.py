@@ -4,6 +4,7 @@ import json
 from dataclasses import astuple, replace
 from typing import Annotated, Any, Self
 
+import numpy as np
 import polars as pl
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
@@ -14,6 +15,7 @@ from streamlearn.limits import settings
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.conventions import EITHER
 from streamlearn.model.events import Events
+from streamlearn.model.overlap import Numbered
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.model.values import convert, dtype_of, written
 from streamlearn.service.results import Result
@@ -22,6 +24,7 @@ from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.options import Options
 from streamlearn.sources.tables import table_errors, unpacked_bytes
 from streamlearn.store.catalog import StoredModel, Stream
+from streamlearn.store.samples import Stretch
 
 RESULT_HEADER = "Streamlearn-Result"  # The result, where the body is a file
 SOURCE = "the request"
@@ -117,6 +120,26 @@ class Found(Message, frozen=True):
     cursors: list[Cursor]
     at_path: str | None
     unfinished: list[str]
+
+
+class Sampled(Message, frozen=True):
+    """Samples of the hashes of a stream's rows, by which a file that repeats them is known."""
+
+    stretches: list[Stretch]
+
+
+class RowHashes(Message, frozen=True):
+    """The positions of some live events and their hashes, both as little-endian 64-bit integers in base64."""
+
+    positions: bytes
+    hashes: bytes
+
+    @classmethod
+    def of(cls, rows: Numbered) -> Self:
+        return cls(positions=rows.positions.astype("<i8").tobytes(), hashes=rows.hashes.astype("<u8").tobytes())
+
+    def rows(self) -> Numbered:
+        return Numbered(np.frombuffer(self.positions, "<i8"), np.frombuffer(self.hashes, "<u8"))
 
 
 class Claim(Message, frozen=True):

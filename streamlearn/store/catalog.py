@@ -46,6 +46,11 @@ class Stream:
     def end(self) -> Mark:
         return Mark(self.position, self.chain)
 
+    @property
+    def live_events(self) -> int:
+        """How many events the log holds that have not been retracted. A backfill's are not among them."""
+        return self.position - 2 * self.retracted - self.backfills
+
 
 @dataclass(frozen=True)
 class StoredModel:

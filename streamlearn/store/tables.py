@@ -97,6 +97,16 @@ backfill_statistics = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+# The sample of the row hashes of the live events after position `start` and up to `stop`, as JSON
+row_samples = Table(
+    "row_samples",
+    metadata,
+    _stream_id(),
+    Column("stop", BigInteger, primary_key=True),
+    Column("start", BigInteger, nullable=False),
+    Column("sample", Text, nullable=False),
+)
+
 event_ids = Table(
     "event_ids",
     metadata,

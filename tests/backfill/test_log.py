@@ -56,7 +56,7 @@ def test_one_key_of_many_is_loaded_alone(db, location, tmp_path):
     db.feed("s", frame.head(3))
     db.backfill("s", tmp_path / "a.parquet")
     frame.reverse().write_parquet(tmp_path / "b.parquet")
-    db.backfill("s", tmp_path / "b.parquet")
+    db.backfill("s", tmp_path / "b.parquet", again=True)
     sql(location, "DELETE FROM snapshots WHERE position = 5")
     for ask in {}, {"since": 0}:
         with streamlearn.open(location) as fresh:

@@ -56,7 +56,7 @@ def test_every_write_is_done_once_however_its_first_try_fails(proxy, fault):
         create(db)
         assert db.apply("m.toml").models[0].created
         assert db.drop("more").models == ["more"]
-        assert (db.feed("s", records[:5]).position, db.feed("s", "a.jsonl").accepted) == (5, 400)
+        assert (db.feed("s", records[:5]).position, db.feed("s", "a.jsonl", again=True).accepted) == (5, 400)
         assert db.retract("s", 1, 2).retracted == [1, 2]
         db.export("s", "a.parquet")
         db.drop("s", stream=True)

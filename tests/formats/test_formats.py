@@ -74,7 +74,8 @@ def assert_whole(db, kept):
 
 def assert_goes_on(db, folder):
     """Its cursors, ids and unread fields still serve."""
-    (history := folder / "moved.csv").write_text(sample.spreadsheet(40, 145), "utf-8")
+    grown = sample.spreadsheet(40, 140) + sample.spreadsheet(200, 205).removeprefix(sample.FILE)
+    (history := folder / "moved.csv").write_text(grown, "utf-8")
     assert db.feed("shop", history).accepted == 5
     assert [db.feed("orders", {"id": name, "y": 1}).accepted for name in "ab"] == [0, 1]
     [topic] = db.status("shop").streams[0].topics

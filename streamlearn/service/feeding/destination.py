@@ -12,7 +12,9 @@ import polars as pl
 from streamlearn.batch import Batch, Cursor
 from streamlearn.errors import BackfilledError, ConflictError, NotFoundError, StoreError
 from streamlearn.model.events import Events
+from streamlearn.model.overlap import Numbered
 from streamlearn.model.statistics import Statistics
+from streamlearn.service.state import sampling
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
 from streamlearn.service.tally import Tally
@@ -26,6 +28,7 @@ from streamlearn.store.catalog import Stream
 from streamlearn.store.compact import compact
 from streamlearn.store.connection import Connection
 from streamlearn.store.run import Run
+from streamlearn.store.samples import Stretch
 from streamlearn.store.segments import Blobs
 
 Fence = Callable[[Connection, int], bool]  # A compare-and-set, given the id of the stream, which is locked
@@ -67,6 +70,17 @@ class Destination(ABC):
 
     @abstractmethod
     def look_up(self, source: Lookup) -> Found: ...
+
+    @abstractmethod
+    def stretches(self) -> list[Stretch]:
+        """The samples of the row hashes of all of the log."""
+
+    def keep_stretches(self, stretches: Sequence[Stretch]) -> None:  # noqa: B027
+        """Store samples that cover all of the log. Without this they are made from the log when next needed."""
+
+    @abstractmethod
+    def logged_rows(self, start: int, stop: int) -> Numbered:
+        """The hashes of the live events after position `start` and up to `stop`."""
 
     @abstractmethod
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
@@ -112,6 +126,15 @@ class Here(Destination):
             )
 
         return self.store.reading(lambda connection: find(connection, self.stream.id))
+
+    def stretches(self) -> list[Stretch]:
+        return sampling.current_stretches(self._context, self.stream.id)
+
+    def keep_stretches(self, stretches: Sequence[Stretch]) -> None:
+        sampling.keep(self._context, self.stream.id, stretches)
+
+    def logged_rows(self, start: int, stop: int) -> Numbered:
+        return sampling.logged_rows(self._context, self.stream.id, start, stop)
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
         return self.commit_with(partial(move_cursor, claim), batch, blobs)

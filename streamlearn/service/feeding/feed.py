@@ -14,19 +14,27 @@ from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.destination import CursorMoved, Destination, Receipt
 from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.pipeline import ahead
 from streamlearn.service.results import Fed, counted
 from streamlearn.service.tally import Tally
 from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
-from streamlearn.sources.records import Types
+from streamlearn.sources.records import Records, Types
 from streamlearn.store.segments import Blobs
 
 _PARSERS = 2  # polars uses every core, but not all the time.
 _COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
 
-Admitted = tuple[Callable[[], tuple[Batch, Blobs]], Step]
+
+class Admitted(NamedTuple):
+    """A step whose records have been parsed and typed, and are ready to be committed."""
+
+    step: Step
+    records: Records
+    batch: Batch
+    blobs: Blobs
 
 
 class Committed(NamedTuple):
@@ -45,7 +53,7 @@ class Feed:
         self._destination = destination
         self._options, self._again, self._stop = options, again, stop
         self._position: int | None = None  # After this feed's last commit
-        self._tally = Tally()
+        self._tally, self._repeats = Tally(), RepeatGuard(destination)
 
     def run(self, sources: Sequence[Feedable]) -> Fed:
         return self.read([reading_of(source, self._destination) for source in sources])
@@ -64,6 +72,7 @@ class Feed:
         if self._stop.is_set() and any(reading.resumable for reading in readings):
             raise InputError(f"Stopped after {counted(self._tally.accepted, 'event')}; run the same command to go on.")
         notes = [note for reading in readings for note in reading.finish(Committer(self._destination))]
+        self._repeats.finish()
         if self._position is None:
             self._destination.types()
         stream, models = self._destination.stream, [model.name for model in self._destination.models]
@@ -73,14 +82,15 @@ class Feed:
     def _feed(self, reading: Reading) -> None:
         halt, committer = _Either(self._stop), Committer(self._destination)
         options = self._destination.fitted(self._options)
-        steps = reading.steps(Request(options, self._destination.types, halt, committer.known, self._again), committer)
+        request = Request(options, self._destination.types, halt, committer.known, self._again)
+        steps = reading.steps(request, committer)
         with ExitStack() as stages:
-            admitted = self._parse(reading, steps, halt)
+            admits = self._parse(reading, steps, halt)
             if reading.reads_ahead:
                 parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
-                begun = ((parsers.submit(admit).result, step) for admit, step in admitted)
-                admitted = stages.enter_context(ahead(begun, _PARSERS + 1))
-            commits = self._commit(admitted)
+                begun = (parsers.submit(admit).result for admit in admits)
+                admits = stages.enter_context(ahead(begun, _PARSERS + 1))
+            commits = self._commit(self._repeats.screened(reading, request, (admit() for admit in admits)))
             if reading.threaded:
                 commits = stages.enter_context(ahead(commits, _COMMITTED_BYTES, Committed.cost))
             stages.callback(halt.set)
@@ -88,10 +98,11 @@ class Feed:
                 self._fold(commit)
                 self._destination.report(f"{reading.name}: {counted(self._tally.accepted, 'event')}", commit.share)
 
-    def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event) -> Iterator[Admitted]:
-        def admit(step: Step, door: Door, types: Types) -> tuple[Batch, Blobs]:
-            batch = step.admit(door, step.parse(types), types)
-            return batch, Blobs.of(batch.events)
+    def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event) -> Iterator[Callable[[], Admitted]]:
+        def admit(step: Step, door: Door, types: Types) -> Admitted:
+            records = step.parse(types)
+            batch = step.admit(door, records, types)
+            return Admitted(step, records, batch, Blobs.of(batch.events))
 
         started = False
         for step in steps:
@@ -106,13 +117,13 @@ class Feed:
                 elif empty and not reading.resumed:
                     door.check_times(records, types, specs)
             if started or reading.marks_time:
-                yield partial(admit, step, door, types), step
+                yield partial(admit, step, door, types)
             if halt.is_set() and not reading.live:
                 return
 
     def _commit(self, admitted: Iterable[Admitted]) -> Iterator[Committed]:
-        for admit, step in admitted:
-            (batch, blobs), began = admit(), time.perf_counter()
+        for step, _, batch, blobs in admitted:
+            began = time.perf_counter()
             receipt = step.commit(batch, blobs)
             receipt.tally.tombstones = step.tombstones
             yield Committed(receipt, time.perf_counter() - began, step.share)

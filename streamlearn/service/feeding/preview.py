@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from threading import Event
+from typing import NamedTuple
 
+from streamlearn.batch import Batch
 from streamlearn.errors import InputError
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import PROBLEMS, written
@@ -12,12 +14,20 @@ from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.destination import CursorMoved, Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
+from streamlearn.sources.records import Records
 
 _SHOWN = 5
 _MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
+
+
+class _Admitted(NamedTuple):
+    step: Step
+    records: Records
+    batch: Batch
 
 
 def preview(
@@ -31,11 +41,18 @@ def preview(
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
     invalid = Counter[str]()
-    for step in _steps(reading, request, committer):
-        last = step.parse(types)
-        if len(last.frame) and not (accepted or reasons or reading.resumed):
-            door.check_first(last, types, [model.spec for model in models])
-        batch = step.admit(door, last, types)
+
+    def admitted() -> Iterator[_Admitted]:
+        started = False
+        for step in _steps(reading, request, committer):
+            records = step.parse(types)
+            if len(records.frame) and not (started or reading.resumed):
+                started = True
+                door.check_first(records, types, [model.spec for model in models])
+            yield _Admitted(step, records, step.admit(door, records, types))
+
+    for step, records, batch in RepeatGuard(destination, dry=True).screened(reading, request, admitted()):
+        last = records
         first = batch.events.typed.head(_SHOWN - len(rows))
         rows += first.with_columns(map(written, first)).to_dicts()
         rejects += map(RejectedRecord.of, batch.rejects[: _SHOWN - len(rejects)])

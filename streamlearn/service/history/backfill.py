@@ -19,7 +19,7 @@ from streamlearn.cluster.runner import Runner, running
 from streamlearn.errors import BackfilledError, ConflictError, DamagedError, InputError, LimitError
 from streamlearn.model import snapshot
 from streamlearn.model.spec import Spec
-from streamlearn.service.history.planning import Planner
+from streamlearn.service.history.planning import Planner, RepeatCheck
 from streamlearn.service.history.refold import Refolder
 from streamlearn.service.results import Backfilled, counted, reason_notes
 from streamlearn.service.state import backfilled
@@ -102,7 +102,7 @@ class _Backfill:
         _check(self._stream, self._models)
         types, readers = catalog.types_of(self._stream, self._models), [model.spec.reads for model in self._models]
         self._recipe = Recipe(options, types, PART_BYTES, PART_ROWS, readers)
-        self._job = Job(self._stream.name, _distinct(self._models), time.time_ns() // 1000)
+        self._job = Job(self._stream.name, _distinct(self._models), time.time_ns() // 1000, samples=True)
         self._earlier: dict[int, dict[str, _Packed]] = {}  # By position, for the models that lacked them
 
     def run(self, given: Sequence[Location]) -> Backfilled:
@@ -112,13 +112,16 @@ class _Backfill:
         planner = Planner(self._context, self._stream.id, self._runner, self._recipe, given)
         planned = list(planner.plans(self._job.specs, self._again))
         new = [file for file in planned if file.plan.parts]
-        total, accounts = fold_files(self._runner, self._job, new, self._context.report)
+        check = RepeatCheck(self._context, self._stream, self._runner, self._again)
+        total, accounts = fold_files(self._runner, self._job, new, self._context.report, check.check)
         account, packed = total.account, _packed(total)
         for model in self._models:
             self._check_room(model, self._earlier | {self._stream.position + 1: packed})
 
         files, ends = list(map(_entry_file, new, accounts)), list(map(_end_cursor, new, accounts))
-        entry = BackfillEntry(files=files, began=self._job.arrival, times=account.times, **vars(self._recipe))
+        entry = BackfillEntry(
+            files=files, began=self._job.arrival, times=account.times, sample=account.sample, **vars(self._recipe)
+        )
         starts = [file.plan.start for file in planned if file.plan.start.size]
         position = self._store.writing(partial(self._commit, planner, starts, ends, entry, packed, account.rejects))
 

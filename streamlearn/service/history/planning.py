@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.cluster import scan
-from streamlearn.cluster.fold import Planned
+from streamlearn.cluster.fold import Account, Planned
 from streamlearn.cluster.runner import Call, Runner
+from streamlearn.model.overlap import StreamRows, refusal
 from streamlearn.model.spec import Spec
+from streamlearn.service.state import sampling
 from streamlearn.service.state.context import Context
 from streamlearn.sources.locations import Location
 from streamlearn.sources.parts import Plan, Recipe
 from streamlearn.sources.resume import Known, head_hash, table_of
 from streamlearn.store import cursors
+from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
+from streamlearn.store.samples import Stretch
 
 
 class Planner:
@@ -59,6 +63,30 @@ class Planner:
                 earlier.put(replace(plan.end, version=plan.end.version + 1))
             self._report("Hashing the files", done / len(self._known))
             yield Planned(location, self._recipe, plan)
+
+
+class RepeatCheck:
+    """Refuses a file that repeats the rows of the stream, or of an earlier file of the same backfill."""
+
+    def __init__(self, context: Context, stream: Stream, runner: Runner, again: bool) -> None:
+        self._context, self._stream, self._runner, self._again = context, stream, runner, again
+        self._stretches: list[Stretch] | None = None
+
+    def check(self, file: Planned, account: Account) -> None:
+        """Judge a file that has been folded, and then count its rows among the known ones."""
+        if self._again:
+            return
+        if self._stretches is None:
+            self._stretches = sampling.current_stretches(self._context, self._stream.id)
+        if account.exported:
+            logged = sampling.logged_rows(self._context, self._stream.id, *account.exported.span)
+            if account.exported.is_exported_from(logged, self._stream.live_events):
+                raise refusal(file.location.name, f"is an export of {self._stream.name!r} itself")
+        known = StreamRows([stretch.sample for stretch in self._stretches])
+        if known.suspects_sample(account.sample) and all(self._runner.map(scan.repeats, [(*file, known)])):
+            cause = f"repeats rows that {self._stream.name!r} has already counted, or that an earlier file holds"
+            raise refusal(file.location.name, cause)
+        sampling.extend(self._stretches, Stretch(0, 0, account.sample))
 
 
 def _may_repeat(plan: Plan, earlier: Cursor) -> bool:

@@ -11,6 +11,7 @@ from streamlearn.batch import Cursor
 from streamlearn.errors import BackfilledError
 from streamlearn.families.contract import FieldType
 from streamlearn.model import snapshot
+from streamlearn.model.samples import Sample
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.sources.options import Options
@@ -53,6 +54,7 @@ class BackfillEntry(BaseModel, frozen=True, defer_build=True):
     readers: list[list[tuple[str, FieldType]]] = []  # Each model's fields; none in format 1, where all had to fit
     began: int  # In microseconds since 1970; the events' arrival, as a model that forgets sees it
     times: dict[str, tuple[int, int]]  # The least and greatest value of each time field
+    sample: Sample | None = None  # Of the hashes of the files' rows; none in format 1
 
     @property
     def events(self) -> int:

@@ -1,0 +1,206 @@
+"""Whether a file holds rows that a stream has counted, or only rows like them.
+
+A *twin* is a hash that occurs exactly once in the stream and once in the file. New data has twins by chance, scattered
+among rows that have none. A second export has an unbroken series of them, in the stream's order or in the file's. So a
+file is a repeat if its longest series is too long for chance. A value that occurs several times proves nothing.
+
+The chance that the series goes on for one more row is taken as the greatest of these:
+
+- For independent draws, 1/e, the most that a Poisson count is ever 1. It is less for detailed rows, and nears 1 with
+  the share of values that occur several times.
+- The share of twins just beside the series. The same users on two days, of whom few click, have twins everywhere.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import exp, log
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streamlearn.errors import InputError
+from streamlearn.families.contract import FieldType
+from streamlearn.model.events import Events
+from streamlearn.model.rowhash import Detail, Hashes, hash_rows
+from streamlearn.model.samples import ALL, RUN_ROWS, Hashed, Hasher, Sample, Sketch
+from streamlearn.model.values import convert
+from streamlearn.numerics import Floats, Ints, Mask
+
+Types = Mapping[str, FieldType]
+
+EXPORT_ROWS = 2**16  # So many of an export's first rows are compared with the log.
+
+_CHANCE = {Detail.PLAIN: exp(-1), Detail.MEASURED: exp(-3), Detail.TIMED: exp(-7)}
+_WHOLE_EVIDENCE = 9.5  # As −log of the chance: for a series that is all of the file, or all of the stream
+_PART_EVIDENCE = 14.0  # For any other, plus the log of the number of places where it could have begun
+_MOST_ALIKE = 0.97  # Where more rows than this have twins, the others were edited.
+_TELLING_POSITIONS = 32
+_FILTER_BITS = 2**20
+
+
+class _Counts:
+    """How often each hash occurs in some sketches."""
+
+    def __init__(self, sketches: Sequence[Sketch]) -> None:
+        self.hashes = np.concatenate([sketch.hashes for sketch in (Sketch(), *sketches)])
+        counts = np.concatenate([sketch.counts for sketch in (Sketch(), *sketches)])
+        several = np.repeat(self.hashes, np.minimum(counts, 3))  # More than three are as good as three.
+        self.distinct, self.totals = np.unique(several, return_counts=True)
+        self._filter = np.zeros(_FILTER_BITS, dtype=bool)
+        self._filter[_slots(self.distinct)] = True
+
+    def places(self, hashes: Hashes) -> tuple[Ints, Ints]:
+        """Which of these hashes are among `distinct`, and where."""
+        rows = np.flatnonzero(self._filter[_slots(hashes)])
+        places = np.minimum(self.distinct.searchsorted(hashes[rows]), len(self.distinct) - 1)
+        found = self.distinct[places] == hashes[rows]
+        return rows[found], places[found]
+
+    def of(self, hashes: Hashes) -> Ints:
+        counts, (rows, places) = np.zeros(len(hashes), np.int64), self.places(hashes)
+        counts[rows] = self.totals[places]
+        return counts
+
+
+def _slots(hashes: Hashes) -> Ints:
+    return hashes.view(np.int64) & (_FILTER_BITS - 1)
+
+
+class _Stored:
+    """A stream's sketches of one kind, each of whose hashes covers `span` rows."""
+
+    def __init__(self, sketches: Sequence[Sketch], span: int) -> None:
+        self._counts, self._span = _Counts(sketches), span
+        limits = np.array([sketch.limit for sketch in sketches], np.uint64)
+        self._limits = np.repeat(limits, [len(sketch.counts) for sketch in sketches])
+        self._pairs = self._counts.distinct[self._counts.totals == 2]
+
+    def no_matches(self) -> Ints:
+        return np.zeros(len(self._counts.distinct), np.int64)
+
+    def add_matches(self, matches: Ints, hashes: Hashes) -> None:
+        """Count how often each stored hash occurs among these."""
+        np.add.at(matches, self._counts.places(hashes)[1], 1)
+
+    def is_suspicious(self, hashes: Hashes, growth: float, limit: int = ALL) -> bool:
+        """Whether the hashes up to `limit` of `growth` times the stream's rows have more twins than new rows would.
+
+        By Good and Turing, values seen once recur in as much data again twice as often as values were seen twice.
+        """
+        if not len(hashes) or not (self._counts.totals == 1).any():
+            return False
+        places = self._counts.places(hashes)[1]
+        twins = int((np.unique(places[self._counts.totals[places] == 1], return_counts=True)[1] == 1).sum())
+        expected = 2 * growth * int(self._pairs.searchsorted(np.uint64(limit), side="right"))
+        return twins >= 2 and twins > 2 * expected + 3 * expected**0.5
+
+    def is_repeated_by(self, file: Sketch, detail: Detail, matches: Ints) -> bool:
+        """Judge a file by its sketch, and by the matches of all its rows."""
+        counts, limits = self._counts, self._limits
+        if ((matches == 1) & (counts.totals == 1)).sum() < 2:
+            return False
+        places = counts.distinct.searchsorted(counts.hashes)
+        in_stream, in_file = counts.totals[places], matches[places]
+        common = max(float((counts.totals > 1).mean()), float((file.counts > 1).mean()))
+        chance = _CHANCE[detail] + (1 - _CHANCE[detail]) * common
+
+        judged = (in_stream == 1) & (in_file <= 1)
+        twins = judged & (in_file == 1)
+        if _is_too_long(twins[judged], self._weights(limits[judged]), chance, detail):
+            return True
+
+        limit = min(limits[twins].min(), np.uint64(file.limit))
+        found = counts.of(file.hashes[(file.hashes <= limit) & (file.counts == 1)])
+        twins = found[found <= 1] == 1
+        return _is_too_long(twins, self._weights(np.full(len(twins), limit)), chance, detail)
+
+    def _weights(self, limits: Hashes) -> Floats:
+        """How much of an independent trial each hash is. Runs of rows that overlap share one."""
+        return np.minimum(float(ALL) / (limits + 1.0) / self._span, 1)
+
+
+def _is_too_long(twins: Mask, weights: Floats, chance: float, detail: Detail) -> bool:
+    """Whether the longest unbroken series of twins is too long for chance."""
+    if not twins.any():
+        return False
+    if twins.all():
+        return bool(-log(chance) * weights.sum() >= _WHOLE_EVIDENCE)
+    starts, stops = np.flatnonzero(np.diff(twins, prepend=False, append=False)).reshape(-1, 2).T
+    longest = (stops - starts).argmax()
+    start, stop = starts[longest], stops[longest]
+    if detail < Detail.TIMED:  # No two events share a time and all else by chance, whatever lies beside them.
+        length = stop - start
+        for side in twins[:start][::-1][1 : length + 1], twins[stop:][1 : length + 1]:
+            if side.any():
+                chance = max(chance, min((side.sum() + 1) / (len(side) + 2), _MOST_ALIKE))
+    return bool(-log(chance) * weights[start:stop].sum() >= _PART_EVIDENCE + log(len(starts)))
+
+
+class StreamRows:
+    """What a stream's samples tell of the rows that it has counted."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._hashed = max(sum(sample.hashed for sample in samples), 1)
+        self._rows = _Stored([sample.rows for sample in samples], 1)
+        self._runs = _Stored([sample.runs for sample in samples], RUN_ROWS)
+
+    def suspects_batch(self, batch: Hashed) -> bool:
+        """Whether a batch is reason enough to judge its whole file. This is quick."""
+        growth = len(batch.rows) / self._hashed
+        return self._rows.is_suspicious(batch.rows, growth) or self._runs.is_suspicious(batch.runs, growth)
+
+    def suspects_sample(self, file: Sample) -> bool:
+        """Whether a file's sample is reason enough to judge the file."""
+        return any(
+            stored.is_suspicious(sketch.hashes[sketch.counts == 1], file.hashed / self._hashed, sketch.limit)
+            for stored, sketch in [(self._rows, file.rows), (self._runs, file.runs)]
+        )
+
+    def is_repeated_by(self, batches: Iterable[Events]) -> bool:
+        """Judge a file by all of its rows."""
+        file, row_matches, run_matches = Sample(), self._rows.no_matches(), self._runs.no_matches()
+        for batch in map(Hasher().whole, batches):
+            self._rows.add_matches(row_matches, batch.rows)
+            self._runs.add_matches(run_matches, batch.runs)
+            file = Sample.joined([file, Sample.of(batch)])
+        if self._rows.is_repeated_by(file.rows, file.detail, row_matches):
+            return True
+        return self._runs.is_repeated_by(file.runs, Detail.MEASURED, run_matches)
+
+
+class Numbered(NamedTuple):
+    """Rows with their positions, as a log or an export has them."""
+
+    positions: Ints
+    hashes: Hashes
+
+    @classmethod
+    def of(cls, positions: Ints, events: Events, types: Types) -> "Numbered":
+        """An export drops its sources' conventions, so the rows are hashed as it spells them."""
+        return cls(positions, hash_rows(Events.untyped(events.portable(types))).hashes)
+
+    @classmethod
+    def exported(cls, numbers: pl.Series, fields: Events, types: Types) -> "Numbered | None":
+        """The first rows of what may be an export, by its column of positions; None if that holds none."""
+        positions = convert(numbers.head(EXPORT_ROWS), "number")[0].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
+        valid = positions > 0
+        return cls.of(positions[valid], fields.slice(0, EXPORT_ROWS).filter(valid), types) if valid.any() else None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The positions after which, and up to which, the log is to be compared with these rows."""
+        start = int(self.positions.min()) - 1
+        return start, min(int(self.positions.max()), start + EXPORT_ROWS)
+
+    def is_exported_from(self, logged: "Numbered", live_events: int) -> bool:
+        """Whether the log has these very rows at these positions. A few could agree by chance, unless they are all."""
+        _, ours, theirs = np.intersect1d(self.positions, logged.positions, return_indices=True)
+        telling = len(ours) >= max(min(_TELLING_POSITIONS, live_events), 1)
+        return telling and np.array_equal(self.hashes[ours], logged.hashes[theirs])
+
+
+def refusal(source: str, cause: str, outcome: str = "none of it was stored", again: str = "all of it") -> InputError:
+    return InputError(
+        f"{source} {cause}, so {outcome}; leave those rows out, feed a stream created with --id, which drops repeats, "
+        f"or name the file alone with --again to count {again} as new."
+    )
