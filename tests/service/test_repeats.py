@@ -35,7 +35,9 @@ def test_the_command_line_refuses_rows_that_came_by_pipe_and_by_http(db, cli):
         for line in orders(10, 30).write_ndjson().splitlines():
             assert daemon.post(line).status_code == 200
     db.export("s", "own.csv")
-    assert "own.csv is an export of 's' itself, so none of it was stored" in cli.error("feed", "s", "own.csv", "--dry-run")
+    assert "own.csv is an export of 's' itself, so none of it was stored" in cli.error(
+        "feed", "s", "own.csv", "--dry-run"
+    )
     assert "repeats rows that 's' has already counted" in cli.error("feed", "s", parquet(orders(30), "piped.parquet"))
     assert_refused(db, csv(orders(10, 30), "posted.csv"))
     assert cli.json("feed", "s", "posted.csv", "--again")["position"] == 50
