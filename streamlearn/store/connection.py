@@ -20,6 +20,7 @@ from streamlearn.errors import StoreError, needing
 from streamlearn.limits import settings
 from streamlearn.store import schema
 from streamlearn.store.backend import Backend, Interrupted, Locked, Unwritable
+from streamlearn.store.replies import NO_STREAM
 from streamlearn.store.sqlite import SQLite
 from streamlearn.store.tables import replies
 
@@ -114,9 +115,11 @@ class Store:
         """Commit a row too large for the gaps in a full database, and remove it. It expires, should that fail."""
         key, filler = secrets.token_hex(), secrets.token_urlsafe(_SAMPLE_BYTES)
         with self.write(patient=False) as connection:
-            connection.execute(insert(replies).values(stream_id=0, key=key, expires=0, request_hash="", reply=filler))
+            connection.execute(
+                insert(replies).values(stream_id=NO_STREAM, key=key, expires=0, request_hash="", reply=filler)
+            )
         with suppress(Locked), self.write(patient=False) as connection:
-            connection.execute(delete(replies).filter_by(stream_id=0, key=key))
+            connection.execute(delete(replies).filter_by(stream_id=NO_STREAM, key=key))
 
     def close(self) -> None:
         if os.getpid() == self._process:
