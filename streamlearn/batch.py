@@ -63,6 +63,7 @@ class Topic:
     again: bool = False  # A feed with --again began this, and has not ended
     conventions: dict[str, Any] = field(default_factory=dict)  # How its records are read; empty until one has been
     checked: int = field(default=0, compare=False)  # When its ends were last asked for, in microseconds since 1970
+    group_id: str = field(default="", compare=False)  # The named consumer group that the stream has made its own
 
 
 @dataclass(frozen=True)

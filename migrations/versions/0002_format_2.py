@@ -19,6 +19,7 @@ def upgrade() -> None:
     _checksum_models()
     _respell_ids()
     op.add_column("snapshots", sa.Column("chain", sa.BigInteger))
+    op.add_column("topics", sa.Column("group_id", sa.Text, nullable=False, server_default=""))
     op.add_column("rejects", sa.Column("reading", sa.Text))
     op.create_table(
         "reject_readings",

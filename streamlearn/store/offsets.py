@@ -62,6 +62,10 @@ def note_ends(connection: Connection, stream_id: int, topic: Topic, ends: Mappin
         connection.execute(update(topics).filter_by(**_key(stream_id, topic)).values(checked=time))
 
 
+def note_group(connection: Connection, stream_id: int, topic: Topic, group_id: str) -> None:
+    connection.execute(update(topics).filter_by(**_key(stream_id, topic)).values(group_id=group_id))
+
+
 def close(connection: Connection, stream_id: int, topic: Topic) -> None:
     """End a feed of this topic: its --again is over."""
     connection.execute(update(topics).filter_by(**_key(stream_id, topic)).values(again=False))

@@ -196,6 +196,7 @@ topics = Table(
     Column("again", Boolean, nullable=False),
     Column("conventions", JSON, nullable=False),
     Column("checked", BigInteger, nullable=False),
+    Column("group_id", Text, nullable=False, server_default=""),
 )
 
 topic_partitions = Table(

@@ -337,6 +337,33 @@ def test_a_named_group_serves_one_stream(db, cluster, config):
     assert db.feed("s", cluster.url, kafka_config=path).read == 0
 
 
+@pytest.mark.parametrize("offset", [0, 15])
+def test_a_reset_of_the_streams_own_group_moves_nothing(db, cluster, config, offset):
+    cluster.send(events(30))
+    db.feed("s", cluster.url, kafka_config=(path := config("group.id=ours")))
+    cluster.send(events(15, seed=1))
+    cluster.reset("ours", offset)
+    assert db.feed("s", cluster.url, kafka_config=path).accepted == 15
+    cluster.reset("ours", offset)
+    assert db.feed("s", cluster.url, kafka_config=path, again=True).accepted == 45
+    cluster.reset("ours", offset)
+    with following(db, cluster.url, kafka_config=path) as feed:
+        cluster.send(events(3, seed=2))
+        wait_until(lambda: feed.done() or cluster.committed("ours") == [16] * 3)
+    assert feed.result().accepted == 3
+
+
+@sqlite_only
+def test_another_programs_group_is_refused_and_keeps_its_offsets(db, cluster, config):
+    cluster.send(events(30))
+    db.feed("s", cluster.url, kafka_config=config("group.id=ours"))
+    for group, metadata in [("theirs", ""), ("ours", "another program's")]:
+        cluster.reset(group, 4, metadata)
+        with pytest.raises(InputError, match="for another stream or program"):
+            db.feed("s", cluster.url, kafka_config=config(f"group.id={group}"))
+        assert cluster.committed(group) == [4] * 3
+
+
 @sqlite_only
 def test_a_follower_waits_for_a_broker_that_is_away(db, cluster, config, monkeypatch, caplog, tmp_path):
     cluster.send(first := events(30))

@@ -3,6 +3,7 @@
 import gc
 import json
 import socket
+import sys
 import threading
 import tracemalloc
 from contextlib import closing, contextmanager, suppress
@@ -119,12 +120,13 @@ def test_one_broker_holds_up_no_other(db, tmp_path, monkeypatch, caplog, fault):
 
 
 def test_checking_a_topics_uuid_keeps_no_memory(location):
+    size = sys.getsizeof(Uuid(0, 0))
     with Cluster() as cluster, closing(brokers.Cluster(Address(cluster.url))) as asked:
         tracemalloc.start()
         try:
             uuids = {asked.uuid() for _ in range(500)}
             gc.collect()
-            kept = [trace for trace in tracemalloc.take_snapshot().traces if trace.size == Uuid.__basicsize__]
+            kept = [trace for trace in tracemalloc.take_snapshot().traces if trace.size == size]
         finally:
             tracemalloc.stop()
     assert len(uuids - {""}) == 1

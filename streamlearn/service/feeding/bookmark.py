@@ -38,6 +38,11 @@ class Bookmark:
         if not self.dry and (moved or checked > stored.checked + _IDLE_MICROSECONDS):
             self._store.writing(lambda c: offsets.note_ends(c, self._locked(c), stored, ends, checked))
 
+    def note_group(self, topic: Topic, group_id: str) -> None:
+        """Remember that a named group is the stream's own, which its offsets no longer show after a reset."""
+        if topic.group_id != group_id:
+            self._store.writing(lambda c: offsets.note_group(c, self._locked(c), topic, group_id))
+
     def close(self, topic: Topic) -> None:
         if topic.again:
             self._store.writing(lambda c: offsets.close(c, self._locked(c), topic))

@@ -170,7 +170,8 @@ class TopicReading(Reading):
         member = self._clients[1]
         if self._address.group and not self._bookmark.dry:
             self._share = set()  # Nothing is reported to a group of strangers.
-            member.claim(topic.partitions)
+            member.claim(topic.partitions, own=topic.group_id == self._address.group)
+            self._bookmark.note_group(topic, self._address.group)
         if self.live and not member.joined:
             member.join()
         return self._clients

@@ -144,19 +144,26 @@ class Member(_Client):
             elif places:
                 self._consumer.commit(offsets=places, asynchronous=True)
 
-    def claim(self, partitions: Mapping[int, Partition]) -> None:
-        """Refuse a group in which anyone else reads the topic: they would get partitions that the stream then lacks."""
+    def claim(self, partitions: Mapping[int, Partition], own: bool) -> None:
+        """Refuse a group in which anyone else reads the topic: they would get partitions that the stream then lacks.
+
+        Kafka's tool resets offsets without a mark, and only while the group has no members. So in a group that is
+        already the stream's `own`, unmarked offsets are a reset, and are put right, unless this process holds a share.
+        """
         places = [TopicPartition(self._topic, number) for number in partitions]
         try:
             found = self._consumer.committed(places, timeout=cluster.ANSWER_SECONDS)
         except KafkaException as failure:
             raise cluster.explained(self._address, failure.args[0]) from None
-        if any(place.offset >= 0 and place.metadata != self._mark for place in found):
+        marks = {place.metadata or "" for place in found if place.offset >= 0} - {self._mark}
+        was_reset = own and marks == {""} and not self._share
+        if marks and not was_reset:
             raise InputError(
                 f"The group {self._group!r} has read {self._address.name} for another stream or program; give this "
                 "stream a group.id of its own or none, or delete the group if it is out of use."
             )
-        if not self.joined:  # This tells one who comes at the same moment. Left pending, it would upset the joining.
+        # A report tells one who comes at the same moment. Left pending, it would upset the joining.
+        if was_reset or not self.joined:
             self.report(partitions, wait=True)
 
 

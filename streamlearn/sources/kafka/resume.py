@@ -45,8 +45,10 @@ def starting_topic(
         topic = replace(stored, uuid=extent.uuid, partitions=partitions, checked=checked)
     elif not known or again or skip_to == "end":
         partitions = {number: Partition(held.start, end_offset=held.stop) for number, held in extent.held.items()}
-        token = stored.token if stored else uuid4().hex
-        topic = Topic(extent.cluster, address.topic, extent.uuid, token, partitions, again, checked=extent.time)
+        token, group_id = (stored.token, stored.group_id) if stored else (uuid4().hex, "")
+        topic = Topic(
+            extent.cluster, address.topic, extent.uuid, token, partitions, again, checked=extent.time, group_id=group_id
+        )
     elif stored:
         raise InputError(f"{address.name} has been deleted and created anew since it was fed; {_ANEW}.")
     else:
