@@ -123,11 +123,12 @@ def test_decisions_previews_and_every_family_have_tables(db, call, tmp_path):
         ("export s a.xlsx", 1, "end its name in"),
         ("export s nowhere/a.csv", 1, "No such file"),
         ("replay", 2, "Give STREAM"),
-        ("replay --from test.db", 1, "not a Parquet file"),
-        ("apply test.db", 1, "not valid TOML"),
+        ("replay --from other.bin", 1, "not a Parquet file"),
+        ("apply other.bin", 1, "not valid TOML"),
     ],
 )
-def test_a_mistake_gets_one_sentence(db, call, words, status, message):
+def test_a_mistake_gets_one_sentence(db, call, tmp_path, words, status, message):
+    (tmp_path / "other.bin").write_bytes(bytes(range(256)))
     create(db)
     db.feed("s", events(3))
     result = call(*words.split(), status=status)
