@@ -9,7 +9,7 @@ import polars as pl
 
 from streamlearn.families.contract import FieldType
 from streamlearn.model.events import Column, Events
-from streamlearn.model.judged import Judged
+from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.numerics import Ints, Mask
 
@@ -27,7 +27,7 @@ class Run(Protocol):
 
 @dataclass(frozen=True)
 class Block:
-    judged: Judged
+    inputs: ModelInputs
     positions: Ints
     wanted: Mask  # The events that are to be scored
 
@@ -62,10 +62,10 @@ class Backlog:
         self._held = pl.concat(frames)
         frame = self._held.head(count)
         arrivals = np.stack([np.ones(len(frame), np.int64), frame[ARRIVAL]], axis=1) if self._spec.forgetting else None
-        judged, wanted = Judged(self._spec, _Read(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
+        inputs, wanted = ModelInputs(self._spec, _Read(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
         for name, value in self._parts.items():
-            wanted &= judged.texts[name].eq_missing(value).to_numpy()
-        return Block(judged, frame[POSITION].to_numpy(), wanted)
+            wanted &= inputs.texts[name].eq_missing(value).to_numpy()
+        return Block(inputs, frame[POSITION].to_numpy(), wanted)
 
     def drop(self, block: Block) -> None:
         self._held = self._held.slice(len(block.positions))

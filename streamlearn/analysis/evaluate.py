@@ -42,11 +42,11 @@ def evaluate(
     parts, predict = answers.key_parts(spec, values), forecasts.one_step_ahead if learn else forecasts.held_out
     with np.errstate(all="ignore"):
         for found in predict(statistics, Backlog(spec, runs, parts), query):
-            judged, wanted = found.block.judged, found.block.wanted
-            skipped += int(np.count_nonzero(wanted & ~judged.usable))
-            if (wanted & judged.usable).any():
+            inputs, wanted = found.block.inputs, found.block.wanted
+            skipped += int(np.count_nonzero(wanted & ~inputs.usable))
+            if (wanted & inputs.usable).any():
                 scored = _scored(spec, found)
-                counted, proper = wanted[judged.usable] & (scored.weights > 0), np.isfinite(scored.log_density)
+                counted, proper = wanted[inputs.usable] & (scored.weights > 0), np.isfinite(scored.log_density)
                 unscored += int(np.count_nonzero(counted & ~proper))
                 tally.add(scored if (counted & proper).all() else scored[counted & proper])
 
@@ -71,10 +71,10 @@ def evaluate(
 
 def _scored(spec: Spec, found: Forecasts) -> Scored:
     """The scores that the columns of a family's predictions allow."""
-    judged, columns, numbers = found.block.judged, found.columns, found.inputs.numbers
+    inputs, columns, numbers = found.block.inputs, found.columns, found.points.numbers
     log_density, outcome = columns["log_density"], numbers.get(spec.parsed.outcome)
     if outcome is None:
-        scores = {"bets": _level_bets(columns["mean"], found.inputs.levels[0])}
+        scores = {"bets": _level_bets(columns["mean"], found.points.levels[0])}
     else:
         outcomes = np.array([numbers[each.field] for each in spec.parsed.outcomes]).T
         errors = outcomes - columns["median" if spec.parsed.logged else "mean"].reshape(outcomes.shape)
@@ -84,10 +84,10 @@ def _scored(spec: Spec, found: Forecasts) -> Scored:
         if "probability" in columns:
             trials = numbers[spec.trials] if spec.trials else np.ones(len(outcome))
             scores["bets"] = _trial_bets(columns["probability"], outcome, trials, columns["variance"])
-    weights = weights_of(judged)
+    weights = weights_of(inputs)
     if spec.likelihood.discrete:  # Without trials or exposure, an event's count is no news.
         weights = np.where(columns["mean"] == 0, 0, weights)
-    return Scored(found.block.positions[judged.usable], weights, log_density, **scores)
+    return Scored(found.block.positions[inputs.usable], weights, log_density, **scores)
 
 
 def _trial_bets(chance: Floats, hits: Floats, trials: Floats, variance: Floats) -> Floats:

@@ -9,11 +9,11 @@ import polars as pl
 
 from streamlearn.analysis.backlog import Backlog, Block
 from streamlearn.families.batches import joined
-from streamlearn.families.contract import UNSEEN, Inputs, Peers
+from streamlearn.families.contract import UNSEEN, Peers, Points
 from streamlearn.families.regression import Regression
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
-from streamlearn.model.judged import Judged
+from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints, Mask
 
@@ -28,7 +28,7 @@ class Forecasts:
     """A family's predictions of the usable events of a block."""
 
     block: Block
-    inputs: Inputs
+    points: Points
     columns: dict[str, Floats]
 
 
@@ -37,7 +37,7 @@ def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator
     prior = answers.prior_of(statistics, query)
     while block := backlog.peek(_block_size(statistics)):
         backlog.drop(block)
-        block.judged.usable &= block.wanted
+        block.inputs.usable &= block.wanted
         yield _from_now(statistics, block, query, prior)
 
 
@@ -56,11 +56,11 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
         if not (block := backlog.peek(size)):
             return
         if isinstance(family, Regression):
-            statistics.admit(block.judged)
+            statistics.admit(block.inputs)
             if (room := _block_size(statistics)) < size:  # Its own levels have made the block too wide for its length.
                 block = backlog.peek(room) or block
             yield _by_rotation(statistics, block, family, prior, peers)
-        elif (known := _before_new_level(statistics, block.judged)) is None:
+        elif (known := _before_new_level(statistics, block.inputs)) is None:
             yield _by_trace(statistics, block, prior, peers)
         else:  # The number of levels is part of the posterior, so no prediction may know of one that is yet to come.
             block = backlog.peek(max(known, 1)) or block
@@ -100,64 +100,64 @@ def _block_size(statistics: Statistics) -> int:
 
 
 def _from_now(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
-    keys = block.judged.usable_texts(block.judged.keys())
+    keys = block.inputs.usable_texts(block.inputs.keys())
     distinct = keys.unique() if len(keys) else pl.Series([""])
     sums = answers.sums_of(statistics, distinct, query)
-    inputs = answers.inputs_of(block.judged, answers.places(keys, distinct), sums.levels)
-    return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
+    points = answers.points_of(block.inputs, answers.places(keys, distinct), sums.levels)
+    return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior))
 
 
-def _before_new_level(statistics: Statistics, judged: Judged) -> int | None:
+def _before_new_level(statistics: Statistics, inputs: ModelInputs) -> int | None:
     """How many events come before the first that brings a level; None if none does."""
     if not statistics.spec.likelihood.blocks or statistics.levels.size >= statistics.spec.level_room:
         return None
-    usable = np.flatnonzero(judged.usable)
-    new = (answers.inputs_of(judged, usable, statistics.levels.sorted()).levels == UNSEEN).any(axis=0)
+    usable = np.flatnonzero(inputs.usable)
+    new = (answers.points_of(inputs, usable, statistics.levels.sorted()).levels == UNSEEN).any(axis=0)
     return int(usable[new][0]) if new.any() else None
 
 
 def _first_of_level(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
     forecasts = _from_now(statistics, block, query, prior)
-    statistics.trace(block.judged)
+    statistics.trace(block.inputs)
     return forecasts
 
 
 def _by_trace(statistics: Statistics, block: Block, prior: Any, peers: Peers | None) -> Forecasts:
     """The fold tells which sums each event met, and the family predicts from those as if each were a key."""
-    sums = replace(statistics.trace(block.judged), peers=peers)
-    inputs = answers.inputs_of(block.judged, np.arange(len(sums.counts)), sums.levels)
-    return Forecasts(block, inputs, statistics.spec.likelihood.scores(sums, inputs, prior))
+    sums = replace(statistics.trace(block.inputs), peers=peers)
+    points = answers.points_of(block.inputs, np.arange(len(sums.counts)), sums.levels)
+    return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior))
 
 
 def _by_rotation(
     statistics: Statistics, block: Block, family: Regression, prior: Any, peers: Peers | None
 ) -> Forecasts:
     """A regression is fitted at a few of a key's events, and carried on from each to the next."""
-    from streamlearn.families.regression.basis import Points
+    from streamlearn.families.regression.basis import Features
     from streamlearn.families.regression.sequential import Turns, predict_in_turn
 
-    spec, judged = statistics.spec, block.judged
-    statistics.admit(judged)
-    keys = statistics.rows(judged.usable_texts(judged.keys())) if spec.by else np.zeros(judged.usable.sum(), np.int64)
+    spec, inputs = statistics.spec, block.inputs
+    statistics.admit(inputs)
+    keys = statistics.rows(inputs.usable_texts(inputs.keys())) if spec.by else np.zeros(inputs.usable.sum(), np.int64)
     order = np.argsort(keys, kind="stable")
-    fitted = _scheduled(statistics.ranks(judged)) if spec.by and family.refits(prior) else np.zeros(len(keys), bool)
+    fitted = _scheduled(statistics.ranks(inputs)) if spec.by and family.refits(prior) else np.zeros(len(keys), bool)
     fitted[order[np.diff(keys[order], prepend=-1) > 0]] = True
-    wanted = block.wanted[judged.usable]
+    wanted = block.wanted[inputs.usable]
     fitted, order = fitted & wanted, order[wanted[order]]
-    times, nows = statistics.clock(judged) if spec.forgetting else np.zeros((2, len(keys)))
+    times, nows = statistics.clock(inputs) if spec.forgetting else np.zeros((2, len(keys)))
     half_life = spec.forgetting.half_life if spec.forgetting else 1.0
 
-    sums = replace(statistics.trace(judged, fitted), peers=peers)
-    inputs = answers.inputs_of(judged, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
-    points = Points(
-        inputs.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1],  # The last fit of each event's key
-        np.array(family.observe(inputs.numbers)).take(order, axis=1),
-        inputs.levels.take(order, axis=1),
+    sums = replace(statistics.trace(inputs, fitted), peers=peers)
+    points = answers.points_of(inputs, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
+    features = Features(
+        points.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1],  # The last fit of each event's key
+        np.array(family.observe(points.numbers)).take(order, axis=1),
+        points.levels.take(order, axis=1),
     )
     waits = np.diff(nows[order], prepend=0) / half_life
-    turns = Turns(points, weights_of(judged)[order], (times - nows)[order] / half_life, waits)
+    turns = Turns(features, weights_of(inputs)[order], (times - nows)[order] / half_life, waits)
     parts = ((order[at], found) for at, found in predict_in_turn(family, sums, prior, turns, _slack(statistics)))
-    return Forecasts(block, inputs, joined(len(keys), parts))
+    return Forecasts(block, points, joined(len(keys), parts))
 
 
 def _scheduled(ranks: Ints) -> Mask:
@@ -169,6 +169,6 @@ def _scheduled(ranks: Ints) -> Mask:
     return np.asarray(np.frexp(ranks)[0] * 2 * _GROWTH % 1 == 0)
 
 
-def weights_of(judged: Judged) -> Floats:
-    weight = judged.spec.weight
-    return judged.numbers[weight][judged.usable] if weight else np.ones(np.count_nonzero(judged.usable))
+def weights_of(inputs: ModelInputs) -> Floats:
+    weight = inputs.spec.weight
+    return inputs.numbers[weight][inputs.usable] if weight else np.ones(np.count_nonzero(inputs.usable))

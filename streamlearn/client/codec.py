@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from streamlearn.families.contract import Entry
-from streamlearn.model.entries import uncollected
 from streamlearn.model.values import as_written
 from streamlearn.service.kinds import kinds, with_entries
 
@@ -62,7 +61,6 @@ def _is_plain(value: Any) -> bool:
     return value is None or (type(value) in (bool, int, float) and abs(value) < 2**63)
 
 
-@uncollected()
 def decoded(result: type[Reply], text: str | bytes, entry_kind: str | None) -> Reply:
     if entry_kind is None:
         return result.model_validate_json(text)

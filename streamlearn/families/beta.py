@@ -10,9 +10,9 @@ from streamlearn.families.beliefs import BetaBeliefs
 from streamlearn.families.contract import (
     Answer,
     Family,
-    Inputs,
     Interval,
     NumberPrediction,
+    Points,
     Posterior,
     Sums,
     count_faults,
@@ -128,7 +128,7 @@ class Beta(Family):
         }
         return Answer(columns | prior.reported(len(a)), notes)
 
-    def predict(self, sums: Sums, inputs: Inputs, prior: Pair, level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Points, prior: Pair, level: float) -> Answer:
         """The beta-binomial for m trials. Its variance is E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24)."""
         a, b = (sums.values[:, 0] + (prior.a, prior.b)).T
         rate_interval, a, b = beta_interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
@@ -150,7 +150,7 @@ class Beta(Family):
         note = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
         return Answer(columns, {note: trials > MAX_PREDICTED_TRIALS})
 
-    def beliefs(self, sums: Sums, inputs: Inputs, prior: Pair) -> BetaBeliefs:
+    def beliefs(self, sums: Sums, inputs: Points, prior: Pair) -> BetaBeliefs:
         return BetaBeliefs(*(sums.values[inputs.rows, 0] + (prior.a, prior.b)).T)
 
 

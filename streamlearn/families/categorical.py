@@ -8,7 +8,7 @@ import numpy as np
 from streamlearn.errors import QueryError
 from streamlearn.families import frozen
 from streamlearn.families.beta import beta_variance, log_evidence
-from streamlearn.families.contract import ABSENT, UNSEEN, Answer, Family, Inputs, Posterior, Prediction, Sums, Values
+from streamlearn.families.contract import ABSENT, UNSEEN, Answer, Family, Points, Posterior, Prediction, Sums, Values
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.quantiles import beta_interval
 from streamlearn.families.terms import Formula
@@ -79,7 +79,7 @@ class Categorical(Family):
         notes = {"No event has any weight, so this is the prior, and ml is unknown.": total == 0}
         return Answer(columns, notes | _few_levels(size, len(total)), sums.levels[0])
 
-    def predict(self, sums: Sums, inputs: Inputs, prior: float, level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Points, prior: float, level: float) -> Answer:
         """A level that no event has had is scored as one more level, with no counts."""
         a, codes = prior + sums.values[:, 0], inputs.levels[0]
         columns = {name: values[inputs.rows] for name, values in _marginals(a, level).items()}

@@ -81,7 +81,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Points:
     """The points at which to predict."""
 
     rows: Ints  # Each point's key, as a row of the sums
@@ -279,22 +279,22 @@ class Family(ABC):
         """The fields of `posterior_type`, for each key."""
 
     @abstractmethod
-    def predict(self, sums: Sums, inputs: Inputs, prior: Any, level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Points, prior: Any, level: float) -> Answer:
         """The fields of `prediction_type`, for each point."""
 
     def running(self, sums: Sums, prior: Any) -> Running | None:
         """For the one key of these sums, if the family has a quicker way to predict and learn in turn."""
         return None
 
-    def scores(self, sums: Sums, inputs: Inputs, prior: Any) -> dict[str, Floats]:
+    def scores(self, sums: Sums, inputs: Points, prior: Any) -> dict[str, Floats]:
         """The columns of `predict`, of which intervals are not needed, where each point may have sums of its own."""
         return self.predict(sums, inputs, prior, level=np.nan).columns
 
-    def beliefs(self, sums: Sums, inputs: Inputs, prior: Any) -> Beliefs:
+    def beliefs(self, sums: Sums, inputs: Points, prior: Any) -> Beliefs:
         """The posterior, at each point, of the one number by which keys are compared; as a rule the outcome's mean."""
         raise QueryError("Keys can be compared only where the outcome is one number.")
 
-    def draws(self, sums: Sums, inputs: Inputs, prior: Any, random: np.random.Generator, count: int) -> Floats:
+    def draws(self, sums: Sums, inputs: Points, prior: Any, random: np.random.Generator, count: int) -> Floats:
         """Curves through the points of one key, one a row, each from one draw of the posterior. None by default."""
         return np.zeros((0, len(inputs.rows)))
 

@@ -10,9 +10,9 @@ from streamlearn.families.beliefs import GammaBeliefs
 from streamlearn.families.contract import (
     Answer,
     Family,
-    Inputs,
     Interval,
     NumberPrediction,
+    Points,
     Posterior,
     Sums,
     count_faults,
@@ -137,7 +137,7 @@ class Poisson(Family):
         }
         return Answer(columns | prior.reported(len(a)), notes | _notes(b, prior))
 
-    def predict(self, sums: Sums, inputs: Inputs, prior: Pair, level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Points, prior: Pair, level: float) -> Answer:
         """The negative binomial over an exposure e, by default 1. Its variance is e·E[rate] + e²·var[rate]."""
         a, b = _gamma(sums, prior)
         rate_interval, a, b = _rate_interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
@@ -156,7 +156,7 @@ class Poisson(Family):
         }
         return Answer(columns, _notes(b, prior))
 
-    def beliefs(self, sums: Sums, inputs: Inputs, prior: Pair) -> GammaBeliefs:
+    def beliefs(self, sums: Sums, inputs: Points, prior: Pair) -> GammaBeliefs:
         return GammaBeliefs(*_gamma(sums, prior))[inputs.rows]
 
 

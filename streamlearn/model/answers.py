@@ -11,11 +11,11 @@ import polars as pl
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.borrowing import Outcomes, any_constant
-from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Inputs, Peers, Posterior, Prediction, Sums
+from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Peers, Points, Posterior, Prediction, Sums
 from streamlearn.model.entries import entries
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
-from streamlearn.model.judged import MISSING, Judged
+from streamlearn.model.inputs import MISSING, ModelInputs
 from streamlearn.model.keys import canonical
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
@@ -204,23 +204,23 @@ class Predicted:
         return flat
 
 
-def inputs_of(judged: Judged, rows: Ints, levels: list[list[str]]) -> Inputs:
+def points_of(inputs: ModelInputs, rows: Ints, levels: list[list[str]]) -> Points:
     """The usable events as points, given their rows of some sums that have these `levels`."""
     codes = np.empty((len(levels), len(rows)), np.int64)
-    for row, values, names in zip(codes, judged.factors(), levels, strict=True):
+    for row, values, names in zip(codes, inputs.factors(), levels, strict=True):
         row[:] = places(values.fill_null("") if values.has_nulls() else values, pl.Series(names, dtype=pl.String))
         if values.has_nulls():
             row[values.is_null().to_numpy()] = ABSENT
-    return Inputs(rows, judged.usable_numbers(), codes)
+    return Points(rows, inputs.usable_numbers(), codes)
 
 
-def prepare(statistics: Statistics, judged: Judged, query: Query) -> tuple[Sums, Inputs, Any]:
-    """What a family needs to answer at the usable events: sums, inputs and a prior."""
-    distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(judged.usable), np.int64)
+def prepare(statistics: Statistics, inputs: ModelInputs, query: Query) -> tuple[Sums, Points, Any]:
+    """What a family needs to answer at the usable events: sums, points and a prior."""
+    distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(inputs.usable), np.int64)
     if statistics.spec.by and len(rows):
-        distinct, rows = _numbered(judged.usable_texts(judged.keys()))
+        distinct, rows = _numbered(inputs.usable_texts(inputs.keys()))
     sums = sums_of(statistics, distinct, query)
-    return sums, inputs_of(judged, rows, sums.levels), prior_of(statistics, query)
+    return sums, points_of(inputs, rows, sums.levels), prior_of(statistics, query)
 
 
 def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
@@ -233,37 +233,37 @@ def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
     return pl.Series(list(numbers)), np.fromiter(map(numbers.__getitem__, texts), np.int64)
 
 
-def predict(statistics: Statistics, points: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
+def predict(statistics: Statistics, events: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
     spec = statistics.spec
-    judged = Judged(spec, points, spec.optional, malformed)
-    sums, inputs, prior = prepare(statistics, judged, query)
+    inputs = ModelInputs(spec, events, spec.optional, malformed)
+    sums, points, prior = prepare(statistics, inputs, query)
     with np.errstate(all="ignore"):
-        found = spec.likelihood.predict(sums, inputs, prior, query.level)
-    counts = np.zeros(points.count, np.int64)
-    counts[judged.usable] = sums.counts[inputs.rows]
-    if judged.faults:
-        whole = Answer.of_parts(points.count, [(judged.usable, found.columns, found.notes)])
-        faults = {_NO_PREDICTION.format(reason): mask for reason, mask in judged.faults.items()}
+        found = spec.likelihood.predict(sums, points, prior, query.level)
+    counts = np.zeros(events.count, np.int64)
+    counts[inputs.usable] = sums.counts[points.rows]
+    if inputs.faults:
+        whole = Answer.of_parts(events.count, [(inputs.usable, found.columns, found.notes)])
+        faults = {_NO_PREDICTION.format(reason): mask for reason, mask in inputs.faults.items()}
         found = Answer(whole.columns, whole.notes | faults, found.terms)
-    return Predicted(spec, judged.keys(), counts, _with_overflows(found), judged.skipped(), bool(judged.scored().any()))
+    return Predicted(spec, inputs.keys(), counts, _with_overflows(found), inputs.skipped(), bool(inputs.scored().any()))
 
 
-def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> Predicted:
+def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> list[Prediction]:
     """Predictions at one point, for each key that it matches. Unlike among many points, a fault here is an error."""
     keys = matching_keys(statistics, key_parts(statistics.spec, point))
     predicted = predict(statistics, _repeated(statistics.spec, point, keys), query)
     _refuse(predicted.faults)
-    return predicted
+    return predicted.entries()
 
 
 def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any], query: Query) -> tuple[Beliefs, Ints]:
     """What each of these whole keys expects at one point, and how many events each has."""
     spec = statistics.spec
-    judged = Judged(spec, _repeated(spec, point, keys), spec.optional)
-    _refuse(judged.faults)
-    sums, inputs, prior = prepare(statistics, judged, query)
+    inputs = ModelInputs(spec, _repeated(spec, point, keys), spec.optional)
+    _refuse(inputs.faults)
+    sums, points, prior = prepare(statistics, inputs, query)
     with np.errstate(all="ignore"):
-        return spec.likelihood.beliefs(sums, inputs, prior), sums.counts[inputs.rows]
+        return spec.likelihood.beliefs(sums, points, prior), sums.counts[points.rows]
 
 
 def _with_overflows(answer: Answer) -> Answer:

@@ -1,8 +1,5 @@
 """A family's columns as one pydantic entry for each key or point."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import repeat
 from math import isfinite
 from typing import Any, TypeVar
@@ -17,19 +14,6 @@ from streamlearn.numerics import Ints
 Kind = TypeVar("Kind", bound=Entry)
 
 
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Entries hold no cycles, and searching them for any would take as long as making them."""
-    if enabled := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@uncollected()
 def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
     notes: list[list[str]] = [[] for _ in counts]
     for note, mask in answer.notes.items():

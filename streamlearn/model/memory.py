@@ -118,7 +118,7 @@ class Model:
                 return prediction
             known = Fields(self._types, self._types).given(point)
             self._require_key(known)
-            prediction = answers.predict_at(self._statistics(), known, Query(prior, level)).entries()[0]
+            prediction = answers.predict_at(self._statistics(), known, Query(prior, level))[0]
             if prior is None:
                 turns.start(self._folded, prediction)
             return prediction

@@ -1,8 +1,9 @@
 """A model's state: weighted sums for each key, and the one fold that grows them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,8 @@ from streamlearn.families.contract import Sums
 from streamlearn.families.layout import Layout
 from streamlearn.limits import settings
 from streamlearn.model.events import Events
-from streamlearn.model.judged import Judged
+from streamlearn.model.frames import from_records
+from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.levels import Levels
 from streamlearn.model.spec import Spec
 from streamlearn.model.vocabulary import Vocabulary
@@ -44,68 +46,74 @@ class Statistics:
 
         `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).
         """
-        judged = Judged(self.spec, events, arrivals=arrivals)
-        self._fold(judged)
-        return judged.faults
+        inputs = ModelInputs(self.spec, events, arrivals=arrivals)
+        self._fold(inputs)
+        return inputs.faults
 
-    def trace(self, judged: Judged, watch: Mask | None = None) -> Sums:
+    def fold_one(self, record: Mapping[str, Any], arrival: int) -> str | None:
+        """Learn from one event, given under the model's exact field names, and tell why it was skipped, if it was."""
+        fields = {name: record.get(name) for name, _ in self.spec.reads}
+        events = Events.untyped(from_records([fields], fields))
+        return next(iter(self.fold(events, np.array([[1, arrival]]))), None)
+
+    def trace(self, inputs: ModelInputs, watch: Mask | None = None) -> Sums:
         """Fold, and give for each usable event its key's sums as a query would have seen them just before it.
 
         `watch`, over the events that are usable at the call, keeps only some. Levels are those known afterwards.
         """
-        watched = judged.usable.copy()
+        watched = inputs.usable.copy()
         if watch is not None:
-            watched[judged.usable] = watch
+            watched[inputs.usable] = watch
         newest = self.newest
-        sums = self._canonical(self._fold(judged, watched))
+        sums = self._canonical(self._fold(inputs, watched))
         if not self.spec.forgetting:
             return sums
         by_time = self.spec.forgetting.by_time
-        return self.spec.forgetting.faded(sums, _nows(judged, newest)[watched[judged.usable]] if by_time else 0.0)
+        return self.spec.forgetting.faded(sums, _nows(inputs, newest)[watched[inputs.usable]] if by_time else 0.0)
 
-    def clock(self, judged: Judged) -> tuple[Floats, Floats]:
+    def clock(self, inputs: ModelInputs) -> tuple[Floats, Floats]:
         """Each usable event's time, and its key's "now" just before it, in the half-life's unit. Nothing is folded."""
         if self.spec.forgetting and self.spec.forgetting.by_time:
-            return judged.usable_times(), _nows(judged, self.newest)
-        times = self.ranks(judged).astype(np.float64)
+            return inputs.usable_times(), _nows(inputs, self.newest)
+        times = self.ranks(inputs).astype(np.float64)
         return times, times - 1
 
-    def ranks(self, judged: Judged) -> Ints:
+    def ranks(self, inputs: ModelInputs) -> Ints:
         """For each usable event, how many of its key's events come before it. Nothing is folded."""
         if not self.spec.by:
-            return np.arange(np.count_nonzero(judged.usable)) + int(self._held.counts.sum())
-        keys = judged.usable_texts(judged.keys()).alias("key")
+            return np.arange(np.count_nonzero(inputs.usable)) + int(self._held.counts.sum())
+        keys = inputs.usable_texts(inputs.keys()).alias("key")
         within = keys.to_frame().select(pl.int_range(pl.len()).over("key")).to_numpy()[:, 0]
         return np.asarray(np.append(self._held.counts, 0)[self.keys.codes(keys)] + within)
 
-    def _fold(self, judged: Judged, watched: Mask | None = None) -> Sums:
+    def _fold(self, inputs: ModelInputs, watched: Mask | None = None) -> Sums:
         from streamlearn.numerics.accumulate import Products, Rows, add_products, add_values
 
         spec, forgetting = self.spec, self.spec.forgetting
-        places = self.admit(judged)
-        skipped = judged.skipped()
-        if spec.time and judged.usable.any():
-            latest = int(judged.usable_times().max())
+        places = self.admit(inputs)
+        skipped = inputs.skipped()
+        if spec.time and inputs.usable.any():
+            latest = int(inputs.usable_times().max())
             self.newest = latest if self.newest is None else max(latest, self.newest)
         if self.only is not None:
-            mine = (judged.keys() == self.only).fill_null(False).to_numpy()
-            places = places[:, mine[judged.usable]]
-            judged.usable &= mine
+            mine = (inputs.keys() == self.only).fill_null(False).to_numpy()
+            places = places[:, mine[inputs.usable]]
+            inputs.usable &= mine
         slots, trace = np.arange(0), self._nothing
         if watched is not None:
-            watched = watched[judged.usable]
+            watched = watched[inputs.usable]
             slots = np.where(watched, np.cumsum(watched) - 1, -1)
-        if not (count := int(np.count_nonzero(judged.usable))):
+        if not (count := int(np.count_nonzero(inputs.usable))):
             self._count_fold(skipped)
             return self._zeros(0, self._width())
 
-        numbers = judged.usable_numbers()
+        numbers = inputs.usable_numbers()
         rows = Rows(
-            self._key_rows(judged, count),
+            self._key_rows(inputs, count),
             np.array(numbers[spec.weight]) if spec.weight else np.ones(count),
             np.array(spec.likelihood.observe(numbers)).reshape(-1, count),
             np.ascontiguousarray(places),
-            np.array(judged.usable_times() if forgetting and forgetting.by_time else ()),
+            np.array(inputs.usable_times() if forgetting and forgetting.by_time else ()),
             forgetting.half_life if forgetting else 0.0,
             slots,
         )
@@ -135,19 +143,19 @@ class Statistics:
         columns = np.append(self.levels.order(levels), -1)
         return layout.steps.reshape(-1, 3), columns[layout.places(list(map(len, levels)))]
 
-    def admit(self, judged: Judged) -> Ints:
+    def admit(self, inputs: ModelInputs) -> Ints:
         """The columns of the usable events' levels. An event whose new levels do not fit becomes unusable."""
         if not len(self._sources):
-            return np.zeros((0, np.count_nonzero(judged.usable)), np.int64)
-        columns = self.levels.columns(judged.factors())
-        homeless = np.zeros_like(judged.usable)
-        homeless[judged.usable] = lost = (columns < 0).any(axis=0)
-        judged.exclude(f"a new level is past the limit of {self.spec.max_columns:,} columns", homeless)
+            return np.zeros((0, np.count_nonzero(inputs.usable)), np.int64)
+        columns = self.levels.columns(inputs.factors())
+        homeless = np.zeros_like(inputs.usable)
+        homeless[inputs.usable] = lost = (columns < 0).any(axis=0)
+        inputs.exclude(f"a new level is past the limit of {self.spec.max_columns:,} columns", homeless)
         return self.levels.spread(columns[:, ~lost] if lost.any() else columns)
 
-    def _key_rows(self, judged: Judged, count: int) -> Ints:
+    def _key_rows(self, inputs: ModelInputs, count: int) -> Ints:
         if self.spec.by:
-            return self.rows(judged.usable_texts(judged.keys()))
+            return self.rows(inputs.usable_texts(inputs.keys()))
         self._make_room(1)
         if not len(self.keys):
             self.keys.texts = pl.Series([""])
@@ -248,7 +256,7 @@ class Statistics:
             target[rows] = source
 
 
-def _nows(judged: Judged, newest: int | None) -> Floats:
+def _nows(inputs: ModelInputs, newest: int | None) -> Floats:
     """The newest time before each usable event; for the very first, its own."""
-    times = judged.usable_times()
+    times = inputs.usable_times()
     return np.maximum.accumulate(np.append(times[:1] if newest is None else newest, times))[: len(times)]

@@ -10,12 +10,12 @@ import polars as pl
 
 from streamlearn.analysis.evaluate import Evaluation
 from streamlearn.errors import QueryError
-from streamlearn.families.contract import Answer, Family, Inputs, Sums
+from streamlearn.families.contract import Answer, Family, Points, Sums
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_values
-from streamlearn.model.judged import Judged
+from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Ints
@@ -137,16 +137,16 @@ class Scene:
     def posteriors(self, keys: pl.Series | None) -> Answer:
         return self.family.posteriors(self.sums(keys), self.prior, self.query.level, False)
 
-    def inputs(self, sums: Sums, rows: Ints, points: Mapping[str, Any]) -> Inputs:
+    def inputs(self, sums: Sums, rows: Ints, points: Mapping[str, Any]) -> Points:
         """Points for these rows of the sums, from a column or one value for each field."""
         columns = {
             name: value if isinstance(value, pl.Series) else from_values(name, [value]).new_from_index(0, len(rows))
             for name, value in (dict.fromkeys(self.spec.by, "1") | self.parts | dict(points)).items()
         }
-        judged = Judged(self.spec, Events(len(rows), pl.DataFrame(), pl.DataFrame(columns)), self.spec.optional)
-        for reason in judged.faults:
+        inputs = ModelInputs(self.spec, Events(len(rows), pl.DataFrame(), pl.DataFrame(columns)), self.spec.optional)
+        for reason in inputs.faults:
             raise QueryError(f"There is nothing to draw at these values, because {reason}.")
-        return answers.inputs_of(judged, rows, sums.levels)
+        return answers.points_of(inputs, rows, sums.levels)
 
     def key_values(self, keys: pl.Series | None) -> dict[str, pl.Series]:
         """The keys' fields, which a formula may read too."""

@@ -6,7 +6,7 @@ from streamlearn import Model, Spec
 from streamlearn.errors import QueryError
 from streamlearn.model import answers, snapshot
 from streamlearn.model.events import Events
-from streamlearn.model.judged import Judged
+from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.statistics import Statistics
 from tests.maths.reference import Ridge, close, learned, mp, noted, powers
 
@@ -89,9 +89,9 @@ def test_a_trace_holds_what_a_query_saw_before_each_event(family, formula, optio
         {"k": [*"aabababbaa"], "c": [*"pqpqppqqpq"], "t": [1, 5, 2, 9, 8, 20, 3, 21, 22, 23], "y": range(10)}
     )
     spec = Spec.of(family, formula, by="k", **options)
-    statistics, judged = folded(spec, **frame[:2].to_dict()), Judged(spec, Events.untyped(frame[2:]))
-    times, nows = statistics.clock(judged)
-    trace = statistics.trace(judged, watch=np.arange(8) != 1)
+    statistics, inputs = folded(spec, **frame[:2].to_dict()), ModelInputs(spec, Events.untyped(frame[2:]))
+    times, nows = statistics.clock(inputs)
+    trace = statistics.trace(inputs, watch=np.arange(8) != 1)
     for row, event in enumerate([2, *range(4, 10)]):
         before = answers.sums_of(
             folded(spec, **frame[:event].to_dict()), frame["k"][event : event + 1], answers.Query()

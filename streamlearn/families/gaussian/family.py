@@ -13,9 +13,9 @@ from streamlearn.families.beliefs import Beliefs, StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
     Family,
-    Inputs,
     Interval,
     Notes,
+    Points,
     Posterior,
     Prediction,
     StudentPrediction,
@@ -142,7 +142,7 @@ class Gaussian(Family):
         parts = ((rows, *fit.describe(level)) for fit, rows, _ in self._fits(sums, prior, np.arange(size)))
         return replace(Answer.of_parts(size, parts), terms=self._terms)
 
-    def predict(self, sums: Sums, inputs: Inputs, prior: Prior, level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Points, prior: Prior, level: float) -> Answer:
         values = np.array(self.observe(inputs.numbers))
         if self.joint:
             parts = self._conditioned(sums, inputs.rows, values, prior, level)
@@ -162,11 +162,11 @@ class Gaussian(Family):
                 at = alike[points]
                 yield at, *fit.condition(keys, np.asarray(given[:, at[:1]].all(axis=1)), values[:, at], level)
 
-    def scores(self, sums: Sums, inputs: Inputs, prior: Prior) -> dict[str, Floats]:
+    def scores(self, sums: Sums, inputs: Points, prior: Prior) -> dict[str, Floats]:
         values, fits = np.array(self.observe(inputs.numbers)), self._fits(sums, prior, inputs.rows)
         return joined(len(inputs.rows), ((points, fit.scores(keys, values[:, points])) for fit, points, keys in fits))
 
-    def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> Beliefs:
+    def beliefs(self, sums: Sums, inputs: Points, prior: Prior) -> Beliefs:
         if self.joint:
             return super().beliefs(sums, inputs, prior)
         parts = ((points, fit.expect(keys)) for fit, points, keys in self._fits(sums, prior, inputs.rows))

@@ -16,19 +16,19 @@ from streamlearn.numerics import Floats, Ints, Mask, identity, symmetric, transp
 from streamlearn.numerics.powers import expanded
 
 
-class Points(NamedTuple):
+class Features(NamedTuple):
     """Along the last axis."""
 
     keys: Ints
     numbers: Floats  # The layout's variables
     levels: Ints  # As those of inputs
 
-    def some(self, which: Ints | slice, keys: Ints) -> "Points":
+    def some(self, which: Ints | slice, keys: Ints) -> "Features":
         """These points, with their `keys` numbered anew."""
-        return Points(keys, self.numbers[:, which], self.levels[:, which])
+        return Features(keys, self.numbers[:, which], self.levels[:, which])
 
 
-def alike(family: Regression, sums: Sums, ahead: Points | None = None) -> Iterator[Batch]:
+def alike(family: Regression, sums: Sums, ahead: Features | None = None) -> Iterator[Batch]:
     """Batches of keys that have seen equally many levels of each factor, counting those of the points `ahead`."""
     if not sums.levels:
         yield from batches(sums, family.width)
@@ -101,7 +101,7 @@ class Basis:
         columns = identity(self.size, len(source)) if rows is None else rows.swapaxes(1, 3)
         return transposed(self.layout.move(columns, source, target, self.columns.places))
 
-    def at(self, points: Points) -> tuple[Floats, Mask]:
+    def at(self, points: Features) -> tuple[Floats, Mask]:
         """One row for each point, with an outcome of 0, and which points have a level that their key has not seen."""
         values, columns = np.array(points.numbers, order="C"), self.columns
         values[-1] = 0

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from streamlearn.families.contract import Notes
-from streamlearn.families.regression.basis import Points
+from streamlearn.families.regression.basis import Features
 from streamlearn.families.regression.fit import Fit
 
 
-def draw(fit: Fit, points: Points, random: np.random.Generator, count: int) -> tuple[dict[str, Any], Notes]:
+def draw(fit: Fit, points: Features, random: np.random.Generator, count: int) -> tuple[dict[str, Any], Notes]:
     """m(x) + σ Σ y[j]·ε[j] / √D[j] at each point, where a curve has one σ and one standard Gaussian ε throughout."""
     found, df = fit.project(fit.basis.at(points)[0][np.newaxis], np.arange(1)), fit.prior.spread_df(fit.df[0])
     root = found.solved[0] * np.sqrt(fit.variances[0])

@@ -14,9 +14,9 @@ from streamlearn.families.beliefs import StudentBeliefs
 from streamlearn.families.contract import (
     Answer,
     Family,
-    Inputs,
     Interval,
     Notes,
+    Points,
     Posterior,
     Running,
     StudentPrediction,
@@ -29,10 +29,10 @@ from streamlearn.families.terms import Formula
 from streamlearn.numerics import Floats, Mask
 
 if TYPE_CHECKING:
-    from streamlearn.families.regression.basis import Points
+    from streamlearn.families.regression.basis import Features
     from streamlearn.families.regression.fit import Fit
 
-Ask = Callable[["Fit", "Points"], tuple[dict[str, Any], Notes]]
+Ask = Callable[["Fit", "Features"], tuple[dict[str, Any], Notes]]
 
 _MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
@@ -134,7 +134,7 @@ class Regression(Family):
         fits = ((batch.rows, Fit(Basis(self, batch), prior)) for batch in alike(self, sums))
         return Answer.of_parts(len(sums.counts), ((rows, *describe(fit, level, matrix)) for rows, fit in fits))
 
-    def predict(self, sums: Sums, inputs: Inputs, prior: Prior, level: float) -> Answer:
+    def predict(self, sums: Sums, inputs: Points, prior: Prior, level: float) -> Answer:
         from streamlearn.families.regression.summary import predict
 
         return self._at_points(sums, inputs, prior, partial(predict, level=level))
@@ -147,24 +147,24 @@ class Regression(Family):
         fit = recent_fit(self, next(alike(self, sums)), prior)
         return RunningFit(fit) if RunningFit.serves(fit) and not self.formula.logged else None
 
-    def beliefs(self, sums: Sums, inputs: Inputs, prior: Prior) -> StudentBeliefs:
+    def beliefs(self, sums: Sums, inputs: Points, prior: Prior) -> StudentBeliefs:
         """About the expected outcome; for a model of log(y), about the expected log."""
         from streamlearn.families.regression.summary import expect
 
         return StudentBeliefs(**self._at_points(sums, inputs, prior, expect).columns)
 
-    def draws(self, sums: Sums, inputs: Inputs, prior: Prior, random: np.random.Generator, count: int) -> Floats:
+    def draws(self, sums: Sums, inputs: Points, prior: Prior, random: np.random.Generator, count: int) -> Floats:
         from streamlearn.families.regression.draws import draw
 
         ask = partial(draw, random=random, count=count)
         curves: Floats = self._at_points(sums, inputs, prior, ask).columns["curves"].T
         return np.exp(curves) if self.formula.logged else curves
 
-    def _at_points(self, sums: Sums, inputs: Inputs, prior: Prior, ask: Ask) -> Answer:
-        from streamlearn.families.regression.basis import Points, alike
+    def _at_points(self, sums: Sums, inputs: Points, prior: Prior, ask: Ask) -> Answer:
+        from streamlearn.families.regression.basis import Features, alike
         from streamlearn.families.regression.recent import recent_fit
 
-        points = Points(inputs.rows, np.array(self.observe(inputs.numbers)), inputs.levels)
+        points = Features(inputs.rows, np.array(self.observe(inputs.numbers)), inputs.levels)
         parts = (
             (at, *ask(recent_fit(self, batch, prior), points.some(at, keys)))
             for batch, at, keys in at_points(alike(self, sums), inputs.rows, len(sums.counts))

@@ -13,7 +13,7 @@ import numpy as np
 from streamlearn.families.batches import at_points
 from streamlearn.families.beliefs import StudentBeliefs
 from streamlearn.families.contract import Sums
-from streamlearn.families.regression.basis import Basis, Points, alike
+from streamlearn.families.regression.basis import Basis, Features, alike
 from streamlearn.families.regression.family import Regression
 from streamlearn.families.regression.fit import Fit
 from streamlearn.families.regression.prior import Prior
@@ -29,7 +29,7 @@ _LONGEST_STEP = 200  # In half-lives. What is so much lighter than the rest coun
 class Turns(NamedTuple):
     """Events along the last axis. Those of each key stand together, in order."""
 
-    points: Points
+    points: Features
     weights: Floats
     leads: Floats  # The half-lives from the "now" of each prediction to its event
     waits: Floats  # The half-lives from the last prediction's "now" to this one's

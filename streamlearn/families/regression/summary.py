@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlearn.families.caveats import listed, worded
 from streamlearn.families.contract import Notes
-from streamlearn.families.regression.basis import Basis, Points
+from streamlearn.families.regression.basis import Basis, Features
 from streamlearn.families.regression.fit import Fit
 from streamlearn.families.student import Student, positive
 from streamlearn.numerics import Floats, Mask
@@ -70,7 +70,7 @@ def _log_jacobian(basis: Basis) -> Floats | float:
     return basis.gram[:, 0, 0, -1] + basis.weight * basis.origins[:, 0, -1] if _is_logged(basis) else 0.0
 
 
-def expect(fit: Fit, points: Points) -> tuple[dict[str, Any], Notes]:
+def expect(fit: Fit, points: Features) -> tuple[dict[str, Any], Notes]:
     """The fields of StudentBeliefs about the expected outcome at each point.
 
     A belief without any spread could not be ranked, so here an exact fit keeps its doubt under `flat` too.
@@ -82,7 +82,7 @@ def expect(fit: Fit, points: Points) -> tuple[dict[str, Any], Notes]:
     return {"centre": mean[0], "scale": scale, "df": fit.prior.spread_df(fit.df[points.keys])}, notes
 
 
-def predict(fit: Fit, points: Points, level: float) -> tuple[dict[str, Any], Notes]:
+def predict(fit: Fit, points: Features, level: float) -> tuple[dict[str, Any], Notes]:
     """A prediction's fields at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
     (mean, leverage, notes), keys, outcomes = _locate(fit, points), points.keys, points.numbers[-1]
     spread = Student(fit.prior.spread_df(fit.df), level, keys)
@@ -111,7 +111,7 @@ def _exponentiated(logs: dict[str, Any], log_outcome: Floats, noise: float) -> d
     }
 
 
-def _locate(fit: Fit, points: Points) -> tuple[Floats, Floats, dict[str, Mask | bool]]:
+def _locate(fit: Fit, points: Features) -> tuple[Floats, Floats, dict[str, Mask | bool]]:
     """m(x) in double-double and φᵀSφ / σ² at each point, with notes."""
     size, step = len(points.keys), max(1, _CELLS_AT_ONCE // fit.basis.size)
     mean, leverage, estimable, unseen = np.empty((2, size)), np.empty(size), np.empty(size, bool), np.empty(size, bool)

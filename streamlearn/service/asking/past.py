@@ -11,7 +11,7 @@ import polars as pl
 from streamlearn.analysis.evaluate import Evaluation
 from streamlearn.model import answers
 from streamlearn.model.events import Events
-from streamlearn.model.judged import Judged
+from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.spec import POSITION, field_types
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import dtype_of
@@ -50,7 +50,7 @@ class LoggedPast:
         if spec.forgetting and len(events):
             age: Any = pl.int_range(pl.len(), 0, -1).over(KEY)
             if spec.forgetting.by_time and newest is not None:
-                age = newest - Judged(spec, Events.untyped(events)).usable_times()
+                age = newest - ModelInputs(spec, Events.untyped(events)).usable_times()
             events = events.filter(age <= _HALF_LIVES * spec.forgetting.half_life)
         return events[np.argsort(_lots(events))]
 
@@ -60,12 +60,12 @@ class LoggedPast:
         schema = {name: dtype_of(kind) for name, kind in types.items()} | {KEY: pl.String(), POSITION: pl.Int64()}
         kept = pl.DataFrame(schema=schema)
         for run in self._runs(latest) if len(keys) else ():
-            judged = Judged(spec, run.events, arrivals=run.arrivals)
-            wanted = judged.usable & judged.keys().is_in(keys.implode()).fill_null(False).to_numpy()
+            inputs = ModelInputs(spec, run.events, arrivals=run.arrivals)
+            wanted = inputs.usable & inputs.keys().is_in(keys.implode()).fill_null(False).to_numpy()
             if spec.weight:
-                wanted &= judged.numbers[spec.weight] > 0
+                wanted &= inputs.numbers[spec.weight] > 0
             columns = {name: run.events.read(name, kind)[0] for name, kind in types.items()}
-            found = pl.DataFrame(columns | {KEY: judged.keys(), POSITION: pl.Series(run.positions)}, schema)
+            found = pl.DataFrame(columns | {KEY: inputs.keys(), POSITION: pl.Series(run.positions)}, schema)
             kept = pl.concat([kept, found.filter(wanted)])
             if len(kept) > _KEPT:
                 kept = kept.tail(_KEPT) if latest else kept[np.sort(np.argpartition(_lots(kept), _KEPT)[:_KEPT])]

@@ -27,7 +27,7 @@ def predict_at(context: Context, name: str, point: Mapping[str, Any], ask: Ask) 
         answers.check_names(point, list(field_types([view.model.spec])), "field")
         each = sizes.entry_bytes(view.statistics, view.model.spec.likelihood.prediction_type)
         sizes.reserve_for_keys(view.statistics, point, each)
-        found = answers.predict_at(view.statistics, point, view.query).entries()
+        found = answers.predict_at(view.statistics, point, view.query)
     return Predictions(**view.heading(_key_notes(found)), predictions=found, unusable=0)
 
 
