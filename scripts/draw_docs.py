@@ -10,7 +10,7 @@ from PIL import Image
 
 import streamlearn
 from streamlearn.plots.chart import Chart
-from streamlearn.plots.figure import figure
+from streamlearn.plots.figure import draw
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 FORMULA = "load ~ fourier(hour, 24, 3)"
@@ -35,13 +35,14 @@ def learn(db: streamlearn.Database) -> None:
 
 
 def save(chart: Chart, name: str, dpi: int = 100) -> None:
-    """With a palette, which makes the file a third of the size."""
-    figure(chart).savefig(buffer := BytesIO(), format="png", dpi=dpi)
+    """Save a chart with a palette, which makes the file a third of the size."""
+    buffer = BytesIO()
+    draw(chart).savefig(buffer, format="png", dpi=dpi)
     Image.open(buffer).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(IMAGES / name, optimize=True)
 
 
 def learning(db: streamlearn.Database) -> Chart:
-    """One model at three positions, side by side."""
+    """Chart one model at three positions, side by side."""
     charts = [db.chart("wave", {"hour": "0..24"}, at=position) for position in (3, 12, 200)]
     axis = charts[0].panels[0].y.model_copy(update={"low": -2.5, "high": 2.5})
     panels = [

@@ -1,4 +1,4 @@
-"""Every failure that a user can cause or mend. Each message is one sentence that names the cause."""
+"""The errors that a user can cause or mend. Each message is one sentence that names the cause."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ class PositionError(QueryError):
 
 
 class BackfilledError(QueryError):
-    """The work needs events of which the log holds only the statistics, at this position."""
+    """The work needs events of which the log holds only the statistics, in the backfill at `position`."""
 
     def __init__(self, message: str, position: int = 0) -> None:
         super().__init__(message)
@@ -35,7 +35,7 @@ class NotFoundError(StreamlearnError, LookupError):
 
 
 class ConflictError(StreamlearnError):
-    """A name is already taken by something else."""
+    """A request conflicts with what the database holds, as when a name is already taken."""
 
 
 class InputError(StreamlearnError, ValueError):
@@ -55,11 +55,11 @@ class DamagedError(StoreError):
 
 
 class AccessError(StreamlearnError):
-    """The daemon wants a token, or another one."""
+    """The daemon needs a token, or does not accept the one that was given."""
 
 
 class LocalOnlyError(StreamlearnError):
-    """What is asked takes the database itself, and cannot be done through a daemon."""
+    """An operation needs the database itself, and cannot be done through a daemon."""
 
 
 class ClusterError(StreamlearnError):
@@ -76,7 +76,7 @@ class ExtraError(StreamlearnError):
 
 @contextmanager
 def needing(extra: str, feature: str) -> Iterator[None]:
-    """Around the import of what an extra installs.
+    """Turn a failed import into an error that names the extra to install.
 
     >>> with needing("plot", "Plotting"):
     ...     import a_missing_library
@@ -91,7 +91,7 @@ def needing(extra: str, feature: str) -> Iterator[None]:
 
 
 def invalid_option(faults: Sequence[Mapping[str, Any]]) -> str:
-    """The first of the faults that pydantic has found, as a message.
+    """Word the first of the faults that pydantic has found as a message.
 
     >>> invalid_option([{"loc": ("at",), "type": "int_type", "msg": "Input should be a valid integer"}])
     "The option 'at' is not valid: input should be a valid integer."
@@ -102,7 +102,7 @@ def invalid_option(faults: Sequence[Mapping[str, Any]]) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The nearest known name, as a clause for an error message.
+    """Suggest the nearest known name, as a clause for an error message.
 
     >>> suggestion("Clickd", ["clicked", "shop"])
     " (did you mean 'clicked'?)"

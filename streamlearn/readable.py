@@ -1,4 +1,4 @@
-"""Single values as people read them, in a terminal or a notebook."""
+"""The text of single values as people read them, in a terminal or a notebook."""
 
 from math import floor, log10
 from typing import Any
@@ -7,7 +7,7 @@ _DIGITS = 6
 
 
 def printable(text: str) -> str:
-    r"""Users' text, with whatever could steer a terminal spelt as an escape.
+    r"""Spell as an escape whatever in a user's text could steer a terminal.
 
     >>> print(printable("café\x1b[2J\n"))
     café\x1b[2J\n
@@ -15,16 +15,17 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def start_of(text: str, characters: int) -> str:
-    """
-    >>> start_of("abc", 2), start_of("abc", 3)
+def truncate(text: str, characters: int) -> str:
+    """Keep the first characters of a text, and mark the cut.
+
+    >>> truncate("abc", 2), truncate("abc", 3)
     ('ab…', 'abc')
     """
-    return text[:characters] + "…" * (len(text) > characters)
+    return text if len(text) <= characters else text[:characters] + "…"
 
 
 def number(value: float | None, spread: float | None = None) -> str:
-    """Six digits, or as many more as it takes to show the first three of `spread`.
+    """Write a number with six digits, or with as many more as it takes to show the first three of `spread`.
 
     >>> number(8503.0), number(0.190215202), number(1000000000.1666, spread=0.5), number(None)
     ('8503', '0.190215', '1000000000.167', '?')
@@ -38,6 +39,7 @@ def number(value: float | None, spread: float | None = None) -> str:
 
 
 def cell(value: Any, spread: float | None = None) -> str:
+    """Write a text, a truth value, a count, an interval or a number for a cell of a table."""
     if isinstance(value, str):
         return printable(value)
     if isinstance(value, bool):

@@ -1,1 +1,1 @@
-"""Answers as pictures: a chart is computed once, as data, and whoever shows it only draws."""
+"""Charts of a model's answers. A chart is computed once, as data, and whoever shows it only draws."""

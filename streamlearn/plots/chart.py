@@ -1,4 +1,4 @@
-"""A picture as data. Every text in it may be a user's, and is plain text: never markup, never mathematics."""
+"""A chart as data. Every text in it may be a user's, and is plain text: never markup, never mathematics."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
@@ -13,28 +13,30 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 Role = Literal["estimate", "predictive", "prior", "draw", "data", "reference"]
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart; not their yellow or black.
+# Readers with any common colour blindness can tell these apart. They are Okabe and Ito's, without yellow and black.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
 
 def _with_gaps(values: Any) -> Any:
+    """Turn numbers into a list in which None stands for each one that is not finite."""
     numbers = np.asarray(values, dtype=np.float64)
     return np.where(np.isfinite(numbers), numbers.astype(object), np.full(numbers.shape, None)).tolist()
 
 
 if TYPE_CHECKING:
-    Numbers = Sequence[float | None] | Floats  # What a mark may be given
+    Numbers = Sequence[float | None] | Floats  # A mark may be given a list or an array.
 else:
-    Numbers = Annotated[list[float | None], BeforeValidator(_with_gaps)]  # What it keeps; None is a gap
+    Numbers = Annotated[list[float | None], BeforeValidator(_with_gaps)]  # It keeps a list, with None for a gap.
 
 
-class _Part(BaseModel, frozen=True, defer_build=True):
-    pass
+class _ChartModel(BaseModel, frozen=True, defer_build=True):
+    """The base of a chart and of everything in it."""
 
 
-class Axis(_Part, frozen=True):
-    """Values are seconds since 1970 on a `time` scale, shown in UTC, and indices into `categories` on a `category` one.
+class Axis(_ChartModel, frozen=True):
+    """One axis of a panel.
 
+    Values are seconds since 1970 on a `time` scale, shown in UTC, and indices into `categories` on a `category` one.
     Categories run from the top down. A `percent` scale is linear, with 1 shown as 100%, and a `count` scale has ticks
     at whole numbers. Marks are clipped at `low` and `high`; where one is None, the axis fits the marks.
     """
@@ -45,10 +47,15 @@ class Axis(_Part, frozen=True):
     high: float | None = None
     categories: list[str] = []
 
+    def between(self, low: float, high: float) -> "Axis":
+        """Return a copy of this axis with these limits."""
+        return self.model_copy(update={"low": float(low), "high": float(high)})
 
-class _Mark(_Part, frozen=True):
-    """The legend lists each distinct `label` that is not empty. `colour` is an index into COLOURS, or None for grey.
 
+class _Mark(_ChartModel, frozen=True):
+    """Something that is drawn in a panel.
+
+    The legend lists each distinct `label` that is not empty. `colour` is an index into COLOURS, or None for grey.
     The `role` sets the style. An estimate is strong, a predictive band and a draw are faint, data are small dots, a
     prior is dashed and a reference is dotted.
     """
@@ -59,7 +66,7 @@ class _Mark(_Part, frozen=True):
 
 
 class Line(_Mark, frozen=True):
-    """Joins its points in order; x need not rise, as in an ellipse."""
+    """A line that joins its points in order. Its x need not rise, as in an ellipse."""
 
     mark: Literal["line"] = "line"
     x: Numbers
@@ -75,7 +82,9 @@ class Band(_Mark, frozen=True):
     high: Numbers
 
 
-class Points(_Mark, frozen=True):
+class Scatter(_Mark, frozen=True):
+    """A dot at each (x, y)."""
+
     mark: Literal["points"] = "points"
     x: Numbers
     y: Numbers
@@ -92,10 +101,10 @@ class Intervals(_Mark, frozen=True):
     high: Numbers
 
 
-Mark = Annotated[Line | Band | Points | Intervals, Field(discriminator="mark")]
+Mark = Annotated[Line | Band | Scatter | Intervals, Field(discriminator="mark")]
 
 
-class Panel(_Part, frozen=True):
+class Panel(_ChartModel, frozen=True):
     """One pair of axes. Later marks lie over earlier ones."""
 
     title: str = ""
@@ -104,8 +113,8 @@ class Panel(_Part, frozen=True):
     marks: list[Mark]
 
 
-class Chart(_Part, frozen=True):
-    """What a model knew at a position. Without panels, the notes say why there is nothing to draw.
+class Chart(_ChartModel, frozen=True):
+    """A chart of what a model knew at a position. Without panels, the notes say why there is nothing to draw.
 
     `kinds` are those that suit the model. Panels fill a grid of so many `columns`, row by row.
     """

@@ -1,77 +1,93 @@
-"""Prior and posterior densities of one quantity."""
+"""The charts of a distribution's shape: the density of one quantity, and the ellipses of two."""
+
+from itertools import combinations
 
 import numpy as np
+import polars as pl
 
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.numerics import Floats
 from streamlearn.plots import words
-from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel
-from streamlearn.plots.estimates import beliefs_of, explain_gaps, summarised
-from streamlearn.plots.scene import Drawing, Scene
+from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel, Scatter
+from streamlearn.plots.context import KEY, MAX_DOTS, ChartBody, ChartContext, Estimates, grid_columns
 
 _POINTS = 161
-_TAIL = 2e-4
-_FENCE = 4  # A heavy tail is cut so many interquartile ranges past its quartile.
-_WIDER = 3
-_STEP = 1e-4  # Of the interquartile range
+_TAIL = 2e-4  # This much probability is left out at each end of a density.
+_FENCE = 4  # A heavy tail is cut this many interquartile ranges past its quartile.
+_MAX_WIDENING = 3  # The prior is shown whole unless that would make the axis this many times as wide.
+_STEP = 1e-4  # The cdf is differentiated over this share of the interquartile range.
+_MAX_FIELDS = 4
+_ANGLES = np.linspace(0, 2 * np.pi, 121)
 
 
-def density(scene: Scene) -> Drawing:
-    keys, axis, level = scene.keys(), words.quantity(scene.spec), scene.query.level
-    prior, curves = beliefs_of(scene, None), []
-    if len(keys):
-        beliefs, counts = beliefs_of(scene, keys), scene.sums(keys).counts
-        curves = [
-            (row, label or "posterior", beliefs[row : row + 1])
-            for row, label in enumerate(scene.labels(keys))
-            if beliefs.proper()[row] and counts[row]
-        ]
-        if not beliefs.proper().all():
-            explain_gaps(scene, keys)
-    framed = [each for _, _, each in curves] or [prior] * int(prior.proper()[0])
-    if not framed:
+def density(context: ChartContext) -> ChartBody:
+    """Chart the prior density of the model's one quantity, and each key's posterior density."""
+    keys, level = context.pick_keys(), context.query.level
+    axis = words.quantity_axis(context.spec)
+    prior = context.beliefs(None)
+    prior_is_proper = prior.proper()[0]
+    curves = _posterior_curves(context, keys)
+    if not curves and not prior_is_proper:
         if not len(keys):
-            explain_gaps(scene, None)
-        return Drawing(f"Posterior {axis.label}", [])
+            context.explain_gaps(keys)
+        return ChartBody(f"Posterior {axis.label}", [])
 
-    spans = np.array([_span(each) for each in framed])
-    low, high = spans[:, 0].min(), spans[:, 1].max()
-    if prior.proper()[0]:  # It is shown whole, unless that would squeeze the posteriors.
-        first, last = _span(prior)
-        if max(high, last) - min(low, first) < _WIDER * (high - low):
+    shown_whole = [belief for _, _, belief in curves] or [prior]
+    ranges = np.array([_visible_range(belief) for belief in shown_whole])
+    low, high = ranges[:, 0].min(), ranges[:, 1].max()
+    if prior_is_proper:
+        first, last = _visible_range(prior)
+        if max(high, last) - min(low, first) < _MAX_WIDENING * (high - low):
             low, high = min(low, first), max(high, last)
-            framed = [*framed, prior]
-    shared, marks = np.linspace(low, high, _POINTS), list[Mark]()
-    if prior.proper()[0]:
-        label = "prior, fitted across keys" if scene.family.needs_all_keys(scene.prior) else "prior"
-        marks.append(Line(x=shared, y=_density(prior, shared), label=label, role="prior"))
-    for (colour, label, each), (first, last) in zip(curves, spans, strict=False):
-        _, lower, upper = summarised(each, level).figures[0, 0]
-        x = np.union1d(np.linspace(first, last, _POINTS), shared[(shared < first) | (shared > last)])
-        inside = np.linspace(lower, upper, _POINTS)
-        marks.insert(0, Band(x=inside, low=0 * inside, high=_density(each, inside), colour=colour))
-        marks.append(Line(x=x, y=_density(each, x), label=label, colour=colour))
+            shown_whole.append(prior)
 
-    # A density may be infinite at an end, so the top is set by the middle of each.
-    tops = [_density(each, each.quantile(np.linspace(0.05, 0.95, 19))) for each in framed]
-    top = float(np.nan_to_num(tops, posinf=0).max()) * 1.12
-    x_axis = axis.model_copy(update={"low": float(low), "high": float(high)} if low < high else {})
+    grid = np.linspace(low, high, _POINTS)
+    marks: list[Mark] = []
+    if prior_is_proper:
+        label = "prior, fitted across keys" if context.family.needs_all_keys(context.prior) else "prior"
+        marks.append(Line(x=grid, y=_pdf(prior, grid), label=label, role="prior"))
+    for (colour, label, belief), (first, last) in zip(curves, ranges, strict=False):
+        _, lower, upper = Estimates.from_beliefs(belief, level).numbers[0, 0]
+        x = np.union1d(np.linspace(first, last, _POINTS), grid[(grid < first) | (grid > last)])
+        inside = np.linspace(lower, upper, _POINTS)
+        marks.insert(0, Band(x=inside, low=0 * inside, high=_pdf(belief, inside), colour=colour))
+        marks.append(Line(x=x, y=_pdf(belief, x), label=label, colour=colour))
+
+    # A density may be infinite at an end, so the top of the axis is set by the middle of each.
+    heights = [_pdf(belief, belief.quantile(np.linspace(0.05, 0.95, 19))) for belief in shown_whole]
+    top = float(np.nan_to_num(heights, posinf=0).max()) * 1.12
+    x_axis = axis.between(low, high) if low < high else axis
     panel = Panel(x=x_axis, y=Axis(label="density", low=0, high=top or None), marks=marks)
     if not curves:
-        return Drawing(f"Prior {axis.label}", [panel])
-    return Drawing(f"Posterior {axis.label}, with the {words.percent(level)} interval shaded", [panel])
+        return ChartBody(f"Prior {axis.label}", [panel])
+    return ChartBody(f"Posterior {axis.label}, with the {words.percent(level)} interval shaded", [panel])
 
 
-def _span(belief: Beliefs) -> tuple[float, float]:
+def _posterior_curves(context: ChartContext, keys: pl.Series) -> list[tuple[int, str, Beliefs]]:
+    """Return the colour, label and posterior of each key that has events and a proper posterior."""
+    if not len(keys):
+        return []
+    beliefs, counts = context.beliefs(keys), context.sums(keys).counts
+    proper = beliefs.proper()
+    if not proper.all():
+        context.explain_gaps(keys)
+    return [
+        (row, label or "posterior", beliefs[row : row + 1])
+        for row, label in enumerate(context.key_labels(keys))
+        if proper[row] and counts[row]
+    ]
+
+
+def _visible_range(belief: Beliefs) -> tuple[float, float]:
     first, lower, upper, last = belief.quantile(np.array([_TAIL, 0.25, 0.75, 1 - _TAIL]))
     return max(first, lower - _FENCE * (upper - lower)), min(last, upper + _FENCE * (upper - lower))
 
 
-def _density(belief: Beliefs, x: Floats) -> Floats:
-    """The slope of the cdf, which every kind of belief has.
+def _pdf(belief: Beliefs, x: Floats) -> Floats:
+    """Compute a density as the slope of the cdf, which every kind of belief has.
 
     >>> from streamlearn.families.beliefs import BetaBeliefs
-    >>> _density(BetaBeliefs(np.array([2.0]), np.array([1.0])), np.array([0.25, 0.5])).round(6).tolist()
+    >>> _pdf(BetaBeliefs(np.array([2.0]), np.array([1.0])), np.array([0.25, 0.5])).round(6).tolist()
     [0.5, 1.0]
     """
     least, lower, upper, most = belief.quantile(np.array([0, 0.25, 0.75, 1]))
@@ -79,3 +95,58 @@ def _density(belief: Beliefs, x: Floats) -> Floats:
     below = np.maximum(x - step, least if least <= lower else -np.inf)
     above = np.minimum(x + step, most if most >= upper else np.inf)
     return np.asarray((belief.cdf(above) - belief.cdf(below)) / (above - below))
+
+
+def ellipse(context: ChartContext) -> ChartBody:
+    """Chart, for each pair of a joint model's fields, where the next event will lie and where the mean does."""
+    keys, level = context.pick_keys(), context.query.level
+    percent = words.percent(level)
+    labels = context.key_labels(keys) or ["prior"]
+    sums, posterior = context.sums(keys), context.posteriors(keys)
+    no_outcomes = {outcome.field: None for outcome in context.spec.parsed.outcomes}
+    prediction = context.predict(sums, context.points(sums, np.arange(len(labels)), no_outcomes))
+    context.add_notes_of(posterior, len(labels))
+    fields, events = posterior.terms or [], context.past.sample(keys)
+    if len(fields) > _MAX_FIELDS:
+        context.notes.append(f"Of {len(fields)} fields, the first {_MAX_FIELDS} are drawn.")
+    pairs = [list(pair) for pair in combinations(range(min(len(fields), _MAX_FIELDS)), 2)]
+    max_dots = MAX_DOTS // (len(pairs) * len(labels))
+    if len(events):
+        shows_all = len(events) == sums.counts.sum() and sums.counts.max() <= max_dots
+        context.notes.append(f"The small dots are {'' if shows_all else 'a sample of '}the events.")
+
+    panels = []
+    for pair in pairs:
+        names = [fields[place] for place in pair]
+        dots: list[Mark] = []
+        lines: list[Mark] = []
+        for row, label in enumerate(labels):
+            mean = np.asarray(posterior.columns["mean"][row])[pair]
+            covariance = np.asarray(posterior.columns["covariance"][row])[np.ix_(pair, pair)]
+            df = float(posterior.columns["df"][row])
+            outer = _outline(mean, covariance, df, level, prediction.columns["scale"][row][pair])
+            inner = _outline(mean, covariance, df, level, np.asarray(posterior.columns["scale"][row])[pair])
+            mean_colour = row if len(labels) > 1 else 1
+            lines += [
+                Line(x=outer[0], y=outer[1], label=label or f"next event, {percent}", colour=row),
+                Line(x=inner[0], y=inner[1], label="" if label else f"mean, {percent}", colour=mean_colour),
+                Scatter(x=mean[:1], y=mean[1:], colour=mean_colour),
+            ]
+            if len(keys):
+                own = events.filter(events[KEY] == keys[row]).head(max_dots)
+                x, y = (own[name].cast(pl.Float64, strict=False).to_numpy() for name in names)
+                dots.append(Scatter(x=x, y=y, role="data", colour=row if len(labels) > 1 else None))
+        x_axis, y_axis = (Axis(label=words.shorten(name)) for name in names)
+        panels.append(Panel(x=x_axis, y=y_axis, marks=dots + lines))
+    title = f"{percent} regions of the next event (outer) and of the mean (inner)"
+    return ChartBody(title, panels, grid_columns(len(panels)))
+
+
+def _outline(mean: Floats, covariance: Floats, df: float, level: float, scale: Floats) -> Floats:
+    """Trace the region that holds `level` of a bivariate Student-t with this scale and this covariance's correlation.
+
+    The probability within the radius r is 1 − (1 + r²/df)^(−df/2).
+    """
+    radius = np.sqrt(df * np.expm1(-2 * np.log1p(-level) / df))
+    phase = np.arccos(np.clip(covariance[0, 1] / np.sqrt(covariance.diagonal()).prod(), -1, 1))
+    return np.asarray(mean[:, np.newaxis] + radius * scale[:, np.newaxis] * np.cos([_ANGLES, _ANGLES + phase]))

@@ -1,123 +1,139 @@
-"""What a model knew along its log: each estimate with its interval, and each key's probability of being best."""
+"""The history chart: each estimate with its interval along the log, and each key's probability of being best."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from streamlearn.analysis.ranks import chances_and_losses
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.numerics import Floats, Mask
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel
-from streamlearn.plots.estimates import (
-    Estimates,
-    axis_of,
-    beliefs_of,
-    explain_gaps,
-    has_beliefs,
-    posteriors_of,
-    summarised,
-)
-from streamlearn.plots.scene import MOST_PANELS, Drawing, Scene
+from streamlearn.plots.context import MAX_PANELS, ChartBody, ChartContext, Estimates
 
 _STEPS, _STEPS_IF_LARGE, _LARGE_BYTES = 120, 30, 2**20
-_IN_ORDER = 0.75  # The share of the steps that must bring a newer event, for time to serve as the axis
-_SETTLING = 0.1  # The share of the steps whose intervals may run off the panel
+_IN_ORDER = 0.75  # Time serves as the axis if this share of the steps brings a newer event.
+_SETTLING = 0.1  # The intervals of this first share of the steps may run off the panel.
 
 
-def history(scene: Scene) -> Drawing:
-    keys, level = scene.keys(), scene.query.level
-    title = f"What was known of {words.outcomes(scene.spec)} along the log, with {words.percent(level)} intervals"
-    if not scene.matching[1].any():
-        return Drawing(title, [])
-    count = _STEPS if scene.statistics.nbytes() < _LARGE_BYTES else _STEPS_IF_LARGE
-    positions, times, found, chances = [], [], [], []
-    for position, statistics in scene.past.steps(keys, count):
-        then = replace(scene, statistics=statistics, query=replace(scene.query, now=None), notes=[])
-        if position == scene.position:
-            then = replace(then, query=scene.query)
-        positions.append(position)
-        now = then.query.now if then.query.now is not None and scene.spec.forgetting else statistics.newest
-        times.append(np.nan if now is None else now / 1e6)
-        begun = then.sums(keys).counts > 0  # Before its first event, the model did not know of a key.
-        if has_beliefs(scene):
-            found.append(summarised(beliefs := beliefs_of(then, keys), level))
-            chances.append(_chances(beliefs, begun, scene.minimize))
-        else:
-            found.append(posteriors_of(then, keys))
-        found[-1].figures[~begun] = np.nan
-    if not np.isfinite(found[-1].figures).all():
-        explain_gaps(scene, keys)
+class _Step(NamedTuple):
+    """What the model knew at one position of the log."""
 
-    x, axis = _clock(scene, np.array(positions, float), np.array(times))
+    position: int
+    seconds: float  # The model's time is in seconds since 1970, or NaN if it has none.
+    estimates: Estimates
+    p_best: Floats | None  # Only a model of one quantity gives its keys a probability of being best.
+
+
+def history(context: ChartContext) -> ChartBody:
+    """Chart what the model knew along its log, with one panel for each term."""
+    keys, level = context.pick_keys(), words.percent(context.query.level)
+    title = f"What was known of {words.outcomes(context.spec)} along the log, with {level} intervals"
+    if not context.event_counts.any():
+        return ChartBody(title, [])
+    steps = _steps(context, keys)
+    if not np.isfinite(steps[-1].estimates.numbers).all():
+        context.explain_gaps(keys)
+
+    x, x_axis = _x_axis(context, steps)
     first, last = np.nanmin(x), np.nanmax(x)
     if first < last:  # A level that came late would otherwise have an axis of its own.
-        axis = axis.model_copy(
-            update={"low": float(first - (last - first) / 50), "high": float(last + (last - first) / 50)}
-        )
-    labels, terms = scene.labels(keys), _terms(scene, found[-1])
+        margin = (last - first) / 50
+        x_axis = x_axis.between(first - margin, last + margin)
+    labels = context.key_labels(keys)
     panels = []
-    for term in terms:
-        unknown = np.full((len(keys), 3), np.nan)
-        figures = np.array([f.figures[:, f.terms.index(term)] if term in f.terms else unknown for f in found])
-        mean, low, high = figures.T
+    for term in _terms_to_draw(context, steps[-1].estimates):
+        numbers = np.array([_numbers_of_term(step.estimates, term) for step in steps])
+        mean, low, high = numbers.T
         marks: list[Mark] = [Band(x=x, low=low[row], high=high[row], colour=row) for row in range(len(keys))]
         marks += [Line(x=x, y=mean[row], label=label, colour=row) for row, label in enumerate(labels)]
         panels.append(
-            Panel(title=_heading(scene, term), x=axis, y=_framed(_quantity(scene, term), figures), marks=marks)
+            Panel(title=_panel_title(context, term), x=x_axis, y=_y_axis(context, term, numbers), marks=marks)
         )
-    if chances and len(keys) > 1:
-        if len(keys) < len(scene.matching[0]):
-            scene.notes.append("The probability of being best is among the keys that are drawn.")
-        best = f"probability of being {'lowest' if scene.minimize else 'best'}"
-        marks = [Line(x=x, y=np.array(chances)[:, row], label=label, colour=row) for row, label in enumerate(labels)]
-        panels.append(Panel(x=axis, y=Axis(label=best, scale="percent", low=-0.02, high=1.02), marks=marks))
-    return Drawing(title, panels, 1 if len(panels) < 4 else 2)
+    if context.has_beliefs and len(keys) > 1:
+        if len(keys) < len(context.matching_keys):
+            context.notes.append("The probability of being best is among the keys that are drawn.")
+        p_best = np.array([step.p_best for step in steps])
+        marks = [Line(x=x, y=p_best[:, row], label=label, colour=row) for row, label in enumerate(labels)]
+        y_label = f"probability of being {'lowest' if context.minimize else 'best'}"
+        panels.append(Panel(x=x_axis, y=Axis(label=y_label, scale="percent", low=-0.02, high=1.02), marks=marks))
+    return ChartBody(title, panels, 1 if len(panels) < 4 else 2)
 
 
-def _heading(scene: Scene, term: str) -> str:
-    if term and scene.spec.parsed.outcome not in scene.family.fields:
-        return words.spelt({scene.spec.parsed.outcome: term})
-    return words.term(term) if scene.spec.parsed.terms is not None else ""
+def _steps(context: ChartContext, keys: pl.Series) -> list[_Step]:
+    count = _STEPS if context.statistics.nbytes() < _LARGE_BYTES else _STEPS_IF_LARGE
+    steps = []
+    for position, statistics in context.past.steps(keys, count):
+        query = context.query if position == context.position else replace(context.query, now=None)
+        then = replace(context, statistics=statistics, query=query, notes=[])
+        now = query.now if query.now is not None and context.spec.forgetting else statistics.newest
+        has_events = then.sums(keys).counts > 0
+        if context.has_beliefs:
+            beliefs = then.beliefs(keys)
+            estimates = Estimates.from_beliefs(beliefs, query.level)
+            p_best = _p_best(beliefs, has_events, context.minimize)
+        else:
+            estimates, p_best = then.term_estimates(keys), None
+        estimates.numbers[~has_events] = np.nan  # Before its first event, the model did not know of a key.
+        steps.append(_Step(position, np.nan if now is None else now / 1e6, estimates, p_best))
+    return steps
 
 
-def _quantity(scene: Scene, term: str) -> Axis:
-    return Axis(label="coefficient") if term and scene.spec.parsed.terms is not None else axis_of(scene, term)
+def _p_best(beliefs: Beliefs, has_events: Mask, minimize: bool) -> Floats:
+    known = beliefs.proper() & has_events
+    p_best = np.full(len(beliefs), np.nan)
+    if known.sum() > 1:
+        p_best[known] = chances_and_losses(beliefs[known], np.array([known.sum()]), -1 if minimize else 1)[0]
+    return p_best
 
 
-def _chances(beliefs: Beliefs, begun: Mask, minimize: bool) -> Floats:
-    proper, chances = beliefs.proper() & begun, np.full(len(beliefs), np.nan)
-    if proper.sum() > 1:
-        chances[proper] = chances_and_losses(beliefs[proper], np.array([proper.sum()]), -1 if minimize else 1)[0]
-    return chances
+def _numbers_of_term(estimates: Estimates, term: str) -> Floats:
+    """Return each key's mean, low and high for a term, or NaN if the model did not have the term yet."""
+    if term not in estimates.terms:
+        return np.full((len(estimates.numbers), 3), np.nan)
+    return estimates.numbers[:, estimates.terms.index(term)]
 
 
-def _clock(scene: Scene, positions: Floats, times: Floats) -> tuple[Floats, Axis]:
-    if scene.spec.time and np.isfinite(times).sum() > 1:
-        if (np.diff(times[np.isfinite(times)]) > 0).mean() >= _IN_ORDER:
-            return times, Axis(label=words.short(scene.spec.time), scale="time")
-        scene.notes.append(
-            f"{words.short(scene.spec.time)} does not rise steadily along the log, so this is by position."
-        )
-    return positions, Axis(label="position in the log", scale="count")
-
-
-def _terms(scene: Scene, last: Estimates) -> list[str]:
-    if len(last.terms) <= MOST_PANELS:
+def _terms_to_draw(context: ChartContext, last: Estimates) -> list[str]:
+    if len(last.terms) <= MAX_PANELS:
         return last.terms
-    if scene.spec.parsed.outcome in scene.family.fields:
-        scene.notes.append(f"Of {len(last.terms):,} terms, the first {MOST_PANELS} are drawn.")
-        return last.terms[:MOST_PANELS]
-    scene.notes.append(f"Of {len(last.terms):,} levels, the {MOST_PANELS} most common are drawn.")
-    return [last.terms[place] for place in np.argsort(-last.figures[:, :, 0].sum(axis=0), kind="stable")[:MOST_PANELS]]
+    if context.outcome_has_levels:
+        context.notes.append(f"Of {len(last.terms):,} levels, the {MAX_PANELS} most common are drawn.")
+        return last.select(last.commonest_first()[:MAX_PANELS]).terms
+    context.notes.append(f"Of {len(last.terms):,} terms, the first {MAX_PANELS} are drawn.")
+    return last.terms[:MAX_PANELS]
 
 
-def _framed(axis: Axis, figures: Floats) -> Axis:
-    """The first intervals are so wide that they would flatten the rest."""
-    known = (each[np.isfinite(each).all(axis=1)] for each in figures.swapaxes(0, 1))
-    settled = np.concatenate([each[int(len(each) * _SETTLING) :] for each in known])
-    if not len(settled) or not (width := np.ptp(settled)) > 0:
+def _panel_title(context: ChartContext, term: str) -> str:
+    if term and context.outcome_has_levels:
+        return words.assignments({context.spec.parsed.outcome: term})
+    return words.term(term) if context.spec.parsed.terms is not None else ""
+
+
+def _x_axis(context: ChartContext, steps: list[_Step]) -> tuple[Floats, Axis]:
+    """Return each step's x and their axis: the model's time if that rises along the log, and else the position."""
+    times = np.array([step.seconds for step in steps])
+    known = times[np.isfinite(times)]
+    if context.spec.time and len(known) > 1:
+        name = words.shorten(context.spec.time)
+        if (np.diff(known) > 0).mean() >= _IN_ORDER:
+            return times, Axis(label=name, scale="time")
+        context.notes.append(f"{name} does not rise steadily along the log, so this is by position.")
+    return np.array([step.position for step in steps], float), Axis(label="position in the log", scale="count")
+
+
+def _y_axis(context: ChartContext, term: str, numbers: Floats) -> Axis:
+    """Make a term's axis. It leaves out the first intervals, which are so wide that they would flatten the rest."""
+    is_coefficient = term and context.spec.parsed.terms is not None
+    axis = Axis(label="coefficient") if is_coefficient else words.quantity_axis(context.spec, term)
+    known_by_key = [rows[np.isfinite(rows).all(axis=1)] for rows in numbers.swapaxes(0, 1)]
+    settled = np.concatenate([rows[int(len(rows) * _SETTLING) :] for rows in known_by_key])
+    width = np.ptp(settled) if len(settled) else 0
+    if not width:
         return axis
-    finite = figures[np.isfinite(figures)]
-    low, high = max(settled.min() - width / 3, finite.min()), min(settled.max() + width / 3, finite.max())
-    return axis.model_copy(update={"low": float(low - width / 30), "high": float(high + width / 30)})
+    finite = numbers[np.isfinite(numbers)]
+    low = max(settled.min() - width / 3, finite.min())
+    high = min(settled.max() + width / 3, finite.max())
+    return axis.between(low - width / 30, high + width / 30)

@@ -1,4 +1,4 @@
-"""Estimates with their intervals, one a row: of keys, of levels, or of a regression's terms."""
+"""The charts with one estimate and its interval in each row: of keys, of levels, or of a regression's terms."""
 
 import re
 
@@ -8,95 +8,104 @@ import polars as pl
 from streamlearn.numerics import Floats, Ints
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Intervals, Line, Mark, Panel
-from streamlearn.plots.estimates import Estimates, axis_of, estimates_of, explain_gaps, has_beliefs, posteriors_of
-from streamlearn.plots.scene import MOST_PANELS, MOST_ROWS, Drawing, Scene, columns_for
+from streamlearn.plots.context import MAX_PANELS, ChartBody, ChartContext, Estimates, grid_columns
 
-_USUAL_ROWS, _USUAL_TERMS, _USUAL_KEYS = 25, 40, 3
-_SPREAD = 0.6  # Of a row's height, over which the keys that share it lie
-_DWARFS = 4  # An intercept so many times as large as any other coefficient would flatten them all.
+_DEFAULT_ROWS, _MAX_ROWS = 25, 200
+_MAX_COEFFICIENTS, _DEFAULT_COEFFICIENT_KEYS = 40, 3
+_SPREAD = 0.6  # The keys that share a row are spread over this share of its height.
+_LARGE_INTERCEPT = 4  # An intercept this many times as large as any other coefficient would flatten them all.
 
 
-def intervals(scene: Scene) -> Drawing:
-    """Keys, best first; but levels, where the outcome is one of several."""
-    if scene.spec.parsed.outcome not in scene.family.fields:
-        return _levels(scene)
-    keys, level = scene.keys(_USUAL_ROWS, MOST_ROWS), words.percent(scene.query.level)
-    found, names = estimates_of(scene, keys if len(keys) else None), scene.names(keys) or ["prior"]
-    if has_beliefs(scene) and np.isnan(found.figures).any():
-        explain_gaps(scene, keys if len(keys) else None)
-    if len(found.terms) > MOST_PANELS:
-        scene.notes.append(f"Of {len(found.terms):,} terms, the first {MOST_PANELS} are drawn.")
-    order = np.argsort(found.figures[:, 0, 0] * (1 if scene.minimize else -1), kind="stable")
-    rows = _rows(words.short(", ".join(scene.open_fields)), [names[row] for row in order])
+def intervals(context: ChartContext) -> ChartBody:
+    """Chart a row for each key, best first; or a row for each level, if the outcome is one of several."""
+    if context.outcome_has_levels:
+        return _level_shares(context)
+    keys = context.pick_keys(_DEFAULT_ROWS, _MAX_ROWS)
+    if context.has_beliefs:
+        estimates = Estimates.from_beliefs(context.beliefs(keys), context.query.level)
+        if np.isnan(estimates.numbers).any():
+            context.explain_gaps(keys)
+    else:
+        estimates = context.term_estimates(keys)
+    if len(estimates.terms) > MAX_PANELS:
+        context.notes.append(f"Of {len(estimates.terms):,} terms, the first {MAX_PANELS} are drawn.")
+    means = estimates.numbers[:, 0, 0]
+    order = np.argsort(means if context.minimize else -means, kind="stable")
+    names = context.key_names(keys) or ["prior"]
+    y_axis = _category_axis(words.shorten(", ".join(context.free_key_fields)), [names[row] for row in order])
     panels = [
-        Panel(x=axis_of(scene, term), y=rows, marks=[_bars(found.figures[order, place])])
-        for place, term in enumerate(found.terms[:MOST_PANELS])
+        Panel(x=words.quantity_axis(context.spec, term), y=y_axis, marks=[_bars(estimates.numbers[order, place])])
+        for place, term in enumerate(estimates.terms[:MAX_PANELS])
     ]
     subject = panels[0].x.label if len(panels) == 1 else "means"
-    return Drawing(f"Posterior {subject}, with {level} intervals", panels, columns_for(len(panels)))
+    title = f"Posterior {subject}, with {words.percent(context.query.level)} intervals"
+    return ChartBody(title, panels, grid_columns(len(panels)))
 
 
-def _levels(scene: Scene) -> Drawing:
-    keys, outcome = scene.keys(), words.short(scene.spec.parsed.outcome)
-    found = posteriors_of(scene, keys if len(keys) else None)
-    title = f"Posterior shares of {outcome}, with {words.percent(scene.query.level)} intervals"
-    order = np.argsort(-found.figures[:, :, 0].sum(axis=0), kind="stable")[: _USUAL_ROWS * 2 // max(len(keys), 2)]
-    if len(order) < len(found.terms):
-        scene.notes.append(f"Of {len(found.terms):,} levels, the {len(order)} most common are drawn.")
-    found = Estimates([found.terms[place] for place in order], found.figures[:, order])
-    axis = words.quantity(scene.spec).model_copy(
-        update={"low": -float(np.nan_to_num(found.figures).max(initial=0)) / 60}
-    )
-    rows = _rows(outcome, words.distinct(found.terms))
-    return Drawing(title, [Panel(x=axis, y=rows, marks=_by_key(scene, keys, found))])
+def _level_shares(context: ChartContext) -> ChartBody:
+    keys, outcome = context.pick_keys(), words.shorten(context.spec.parsed.outcome)
+    estimates = context.term_estimates(keys)
+    max_levels = _DEFAULT_ROWS * 2 // max(len(keys), 2)
+    if len(estimates.terms) > max_levels:
+        context.notes.append(f"Of {len(estimates.terms):,} levels, the {max_levels} most common are drawn.")
+    estimates = estimates.select(estimates.commonest_first()[:max_levels])
+    margin = float(np.nan_to_num(estimates.numbers).max(initial=0)) / 60
+    x_axis = words.quantity_axis(context.spec).model_copy(update={"low": -margin})
+    y_axis = _category_axis(outcome, words.distinct_labels(estimates.terms))
+    title = f"Posterior shares of {outcome}, with {words.percent(context.query.level)} intervals"
+    return ChartBody(title, [Panel(x=x_axis, y=y_axis, marks=_bars_by_key(context, keys, estimates))])
 
 
-def coefficients(scene: Scene) -> Drawing:
-    keys, outcome = scene.keys(_USUAL_KEYS), words.outcomes(scene.spec)
-    found = posteriors_of(scene, keys if len(keys) else None)
-    sizes, kept = np.nan_to_num(np.abs(found.figures)).max(axis=(0, 2), initial=0), _in_order(found.terms)
-    if len(kept) > 1 and found.terms[0] == "1" and sizes[0] > _DWARFS * sizes[1:].max() > 0:
-        mean, low, high = found.figures[0, 0]
+def coefficients(context: ChartContext) -> ChartBody:
+    """Chart a row for each term of a regression."""
+    keys, outcome = context.pick_keys(_DEFAULT_COEFFICIENT_KEYS), words.outcomes(context.spec)
+    estimates = context.term_estimates(keys)
+    sizes = np.nan_to_num(np.abs(estimates.numbers)).max(axis=(0, 2), initial=0)
+    kept = _term_order(estimates.terms)
+    if len(kept) > 1 and estimates.terms[0] == "1" and sizes[0] > _LARGE_INTERCEPT * sizes[1:].max() > 0:
+        mean, low, high = estimates.numbers[0, 0]
         value = f", {mean:.4g} ({low:.4g} to {high:.4g})," if len(keys) < 2 and np.isfinite(low) else ""
-        scene.notes.append(f"The intercept{value} is left out, since it would dwarf the others.")
+        context.notes.append(f"The intercept{value} is left out, since it would dwarf the others.")
         kept = kept[1:]
-    if len(kept) > _USUAL_TERMS:
-        scene.notes.append(f"Of {len(found.terms):,} terms, the {_USUAL_TERMS} most surely unlike 0 are drawn.")
-        mean, low, high = found.figures[:, kept].T
-        sureness = np.nan_to_num(np.abs(mean) / (high - low)).max(axis=1)
-        kept = kept[np.sort(np.argsort(-sureness, kind="stable")[:_USUAL_TERMS])]
-    found = Estimates([found.terms[place] for place in kept], found.figures[:, kept])
-    names = words.distinct(map(words.term, found.terms))
+    if len(kept) > _MAX_COEFFICIENTS:
+        context.notes.append(
+            f"Of {len(estimates.terms):,} terms, the {_MAX_COEFFICIENTS} most surely unlike 0 are drawn."
+        )
+        mean, low, high = estimates.numbers[:, kept].T
+        certainty = np.nan_to_num(np.abs(mean) / (high - low)).max(axis=1)
+        kept = kept[np.sort(np.argsort(-certainty, kind="stable")[:_MAX_COEFFICIENTS])]
+    estimates = estimates.select(kept)
+    names = words.distinct_labels(map(words.term, estimates.terms))
     zero = Line(x=[0, 0], y=[-0.5, len(names) - 0.5], role="reference")
-    axis = Axis(label=f"change in {outcome} for one unit of the term")
-    panel = Panel(x=axis, y=_rows("term", names), marks=[zero, *_by_key(scene, keys, found)])
-    return Drawing(f"Coefficients for {outcome}, with {words.percent(scene.query.level)} intervals", [panel])
+    x_axis = Axis(label=f"change in {outcome} for one unit of the term")
+    panel = Panel(x=x_axis, y=_category_axis("term", names), marks=[zero, *_bars_by_key(context, keys, estimates)])
+    return ChartBody(f"Coefficients for {outcome}, with {words.percent(context.query.level)} intervals", [panel])
 
 
-def _in_order(terms: list[str]) -> Ints:
-    """The formula's, with each factor's levels sorted as a reader would.
+def _term_order(terms: list[str]) -> Ints:
+    """Return the places of the terms in the formula's order, with each factor's levels sorted as a reader would.
 
-    >>> _in_order(["x", "C(hour)[10]", "C(hour)[9]", "a"]).tolist()
+    >>> _term_order(["x", "C(hour)[10]", "C(hour)[9]", "a"]).tolist()
     [0, 2, 1, 3]
     """
     stems = [re.sub(r"\[.*\]", "", term, flags=re.DOTALL) for term in terms]
     ranks = {stem: rank for rank, stem in enumerate(dict.fromkeys(stems))}
-    return np.array(sorted(range(len(terms)), key=lambda j: (ranks[stems[j]], words.natural(terms[j]))), np.int64)
+    places = sorted(range(len(terms)), key=lambda place: (ranks[stems[place]], words.natural_order(terms[place])))
+    return np.array(places, np.int64)
 
 
-def _rows(label: str, names: list[str]) -> Axis:
+def _category_axis(label: str, names: list[str]) -> Axis:
     return Axis(label=label, scale="category", categories=names)
 
 
-def _by_key(scene: Scene, keys: pl.Series, found: Estimates) -> list[Mark]:
-    """The terms as rows, and each key in its own colour."""
-    labels = scene.labels(keys) or ["prior"]
+def _bars_by_key(context: ChartContext, keys: pl.Series, estimates: Estimates) -> list[Mark]:
+    """Make one set of bars for each key, in the key's own colour, with the terms as rows."""
+    labels = context.key_labels(keys) or ["prior"]
     shifts = ((np.arange(len(labels)) + 0.5) / len(labels) - 0.5) * _SPREAD
-    return [_bars(found.figures[row], shifts[row], row, label) for row, label in enumerate(labels)]
+    return [_bars(estimates.numbers[row], shifts[row], row, label) for row, label in enumerate(labels)]
 
 
-def _bars(figures: Floats, shift: float = 0.0, colour: int = 0, label: str = "") -> Intervals:
-    mean, low, high = figures.T
-    return Intervals(
-        x=mean, y=np.arange(len(mean), dtype=np.float64) + shift, low=low, high=high, colour=colour, label=label
-    )
+def _bars(numbers: Floats, shift: float = 0.0, colour: int = 0, label: str = "") -> Intervals:
+    mean, low, high = numbers.T
+    y = np.arange(len(mean), dtype=np.float64) + shift
+    return Intervals(x=mean, y=y, low=low, high=high, colour=colour, label=label)

@@ -20,7 +20,7 @@ from streamlearn.service.state.view import Ask
 from streamlearn.sources.options import Options
 
 if TYPE_CHECKING:
-    from streamlearn.plots.figure import Picture
+    from streamlearn.plots.figure import ChartFigure
     from streamlearn.service.feeding.destination import Destination
     from streamlearn.service.serving.daemon import Daemon
     from streamlearn.sources.inputs import Source
@@ -223,7 +223,7 @@ class Database:
         top: int | None = None,
         minimize: bool = False,
         **ask: Unpack[QueryOptions],
-    ) -> "Picture":
+    ) -> "ChartFigure":
         """A matplotlib figure of what a model believes, also written to `output` as PNG, SVG or PDF."""
         from streamlearn.service.asking import charts
 

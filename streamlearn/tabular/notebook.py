@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel
 
-from streamlearn.readable import cell, printable, start_of
+from streamlearn.readable import cell, printable, truncate
 
 _ROWS, _COLUMNS, _NOTES = 40, 30, 10
 _CELL_CHARACTERS, _NOTE_CHARACTERS = 80, 400
@@ -35,7 +35,7 @@ def html(frame: pl.DataFrame, notes: Sequence[str]) -> str:
 def text(record: BaseModel) -> str:
     """The record's repr, with the start of each long list."""
     cut = {name: [*value[:_ROWS], ...] for name, value in record if isinstance(value, list) and len(value) > _ROWS}
-    return start_of(repr(record.model_copy(update=cut)), _TEXT_CHARACTERS)
+    return truncate(repr(record.model_copy(update=cut)), _TEXT_CHARACTERS)
 
 
 def _cell(name: str, row: dict[str, Any], numeric: bool) -> str:
@@ -48,4 +48,4 @@ def _cell(name: str, row: dict[str, Any], numeric: bool) -> str:
 
 def _text(text: str, limit: int) -> str:
     """Isolated, so that right-to-left text does not carry its neighbours along."""
-    return f"<bdi>{escape(printable(start_of(text, limit)))}</bdi>"
+    return f"<bdi>{escape(printable(truncate(text, limit)))}</bdi>"

@@ -3,7 +3,7 @@
 from streamlearn.cli.present.tables import table
 from streamlearn.cli.present.text import origin, present
 from streamlearn.model.spec import Spec
-from streamlearn.readable import printable, start_of
+from streamlearn.readable import printable, truncate
 from streamlearn.service import results
 from streamlearn.service.results import counted
 
@@ -57,7 +57,7 @@ def _preview(result: results.Preview) -> str:
         table([f"{name} ({kind})" for name, kind in result.fields.items()], rows, left=len(result.fields)),
         table(
             ["line", "would be rejected", "record"],
-            [[r.line, r.reason, start_of(r.record, _RECORD_CHARACTERS)] for r in result.rejects],
+            [[r.line, r.reason, truncate(r.record, _RECORD_CHARACTERS)] for r in result.rejects],
             left=3,
         )
         * bool(result.rejects),
@@ -129,7 +129,7 @@ def _status(result: results.Status) -> str:
 def _rejects(result: results.Rejects) -> str:
     if not result.rejected:
         return f"No record of {result.stream} has been rejected."
-    rows = [[r.source, r.line, r.reason, start_of(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
+    rows = [[r.source, r.line, r.reason, truncate(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
     reasons = table(["reason", "records"], result.reasons.items())
     return f"{reasons}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
 

@@ -11,7 +11,7 @@ from streamlearn.service.state.view import Ask, statistics_at
 from streamlearn.sources.output import replacing
 
 if TYPE_CHECKING:
-    from streamlearn.plots.figure import Picture
+    from streamlearn.plots.figure import ChartFigure
 
 _UNDATED: dict[str, dict[str, Any]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 
@@ -27,15 +27,17 @@ def chart(
     minimize: bool = False,
 ) -> Chart:
     from streamlearn.plots import kinds, words
-    from streamlearn.plots.scene import Scene
+    from streamlearn.plots.context import ChartContext
     from streamlearn.service.asking.past import LoggedPast
 
     with statistics_at(context, name, ask, values) as view:
         past = LoggedPast(context, view, values, ask)
-        scene = Scene(view.statistics, view.position, values, view.query, past, top, minimize, list(view.notes))
+        chart_context = ChartContext(
+            view.statistics, view.position, values, view.query, past, top, minimize, list(view.notes)
+        )
         options = {"since": ask.since, "until": ask.until, "half-life": view.model.spec.half_life, "prior": ask.prior}
-        scope = [f"{option} {words.short(str(value))}" for option, value in options.items() if value is not None]
-        return kinds.chart(scene, name, kind, [f"position {view.position:,}", *scope])
+        scope = [f"{option} {words.shorten(str(value))}" for option, value in options.items() if value is not None]
+        return kinds.chart(chart_context, name, kind, [f"position {view.position:,}", *scope])
 
 
 def check(output: Path | None) -> None:
@@ -46,13 +48,13 @@ def check(output: Path | None) -> None:
         raise InputError(f"Cannot tell what to write to {output}; end its name in .png, .svg or .pdf.")
 
 
-def plot(chart: Chart, output: Path | None) -> "Picture":
+def plot(chart: Chart, output: Path | None) -> "ChartFigure":
     """Draw a chart, and write it to `output` if that is given."""
     check(output)
-    from streamlearn.plots.figure import figure
+    from streamlearn.plots.figure import draw
 
-    picture = figure(chart)
+    figure = draw(chart)
     if output is not None:
         with replacing(output) as draft:
-            picture.savefig(draft, metadata=_UNDATED[output.suffix.lower()])
-    return picture
+            figure.savefig(draft, metadata=_UNDATED[output.suffix.lower()])
+    return figure

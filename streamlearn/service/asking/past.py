@@ -16,7 +16,7 @@ from streamlearn.model.spec import POSITION, field_types
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import dtype_of
 from streamlearn.numerics import Ints
-from streamlearn.plots.scene import KEY
+from streamlearn.plots.context import KEY
 from streamlearn.service.asking import decisions
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
