@@ -1,1 +1,1 @@
-"""The command line: parse, call the service, present."""
+"""The command line, which parses arguments, calls the service and presents its results."""

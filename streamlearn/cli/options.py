@@ -1,22 +1,18 @@
-"""What several commands have in common."""
+"""The options that several commands share, and the parsers of their values."""
 
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from streamlearn.cli.door import Command
-
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def command(function: Callable[..., Any]) -> click.Command:
-    """A command from a function of the Door and its options, which returns a result."""
-    return click.command(cls=Command)(click.pass_obj(function))
+def _combine(*decorators: Decorator) -> Decorator:
+    """Make one decorator that acts as these would, written one above the other."""
 
-
-def _all(*decorators: Decorator) -> Decorator:
     def apply(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -25,18 +21,21 @@ def _all(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def pairs(context: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(context: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    """Parse words of the form FIELD=VALUE."""
     found: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
-        if not equals or name in found:
-            raise click.BadParameter(f"{name!r} is given twice." if equals else f"{word!r} has no '='.")
+        if not equals:
+            raise click.BadParameter(f"{word!r} has no '='.")
+        if name in found:
+            raise click.BadParameter(f"{name!r} is given twice.")
         found[name] = value
     return found
 
 
-def seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    """A duration, or a number of seconds."""
+def parse_seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    """Parse a duration or a number of seconds."""
     if text is None or context.resilient_parsing:
         return None
     from streamlearn.families.spans import parse_span
@@ -47,9 +46,9 @@ def seconds(context: click.Context, parameter: click.Parameter, text: str | None
     return min(span.size, threading.TIMEOUT_MAX)
 
 
-query_options = _all(
+query_options = _combine(
     click.argument("name"),
-    click.argument("values", metavar="[FIELD=VALUE]...", nargs=-1, callback=pairs),
+    click.argument("values", metavar="[FIELD=VALUE]...", nargs=-1, callback=parse_pairs),
     click.option("--at", type=int, metavar="POSITION", help="Answer as of this many events; 0 is the prior."),
     click.option(
         "--since", metavar="TIME", help="Only events from this time on; 30d counts back from the window's end."
@@ -58,7 +57,7 @@ query_options = _all(
     click.option("--prior", help="Answer under this prior instead of the model's own."),
     click.option("--level", type=float, default=0.95, show_default=True, help="The probability that intervals hold."),
 )
-reading_options = _all(
+reading_options = _combine(
     click.option(
         "--format", metavar="FORMAT", help="jsonl, json, csv, tsv, parquet or arrow, if the name does not tell."
     ),
@@ -72,4 +71,14 @@ reading_options = _all(
         help="day-first, month-first, seconds, milliseconds, days, years, spreadsheet, or as in %d.%m.%Y.",
     ),
     click.option("--timezone", metavar="ZONE", help="The zone of times that name none.  [default: UTC]"),
+)
+minimize_option = click.option("--minimize", is_flag=True, help="Lower outcomes are better.")
+dask_option = click.option(
+    "--dask", metavar="local|ADDRESS", help="Run the parts on new processes here, or on this scheduler's workers."
+)
+kafka_config_option = click.option(
+    "--kafka-config",
+    type=Path,
+    metavar="FILE",
+    help="librdkafka properties, as for TLS and SASL.  [default: $STREAMLEARN_KAFKA_CONFIG]",
 )

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from streamlearn.cli.present.spreadsheet import as_csv
+from streamlearn.cli.present import as_csv
 from tests.program import sqlite_only
 from tests.service.events import create, events, lines
 

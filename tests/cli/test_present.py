@@ -1,14 +1,62 @@
 """Results as readable text."""
 
-from streamlearn.cli.present import present
+from streamlearn.cli.present import as_text
 from tests.program import sqlite_only
 
+pytestmark = sqlite_only
 
-@sqlite_only
+
+def words(result):
+    """Each line's words, without the rules under headings."""
+    return [line.split() for line in as_text(result).splitlines() if line.strip("─ ")]
+
+
+def fed(db):
+    db.create("m", "beta", "y", by="arm")
+    db.feed("m", [{"arm": arm, "y": int(y)} for arm, ys in {"A": "1110", "B": "100"}.items() for y in ys])
+    return db
+
+
+def test_a_comparison_shows_each_key_and_then_its_lift(db):
+    _, headings, first, _, _, more, lift = words(fed(db).compare("m", against="B"))
+    assert headings == ["arm", "n", "mean", "interval", "p_best", "expected_loss"]
+    assert (first[:3], first[-2:]) == (["A", "4", "0.666667"], ["0.833333", "0.0253968"])
+    assert more[:3] == ["arm", "p_beats_control", "difference"]
+    assert (lift[:3], lift[5]) == (["A", "0.833333", "0.266667"], "+66.67%")
+
+
+def test_a_chance_below_the_error_shows_no_digits(db):
+    db.create("m", "beta", "hits", trials="shown", by="arm")
+    db.feed("m", [{"arm": "A", "hits": 900, "shown": 1000}, {"arm": "B", "hits": 100, "shown": 1000}])
+    assert words(db.compare("m"))[-1][-2] == "<1e-10"
+
+
+def test_a_choice_shows_its_seed_and_propensity(db):
+    heading, _, *rows = words(fed(db).choose("m", seed=7, top=2))
+    assert heading[-1] == "7"
+    assert sorted((row[0], row[-1]) for row in rows) == [("A", "1"), ("B", "1")]
+
+
+def test_an_evaluation_shows_the_scores_that_its_family_has(db):
+    lines = words(fed(db).evaluate("m"))
+    assert lines[2] == ["positions", "n", "log_density", "rmse", "brier", "coverage", "calibrated_coverage"]
+    assert lines[4][:2] == ["all", "7"]
+    assert lines[5] == ["chance", "given", "happened", "trials"]
+    assert as_text(db.evaluate("m", at=0)) == "m: 0 events scored, up to position 0"
+
+
+def test_a_ranking_starts_with_the_best_order(db):
+    db.create("m", "regression", "y ~ poly(x, 2)", by="shop")
+    db.feed("m", [{"shop": "north", "x": x, "y": 5 * x + x % 2} for x in range(20)])
+    _, key, _, *rows = words(db.select("m"))
+    assert key == ["shop=north", "n=20"]
+    assert [row[0] for row in rows] == ["1", "2", "0"]
+
+
 def test_a_comparison_shows_the_digits_in_which_its_keys_differ(db):
     db.create("m", "gaussian", "y", by="arm", prior="flat")
     db.feed("m", [{"arm": arm, "y": 1e9 + shift + y} for arm, shift in [("a", 0), ("b", 0.5)] for y in (1, 2, 3.75)])
-    assert [line.split()[2] for line in present(db.compare("m")).splitlines()[-2:]] == [
+    assert [line.split()[2] for line in as_text(db.compare("m")).splitlines()[-2:]] == [
         "1000000002.25",
         "1000000002.75",
     ]

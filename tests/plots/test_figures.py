@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from streamlearn.cli.commands import plots as command
+from streamlearn.cli.main import cli as commands
 from streamlearn.errors import ExtraError, InputError
 from streamlearn.plots.chart import KINDS
 from tests.program import sqlite_only
@@ -102,7 +103,7 @@ def test_only_a_figure_needs_the_extra(fed, monkeypatch):
 
 
 def test_the_command(fed, cli, tmp_path):
-    assert command.KINDS == KINDS
+    assert f"[{'|'.join(KINDS)}]" in CliRunner().invoke(commands, ["plot", "--help"]).output
     assert cli.json("plot", "rate", "--kind", "history", "--top", 2, "--at", 40, "--output", "rate.png") == {
         "model": "rate",
         "position": 40,

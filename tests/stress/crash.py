@@ -24,7 +24,7 @@ from tests.service.events import create, events, expected_digests, logged
 # Each daemon is a fork of this process, which has imported everything and started no thread.
 NURSERY = """
 import os, sys
-import streamlearn.cli.main, streamlearn.cli.serve, streamlearn.numerics.accumulate, streamlearn.numerics.lookup
+import streamlearn.cli.main, streamlearn.server.run, streamlearn.numerics.accumulate, streamlearn.numerics.lookup
 import uvloop, uvicorn.protocols.http.httptools_impl
 if "://" in sys.argv[2]:
     import streamlearn.store.postgres, sqlalchemy.dialects.postgresql.psycopg

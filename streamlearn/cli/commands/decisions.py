@@ -1,27 +1,24 @@
-"""Commands that turn posteriors into decisions."""
+"""The commands that turn posteriors into decisions."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.door import Door
-from streamlearn.cli.options import command, pairs, query_options
+from streamlearn.cli.options import minimize_option, parse_pairs, query_options
+from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
 
 
-minimize = click.option("--minimize", is_flag=True, help="Lower outcomes are better.")
-
-
 @command
 @query_options
-@minimize
+@minimize_option
 @click.option(
-    "--against", metavar="FIELD=VALUE", multiple=True, callback=pairs, help="Add each key's lift over this one."
+    "--against", metavar="FIELD=VALUE", multiple=True, callback=parse_pairs, help="Add each key's lift over this one."
 )
 @click.option("--within", metavar="FIELD", multiple=True, help="Compare apart for each value of this key field.")
-def compare(door: Door, name: str, values: dict[str, str], against: dict[str, str], **options: Any) -> "Result":
+def compare(session: Session, name: str, values: dict[str, str], against: dict[str, str], **options: Any) -> "Result":
     """Show each key's probability of being best, and expected loss.
 
     A regression's keys are compared at the given inputs.
@@ -30,30 +27,32 @@ def compare(door: Door, name: str, values: dict[str, str], against: dict[str, st
     Example:
       streamlearn compare cats --against version=gate_30
     """
-    return door.open().compare(name, values, against=against or None, **options)
+    return session.open().compare(name, values, against=against or None, **options)
 
 
 @command
 @query_options
-@minimize
+@minimize_option
 @click.option("--seed", type=click.IntRange(0), help="Makes the draw reproducible.")
 @click.option(
     "--among", metavar="A,B,…", multiple=True, help="The eligible keys: values, or one key's FIELD=VALUE pairs."
 )
 @click.option("--top", type=click.IntRange(1), default=1, metavar="K", help="Draw K different keys.")
-def choose(door: Door, name: str, values: dict[str, str], among: tuple[str, ...], **options: Any) -> "Result":
+def choose(session: Session, name: str, values: dict[str, str], among: tuple[str, ...], **options: Any) -> "Result":
     """Pick a key by Thompson sampling, and show its propensity.
 
     \b
     Example:
       streamlearn choose cats --among gate_30,gate_40,gate_50 --seed 7
     """
-    return door.open().choose(name, values, among=[key for word in among for key in _keys(word)] or None, **options)
+    keys = [key for word in among for key in _parse_keys(word)]
+    return session.open().choose(name, values, among=keys or None, **options)
 
 
-def _keys(word: str) -> list[str] | list[dict[str, str]]:
-    """
-    >>> _keys("a,b"), _keys("arm=a,b"), _keys("arm=a,size=2")
+def _parse_keys(word: str) -> list[str] | list[dict[str, str]]:
+    """Parse one value of --among. A field that comes again begins the next key.
+
+    >>> _parse_keys("a,b"), _parse_keys("arm=a,b"), _parse_keys("arm=a,size=2")
     (['a', 'b'], [{'arm': 'a'}, {'arm': 'b'}], [{'arm': 'a', 'size': '2'}])
     """
     if "=" not in word.partition(",")[0]:
@@ -61,8 +60,12 @@ def _keys(word: str) -> list[str] | list[dict[str, str]]:
     keys: list[dict[str, str]] = [{}]
     field = ""
     for part in word.split(","):
-        field, value = part.split("=", 1) if "=" in part else (field, part)
-        keys += [{}] * (field in keys[-1])
+        if "=" in part:
+            field, value = part.split("=", 1)
+        else:
+            value = part
+        if field in keys[-1]:
+            keys.append({})
         keys[-1][field] = value
     return keys
 
@@ -72,7 +75,7 @@ def _keys(word: str) -> list[str] | list[dict[str, str]]:
 @click.option(
     "--next", type=click.IntRange(1), metavar="M", help="Score the M events after --at with the posterior there."
 )
-def evaluate(door: Door, name: str, values: dict[str, str], **options: Any) -> "Result":
+def evaluate(session: Session, name: str, values: dict[str, str], **options: Any) -> "Result":
     """Score each event with a posterior that has not seen it.
 
     \b
@@ -80,16 +83,16 @@ def evaluate(door: Door, name: str, values: dict[str, str], **options: Any) -> "
       streamlearn evaluate power
       streamlearn evaluate power --at 5000 --next 500
     """
-    return door.open().evaluate(name, values, **options)
+    return session.open().evaluate(name, values, **options)
 
 
 @command
 @query_options
-def select(door: Door, name: str, values: dict[str, str], **options: Any) -> "Result":
+def select(session: Session, name: str, values: dict[str, str], **options: Any) -> "Result":
     """Rank the polynomial orders up to the model's own by evidence.
 
     \b
     Example:
       streamlearn select curve
     """
-    return door.open().select(name, values, **options)
+    return session.open().select(name, values, **options)

@@ -1,4 +1,4 @@
-"""Commands that define and remove."""
+"""The commands that define models, and remove models and streams."""
 
 from itertools import zip_longest
 from pathlib import Path
@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.door import Command, Door
-from streamlearn.cli.options import command
+from streamlearn.cli.session import Command, Session, command
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
 
 
-class _ListsFamilies(Command):
-    """They take long to import, so only this command's own help does that."""
+class _CommandWithFamilies(Command):
+    """A command whose help lists the families. They take long to import, so only its own help does that."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from streamlearn.families import FAMILIES
@@ -27,7 +26,7 @@ class _ListsFamilies(Command):
         super().format_options(ctx, formatter)
 
 
-@click.command(cls=_ListsFamilies)
+@click.command(cls=_CommandWithFamilies)
 @click.pass_obj
 @click.argument("name")
 @click.argument("family")
@@ -43,7 +42,7 @@ class _ListsFamilies(Command):
 @click.option(
     "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
 )
-def create(door: Door, /, **definition: Any) -> "Result":
+def create(session: Session, /, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
 
     \b
@@ -53,12 +52,12 @@ def create(door: Door, /, **definition: Any) -> "Result":
     from streamlearn.service.define import Definition
 
     Definition.of(**definition)  # A mistake should not leave an empty database behind.
-    return door.open(create=True).create(**definition)
+    return session.open(create=True).create(**definition)
 
 
 @command
 @click.argument("file", type=Path)
-def apply(door: Door, file: Path) -> "Result":
+def apply(session: Session, file: Path) -> "Result":
     """Define all the models of a TOML file, or none.
 
     \b
@@ -74,25 +73,25 @@ def apply(door: Door, file: Path) -> "Result":
     """
     from streamlearn.service.define import read_definitions
 
-    read_definitions(file)
-    return door.open(create=True).apply(file)
+    read_definitions(file)  # A mistake should not leave an empty database behind.
+    return session.open(create=True).apply(file)
 
 
 @command
 @click.argument("name")
 @click.option("--stream", is_flag=True, help="NAME is a stream: remove it, its events and its models, for good.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-def drop(door: Door, name: str, stream: bool, yes: bool) -> "Result":
+def drop(session: Session, name: str, stream: bool, yes: bool) -> "Result":
     """Remove a model. Its stream's log stays.
 
     \b
     Example:
       streamlearn drop cats
     """
-    db = door.open()
+    db = session.open()
     if stream and not yes:
         events = db.status(name).streams[0].position
-        door.end_progress()
+        session.end_progress()
         click.confirm(
             f"Remove the stream {name!r}, its {events:,} events and its models, for good?", abort=True, err=True
         )

@@ -1,4 +1,4 @@
-"""Commands that write a log, check it and copy it."""
+"""The commands that write a log, check it and copy it."""
 
 import sys
 from pathlib import Path
@@ -6,19 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.commands.backfill import dask_option
-from streamlearn.cli.door import Door, stop_on_signals
-from streamlearn.cli.options import command, reading_options, seconds
+from streamlearn.cli.options import dask_option, kafka_config_option, reading_options
+from streamlearn.cli.session import Session, command, stop_on_signals
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
-
-kafka_config = click.option(
-    "--kafka-config",
-    type=Path,
-    metavar="FILE",
-    help="librdkafka properties, as for TLS and SASL.  [default: $STREAMLEARN_KAFKA_CONFIG]",
-)
 
 
 @command
@@ -36,9 +28,11 @@ kafka_config = click.option(
     type=click.Choice(["oldest", "end"]),
     help="Pass over the messages that a topic has lost, or over all that it now holds.",
 )
-@kafka_config
+@kafka_config_option
 @reading_options
-def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow: bool, **options: Any) -> "Result":
+def feed(
+    session: Session, stream: str, files: tuple[str, ...], dry_run: bool, follow: bool, **options: Any
+) -> "Result":
     """Append events from files, Kafka or standard input.
 
     A file counts once, however often it is fed: one that grew, or whose feed was cut short, goes on where it left off.
@@ -55,46 +49,41 @@ def feed(door: Door, stream: str, files: tuple[str, ...], dry_run: bool, follow:
         raise click.UsageError("Name a file, or '-' to read standard input.")
     if dry_run and (follow or len(files) > 1):
         raise click.UsageError("--dry-run takes one source at a time, and does not go with --follow.")
+    sources = files or ("-",)
     with stop_on_signals() as stop:
         if dry_run:
-            return door.open().preview(stream, *(files or ["-"]), stop=stop, **options)
-        return door.open().feed(stream, *(files or ["-"]), follow=follow, stop=stop, **options)
+            return session.open().preview(stream, *sources, stop=stop, **options)
+        return session.open().feed(stream, *sources, follow=follow, stop=stop, **options)
 
 
 @command
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a token.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
-@click.option(
-    "--follow", metavar="STREAM=PATH", multiple=True, help="Feed a growing file, glob or kafka:// topic. Repeatable."
-)
-@click.option("--token-file", type=Path, metavar="FILE", help="Holds the bearer token.  [default: $STREAMLEARN_TOKEN]")
-@click.option(
-    "--read-token-file", type=Path, metavar="FILE", help="A read-only one.  [default: $STREAMLEARN_READ_TOKEN]"
-)
-@click.option("--allow-host", metavar="NAME", multiple=True, help="Answer to this name too, as behind a proxy.")
-@kafka_config
-@click.option("--publish-every", metavar="30s|5m", callback=seconds, help="Publish every model, and again so often.")
+@click.argument("stream")
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@dask_option
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="For --dask local.  [default: one for each core]")
+@click.option("--again", is_flag=True, help="Count each file from its start, even if it has been counted.")
 @reading_options
-def serve(door: Door, **options: Any) -> None:
-    """Run the daemon: HTTP, followed files and upkeep.
+def backfill(session: Session, stream: str, files: tuple[str, ...], **options: Any) -> "Result":
+    """Fold files too large to log, and log their statistics.
 
-    It runs until SIGINT or SIGTERM, and logs JSON lines to standard error. The options for reading
-    apply to followed files and topics.
+    FILE is a path, a folder, a quoted glob pattern or an fsspec URL. Each counts once, whether it is fed or
+    backfilled. Running it again, with or without the files, brings models that were created since up to date.
 
     \b
     Example:
-      streamlearn serve --port 8000 --follow 'cats=/var/log/game/*.jsonl'
+      streamlearn backfill cats 'history/*.parquet' --dask local
+      streamlearn backfill cats s3://game/2026/ --dask tcp://scheduler:8786
     """
-    from streamlearn.cli.serve import run_daemon
-
-    run_daemon(door, **options)
+    if options["workers"] and options["dask"] != "local":
+        raise click.UsageError("--workers goes with --dask local.")
+    return session.open().backfill(stream, *files, **options)
 
 
 @command
 @click.argument("stream")
 @click.argument("positions", metavar="[POSITION]...", type=int, nargs=-1)
 @click.option("--id", multiple=True, help="Name an event by its id. Repeatable.")
-def retract(door: Door, stream: str, positions: tuple[int, ...], id: tuple[str, ...]) -> "Result":
+def retract(session: Session, stream: str, positions: tuple[int, ...], id: tuple[str, ...]) -> "Result":
     """Void events from now on, and free their ids. Earlier positions answer as they did.
 
     \b
@@ -104,7 +93,7 @@ def retract(door: Door, stream: str, positions: tuple[int, ...], id: tuple[str, 
     """
     if not positions and not id:
         raise click.UsageError("Name the events to retract, by position or with --id.")
-    return door.open().retract(stream, *positions, id=id)
+    return session.open().retract(stream, *positions, id=id)
 
 
 @command
@@ -115,7 +104,7 @@ def retract(door: Door, stream: str, positions: tuple[int, ...], id: tuple[str, 
 @click.option("--rebuild", is_flag=True, help="Replace the snapshots with the refolded ones.")
 @click.option("--from", "from_file", metavar="FILE", type=Path, help="Rebuild a stream from its Parquet export.")
 def replay(
-    door: Door,
+    session: Session,
     stream: str | None,
     moved: tuple[str, ...],
     files: bool,
@@ -133,13 +122,14 @@ def replay(
     """
     if bool(stream) == bool(from_file) or (rebuild and from_file):
         raise click.UsageError("Give STREAM, perhaps with --rebuild, or else --from FILE.")
-    if (moved or dask) if not files else (rebuild or from_file):
+    lacks_files = not files and (moved or dask)
+    if lacks_files or (files and (rebuild or from_file)):
         raise click.UsageError("FILE and --dask go with --files, which does not go with --rebuild or --from.")
     if from_file:
         from streamlearn.service.history.manifest import read_manifest
 
         read_manifest(from_file)
-    return door.open(create=bool(from_file)).replay(
+    return session.open(create=bool(from_file)).replay(
         stream, rebuild=rebuild, from_file=from_file, files=moved or files, dask=dask
     )
 
@@ -147,7 +137,7 @@ def replay(
 @command
 @click.argument("stream")
 @click.argument("file")
-def export(door: Door, stream: str, file: str) -> "Result":
+def export(session: Session, stream: str, file: str) -> "Result":
     """Write a stream's events as .jsonl, .csv or .parquet.
 
     Parquet also carries the models and their digests, for replay --from.
@@ -156,16 +146,16 @@ def export(door: Door, stream: str, file: str) -> "Result":
     Example:
       streamlearn export cats run.parquet
     """
-    return door.open().export(stream, file)
+    return session.open().export(stream, file)
 
 
 @command
 @click.argument("file")
-def backup(door: Door, file: str) -> "Result":
+def backup(session: Session, file: str) -> "Result":
     """Copy the database, while others may go on using it.
 
     \b
     Example:
       streamlearn backup monday.db
     """
-    return door.open().backup(file)
+    return session.open().backup(file)

@@ -1,10 +1,10 @@
-"""What all commands share: the database, progress, signals, and how results and errors come out."""
+"""The running of a command: its database, its progress bar, its signals, and the output of its result or error."""
 
 import logging
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 0.7  # Work that ends sooner shows no bar.
 
 
-class Door:
+class Session:
+    """The database and the progress bar of one run of a command. Leaving `resources` closes both."""
+
     def __init__(self, location: str | None) -> None:
         self._location = location
         self._opened = time.monotonic()
@@ -32,6 +34,7 @@ class Door:
         self.resources = ExitStack()
 
     def open(self, create: bool = False, progress: bool = True) -> "Database":
+        """Open the database or the daemon that --db names, until the command ends."""
         from streamlearn import client
 
         report = self._show_progress if progress and sys.stderr.isatty() else None
@@ -66,12 +69,12 @@ class Door:
 
 
 class Command(click.Command):
-    """Runs a function that returns a result. Results and errors take their form here, and nowhere else."""
+    """A command whose function returns a result. Results and errors take their form here, and nowhere else."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: Any, has_csv: bool = True, **options: Any) -> None:
         super().__init__(*args, **options)
         self.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, at full precision."))
-        if getattr(self.callback, "__annotations__", {}).get("return"):
+        if has_csv:
             self.params.append(click.Option(["--csv", "as_csv"], is_flag=True, help="Print CSV, at full precision."))
         completion.attach(self)
 
@@ -89,34 +92,37 @@ class Command(click.Command):
         if result is None:
             return
         try:
-            click.echo(_formed(result, as_json, as_csv))
+            click.echo(_output(result, as_json, as_csv))
         except BrokenPipeError:
             pass  # The reader, such as head, has seen enough.
         except OSError as error:
             raise click.ClickException(
                 f"The work is done, but its result cannot be written: {error.strerror}."
             ) from None
-        for note in () if as_json else result.notes:
-            click.echo(f"Note: {printable(note)}", err=True)
+        if not as_json:
+            for note in result.notes:
+                click.echo(f"Note: {printable(note)}", err=True)
         ctx.exit(result.exit_status)
 
 
-def _formed(result: "Result", as_json: bool, as_csv: bool) -> str | bytes:
+def command(function: Callable[..., "Result"]) -> click.Command:
+    """Make a command of a function that takes the Session and its options, and returns a result."""
+    return click.command(cls=Command)(click.pass_obj(function))
+
+
+def _output(result: "Result", as_json: bool, as_csv: bool) -> str | bytes:
     if as_json:
         return result.model_dump_json(exclude_unset=True)
-    if as_csv:
-        from streamlearn.cli.present import spreadsheet
+    from streamlearn.cli import present
 
-        return spreadsheet.as_csv(result, terminal=sys.stdout.isatty())
-    from streamlearn.cli.present import present
-
-    return present(result)
+    return present.as_csv(result, terminal=sys.stdout.isatty()) if as_csv else present.as_text(result)
 
 
 @contextmanager
 def stop_on_signals() -> Iterator[Event]:
-    """The first SIGINT or SIGTERM sets the event; a second one acts as usual."""
-    stop, before = Event(), {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    """Yield an event that the first SIGINT or SIGTERM sets. A second signal acts as usual."""
+    stop = Event()
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
     def restore() -> None:
         for number, handler in before.items():

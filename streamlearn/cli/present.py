@@ -1,0 +1,345 @@
+"""The presentation of each kind of result as readable text, or as CSV.
+
+Nothing is wrapped or cut to a terminal's width, so that a pipe gets what a screen does.
+"""
+
+from collections.abc import Container, Iterable, Sequence
+from functools import singledispatch
+from io import BytesIO
+from typing import Any
+
+from streamlearn.families.contract import Entry
+from streamlearn.model.spec import Spec
+from streamlearn.readable import cell, printable, truncate
+from streamlearn.service import results
+from streamlearn.service.asking import decisions
+from streamlearn.service.results import Result, counted
+from streamlearn.sources.output import write_delimited
+
+_RECORD_CHARACTERS = 100
+_SMALLEST_CHANCE = 1e-10  # The quadrature's error is absolute, so the digits of anything less mean nothing.
+_MATRICES = {
+    "precision": "precision S⁻¹",
+    "covariance": "covariance",
+    "covariance_ml": "ML covariance",
+    "covariance_unbiased": "Unbiased covariance",
+}
+
+
+def as_csv(result: Result, terminal: bool) -> bytes:
+    """Write a result as CSV in UTF-8. Users' text is kept as it is, except what could steer a `terminal`."""
+    frame, file = result.to_polars(), BytesIO()
+    write_delimited(file, [frame], frame.clear(), ",")
+    text = file.getvalue().removesuffix(b"\n")
+    return "\n".join(map(printable, text.decode().split("\n"))).encode() if terminal else text
+
+
+@singledispatch
+def as_text(result: Result) -> str:
+    """Write a result as readable text, with the function below that is registered for its class."""
+    raise TypeError(type(result))
+
+
+@as_text.register
+def _created(result: results.Created) -> str:
+    verb = "Created" if result.created else "Unchanged:"
+    spec = _spec_text(result.spec)
+    return f"{verb} {result.model} ({spec}) on the stream {result.stream}, at position {result.position:,}."
+
+
+@as_text.register
+def _applied(result: results.Applied) -> str:
+    return "\n".join(map(_created, result.models))
+
+
+@as_text.register
+def _fed(result: results.Fed) -> str:
+    counts = {
+        "stream": result.stream,
+        "read": result.read,
+        "accepted": result.accepted,
+        "duplicates": result.duplicates,
+        "rejected": result.rejected,
+        "position": result.position,
+    }
+    counts |= {f"skipped by {name}": count for name, count in result.skipped.items() if count}
+    hint = f"\n\nTo see the rejected records: streamlearn rejects {result.stream}" if result.rejected else ""
+    return _table(list(counts), [list(counts.values())]) + hint
+
+
+@as_text.register
+def _backfilled(result: results.Backfilled) -> str:
+    lines = []
+    if result.caught_up:
+        lines.append(f"Brought {', '.join(result.caught_up)} up to date.")
+    if not result.files:
+        return "\n".join([*lines, f"Nothing is new; {result.stream} stays at position {result.position:,}."])
+    lines.append(f"Backfilled {counted(result.files, 'file')} in {counted(result.parts, 'part')}.")
+    return "\n".join([*lines, "", _fed(result)])
+
+
+@as_text.register
+def _preview(result: results.Preview) -> str:
+    reading = {
+        "format": result.format,
+        "separator": result.separator,
+        "header_line": result.header_line,
+        "decimal": result.decimal,
+        "time_format": result.time_format,
+        "timezone": result.timezone,
+        "unread fields": ", ".join(result.unread) or "none",
+    }
+    facts = [(name, value) for name, value in reading.items() if value is not None]
+    rows = [[value or "" for value in row.values()] for row in result.rows]
+    parts = [
+        _table([result.source, "is read as"], facts, left=2),
+        _table([f"{name} ({kind})" for name, kind in result.fields.items()], rows, left=len(result.fields)),
+    ]
+    if result.rejects:
+        rejects = [[r.line, r.reason, truncate(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
+        parts.append(_table(["line", "would be rejected", "record"], rejects, left=3))
+    parts.append(f"Of {counted(result.read, 'record')}, {result.accepted:,} would be accepted. Nothing was stored.")
+    return "\n\n".join(part for part in parts if part)
+
+
+@as_text.register
+def _replayed(result: results.Replayed) -> str:
+    rows = [[name, check.digest, check.snapshots, check.matches] for name, check in result.models.items()]
+    rebuilt = ", and rebuilt the snapshots" if result.rebuilt else ""
+    heading = f"Replayed {result.stream} up to position {result.position:,}{rebuilt}."
+    return f"{heading}\n\n{_table(['model', 'digest', 'snapshots compared', 'matches'], rows, left=2)}"
+
+
+@as_text.register
+def _retracted(result: results.Retracted) -> str:
+    return f"Retracted {counted(len(result.retracted), 'event')}; {result.stream} is at position {result.position:,}."
+
+
+@as_text.register
+def _exported(result: results.Exported) -> str:
+    return f"Wrote {counted(result.events, 'event')} of {result.stream} to {printable(result.file)}."
+
+
+@as_text.register
+def _status(result: results.Status) -> str:
+    streams: list[list[Any]] = []
+    models: list[list[Any]] = []
+    topics: list[list[Any]] = []
+    for stream in result.streams:
+        name = stream.stream
+        fields = ", ".join(f"{field}: {kind}" for field, kind in stream.fields.items())
+        backfilled = sum(backfill.events for backfill in stream.backfills)
+        streams.append([name, fields, stream.position, backfilled, stream.rejected, len(stream.files), stream.bytes])
+        for model in stream.models:
+            skipped = sum(model.skipped.values()) if model.skipped else 0
+            digest = model.digest[:12] if model.digest else None
+            models.append([model.model, name, _spec_text(model.spec), model.n, skipped, model.keys, digest])
+        for topic in stream.topics:
+            checked = f"{topic.checked:%Y-%m-%d %H:%M:%S} UTC"
+            topics.append([topic.topic, name, topic.cluster, checked, len(topic.partitions), topic.lag])
+    tables = [
+        _table(["stream", "fields", "position", "backfilled", "rejected", "files", "bytes"], streams, left=2),
+        _table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
+    ]
+    if topics:
+        tables.append(_table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4))
+    return "\n\n".join(tables)
+
+
+@as_text.register
+def _rejects(result: results.Rejects) -> str:
+    if not result.rejected:
+        return f"No record of {result.stream} has been rejected."
+    rows = [[r.source, r.line, r.reason, truncate(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
+    reasons = _table(["reason", "records"], result.reasons.items())
+    return f"{reasons}\n\n{_table(['source', 'line', 'reason', 'record'], rows, left=4)}"
+
+
+@as_text.register
+def _dropped(result: results.Dropped) -> str:
+    names = [f"the model {name}" for name in result.models]
+    if result.stream:
+        names.insert(0, f"the stream {result.stream}")
+    return f"Dropped {', '.join(names)}."
+
+
+@as_text.register
+def _backed_up(result: results.BackedUp) -> str:
+    return f"Wrote {counted(result.bytes, 'byte')} to {printable(result.file)}."
+
+
+@as_text.register
+def _plotted(result: results.Plotted) -> str:
+    return f"Drew the {result.kind} of {_model_at(result)} in {printable(result.file)}."
+
+
+@as_text.register
+def _published(result: results.Published) -> str:
+    rows = [[m.model, "published" if m.written else "unchanged", m.position, m.rows, m.level] for m in result.models]
+    return _table(["model", "state", "position", "rows", "level"], rows, left=2)
+
+
+def _spec_text(spec: Spec) -> str:
+    options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead", "canonical_keys"})
+    words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
+    return printable("; ".join([f"{spec.family} {spec.formula}", *words]))
+
+
+@as_text.register
+def _posteriors(result: results.Posteriors) -> str:
+    return f"{_model_at(result)}\n\n{_entries(result.posteriors)}".rstrip()
+
+
+@as_text.register
+def _predictions(result: results.Predictions) -> str:
+    return f"{_model_at(result)}\n\n{_entries(result.predictions, {'scale', 'df'})}".rstrip()
+
+
+@as_text.register
+def _written(result: results.PredictionsWritten) -> str:
+    return f"Wrote {counted(result.rows, 'prediction')} of {_model_at(result)} to {printable(result.file)}."
+
+
+def _figures(entry: Entry) -> dict[str, Any]:
+    return {name: value for name, value in entry if name in entry.model_fields_set and name not in ("key", "notes")}
+
+
+def _entries(entries: Sequence[Entry], hidden: Container[str] = ()) -> str:
+    if not entries or hasattr(entries[0], "terms"):
+        return "\n\n".join(map(_term_table, entries))
+    fullest = max(entries, key=lambda entry: len(entry.model_fields_set))
+    return _key_table(entries, [name for name in _figures(fullest) if name not in hidden])
+
+
+def _term_table(entry: Entry) -> str:
+    """Write a line of an entry's single figures, a table with a row for each term, and any matrices."""
+    fields = _figures(entry)
+    single = {name: value for name, value in fields.items() if not isinstance(value, list) and (name != "df" or value)}
+    rows = zip(entry.terms, entry.mean, entry.sd, entry.interval, strict=True)
+    parts = [
+        "  ".join(f"{printable(name)}={cell(value)}" for name, value in [*entry.key.items(), *single.items()]),
+        _table(
+            ["term", "mean", "sd", "interval"],
+            ([term, cell(mean, sd), sd, cell(ends, sd)] for term, mean, sd, ends in rows),
+        ),
+    ]
+    for name, heading in _MATRICES.items():
+        if name in fields:
+            matrix = ([term, *row] for term, row in zip(entry.terms, fields[name], strict=True))
+            parts += ["", _table([heading, *entry.terms], matrix)]
+    return "\n".join(parts)
+
+
+@as_text.register
+def _compared(result: decisions.Compared) -> str:
+    parts = [
+        f"{_model_at(result)}; the {'lowest' if result.minimize else 'highest'} is best",
+        _key_table(result.keys, ["n", "mean", "interval", "p_best", "expected_loss"]),
+    ]
+    rivals = [entry for entry in result.keys if not getattr(entry, "control", True)]
+    if rivals:
+        names = ["p_beats_control", "difference", "difference_interval", "lift", "lift_interval"]
+        parts += ["Against the control", _key_table(rivals, names)]
+    return "\n\n".join(parts)
+
+
+@as_text.register
+def _chosen(result: decisions.Chosen) -> str:
+    heading = f"{_model_at(result)}, with the seed {result.seed}"
+    return f"{heading}\n\n{_key_table(result.choices, ['n', 'draw', 'propensity'])}"
+
+
+@as_text.register
+def _evaluated(result: decisions.Evaluated) -> str:
+    heading = f"{result.model}: {counted(result.n, 'event')} scored, up to position {result.position:,}"
+    if not result.n:
+        return heading
+    names = [name for name in ("n", "log_density", "rmse", "brier", "coverage") if getattr(result, name) is not None]
+    if result.calibrated_coverage != result.coverage:
+        names.append("calibrated_coverage")
+    rows = [(f"{period.first:,} to {period.last:,}", period) for period in result.periods] + [("all", result)]
+    calibration = [[f"{row.expected:.3%}", f"{row.observed:.3%}", round(row.n)] for row in result.calibration]
+    headings = ["interval", "held", "events"] if result.brier is None else ["chance given", "happened", "trials"]
+    parts = [
+        f"{heading}\n{result.method}",
+        _table(["positions", *names], ([label, *(getattr(each, name) for name in names)] for label, each in rows)),
+    ]
+    if calibration:
+        parts.append(_table(headings, calibration, left=0))
+    return "\n\n".join(parts)
+
+
+@as_text.register
+def _selected(result: decisions.Selected) -> str:
+    parts = [_model_at(result)]
+    for entry in result.keys:
+        key = "".join(printable(f"{name}={value}  ") for name, value in entry.key.items())
+        rows = ([order.order, order.log_evidence, order.probability] for order in entry.orders)
+        parts.append(f"{key}n={entry.n:,}\n{_table(['order', 'log_evidence', 'probability'], rows, left=0)}")
+    return "\n\n".join(parts)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> str:
+    """Lay out a table, with the first `left` columns aligned left and the others right.
+
+    >>> print(_table(["key", "n"], [["a", 1200], ["bcde", 7]]))
+    key       n
+    ────  ─────
+    a     1,200
+    bcde      7
+    """
+    cells = [[printable(heading) for heading in headings], *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["─" * width for width in widths])
+    lines = []
+    for row in cells:
+        padded = []
+        for column, text in enumerate(row):
+            gap = " " * (widths[column] - _width(text))
+            padded.append(text + gap if column < left else gap + text)
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def _key_table(entries: Sequence[Entry], names: Sequence[str]) -> str:
+    """Lay out a table with a row for each entry: its key, and then the figures of these names."""
+    by = list(max(entries, key=lambda entry: len(entry.key)).key)
+    rows = ([*map(entry.key.get, by), *(_figure(entry, name) for name in names)] for entry in entries)
+    return _table([*by, *names], rows, left=len(by))
+
+
+def _figure(entry: Entry, name: str) -> str:
+    value = getattr(entry, name)
+    if name == "lift":
+        return _change(value)
+    if name == "lift_interval":
+        return f"[{', '.join(map(_change, value))}]"
+    if name in ("p_best", "p_beats_control") and value is not None and value < _SMALLEST_CHANCE:
+        return f"<{_SMALLEST_CHANCE:.0e}"
+    if name.endswith(("mean", "interval")) and "difference" not in name:
+        return cell(value, _spread(entry))
+    return cell(value)
+
+
+def _change(share: float | None) -> str:
+    return "?" if share is None else f"{share:+.2%}"
+
+
+def _spread(entry: Entry) -> float | None:
+    """Return the spread of an entry's distribution, which decides how many digits of its mean are worth showing."""
+    low, high = getattr(entry, "interval", None) or (None, None)
+    quarter = None if low is None or high is None else high / 4 - low / 4
+    return getattr(entry, "scale", None) or getattr(entry, "sd", quarter)
+
+
+def _width(text: str) -> int:
+    """Count the cells that a text takes in a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _model_at(answer: Any) -> str:
+    return f"{answer.model} at position {answer.position:,}"
