@@ -56,6 +56,12 @@ class Statistics:
         events = Events.untyped(from_records([fields], fields))
         return next(iter(self.fold(events, np.array([[1, arrival]]))), None)
 
+    def faults(self, events: Events, arrivals: Ints) -> dict[str, Mask]:
+        """Tell which of some events that have been folded already were skipped, by reason."""
+        inputs = ModelInputs(self.spec, events, arrivals=arrivals)
+        self.admit(inputs)
+        return inputs.faults
+
     def trace(self, inputs: ModelInputs, watch: Mask | None = None) -> Sums:
         """Fold, and give for each usable event its key's sums as a query would have seen them just before it.
 
