@@ -67,13 +67,21 @@ def _slots(hashes: Hashes) -> Ints:
 
 
 class _Stored:
-    """A stream's sketches of one kind, each of whose hashes covers `span` rows."""
+    """A stream's sketches of one kind, each of whose hashes covers `span` rows. Each is of so many `hashed` rows."""
 
-    def __init__(self, sketches: Sequence[Sketch], span: int) -> None:
+    def __init__(self, sketches: Sequence[Sketch], hashed: Sequence[int], span: int) -> None:
         self._counts, self._span = _Counts(sketches), span
         limits = np.array([sketch.limit for sketch in sketches], np.uint64)
         self._limits = np.repeat(limits, [len(sketch.counts) for sketch in sketches])
-        self._pairs = self._counts.distinct[self._counts.totals == 2]
+        distinct, totals = self._counts.distinct, self._counts.totals
+        order = np.argsort(limits)
+        rows_above = np.append(np.cumsum(np.array(hashed, float)[order][::-1])[::-1], 0)
+        covered = rows_above[limits[order].searchsorted(distinct)]  # For each hash, the rows that could have shown it
+        is_pair = (totals == 2) & (covered > 0)
+        self._pairs, self._pair_rates = distinct[is_pair], 2 / covered[is_pair]
+        self._is_single = totals == 1
+        if 2 * is_pair.sum() > (self._is_single & (covered > 0)).sum() or (totals > 2).sum() > len(totals) / 10:
+            self._is_single &= covered > 0  # Rows recur, so one that was kept only as an end is unlikely to be single.
 
     def no_matches(self) -> Ints:
         return np.zeros(len(self._counts.distinct), np.int64)
@@ -82,16 +90,16 @@ class _Stored:
         """Count how often each stored hash occurs among these."""
         np.add.at(matches, self._counts.places(hashes)[1], 1)
 
-    def is_suspicious(self, hashes: Hashes, growth: float, limit: int = ALL) -> bool:
-        """Whether the hashes up to `limit` of `growth` times the stream's rows have more twins than new rows would.
+    def is_suspicious(self, hashes: Hashes, rows: int, limit: int = ALL) -> bool:
+        """Whether the hashes up to `limit` of so many rows have clearly more twins than new rows would.
 
         By Good and Turing, values seen once recur in as much data again twice as often as values were seen twice.
         """
-        if not len(hashes) or not (self._counts.totals == 1).any():
+        if not self._is_single.any():
             return False
         places = self._counts.places(hashes)[1]
-        twins = int((np.unique(places[self._counts.totals[places] == 1], return_counts=True)[1] == 1).sum())
-        expected = 2 * growth * int(self._pairs.searchsorted(np.uint64(limit), side="right"))
+        twins = int((np.unique(places[self._is_single[places]], return_counts=True)[1] == 1).sum())
+        expected = rows * float(self._pair_rates[self._pairs <= np.uint64(limit)].sum())
         return twins >= 2 and twins > 2 * expected + 3 * expected**0.5
 
     def is_repeated_by(self, file: Sketch, detail: Detail, matches: Ints) -> bool:
@@ -140,19 +148,19 @@ class StreamRows:
     """What a stream's samples tell of the rows that it has counted."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
-        self._hashed = max(sum(sample.hashed for sample in samples), 1)
-        self._rows = _Stored([sample.rows for sample in samples], 1)
-        self._runs = _Stored([sample.runs for sample in samples], RUN_ROWS)
+        hashed = [sample.hashed for sample in samples]
+        self._rows = _Stored([sample.rows for sample in samples], hashed, 1)
+        self._runs = _Stored([sample.runs for sample in samples], hashed, RUN_ROWS)
 
     def suspects_batch(self, batch: Hashed) -> bool:
         """Whether a batch is reason enough to judge its whole file. This is quick."""
-        growth = len(batch.rows) / self._hashed
-        return self._rows.is_suspicious(batch.rows, growth) or self._runs.is_suspicious(batch.runs, growth)
+        rows = len(batch.rows)
+        return self._rows.is_suspicious(batch.rows, rows) or self._runs.is_suspicious(batch.runs, rows)
 
     def suspects_sample(self, file: Sample) -> bool:
         """Whether a file's sample is reason enough to judge the file."""
         return any(
-            stored.is_suspicious(sketch.hashes[sketch.counts == 1], file.hashed / self._hashed, sketch.limit)
+            stored.is_suspicious(sketch.hashes[sketch.counts == 1], file.hashed, sketch.limit)
             for stored, sketch in [(self._rows, file.rows), (self._runs, file.runs)]
         )
 

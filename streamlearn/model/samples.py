@@ -7,6 +7,7 @@ Hashing text costs about as much as parsing it, so of a long source only some ro
 
 from collections.abc import Sequence
 from functools import cache
+from math import ceil
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,10 +26,10 @@ _LEAST_HASHES = 256
 _ROWS_A_HASH = 128
 _END_ROWS = 32  # Exports often overlap by a few rows, so those at each end are all kept.
 _BASE = 0x9E3779B97F4A7C15
-_FIRST_ROWS = 2**16  # A source's batches are hashed in full until so many rows have been.
+_FIRST_ROWS = 2**15  # So many of a source's first rows are all hashed.
 _SMALL_BATCH = 2**12
 _SLICE_ROWS = 128
-_ROWS_SHARE, _SLICES_SHARE = 1 / 16, 1 / 5
+_ROWS_SHARE, _SLICES_SHARE = 1 / 32, 1 / 10
 _MOSTLY_DISTINCT = 0.995
 
 
@@ -159,8 +160,11 @@ class Hasher:
 
     def enough(self, events: Events) -> Hashed:
         """Hash scattered rows while these are distinct. Rows that recur tell only by their runs, so hash slices."""
-        if self._rows_left > 0 or events.count <= _SMALL_BATCH:
+        first = max(self._rows_left, 0)
+        if events.count <= first + _SMALL_BATCH:
             return self.whole(events)
+        if first:
+            return Hashed.joined([self.whole(events.slice(0, first)), self.enough(events.slice(first, events.count))])
         self._tail = self._tail[:0]
         if not self._rows_recur:
             chosen = _scattered(events.count, _ROWS_SHARE, _END_ROWS)
@@ -168,7 +172,7 @@ class Hasher:
             if np.count_nonzero(np.diff(np.sort(rows))) + 1 >= _MOSTLY_DISTINCT * len(rows):
                 return Hashed(events.count, rows, rows[:0], detail)
             self._rows_recur = True
-        slices = _scattered(-(-events.count // _SLICE_ROWS), _SLICES_SHARE, 1)
+        slices = _scattered(ceil(events.count / _SLICE_ROWS), _SLICES_SHARE, 1)
         rows, detail = hash_rows(events.filter(slices.repeat(_SLICE_ROWS)[: events.count]))
         runs = _runs(rows)
         within_a_slice = (np.arange(len(runs)) & (_SLICE_ROWS - 1)) <= _SLICE_ROWS - RUN_ROWS

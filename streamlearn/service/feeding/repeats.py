@@ -28,6 +28,8 @@ from streamlearn.sources.records import Records
 from streamlearn.store.samples import Stretch, end_of
 from streamlearn.store.segments import Blobs
 
+_LAST_ROWS = 2**14
+
 
 class Parsed(Protocol):
     """Some records, and the batch that they have become."""
@@ -91,9 +93,8 @@ class RepeatGuard:
             check.stored += hashed.events
             _add(stretches, hashed)
             held, hashed = following, following_hashed
-        if len(hashed.rows) < hashed.events:  # Exports overlap at their ends, so all of the last batch is hashed.
-            hashed = Hasher().whole(held.batch.events)
-            check.look_at(hashed)
+        if len(hashed.rows) < hashed.events:  # Exports overlap at their ends, so the last rows are all looked at.
+            check.look_at(Hasher().whole(held.batch.events.slice(max(hashed.events - _LAST_ROWS, 0), hashed.events)))
         yield held
         _add(stretches, hashed)
         self._stretches = stretches
