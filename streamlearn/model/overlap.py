@@ -34,6 +34,7 @@ _CHANCE = {Detail.PLAIN: exp(-1), Detail.MEASURED: exp(-3), Detail.TIMED: exp(-7
 _WHOLE_EVIDENCE = 9.5  # As −log of the chance: for a series that is all of the file, or all of the stream
 _PART_EVIDENCE = 14.0  # For any other, plus the log of the number of places where it could have begun
 _MOST_ALIKE = 0.97  # Where more rows than this have twins, the others were edited.
+_MOST_GROWTH = 4  # Beyond this, a chance pair among a few rows would excuse any number of twins.
 _TELLING_POSITIONS = 32
 _FILTER_BITS = 2**20
 
@@ -78,7 +79,7 @@ class _Stored:
         rows_above = np.append(np.cumsum(np.array(hashed, float)[order][::-1])[::-1], 0)
         covered = rows_above[limits[order].searchsorted(distinct)]  # For each hash, the rows that could have shown it
         is_pair = (totals == 2) & (covered > 0)
-        self._pairs, self._pair_rates = distinct[is_pair], 2 / covered[is_pair]
+        self._pairs, self._pairs_covered = distinct[is_pair], covered[is_pair]
         self._is_single = totals == 1
         if 2 * is_pair.sum() > (self._is_single & (covered > 0)).sum() or (totals > 2).sum() > len(totals) / 10:
             self._is_single &= covered > 0  # Rows recur, so one that was kept only as an end is unlikely to be single.
@@ -99,7 +100,8 @@ class _Stored:
             return False
         places = self._counts.places(hashes)[1]
         twins = int((np.unique(places[self._is_single[places]], return_counts=True)[1] == 1).sum())
-        expected = rows * float(self._pair_rates[self._pairs <= np.uint64(limit)].sum())
+        growth = rows / self._pairs_covered[self._pairs <= np.uint64(limit)]
+        expected = 2 * float(np.minimum(growth, _MOST_GROWTH).sum())
         return twins >= 2 and twins > 2 * expected + 3 * expected**0.5
 
     def is_repeated_by(self, file: Sketch, detail: Detail, matches: Ints) -> bool:

@@ -29,7 +29,7 @@ _BASE = 0x9E3779B97F4A7C15
 _FIRST_ROWS = 2**15  # So many of a source's first rows are all hashed.
 _SMALL_BATCH = 2**12
 _SLICE_ROWS = 128
-_ROWS_SHARE, _SLICES_SHARE = 1 / 32, 1 / 10
+_ROWS_SHARE, _SLICES_SHARE = 1 / 16, 1 / 5
 _MOSTLY_DISTINCT = 0.995
 
 
