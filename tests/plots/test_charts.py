@@ -11,10 +11,8 @@ from streamlearn.errors import QueryError
 from streamlearn.families import FAMILIES
 from streamlearn.families.contract import Family
 from streamlearn.families.poisson import Poisson
-from streamlearn.plots import curve, history
+from streamlearn.plots import curve
 from streamlearn.plots.chart import Chart
-from streamlearn.service.asking import past
-from streamlearn.store.log import Log
 from tests.program import sqlite_only
 
 pytestmark = sqlite_only
@@ -41,9 +39,8 @@ def events():
 
 
 @pytest.fixture
-def chart(db, events, monkeypatch):
+def chart(db, events):
     """Defines the model "m" over the events, and gives its chart."""
-    monkeypatch.setattr(history, "_STEPS", 12)
 
     def make(family, formula, values=None, model=None, **options):
         if not db.models().models:
@@ -165,13 +162,15 @@ def test_the_dots_are_the_events_that_the_model_learned_from(chart, db, events):
     assert dots() == sorted(own[1:])
 
 
-def test_a_long_log_is_read_only_in_part(chart, monkeypatch):
-    chart("regression", "y ~ x")
-    read, spans = Log.read, []
-    monkeypatch.setattr(past, "_STRETCH", 2)
-    monkeypatch.setattr(Log, "read", lambda log, *span: spans.append(span[1] - span[0]) or read(log, *span))
-    found = chart("regression", "y ~ x")
-    assert sum(spans) == len(marks(found.panels[0], "points", "data")[0].x) == 16
+def test_the_dots_of_a_long_log_come_from_stretches_all_along_it(db):
+    x = np.arange(400_000.0)
+    db.create("m", "regression", "y ~ x")
+    db.feed("m", pl.DataFrame({"x": x, "y": np.sin(x)}))
+    found = db.chart("m")
+    (dots,) = marks(found.panels[0], "points", "data")
+    counts, _ = np.histogram(dots.x, bins=100, range=(0, len(x)))
+    assert min(counts[0], counts[-1]) > 0
+    assert (counts == 0).sum() > 30  # Much of the log was not read.
     assert found.notes == ["The dots are a sample of the events."]
 
 
@@ -214,8 +213,8 @@ def test_history_is_what_compare_said_at_each_position(chart, db, events, minimi
     db.feed("m", events[:50])
     estimates, chances = chart("beta", "won", kind="history", minimize=minimize).panels
     positions = marks(chances, "line")[0].x
-    assert (len(positions), positions[-1]) == (12, 319)
-    for step, position in enumerate(positions):
+    assert (len(positions), positions[-1]) == (120, 319)
+    for step, position in list(enumerate(positions))[9::10]:
         keys = db.compare("m", at=int(position), minimize=minimize).keys
         assert [line.y[step] for line in marks(estimates, "line")] == pytest.approx([key.mean for key in keys])
         assert [band.low[step] for band in marks(estimates, "band")] == pytest.approx([key.interval[0] for key in keys])
@@ -233,7 +232,7 @@ def test_history_runs_over_time_and_keeps_to_the_window(chart, events):
     (panel,) = chart("poisson", "calls", model={"time": "t"}, kind="history", **window).panels
     (line,) = marks(panel, "line")
     seen = (np.array(line.x, int) - START) // HOUR - 99
-    assert (panel.x.label, panel.x.scale, seen[0], seen[-1]) == ("t", "time", 5, 60)
+    assert (panel.x.label, panel.x.scale, seen[0], seen[-1]) == ("t", "time", 1, 60)
     assert line.y == pytest.approx((events["calls"][100:160].cum_sum().to_numpy()[seen - 1] + 0.5) / seen)
 
 
