@@ -34,6 +34,11 @@ class Cursor:
     modified: int = 0  # When a followed file had last been written to, in nanoseconds since 1970
     following: bool = False  # A followed file that may get more lines
     host: str | None = None  # Where it was last followed: several machines may each have a file at one path
+    sample: str = ""  # The hashes of a followed file's first and last records
+    copied: bool = False  # Another file began alike, so what follows in this one may have been counted.
+    stopped: str | None = None  # Why a follower does not read the file at this path
+    open_start: int | None = None  # Where the last record begins, if it may be half written and can be voided
+    open_entries: dict[str, Any] = field(default_factory=dict)  # The events and rejects which that record became
 
 
 @dataclass(frozen=True)

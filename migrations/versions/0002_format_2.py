@@ -18,6 +18,7 @@ def upgrade() -> None:
     _chain_streams()
     _checksum_models()
     _respell_ids()
+    _extend_cursors()
     op.add_column("snapshots", sa.Column("chain", sa.BigInteger))
     op.add_column("topics", sa.Column("group_id", sa.Text, nullable=False, server_default=""))
     op.add_column("rejects", sa.Column("reading", sa.Text))
@@ -56,6 +57,15 @@ def _chain_streams() -> None:
             backfills = (SELECT count(*) FROM segments s WHERE s.stream_id = streams.id AND s.kind = 'backfill')
         """
     )
+
+
+def _extend_cursors() -> None:
+    op.add_column("cursors", sa.Column("sample", sa.Text, nullable=False, server_default=""))
+    op.add_column("cursors", sa.Column("copied", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("cursors", sa.Column("stopped", sa.Text))
+    op.add_column("cursors", sa.Column("open_start", sa.BigInteger))
+    op.add_column("cursors", sa.Column("open_entries", sa.JSON, nullable=False, server_default="{}"))
+    op.create_index("cursors_by_size", "cursors", ["stream_id", "size"])
 
 
 def _checksum_models() -> None:

@@ -46,6 +46,8 @@ def add_relay(api: APIRouter, relay: Relay, events: EventsRoute) -> None:
     @api.post("/streams/{stream}/parcels", response_model=wire.Appended, dependencies=JSON_BODY)
     async def append(stream: str, body: schemas.Parcel, request: Request, key: Key = None) -> Response:
         """Commit typed events together with their rejects and their source's cursor."""
+        if body.claim and body.claim.has_open_record:
+            return as_json(await asyncio.to_thread(relay.commit_alone, stream, body, await request.body(), key))
         submission = await asyncio.to_thread(relay.submission, body, await request.body(), key)
         return as_json(await events.commit(stream, submission))
 

@@ -245,6 +245,8 @@ class BackfillStatus(BaseModel, frozen=True, defer_build=True):
 
 
 class StreamStatus(BaseModel, frozen=True, defer_build=True):
+    """`stopped` gives the reason for each followed file that is not being read."""
+
     stream: str
     position: int
     rejected: int
@@ -254,6 +256,7 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     bytes: int
     fields: dict[str, FieldType]
     files: list[str]
+    stopped: dict[str, str] = {}
     topics: list[TopicStatus] = []
     backfills: list[BackfillStatus] = []
     models: list[ModelStatus]

@@ -40,14 +40,19 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
                 position,
             )
         targets = np.setdiff1d(list(asked), earlier.targets).tolist()
-        if stream.id_field:
-            ids.free(connection, stream, _ids_at(context, stream, stream.id_field, targets))
-        position = append_retractions(connection, stream, targets).stop
+        position = void_events(context, connection, stream, targets)
         void = len(asked) - len(targets)
         notes = [f"{counted(void, 'event')} had been retracted already."] if void else []
         return Retracted(stream=name, retracted=targets, position=position, notes=notes)
 
     return context.store.writing(write)
+
+
+def void_events(context: Context, connection: Connection, stream: Stream, targets: list[int]) -> int:
+    """Retract live events of a locked stream, free their ids, and return the stream's new position."""
+    if stream.id_field:
+        ids.free(connection, stream, _ids_at(context, stream, stream.id_field, targets))
+    return append_retractions(connection, stream, targets).stop
 
 
 def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> set[int]:

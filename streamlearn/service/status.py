@@ -50,8 +50,10 @@ def models(context: Context) -> Models:
 def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
         models, count = catalog.models_of(connection, stream.id), segments.count(connection, stream.id)
-        files = [cursor.path for cursor in cursors.all_cursors(connection, stream.id)]
+        stored = cursors.all_cursors(connection, stream.id, with_marks=True)
         read = topics(connection, stream)
+    stopped = {cursor.path: cursor.stopped for cursor in stored if cursor.stopped}
+    notes.extend(f"{stream.name} has stopped following a file: {reason}" for reason in stopped.values())
     backfills = _backfills(context, stream, notes)
     events = stream.position - 2 * stream.retracted + sum(backfill.events - 1 for backfill in backfills)
     return StreamStatus(
@@ -63,7 +65,8 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         segments=count,
         bytes=stream.size,
         fields=catalog.types_of(stream, models),
-        files=files,
+        files=[cursor.path for cursor in stored if cursor.size],
+        stopped=stopped,
         topics=read,
         backfills=backfills,
         models=[_model(context, model, stream, events, notes) for model in models],

@@ -108,18 +108,17 @@ class Readers(Message, frozen=True):
 
 
 class Lookup(Message, frozen=True):
-    """A source's name and the hash of its start. The name is only compared with those that are stored."""
+    """A source's name and its first bytes, in base64. The name is only compared with those that are stored."""
 
     path: Text = ""
-    head: Text | None = Field(default=None, description="Without it, the answer is about a followed path, or else all.")
+    start: bytes | None = Field(default=None, description="Without it, the answer holds all the stream's cursors.")
 
 
 class Found(Message, frozen=True):
-    """The cursors that could be a source's, the one last fed under its name, and the paths still followed."""
+    """The cursors that could be a source's, and the one last fed under its name."""
 
     cursors: list[Cursor]
     at_path: str | None
-    unfinished: list[str]
 
 
 class Sampled(Message, frozen=True):
@@ -143,11 +142,19 @@ class RowHashes(Message, frozen=True):
 
 
 class Claim(Message, frozen=True):
-    """A cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen."""
+    """A cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen.
+
+    With `voids`, what the stored cursor's half-written record became is voided.
+    """
 
     cursor: StorableCursor
     seen: list[str]
     at_path: str | None
+    voids: bool = False
+
+    @property
+    def has_open_record(self) -> bool:
+        return self.voids or self.cursor.open_start is not None
 
 
 class Parcel(Message, frozen=True):

@@ -42,6 +42,7 @@ class Consumed:
     lines: int = 0
     head: bytes = b""
     open_line: bool = False
+    open_start: int | None = None  # Where the last block began, if only the end of the source has ended it
     hasher: xxhash.xxh3_128 = field(default_factory=xxhash.xxh3_128)
     line_end: bytes | None = None  # CR if the first line ends in that alone, else LF
 
@@ -55,6 +56,7 @@ class Consumed:
         """Take these bytes in, and count their line ends."""
         newlines = count(lines := self.with_line_feeds(data), NEWLINE)
         self.size += len(data)
+        self.open_start = None if data else self.open_start
         self.lines += newlines
         self.head += data[: HEAD_BYTES - len(self.head)]
         self.open_line = lines[-1] != NEWLINE if data else self.open_line
@@ -155,21 +157,29 @@ def blocks(
 
     def take(final: bool) -> Iterator[Block]:
         nonlocal held
-        while held and (cut := form.cut(lines := consumed.with_line_feeds(held), final)).end:
-            data, held, line = held[: cut.end], held[cut.end :], consumed.lines + 1
+        while held:
+            lines = consumed.with_line_feeds(held)
+            cut = form.cut(lines, final and not form.line_based)
+            is_open = final and form.line_based and not cut.end  # The rest may be a record that is half written.
+            if is_open:
+                cut = form.cut(lines, True)
+            if not cut.end:
+                return
+            data, held, line, start = held[: cut.end], held[cut.end :], consumed.lines + 1, consumed.size
             newlines = consumed.add(data)
+            consumed.open_start = start if is_open else None
             yield Block(data if consumed.line_end != b"\r" else lines[: cut.end], line, newlines, *cut[1:])
 
     for chunk in rest:
         held += chunk
         yield from take(final=False)
         while len(held) > form.limit + 1 and form.line_based:  # Only the start of an endless line is kept.
-            overlong = Block(held[: form.limit], consumed.lines + 1, 0, fault=form.too_long)
+            overlong, start = Block(held[: form.limit], consumed.lines + 1, 0, fault=form.too_long), consumed.size
             while held and not (end := consumed.with_line_feeds(held).find(b"\n") + 1):
                 consumed.add(held)
                 held = next(rest, b"")
             consumed.add(held[:end])
-            held = held[end:]
+            held, consumed.open_start = held[end:], None if end else start
             yield overlong
             yield from take(final=False)
     if not stopped():

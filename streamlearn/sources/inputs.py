@@ -32,7 +32,7 @@ from streamlearn.sources.formats import TABLES, table_format, text_format
 from streamlearn.sources.kafka.address import is_address
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Records, Types, from_dicts
-from streamlearn.sources.resume import Known, cursor_path, head_hash, shown_path, starting_cursor
+from streamlearn.sources.resume import Known, cursor_path, head_hash, is_rewound, shown_path, starting_cursor
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.tables import from_frames, table_errors
 from streamlearn.sources.tape import Tape
@@ -48,6 +48,7 @@ class Part(NamedTuple):
     parse: Callable[[Types], Records]
     cursor: Cursor | None = None  # After these records; its version is that from which the reading began
     share: float | None = None  # How much of the source has been read, from 0 to 1
+    voids: bool = False  # The reading began at a record that had been stored half written.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Request:
     options: Options
     types: Callable[[], Types]
     stop: Event
-    known: Callable[[str, str], Known] = lambda path, head: Known()
+    known: Callable[[str, bytes], Known] = lambda path, start: Known()
     again: bool = False
 
 
@@ -127,7 +128,7 @@ class File:
     def _resume(self, content: Content, request: Request) -> Cursor:
         start = _start_of(content)
         path = cursor_path(self._path)
-        known = request.known(path, head_hash(start))
+        known = request.known(path, start)
         self.start = starting_cursor(self.name, path, start, content(), known, request.again)
         return self.start
 
@@ -137,7 +138,7 @@ class File:
         cursor = replace(cursor, conventions=form.survey.kept)
         for block in blocks(rest_of(content, cursor, consumed), form, consumed):
             after = after_text(cursor, consumed, form)
-            yield Part(partial(form.records, block), after, min(consumed.size / max(size, 1), 1))
+            yield Part(partial(form.records, block), after, min(consumed.size / max(size, 1), 1), is_rewound(cursor))
 
     def _rows(self, table: str, file: IO[bytes], content: Content, request: Request) -> Iterator[Part]:
         cursor = hashed_whole(self._resume(content, request), content())
@@ -161,8 +162,8 @@ def source_of(events: Any) -> Source:
         return File(path) if path != "-" and stat.S_ISREG(Path(path).stat().st_mode) else Pipe(path)
 
 
-def parsed(records: Records, cursor: Cursor | None = None, share: float | None = None) -> Part:
-    return Part(lambda types: records, cursor, share)
+def parsed(records: Records, cursor: Cursor | None = None, share: float | None = None, voids: bool = False) -> Part:
+    return Part(lambda types: records, cursor, share, voids)
 
 
 def surveyed_format(
@@ -216,7 +217,8 @@ def rest_of(content: Content, cursor: Cursor, consumed: Consumed) -> Tape:
 
 
 def after_text(cursor: Cursor, consumed: Consumed, form: TextFormat) -> Cursor:
-    return replace(advanced(cursor, consumed), open_line=consumed.open_line and form.line_based)
+    open_line = consumed.open_line and form.line_based
+    return replace(advanced(cursor, consumed), open_line=open_line, open_start=consumed.open_start)
 
 
 def hashed_whole(cursor: Cursor, chunks: Iterable[bytes]) -> Cursor:
@@ -235,6 +237,7 @@ def advanced(cursor: Cursor, consumed: Consumed) -> Cursor:
         hash=consumed.hasher.hexdigest(),
         head=head_hash(consumed.head),
         lines=consumed.lines,
+        copied=False,
     )
 
 

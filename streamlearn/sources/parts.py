@@ -32,7 +32,7 @@ from streamlearn.sources.inputs import (
 from streamlearn.sources.locations import Location
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types
-from streamlearn.sources.resume import Known, starting_cursor
+from streamlearn.sources.resume import Known, is_rewound, starting_cursor
 from streamlearn.sources.survey import Survey
 from streamlearn.sources.tables import arrow_frames, from_frames, group_rows, parquet_frames
 from streamlearn.sources.tape import Tape
@@ -92,6 +92,8 @@ class PartedFile(ABC):
         start = starting_cursor(
             self._name, content.location.cursor_path, content.head(), content.chunks(), known, again
         )
+        if is_rewound(start):
+            raise InputError(f"The last line of {self._name} was half written when it was fed; feed it to read on.")
         return self._scan(start, None, None if start.size else check)
 
     def plan_again(self, start: Cursor, end: Cursor) -> Plan:
@@ -138,7 +140,8 @@ class _Text(PartedFile):
             elif consumed.size - consumed.part_start >= self._recipe.part_bytes:
                 parts.append(consumed.cut())
         parts += [consumed.cut()] if started and consumed.size > consumed.part_start else []
-        return self._planned(start, after_text(start, consumed, form), parts, form.survey, consumed.line_end)
+        end = replace(after_text(start, consumed, form), open_start=None)  # No backfilled event can be voided.
+        return self._planned(start, end, parts, form.survey, consumed.line_end)
 
     def read(self, plan: Plan) -> Iterator[Iterator[Records]]:
         tape = Tape(self._content.chunks(offset=plan.parts[0].start))

@@ -46,9 +46,10 @@ def head_hash(start: bytes) -> str:
 
 
 def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes], known: Known, again: bool) -> Cursor:
-    """The stored cursor to resume from, or one at size 0. `start` is the beginning of `chunks`."""
+    """Return the stored cursor to resume from, which may be rewound, or one at size 0. `start` begins `chunks`."""
     alike = [cursor for cursor in known.cursors if cursor.head == head_hash(start[: min(cursor.size, HEAD_BYTES)])]
-    found = list(matches(chunks, alike))
+    # What follows the cursor of a copy may have been counted from the original.
+    found = [(cursor, following) for cursor, following in matches(chunks, alike) if not (cursor.copied and following)]
     fresh = Cursor(uuid4().hex, 0, path, 0, "", "", 0, again=again)
     if found:
         cursor, following = max(found, key=lambda match: (match[0].size, match[0].name == known.at_path))
@@ -61,11 +62,7 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
             raise _ambiguous(
                 source, f"starts with the {cursor.size:,} bytes fed from {cursor.path}, which may be chance"
             )
-        if cursor.open_line and following not in (b"", b"\r", b"\n"):
-            raise _ambiguous(
-                source, f"was fed while its line {cursor.lines + 1:,} was half written, and that has grown"
-            )
-        return replace(cursor, path=path)
+        return resumed(source, replace(cursor, path=path), following)
     if again or known.has_ids:
         return fresh
     if known.at_path:
@@ -76,6 +73,33 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
                 source, f"starts with the same records as {cursor.path}, which was fed, but ends otherwise"
             )
     return fresh
+
+
+def resumed(source: str, cursor: Cursor, following: bytes) -> Cursor:
+    """Return a cursor as it is, or rewound to the start of its last record if the byte that follows continues that."""
+    if cursor.open_line and following not in (b"\r", b"\n"):
+        has_grown = bool(following)
+    else:  # A record that was rejected may have been cut off inside its quotes.
+        was_rejected = not cursor.open_line or bool(cursor.open_entries.get("rejects"))
+        has_grown = bool(following) and cursor.open_start is not None and was_rejected
+    if not has_grown:
+        return cursor
+    if cursor.open_start is None:
+        raise half_written(source, cursor)
+    return replace(cursor, size=cursor.open_start)
+
+
+def is_rewound(cursor: Cursor) -> bool:
+    """Tell whether reading starts at a record that was stored half written, which its next commit must void."""
+    return cursor.size == cursor.open_start
+
+
+def half_written(source: str, cursor: Cursor) -> InputError:
+    """The error for a line that was backfilled, or fed in format 1, so that its event cannot be found."""
+    return InputError(
+        f"{source} was read while its line {cursor.lines + 1:,} was half written, and that has grown; move the lines "
+        "after it to a new file, or name it alone with --again to count all of it as new."
+    )
 
 
 def _ambiguous(source: str, cause: str) -> InputError:

@@ -89,6 +89,18 @@ def take(rows: Sequence[KeptReject], connection: Connection, stream_id: int) -> 
     return True
 
 
+def fingerprint(source: str, record: bytes) -> str:
+    return checksum((source, record.hex()))
+
+
+def remove_last(connection: Connection, stream_id: int, line: int, wanted: str) -> None:
+    """Remove the newest reject with this line and fingerprint, if there is one. A retry may have renumbered it."""
+    query = select(rejects).filter_by(stream_id=stream_id, line=line).order_by(rejects.c.number.desc())
+    found = [row for row in connection.execute(query) if fingerprint(row.source, row.record) == wanted]
+    if found:
+        take(found[:1], connection, stream_id)
+
+
 def reasons(connection: Connection, stream: Stream) -> dict[str, int]:
     count = func.count()
     query = select(rejects.c.reason, count).filter_by(stream_id=stream.id).group_by(rejects.c.reason)

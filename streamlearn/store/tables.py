@@ -15,6 +15,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -174,7 +175,13 @@ cursors = Table(
     Column("modified", BigInteger, nullable=False),
     Column("following", Boolean, nullable=False),
     Column("host", Text),
+    Column("sample", Text, nullable=False, server_default=""),
+    Column("copied", Boolean, nullable=False, server_default=false()),
+    Column("stopped", Text),
+    Column("open_start", BigInteger),
+    Column("open_entries", JSON, nullable=False, server_default="{}"),
     Index("cursors_by_head", "stream_id", "head"),
+    Index("cursors_by_size", "stream_id", "size"),
 )
 
 cursor_paths = Table(

@@ -8,6 +8,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import InputError
+from streamlearn.service.feeding.destination import Here
 from tests.reading.expected import pairs
 
 
@@ -34,9 +35,8 @@ def test_grown_renamed_and_compressed_files_resume(bench, feed):
         (table(900), table(800), "a.csv", "has changed"),
         (table(900), table(800) + "1,1\n", "b.csv", "ends otherwise"),
         (table(9), table(10), "b.csv", "may be chance"),
-        ("x,y\n1,2", "x,y\n1,25\n", "a.csv", "line 2 was half written"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_what_is_ambiguous_is_refused_until_it_is_fed_again(feed, first, second, name, cause):
     feed(first)
@@ -80,3 +80,15 @@ def test_an_interrupted_again_resumes(bench, block_size, feed):
         assert 2000 < db.status().streams[0].position < 4000
     block_size(2**23)
     assert bench.db.feed("s0", path, again=True).position == 4000
+
+
+def test_the_cursors_of_other_small_files_are_not_fetched(bench, monkeypatch):
+    def noted(*given):
+        fetched.append(len((found := look_up(*given)).cursors))
+        return found
+
+    fetched, look_up, stream = [], Here.look_up, bench.stream()
+    monkeypatch.setattr(Here, "look_up", noted)
+    files = [bench.file(table(row + 1, row), f"{row}.csv") for row in range(30)]
+    assert [bench.db.feed(stream, *files).accepted for _ in range(2)] == [30, 0]
+    assert max(fetched) == 1

@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import random
 import shutil
 import socket
+import subprocess
 import threading
 import time
 from contextlib import contextmanager
@@ -13,9 +15,12 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import InputError
-from streamlearn.sources.follow import lineage
+from streamlearn.sources.follow import source
+from tests.following import Stepped, hurry
 from tests.program import sqlite_only, wait_until
 from tests.service.events import lines, logged
+from tests.service.test_store import sql
+from tests.stress.rotate import LOGROTATE
 
 
 class Log:
@@ -81,8 +86,7 @@ class Log:
 @pytest.fixture(params=[3, 400], ids=["short", "long"])
 def log(request, db, tmp_path, monkeypatch):
     """Files under 4 KiB cannot be told by their content alone."""
-    monkeypatch.setattr(lineage, "GRACE_SECONDS", 0.3)
-    monkeypatch.setattr(lineage, "_COPY_SECONDS", 0.3)
+    monkeypatch.setattr(source, "GRACE_SECONDS", 0.3)
     (folder := tmp_path / "logs").mkdir()
     return Log(db, folder, request.param)
 
@@ -152,7 +156,7 @@ class TestOneDatabase:
             log.write()
             log.wait()
             time.sleep(0 if successor else 1.2)
-            monkeypatch.setattr(lineage, "GRACE_SECONDS", 0.3 if successor else 1.2)
+            monkeypatch.setattr(source, "GRACE_SECONDS", 0.3 if successor else 1.2)
             log.rotate("rename") if successor else log.path.rename(f"{log.path}.1")
             time.sleep(0.6 if successor else 0.1)
             log.write(Path(f"{log.path}.1"))
@@ -186,7 +190,7 @@ class TestOneDatabase:
         assert log.numbers() == list(range(log.written))
 
     def test_a_link_to_the_newest_file_doubles_nothing(self, log, monkeypatch):
-        monkeypatch.setattr(lineage, "_IDLE_SECONDS", 0.1)
+        monkeypatch.setattr(source, "IDLE_SECONDS", 0.1)
         with log.followed("*.log"):
             for name in ("x.log", "y.log", "z.log"):
                 log.write(log.folder / name)
@@ -341,17 +345,11 @@ class TestOneDatabase:
         log.write(log.folder / "b.json")
         with log.followed("*.json"):
             log.wait()
+            wait_until(lambda: log.db.status("s").streams[0].stopped)
         assert ["a.json cannot be followed" in message for message in caplog.messages] == [True]
 
-    def test_a_last_line_that_grew_after_a_plain_feed_is_refused(self, log):
-        (path := log.folder / "a.csv").write_text("won,n\n1,2")
-        log.db.feed("s", path)
-        path.write_text("won,n\n1,25\n")
-        with pytest.raises(InputError, match="line 2 was half written"):
-            log.db.feed("s", path, follow=True)
-
     def test_a_quiet_file_is_closed_and_opened_again(self, log, monkeypatch):
-        monkeypatch.setattr(lineage, "_IDLE_SECONDS", 0.05)
+        monkeypatch.setattr(source, "IDLE_SECONDS", 0.05)
         with log.followed():
             for _ in range(3):
                 log.write()
@@ -414,6 +412,203 @@ def test_what_cannot_be_followed(db, tmp_path):
         ("-", "takes files"),
         ([{"won": 1}], "takes files"),
     ]
-    for source, error in refused:
+    for given, error in refused:
         with pytest.raises(InputError, match=error):
-            db.feed("s", source, follow=True)
+            db.feed("s", given, follow=True)
+
+
+def numbered(start, stop):
+    return lines({"n": n, "won": n % 2} for n in range(start, stop))
+
+
+def flips(count, seed):
+    """Lines that are all much alike, so that only their order tells one file from another."""
+    draw = random.Random(seed)
+    return lines({"won": draw.randrange(2)} for _ in range(count))
+
+
+class Folder:
+    def __init__(self, db, path, monkeypatch):
+        self.db, self.path, self._monkeypatch = db, path, monkeypatch
+
+    def write(self, name, text, mode="a"):
+        time.sleep(0.01)  # Longer than a tick of the file system's clock
+        with (self.path / name).open(mode) as file:
+            file.write(text)
+
+    def move(self, name, target):
+        (self.path / name).rename(self.path / target)
+
+    def follow(self, pattern):
+        return Stepped(self._monkeypatch, self.db, self.path / pattern)
+
+    def catch_up(self, pattern):
+        """Start a follower and stop it again; return the stream's live events, and the names of the stopped files."""
+        with self.follow(pattern) as follower:
+            follower.settle()
+        [stream] = self.db.status("s").streams
+        return stream.models[0].n, [Path(path).name for path in stream.stopped]
+
+    def numbers(self):
+        return [int(event["n"]) for event in logged(self.db, self.path.parent)]
+
+
+@sqlite_only
+class TestContentDecides:
+    @pytest.fixture
+    def logs(self, db, tmp_path, monkeypatch):
+        hurry(monkeypatch)
+        db.create("s", "beta", "won")
+        (tmp_path / "logs").mkdir()
+        return Folder(db, tmp_path / "logs", monkeypatch)
+
+    @pytest.mark.parametrize("others", [("sales-2027-01-01", "sales-2027-01-02"), ("sales.1", "sales.2")])
+    def test_files_side_by_side_are_all_read_whatever_their_names(self, logs, others):
+        with logs.follow("*.jsonl") as follower:
+            for place, name in enumerate(2 * ["sales", *others]):
+                logs.write(f"{name}.jsonl", numbered(10 * place, 10 * place + 10))
+                follower.settle()
+        assert logs.numbers() == list(range(60))
+
+    def test_a_file_that_only_looks_rotated_is_left_out_unless_it_is_matched(self, logs):
+        logs.write("app.log", numbered(0, 10))
+        logs.catch_up("app.log")
+        logs.write("app.1.log", numbered(10, 20))
+        assert logs.catch_up("app.log") == (10, [])
+
+    @pytest.mark.parametrize("at_shutdown", [0, 5], ids=["empty", "read"])
+    def test_numbers_in_names_are_ordered_as_numbers(self, logs, at_shutdown):
+        logs.write("app.log", numbered(0, at_shutdown))
+        logs.catch_up("app.log")
+        for place, number in enumerate([9, 10, 11]):
+            logs.write("app.log", numbered(max(10 * place, at_shutdown), 10 * place + 10))
+            logs.move("app.log", f"app-2027-01-02-{number}.log")
+        logs.write("app.log", numbered(30, 40))
+        logs.catch_up("app.log")
+        assert logs.numbers() == list(range(40))
+
+    @pytest.mark.parametrize("script", ["$d", "1d", "200d", "1,300d"])
+    @pytest.mark.parametrize("text", [numbered(0, 400), flips(400, 1)], ids=["numbered", "alike"])
+    def test_an_edited_file_is_stopped_until_it_is_mended(self, logs, text, script):
+        logs.write("a.log", text)
+        logs.catch_up("*.log")
+        subprocess.run(["sed", "-i", script, logs.path / "a.log"], check=True)
+        logs.write("b.log", numbered(400, 410))
+        assert logs.catch_up("*.log") == (410, ["a.log"])
+        logs.write("a.log", text + numbered(410, 420), "w")
+        assert logs.catch_up("*.log") == (420, [])
+
+    def test_any_process_can_ask_why_a_file_is_stopped(self, logs, cli):
+        logs.write("a.log", numbered(0, 400))
+        logs.catch_up("a.log")
+        logs.write("a.log", numbered(1, 405), "w")
+        logs.catch_up("a.log")
+        result = cli.run("status")
+        assert "a.log has changed since it was read" in result.stdout + result.stderr
+        logs.db.feed("s", logs.path / "a.log", again=True)
+        logs.write("a.log", numbered(405, 406))
+        assert logs.catch_up("a.log") == (400 + 404 + 1, [])
+
+    def test_with_ids_an_edited_file_is_read_again(self, logs):
+        logs.db.drop("s", stream=True)
+        logs.db.create("s", "beta", "won", id="n")
+        logs.write("a.log", numbered(0, 400))
+        logs.catch_up("a.log")
+        logs.write("a.log", numbered(1, 405), "w")
+        assert logs.catch_up("a.log") == (405, [])
+
+    @pytest.mark.parametrize(
+        ("text", "stopped"),
+        [(numbered(0, 3), []), (flips(100, 1), []), (flips(10, 1), ["copy.log"]), (numbered(0, 1), ["copy.log"])],
+        ids=["numbered", "many alike", "a few alike", "one line"],
+    )
+    def test_a_small_copy_or_a_link_doubles_nothing(self, logs, text, stopped):
+        logs.write("app.log", text)
+        logs.catch_up("*.log")
+        logs.write("copy.log", text)
+        (logs.path / "link.log").symlink_to("app.log")
+        os.link(logs.path / "app.log", logs.path / "a-hard-link.log")
+        assert logs.catch_up("*.log") == (text.count("\n"), stopped)
+
+    def test_files_that_start_alike_by_chance_count_once_they_differ(self, logs):
+        for name in ("a.log", "b.log"):
+            logs.write(name, flips(5, 1))
+        assert logs.catch_up("*.log") == (5, ["b.log"])
+        for seed, name in enumerate(["a.log", "b.log"], start=2):
+            logs.write(name, flips(20, seed))
+        assert logs.catch_up("*.log") == (50, [])
+
+    @pytest.mark.parametrize("text", [numbered(0, 3), flips(3, 1)], ids=["numbered", "alike"])
+    @pytest.mark.skipif(not LOGROTATE, reason="needs logrotate")
+    def test_logrotate_may_compress_into_another_folder(self, logs, text):
+        (config := logs.path.parent / "conf").write_text(
+            f"{logs.path}/app.log {{\nrotate 5\ncreate\ncompress\ncreateolddir\nolddir old\n}}\n"
+        )
+        config.chmod(0o644)
+        logs.write("app.log", text)
+        logs.catch_up("**/*")
+        logs.write("app.log", numbered(3, 5))
+        subprocess.run([LOGROTATE, "--force", "--state", config.with_name("state"), config], check=True)
+        logs.write("app.log", numbered(5, 7))
+        assert logs.catch_up("**/*") == (7, [])
+
+    def test_a_writer_that_is_not_in_append_mode_leaves_nuls(self, logs):
+        with logs.follow("app.log") as follower, (logs.path / "app.log").open("wb", buffering=0) as writer:
+            for place in range(3):
+                writer.write(numbered(10 * place, 10 * place + 10).encode())
+                follower.settle()
+                os.truncate(logs.path / "app.log", 0)
+        assert (logs.numbers(), logs.db.rejects("s").rejected) == (list(range(30)), 0)
+
+    def test_a_name_need_not_be_utf8(self, logs):
+        logs.write(os.fsdecode(b"caf\xe9.log"), numbered(0, 3) + "oops\n")
+        assert logs.catch_up("*.log") == (3, [])
+        assert logs.db.rejects("s").rejects[0].source.endswith("caf\\xe9.log")
+
+    def test_a_new_file_under_an_old_inode_loses_no_line(self, logs):
+        logs.write("a.log", '{"won": 1}\n')
+        logs.catch_up("*.log")
+        logs.move("a.log", "b.log")  # All that a follower can see of a file system that uses an inode again
+        logs.write("b.log", '{"won": 1}\n{"won": 1}\n', "w")
+        assert logs.catch_up("*.log") == (1, ["b.log"])
+
+    def test_a_host_may_change_its_name_while_a_small_file_is_compressed(self, logs, monkeypatch):
+        logs.write("app.log", numbered(0, 3))
+        logs.catch_up("app.log")
+        monkeypatch.setattr(socket, "gethostname", lambda: "a new container")
+        logs.write("app.log", numbered(3, 6))
+        logs.move("app.log", "app.log.1")
+        subprocess.run(["gzip", logs.path / "app.log.1"], check=True)
+        logs.write("app.log", numbered(6, 9))
+        logs.catch_up("app.log")
+        assert logs.numbers() == list(range(9))
+
+    def test_a_file_of_other_records_holds_up_no_other(self, logs):
+        logs.write("a.log", lines({"other": n} for n in range(200)))
+        logs.write("b.log", numbered(0, 3))
+        assert logs.catch_up("*.log") == (3, ["a.log"])
+
+    def test_the_last_line_of_a_quiet_file_counts_and_may_still_grow(self, logs, monkeypatch):
+        monkeypatch.setattr(source, "IDLE_SECONDS", 0)
+        with logs.follow("a.csv") as follower:
+            for text, numbers in [("won,n\n1,1", [1]), ("0", [10]), ("0\n0,7\n", [100, 7])]:
+                logs.write("a.csv", text)
+                follower.settle()
+                assert logs.numbers() == numbers
+
+    def test_the_databases_own_files_are_passed_over(self, logs):
+        logs.write("../a.log", numbered(0, 3))
+        (logs.path.parent / "link").symlink_to(logs.db.name)
+        assert logs.catch_up("../*") == (3, [])
+
+    @pytest.mark.parametrize("size", [3, 400])
+    def test_a_cursor_of_format_1_resumes(self, logs, size):
+        logs.write("app.log", numbered(0, size))
+        logs.catch_up("app.log")
+        sql(logs.db, "DELETE FROM cursors WHERE size = 0")
+        sql(logs.db, "UPDATE cursors SET sample = ''")
+        for place, name in enumerate(["app.log.2", "app.log.1", "app.log"], start=1):
+            logs.write("app.log", numbered(place * size, place * size + size))
+            logs.move("app.log", name)
+        logs.catch_up("app.log")
+        assert logs.numbers() == list(range(4 * size))

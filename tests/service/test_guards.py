@@ -165,11 +165,11 @@ def test_what_was_learned_in_a_failed_commit_is_forgotten(db, store, monkeypatch
 def test_a_follower_that_saw_no_cursor_at_its_path_gives_way_to_one_that_came_since(db, store, tmp_path):
     path, committer = str(write(tmp_path / "a.jsonl", events(3))), Committer(destination.Here(db._context, "s"))
     db.daemon().intake.prepare("s", parsed := Submission(lines(events(3)).encode(), JSON))
-    assert committer.lineage(path) == []
+    assert committer.known(path, b"").cursors == []
     db.feed("s", path)
-    committer.known(path, "another head")
+    committer.known(path, b"another start")
     with pytest.raises(destination.CursorMoved):
-        committer.commit(*parsed.batches[0], Cursor("ours", 0, path, 1, "", "", 0, following=True))
+        committer.commit(*parsed.batches[0], Cursor("ours", 0, path, 1, "", "", 0, inode="1"))
 
 
 @sqlite_only

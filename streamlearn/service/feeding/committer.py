@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from streamlearn.batch import Batch, Cursor
+from streamlearn.batch import HEAD_BYTES, Batch, Cursor
 from streamlearn.service.feeding.destination import Destination, Fence, Receipt
 from streamlearn.service.wire import Claim, Lookup
 from streamlearn.sources.resume import Known
@@ -16,33 +16,28 @@ class Committer:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._versions: dict[str, int] = {}
-        self._ruled_out: set[str] = set()
+        self._ruled_out: list[str] = []
         self._at_path: dict[str, str | None] = {}
 
-    def known(self, path: str, head: str) -> Known:
-        """The cursors that could be those of a file with this path and start."""
-        found = self._destination.look_up(Lookup(path=path, head=head))
-        self._ruled_out |= {cursor.name for cursor in found.cursors}
+    def known(self, path: str, start: bytes) -> Known:
+        """Look up the cursors that could be those of a file with this path and start."""
+        found = self._destination.look_up(Lookup(path=path, start=start[:HEAD_BYTES]))
+        self._ruled_out = [cursor.name for cursor in found.cursors]
         self._at_path.setdefault(path, found.at_path)
         return Known(found.cursors, found.at_path, has_ids=self._destination.stream.id_field is not None)
 
-    def lineage(self, path: str) -> Sequence[Cursor]:
-        """The cursors of a followed path's last generations, newest first."""
-        found = self._destination.look_up(Lookup(path=path))
-        self._at_path[path] = found.at_path
-        return found.cursors
+    def all_cursors(self) -> Sequence[Cursor]:
+        return self._destination.look_up(Lookup()).cursors
 
-    def unfinished(self) -> list[str]:
-        return self._destination.look_up(Lookup()).unfinished
-
-    def commit(self, batch: Batch, blobs: Blobs, cursor: Cursor | None) -> Receipt:
+    def commit(self, batch: Batch, blobs: Blobs, cursor: Cursor | None, voids: bool = False) -> Receipt:
         if cursor is None:
             return self._destination.commit(batch, blobs, None)
         cursor = replace(cursor, version=self._versions.get(cursor.name, cursor.version) + 1)
-        claim = Claim.model_construct(cursor=cursor, seen=[*self._ruled_out], at_path=self._at_path.get(cursor.path))
+        at_path = self._at_path.get(cursor.path)
+        claim = Claim.model_construct(cursor=cursor, seen=self._ruled_out, at_path=at_path, voids=voids)
         receipt = self._destination.commit(batch, blobs, claim)
         self._versions[cursor.name] = cursor.version
-        if cursor.version == 1:
+        if cursor.version == 1 and cursor.size:
             self._at_path[cursor.path] = cursor.name
         return receipt
 

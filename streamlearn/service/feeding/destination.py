@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import replace
 from random import randrange
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from streamlearn.errors import BackfilledError, ConflictError, NotFoundError, St
 from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered
 from streamlearn.model.statistics import Statistics
+from streamlearn.service.feeding.voiding import note_open_record, void_open_record
 from streamlearn.service.state import sampling
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
@@ -22,6 +23,7 @@ from streamlearn.service.wire import Claim, Found, Lookup, Readers
 from streamlearn.sources.door import Door
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Types
+from streamlearn.sources.resume import head_hash
 from streamlearn.store import catalog, cursors
 from streamlearn.store.append import append
 from streamlearn.store.catalog import Stream
@@ -115,15 +117,10 @@ class Here(Destination):
 
     def look_up(self, source: Lookup) -> Found:
         def find(connection: Connection, stream: int) -> Found:
-            at_path = cursors.at_path(connection, stream, source.path)
-            if source.head is not None:
-                return Found(
-                    cursors=cursors.candidates(connection, stream, source.head), at_path=at_path, unfinished=[]
-                )
-            unfinished = [] if source.path else cursors.followed_paths(connection, stream)
-            return Found(
-                cursors=cursors.lineage(connection, stream, source.path), at_path=at_path, unfinished=unfinished
-            )
+            if source.start is None:
+                return Found(cursors=cursors.all_cursors(connection, stream, with_marks=True), at_path=None)
+            alike = cursors.candidates(connection, stream, source.start, head_hash)
+            return Found(cursors=alike, at_path=cursors.at_path(connection, stream, source.path))
 
         return self.store.reading(lambda connection: find(connection, self.stream.id))
 
@@ -137,16 +134,24 @@ class Here(Destination):
         return sampling.logged_rows(self._context, self.stream.id, start, stop)
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
-        return self.commit_with(partial(move_cursor, claim), batch, blobs)
+        def fence(connection: Connection, stream_id: int) -> bool:
+            if claim and claim.voids:
+                void_open_record(self._context, connection, stream_id, claim.cursor.name)
+            return move_cursor(claim, connection, stream_id)
 
-    def commit_with(self, fence: Fence, batch: Batch, blobs: Blobs) -> Receipt:
+        return self.commit_with(fence, batch, blobs, claim.cursor if claim else None)
+
+    def commit_with(self, fence: Fence, batch: Batch, blobs: Blobs, cursor: Cursor | None = None) -> Receipt:
         """Append a batch, if the `fence` can move its source's cursor in the same transaction."""
 
         def write(connection: Connection) -> Run:
             stream = catalog.stream(connection, self.stream.id, lock=True)
             if not fence(connection, stream.id):
-                raise CursorMoved
-            return append(connection, catalog.stream(connection, stream.id), batch, blobs)[0]  # The fence may move it.
+                raise CursorMoved("Another process has read on in this source; look its cursor up again.")
+            run = append(connection, catalog.stream(connection, stream.id), batch, blobs)[0]  # The fence may move it.
+            if cursor and cursor.open_start is not None and (batch.events.count or batch.rejects):
+                note_open_record(connection, stream.id, cursor, run, batch.rejects)
+            return run
 
         run = self.store.writing(write)
         return Receipt(run.stop, Tally.of(batch, run.events.count, {}), run)
@@ -197,12 +202,18 @@ def check_same(stream: Stream, stream_id: int) -> None:
 
 
 def move_cursor(claim: Claim | None, connection: Connection, stream_id: int) -> bool:
-    """A source is no longer new if a cursor has since appeared at its path, or, unless followed, with its start."""
+    """Store a claimed cursor, and tell whether that was possible.
+
+    A source is no longer new if a cursor has since appeared with its name, at its path, or with its start. Followers
+    name a cursor by its start, so for them the name stands in for that.
+    """
     if claim is None or (cursor := claim.cursor).version != 1:
         return not claim or cursors.advance(connection, stream_id, claim.cursor)
-    alike = () if cursor.following else cursors.candidates(connection, stream_id, cursor.head)
-    rivals = {other.name for other in alike if other.head == cursor.head} - {*claim.seen}
-    if rivals or cursors.at_path(connection, stream_id, cursor.path) != claim.at_path:
+    if cursor.inode or not cursor.size:
+        rivals = cursors.named(connection, stream_id, cursor.name) is not None
+    else:
+        rivals = any(other.name not in claim.seen for other in cursors.with_heads(connection, stream_id, [cursor.head]))
+    if rivals or (cursor.size and cursors.at_path(connection, stream_id, cursor.path) != claim.at_path):
         return False
-    cursors.add(connection, stream_id, cursor)
+    cursors.add(connection, stream_id, replace(cursor, open_entries={}))
     return True

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from threading import Event
 from typing import NamedTuple
@@ -64,9 +64,14 @@ class Feed:
                 if reading.live:
                     self._destination.warm_up()
                 while not self._stop.is_set():
-                    with suppress(CursorMoved):  # Go on from where the other process has got to.
+                    try:
                         self._feed(reading)
                         break
+                    except CursorMoved:  # Go on from where the other process has got to.
+                        continue
+                    except InputError as error:
+                        if not reading.set_aside(error):
+                            raise
         if self._position and any(reading.threaded for reading in readings):
             self._destination.end(position=self._position)
         if self._stop.is_set() and any(reading.resumable for reading in readings):

@@ -7,12 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from streamlearn.batch import Batch, Cursor, Reject
+from streamlearn.errors import InputError
 from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.destination import Receipt
 from streamlearn.sources.door import Door
-from streamlearn.sources.follow.source import Followed
+from streamlearn.sources.follow.source import SETTLE_SECONDS, Followed
 from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values
 from streamlearn.sources.records import Records, Types
+from streamlearn.sources.resume import is_rewound
 from streamlearn.store.segments import Blobs
 
 TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
@@ -68,6 +70,10 @@ class Reading(ABC):
     def close(self) -> None:  # noqa: B027
         """Let go of the source, however its reading has ended."""
 
+    def set_aside(self, error: InputError) -> bool:
+        """Tell whether the reading can start over without the part of its source that has been refused."""
+        return False
+
     def finish(self, committer: Committer) -> list[str]:
         """Once all of a feed's sources have been read; returns notes."""
         return []
@@ -117,9 +123,12 @@ class FileReading(Reading):
 
     def finish(self, committer: Committer) -> list[str]:
         """Only now is an --again over: until here, running it once more resumes it."""
-        if (start := self._file.start) and (start.size or start.again):
+        if (start := self._file.start) and (start.version or start.again):
             committer.close(start)
-        return [f"What had been fed of {self.name} before was not counted again."] * self.resumed
+        notes = [f"What had been fed of {self.name} before was not counted again."] if self.resumed else []
+        if start and is_rewound(start):
+            notes.append(f"The last record of {self.name} had been fed half written, so it was voided and read again.")
+        return notes
 
 
 class FollowedReading(Reading):
@@ -132,7 +141,7 @@ class FollowedReading(Reading):
         self._cursor: Cursor | None = None
 
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
-        for part in self._source.follow(request, committer.lineage, committer.unfinished):
+        for part in self._source.follow(request, committer.all_cursors()):
             self._cursor = part.cursor
             yield _step(part.cursor.path if part.cursor else self.name, part, committer)
 
@@ -140,6 +149,12 @@ class FollowedReading(Reading):
     def resumed(self) -> bool:
         return bool(self._cursor and self._cursor.version)
 
+    def set_aside(self, error: InputError) -> bool:
+        entry, self._source.reading = self._source.reading, None
+        if entry:
+            self._source.set_aside(entry, error, SETTLE_SECONDS)
+        return entry is not None
+
 
 def _step(source: str, part: Part, committer: Committer) -> Step:
-    return Step(source, part.parse, partial(committer.commit, cursor=part.cursor), part.share)
+    return Step(source, part.parse, partial(committer.commit, cursor=part.cursor, voids=part.voids), part.share)

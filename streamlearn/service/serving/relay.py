@@ -1,5 +1,6 @@
 """The daemon's half of the work that a client begins: it has read a source, and sends it on in parts."""
 
+import time
 from collections.abc import Collection
 
 import polars as pl
@@ -9,10 +10,10 @@ from streamlearn.model.arrow import to_arrow
 from streamlearn.service.asking.rows import Rows, answer
 from streamlearn.service.feeding.destination import CursorMoved, Here, check_same, move_cursor
 from streamlearn.service.serving.intake import Submission
-from streamlearn.service.serving.once import Once
+from streamlearn.service.serving.once import Once, request_hash
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import Ask, checked_position, statistics_at
-from streamlearn.service.wire import Columns, Ending, Parcel, RowsAnswered
+from streamlearn.service.wire import Appended, Columns, Ending, Parcel, RowsAnswered
 from streamlearn.sources.options import Options
 from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
@@ -38,6 +39,18 @@ class Relay:
 
         batch = parcel.batch()
         return Submission(body, Options(), key, [(batch, Blobs.of(batch.events))], claim)
+
+    def commit_alone(self, stream: str, parcel: Parcel, body: bytes, key: str | None) -> str:
+        """Commit a parcel that stores or voids a half-written record, and return the JSON of its `Appended`."""
+
+        def work(context: Context) -> Appended:
+            here, batch, began = Here(context, stream), parcel.batch(), time.perf_counter()
+            check_same(here.stream, parcel.stream_id)
+            receipt = here.commit(batch, Blobs.of(batch.events), parcel.claim)
+            here.fold(receipt, time.perf_counter() - began)
+            return Appended(position=receipt.position, tally=receipt.tally, notes=here.notes)
+
+        return self.once.do(work, key, request_hash(stream, body), atomic=False)
 
     def predict(
         self, name: str, ask: Ask, points: Columns | None, malformed: Collection[int], as_table: bool

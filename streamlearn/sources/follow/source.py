@@ -1,22 +1,48 @@
-"""Every path that a pattern matches, for as long as it is wanted."""
+"""Following every file that some patterns match, for as long as it is wanted."""
 
-import glob
 import logging
+import os
+import resource
+import socket
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import polars as pl
+
+from streamlearn.batch import Cursor
+from streamlearn.database_files import is_database_file
 from streamlearn.errors import InputError
 from streamlearn.sources.chunks import read_errors
-from streamlearn.sources.follow.generations import rotated_from
-from streamlearn.sources.follow.lineage import Cursors, Lineage
-from streamlearn.sources.formats import uncompressed_name
-from streamlearn.sources.inputs import Part, Request
+from streamlearn.sources.follow.files import Entry, folders, is_match, list_files, oldest_first, original_path, rotation
+from streamlearn.sources.follow.identity import GONE, Ambiguous, Comparison, Cursors
+from streamlearn.sources.follow.tail import LogFile, Tail, placed
+from streamlearn.sources.inputs import Part, Request, parsed
+from streamlearn.sources.records import Records
+from streamlearn.sources.resume import head_hash, is_rewound, matches, resumed, shown_path
 
+GRACE_SECONDS = 5.0  # A writer may go on in a rotated file for a while, so it stays open until it is this quiet.
+IDLE_SECONDS = 60.0  # Any other file is closed once it is this quiet: a pattern may match thousands.
+SETTLE_SECONDS = 1.0  # A fault may pass, as when a copy is under way, so it is reported only after this long.
+REST_FACTOR = 4  # Looking at very many files, or at a large one that is stopped, is followed by a longer rest.
 _POLL_SECONDS = 0.025
+_LOST = "What was at %s is gone, with no rotated copy: any lines after line %d were never read."
 
 logger = logging.getLogger("streamlearn")
+
+
+class Fault(NamedTuple):
+    error: InputError
+    entry: Entry
+    since: float  # When the file first had one
+    found: float
+    rest: float  # For so many seconds the file is left alone, and for far longer unless it changes
+
+    def is_due(self, entry: Entry) -> bool:
+        rest = GRACE_SECONDS + 25 * self.rest if entry == self.entry else self.rest
+        return entry.inode != self.entry.inode or time.monotonic() >= self.found + rest
 
 
 class Followed:
@@ -26,85 +52,316 @@ class Followed:
         paths = [Path(pattern).expanduser() for pattern in patterns]
         for folder in filter(Path.is_dir, paths):
             raise InputError(f"{folder} is a folder; follow its files with a pattern, such as '{folder}/*.jsonl'.")
-        self._patterns = [str(path.parent.resolve() / path.name) for path in paths]
-        self.name = ", ".join(map(str, paths))
+        self.patterns = [path.parent.resolve() / path.name for path in paths]
+        self.name = ", ".join(shown_path(str(path)) for path in paths)
+        self.faults: dict[str, Fault] = {}  # By the file's name
+        self.reading: Entry | None = None  # The file whose records are being committed
         self.lag_bytes = 0
-        self._failures: dict[str, str] = {}
 
-    def follow(self, request: Request, cursors: Cursors, unfinished: Callable[[], Iterable[str]]) -> Iterator[Part]:
-        """Each part must be committed before the next is asked for. `unfinished` are the paths followed last time."""
-        lineages = {path: Lineage(path, request, cursors) for path in unfinished() if self._wants(path)}
+    def follow(self, request: Request, stored: Sequence[Cursor]) -> Iterator[Part]:
+        """Each part must be committed before the next is asked for."""
+        follower = Follower(self, request, stored)
         try:
             while not request.stop.is_set():
                 began, busy = time.monotonic(), False
-                with read_errors(self.name):
-                    named = {name for pattern in self._patterns for name in _files(pattern)}
-                    for path in sorted({self._path_of(name, lineages) for name in named} - lineages.keys()):
-                        lineages[path] = Lineage(path, request, cursors)
-                    for path, lineage in list(lineages.items()):
-                        for part in self._poll(lineages, path, named):
-                            busy = True
-                            self._measure(lineages.values())
-                            yield part
-                        if lineage.is_over and path not in self._patterns:
-                            del lineages[path]
-                    self._measure(lineages.values())
-                if not busy:  # With very many files, looking takes a fifth of the time at most.
-                    time.sleep(min(max(_POLL_SECONDS, 4 * (time.monotonic() - began)), 1))
+                for part in follower.poll():
+                    busy = True
+                    yield part
+                    if request.stop.is_set():
+                        return
+                if not busy:
+                    pause(time.monotonic() - began)
         finally:
-            for lineage in lineages.values():
-                lineage.close()
+            follower.close()
 
-    def _wants(self, path: str) -> bool:
-        return any(path == pattern or _matches(path.split("/"), pattern.split("/")) for pattern in self._patterns)
-
-    def _path_of(self, name: str, known: Container[str]) -> str:
-        """A rotated file belongs to the path that it came from, if that is followed too."""
-        original = rotated_from(name)[0]
-        followed = original in known or (self._wants(original) and Path(original).exists())
-        return original if followed else uncompressed_name(name)
-
-    def _poll(self, lineages: dict[str, Lineage], path: str, named: Container[str]) -> Iterator[Part]:
-        """A file that a pattern merely matches must not hold up the others: it is tried again once it changes."""
-        try:
-            with read_errors(path):
-                yield from lineages[path].poll(named, _OpenElsewhere(lineages.values(), lineages[path]))
-        except InputError as error:
-            if path in self._patterns:
-                raise
-            if self._failures.get(path) != str(error):
-                logger.error("%s", error)
-            self._failures[path] = str(error)
-            lineages[path].set_aside()
-
-    def _measure(self, lineages: Iterable[Lineage]) -> None:
-        self.lag_bytes = sum(tail.lag_bytes for lineage in lineages for tail in lineage.tails)
+    def set_aside(self, entry: Entry, error: InputError, seconds: float) -> None:
+        """Stop reading a file for at least so many seconds, so that it holds up no other."""
+        now, earlier = time.monotonic(), self.faults.get(entry.name)
+        self.faults[entry.name] = Fault(error, entry, earlier.since if earlier else now, now, seconds)
 
 
-class _OpenElsewhere:
-    """The inodes that the other lineages are reading."""
-
-    def __init__(self, lineages: Iterable[Lineage], asking: Lineage) -> None:
-        self._lineages, self._asking = lineages, asking
-
-    def __contains__(self, inode: object) -> bool:
-        others = (lineage for lineage in self._lineages if lineage is not self._asking)
-        return any(tail.generation.inode == inode for lineage in others for tail in lineage.tails)
+def pause(seconds_to_poll: float) -> None:
+    """Wait for the next poll."""
+    time.sleep(min(max(_POLL_SECONDS, REST_FACTOR * seconds_to_poll), 1))
 
 
-def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Folder by folder, as glob does it.
+class Follower:
+    """One reading of followed files, from the stored cursors on.
 
-    >>> [_matches(["a", "b.log"], pattern) for pattern in (["*.log"], ["a", "*.log"], ["a", "**", "*.log"])]
-    [False, True, True]
+    Two kinds of cursor have consumed nothing. One says why a file is stopped. The other says, by its `modified`, how
+    new the rotated files were when the patterns were first followed: those are history, and are left unread.
     """
-    if not names or not pattern:
-        return not names and not pattern
-    if pattern[0] == "**":
-        return len(pattern) == 1 or any(_matches(names[skip:], pattern[1:]) for skip in range(len(names)))
-    return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+
+    def __init__(self, source: Followed, request: Request, stored: Sequence[Cursor]) -> None:
+        self._source, self._request, self._cursors = source, request, Cursors()
+        for cursor in stored:
+            self._cursors.put(cursor)
+        self._files: dict[tuple[int, int], LogFile] = {}
+        here = self._in_reach(stored)
+        self._stopped = {cursor.path for cursor in here if cursor.stopped}
+        # The cursors whose files are expected to be found
+        self._watched = {c.name for c in here if c.inode not in (None, GONE) and c.host == socket.gethostname()}
+        self._read_since = [cursor.modified for cursor in here if cursor.inode]
+        self._steady: set[str] = set()  # The paths that have not been rotated since the last poll began
+        self._history = _mark("history", shown_path(", ".join(map(str, source.patterns))))
+        self._highest_descriptor = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 64)
+
+    def _in_reach(self, stored: Sequence[Cursor]) -> list[Cursor]:
+        places = [(shown_path(folder), shown_path(name)) for folder, name in folders(self._source.patterns)]
+        return [
+            cursor
+            for cursor in stored
+            for folder, pattern in places
+            if str(Path(cursor.path).parent) == folder
+            and (is_match(Path(cursor.path).name, pattern) or is_match(rotation(cursor.path)[0], pattern))
+        ]
+
+    def poll(self) -> Iterator[Part]:
+        """Read on in the files that have cursors, and then find out what is new in the others."""
+        first = not self._files
+        self._list()
+        if self._history.name not in self._cursors:
+            newest = max((file.entry.modified for file in self._files.values() if not file.entry.matched), default=0)
+            yield from self._store(replace(self._history, modified=min([newest, *self._read_since])))
+        for file in self._files.values():
+            if file.may_grow and self._is_quiet(file):
+                file.done, file.may_grow = None, False
+        for file in self._changed():
+            yield from self._try(self._read_on, file)
+        steady = {file.entry.path for file in self._files.values() if file.cursor_name and file.listed}
+        self._steady = steady if first else self._steady & steady
+        lost = self._lost()
+        if lost or self._changed():
+            self._list()  # A file that was found truncated has been copied by now.
+            for file in filter(self._needs_comparing, self._files.values()) if lost else ():
+                file.done = None
+            for file in filter(self._needs_comparing, self._changed()):
+                yield from self._try(self._begin, file, at_once=bool(lost))
+        self._steady = steady
+        for name in sorted(lost & self._lost() if lost else ()):
+            yield from self._forget(self._cursors[name], first)
+        for file in self._files.values():
+            if file.tail is None:
+                file.close()
+        yield from self._report()
+
+    def _list(self) -> None:
+        entries = list_files(self._source.patterns, self._cursors.index)
+        for key, file in list(self._files.items()):
+            file.listed = key in entries
+            if not file.listed and file.descriptor is None:
+                self._files.pop(key).cursor_name = None
+            elif not file.listed:
+                state = os.fstat(file.open())
+                entries[key] = file.entry._replace(size=state.st_size, modified=state.st_mtime_ns, matched=False)
+        for key, entry in entries.items():
+            file = self._files.get(key) or self._files.setdefault(key, LogFile(entry, self._request.options.encoding))
+            if file.entry != entry:
+                file.entry, file.active = entry, time.monotonic()
+
+    def _changed(self) -> list[LogFile]:
+        changed = {file.entry: file for file in self._files.values() if file.done != file.entry}
+        return [changed[entry] for entry in oldest_first(list(changed))]
+
+    def _needs_comparing(self, file: LogFile) -> bool:
+        if file.cursor_name:
+            return self._cursors[file.cursor_name].copied
+        original = rotation(file.entry.name)[0]
+        if not file.listed:  # It was moved away before its first line was written.
+            return file.descriptor is not None
+        return file.entry.matched or any(is_match(original, pattern.name) for pattern in self._source.patterns)
+
+    def _lost(self) -> set[str]:
+        stopped = {str(fault.entry.inode) for fault in self._source.faults.values() if not _is_doubt(fault)}
+        cursors = (self._cursors[name] for name in self._watched)
+        return {cursor.name for cursor in cursors if not self._cursors.file_of(cursor) and cursor.inode not in stopped}
+
+    def _try(self, step: Callable[[LogFile], Iterator[Part]], file: LogFile, at_once: bool = False) -> Iterator[Part]:
+        began, entry, fault = time.monotonic(), file.entry, self._source.faults.get(file.entry.name)
+        if fault and not fault.is_due(entry) and not (at_once and _is_doubt(fault)):
+            return
+        if file.descriptor is None and is_database_file(entry.name):
+            file.done = entry
+            return
+        try:
+            with read_errors(shown_path(entry.name)):
+                try:
+                    yield from step(file)
+                except FileNotFoundError:  # It has been renamed, so the next poll finds it.
+                    self._steady.clear()
+        except InputError as error:
+            self._source.set_aside(entry, error, REST_FACTOR * (time.monotonic() - began))
+            file.close()
+        self._source.reading = None
+
+    def _read_on(self, file: LogFile) -> Iterator[Part]:
+        """Read on if the file still begins with what its own cursor has consumed."""
+        stored = self._cursors.get(file.cursor_name or "")
+        if file.tail and stored == file.tail.cursor and not stored.open_line and stored.open_start is None:
+            yield from self._read(file, file.tail)
+            return
+        own = self._cursors.with_inode(file.entry.inode)
+        for cursor in own:
+            is_whole = cursor.size == file.entry.size and cursor.path == shown_path(file.entry.name)
+            if cursor.sample and cursor.modified == file.entry.modified and (is_whole or not cursor.following):
+                self._own(file, cursor)
+                file.done = file.entry
+                return
+        found = Comparison(file, self._cursors).own_cursor() if own else None
+        file.cursor_name = file.tail = None
+        if found:
+            self._own(file, found)
+        if found and not found.copied:
+            yield from self._resume(file, found)
+        elif not file.listed and stored and not found:  # Another file has taken its place.
+            file.close()
+
+    def _begin(self, file: LogFile) -> Iterator[Part]:
+        """Read what has not been counted of a file that has no cursor, or has that of a copy."""
+        entry, comparison = file.entry, Comparison(file, self._cursors)
+        known = self._request.known(entry.path, comparison.start)
+        for cursor in known.cursors:
+            if cursor.name not in self._cursors or cursor.version > self._cursors[cursor.name].version:
+                self._cursors.put(cursor)
+        try:
+            start = comparison.continued(known) if self._is_history(file) else comparison.counted(known)
+        except Ambiguous:
+            if self._is_wanted(file) and not known.has_ids:
+                raise
+            start = Cursor("", 0, entry.path, 0, "", "", 0)
+        original = self._cursors.get(start.name)
+        holder = original and self._cursors.file_of(original)
+        if original and not start.copied and (not holder or holder is file or holder.is_deleted or original.open_line):
+            if holder:
+                holder.cursor_name = None
+            yield from self._resume(file, start)
+            return
+        if not self._is_wanted(file) and not start.copied:
+            self._finish(file)
+            return
+        if original and holder and not start.copied:  # Its file may yet get the lines that this one has.
+            yield from self._store(replace(original, copied=True))
+        own = self._cursors.get(file.cursor_name or "")
+        start = replace(start, name=own.name if own else "", version=own.version if own else 0, path=entry.path)
+        if start.copied:
+            yield from self._store(replace(placed(start, entry), following=False, open_start=None), file)
+            self._finish(file)
+        else:
+            yield from self._resume(file, start)
+
+    def _is_history(self, file: LogFile) -> bool:
+        is_old = file.entry.modified <= self._cursors[self._history.name].modified
+        return is_old and file.listed and not file.entry.matched
+
+    def _is_wanted(self, file: LogFile) -> bool:
+        """Tell whether a file is matched, or else was rotated from a matched one since following first began."""
+        entry = file.entry
+        if entry.matched or not file.listed or file.cursor_name or shown_path(entry.name) in self._stopped:
+            return True
+        return not self._is_history(file) and original_path(entry.path) not in self._steady
+
+    def _resume(self, file: LogFile, cursor: Cursor) -> Iterator[Part]:
+        if cursor.open_line or cursor.open_start is not None:
+            for _, following in matches(file.content(), [cursor]):
+                cursor = resumed(shown_path(file.entry.name), cursor, following)
+        if cursor.name:
+            self._own(file, cursor)
+        file.tail = Tail(file, replace(cursor, following=True), self._request)
+        yield from self._read(file, file.tail)
+
+    def _read(self, file: LogFile, tail: Tail) -> Iterator[Part]:
+        """Commit what a file has gained. If it is quiet, its last line counts even without an end, and it is closed."""
+        final = tail.is_compressed or self._is_quiet(file)
+        for part in tail.parts(final):
+            self._source.reading, self._source.lag_bytes = file.entry, tail.lag_bytes
+            yield from self._commit(part, tail.cursor, file)
+            tail.cursor = self._cursors[file.cursor_name or ""]
+        self._source.reading = None
+        if tail.truncated:
+            file.cursor_name = file.tail = None
+        elif not self._request.stop.is_set():
+            if tail.cursor.size and not is_rewound(tail.cursor):
+                yield from self._store(replace(tail.cursor, following=not (final and self._is_rotated(file))), file)
+                tail.cursor = self._cursors[file.cursor_name or ""]
+            file.may_grow = not final
+            self._finish(file)
+
+    def _finish(self, file: LogFile) -> None:
+        file.done = file.entry
+        self._source.faults.pop(file.entry.name, None)
+        if not (file.tail and file.may_grow) or file.open() > self._highest_descriptor:
+            file.close()
+
+    def _is_rotated(self, file: LogFile) -> bool:
+        entry, cursor = file.entry, self._cursors.get(file.cursor_name or "")
+        if not entry.matched or (cursor and cursor.path != shown_path(entry.name)):
+            return True
+        return bool(rotation(entry.name)[1]) and Path(original_path(entry.name)).exists()
+
+    def _is_quiet(self, file: LogFile) -> bool:
+        if not file.listed and not file.is_deleted:
+            successors = (other.entry for other in self._files.values() if other.listed)
+            if not any(entry.name == file.entry.name and entry.size for entry in successors):
+                return False  # Its writer has yet to turn to a new file.
+        is_old = file.entry.age > IDLE_SECONDS and file.listed
+        return is_old or (time.monotonic() - file.active > GRACE_SECONDS and self._is_rotated(file))
+
+    def _forget(self, cursor: Cursor, first_poll: bool) -> Iterator[Part]:
+        replaced = Path(cursor.path).exists() and cursor.path not in map(shown_path, self._source.faults)
+        if cursor.following and not cursor.copied and (replaced or (first_poll and not Path(cursor.path).exists())):
+            logger.warning(_LOST, cursor.path, cursor.lines)
+        self._watched.remove(cursor.name)
+        yield from self._store(replace(cursor, inode=GONE, following=False))
+
+    def _report(self) -> Iterator[Part]:
+        """Store why each stopped file is stopped. A fault of a file that was named outright ends the reading."""
+        faults, host = self._source.faults, socket.gethostname()
+        listed = {file.entry.name: file for file in self._files.values() if file.listed}
+        self._source.lag_bytes = 0
+        for name, fault in list(faults.items()):
+            is_fatal = Path(name) in self._source.patterns and not _is_doubt(fault)
+            if name not in listed or listed[name].entry.inode != fault.entry.inode:
+                del faults[name]
+            elif is_fatal or time.monotonic() - fault.since >= SETTLE_SECONDS:
+                stop = _mark("stop", shown_path(name))
+                stop = replace(self._cursors.get(stop.name, stop), stopped=str(fault.error), host=host)
+                if stop != self._cursors.get(stop.name) and not is_fatal:
+                    logger.error("%s", fault.error)
+                self._stopped.add(stop.path)
+                yield from self._store(stop)
+                if is_fatal:
+                    raise faults.pop(name).error
+        for path in self._stopped.difference(map(shown_path, faults)):
+            self._stopped.remove(path)
+            stop = self._cursors[_mark("stop", path).name]
+            if stop.host == host or path in map(shown_path, listed):  # Otherwise it is another host's file.
+                yield from self._store(replace(stop, stopped=None))
+
+    def _own(self, file: LogFile, cursor: Cursor) -> None:
+        file.cursor_name, self._cursors.files[cursor.name] = cursor.name, file
+        self._watched.add(cursor.name)
+
+    def _commit(self, part: Part, cursor: Cursor, file: LogFile | None) -> Iterator[Part]:
+        if not cursor.name:
+            cursor = replace(cursor, name=self._cursors.new_name(cursor), version=0)
+        yield part._replace(cursor=cursor)
+        self._cursors.put(replace(cursor, version=cursor.version + 1))
+        if file:
+            self._own(file, cursor)
+
+    def _store(self, cursor: Cursor, file: LogFile | None = None) -> Iterator[Part]:
+        """Commit a cursor without any records, unless it is stored already."""
+        if cursor != self._cursors.get(cursor.name):
+            yield from self._commit(parsed(Records(pl.DataFrame(), {}, lambda rows: ())), cursor, file)
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
 
 
-def _files(pattern: str) -> list[str]:
-    names = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
-    return [name for name in names if Path(name).is_file()]
+def _mark(kind: str, path: str) -> Cursor:
+    return Cursor(f"{kind}-{head_hash(path.encode())}", 0, path, 0, "", "", 0)
+
+
+def _is_doubt(fault: Fault) -> bool:
+    return isinstance(fault.error, Ambiguous)

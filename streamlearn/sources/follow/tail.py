@@ -1,4 +1,4 @@
-"""One generation, read in instalments."""
+"""One followed file, read in instalments."""
 
 import codecs
 import os
@@ -6,72 +6,118 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-
-import polars as pl
+from itertools import dropwhile
 
 from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
 from streamlearn.sources.blocks import Block, Consumed, TextFormat, blocks
-from streamlearn.sources.chunks import CHUNK_BYTES, file_chunks, is_compressed
-from streamlearn.sources.follow.generations import Generation
+from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, file_chunks, is_compressed
+from streamlearn.sources.follow.files import Entry
+from streamlearn.sources.follow.samples import sample_of
 from streamlearn.sources.formats import table_format, text_format
 from streamlearn.sources.inputs import Part, Request, advanced, parsed
-from streamlearn.sources.records import Records
+from streamlearn.sources.resume import is_rewound, matches, shown_path
 
 _WITNESS_BYTES = 1024  # So many are read twice, to notice a file that was emptied and has grown again.
-_NO_INODE = "deleted"  # The file system soon gives that of a deleted file to another.
+_SAMPLE_BYTES = 2**15
 
 
-def empty_part(cursor: Cursor) -> Part:
-    return parsed(Records(pl.DataFrame(), {}, lambda rows: ()), cursor)
+class LogFile:
+    """A followed file. While it is open, it stays the same one whatever becomes of its name."""
+
+    def __init__(self, entry: Entry, encoding: str | None) -> None:
+        self.entry, self._encoding = entry, encoding
+        self.done: Entry | None = None  # How it stood when it was last dealt with
+        self.listed = True
+        self.may_grow = False  # Whether it must be read once more when it has become quiet
+        self.cursor_name: str | None = None
+        self.tail: Tail | None = None
+        self.active = time.monotonic()  # When it last changed
+        self.descriptor: int | None = None
+
+    def open(self) -> int:
+        if self.descriptor is None:
+            self.descriptor = os.open(self.entry.name, os.O_RDONLY)
+            if os.fstat(self.descriptor).st_ino != self.entry.inode:  # It was rotated since it was listed.
+                self.close()
+                raise FileNotFoundError
+        return self.descriptor
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+        self.descriptor = self.tail = None
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.descriptor is not None and os.fstat(self.descriptor).st_nlink == 0
+
+    def content(self) -> Iterator[bytes]:
+        """Yield its text, without the NULs that truncation leaves under a writer that is not in append mode."""
+        chunks = dropwhile(lambda chunk: not chunk.strip(b"\0"), as_utf8(file_chunks(self.open()), self._encoding))
+        yield next(chunks, b"").lstrip(b"\0")
+        yield from chunks
+
+    def begins_with(self, cursor: Cursor) -> bool:
+        return any(matches(self.content(), [cursor]))
 
 
-def closing_part(cursor: Cursor) -> Part:
-    """No records, and a cursor that says that none will come."""
-    return empty_part(replace(cursor, following=False))
+class Sampled(Consumed):
+    """The consumed part of a file, which keeps enough of both its ends for a sample."""
+
+    first = last = b""
+
+    def add(self, data: bytes) -> int:
+        self.first += data[: _SAMPLE_BYTES - len(self.first)]
+        self.last = (self.last + data[-_SAMPLE_BYTES:])[-_SAMPLE_BYTES:]
+        return super().add(data)
+
+    def cursor(self, start: Cursor, entry: Entry) -> Cursor:
+        cursor = replace(advanced(start, self), open_line=self.open_line, open_start=self.open_start, again=False)
+        return placed(replace(cursor, sample=sample_of(cursor, self.first, self.last)), entry)
+
+
+def placed(cursor: Cursor, entry: Entry) -> Cursor:
+    return replace(cursor, inode=str(entry.inode), modified=entry.modified, host=socket.gethostname())
 
 
 class Tail:
-    """The cursor moves by whole lines: the end of a half-written one is waited for."""
+    """Reads a file on from a cursor, which moves by whole lines: the end of a half-written one is waited for."""
 
-    def __init__(self, generation: Generation, cursor: Cursor, request: Request) -> None:
-        self.generation, self._request = generation, request
-        self.cursor = replace(cursor, inode=generation.inode, following=True, again=False, host=socket.gethostname())
+    def __init__(self, file: LogFile, cursor: Cursor, request: Request) -> None:
+        self._file, self.cursor, self._request = file, cursor, request
         self.truncated = False
-        self.active = time.monotonic()  # When it last grew, or was still the file that its writer has open
-        self._consumed = Consumed()
+        self._consumed = Sampled()
         self._form: TextFormat | None = None
-        self._archive = file_chunks(generation.descriptor) if is_compressed(generation.descriptor) else None
+        self.is_compressed = is_compressed(file.open())
+        self._archive = file_chunks(file.open()) if self.is_compressed else None
         self._decoder = codecs.getincrementaldecoder(request.options.encoding)() if request.options.encoding else None
         self._offset, self._witness, self._held = 0, b"", b""
         self._overlong: Block | None = None
+        self._overlong_start = 0
 
     @property
     def lag_bytes(self) -> int:
-        return 0 if self._archive else max(os.fstat(self.generation.descriptor).st_size - self._offset, 0)
+        return 0 if self._archive else max(self._file.entry.size - self._offset, 0)
 
-    @property
-    def has_begun(self) -> bool:
-        return self._offset > 0 or self.cursor.size > 0
-
-    def parts(self) -> Iterator[Part]:
-        """Up to the file's present end. Each part must be committed before the next is asked for."""
+    def parts(self, final: bool = False) -> Iterator[Part]:
+        """Read as far as the file reached when it was listed. If that is `final`, a line without its end counts."""
         while not self._request.stop.is_set() and (chunk := self._read()):
-            self.active = time.monotonic()
             self._held += self._decoder.decode(chunk).encode() if self._decoder else chunk
             yield from self._take(final=False)
-
-    def finish(self) -> Iterator[Part]:
-        """Nothing more will be written, so a last line without its end counts too."""
-        yield from self._take(final=True)
-        if self.cursor.size:
-            yield closing_part(replace(self.cursor, inode=_NO_INODE) if self.generation.is_deleted else self.cursor)
+        if self._request.stop.is_set() or self.truncated:
+            return
+        if final:
+            yield from self._take(final=True)
+        if self._consumed.size == self.cursor.size > 0 and not is_rewound(self.cursor):
+            here = self._consumed.cursor(self.cursor, self._file.entry)
+            self.cursor = replace(here, open_start=self.cursor.open_start)
 
     def _read(self) -> bytes:
         if self._archive:
             return next(self._archive, b"")
         size = len(self._witness) + min(self.lag_bytes, CHUNK_BYTES)
-        data = os.pread(self.generation.descriptor, size, self._offset - len(self._witness))
+        data = os.pread(self._file.open(), size, self._offset - len(self._witness))
         self.truncated |= not data.startswith(self._witness)
         if self.truncated:
             return b""
@@ -81,27 +127,25 @@ class Tail:
 
     def _take(self, final: bool) -> Iterator[Part]:
         if not self._consumed.size:
-            self._held = self._held.removeprefix(codecs.BOM_UTF8)
+            self._held = self._held.removeprefix(codecs.BOM_UTF8).lstrip(b"\0")
         if (form := self._form or self._open_form(final)) is None:
             return
         if (skip := self.cursor.size - self._consumed.size) > 0:
             self._consumed.add(self._held[:skip])
             self._held = self._held[skip:]
-        if self.cursor.open_line and self._consumed.size == self.cursor.size and self._held[:1] not in b"\r\n":
-            raise InputError(
-                f"{self.generation.name} was fed while its line {self.cursor.lines + 1:,} was half written, and that "
-                "has grown; move the lines after it to a new file."
-            )
-        for block in self._blocks(form, final):
+            if self._consumed.size == self.cursor.size and not is_rewound(self.cursor):
+                self.truncated = self._consumed.hasher.hexdigest() != self.cursor.hash
+        for block in () if self.truncated else self._blocks(form, final):
             if len((records := form.records(block, self._request.types())).frame):
-                cursor = replace(advanced(self.cursor, self._consumed), conventions=form.survey.kept)
-                self.cursor = replace(cursor, modified=self.generation.modified, open_line=self._consumed.open_line)
-                yield parsed(records, self.cursor)
+                start = replace(self.cursor, conventions=form.survey.kept, following=True)
+                self.cursor = self._consumed.cursor(start, self._file.entry)
+                yield parsed(records, self.cursor, voids=is_rewound(start))
 
     def _open_form(self, final: bool) -> TextFormat | None:
-        """Once there is a whole line to tell the format by."""
-        name, options, types = self.generation.name, self._request.options, self._request.types()
-        if not self._held.strip() or not (final or b"\n" in self._held.lstrip() or len(self._held) >= CHUNK_BYTES):
+        """Settle the format, once there is a whole line to tell it by."""
+        name, options, types = shown_path(self._file.entry.name), self._request.options, self._request.types()
+        whole = final or self.cursor.size or b"\n" in self._held.lstrip() or len(self._held) >= CHUNK_BYTES
+        if not (whole and self._held.strip()):
             return None
         form = text_format(self.cursor.path, self._held, options, live=True, fields=types, kept=self.cursor.conventions)
         if table_format(name, self._held, options) or not form.line_based:
@@ -113,9 +157,11 @@ class Tail:
         consumed = self._consumed
         if self._overlong is None and len(self._held) > form.limit and b"\n" not in self._held:
             self._overlong = Block(self._held[: form.limit], consumed.lines + 1, 0, fault=form.too_long)
+            self._overlong_start = consumed.size
         if overlong := self._overlong:  # Only the start of an endless line is kept.
             end = self._held.find(b"\n") + 1
             consumed.add(self._held[: end or None])
+            consumed.open_start = None if end else self._overlong_start
             self._held = self._held[end:] if end else b""
             if end or final:
                 self._overlong = None
