@@ -22,7 +22,7 @@ from streamlearn.service.state.context import Context
 from streamlearn.store import catalog, published
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.connection import Connection
-from streamlearn.tabular import rows
+from streamlearn.tabular import columns_frame
 
 _FIELDS: list[str] = ["terms", "mean", "sd", "interval"]
 _SUMS_AT_ONCE = 2**14  # A key has no more rows than sums, so this bounds each transaction.
@@ -136,7 +136,7 @@ class _Posteriors:
         found = answer.columns | ({} if answer.terms is None else {"terms": [answer.terms] * len(sums.counts)})
         columns = {name: found[name] for name in _FIELDS if name in found}
         keys = _key_columns(self.spec, self.keys[part])
-        return rows.of_columns(family.posterior_type, {"n": sums.counts, **columns}, beside=keys)
+        return columns_frame(family.posterior_type, {"n": sums.counts, **columns}, beside=keys)
 
 
 def _key_columns(spec: Spec, keys: pl.Series) -> list[pl.Series]:

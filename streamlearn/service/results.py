@@ -11,7 +11,7 @@ from streamlearn.batch import Reject
 from streamlearn.families.contract import Entry, FieldType, Posterior, Prediction
 from streamlearn.model.judged import MISSING
 from streamlearn.model.spec import Spec
-from streamlearn.tabular import Tabular, rows
+from streamlearn.tabular import Tabular, records_frame
 
 _NOTES = 10
 _RECORD_BYTES_SHOWN = 1000
@@ -88,7 +88,7 @@ class Received(Fed, frozen=True):
     rejects: list[RejectedRecord]
 
     def _rows(self) -> pl.DataFrame:
-        return rows.of_records([self], deep=False)
+        return records_frame([self], deep=False)
 
 
 class Preview(Result, frozen=True):
@@ -165,7 +165,7 @@ class PredictionsWritten(Predictions, frozen=True):
     rows: int
 
     def _rows(self) -> pl.DataFrame:
-        return rows.of_records([self], deep=False)
+        return records_frame([self], deep=False)
 
 
 class Check(BaseModel, frozen=True, defer_build=True):

@@ -21,7 +21,7 @@ from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import Ask, View, history, locate, statistics_at
 from streamlearn.store.run import Run
-from streamlearn.tabular import rows
+from streamlearn.tabular import records_frame
 
 _SEED_BITS = 53  # Every reader of JSON keeps so many.
 
@@ -58,7 +58,7 @@ class Evaluated(evaluating.Evaluation, Result, frozen=True):
         """Each period, then all of them together."""
         periods = self.to_polars("periods")
         span = {"first": periods["first"].min(), "last": periods["last"].max()}
-        whole = rows.of_records([self], deep=False).with_columns(**span)
+        whole = records_frame([self], deep=False).with_columns(**span)
         labels = pl.Series("period", [*map(str, range(1, len(periods) + 1)), "all"])
         frame = pl.concat([periods, whole.select(periods.columns).cast(periods.schema)]).with_columns(labels)
         return frame.select(pl.lit(self.model).alias("model"), "period", "first", "last", *periods.columns[:-2])
