@@ -14,7 +14,9 @@ from typing import IO, Any, NamedTuple
 
 import polars as pl
 
+from streamlearn import forks
 from streamlearn.batch import HEAD_BYTES, Cursor
+from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, LimitError
 from streamlearn.model.frames import from_frame, is_frame
 from streamlearn.sources.blocks import Consumed, TextFormat, blocks
@@ -152,12 +154,17 @@ Source = Values | Pipe | File
 
 def source_of(events: Any) -> Source:
     """A path, "-" for standard input, one dict or many, or a data frame."""
+    forks.check()
     if not isinstance(events, str | os.PathLike):
         if isinstance(events, bytes) or not (isinstance(events, Iterable) or is_frame(events)):
             raise InputError(f"Events come as a path, dicts or a data frame, not as {type(events).__name__}.")
         return Values(events)
     if is_address(path := os.fspath(events)):
         raise InputError("A Kafka topic can only be fed.")
+    if path == "-":
+        refuse_database_file("/dev/fd/0", "Standard input")
+    else:
+        refuse_database_file(path)
     with read_errors(path):
         return File(path) if path != "-" and stat.S_ISREG(Path(path).stat().st_mode) else Pipe(path)
 
