@@ -1,4 +1,4 @@
-"""Other shapes of data and of work, through each door and on both databases.
+"""Other shapes of data and of work, through each interface and on both databases.
 
 Each stands beside its bare parts, done one after another with no checks: polars parsing, the fold in memory, the
 standard library's sqlite3 storing the bytes, scipy's functions.

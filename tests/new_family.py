@@ -1,4 +1,4 @@
-"""The family of docs/families.md, through every door. test_docs.py runs this in a checkout that has that family."""
+"""The family of docs/families.md, through every interface. test_docs.py runs this in a checkout that has it."""
 
 import csv
 import sqlite3

@@ -72,7 +72,7 @@ def test_a_models_memory(db, cli):
     wide = [{"k": 0, "c": level, "y": 1} for level in range(2000)]
     assert cli.json("feed", "m", input=lines(wide), **CAPPED)["accepted"] == 2000
     many = [{"k": key, "c": 0, "y": 1} for key in range(140)]
-    assert "4,294,967,296 bytes" in cli.error("feed", "m", input=lines(many), **CAPPED)
+    assert "4,294,967,296 bytes" in cli.run("feed", "m", input=lines(many), status=3, **CAPPED).stderr
     assert db.posterior("m", {"k": 0}, at=10).posteriors[0].n == 10
 
 

@@ -1,13 +1,13 @@
 """Bring format 1 to format 2."""
 
-import re
-from contextlib import suppress
-from uuid import UUID
+import json
+from collections import Counter
 
+import polars as pl
 import sqlalchemy as sa
 from alembic import op
 
-from streamlearn.model.keys import canonical
+from streamlearn.store import ids
 from streamlearn.store.checksum import checksum
 
 revision = "0002"
@@ -19,6 +19,7 @@ def upgrade() -> None:
     _checksum_models()
     _respell_ids()
     _extend_cursors()
+    _shorten_replies()
     op.add_column("snapshots", sa.Column("chain", sa.BigInteger))
     op.add_column("topics", sa.Column("group_id", sa.Text, nullable=False, server_default=""))
     op.add_column("rejects", sa.Column("reading", sa.Text))
@@ -46,6 +47,7 @@ def _chain_streams() -> None:
     with op.batch_alter_table("streams", table_kwargs={"sqlite_autoincrement": True}) as streams:
         streams.drop_column("fields")
         streams.add_column(sa.Column("chain", sa.BigInteger, nullable=False, server_default="0"))
+        streams.add_column(sa.Column("version", sa.BigInteger, nullable=False, server_default="0"))
         streams.add_column(sa.Column("backfills", sa.BigInteger, nullable=False, server_default="0"))
     if last_id:
         op.execute("DELETE FROM sqlite_sequence WHERE name = 'streams'")
@@ -76,6 +78,22 @@ def _checksum_models() -> None:
         connection.execute(change, {"id": model_id, "checksum": checksum((stream_id, spec))})
 
 
+def _shorten_replies() -> None:
+    """The reply to a request with events now holds the position, the counts and the first rejects alone."""
+    connection = op.get_bind()
+    change = sa.text("UPDATE replies SET reply = :reply WHERE stream_id = :stream AND key = :key")
+    for stream_id, key, text in connection.execute(
+        sa.text("SELECT stream_id, key, reply FROM replies WHERE stream_id > 0")
+    ).all():
+        reply = json.loads(text)
+        counts, shown = reply.get("tally", reply), reply.get("rejects", [])
+        rejected = counts["rejected"]
+        if isinstance(rejected, int):
+            rejected = Counter(shown[min(number, len(shown) - 1)]["reason"] for number in range(rejected))
+        facts = [reply["position"], counts["accepted"], counts["duplicates"], rejected, shown]
+        connection.execute(change, {"stream": stream_id, "key": key, "reply": json.dumps(facts)})
+
+
 def _respell_ids() -> None:
     """Ids get their canonical spelling. Where both `7` and `7.0` were taken, one of them keeps the id."""
     connection = op.get_bind()
@@ -85,19 +103,10 @@ def _respell_ids() -> None:
     )
     after = {"stream": 0, "id": ""}
     while rows := connection.execute(page, after).all():
-        spelt = ({"stream": s, "old": text, "new": _spelling(text), "position": p} for s, text, p in rows)
+        pairs = zip(rows, ids.of_stored(pl.Series([row.id for row in rows])), strict=True)
+        spelt = ({"stream": row.stream_id, "old": row.id, "new": new, "position": row.position} for row, new in pairs)
         if changed := [row for row in spelt if row["new"] != row["old"]]:
             connection.execute(sa.text("DELETE FROM event_ids WHERE stream_id = :stream AND id = :old"), changed)
             add = sa.text("INSERT INTO event_ids VALUES (:stream, :new, :position) ON CONFLICT DO NOTHING")
             connection.execute(add, changed)
         after = {"stream": rows[-1].stream_id, "id": rows[-1].id}
-
-
-def _spelling(text: str) -> str:
-    """Format 1 kept the 16 bytes of a Parquet UUID as text, with escapes for those that were not UTF-8."""
-    if "\\x" in text:
-        with suppress(ValueError):
-            return str(
-                UUID(bytes=re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes.fromhex(m[1].decode()), text.encode()))
-            )
-    return canonical(text)

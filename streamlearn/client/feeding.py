@@ -9,8 +9,11 @@ from streamlearn.batch import Batch, Cursor
 from streamlearn.client.link import Link, TooLarge
 from streamlearn.errors import LocalOnlyError
 from streamlearn.model.overlap import Numbered
-from streamlearn.service.feeding.destination import CursorMoved, Destination, Receipt
+from streamlearn.service.feeding.destination import Destination
+from streamlearn.service.feeding.updates import CursorMoved
+from streamlearn.service.state.appending import Receipt
 from streamlearn.service.state.learner import Reporter
+from streamlearn.service.state.stream import StreamDefinition
 from streamlearn.service.wire import (
     Appended,
     Claim,
@@ -31,18 +34,19 @@ _SMALLEST_BLOCK_BYTES = 64
 _FRESH_SECONDS = 0.25
 
 
-class Away(Destination):
+class RemoteDestination(Destination):
     def __init__(self, link: Link, path: str, report: Reporter) -> None:
         self._link, self._path, self._block_bytes = link, path, link.block_bytes
         self._fresh_until = 0.0
-        super().__init__(self.readers(), report)
+        super().__init__(self.read_definition(), report)
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
-    def readers(self) -> Readers:
-        """Those that were found on opening serve for the first commit, if that follows soon."""
+    def read_definition(self) -> StreamDefinition:
+        """The one that was found on opening serves for the first commit, if that follows soon."""
         if time.monotonic() < self._fresh_until:
-            return Readers.model_construct(stream=self.stream, models=self.models)
-        return self._link.call(Readers, "GET", f"{self._path}/readers")
+            return self.definition
+        readers = self._link.call(Readers, "GET", f"{self._path}/readers")
+        return StreamDefinition(readers.stream, readers.models)
 
     def look_up(self, source: Lookup) -> Found:
         return self._link.call(Found, "POST", f"{self._path}/cursors", source)
@@ -73,9 +77,8 @@ class Away(Destination):
                 raise CursorMoved from None
             first, second = (self.commit(half, blobs, None) for half in _halves(batch))
             first.tally.add(second.tally)
-            return Receipt(second.position, first.tally)
-        self.notes = appended.notes
-        return Receipt(appended.position, appended.tally)
+            return Receipt(second.position, first.tally, notes=second.notes)
+        return Receipt(appended.position, appended.tally, notes=appended.notes)
 
     def end(self, starts: Sequence[Cursor] = (), position: int | None = None) -> None:
         ending = Ending(stream_id=self.stream.id, starts=list(starts), position=position)

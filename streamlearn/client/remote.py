@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from xopen import xopen
 
 from streamlearn.client.codec import is_plain_and_few, plain
-from streamlearn.client.feeding import Away
+from streamlearn.client.feeding import RemoteDestination
 from streamlearn.client.link import Link, TooLarge, segment
 from streamlearn.client.predicting import predict_many
 from streamlearn.client.twins import local_only, twin
@@ -112,8 +112,11 @@ class Remote(Database):
 
     # The other methods are inherited whole, and reach the daemon through these.
 
-    def _destination(self, stream: str) -> Away:
-        return Away(self._link, _stream(stream), self._report)
+    def _feed_few(self, stream: str, events: Any) -> None:
+        return None
+
+    def _destination(self, stream: str) -> RemoteDestination:
+        return RemoteDestination(self._link, _stream(stream), self._report)
 
     def _predict_at(self, name: str, point: Mapping[str, Any], ask: Ask) -> results.Predictions:
         found: results.Predictions = self._ask(results.Predictions, name, "predict_at", point, ask)

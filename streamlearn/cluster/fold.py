@@ -22,10 +22,10 @@ from streamlearn.model.snapshot import Header
 from streamlearn.model.spec import POSITION, Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Ints
-from streamlearn.sources.door import Door
 from streamlearn.sources.locations import Location
 from streamlearn.sources.parts import PartedFile, Plan, Recipe
 from streamlearn.sources.records import Records
+from streamlearn.sources.validation import RecordValidator
 
 KEPT_REJECTS = 10_000
 _KEPT_REJECT_BYTES = 2**24
@@ -129,14 +129,14 @@ def _fold(
     """A compressed file is one task, but has the parts that it would have otherwise."""
     folded, hasher = Folded(), Hasher(from_start)
     for part in PartedFile.at(location, recipe).read(plan):
-        folded.add(_fold_part(recipe.door(location.name), recipe, part, job, hasher))
+        folded.add(_fold_part(recipe.validator(location.name), recipe, part, job, hasher))
     return folded.account, [snapshot.pack(statistics) for statistics in folded.statistics]
 
 
-def _fold_part(door: Door, recipe: Recipe, part: Iterable[Records], job: Job, hasher: Hasher) -> Folded:
+def _fold_part(validator: RecordValidator, recipe: Recipe, part: Iterable[Records], job: Job, hasher: Hasher) -> Folded:
     folded, clocks = Folded(Account(), [Statistics(spec) for spec in job.specs]), _clocks(recipe, job)
     for records in (records for records in part if len(records.frame)):
-        batch = door.admit(records, recipe.types)
+        batch = validator.admit(records, recipe.types)
         events = batch.events
         for statistics in folded.statistics if events.count else ():
             check_spelling(job.stream, events, statistics.spec.texts)
@@ -149,7 +149,7 @@ def _fold_part(door: Door, recipe: Recipe, part: Iterable[Records], job: Job, ha
         account = Account(events.count, reasons, batch.rejects, _spans(typed), _spans(spans), dict(records.kept))
         if job.samples:
             if hasher.is_at_start and POSITION in records.frame:
-                fields = door.fields(records, recipe.types)
+                fields = validator.fields(records, recipe.types)
                 account.exported = Numbered.exported(records.frame[POSITION], fields, recipe.types)
             account.sample = Sample.of(hasher.enough(events))
         folded.account.add(account)

@@ -31,7 +31,7 @@ def begins_with(location: Location, options: Options, cursor: Cursor) -> bool:
 
 def plan(location: Location, recipe: Recipe, known: Known, again: bool, specs: Sequence[Spec]) -> Plan:
     """A new file that was plainly not meant for these specs is refused."""
-    check = partial(recipe.door(location.name).check_first, types=recipe.types, specs=specs)
+    check = partial(recipe.validator(location.name).check_first, types=recipe.types, specs=specs)
     return PartedFile.at(location, recipe).plan(known, again, check)
 
 
@@ -41,6 +41,6 @@ def plan_again(location: Location, recipe: Recipe, start: Cursor, end: Cursor) -
 
 def repeats(location: Location, recipe: Recipe, plan: Plan, known: StreamRows) -> bool:
     """Whether the planned rows repeat those that are known."""
-    door, parts = recipe.door(location.name), PartedFile.at(location, recipe).read(plan)
+    validator, parts = recipe.validator(location.name), PartedFile.at(location, recipe).read(plan)
     batches = (records for part in parts for records in part if len(records.frame))
-    return known.is_repeated_by(door.admit(records, recipe.types).events for records in batches)
+    return known.is_repeated_by(validator.admit(records, recipe.types).events for records in batches)

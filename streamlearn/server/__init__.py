@@ -1,1 +1,1 @@
-"""The daemon's HTTP door: parse, call the service, present. `run.serve` starts it."""
+"""The daemon's HTTP interface: parse, call the service, present. `run.serve` starts it."""

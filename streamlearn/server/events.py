@@ -60,7 +60,7 @@ class EventsRoute:
         if FORMATS[kind] != "json" or charset or query:
             options = reading_options({"format": FORMATS[kind], "encoding": charset, **_reading(query)})
         submission = Submission(body, options, _idempotency_key(headers))
-        if submission.is_line:
+        if submission.is_small:
             return (await self.commit(stream, submission)).encode()
         with self._memory.request():
             loop, context = asyncio.get_running_loop(), copy_context()

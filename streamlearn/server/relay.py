@@ -26,7 +26,8 @@ def add_relay(api: APIRouter, relay: Relay, events: EventsRoute) -> None:
     @api.get("/streams/{stream}/readers", response_model=wire.Readers)
     def readers(stream: str) -> Response:
         """A stream and its models, which decide how a source is read."""
-        return as_json(relay.destination(stream).readers())
+        definition = relay.destination(stream).definition
+        return as_json(wire.Readers(stream=definition.stream, models=definition.models))
 
     @api.post("/streams/{stream}/cursors", response_model=wire.Found, dependencies=JSON_BODY)
     def look_up(stream: str, body: schemas.Lookup) -> Response:
@@ -46,8 +47,6 @@ def add_relay(api: APIRouter, relay: Relay, events: EventsRoute) -> None:
     @api.post("/streams/{stream}/parcels", response_model=wire.Appended, dependencies=JSON_BODY)
     async def append(stream: str, body: schemas.Parcel, request: Request, key: Key = None) -> Response:
         """Commit typed events together with their rejects and their source's cursor."""
-        if body.claim and body.claim.has_open_record:
-            return as_json(await asyncio.to_thread(relay.commit_alone, stream, body, await request.body(), key))
         submission = await asyncio.to_thread(relay.submission, body, await request.body(), key)
         return as_json(await events.commit(stream, submission))
 

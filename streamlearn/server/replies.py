@@ -11,7 +11,7 @@ from streamlearn.server import schemas
 from streamlearn.server.events import MAX_KEY_LENGTH
 from streamlearn.service.database import Database
 from streamlearn.service.kinds import ENTRY_HEADER, entry_kind
-from streamlearn.service.serving.once import Once, request_hash
+from streamlearn.service.serving.once import IdempotentWrites, request_hash
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_KEY_LENGTH)]
 
@@ -32,7 +32,7 @@ def as_json(result: BaseModel | str, status: int = 200) -> Response:
 
 
 class _Write:
-    def __init__(self, once: Once, key: str | None, route: str, body: bytes) -> None:
+    def __init__(self, once: IdempotentWrites, key: str | None, route: str, body: bytes) -> None:
         self._once, self._key, self._route, self.body = once, key, route, body
 
     def __call__(self, work: Callable[[Database], BaseModel], atomic: bool = False) -> str:

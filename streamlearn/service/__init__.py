@@ -1,1 +1,1 @@
-"""The one API behind every door. `database.Database` is its face."""
+"""The one API behind every interface. `database.Database` is its face."""

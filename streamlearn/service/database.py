@@ -15,6 +15,7 @@ from streamlearn.service.asking import decisions, query
 from streamlearn.service.define import Definition
 from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
 from streamlearn.service.retract import retract
+from streamlearn.service.state.appending import feed_plain
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import Ask
 from streamlearn.sources.options import Options
@@ -81,6 +82,10 @@ class Database:
         `follow`, the paths may be glob patterns, and their files are read as they grow until `stop` is set.
         A topic, kafka://BROKERS/TOPIC, is read up to its present end, or likewise followed.
         """
+        has_options = again or follow or skip_to or stop or reading
+        if len(events) == 1 and not has_options and (fed := self._feed_few(stream, events[0])):
+            return fed
+
         from streamlearn.service.feeding.feed import Feed
         from streamlearn.service.feeding.feedable import sources_of
 
@@ -320,10 +325,14 @@ class Database:
 
     # The methods that may read or write the caller's files reach the store through these, which a client replaces.
 
-    def _destination(self, stream: str) -> "Destination":
-        from streamlearn.service.feeding.destination import Here
+    def _feed_few(self, stream: str, events: Any) -> results.Fed | None:
+        """Feed a dict, or a short list of them, by the short path; or return None if that does not serve."""
+        return feed_plain(self._context, stream, events)
 
-        return Here(self._context, stream)
+    def _destination(self, stream: str) -> "Destination":
+        from streamlearn.service.feeding.destination import LocalDestination
+
+        return LocalDestination(self._context, stream)
 
     def _predict_at(self, name: str, point: Mapping[str, Any], ask: Ask) -> results.Predictions:
         return query.predict_at(self._context, name, point, ask)

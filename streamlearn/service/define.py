@@ -109,7 +109,7 @@ def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, b
         if found.id_field or catalog.stream(connection, found.id, lock=True).position:
             state = f"has the id field {found.id_field!r}" if found.id_field else "holds events without ids"
             raise ConflictError(f"The stream {stream!r} already {state}; --id is set once, before the first event.")
-        catalog.change(connection, found.id, id_field=id_field)
+        catalog.redefine(connection, found.id, id_field=id_field)
     for model in catalog.find_models(connection, name):
         if not (model.spec.same_as(spec) and model.stream_id == found.id):
             raise ConflictError(
@@ -170,9 +170,8 @@ def drop(context: Context, name: str, whole_stream: bool) -> Dropped:
         else:
             models = [catalog.model_named(connection, name)]
             stream = catalog.stream(connection, models[0].stream_id, lock=True)
-            catalog.drop_model(connection, models[0].id)
-    for model in models:
-        context.forget(model.id)
+            catalog.drop_model(connection, models[0])
+    context.forget_dropped()
     with suppress(StoreError):  # No reader sees these rows now, and the next publication would sweep them too.
         published.sweep(context.store)
     notes = [] if whole_stream or not stream.position else [f"The log of {stream.name!r} stays."]

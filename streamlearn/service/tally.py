@@ -1,12 +1,11 @@
 """The account of what became of some records."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from streamlearn.batch import Batch
-from streamlearn.numerics import Mask
 from streamlearn.service.results import counted, reason_notes, unusable
 
 
@@ -19,19 +18,20 @@ class Tally:
     tombstones: int = 0
 
     @classmethod
-    def of(cls, batch: Batch, accepted: int, faults: Mapping[str, Mapping[str, Mask]]) -> "Tally":
-        """Of one batch, given what each model skipped."""
-        tally = cls(accepted, batch.events.count - accepted)
-        tally.reject(reject.reason for reject in batch.rejects)
-        for model, masks in faults.items():
-            tally.skip(model, masks)
-        return tally
+    def of(cls, batch: Batch, accepted: int) -> "Tally":
+        """Count a batch of which so many events were not duplicates."""
+        return cls(accepted, batch.events.count - accepted, dict(Counter(reject.reason for reject in batch.rejects)))
 
-    def reject(self, reasons: Iterable[str]) -> None:
-        _add(self.rejected, Counter(reasons))
+    @classmethod
+    def sum(cls, tallies: Sequence["Tally"]) -> "Tally":
+        if len(tallies) == 1:
+            return tallies[0]
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
 
-    def skip(self, model: str, faults: Mapping[str, Mask], rows: slice = slice(None)) -> None:
-        counts = {reason: count for reason, mask in faults.items() if (count := int(mask[rows].sum()))}
+    def skip(self, model: str, counts: Mapping[str, int]) -> None:
         _add(self.skipped.setdefault(model, {}), counts)
 
     def add(self, other: "Tally") -> None:

@@ -20,9 +20,9 @@ from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.model.values import convert, dtype_of, written
 from streamlearn.service.results import Result
 from streamlearn.service.tally import Tally
-from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.options import Options
 from streamlearn.sources.tables import table_errors, unpacked_bytes
+from streamlearn.sources.validation import RETRACTED
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.samples import Stretch
 
@@ -151,10 +151,6 @@ class Claim(Message, frozen=True):
     seen: list[str]
     at_path: str | None
     voids: bool = False
-
-    @property
-    def has_open_record(self) -> bool:
-        return self.voids or self.cursor.open_start is not None
 
 
 class Parcel(Message, frozen=True):

@@ -18,7 +18,6 @@ from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
 from streamlearn.sources.blocks import Consumed, TextFormat, blocks
 from streamlearn.sources.content import CHUNK_BYTES, FileContent, Opener
-from streamlearn.sources.door import Door, Reads
 from streamlearn.sources.inputs import (
     Request,
     after_text,
@@ -36,6 +35,7 @@ from streamlearn.sources.resume import Known, is_rewound, starting_cursor
 from streamlearn.sources.survey import Survey
 from streamlearn.sources.tables import arrow_frames, from_frames, group_rows, parquet_frames
 from streamlearn.sources.tape import Tape
+from streamlearn.sources.validation import Reads, RecordValidator
 
 _FOOTER_BYTES = 2**16
 
@@ -52,8 +52,8 @@ class Recipe:
     part_rows: int  # and one of Parquet, with the row group that brings it to so many rows.
     readers: Sequence[Reads]
 
-    def door(self, source: str) -> Door:
-        return Door(source, self.options.missing, readers=self.readers)
+    def validator(self, source: str) -> RecordValidator:
+        return RecordValidator(source, self.options.missing, readers=self.readers)
 
 
 class Part(NamedTuple):

@@ -1,54 +1,142 @@
-"""Adding to a log. Positions come from the stream's row, which the caller has locked: there is one order."""
+"""Adding to a log. Positions come from the stream's row, which each commit compares and sets: there is one order."""
 
 import json
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from sqlalchemy import Connection
+from sqlalchemy import BigInteger, Connection, bindparam, case, update
 
 from streamlearn.batch import Batch
 from streamlearn.errors import ConflictError
 from streamlearn.model.events import Events
+from streamlearn.model.rows import EventRows
 from streamlearn.numerics import Ints, Mask
-from streamlearn.store import catalog, ids, rejects, segments
-from streamlearn.store.catalog import Stream
+from streamlearn.store import ids, rejects, replies, segments
+from streamlearn.store.catalog import Head, Stream
 from streamlearn.store.checksum import chained
-from streamlearn.store.run import BACKFILL, TARGET, Run
+from streamlearn.store.connection import Store
+from streamlearn.store.prepared import Prepared
+from streamlearn.store.run import BACKFILL, TARGET, Mark, Run
 from streamlearn.store.segments import Blobs
+from streamlearn.store.tables import streams
+
+_number = partial(bindparam, type_=BigInteger)
+_UNCHANGED = (
+    (streams.c.position == _number("old_position"))
+    & (streams.c.chain == _number("old_chain"))
+    & (streams.c.version == _number("old_version"))
+)
+# If another writer has come first, the position would be NULL, which ends the transaction.
+_ADVANCE = Prepared(
+    update(streams)
+    .where(streams.c.id == bindparam("stream"))
+    .values(
+        position=case((_UNCHANGED, _number("new_position"))),
+        chain=_number("new_chain"),
+        arrival=_number("new_arrival"),
+        size=streams.c.size + _number("added_bytes"),
+        rejected=streams.c.rejected + _number("added_rejects"),
+        retracted=streams.c.retracted + _number("added_retractions"),
+        backfills=streams.c.backfills + _number("added_backfills"),
+    )
+)
 
 
-def append(
-    connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None
-) -> tuple[Run, Mask]:
-    """Add a batch's rejects, and its events but for those whose id has been seen; return these, and which they were."""
-    events, fresh = batch.events, np.ones(batch.events.count, dtype=bool)
+class Extension(NamedTuple):
+    """One more segment for a log: where the log then ends, and the statements that take it there."""
+
+    head: Head
+    statements: list[Prepared]
+    parameters: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, stream_id: int, head: Head, blobs: Blobs, rejected: int = 0, arrivals: Ints | None = None
+    ) -> "Extension":
+        """The entries arrive now, unless `arrivals` has rows of how many arrived and when."""
+        entries = blobs.entries
+        arrival = max(time.time_ns() // 1000, head.arrival) if arrivals is None else int(arrivals[-1, 1])
+        chain = chained(head.chain, arrival, blobs.typed, blobs.unread) if entries else head.chain
+        after = Head(head.position + entries, chain, arrival, head.version)
+        parameters = {
+            "stream": stream_id,
+            "old_position": head.position,
+            "old_chain": head.chain,
+            "old_version": head.version,
+            "new_position": after.position,
+            "new_chain": chain,
+            "new_arrival": arrival,
+            "added_bytes": blobs.size if entries else 0,
+            "added_rejects": rejected,
+            "added_retractions": entries if blobs.kind == "retractions" else 0,
+            "added_backfills": entries if blobs.kind == "backfill" else 0,
+        }
+        if not entries:
+            return cls(after, [_ADVANCE], parameters)
+        commits = [(entries, arrival, chain)] if arrivals is None else [(*row, chain) for row in arrivals.tolist()]
+        parameters.update(segments.row_of(stream_id, after.position, blobs, commits))
+        return cls(after, [_ADVANCE, segments.INSERT], parameters)
+
+    def run(self, connection: Connection) -> None:
+        for statement in self.statements:
+            statement.run(connection, self.parameters)
+
+
+def append(connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None) -> Run:
+    """Add a batch's rejects, and its events but for those whose id has been seen. The caller has locked the stream."""
+    events = batch.events
     if stream.id_field and events.count:
-        names = events.typed.get_column(stream.id_field, default=None)
-        if names is None or names.dtype != pl.String or names.has_nulls():
-            raise ConflictError(
-                f"{stream.name!r} was given an id field while these events were on their way; send them again."
-            )
-        if not (fresh := ids.claim(connection, stream, names)).all():
+        fresh = _claim_ids(connection, stream, events.typed.get_column(stream.id_field, default=None))
+        if not fresh.all():
             events = events.filter(fresh)
             blobs = Blobs.of(events)
-    run = _run(stream, events, blobs, arrivals)
+    run = _extend(connection, stream, events, blobs, arrivals, len(batch.rejects))
     if batch.rejects:
         rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]), batch.reading)
-    _extend(connection, stream, run, blobs, rejected=stream.rejected + len(batch.rejects))
-    return run, fresh
+    return run
+
+
+def append_rows(connection: Connection, stream: Stream, rows: EventRows) -> tuple[Head, list[bool]]:
+    """Do for rows what `append` does for a batch. Return where the log then ends, and which rows were new."""
+    fresh = [True] * len(rows.typed)
+    if stream.id_field:
+        names = pl.Series([row.get(stream.id_field) for row in rows.typed], strict=False)
+        fresh = _claim_ids(connection, stream, names).tolist()
+    extension = Extension.of(stream.id, stream.head, Blobs.of_rows(rows.only(fresh)))
+    extension.run(connection)
+    return extension.head, fresh
+
+
+def try_append_rows(
+    store: Store, stream: Stream, head: Head, rows: EventRows, reply: tuple[str, replies.Reply] | None
+) -> Head | None:
+    """Commit rows, and perhaps the reply to an idempotency key, without reading first. Return where the log then ends.
+
+    If the log no longer ends at `head`, or an id or the key is taken, nothing is stored and the result is None.
+    """
+    after, statements, parameters = Extension.of(stream.id, head, Blobs.of_rows(rows))
+    if stream.id_field:
+        names = [row.get(stream.id_field) for row in rows.typed]
+        if (claims := ids.claims(names, head.position)) is None:
+            return None
+        statements.append(ids.ADD)
+        parameters["ids"] = claims
+    if reply:
+        statements.append(replies.INSERT)
+        parameters.update(replies.row_of(stream.id, *reply))
+    is_stored = partial(segments.holds, stream_id=stream.id, mark=Mark(after.position, after.chain))
+    return after if store.commit(statements, parameters, is_stored) else None
 
 
 def append_retractions(
     connection: Connection, stream: Stream, targets: Sequence[int], arrivals: Ints | None = None
 ) -> Run:
     entries = Events(len(targets), pl.DataFrame({TARGET: pl.Series(targets, dtype=pl.Int64)}))
-    blobs = Blobs.of(entries)
-    run = replace(_run(stream, entries, blobs, arrivals), kind="retractions")
-    _extend(connection, stream, run, blobs, retracted=stream.retracted + len(targets))
-    return run
+    return _extend(connection, stream, entries, Blobs.of(entries, "retractions"), arrivals)
 
 
 def append_backfill(
@@ -56,23 +144,26 @@ def append_backfill(
 ) -> Run:
     """`times` has the range of each time field. The caller stores the statistics in the same transaction."""
     entries = Events(1, pl.DataFrame({BACKFILL: [entry]}))
-    blobs = replace(Blobs.of(entries), times=json.dumps(times))
-    run = replace(_run(stream, entries, blobs, arrivals), kind="backfill")
-    _extend(connection, stream, run, blobs, backfills=stream.backfills + 1)
-    return run
+    return _extend(
+        connection, stream, entries, Blobs.of(entries, "backfill")._replace(times=json.dumps(times)), arrivals
+    )
 
 
-def _run(stream: Stream, events: Events, blobs: Blobs, arrivals: Ints | None) -> Run:
+def _claim_ids(connection: Connection, stream: Stream, names: pl.Series | None) -> Mask:
+    if names is None or names.dtype != pl.String or names.has_nulls():
+        raise ConflictError(
+            f"{stream.name!r} was given an id field while these events were on their way; send them again."
+        )
+    return ids.claim(connection, stream, names)
+
+
+def _extend(
+    connection: Connection, stream: Stream, entries: Events, blobs: Blobs, arrivals: Ints | None, rejected: int = 0
+) -> Run:
+    extension = Extension.of(stream.id, stream.head, blobs, rejected, arrivals)
+    extension.run(connection)
+    position, chain, arrival, _ = extension.head
     if arrivals is None:
-        arrivals = np.array([[events.count, max(time.time_ns() // 1000, stream.arrival)]])
-    chain = chained(stream.chain, int(arrivals[-1, 1]), blobs.content_hash) if events.count else stream.chain
-    size = blobs.size if events.count else 0
-    return Run(stream.position, stream.position + events.count, events, arrivals, np.full(len(arrivals), chain), size)
-
-
-def _extend(connection: Connection, stream: Stream, run: Run, blobs: Blobs, **changes: object) -> None:
-    if run.events.count:
-        segments.add(connection, stream.id, run, blobs)
-    arrival = int(run.arrivals[-1, 1])
-    changes |= {"position": run.stop, "chain": run.end.chain, "size": stream.size + run.size, "arrival": arrival}
-    catalog.change(connection, stream.id, **changes)
+        arrivals = np.array([[entries.count, arrival]])
+    size = blobs.size if entries.count else 0
+    return Run(stream.position, position, entries, arrivals, np.full(len(arrivals), chain), size, blobs.kind)

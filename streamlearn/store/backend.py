@@ -1,15 +1,18 @@
 """What the store needs of a database."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from sqlalchemy import Connection
 
 from streamlearn.errors import DamagedError, StoreError
+from streamlearn.store.prepared import Parameters, Prepared
 
 
 class Interrupted(StoreError):
-    """The connection was lost, and the transaction surely changed nothing: it can be run again."""
+    """The connection was lost. A transaction from `read` or `write` surely changed nothing, and can be run again."""
 
 
 class Locked(StoreError):
@@ -22,6 +25,7 @@ class Unwritable(StoreError):
 
 class Backend(ABC):
     name: str  # For messages, so without a password
+    errors: tuple[type[Exception], ...]  # The driver raises these.
 
     @abstractmethod
     def prepare(self, create: bool) -> None:
@@ -34,6 +38,17 @@ class Backend(ABC):
     @abstractmethod
     def write(self, timeout: float, exclusive: bool) -> AbstractContextManager[Connection]:
         """A transaction that is durable once it has ended. Exclusive ones run one at a time, across all processes."""
+
+    @abstractmethod
+    def fetch(self, query: Prepared, parameters: Parameters) -> Any:
+        """Return the first row of a query that runs by itself, or None."""
+
+    @abstractmethod
+    def commit(self, statements: Sequence[Prepared], parameters: Parameters, timeout: float) -> bool:
+        """Run statements as one durable transaction, or return False if one would break a constraint.
+
+        The first takes its locks before the others run. After `Interrupted`, the transaction may have been committed.
+        """
 
     def check_files(self) -> None:  # noqa: B027
         """Raise a StoreError if the database's files have been removed or replaced."""
@@ -57,3 +72,9 @@ class Backend(ABC):
 
     def locked(self, timeout: float) -> Locked:
         return Locked(f"The database {self.name} stayed locked by another process for {timeout:g} s.")
+
+    def outcome_unknown(self) -> StoreError:
+        return StoreError(
+            f"The database {self.name} was lost during a commit, which may or may not have happened; "
+            "a file, or events with ids, can safely be sent again."
+        )

@@ -1,10 +1,11 @@
 """Streams and models."""
 
+import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete, insert, select, update
@@ -13,6 +14,7 @@ from streamlearn.errors import DamagedError, NotFoundError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.store.checksum import checksum
+from streamlearn.store.prepared import Prepared
 from streamlearn.store.run import Mark
 from streamlearn.store.tables import event_ids, models, streams
 
@@ -24,8 +26,19 @@ _CHANGE = update(streams).where(streams.c.id == bindparam("stream"))
 _STREAM_NAMED = select(streams).where(streams.c.name == bindparam("name"))
 _LOCKED_STREAM_NAMED = _STREAM_NAMED.with_for_update(key_share=True)
 _MODEL_NAMED = select(models).where(models.c.name == bindparam("name"))
-_WITH_STREAM = _MODEL_NAMED.add_columns(streams).join(streams)
 _MODELS = select(models).where(models.c.stream_id == bindparam("id")).order_by(models.c.id)
+
+
+class Head(NamedTuple):
+    """What one small read tells of a stream: whether anyone has written to it, or has changed its definition."""
+
+    position: int
+    chain: int
+    arrival: int
+    version: int
+
+
+HEAD = Prepared(select(*streams.c[*Head._fields]).where(streams.c.id == bindparam("id")))
 
 
 @dataclass(frozen=True)
@@ -40,11 +53,16 @@ class Stream:
     arrival: int  # Of the last commit, in microseconds since 1970
     id_field: str | None
     chain: int  # A hash of all commits so far
+    version: int  # It changes whenever the stream's name, id field or models do.
     backfills: int
 
     @property
     def end(self) -> Mark:
         return Mark(self.position, self.chain)
+
+    @property
+    def head(self) -> Head:
+        return Head(self.position, self.chain, self.arrival, self.version)
 
     @property
     def live_events(self) -> int:
@@ -64,8 +82,12 @@ def stream(connection: Connection, stream_id: int, lock: bool = False) -> Stream
     """With `lock`, no other transaction can change the stream or its log until this one ends."""
     row = connection.execute(_LOCKED_STREAM if lock else _STREAM, {"id": stream_id}).first()
     if row is None:
-        raise NotFoundError("The stream was dropped while it was in use.")
+        raise dropped()
     return Stream(*row)
+
+
+def dropped() -> NotFoundError:
+    return NotFoundError("The stream was dropped while it was in use.")
 
 
 def find_streams(connection: Connection, name: str | None = None) -> list[Stream]:
@@ -93,13 +115,6 @@ def model_named(connection: Connection, name: str) -> StoredModel:
     raise NotFoundError(f"There is no model {name!r}{suggestion(name, known) or listed}.")
 
 
-def model_and_stream(connection: Connection, name: str) -> tuple[StoredModel, Stream]:
-    """In one statement, as every query starts so."""
-    for row in _rows(connection, models, _WITH_STREAM, name):
-        return _model(*row[: len(models.c)]), Stream(*row[len(models.c) :])
-    return (model := model_named(connection, name)), stream(connection, model.stream_id)
-
-
 def models_of(connection: Connection, stream_id: int) -> list[StoredModel]:
     return [_model(*row) for row in connection.execute(_MODELS, {"id": stream_id})]
 
@@ -111,10 +126,11 @@ def types_of(found: Stream, readers: list[StoredModel]) -> dict[str, FieldType]:
 
 
 def add_stream(connection: Connection, name: str) -> Stream:
-    return stream(connection, new_id(connection, insert(streams).values(name=name)))
+    return stream(connection, new_id(connection, insert(streams).values(name=name, version=_new_version())))
 
 
 def add_model(connection: Connection, name: str, stream_id: int, spec: Spec) -> StoredModel:
+    redefine(connection, stream_id)
     text = spec.model_dump_json()
     query = insert(models).values(name=name, stream_id=stream_id, spec=text, checksum=checksum((stream_id, text)))
     return StoredModel(new_id(connection, query), name, stream_id, spec)
@@ -131,12 +147,23 @@ def change(connection: Connection, stream_id: int, **columns: object) -> None:
     connection.execute(_CHANGE, {"stream": stream_id, **columns})
 
 
+def redefine(connection: Connection, stream_id: int, **columns: object) -> None:
+    """Change a stream's definition, in a way that every process notices at its next look."""
+    change(connection, stream_id, version=_new_version(), **columns)
+
+
+def _new_version() -> int:
+    """A counter could come to the same value again after a restore."""
+    return secrets.randbits(63)
+
+
 def rename_model(connection: Connection, model_id: int, name: str) -> None:
     connection.execute(update(models).where(models.c.id == model_id).values(name=name))
 
 
-def drop_model(connection: Connection, model_id: int) -> None:
-    connection.execute(delete(models).where(models.c.id == model_id))
+def drop_model(connection: Connection, model: StoredModel) -> None:
+    redefine(connection, model.stream_id)
+    connection.execute(delete(models).where(models.c.id == model.id))
 
 
 def drop_stream(connection: Connection, stream_id: int) -> None:

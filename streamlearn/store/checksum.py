@@ -3,9 +3,10 @@
 import xxhash
 
 
-def chained(previous: int, arrival: int, content: bytes) -> int:
-    """The chain hash after a commit, given the one before it and a hash of its entries. It fits a signed 64 bits."""
-    return xxhash.xxh3_64_intdigest(content + arrival.to_bytes(8, "little", signed=True), seed=previous) >> 1
+def chained(previous: int, arrival: int, typed: bytes, unread: bytes) -> int:
+    """Return the chain hash after a commit, given the one before it. It fits in a signed integer of 64 bits."""
+    seed = xxhash.xxh3_64_intdigest(typed, seed=previous ^ arrival)
+    return xxhash.xxh3_64_intdigest(unread, seed=seed) >> 1
 
 
 def checksum(place: object, *blobs: bytes) -> str:

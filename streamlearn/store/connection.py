@@ -4,13 +4,12 @@ import json
 import os
 import re
 import secrets
-import sqlite3
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from sqlalchemy import URL, Connection, delete, insert, make_url
@@ -20,15 +19,17 @@ from streamlearn.errors import StoreError, needing
 from streamlearn.limits import settings
 from streamlearn.store import schema
 from streamlearn.store.backend import Backend, Interrupted, Locked, Unwritable
+from streamlearn.store.prepared import Parameters, Prepared
 from streamlearn.store.replies import NO_STREAM
 from streamlearn.store.sqlite import SQLite
 from streamlearn.store.tables import replies
 
-__all__ = ["Connection", "Store"]
+__all__ = ["Connection", "Store", "StoreInTransaction"]
 
 Outcome = TypeVar("Outcome")
 
 _IMPATIENT_SECONDS = 0.25
+_RETRY_SECONDS = 0.05
 _SAMPLE_BYTES = 2**18
 _SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([/?].*)?")
 
@@ -68,9 +69,6 @@ class Store:
         try:
             with self._explained(), self._backend.write(timeout, exclusive) as connection:
                 yield connection
-        except Unwritable as error:
-            self._unwritable = str(error)
-            raise
         finally:
             self._turn.release()
 
@@ -81,6 +79,54 @@ class Store:
     def writing(self, work: Callable[[Connection], Outcome], exclusive: bool = False) -> Outcome:
         """Do `work` in a write transaction, again if the connection is lost. It is committed once."""
         return self._retried(lambda: self.write(exclusive=exclusive), work)
+
+    def fetch(self, query: Prepared, parameters: Parameters) -> Any:
+        """Return the first row of a prepared query, or None."""
+        self._require_own_process()
+        try:
+            return self._backend.fetch(query, parameters)
+        except Exception as error:
+            explained = self._explain(error)
+        if isinstance(explained, Interrupted):
+            return self.reading(lambda connection: query.run(connection, parameters).fetchone())
+        raise explained
+
+    def commit(
+        self,
+        statements: Sequence[Prepared],
+        parameters: Parameters,
+        is_stored: Callable[[Connection], bool],
+        patient: bool = True,
+    ) -> bool:
+        """Run prepared statements as one durable transaction, or return False if one would break a constraint.
+
+        They must break one if they are run twice. So after a lost connection they are sent again, and if they are
+        then refused, `is_stored` tells whether the first try got through.
+        """
+        self._require_own_process()
+        timeout = self._timeout if patient else 0
+        if not self._turn.acquire(timeout=timeout):
+            raise self._backend.locked(timeout)
+        try:
+            try:
+                return self._backend.commit(statements, parameters, timeout)
+            except Exception as error:
+                explained = self._explain(error)
+            if not isinstance(explained, Interrupted):
+                raise explained
+            return self._commit_again(statements, parameters, is_stored)
+        finally:
+            self._turn.release()
+
+    def _commit_again(
+        self, statements: Sequence[Prepared], parameters: Parameters, is_stored: Callable[[Connection], bool]
+    ) -> bool:
+        deadline = time.monotonic() + self._timeout
+        while time.monotonic() < deadline:
+            with suppress(StoreError), self._explained():
+                return self._backend.commit(statements, parameters, self._timeout) or self.reading(is_stored)
+            time.sleep(_RETRY_SECONDS)
+        raise self._backend.outcome_unknown()
 
     def _retried(
         self, begin: Callable[[], AbstractContextManager[Connection]], work: Callable[[Connection], Outcome]
@@ -125,18 +171,49 @@ class Store:
         if os.getpid() == self._process:
             self._backend.close()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _require_own_process(self) -> None:
         if os.getpid() != self._process:
             raise StoreError(f"The database {self.name} was opened before a fork; open it anew in each process.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        self._require_own_process()
         try:
             yield
-        except DBAPIError as error:
-            raise self._backend.explain(error.orig or error) from error
-        except (sqlite3.Error, OSError) as error:
-            raise self._backend.explain(error) from error
-        except json.JSONDecodeError as error:
-            raise self._backend.damaged() from error
+        except Exception as error:
+            if (explained := self._explain(error)) is error:
+                raise
+            raise explained from error
+
+    def _explain(self, error: Exception) -> Exception:
+        """Return the driver's error in the user's words, and any other as it is."""
+        if isinstance(error, json.JSONDecodeError):
+            return self._backend.damaged()
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        if not isinstance(cause, self._backend.errors):
+            return error
+        explained = self._backend.explain(cause)
+        if isinstance(explained, Unwritable):
+            self._unwritable = str(explained)
+        return explained
+
+
+class StoreInTransaction(Store):
+    """A store whose every transaction is one that is open already, so that some work commits as a part of it."""
+
+    def __init__(self, store: Store, connection: Connection) -> None:
+        self.name, self._connection = store.name, connection
+
+    def read(self, *_: bool, **__: bool) -> AbstractContextManager[Connection]:  # type: ignore[override]
+        return nullcontext(self._connection)
+
+    write = read  # type: ignore[assignment]
+
+    def fetch(self, query: Prepared, parameters: Parameters) -> Any:
+        return query.run(self._connection, parameters).fetchone()
+
+    def _retried(self, begin: object, work: Callable[[Connection], Outcome]) -> Outcome:
+        return work(self._connection)
 
 
 def _url(location: str) -> URL:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +14,7 @@ from sqlalchemy.types import UserDefinedType
 from streamlearn.model.keys import canonical, canonical_column
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store.catalog import Stream
+from streamlearn.store.prepared import Prepared
 from streamlearn.store.tables import event_ids
 
 _MANY = 500  # From here on, polars sorts and spells them sooner than Python does.
@@ -35,7 +36,7 @@ _ANY_BETWEEN = select(event_ids.c.id).where(
 )
 _ANY_BETWEEN = _ANY_BETWEEN.order_by(event_ids.c.id).limit(1)
 _ROWS = select(bindparam("stream", type_=Integer), _GIVEN.c.key, cast(cast(_GIVEN.c.value, Text), BigInteger))
-_ADD = insert(event_ids).from_select(["stream_id", "id", "position"], _ROWS)
+ADD = Prepared(insert(event_ids).from_select(["stream_id", "id", "position"], _ROWS))
 
 
 def find(connection: Connection, stream: Stream, ids: Collection[str]) -> dict[str, int]:
@@ -58,8 +59,14 @@ def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
     if not fresh.all():
         kept = fresh[order]
         given = _given(stream, ids.filter(kept), fresh.cumsum()[order[kept]] + stream.position)
-    connection.execute(_ADD, given)
+    ADD.run(connection, given)
     return fresh
+
+
+def claims(ids: Sequence[Any], position: int) -> str | None:
+    """Return ADD's `ids` for the events that follow a position, or None unless they are all distinct texts."""
+    named = {canonical(text): place for place, text in enumerate(ids, position + 1) if isinstance(text, str)}
+    return json.dumps(named, ensure_ascii=False) if len(named) == len(ids) else None
 
 
 def add(connection: Connection, stream: Stream, ids: pl.Series, positions: Ints) -> None:
@@ -69,7 +76,7 @@ def add(connection: Connection, stream: Stream, ids: pl.Series, positions: Ints)
     new = (ids.is_first_distinct() & ~ids.is_in(taken)).to_numpy()
     ids, positions = ids.filter(new), positions[new]
     order = _order(ids)
-    connection.execute(_ADD, _given(stream, ids.gather(order), positions[order]))
+    ADD.run(connection, _given(stream, ids.gather(order), positions[order]))
 
 
 def free(connection: Connection, stream: Stream, ids: Collection[str]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import Any, cast
@@ -10,11 +10,12 @@ from uuid import uuid4
 
 import psycopg
 from sqlalchemy import URL, Connection, Engine, bindparam, create_engine, delete, event, insert, select, update
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.store.backend import Backend, Interrupted, Unwritable
+from streamlearn.store.prepared import IdleConnections, Parameters, Prepared
 from streamlearn.store.tables import writers
 
 # The tables stand in a schema of their own. A stopped client must not hold a stream's lock for good.
@@ -51,6 +52,8 @@ class PostgreSQL(Backend):
     nothing is prepared, and the settings last for one transaction and travel with its BEGIN.
     """
 
+    errors = (psycopg.Error, OSError)
+
     def __init__(self, url: URL, timeout: float) -> None:
         self.name = _name(url)
         self._secrets = [str(secret) for secret in (url.password, url.query.get("password")) if secret]
@@ -62,6 +65,8 @@ class PostgreSQL(Backend):
         url = url.set(drivername="postgresql+psycopg", query=defaults | dict(url.query))
         self._reader = self._engine(url, _BinaryCursor)
         self._writer = self._engine(url, psycopg.Cursor)  # Migrations read the catalogue as text.
+        self._idle = IdleConnections(self._writer)
+        self._pooled = False
 
     def _engine(self, url: URL, cursor: type[psycopg.Cursor[Any]]) -> Engine:
         try:  # With AUTOCOMMIT, psycopg leaves the BEGIN to `_begin`.
@@ -76,6 +81,7 @@ class PostgreSQL(Backend):
             serving = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
             record.info["pooled"] = serving != (connection.info.backend_pid,)
             if record.info["pooled"]:
+                self._pooled = True
                 connection.prepare_threshold = None
             else:
                 connection.execute(self._settings(local=False).encode())
@@ -152,6 +158,40 @@ class PostgreSQL(Backend):
                 if not (marked and _is_lost(error.orig) and self._was_committed()):
                     raise
 
+    def fetch(self, query: Prepared, parameters: Parameters) -> Any:
+        if not self._pooled:
+            with suppress(psycopg.OperationalError, DBAPIError):  # A transaction waits for a server that is away.
+                return self._run_alone(query.text(self._writer.dialect), parameters).fetchone()
+        with self.read(self._timeout) as connection:
+            return query.run(connection, parameters).fetchone()
+
+    def commit(self, statements: Sequence[Prepared], parameters: Parameters, timeout: float) -> bool:
+        """The statements travel as one, whose main part PostgreSQL runs before the parts that nothing refers to."""
+        main, *others = [statement.text(self._writer.dialect) for statement in statements]
+        parts = ", ".join([f"part{number} AS ({text})" for number, text in enumerate(others)])
+        text = f"WITH {parts} {main}" if others else main
+        try:
+            if self._pooled or timeout < self._timeout:
+                with self.write(timeout, exclusive=False, marked=False) as connection:
+                    connection.exec_driver_sql(text, parameters)
+            else:
+                self._run_alone(text, parameters)
+        except (psycopg.IntegrityError, IntegrityError):
+            return False
+        return True
+
+    def _run_alone(self, text: str, parameters: Parameters) -> psycopg.Cursor[Any]:
+        """Run a statement as its own transaction, in one round trip."""
+        connection = self._idle.take()
+        driver = cast(psycopg.Connection[Any], connection.dbapi_connection)
+        try:
+            return driver.execute(text, parameters, prepare=True)
+        finally:
+            if driver.closed:
+                connection.invalidate()
+            else:
+                self._idle.give_back(connection)
+
     def _mark(self, connection: Connection) -> None:
         self._serial += 1
         if not connection.execute(_MARK, {"writer": self._writer_name, "serial": self._serial}).rowcount:
@@ -170,10 +210,7 @@ class PostgreSQL(Backend):
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({self._writer_lock}) IS NULL")
                 return bool(connection.scalar(_LAST_MARK, {"writer": self._writer_name}) == self._serial)
             time.sleep(_RETRY_SECONDS)
-        raise StoreError(
-            f"The database {self.name} was lost during a commit, which may or may not have happened; "
-            "a file, or events with ids, can safely be sent again."
-        )
+        raise self.outcome_unknown()
 
     def explain(self, error: BaseException) -> StoreError:
         state = getattr(error, "sqlstate", None) or ""
@@ -205,7 +242,7 @@ class PostgreSQL(Backend):
                 connection.execute(delete(writers).where(_OUR_ROW), {"writer": self._writer_name})
                 connection.commit()
         self._reader.dispose()
-        self._writer.dispose()
+        self._idle.close()
 
 
 def _hosts(url: URL) -> list[str]:

@@ -1,12 +1,13 @@
 """The answers to requests that had an idempotency key, committed with what they did."""
 
 import time
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_
 
 from streamlearn.limits import settings
+from streamlearn.store.prepared import Prepared
 from streamlearn.store.tables import replies
 
 NO_STREAM = 0  # In place of a stream's id
@@ -14,6 +15,7 @@ NO_STREAM = 0  # In place of a stream's id
 _CLEARED_AT_ONCE = 50_000  # Once a second, which is more than a daemon can take in
 _EXPIRED = select(replies.c.stream_id, replies.c.key).where(replies.c.expires <= bindparam("now"))
 _CLEAR = delete(replies).where(tuple_(replies.c.stream_id, replies.c.key).in_(_EXPIRED.limit(_CLEARED_AT_ONCE)))
+INSERT = Prepared(insert(replies))
 _OURS = replies.c.stream_id == bindparam("stream")
 _FIND = select(replies.c.key, replies.c.request_hash, replies.c.reply)
 _FIND = _FIND.where(_OURS, replies.c.key.in_(bindparam("keys", expanding=True)))
@@ -29,13 +31,14 @@ def find(connection: Connection, stream_id: int, keys: Collection[str]) -> dict[
     return {key: Reply(*reply) for key, *reply in rows}
 
 
-def add(connection: Connection, stream_id: int, new: Mapping[str, Reply]) -> None:
-    if new:
-        expires = _now() + round(min(settings().key_lifetime_seconds * 1e6, 2**62))
-        rows = [
-            {"stream_id": stream_id, "key": key, "expires": expires, **reply._asdict()} for key, reply in new.items()
-        ]
-        connection.execute(insert(replies), rows)
+def row_of(stream_id: int, key: str, reply: Reply) -> dict[str, Any]:
+    """Return the parameters of INSERT."""
+    expires = _now() + round(min(settings().key_lifetime_seconds * 1e6, 2**62))
+    return {"stream_id": stream_id, "key": key, "expires": expires, "request_hash": reply[0], "reply": reply[1]}
+
+
+def add(connection: Connection, stream_id: int, key: str, reply: Reply) -> None:
+    INSERT.run(connection, row_of(stream_id, key, reply))
 
 
 def any_expired(connection: Connection) -> bool:

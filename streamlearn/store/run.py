@@ -87,7 +87,7 @@ def joined(runs: Iterable[Run]) -> Iterator[Run]:
     names: set[str] = set()
     for run in runs:
         names.update(run.events.unread.columns)
-        if group and (layout(run) != layout(group[0]) or len(names) * (run.stop - group[0].start) > _JOINED_CELLS):
+        if group and (_layout(run) != _layout(group[0]) or len(names) * (run.stop - group[0].start) > _JOINED_CELLS):
             yield _join(group)
             group, names = [], set(run.events.unread.columns)
         group.append(run)
@@ -95,7 +95,7 @@ def joined(runs: Iterable[Run]) -> Iterator[Run]:
         yield _join(group)
 
 
-def layout(run: Run) -> object:
+def _layout(run: Run) -> object:
     return run.kind, run.events.typed.columns, run.events.typed.dtypes, run.events.conventions
 
 

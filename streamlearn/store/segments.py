@@ -1,38 +1,55 @@
 """A run of log entries as one checksummed row."""
 
 import json
+import struct
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import polars as pl
-import xxhash
+from pydantic_core import to_json
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, select
 
 from streamlearn.errors import DamagedError, StoreError
+from streamlearn.families.contract import FieldType
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.conventions import RULES
 from streamlearn.model.events import Events
+from streamlearn.model.frames import from_records
+from streamlearn.model.rows import EventRows
+from streamlearn.model.times import EPOCH, MICROSECOND
+from streamlearn.model.values import kind_of
 from streamlearn.numerics import Ints
 from streamlearn.store import catalog
 from streamlearn.store.checksum import checksum
 from streamlearn.store.decimals import packed, unpacked
-from streamlearn.store.run import Kind, Mark, Run, layout
+from streamlearn.store.prepared import Prepared
+from streamlearn.store.run import Kind, Mark, Run
 from streamlearn.store.tables import segments
 
 FORMAT = 2
 
 _BODY_CHECKSUM_LENGTH = 32  # Since format 2, a checksum of the outline follows.
 
+_PLAIN_CONVENTIONS = json.dumps({"rules": RULES})
+_COMMIT = struct.Struct("<3q")
+_CHECKED = itemgetter(
+    "position", "entries", "kind", "format", "first_arrival", "last_arrival", "times", "conventions", "decimals"
+)
+
+Commit = Sequence[int]  # It holds a count of entries, their arrival in microseconds since 1970, and the chain hash.
+
 _AFTER = (segments.c.stream_id == bindparam("stream")) & (segments.c.position > bindparam("start"))
 _WITHIN = _AFTER & (segments.c.position <= bindparam("stop"))
-_TYPED = (
-    select(*(column for column in segments.c if column.name != "unread")).where(_WITHIN).order_by(segments.c.position)
-)
-_UNREAD = select(segments.c.unread).where(_WITHIN).order_by(segments.c.position)
-_INSERT = insert(segments)
+_TYPED_NAMES = [column.name for column in segments.c if column.name != "unread"]
+_TYPED = Prepared(select(*segments.c[*_TYPED_NAMES]).where(_WITHIN).order_by(segments.c.position))
+_UNREAD = Prepared(select(segments.c.unread).where(_WITHIN).order_by(segments.c.position))
+INSERT = Prepared(insert(segments))
 _COMMITS = select(*segments.c["position", "format", "arrivals"]).where(_AFTER).order_by(segments.c.position).limit(1)
 _END = select(func.max(segments.c.position)).where(_AFTER)
 
@@ -54,55 +71,92 @@ class Outline(NamedTuple):
         return self.position - self.entries
 
 
+_OUTLINED = itemgetter(*Outline._fields)
 _OUTLINES = select(*segments.c[*Outline._fields, "checksum"]).where(_AFTER).order_by(segments.c.position)
 _ALL = _OUTLINES.limit(bindparam("limit"))
 _SPECIAL = _OUTLINES.where(segments.c.kind != literal_column("'events'"))  # Spelt out, so that the index serves
 
 
-@dataclass(frozen=True)
-class Blobs:
-    """Events ready to be stored, so that no lock is held while they are encoded."""
+class Blobs(NamedTuple):
+    """The entries of one segment, encoded before any lock is taken."""
 
-    typed: bytes
-    unread: bytes
+    kind: Kind
+    entries: int
+    layout: str
+    conventions: str
     times: str
     decimals: str
-    content_hash: bytes
+    typed: bytes
+    unread: bytes
 
     @classmethod
-    def of(cls, events: Events) -> "Blobs":
+    def of(cls, events: Events, kind: Kind = "events") -> "Blobs":
+        """Encode columns as Arrow."""
         times = [column.to_physical() for column in events.typed if column.dtype == pl.Datetime]
-        ranges = {column.name: [column.min(), column.max()] for column in times}
+        ranges = json.dumps({column.name: [column.min(), column.max()] for column in times})
+        types = tuple((column.name, kind_of(column.dtype)) for column in events.typed)
+        conventions = json.dumps({"rules": RULES} | events.conventions)
         typed, decimals = packed(events.stored())
         blobs = to_arrow(typed), to_arrow(events.unread)
-        content_hash = b"".join(map(xxhash.xxh3_64_digest, blobs))
-        return cls(*blobs, json.dumps(ranges), json.dumps(decimals), content_hash)
+        return cls(
+            kind, events.count, _layout(kind, types, conventions), conventions, ranges, json.dumps(decimals), *blobs
+        )
+
+    @classmethod
+    def of_rows(cls, rows: EventRows) -> "Blobs":
+        """Encode a few events as JSON, which takes a hundredth of the time. Merging turns them into Arrow."""
+        ranges = "{}"
+        if "time" in rows.types.values():
+            ranges = json.dumps({name: _range(rows, name) for name, kind in rows.types.items() if kind == "time"})
+        layout = _layout("events", tuple(rows.types.items()), _PLAIN_CONVENTIONS)
+        typed = to_json({"types": rows.types, "rows": rows.typed})
+        unread = to_json(rows.unread) if any(rows.unread) else b""
+        return cls("events", len(rows.typed), layout, _PLAIN_CONVENTIONS, ranges, "{}", typed, unread)
 
     @property
     def size(self) -> int:
         return len(self.typed) + len(self.unread)
 
 
-def add(connection: Connection, stream_id: int, run: Run, blobs: Blobs) -> None:
-    row: dict[str, Any] = {
+@lru_cache(256)
+def _layout(kind: Kind, types: tuple[tuple[str, FieldType], ...], conventions: str) -> str:
+    stored = [(name, "number" if field_type == "flag" else field_type) for name, field_type in types]
+    return checksum((kind, stored, conventions))[:16]
+
+
+def _range(rows: EventRows, name: str) -> list[int | None]:
+    times = [(row[name] - EPOCH) // MICROSECOND for row in rows.typed if row[name] is not None]
+    return [min(times, default=None), max(times, default=None)]
+
+
+def row_of(stream_id: int, stop: int, blobs: Blobs, commits: Sequence[Commit]) -> dict[str, Any]:
+    """Return the parameters of INSERT for a segment that ends at position `stop`."""
+    row = {
         "stream_id": stream_id,
-        "position": run.stop,
-        "entries": run.events.count,
-        "kind": run.kind,
+        "position": stop,
+        "entries": blobs.entries,
+        "kind": blobs.kind,
         "format": FORMAT,
         "size": blobs.size,
-        "first_arrival": int(run.arrivals[0, 1]),
-        "last_arrival": int(run.arrivals[-1, 1]),
+        "first_arrival": commits[0][1],
+        "last_arrival": commits[-1][1],
         "times": blobs.times,
-        "layout": checksum(layout(run))[:16],
-        "conventions": json.dumps({"rules": RULES} | run.events.conventions),
+        "layout": blobs.layout,
+        "conventions": blobs.conventions,
         "decimals": blobs.decimals,
-        "arrivals": np.column_stack([run.arrivals, run.chains]).astype("<i8").tobytes(),
+        "arrivals": b"".join([_COMMIT.pack(*commit) for commit in commits]),
         "typed": blobs.typed,
         "unread": blobs.unread,
-        "unread_checksum": checksum(run.stop, blobs.unread),
+        "unread_checksum": checksum(stop, blobs.unread),
     }
-    connection.execute(_INSERT, row | {"checksum": _checksum(row)})
+    row["checksum"] = _checksum(row)
+    return row
+
+
+def add(connection: Connection, stream_id: int, run: Run, blobs: Blobs) -> None:
+    """Store a run whose entries the log has held before, in other segments."""
+    commits = np.column_stack([run.arrivals, run.chains]).tolist()
+    INSERT.run(connection, row_of(stream_id, run.stop, blobs, commits))
 
 
 def remove(connection: Connection, stream_id: int, start: int, stop: int) -> None:
@@ -137,7 +191,7 @@ def mark_at(connection: Connection, stream_id: int, position: int) -> Mark | Non
     row = connection.execute(_COMMITS, {"stream": stream_id, "start": position - 1}).mappings().first()
     if row is None:
         return None
-    arrivals, chains = _commits(row)
+    arrivals, chains = _commits(row["format"], row["arrivals"])
     counts = arrivals[:, 0]
     ends = row["position"] - counts.sum() + counts.cumsum()
     return Mark(position, int(chains[ends.searchsorted(position)]))
@@ -162,27 +216,30 @@ def read(connection: Connection, stream_id: int, start: int, stop: int, fields: 
 
     A damaged one is named, and none of them is handed on.
     """
-    damaged = partial(_damaged, connection, stream_id)
     span = {"stream": stream_id, "start": start, "stop": stop}
-    rows = [dict(row) for row in connection.execute(_TYPED, span).mappings()]
-    runs: list[Run] = []
+    rows = [dict(zip(_TYPED_NAMES, row, strict=True)) for row in _TYPED.run(connection, span).fetchall()]
+    reached = start
     for row in rows:
-        reached = runs[-1].stop if runs else start
         if row["checksum"] != _checksum(row):
-            raise damaged(reached, row["position"], "fails its checksum")
-        runs.append(_run(row))
-        if runs[-1].start > reached:
-            raise damaged(reached, runs[-1].start, "is missing")
-    if not runs:
-        raise damaged(start, stop, "is missing")
+            raise _damaged(connection, stream_id, reached, row["position"], "fails its checksum")
+        if row["position"] - row["entries"] > reached:
+            raise _damaged(connection, stream_id, reached, row["position"] - row["entries"], "is missing")
+        reached = row["position"]
+    if not rows:
+        raise _damaged(connection, stream_id, start, stop, "is missing")
+
+    groups = [list(group) for _, group in groupby(rows, key=_decoded_with)]
+    runs = [_run(group) for group in groups]
     if fields is not None and all(run.kind != "events" or {*fields} <= {*run.events.typed.columns} for run in runs):
         return runs
-    for index, (row, unread) in enumerate(zip(rows, connection.scalars(_UNREAD, span).all(), strict=True)):
+    for row, (unread,) in zip(rows, _UNREAD.run(connection, span).fetchall(), strict=True):
         if row["unread_checksum"] != checksum(row["position"], unread):
-            raise damaged(runs[index].start, runs[index].stop, "fails its checksum")
-        if unread:
-            runs[index] = replace(runs[index], events=replace(runs[index].events, unread=from_arrow(unread)))
-    return runs
+            first = row["position"] - row["entries"]
+            raise _damaged(connection, stream_id, first, row["position"], "fails its checksum")
+        row["unread"] = unread
+    return [
+        replace(run, events=replace(run.events, unread=_unread(group))) for run, group in zip(runs, groups, strict=True)
+    ]
 
 
 def _damaged(connection: Connection, stream_id: int, first: int, last: int, fault: str) -> DamagedError:
@@ -192,29 +249,59 @@ def _damaged(connection: Connection, stream_id: int, first: int, last: int, faul
     )
 
 
-def _run(row: Mapping[str, Any]) -> Run:
-    stop, entries = row["position"], row["entries"]
-    conventions = {"rules": 1} | json.loads(row["conventions"])
-    if row["kind"] not in get_args(Kind) or row["format"] > FORMAT or conventions["rules"] > RULES:
+def _is_json(row: Mapping[str, Any]) -> bool:
+    return bool(row["typed"].startswith(b"{"))
+
+
+def _decoded_with(row: Mapping[str, Any]) -> object:
+    """Neighbours in JSON become columns together, since that costs as much for one event as for hundreds."""
+    return row["layout"] if _is_json(row) else row["position"]
+
+
+def _run(rows: Sequence[Mapping[str, Any]]) -> Run:
+    first, stop = rows[0], rows[-1]["position"]
+    start = first["position"] - first["entries"]
+    conventions = {"rules": 1} | json.loads(first["conventions"])
+    if first["kind"] not in get_args(Kind) or first["format"] > FORMAT or conventions["rules"] > RULES:
         raise StoreError(f"The segment up to position {stop:,} was written by a newer streamlearn; upgrade to read it.")
     if conventions["rules"] == RULES:
         del conventions["rules"]
-    typed = unpacked(from_arrow(row["typed"]), json.loads(row["decimals"]))
-    events = Events.from_stored(entries, typed, pl.DataFrame(), conventions)
-    return Run(stop - entries, stop, events, *_commits(row), row["size"], row["kind"])
+    typed = (
+        _typed_rows(rows) if _is_json(first) else unpacked(from_arrow(first["typed"]), json.loads(first["decimals"]))
+    )
+    events = Events.from_stored(stop - start, typed, pl.DataFrame(), conventions)
+    commits = _commits(first["format"], b"".join([row["arrivals"] for row in rows]))
+    return Run(start, stop, events, *commits, sum(row["size"] for row in rows), first["kind"])
 
 
-def _commits(row: Mapping[Any, Any]) -> tuple[Ints, Ints]:
-    """A segment's arrivals and chain hashes. In format 1, a commit's time of arrival stands in for its hash."""
-    table = np.frombuffer(row["arrivals"], "<i8").reshape(-1, 2 if row["format"] == 1 else 3)
+def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    decoded = [json.loads(row["typed"]) for row in rows]
+    types, events = decoded[0]["types"], [event for segment in decoded for event in segment["rows"]]
+    for name in [name for name, kind in types.items() if kind == "time"]:
+        for event in events:
+            event[name] = event[name] and datetime.fromisoformat(event[name])
+    return EventRows(types, events, []).in_columns().typed
+
+
+def _unread(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    if not _is_json(rows[0]):
+        return from_arrow(rows[0]["unread"])
+    events = [
+        event for row in rows for event in (json.loads(row["unread"]) if row["unread"] else [{}] * row["entries"])
+    ]
+    return from_records(events, ()) if any(events) else pl.DataFrame()
+
+
+def _commits(segment_format: int, data: bytes) -> tuple[Ints, Ints]:
+    """Return arrivals and chain hashes. In format 1, a commit's time of arrival stands in for its hash."""
+    table = np.frombuffer(data, "<i8").reshape(-1, 2 if segment_format == 1 else 3)
     return table[:, :2], table[:, -1]
 
 
 def _checksum(row: Mapping[str, Any]) -> str:
-    names = "position", "entries", "kind", "format", "first_arrival", "last_arrival", "times", "conventions", "decimals"
-    body = checksum([row[name] for name in names], row["arrivals"], row["typed"])
+    body = checksum(list(_CHECKED(row)), row["arrivals"], row["typed"])
     return body if row["format"] == 1 else body + _outline_checksum(row)
 
 
 def _outline_checksum(row: Mapping[Any, Any]) -> str:
-    return checksum([row[name] for name in Outline._fields])[:16]
+    return checksum(list(_OUTLINED(row)))[:16]

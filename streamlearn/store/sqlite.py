@@ -6,7 +6,7 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from streamlearn import database_files
 from streamlearn.database_files import identity
 from streamlearn.errors import NotFoundError, StoreError
 from streamlearn.store.backend import Backend, Locked, Unwritable
+from streamlearn.store.prepared import IdleConnections, Parameters, Prepared
 from streamlearn.store.sqlite_files import OpenFiles, close_idle_descriptors, is_split
 
 _WRITER = """
@@ -66,7 +67,7 @@ class _Connection(sqlite3.Connection):
 
 # Unlike a WeakSet, these can be listed while other threads add to them.
 _connections: WeakValueDictionary[int, _Connection] = WeakValueDictionary()
-_engines: WeakValueDictionary[int, Engine] = WeakValueDictionary()
+_pools: WeakValueDictionary[int, IdleConnections] = WeakValueDictionary()
 
 
 def _members(group: WeakValueDictionary[int, Member]) -> list[Member]:
@@ -76,11 +77,11 @@ def _members(group: WeakValueDictionary[int, Member]) -> list[Member]:
 
 def _close_idle_connections() -> None:
     """A child inherits SQLite's record of each open file's locks without the locks, so none may be open at a fork."""
-    for engine in _members(_engines):
-        engine.pool.dispose()
+    for pool in _members(_pools):
+        pool.close()
 
 
-os.register_at_fork(before=_close_idle_connections, after_in_child=_engines.clear)
+os.register_at_fork(before=_close_idle_connections, after_in_child=_pools.clear)
 atexit.register(_close_idle_connections)
 
 
@@ -89,6 +90,8 @@ class SQLite(Backend):
 
     Before version 3.51.3, SQLite can corrupt a WAL database when two connections write or checkpoint at once.
     """
+
+    errors = (sqlite3.Error, OSError)
 
     def __init__(self, path: Path, timeout: float) -> None:
         self.name, self._path, self._timeout = str(path), str(path.resolve()), timeout
@@ -99,14 +102,17 @@ class SQLite(Backend):
         self._migrating = False
         self._reader = self._engine("ro", "BEGIN")
         self._writer = self._engine("rw", "BEGIN IMMEDIATE")  # A read that turns into a write cannot wait.
+        self._readers, self._writers = IdleConnections(self._reader), IdleConnections(self._writer)
+        _pools.update({id(pool): pool for pool in (self._readers, self._writers)})
         database_files.register(self, Path(self._path))
 
     def _engine(self, mode: str, begin: str) -> Engine:
-        size, overflow = (1, 0) if mode == "rw" else (4, -1)
+        size, overflow = (2, 0) if mode == "rw" else (4, -1)  # One writer is for `write`, and one for `commit`.
         connect = partial(self._connect, mode)
-        engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, pool_size=size, max_overflow=overflow)
+        engine = create_engine(
+            "sqlite://", creator=connect, paramstyle="named", poolclass=QueuePool, pool_size=size, max_overflow=overflow
+        )
         event.listen(engine, "begin", lambda connection: connection.connection.dbapi_connection.execute(begin))
-        _engines[id(engine)] = engine
         return engine
 
     def _connect(self, mode: str) -> _Connection:
@@ -169,6 +175,46 @@ class SQLite(Backend):
             if driver.files:
                 driver.files.note_checkpoints()
 
+    def fetch(self, query: Prepared, parameters: Parameters) -> Any:
+        self._require_same_database()
+        connection = self._readers.take()
+        driver = cast(_Connection, connection.dbapi_connection)
+        try:
+            rows = driver.execute(query.text(self._reader.dialect), parameters).fetchall()
+        finally:
+            if driver.files is None:
+                connection.invalidate()
+            else:
+                self._readers.give_back(connection)
+        return rows[0] if rows else None
+
+    def commit(self, statements: Sequence[Prepared], parameters: Parameters, timeout: float) -> bool:
+        descriptor = self._lock(timeout)
+        try:
+            connection = self._writers.take()
+            try:
+                return self._commit(cast(_Connection, connection.dbapi_connection), statements, parameters)
+            finally:
+                self._writers.give_back(connection)
+        finally:
+            _unlock(descriptor)
+
+    def _commit(self, driver: _Connection, statements: Sequence[Prepared], parameters: Parameters) -> bool:
+        self._require_same_files(driver)
+        try:
+            driver.execute("BEGIN IMMEDIATE")
+            for statement in statements:
+                driver.execute(statement.text(self._writer.dialect), parameters)
+            driver.execute("COMMIT")
+        except sqlite3.IntegrityError:
+            return False
+        finally:
+            if driver.in_transaction:
+                driver.rollback()
+        if driver.files:
+            driver.files.overwritten()
+        return True
+
     def check_room(self) -> None:
         if self._copy or self._is_frozen():
             return
@@ -186,6 +232,14 @@ class SQLite(Backend):
 
     @contextmanager
     def _writers_lock(self, timeout: float) -> Iterator[None]:
+        descriptor = self._lock(timeout)
+        try:
+            yield
+        finally:
+            _unlock(descriptor)
+
+    def _lock(self, timeout: float) -> int:
+        """Take the lock under which writers take turns, and return its descriptor."""
         if self._lost:
             raise StoreError(self._lost)
         if self._copy and not self._migrating:
@@ -202,10 +256,10 @@ class SQLite(Backend):
                 if time.monotonic() > deadline:
                     raise self.locked(timeout)
                 time.sleep(_LOCK_POLL_SECONDS)
-            yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, had a fork copied the descriptor.
-            os.close(descriptor)
+        except BaseException:
+            _unlock(descriptor)
+            raise
+        return descriptor
 
     def _require_same_database(self) -> None:
         if self._lost or identity(self._path) != self._identity:
@@ -298,8 +352,8 @@ class SQLite(Backend):
         ):
             with suppress(StoreError, OSError, DBAPIError):
                 self.check_files()
-        self._reader.dispose()
-        self._writer.dispose()
+        self._readers.close()
+        self._writers.close()
         database_files.unregister(self)
         if self._copy:
             self._copy.cleanup()
@@ -307,6 +361,11 @@ class SQLite(Backend):
 
 def _driver(connection: Connection) -> _Connection:
     return cast(_Connection, connection.connection.dbapi_connection)
+
+
+def _unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, had a fork copied the descriptor.
+    os.close(descriptor)
 
 
 def _try_lock(descriptor: int) -> bool:

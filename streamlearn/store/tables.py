@@ -46,6 +46,7 @@ streams = Table(
     Column("arrival", BigInteger, nullable=False, default=0),
     Column("id_field", Text),
     Column("chain", BigInteger, nullable=False, server_default="0"),
+    Column("version", BigInteger, nullable=False, server_default="0"),
     Column("backfills", BigInteger, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )

@@ -51,16 +51,17 @@ def unpacked(archive, location, tmp_path):
     return location
 
 
-def assert_close(found, expected):
+def assert_close(found, expected, digits=9):
     """Later versions may add fields, and word notes otherwise."""
     if isinstance(expected, dict):
         for name in expected.keys() - {"notes"}:
-            assert_close(found[name], expected[name])
-    elif isinstance(expected, list):
+            assert_close(found[name], expected[name], digits)
+    elif isinstance(expected, list | tuple):
         for pair in zip(found, expected, strict=True):
-            assert_close(*pair)
+            assert_close(*pair, digits)
     else:
-        assert found == (pytest.approx(expected, rel=1e-9, abs=1e-12) if isinstance(expected, float) else expected)
+        close = pytest.approx(expected, rel=10.0**-digits, abs=1e-12) if isinstance(expected, float) else expected
+        assert found == close
 
 
 def assert_whole(db, kept):

@@ -8,7 +8,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import InputError
-from streamlearn.service.feeding.destination import Here
+from streamlearn.service.feeding.destination import LocalDestination
 from tests.reading.expected import pairs
 
 
@@ -87,8 +87,8 @@ def test_the_cursors_of_other_small_files_are_not_fetched(bench, monkeypatch):
         fetched.append(len((found := look_up(*given)).cursors))
         return found
 
-    fetched, look_up, stream = [], Here.look_up, bench.stream()
-    monkeypatch.setattr(Here, "look_up", noted)
+    fetched, look_up, stream = [], LocalDestination.look_up, bench.stream()
+    monkeypatch.setattr(LocalDestination, "look_up", noted)
     files = [bench.file(table(row + 1, row), f"{row}.csv") for row in range(30)]
     assert [bench.db.feed(stream, *files).accepted for _ in range(2)] == [30, 0]
     assert max(fetched) == 1

@@ -13,9 +13,9 @@ from streamlearn.model.conventions import Conventions
 from streamlearn.model.values import READERS, as_time, convert
 from streamlearn.sources import jsonlines
 from streamlearn.sources.blocks import Consumed, blocks
-from streamlearn.sources.door import Door
 from streamlearn.sources.formats import text_format
 from streamlearn.sources.options import Options
+from streamlearn.sources.validation import RecordValidator
 from tests.reading.fuzz.targets import SEEDS
 
 PIECES = [*"0123456789" * 2, *".,.,-+eE _'−\u00a0", "000", "inf", "nan", "NA", "true", "Y", "e\u0301", "0x", "٣"]
@@ -79,7 +79,7 @@ def read(name, lines, at_once):
     chunks = ["".join(lines[start : start + at_once]).encode() for start in range(0, len(lines), at_once)]
     form, events, rejects = text_format(name, b"".join(chunks), Options(decimal="."), fields=TYPES), [], []
     for block in blocks(chunks, form, Consumed()):
-        batch = Door(name).admit(form.records(block, TYPES), TYPES)
+        batch = RecordValidator(name).admit(form.records(block, TYPES), TYPES)
         later = batch.events.read("z", "text")[0]
         events += [repr((*row, z)) for row, z in zip(batch.events.typed.rows(), later, strict=True)]
         rejects += batch.rejects

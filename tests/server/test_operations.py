@@ -49,7 +49,7 @@ def test_tokens(db, cli):
 def test_upkeep_clears_expired_keys_and_no_others(db, cli):
     create(db)
     with db._context.store.write() as connection:
-        replies.add(connection, replies.NO_STREAM, {"lasting": replies.Reply("", "")})
+        replies.add(connection, replies.NO_STREAM, "lasting", replies.Reply("", ""))
     with Daemon(cli, env=os.environ | {"STREAMLEARN_KEY_LIFETIME_SECONDS": "0.01"}) as daemon:
         [event] = events(1)
         assert daemon.post(event, idempotency_key="k").json()["position"] == 1

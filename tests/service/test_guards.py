@@ -16,6 +16,7 @@ from streamlearn.errors import InputError, StoreError
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.feeding import destination
 from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.updates import CursorMoved, CursorUpdate
 from streamlearn.service.serving.intake import JSON, Submission
 from streamlearn.service.state.learner import Learner
 from streamlearn.store import append, catalog, compact, offsets
@@ -84,15 +85,15 @@ def test_offsets_move_only_from_where_they_stand_and_in_the_same_topic(store):
 def test_a_merge_that_is_overtaken_changes_nothing(db, store, monkeypatch):
     def overtaken(parts):
         monkeypatch.setattr(compact, "joined", joined)
-        db.feed("s", records[-1])
+        db.feed("s", iter(records[-1:]))
         assert compact.compact(store, stream_id(store))
         return joined(parts)
 
-    monkeypatch.setattr(destination, "randrange", lambda _: 1)  # No feed merges by chance.
+    monkeypatch.setattr("streamlearn.service.state.appending.compact", lambda *_: False)  # No feed merges by chance.
     monkeypatch.setattr(compact, "_FAN_IN", 4)
     joined, records = compact.joined, events(5)
     for record in records[:-1]:
-        db.feed("s", record)
+        db.feed("s", iter([record]))
     monkeypatch.setattr(compact, "joined", overtaken)
     compact.compact(store, stream_id(store))
     assert sql(db, "SELECT entries, size FROM segments") == [(5, *sql(db, "SELECT size FROM streams")[0])]
@@ -118,11 +119,12 @@ def test_again_resumes_an_interrupted_again_of_its_own_path_alone(db, store, tmp
 @sqlite_only
 def test_a_feed_is_not_its_own_rival(db, store, tmp_path, monkeypatch):
     def noted(*given):
-        moves.append(move_cursor(*given))
-        return moves[-1]
+        moves.append(False)
+        move_cursor(*given)
+        moves[-1] = True
 
-    moves, move_cursor = [], destination.move_cursor
-    monkeypatch.setattr(destination, "move_cursor", noted)
+    moves, move_cursor = [], CursorUpdate.before
+    monkeypatch.setattr(CursorUpdate, "before", noted)
     monkeypatch.setattr("streamlearn.sources.chunks.CHUNK_BYTES", 2**16)
     assert db.feed("s", write(tmp_path / "a.jsonl", events(4000))).accepted == 4000
     assert len(moves) > 2
@@ -154,7 +156,7 @@ def test_what_was_learned_in_a_failed_commit_is_forgotten(db, store, monkeypatch
     intake, (lost, other, last) = db.daemon().intake, (events(3, seed) for seed in range(3))
     with monkeypatch.context() as failing:
         failing.setattr("streamlearn.store.replies.add", fail)
-        assert isinstance(commit_together(intake, (lost, None))[0], StoreError)
+        assert isinstance(commit_together(intake, (lost, "key"))[0], StoreError)
     db.feed("s", other)  # The log reaches the position that the failed commit would have.
     commit_together(intake, (last, None))
     assert digests(db) == expected_digests(other + last)
@@ -163,12 +165,15 @@ def test_what_was_learned_in_a_failed_commit_is_forgotten(db, store, monkeypatch
 
 @sqlite_only
 def test_a_follower_that_saw_no_cursor_at_its_path_gives_way_to_one_that_came_since(db, store, tmp_path):
-    path, committer = str(write(tmp_path / "a.jsonl", events(3))), Committer(destination.Here(db._context, "s"))
+    path, committer = (
+        str(write(tmp_path / "a.jsonl", events(3))),
+        Committer(destination.LocalDestination(db._context, "s")),
+    )
     db.daemon().intake.prepare("s", parsed := Submission(lines(events(3)).encode(), JSON))
     assert committer.known(path, b"").cursors == []
     db.feed("s", path)
     committer.known(path, b"another start")
-    with pytest.raises(destination.CursorMoved):
+    with pytest.raises(CursorMoved):
         committer.commit(*parsed.batches[0], Cursor("ours", 0, path, 1, "", "", 0, inode="1"))
 
 

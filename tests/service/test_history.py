@@ -150,8 +150,8 @@ def test_one_key_loads_one_part_of_a_snapshot(db, location, tmp_path, monkeypatc
     monkeypatch.setattr(
         snapshot, "unpack", lambda s, h, parts, only: unpack(s, h, loaded.extend(parts) or loaded[-1:], only)
     )
-    with streamlearn.open(location) as cold:
-        for user in ("a", "u000", "u150", "u199", "z"):
+    for user in ("a", "u000", "u150", "u199", "z"):
+        with streamlearn.open(location) as cold:
             wins = [record["won"] for record in records if record["user"] == user]
             found = cold.posterior("m", {"user": user}).posteriors[0]
             assert (found.a, found.b) == (1 + sum(wins), 1 + len(wins) - sum(wins))

@@ -35,11 +35,15 @@ class Relay:
                 state["writing"] = state.get("writing") or (
                     self.cut and b"events" in data and b"\xff\xff\xff\xff" in data
                 )
-                if state["writing"] and self.cut and b"COMMIT" in data:
+                is_whole_commit = b'"rows":' in data  # A few rows are committed by one statement.
+                if self.cut and (is_whole_commit or (state["writing"] and b"COMMIT" in data)):
                     if self.cut == "before" or state.get("heard"):
                         self.cut = None
                         break
                     state["heard"] = True
+                elif self.cut and state.get("heard"):
+                    self.cut = None
+                    break
                 target.sendall(data)
             target.shutdown(socket.SHUT_RDWR)
 
@@ -48,15 +52,16 @@ class Relay:
         self._listener.close()
 
 
+@pytest.mark.parametrize("form", [list, iter], ids=["rows", "columns"])
 @pytest.mark.parametrize("moment", ["before", "after"])
-def test_a_commit_whose_answer_is_lost_counts_once(postgres, moment):
+def test_a_commit_whose_answer_is_lost_counts_once(postgres, moment, form):
     postgres.empty()
     relay, records = Relay(postgres.port), events(20)
     with streamlearn.open(relay.url) as db:
         create(db)
         db.feed("s", records[:10])
         relay.cut = moment
-        fed = db.feed("s", records[10:])
+        fed = db.feed("s", form(records[10:]))
         assert relay.cut is None
         assert (fed.accepted, fed.position, digests(db)) == (10, 20, expected_digests(records))
     relay.close()

@@ -105,7 +105,7 @@ def test_a_failed_commit_changes_nothing(db, fed, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patched, pytest.raises(StoreError):
-        patched.setattr(catalog, "change", fail)  # The last statement, after the cursor, the rejects and the segment
+        patched.setattr("streamlearn.store.rejects.add", fail)  # The last statement, after the cursor and the segment
         db.feed("s", path)
     assert (digests(db), db.rejects("s").rejected) == (expected_digests(fed), 0)
     assert (db.feed("s", path).read, digests(db)) == (51, expected_digests(fed + events(50, 9)))

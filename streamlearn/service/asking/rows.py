@@ -23,10 +23,10 @@ from streamlearn.service.results import Predictions, PredictionsWritten, counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
 from streamlearn.service.state.view import Ask, View, statistics_at
-from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request, Source
 from streamlearn.sources.options import Options
 from streamlearn.sources.output import write_frames
+from streamlearn.sources.validation import RecordValidator
 
 
 class Rows(NamedTuple):
@@ -72,11 +72,11 @@ def predict_rows(
 
     def parts() -> Iterator[Rows]:
         nonlocal rows, faulty
-        types, door = field_types([spec]), Door(source.name, options.missing)
+        types, validator = field_types([spec]), RecordValidator(source.name, options.missing)
         for part in source.parts(Request(options, lambda: types, Event())):
             if not len((records := part.parse(types)).frame):
                 continue
-            points = door.fields(records, types)
+            points = validator.fields(records, types)
             if not rows and len(records.malformed) < points.count:
                 _check_columns(spec, points, source.name)
             for found in answerer(points, records.malformed, output is not None):

@@ -3,7 +3,7 @@
 import xxhash
 
 from streamlearn.batch import Topic
-from streamlearn.service.feeding.destination import CursorMoved
+from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.sources.kafka.resume import Extent
 from streamlearn.store import catalog, offsets
 from streamlearn.store.catalog import Stream

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamlearn.batch import HEAD_BYTES, Batch, Cursor
-from streamlearn.service.feeding.destination import Destination, Fence, Receipt
+from streamlearn.service.feeding.destination import Destination
+from streamlearn.service.state.appending import Receipt
 from streamlearn.service.wire import Claim, Lookup
 from streamlearn.sources.resume import Known
 from streamlearn.store.segments import Blobs
@@ -40,9 +41,6 @@ class Committer:
         if cursor.version == 1 and cursor.size:
             self._at_path[cursor.path] = cursor.name
         return receipt
-
-    def commit_with(self, fence: Fence, batch: Batch, blobs: Blobs) -> Receipt:
-        return self._destination.local().commit_with(fence, batch, blobs)
 
     def close(self, start: Cursor) -> None:
         """End the feed of a file that began at this cursor."""

@@ -11,17 +11,19 @@ from typing import NamedTuple
 from streamlearn.batch import Batch
 from streamlearn.errors import InputError
 from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import CursorMoved, Destination, Receipt
+from streamlearn.service.feeding.destination import Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
-from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.feeding.readings import FileReading, Reading, Step
 from streamlearn.service.feeding.repeats import RepeatGuard
+from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.service.pipeline import ahead
 from streamlearn.service.results import Fed, counted
+from streamlearn.service.state.appending import Receipt
 from streamlearn.service.tally import Tally
-from streamlearn.sources.door import Door
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types
+from streamlearn.sources.validation import RecordValidator
 from streamlearn.store.segments import Blobs
 
 _PARSERS = 2  # polars uses every core, but not all the time.
@@ -43,7 +45,7 @@ class Committed(NamedTuple):
     share: float | None
 
     def cost(self) -> int:
-        return self.receipt.run.cost if self.receipt.run else 0
+        return self.receipt.cost
 
 
 class Feed:
@@ -54,6 +56,7 @@ class Feed:
         self._options, self._again, self._stop = options, again, stop
         self._position: int | None = None  # After this feed's last commit
         self._tally, self._repeats = Tally(), RepeatGuard(destination)
+        self._notes: dict[str, None] = {}
 
     def run(self, sources: Sequence[Feedable]) -> Fed:
         return self.read([reading_of(source, self._destination) for source in sources])
@@ -80,9 +83,9 @@ class Feed:
         self._repeats.finish()
         if self._position is None:
             self._destination.types()
-        stream, models = self._destination.stream, [model.name for model in self._destination.models]
+        stream, models = self._destination.stream, self._destination.definition.named
         position = stream.position if self._position is None else self._position
-        return Fed(**self._tally.fields(stream.name, position, models, notes + self._destination.notes))
+        return Fed(**self._tally.fields(stream.name, position, models, [*notes, *self._notes]))
 
     def _feed(self, reading: Reading) -> None:
         halt, committer = _Either(self._stop), Committer(self._destination)
@@ -95,7 +98,7 @@ class Feed:
                 parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
                 begun = (parsers.submit(admit).result for admit in admits)
                 admits = stages.enter_context(ahead(begun, _PARSERS + 1))
-            commits = self._commit(self._repeats.screened(reading, request, (admit() for admit in admits)))
+            commits = self._commit(committer, self._repeats.screened(reading, request, (admit() for admit in admits)))
             if reading.threaded:
                 commits = stages.enter_context(ahead(commits, _COMMITTED_BYTES, Committed.cost))
             stages.callback(halt.set)
@@ -104,37 +107,40 @@ class Feed:
                 self._destination.report(f"{reading.name}: {counted(self._tally.accepted, 'event')}", commit.share)
 
     def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event) -> Iterator[Callable[[], Admitted]]:
-        def admit(step: Step, door: Door, types: Types) -> Admitted:
+        def admit(step: Step, validator: RecordValidator, types: Types) -> Admitted:
             records = step.parse(types)
-            batch = step.admit(door, records, types)
+            batch = step.admit(validator, records, types)
             return Admitted(step, records, batch, Blobs.of(batch.events))
 
         started = False
         for step in steps:
             types = self._destination.types()  # Models come and go while a feed runs.
-            door = self._destination.door(step.source, self._options.missing)
+            validator = self._destination.definition.validator(step.source, self._options.missing)
             if not started and len((records := step.parse(types)).frame):
                 started, step = True, step.parsed(records)
-                empty = self._destination.stream.position == 0
-                specs = [model.spec for model in self._destination.models]
-                if not reading.resumed and reading.is_telling(len(records.frame), empty):
-                    door.check_first(records, types, specs)
-                elif empty and not reading.resumed:
-                    door.check_times(records, types, specs)
+                if not reading.resumed:
+                    specs, is_empty = self._destination.definition.specs, not self._destination.stream.position
+                    validator.screen(
+                        records, types, specs, is_empty, reading.is_whole(), isinstance(reading, FileReading)
+                    )
             if started or reading.marks_time:
-                yield partial(admit, step, door, types)
+                yield partial(admit, step, validator, types)
             if halt.is_set() and not reading.live:
                 return
 
-    def _commit(self, admitted: Iterable[Admitted]) -> Iterator[Committed]:
+    def _commit(self, committer: Committer, admitted: Iterable[Admitted]) -> Iterator[Committed]:
         for step, _, batch, blobs in admitted:
             began = time.perf_counter()
-            receipt = step.commit(batch, blobs)
+            if step.update:
+                receipt = self._destination.local().commit_with(step.update, batch, blobs)
+            else:
+                receipt = committer.commit(batch, blobs, step.cursor, step.voids)
             receipt.tally.tombstones = step.tombstones
             yield Committed(receipt, time.perf_counter() - began, step.share)
 
     def _fold(self, commit: Committed) -> None:
-        self._destination.fold(commit.receipt, commit.seconds)
+        self._destination.learn(commit.receipt, commit.seconds)
+        self._notes |= dict.fromkeys(commit.receipt.notes)
         self._position = commit.receipt.position
         self._tally.add(commit.receipt.tally)
 

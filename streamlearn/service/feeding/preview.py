@@ -11,10 +11,11 @@ from streamlearn.errors import InputError
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import PROBLEMS, written
 from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import CursorMoved, Destination
+from streamlearn.service.feeding.destination import Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.repeats import RepeatGuard
+from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
 from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
@@ -34,8 +35,8 @@ def preview(
     destination: Destination, source: Feedable, options: Options, again: bool = False, stop: Event | None = None
 ) -> Preview:
     """Read all that `feed` would. A source that it would refuse is refused in the same words."""
-    types, stored, models = destination.types(), destination.stream, destination.models
-    door = destination.door(source.name, options.missing)
+    types, stored = destination.types(), destination.stream
+    validator = destination.definition.validator(source.name, options.missing)
     reading, committer = reading_of(source, destination, dry=True), Committer(destination)
     request = Request(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
@@ -48,8 +49,8 @@ def preview(
             records = step.parse(types)
             if len(records.frame) and not (started or reading.resumed):
                 started = True
-                door.check_first(records, types, [model.spec for model in models])
-            yield _Admitted(step, records, step.admit(door, records, types))
+                validator.check_first(records, types, destination.definition.specs)
+            yield _Admitted(step, records, step.admit(validator, records, types))
 
     for step, records, batch in RepeatGuard(destination, dry=True).screened(reading, request, admitted()):
         last = records

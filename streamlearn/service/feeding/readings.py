@@ -3,38 +3,36 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from streamlearn.batch import Batch, Cursor, Reject
 from streamlearn.errors import InputError
 from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import Receipt
-from streamlearn.sources.door import Door
+from streamlearn.service.state.appending import SourceUpdate
 from streamlearn.sources.follow.source import SETTLE_SECONDS, Followed
 from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import is_rewound
-from streamlearn.store.segments import Blobs
-
-TELLING_RECORDS = 100  # With fewer, a running stream's odd events are no sign of a wrong source.
+from streamlearn.sources.validation import RecordValidator
 
 
 class Step(NamedTuple):
-    """Some records, and how to commit them so that they count once."""
+    """Some records, with what must be committed beside them so that they count once: a cursor or an update."""
 
     source: str
     parse: Callable[[Types], Records]
-    commit: Callable[[Batch, Blobs], Receipt]
     share: float | None = None  # How much of the source has been read, from 0 to 1
     placed: Callable[[list[Reject]], list[Reject]] = list  # Says where rejects lay, if not in lines of `source`
     tombstones: int = 0
+    cursor: Cursor | None = None
+    voids: bool = False  # The records replace one that was fed half written.
+    update: SourceUpdate | None = None
 
     def parsed(self, records: Records) -> "Step":
         return self._replace(parse=lambda types: records)
 
-    def admit(self, door: Door, records: Records, types: Types) -> Batch:
-        batch = door.admit(records, types)
+    def admit(self, validator: RecordValidator, records: Records, types: Types) -> Batch:
+        batch = validator.admit(records, types)
         return replace(batch, rejects=self.placed(batch.rejects))
 
 
@@ -59,11 +57,7 @@ class Reading(ABC):
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
         """From the stored cursor on. After a `CursorMoved` they are asked for again."""
 
-    def is_telling(self, records: int, empty_stream: bool) -> bool:
-        """Whether so many first records may get their whole source refused."""
-        return records >= TELLING_RECORDS or (empty_stream and self._is_whole())
-
-    def _is_whole(self) -> bool:
+    def is_whole(self) -> bool:
         """Whether all of the source is there."""
         return not self.live
 
@@ -87,7 +81,7 @@ class Cursorless(Reading):
         self._source = source
 
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
-        return (_step(self.name, part, committer) for part in self._source.parts(request))
+        return (_step(self.name, part) for part in self._source.parts(request))
 
 
 class ValuesReading(Cursorless):
@@ -100,7 +94,7 @@ class PipeReading(Cursorless):
     live = True
     _source: Pipe
 
-    def _is_whole(self) -> bool:
+    def is_whole(self) -> bool:
         return self._source.ended()
 
 
@@ -109,21 +103,18 @@ class FileReading(Reading):
 
     def __init__(self, file: File) -> None:
         super().__init__(file.name)
-        self._file = file
+        self.file = file
 
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
-        return (_step(self.name, part, committer) for part in self._file.parts(request))
+        return (_step(self.name, part) for part in self.file.parts(request))
 
     @property
     def resumed(self) -> bool:
-        return bool(self._file.start and self._file.start.size)
-
-    def is_telling(self, records: int, empty_stream: bool) -> bool:
-        return True
+        return bool(self.file.start and self.file.start.size)
 
     def finish(self, committer: Committer) -> list[str]:
         """Only now is an --again over: until here, running it once more resumes it."""
-        if (start := self._file.start) and (start.version or start.again):
+        if (start := self.file.start) and (start.version or start.again):
             committer.close(start)
         notes = [f"What had been fed of {self.name} before was not counted again."] if self.resumed else []
         if start and is_rewound(start):
@@ -143,7 +134,7 @@ class FollowedReading(Reading):
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
         for part in self._source.follow(request, committer.all_cursors()):
             self._cursor = part.cursor
-            yield _step(part.cursor.path if part.cursor else self.name, part, committer)
+            yield _step(part.cursor.path if part.cursor else self.name, part)
 
     @property
     def resumed(self) -> bool:
@@ -156,5 +147,5 @@ class FollowedReading(Reading):
         return entry is not None
 
 
-def _step(source: str, part: Part, committer: Committer) -> Step:
-    return Step(source, part.parse, partial(committer.commit, cursor=part.cursor, voids=part.voids), part.share)
+def _step(source: str, part: Part) -> Step:
+    return Step(source, part.parse, part.share, cursor=part.cursor, voids=part.voids)

@@ -63,7 +63,7 @@ class RepeatGuard:
             self._destination.keep_stretches(self._stretches)
 
     def _is_current(self) -> bool:
-        return bool(self._stretches) and end_of(self._stretches) == self._destination.readers().stream.position
+        return bool(self._stretches) and end_of(self._stretches) == self._destination.read_definition().stream.position
 
     def _screened(self, reading: FileReading, request: Request, items: Iterator[Item]) -> Iterator[Item]:
         """An item is held until the next has passed, since a few repeated rows at its end may not show alone."""
@@ -122,7 +122,9 @@ class _FileCheck:
         if POSITION not in records.frame or self._reading.resumed:
             return
         types, stream = self._request.types(), self._destination.stream
-        fields = self._destination.door(self._reading.name, self._request.options.missing).fields(records, types)
+        fields = self._destination.definition.validator(self._reading.name, self._request.options.missing).fields(
+            records, types
+        )
         exported = Numbered.exported(records.frame[POSITION], fields, types)
         if exported and exported.is_exported_from(self._destination.logged_rows(*exported.span), stream.live_events):
             raise refusal(self._reading.name, f"is an export of {stream.name!r} itself")
@@ -131,17 +133,17 @@ class _FileCheck:
         if self._judged or not self._known.suspects_batch(batch):
             return
         self._judged = True
-        file, committer = copy(self._reading._file), Committer(self._destination)
+        file, committer = copy(self._reading.file), Committer(self._destination)
         if self._known.is_repeated_by(self._events(file, committer)):
             raise self._refusal(file.start, committer)
 
     def _events(self, file: File, committer: Committer) -> Iterator[Events]:
         """The file's events from its stored cursor on. The feed reports a fault when it gets there."""
         types = self._request.types()
-        door = self._destination.door(file.name, self._request.options.missing)
+        validator = self._destination.definition.validator(file.name, self._request.options.missing)
         with suppress(InputError, LimitError):
             for part in file.parts(replace(self._request, known=committer.known)):
-                yield door.admit(part.parse(types), types).events
+                yield validator.admit(part.parse(types), types).events
                 if self._request.stop.is_set():
                     return
 

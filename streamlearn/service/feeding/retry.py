@@ -9,11 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from streamlearn.batch import Batch, Reject
+from streamlearn.batch import Reject
 from streamlearn.model.frames import stacked
 from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import Here, Receipt
+from streamlearn.service.feeding.destination import LocalDestination
 from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.feeding.updates import CompareAndSet
 from streamlearn.service.results import counted
 from streamlearn.sources.blocks import INCOMPLETE, Block
 from streamlearn.sources.formats import text_format
@@ -23,7 +24,6 @@ from streamlearn.sources.records import NOT_UTF8, Records, Types
 from streamlearn.sources.resume import cursor_path
 from streamlearn.store import cursors, rejects
 from streamlearn.store.rejects import KeptReject
-from streamlearn.store.segments import Blobs
 
 Kept = dict[str, Any]  # How a source was read: its format, layout and conventions
 
@@ -34,7 +34,7 @@ class RejectsReading(Reading):
     reads_ahead = threaded = False
     resumed = True  # The first of them are no sign of a wrong source.
 
-    def __init__(self, destination: Here) -> None:
+    def __init__(self, destination: LocalDestination) -> None:
         super().__init__(f"the rejects of {destination.stream.name}")
         self._store, self._stream = destination.store, destination.stream
         self._done, self._last = 0, self._store.reading(partial(rejects.last_number, stream=self._stream))
@@ -51,7 +51,8 @@ class RejectsReading(Reading):
                     self._left += len(group)
                 else:
                     parse = partial(_parse, group, kept, request.options)
-                    yield Step(self.name, parse, partial(_commit, committer, group, kept), self._done / self._last)
+                    update = CompareAndSet(partial(rejects.take, group))
+                    yield Step(self.name, parse, self._done / self._last, partial(_as_kept, group), update=update)
                 self._done = group[-1].number
 
     def finish(self, committer: Committer) -> list[str]:
@@ -86,8 +87,8 @@ def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Type
     layout = kept.get("layout")
     if layout and options.separator:
         layout = layout | {"separator": options.separator}
-    kept = kept | {"format": "CSV" if layout else "JSON Lines", "layout": layout}
-    form = text_format("a reject", b"", replace(options, format=None), live=True, fields=types, kept=kept)
+    known = kept | {"format": "CSV" if layout else "JSON Lines", "layout": layout}
+    form = text_format("a reject", b"", replace(options, format=None), live=True, fields=types, kept=known)
     form.survey.questions = []  # No reject may bear on how another is read.
     lines = [_as_line(row, options.encoding, is_json=not layout) for row in rows]
 
@@ -103,7 +104,7 @@ def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Type
         malformed = first.malformed | {half + row: reason for row, reason in second.malformed.items()}
         return replace(first, frame=stacked([first.frame, second.frame]), malformed=malformed)
 
-    return replace(read(lines), locate=lambda chosen: ((row, b"") for row in chosen))
+    return replace(read(lines), kept=kept, locate=lambda chosen: ((row, b"") for row in chosen))
 
 
 def _as_line(row: KeptReject, encoding: str | None, is_json: bool) -> bytes:
@@ -116,7 +117,8 @@ def _as_line(row: KeptReject, encoding: str | None, is_json: bool) -> bytes:
     return (record.replace(b"\n", b" ") if is_json else record) + b"\n"
 
 
-def _commit(committer: Committer, rows: Sequence[KeptReject], kept: Kept, batch: Batch, blobs: Blobs) -> Receipt:
-    failed = [(rows[reject.line], reject.reason) for reject in batch.rejects]
-    again = [Reject(row.source, row.line, reason, row.record) for row, reason in failed]
-    return committer.commit_with(partial(rejects.take, rows), replace(batch, rejects=again, reading=kept), blobs)
+def _as_kept(rows: Sequence[KeptReject], failed: list[Reject]) -> list[Reject]:
+    """Each that failed again goes back as it was, but for its reason. Its `line` is its place among the rows."""
+    return [
+        Reject(rows[each.line].source, rows[each.line].line, each.reason, rows[each.line].record) for each in failed
+    ]

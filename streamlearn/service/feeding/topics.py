@@ -18,8 +18,8 @@ from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
 from streamlearn.service.feeding.bookmark import Bookmark
 from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import CursorMoved
 from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.feeding.updates import CompareAndSet, CursorMoved
 from streamlearn.service.results import counted
 from streamlearn.sources.body import Lines
 from streamlearn.sources.inputs import Request
@@ -68,7 +68,7 @@ class TopicReading(Reading):
         if request.options.format not in (None, "json", "jsonl"):
             raise InputError(f"The messages of {self.name} are read as JSON, so --format does not apply.")
         try:
-            yield from self._read(self._begin(request.again), request, committer)
+            yield from self._read(self._begin(request.again), request)
         except Unreachable as error:
             self._bear(error)
             time.sleep(_LOOK_SECONDS)
@@ -98,7 +98,7 @@ class TopicReading(Reading):
         """The thread for looks during the reading, which a broker that is down must not hold up."""
         return self._open.enter_context(ThreadPoolExecutor(1))
 
-    def _is_whole(self) -> bool:
+    def is_whole(self) -> bool:
         return not (self.live or self._due)
 
     def _begin(self, again: bool) -> Topic:
@@ -123,7 +123,7 @@ class TopicReading(Reading):
         self._resumed = bool(topic.conventions)
         return topic
 
-    def _read(self, topic: Topic, request: Request, committer: Committer) -> Iterator[Step]:
+    def _read(self, topic: Topic, request: Request) -> Iterator[Step]:
         fetcher, member = self._connect(topic)
         self._share = share = member.share() if self.live else set(self._goal)
         if not share <= topic.partitions.keys():
@@ -143,8 +143,8 @@ class TopicReading(Reading):
                 if topic.uuid and self._cluster.uuid() != topic.uuid:
                     raise CursorMoved
                 parse = partial(lines.records, messages.lines(request.options.encoding))
-                commit = partial(committer.commit_with, partial(offsets.advance, before=topic, after=after))
-                yield Step(self.name, parse, commit, self._done(after), messages.placed, tombstones)
+                update = CompareAndSet(partial(offsets.advance, before=topic, after=after))
+                yield Step(self.name, parse, self._done(after), messages.placed, tombstones, update=update)
                 topic = after
             idle = 0 if partitions else idle + BATCH_SECONDS  # No clock, or a slow database would count too.
             self._astray = {number: topic.partitions[number].next_offset for number in astray & share}

@@ -21,8 +21,8 @@ from streamlearn.service.history.verifier import stored_digests
 from streamlearn.service.results import Exported, counted
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
-from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.output import output_format, write_frames
+from streamlearn.sources.validation import RETRACTED
 from streamlearn.store import catalog, cursors, offsets
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.run import TARGET, Run

@@ -95,4 +95,4 @@ def _keep_only_new_snapshots(context: Context, learner: Learner) -> None:
     with context.store.write() as connection:
         for position in set(snapshots.positions(connection, learner.model)) - set(learner.saved):
             snapshots.drop(connection, learner.model, position)
-    context.forget(learner.model.id)
+    context.stream(learner.model.stream_id).forget(learner.model)

@@ -21,8 +21,8 @@ from streamlearn.service.history.verifier import Verifier, differences
 from streamlearn.service.results import Replayed
 from streamlearn.service.state.context import Context
 from streamlearn.sources.chunks import read_errors
-from streamlearn.sources.door import RETRACTED
 from streamlearn.sources.tables import from_frames, parquet_frames, parquet_metadata
+from streamlearn.sources.validation import RETRACTED
 from streamlearn.store import catalog, cursors, ids, offsets
 from streamlearn.store.append import append, append_backfill, append_retractions
 from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
@@ -80,7 +80,7 @@ def _end(connection: Connection, stream: Stream, manifest: Manifest) -> None:
         cursors.add(connection, stream.id, cursor)
     for topic in manifest.topics:
         offsets.add(connection, stream.id, topic)
-    catalog.change(connection, stream.id, name=manifest.stream, id_field=manifest.id_field)
+    catalog.redefine(connection, stream.id, name=manifest.stream, id_field=manifest.id_field)
     for model in catalog.models_of(connection, stream.id):
         catalog.rename_model(connection, model.id, model.name.rpartition("/")[2])
 
@@ -139,7 +139,7 @@ def _append(connection: Connection, stream: Stream, rows: pl.DataFrame | Special
     if manifest.id_field:
         live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
         ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())
-    return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]
+    return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))
 
 
 def _retyped(column: pl.Series, kind: FieldType) -> pl.Series:

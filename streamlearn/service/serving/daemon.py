@@ -32,7 +32,7 @@ logger = logging.getLogger("streamlearn")
 class Daemon:
     def __init__(self, context: Context) -> None:
         self._context, self._store = context, context.store
-        self.intake, self.relay = Intake(context.apart()), Relay(context)
+        self.intake, self.relay = Intake(context), Relay(context)
         self.followed: list[Following] = []
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
@@ -44,7 +44,7 @@ class Daemon:
     ) -> None:
         self._store.reading(lambda connection: catalog.stream_named(connection, stream))
         (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
-        self.followed.append(Following(self._context.apart(), stream, pattern, source, reading_options(reading)))
+        self.followed.append(Following(self._context, stream, pattern, source, reading_options(reading)))
 
     def publish_every(self, seconds: float) -> None:
         self._chores.append(partial(keep_published, self._context, seconds))
@@ -90,11 +90,9 @@ class Daemon:
             try:
                 self._store.check_files()
                 with self._store.read(patient=False) as connection:
-                    streams, models = catalog.find_streams(connection), catalog.find_models(connection)
-                for dropped in set(self._context.held_models()) - {model.id for model in models}:
-                    self._context.forget(dropped)
+                    streams = catalog.find_streams(connection)
+                self._context.forget_dropped()
                 self.relay.once.clear_expired()
-                self.intake.keep_only({stream.name for stream in streams})
                 for stream in streams:
                     changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position
                     while changed and not stop.is_set():

@@ -4,7 +4,7 @@ import logging
 from threading import Event
 
 from streamlearn.errors import StreamlearnError
-from streamlearn.service.feeding.destination import Here
+from streamlearn.service.feeding.destination import LocalDestination
 from streamlearn.service.feeding.feed import Feed
 from streamlearn.service.feeding.feedable import Feedable
 from streamlearn.service.state.context import Context
@@ -21,7 +21,6 @@ class Following:
         self._context, self.stream, self.pattern = context, stream, pattern
         self._source, self._options = source, options
         self.failure: str | None = None  # The last one, until something has been committed again
-        context.report = self._recover
 
     @property
     def lag_bytes(self) -> int | None:
@@ -35,7 +34,9 @@ class Following:
         """The cursor stays where it is on a failure, so trying again loses nothing."""
         while not stop.is_set():
             try:
-                Feed(Here(self._context, self.stream), self._options, False, stop).run([self._source])
+                Feed(LocalDestination(self._context, self.stream, self._recover), self._options, False, stop).run(
+                    [self._source]
+                )
             except Exception as error:
                 if str(error) != self.failure:
                     fields = {"stream": self.stream, "path": self.pattern}

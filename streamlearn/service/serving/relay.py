@@ -1,6 +1,5 @@
 """The daemon's half of the work that a client begins: it has read a source, and sends it on in parts."""
 
-import time
 from collections.abc import Collection
 
 import polars as pl
@@ -8,49 +7,35 @@ import polars as pl
 from streamlearn.errors import InputError
 from streamlearn.model.arrow import to_arrow
 from streamlearn.service.asking.rows import Rows, answer
-from streamlearn.service.feeding.destination import CursorMoved, Here, check_same, move_cursor
+from streamlearn.service.feeding.destination import LocalDestination
+from streamlearn.service.feeding.updates import CursorUpdate
 from streamlearn.service.serving.intake import Submission
-from streamlearn.service.serving.once import Once, request_hash
+from streamlearn.service.serving.once import IdempotentWrites
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import Ask, checked_position, statistics_at
-from streamlearn.service.wire import Appended, Columns, Ending, Parcel, RowsAnswered
+from streamlearn.service.wire import Columns, Ending, Parcel, RowsAnswered
 from streamlearn.sources.options import Options
-from streamlearn.store.catalog import Stream
-from streamlearn.store.connection import Connection
+from streamlearn.store import catalog
 from streamlearn.store.segments import Blobs
 
 
 class Relay:
     def __init__(self, context: Context) -> None:
-        self._context, self.once = context, Once(context)
+        self._context, self.once = context, IdempotentWrites(context)
 
-    def destination(self, stream: str) -> Here:
-        return Here(self._context, stream)
+    def destination(self, stream: str) -> LocalDestination:
+        return LocalDestination(self._context, stream)
 
     def end(self, stream: str, ending: Ending) -> None:
-        check_same((here := self.destination(stream)).stream, ending.stream_id)
-        here.end(ending.starts, ending.position and checked_position(self._context, here.stream, ending.position))
+        destination = self.destination(stream)
+        if destination.stream.id != ending.stream_id:
+            raise catalog.dropped()
+        position = ending.position and checked_position(self._context, destination.stream, ending.position)
+        destination.end(ending.starts, position)
 
     def submission(self, parcel: Parcel, body: bytes, key: str | None) -> Submission:
-        def claim(connection: Connection, stream: Stream) -> None:
-            check_same(stream, parcel.stream_id)
-            if not move_cursor(parcel.claim, connection, stream.id):
-                raise CursorMoved("Another process has read on in this source; look its cursor up again.")
-
-        batch = parcel.batch()
-        return Submission(body, Options(), key, [(batch, Blobs.of(batch.events))], claim)
-
-    def commit_alone(self, stream: str, parcel: Parcel, body: bytes, key: str | None) -> str:
-        """Commit a parcel that stores or voids a half-written record, and return the JSON of its `Appended`."""
-
-        def work(context: Context) -> Appended:
-            here, batch, began = Here(context, stream), parcel.batch(), time.perf_counter()
-            check_same(here.stream, parcel.stream_id)
-            receipt = here.commit(batch, Blobs.of(batch.events), parcel.claim)
-            here.fold(receipt, time.perf_counter() - began)
-            return Appended(position=receipt.position, tally=receipt.tally, notes=here.notes)
-
-        return self.once.do(work, key, request_hash(stream, body), atomic=False)
+        batch, update = parcel.batch(), CursorUpdate(self._context, parcel.stream_id, parcel.claim)
+        return Submission(body, Options(), key, [(batch, Blobs.of(batch.events))], update)
 
     def predict(
         self, name: str, ask: Ask, points: Columns | None, malformed: Collection[int], as_table: bool

@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
+from threading import Lock
 
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.model import snapshot
+from streamlearn.model.rows import EventRows
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Mask
 from streamlearn.service.state import backfilled
@@ -19,6 +21,7 @@ from streamlearn.store.run import Mark, Run
 Reporter = Callable[[str, float | None], None]  # A task, and the share of it that is done, if known
 
 _STATISTICS_BYTE_COST = 16  # Bytes of log that take as long to refold as one of statistics takes to save
+_ROWS_COST = 2**12  # So many bytes of log take as long to refold as a commit of a few rows.
 
 
 class Learner:
@@ -33,6 +36,7 @@ class Learner:
         self.trusted: Container[int] | None = None  # The snapshots that it may start from, if not all
         self.repaired: list[int] = []  # Damaged snapshots that it has passed over
         self.saved: deque[int] = deque(maxlen=2**16)  # The last snapshots that it wrote
+        self.lock = Lock()
         self._tail_cost = 0
 
     @property
@@ -94,6 +98,14 @@ class Learner:
         self._tail_cost += run.cost
         return skipped
 
+    def learn_rows(self, rows: EventRows, arrival: int, end: Mark) -> list[str]:
+        """Fold the rows that come next, one at a time, and return the reason for each that was skipped."""
+        self.sound, fold_one = False, self.statistics.fold_one
+        skipped = [reason for row in rows.typed if (reason := fold_one(row, arrival))]
+        self.mark, self.sound = end, True
+        self._tail_cost += _ROWS_COST
+        return skipped
+
     def _add(self, backfill: Statistics, mark: Mark) -> None:
         from streamlearn.model.merge import merge
 
@@ -109,8 +121,9 @@ class Learner:
 
     def save_if_due(self) -> None:
         """Once the tail would cost more to refold than a snapshot does to write, or to mend a damaged one."""
-        cost = snapshots.SPACING_BYTES + _STATISTICS_BYTE_COST * self.statistics.nbytes()
-        if self._tail_cost > cost or self.position in self.repaired:
+        excess = self._tail_cost - snapshots.SPACING_BYTES
+        is_due = excess > 0 and excess > _STATISTICS_BYTE_COST * self.statistics.nbytes()
+        if is_due or self.position in self.repaired:
             self.try_save(patient=False)
 
     def try_save(self, patient: bool = True) -> None:

@@ -1,11 +1,11 @@
 """The statistics that a query asks about: a model's, at a position, perhaps within a window."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -15,10 +15,13 @@ from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.results import counted
 from streamlearn.service.state.context import Context
+from streamlearn.service.state.learner import Learner
+from streamlearn.service.state.stream import ResidentStream
 from streamlearn.service.state.window import Window
-from streamlearn.store import catalog
-from streamlearn.store.catalog import StoredModel, Stream
+from streamlearn.store.catalog import Head, StoredModel, Stream
 from streamlearn.store.run import Run
+
+_REPAIRED = "The snapshot at position {:,} was damaged, and was rebuilt from the log."
 
 
 class Ask(BaseModel, frozen=True, extra="forbid", defer_build=True):
@@ -32,29 +35,51 @@ class Ask(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Ask":
+        if not options and cls is Ask:
+            return _DEFAULT_ASK
         try:
             return cls.model_validate(options)
         except ValidationError as error:
             raise QueryError(invalid_option(error.errors())) from None
 
 
-@dataclass(frozen=True)
+_DEFAULT_ASK, _DEFAULT_QUERY = Ask.model_construct(), Query()
+
+
+@dataclass(slots=True)
 class View:
+    """A model's statistics as a query sees them. Used as a context manager, it gives their learner back at the end."""
+
     model: StoredModel
     position: int
     statistics: Statistics
     query: Query
     notes: list[str]
+    borrowed: tuple[ResidentStream, Learner] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.borrowed:
+            stream, learner = self.borrowed
+            stream.release(learner)
 
     def heading(self, notes: list[str]) -> dict[str, Any]:
-        """The fields with which every answer starts."""
+        """Return the fields with which every answer starts."""
         return {"model": self.model.name, "position": self.position, "notes": self.notes + notes}
 
 
 def locate(context: Context, name: str, ask: Ask) -> tuple[StoredModel, int]:
-    """The model, and the position that is asked about."""
-    model, stream = context.store.reading(lambda connection: catalog.model_and_stream(connection, name))
-    return model, stream.position if ask.at is None else checked_position(context, stream, ask.at)
+    """Return the model, and the position that is asked about."""
+    model, stream, head = context.model_named(name)
+    return model, _position(context, stream, head, ask)
+
+
+def _position(context: Context, stream: ResidentStream, head: Head, ask: Ask) -> int:
+    if ask.at is None:
+        return head.position
+    return ask.at if 0 <= ask.at <= head.position else checked_position(context, stream.reload().stream, ask.at)
 
 
 def checked_position(context: Context, stream: Stream, position: int) -> int:
@@ -67,40 +92,42 @@ def checked_position(context: Context, stream: Stream, position: int) -> int:
     return position
 
 
-@contextmanager
-def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, Any]) -> Iterator[View]:
-    """If `values` name a whole key, the statistics may hold no other, unless the answer depends on them."""
-    model, position = locate(context, name, ask)
+def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, Any]) -> View:
+    """Return a view for a `with` block. If `values` name a whole key, it may leave out keys that are not needed."""
+    model, stream, head = context.model_named(name)
+    position = _position(context, stream, head, ask)
     spec, window = model.spec, _window(context, model, ask, position)
-    query = Query(ask.prior, ask.level, window.until if window and ask.until is not None and spec.time else None)
-    only = None if answers.needs_all_keys(spec, query) else answers.whole_key(spec, answers.key_parts(spec, values))
-    with _view(context, model, position, window, query, only) as view:
-        if not answers.lacks_keys(view.statistics, query):
-            yield view
-            return
-    with _view(context, model, position, window, query, None) as view:
-        yield view
+    now = window.until if window and ask.until is not None and spec.time else None
+    query = _DEFAULT_QUERY if ask is _DEFAULT_ASK else Query(ask.prior, ask.level, now)
+    only = None
+    if (window or ask.at is not None or not stream.is_loaded(model)) and not answers.needs_all_keys(spec, query):
+        only = answers.whole_key(spec, answers.key_parts(spec, values))
+    while True:
+        if window:
+            view = _windowed(context, window, position, query, only)
+        else:
+            learner = stream.acquire_at(model, position, only, context.report, or_later=ask.at is None)
+            notes = [_REPAIRED.format(at) for at in learner.repaired]
+            view = View(model, learner.position, learner.statistics, query, notes, (stream, learner))
+        if view.statistics.only is None:
+            return view
+        with ExitStack() as unless_enough:
+            unless_enough.enter_context(view)
+            if not answers.lacks_keys(view.statistics, query):
+                unless_enough.pop_all()
+                return view
+        only = None
 
 
-@contextmanager
-def _view(
-    context: Context, model: StoredModel, position: int, window: Window | None, query: Query, only: str | None
-) -> Iterator[View]:
-    spec = model.spec
-    if window is None:
-        with context.learner(model, position, only) as learner:
-            notes = [
-                f"The snapshot at position {at:,} was damaged, and was rebuilt from the log." for at in learner.repaired
-            ]
-            yield View(model, position, learner.statistics, query, notes)
-        return
+def _windowed(context: Context, window: Window, position: int, query: Query, only: str | None) -> View:
+    model, spec = window.model, window.model.spec
     statistics = Statistics(spec, only=only if spec.by else None)
     events = window.fold(statistics, 0, position, position, partial(context.report, f"Learning {model.name}"))
     clock = f"its {spec.time}" if spec.time else "its arrival (the model has no --time field)"
     notes = [] if events else [f"The window is empty: no event has {clock} in it."]
     if window.ahead:
         notes.append(f"The window leaves out events whose {spec.time} is far ahead of their arrival and of all others.")
-    yield View(model, position, statistics, query, notes)
+    return View(model, position, statistics, query, notes)
 
 
 def history(context: Context, model: StoredModel, ask: Ask, start: int, stop: int) -> Iterator[Run]:

@@ -7,9 +7,9 @@ from streamlearn.families import FAMILIES
 from streamlearn.model.formula import parse_formula, spell_formula
 from streamlearn.model.spec import Spec
 from streamlearn.sources.blocks import Consumed, blocks
-from streamlearn.sources.door import Door
 from streamlearn.sources.formats import text_format
 from streamlearn.sources.options import Options
+from streamlearn.sources.validation import RecordValidator
 
 TYPES = {"x": "number", "k": "text"}
 
@@ -32,7 +32,7 @@ def _read(chunks, data, separator):
     consumed.with_line_feeds(data)
     for block in blocks(chunks, form, consumed):
         records = form.records(block, TYPES)
-        batch = Door("fuzz").admit(records, TYPES)
+        batch = RecordValidator("fuzz").admit(records, TYPES)
         assert batch.events.count + len(batch.rejects) == len(records.frame)
         events += batch.events.typed.rows()
         rejects += [(reject.line, reject.record) for reject in batch.rejects]

@@ -1,4 +1,4 @@
-"""The door judges records: it gives each field its type, and rejects the records that do not fit."""
+"""The validation of records: each field gets its type, and the records that no model can use are rejected."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -24,11 +24,13 @@ from streamlearn.sources.records import NOT_UTF8, Records, Types
 
 RETRACTED = "_retracted"  # The column with which an export marks void events
 
+_TELLING_RECORDS = 100
+
 Reads = Sequence[tuple[str, FieldType]]  # The fields that one model reads, each in its role
 
 
 @dataclass(frozen=True)
-class Door:
+class RecordValidator:
     source: str  # What messages and rejects call it
     missing: Sequence[str] = ()  # Further spellings of a missing value
     id_field: str | None = None
@@ -112,6 +114,24 @@ class Door:
         kept = [column for name, column in (columns | changes).items() if name in types or name not in taken]
         return replace(given, unread=pl.DataFrame(kept))
 
+    def screen(
+        self,
+        records: Records,
+        types: Types,
+        specs: Sequence[Spec],
+        is_empty: bool,
+        is_whole: bool,
+        is_file: bool = False,
+    ) -> None:
+        """Judge a source by its first records, if they tell enough: a running stream's few odd events do not.
+
+        `is_empty` says that the stream has no events yet, and `is_whole` that all of the source is there.
+        """
+        if is_file or len(records.frame) >= _TELLING_RECORDS or (is_whole and (is_empty or records.tabular)):
+            self.check_first(records, types, specs)
+        elif is_empty:
+            self._check_times(records, types, specs)
+
     def check_first(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse a source whose first records show that no model can learn from it, while nothing is stored yet."""
         fields, sound = self.fields(records, types), len(records.frame) - len(records.malformed)
@@ -128,9 +148,9 @@ class Door:
         refusals = [self._mistyped(fields, spec.reads) or self._too_many_levels(fields, spec) for spec in present]
         if specs and all(refusals):
             raise InputError((refusals or absent)[0])
-        self.check_times(records, types, specs)
+        self._check_times(records, types, specs)
 
-    def check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
+    def _check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse first records whose times are numbers of an unclear unit."""
         timed = [spec for spec in specs if spec.times]
         fields = self.fields(records, types) if timed else None
