@@ -123,7 +123,7 @@ class Database:
 
         `dask` is "local" or a scheduler's address. Running it again brings models created since up to date.
         """
-        from streamlearn.service.history.backfill import backfill
+        from streamlearn.service.backfill.run import backfill
 
         return backfill(self._context, stream, files, reading_options(reading), again, dask, workers)
 

@@ -9,11 +9,11 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import InputError
-from tests.backfill.test_log import sql
 from tests.client.test_repeats import REFUSED, assert_refused, colours, csv, jsonl, many, orders, parquet, position
 from tests.formats import sample
 from tests.program import ROOT, sqlite_only
 from tests.server.daemon import Daemon
+from tests.service.backfill.test_log import sql
 
 
 @pytest.fixture(autouse=True)

@@ -1,1 +1,1 @@
-"""A log as a whole: replayed, exported, restored from an export, or backfilled from files."""
+"""Work on a whole log: replaying it, exporting it, and restoring it from an export."""

@@ -1,4 +1,4 @@
-"""A stream as one file."""
+"""The export of a stream as one file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,10 +15,10 @@ from streamlearn.model.snapshot import digest
 from streamlearn.model.spec import ARRIVAL, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.model.values import kind_of
-from streamlearn.service.history import attachments
+from streamlearn.service.backfill.export import backfill_note, export_backfills
 from streamlearn.service.history.manifest import Era, ExportedModel, ExportedRetractions, Manifest
 from streamlearn.service.history.verifier import stored_digests
-from streamlearn.service.results import Exported, counted
+from streamlearn.service.results import Exported
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.sources.output import output_format, write_frames
@@ -64,8 +64,9 @@ def export(context: Context, name: str, path: Path) -> Exported:
         schema = shared_schema([schema, frame(run).schema])
         typed = {column.name: kind_of(column.dtype) for column in run.events.typed}
         era = Era(run.start, typed, {"rules": RULES} | run.events.conventions)
-        eras += [era] if not eras or eras[-1][1:] != era[1:] else []
-    backfills, attached = attachments.exported(log, stream.position) if whole else ([], {})
+        if not eras or (eras[-1].typed, eras[-1].conventions) != (era.typed, era.conventions):
+            eras.append(era)
+    backfills, attached = export_backfills(log, stream.position) if whole else ([], {})
     manifest = Manifest(
         fold_version=FOLD_VERSION,
         stream=name,
@@ -86,14 +87,7 @@ def export(context: Context, name: str, path: Path) -> Exported:
     write_frames(path, frames, schema, manifest.model_dump_json(), attached)
     sizes = [entry.events for _, entry in backfilled.entries(log, stream.position)]
     events = stream.position - stream.retracted * (1 if whole else 2) - len(sizes)
-    fate = (
-        "are there as statistics, for 'replay --from'"
-        if whole
-        else "are left out; a .parquet export has their statistics"
-    )
-    notes = [f"The backfilled events ({sum(sizes):,}, in {counted(len(sizes), 'entry', 'entries')}) {fate}."] * bool(
-        sizes
-    )
+    notes = [backfill_note(sizes, attached=whole)] if sizes else []
     return Exported(stream=name, file=str(path), position=stream.position, events=events, notes=notes)
 
 

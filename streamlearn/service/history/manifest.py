@@ -11,8 +11,8 @@ from streamlearn.errors import InputError
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import RULES, Conventions
 from streamlearn.model.spec import Spec
+from streamlearn.service.backfill.export import ExportedBackfill
 from streamlearn.service.define import Definition
-from streamlearn.service.state.backfilled import BackfillEntry
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.output import METADATA_KEY
 from streamlearn.sources.tables import parquet_metadata
@@ -38,22 +38,6 @@ class ExportedRetractions(BaseModel, frozen=True, defer_build=True):
     start: int
     arrivals: list[tuple[int, int]]
     targets: list[int]
-
-
-class ExportedStatistics(NamedTuple):
-    """One definition's, which the file has as so many attachments."""
-
-    spec_hash: str
-    fold_version: int
-    parts: int
-    checksum: str
-
-
-class ExportedBackfill(BaseModel, frozen=True, defer_build=True):
-    start: int
-    arrival: int
-    entry: BackfillEntry
-    statistics: list[ExportedStatistics]
 
 
 class Manifest(BaseModel, frozen=True, defer_build=True):

@@ -15,8 +15,8 @@ from streamlearn.model.events import Events
 from streamlearn.model.spec import ARRIVAL, INVALID, POSITION
 from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.model.values import convert, dtype_of
-from streamlearn.service.history import attachments
-from streamlearn.service.history.manifest import ExportedBackfill, ExportedRetractions, Manifest, read_manifest
+from streamlearn.service.backfill.export import ExportedBackfill, restore_backfill
+from streamlearn.service.history.manifest import ExportedRetractions, Manifest, read_manifest
 from streamlearn.service.history.verifier import Verifier, differences
 from streamlearn.service.results import Replayed
 from streamlearn.service.state.context import Context
@@ -24,7 +24,7 @@ from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.tables import from_frames, parquet_frames, parquet_metadata
 from streamlearn.sources.validation import RETRACTED
 from streamlearn.store import catalog, cursors, ids, offsets
-from streamlearn.store.append import append, append_backfill, append_retractions
+from streamlearn.store.append import append, append_retractions
 from streamlearn.store.catalog import UNLISTED, StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.run import Run
@@ -47,9 +47,11 @@ def restore(context: Context, path: Path) -> Replayed:
         undo.callback(store.writing, lambda connection: catalog.drop_stream(connection, stream.id))
         for entries in _entries(path, manifest):
             with store.write() as connection:
-                run = _append(connection, catalog.stream(connection, stream.id, lock=True), entries, manifest)
+                locked = catalog.stream(connection, stream.id, lock=True)
                 if isinstance(entries, ExportedBackfill):
-                    attachments.restore(connection, stream.id, entries, attached)
+                    run = restore_backfill(connection, locked, entries, attached)
+                else:
+                    run = _append(connection, locked, entries, manifest)
             for verifier in verifiers.values():
                 verifier.learn(run)
             context.report(f"Replaying {path}", run.stop / manifest.position)
@@ -123,12 +125,11 @@ def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | Special]
         raise InputError(f"{path} ends at position {position:,}, but was exported up to {manifest.position:,}.")
 
 
-def _append(connection: Connection, stream: Stream, rows: pl.DataFrame | Special, manifest: Manifest) -> Run:
+def _append(
+    connection: Connection, stream: Stream, rows: pl.DataFrame | ExportedRetractions, manifest: Manifest
+) -> Run:
     if isinstance(rows, ExportedRetractions):
         return append_retractions(connection, stream, rows.targets, np.array(rows.arrivals))
-    if isinstance(rows, ExportedBackfill):
-        entry = rows.entry.without_folders()  # An export from elsewhere must not say which files or URLs to open.
-        return append_backfill(connection, stream, entry.model_dump_json(), entry.times, np.array([[1, rows.arrival]]))
     types, conventions = manifest.era_at(stream.position)
     stored = [_retyped(rows[name], kind) for name, kind in types.items()]
     stored += [rows[INVALID + name] for name in types if INVALID + name in rows and rows[INVALID + name].count()]

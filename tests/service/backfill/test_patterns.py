@@ -9,9 +9,9 @@ import fsspec
 import pytest
 
 from streamlearn.errors import InputError
-from tests.backfill.history import MODELS, counts, create, rows
 from tests.program import sqlite_only
 from tests.s3 import s3_server
+from tests.service.backfill.history import MODELS, counts, create, rows
 
 pytestmark = sqlite_only
 

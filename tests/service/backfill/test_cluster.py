@@ -9,8 +9,8 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import ClusterError, InputError
-from tests.backfill.history import assert_as_fed, create, parquet, rows
 from tests.program import digests, sqlite_only
+from tests.service.backfill.history import assert_as_fed, create, parquet, rows
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -20,7 +20,7 @@ pytestmark = sqlite_only
 
 @pytest.fixture(scope="module")
 def cluster():
-    from streamlearn.cluster.dask import local_cluster
+    from streamlearn.service.backfill.dask import local_cluster
 
     environment = dict(os.environ)
     with local_cluster(2) as cluster, distributed.Client(cluster, set_as_default=False) as client:
@@ -47,10 +47,10 @@ def test_an_error_on_a_worker_names_the_file(db, cluster, tmp_path):
 @pytest.mark.parametrize("late", [False, True])
 def test_a_worker_of_another_version_is_refused(db, location, cluster, tmp_path, late):
     def become(version):
-        from streamlearn.cluster import build
+        from streamlearn.service.backfill import dask
 
-        build.original = getattr(build, "original", build._code)
-        build._code = (lambda: version) if version else build.original
+        dask.original = getattr(dask, "original", dask._code_version)
+        dask._code_version = (lambda: version) if version else dask.original
 
     create(db)
     cluster.run(become, None if late else "streamlearn 0.0.1", workers=list(cluster.nthreads())[:1])
@@ -87,7 +87,7 @@ def test_a_killed_worker_changes_no_bit(db, location, cluster, tmp_path):
 
 @pytest.mark.parametrize("listening", [False, True])
 def test_an_unreachable_scheduler(db, listening, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamlearn.cluster.dask._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("streamlearn.service.backfill.dask._CONNECT_SECONDS", 0.3)
     create(db)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

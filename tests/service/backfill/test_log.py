@@ -14,8 +14,8 @@ from streamlearn.store import backfills, catalog, segments
 from streamlearn.store.backfills import Place
 from streamlearn.store.compact import compact
 from streamlearn.store.connection import Store
-from tests.backfill.history import MODELS, START, STEP, assert_as_fed, counts, create, figures, parquet, rows
 from tests.program import digests, sqlite_only
+from tests.service.backfill.history import MODELS, START, STEP, assert_as_fed, counts, create, figures, parquet, rows
 
 LATER = {"later": {"family": "gaussian", "formula": "y", "by": "colour", "time": "t"}}
 

@@ -12,14 +12,12 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import streamlearn
-from streamlearn.cluster import fold
 from streamlearn.errors import InputError, LimitError
-from streamlearn.service.history import backfill
 from streamlearn.sources.locations import locations
 from streamlearn.sources.tables import from_frames
 from streamlearn.sources.urls import public
-from tests.backfill.history import assert_as_fed, counts, create, parquet, rows
 from tests.program import digests, sqlite_only
+from tests.service.backfill.history import assert_as_fed, counts, create, parquet, rows
 
 RATE = {"rate": {"family": "beta", "formula": "won", "by": "shop"}}
 
@@ -206,7 +204,7 @@ def test_levels_past_the_limit_are_refused(db, tmp_path, monkeypatch):
 
 @sqlite_only
 def test_all_rejects_are_counted_and_the_first_kept(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(fold, "KEPT_REJECTS", 4)
+    monkeypatch.setattr("streamlearn.service.backfill.tasks.KEPT_REJECTS", 4)
     create(db, models=RATE)
     FORMS["a.parquet"](rows(900), path := tmp_path / "a.parquet")
     assert db.backfill("s", path).exit_status == 3
@@ -217,7 +215,7 @@ def test_all_rejects_are_counted_and_the_first_kept(db, tmp_path, monkeypatch):
 
 @sqlite_only
 def test_rejects_that_were_not_kept_hide_no_others(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(fold, "KEPT_REJECTS", 2)
+    monkeypatch.setattr("streamlearn.service.backfill.tasks.KEPT_REJECTS", 2)
     create(db, models=RATE)
     db.feed("s", [{"shop": "a", "won": 1}, {"shop": "a", "won": "before"}])
     FORMS["a.parquet"](rows(900), path := tmp_path / "a.parquet")
@@ -295,7 +293,7 @@ def test_a_folder_is_its_data_files(db, tmp_path, monkeypatch):
     (folder / "header.csv").write_text("shop,won\n"), (folder / "nothing.csv").touch()
     done = db.backfill("s", tmp_path / "set")
     assert (done.files, done.accepted) == (1, 500)
-    monkeypatch.setattr(backfill, "MAX_FILES", 2)
+    monkeypatch.setattr("streamlearn.service.backfill.run.MAX_FILES", 2)
     with pytest.raises(LimitError, match="at most 2 files"):
         db.backfill("s", folder)
 
