@@ -11,6 +11,7 @@ from benchmarks import (
     daemon,
     dashboard,
     decisions,
+    durable,
     families,
     files,
     kafka,
@@ -27,7 +28,7 @@ PARTS = {
     for part in [
         *(files.regression, files.categories, files.past, files.growth),
         *(memory.memory, startup.startup, startup.compiling),
-        *(daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
+        *(durable.durable, daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
         *(families.families, families.pooling, decisions.decisions, untidy.untidy),
         *(kafka.kafka, backfill.backfill, publishing.publishing),
         *(shapes.shapes, shapes.tenfold),

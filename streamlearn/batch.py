@@ -18,7 +18,10 @@ class Reject(NamedTuple):
 
 @dataclass(frozen=True)
 class Cursor:
-    """How far a source has been read. The source is known by the hash of that much of its decompressed content."""
+    """A cursor says how far a source has been read.
+
+    The source is known by the hash of that much of its decompressed content.
+    """
 
     name: str  # The same for all of one source's cursors
     version: int  # One more with each commit, which succeeds only if the stored version is the one before
@@ -43,7 +46,7 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Partition:
-    """How far one partition of a Kafka topic has been read."""
+    """This says how far one partition of a Kafka topic has been read."""
 
     next_offset: int
     epoch: int | None = None  # That of the last message's leader, by which the broker can tell if it has been replaced
@@ -58,7 +61,10 @@ class Partition:
 
 @dataclass(frozen=True)
 class Topic:
-    """How far a Kafka topic has been read. It is known by its cluster's id and its name, whatever the brokers."""
+    """This says how far a Kafka topic has been read.
+
+    It is known by its cluster's id and its name, whatever the brokers.
+    """
 
     cluster: str
     name: str

@@ -18,7 +18,10 @@ MAX_PREDICTED_TRIALS = 10_000_000
 
 @cache
 def largest(order: int) -> float:
-    """The largest value whose powers are within the limit. `decimal`, unlike `pow`, gives the same on every machine."""
+    """Return the largest value whose powers are within the limit.
+
+    `decimal`, unlike `pow`, gives the same on every machine.
+    """
     if order == 0:
         return sys.float_info.max
     context = Context(prec=30)

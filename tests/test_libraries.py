@@ -15,7 +15,7 @@ import streamlearn
 from streamlearn.model import arrow
 from tests.program import postgres_only, sqlite_only
 from tests.service.events import create, events
-from tests.service.test_store import sql
+from tests.store.test_store import sql
 
 KERNEL = """
 from streamlearn.numerics.jit import kernel

@@ -47,7 +47,7 @@ class Definition(NamedTuple):
 
 
 def read_definitions(path: Path) -> list[Definition]:
-    """A TOML file with a table [models.NAME] for each model."""
+    """Read a TOML file with a table [models.NAME] for each model."""
     refuse_database_file(path)
     with read_errors(str(path)):
         data = path.read_bytes()
@@ -141,7 +141,10 @@ def _check_log(context: Context, definition: Definition) -> None:
 
 
 def _check_values(log: Log, stream: Stream, spec: Spec) -> None:
-    """Segments of one layout have the same types and conventions, so one of each shows which need a closer look."""
+    """Refuse a model that would misread stored values.
+
+    Segments of one layout have the same types and conventions, so one of each shows which need a closer look.
+    """
     if not (spec.texts or spec.times):
         return
     firsts: dict[str, Outline] = {}

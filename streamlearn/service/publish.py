@@ -33,7 +33,7 @@ logger = logging.getLogger("streamlearn")
 
 
 def publish(context: Context, names: Sequence[str], level: float | None, again: bool) -> Published:
-    """These models, or else all. Each is replaced by itself."""
+    """Publish these models, or else all. Each is replaced by itself."""
 
     def find(connection: Connection) -> list[StoredModel]:
         named = [catalog.model_named(connection, name) for name in dict.fromkeys(names)]
@@ -123,13 +123,13 @@ class _Posteriors:
     level: float
 
     def parts(self) -> Iterator[tuple[float, pl.DataFrame]]:
-        """The rows of some keys at a time, and the share of all keys that is then done."""
+        """Yield the rows of some keys at a time, and the share of all keys that is then done."""
         step = max(_SUMS_AT_ONCE // max(self.sums.values.shape[-1], 1), 1)
         for start in range(0, len(self.keys), step):
             yield min((start + step) / len(self.keys), 1), self._rows(slice(start, start + step))
 
     def _rows(self, part: slice) -> pl.DataFrame:
-        """Straight from the family's columns: an entry for each of a million keys would take ten times as long."""
+        """Build rows straight from the family's columns, as an entry for each key would take ten times as long."""
         family, sums = self.spec.likelihood, self.sums[part]
         with np.errstate(all="ignore"):
             answer = family.posteriors(sums, self.prior, self.level, False)
@@ -140,7 +140,7 @@ class _Posteriors:
 
 
 def _key_columns(spec: Spec, keys: pl.Series) -> list[pl.Series]:
-    r"""The whole key as one text, then its first fields by themselves.
+    r"""Return the whole key as one text, then its first fields by themselves.
 
     >>> spec = Spec.of("beta", "won", by=["shop", "arm"])
     >>> print(*(column[0] for column in _key_columns(spec, pl.Series(["a|b\0c"]))))

@@ -22,7 +22,7 @@ class Result(Tabular, frozen=True):
 
     @property
     def exit_status(self) -> int:
-        """0 if all went well, 1 if a check failed, 3 if some records were of no use."""
+        """The status is 0 if all went well, 1 if a check failed, 3 if some records were of no use."""
         return 0
 
 
@@ -38,7 +38,7 @@ class Models(Result, frozen=True):
 
 
 class Created(Result, Defined, frozen=True):
-    """`created` is false if the same definition was already there."""
+    """This describes a model that was asked for. `created` is false if the same definition was already there."""
 
     created: bool
 
@@ -48,7 +48,7 @@ class Applied(Result, frozen=True):
 
 
 class Fed(Result, frozen=True):
-    """read = accepted + duplicates + rejected.
+    """This accounts for a feed, in which read = accepted + duplicates + rejected.
 
     `skipped` counts the accepted events of no use to each model, and `unusable` those of them that had a value which
     the model cannot use, rather than a missing one. `tombstones` are Kafka's messages without a value: they hold no
@@ -77,7 +77,7 @@ class RejectedRecord(BaseModel, frozen=True, defer_build=True):
 
     @staticmethod
     def of(reject: Reject) -> "RejectedRecord":
-        """With the start of the record alone."""
+        """Describe a reject, with the start of its record alone."""
         record = reject.record[:_RECORD_BYTES_SHOWN].decode(errors="backslashreplace")
         return RejectedRecord(line=reject.line, reason=reject.reason, record=record)
 
@@ -92,7 +92,10 @@ class Received(Fed, frozen=True):
 
 
 class Preview(Result, frozen=True):
-    """`rows` and `rejects` are the first few. `accepted` includes events whose ids would turn out to be repeats."""
+    """This shows how a source would be read.
+
+    `rows` and `rejects` are the first few. `accepted` includes events whose ids would turn out to be repeats.
+    """
 
     stream: str
     source: str
@@ -138,7 +141,10 @@ class Posteriors(Result, frozen=True):
 
 
 class Predictions(Result, frozen=True):
-    """`unusable` counts the inputs that were malformed or had a value which the model cannot use."""
+    """These are a model's predictions.
+
+    `unusable` counts the inputs that were malformed or had a value which the model cannot use.
+    """
 
     model: str
     position: int
@@ -150,7 +156,10 @@ class Predictions(Result, frozen=True):
         return 3 if self.unusable else 0
 
     def _rows(self) -> pl.DataFrame:
-        """Where a prediction takes a row for each term, its number tells which input they belong to."""
+        """Return the predictions as rows.
+
+        Where a prediction takes a row for each term, its number tells which input they belong to.
+        """
         frame = super()._rows().drop("unusable")
         if "term" not in frame:
             return frame
@@ -169,7 +178,10 @@ class PredictionsWritten(Predictions, frozen=True):
 
 
 class Check(BaseModel, frozen=True, defer_build=True):
-    """`first_difference` is the position of the first snapshot that the log does not bear out."""
+    """This is the outcome of replaying one model.
+
+    `first_difference` is the position of the first snapshot that the log does not bear out.
+    """
 
     digest: str
     matches: bool
@@ -189,7 +201,10 @@ class Replayed(Result, frozen=True):
 
 
 class Retracted(Result, frozen=True):
-    """`retracted` lists the events' positions. Each retraction takes a position of its own, up to `position`."""
+    """This accounts for a retraction.
+
+    `retracted` lists the events' positions. Each retraction takes a position of its own, up to `position`.
+    """
 
     stream: str
     retracted: list[int]
@@ -216,7 +231,10 @@ class ModelStatus(BaseModel, frozen=True, defer_build=True):
 
 
 class PartitionStatus(BaseModel, frozen=True, defer_build=True):
-    """`offset` is the next to be read. `missed` counts the offsets that --skip-to passed over."""
+    """This says how far a partition has been read.
+
+    `offset` is the next to be read. `missed` counts the offsets that --skip-to passed over.
+    """
 
     partition: int
     offset: int
@@ -226,7 +244,10 @@ class PartitionStatus(BaseModel, frozen=True, defer_build=True):
 
 
 class TopicStatus(BaseModel, frozen=True, defer_build=True):
-    """`lag` counts the offsets not yet read, up to where the topic ended when a feed last `checked`."""
+    """This says how far a topic has been read.
+
+    `lag` counts the offsets not yet read, up to where the topic ended when a feed last `checked`.
+    """
 
     topic: str
     cluster: str
@@ -245,7 +266,7 @@ class BackfillStatus(BaseModel, frozen=True, defer_build=True):
 
 
 class StreamStatus(BaseModel, frozen=True, defer_build=True):
-    """`stopped` gives the reason for each followed file that is not being read."""
+    """This describes a stream. `stopped` gives the reason for each followed file that is not being read."""
 
     stream: str
     position: int
@@ -268,7 +289,10 @@ class Status(Result, frozen=True):
 
 
 class Rejected(RejectedRecord, frozen=True):
-    """`position` is where the log stood before the record's batch. Bytes that are not UTF-8 show as escapes."""
+    """This is a record that was kept aside.
+
+    `position` is where the log stood before the record's batch. Bytes that are not UTF-8 show as escapes.
+    """
 
     source: str
     position: int
@@ -288,7 +312,10 @@ class Dropped(Result, frozen=True):
 
 
 class Publication(BaseModel, frozen=True, defer_build=True):
-    """What readers now see of a model. `written` is false if they saw this position, or a later one, already."""
+    """This says what readers now see of a model.
+
+    `written` is false if they saw this position, or a later one, already.
+    """
 
     model: str
     position: int
@@ -338,6 +365,6 @@ def entry_notes(entries: Sequence[Entry], noun: str) -> list[str]:
 
 
 def shared_notes(counts: Counter[str], total: int, noun: str) -> list[str]:
-    """Each note once, with how many of the entries it is about, unless it is about all."""
+    """Return each note once, with how many of the entries it is about, unless it is about all."""
     notes = (+counts).most_common(_NOTES)
     return [note if count == total else f"For {count:,} of {counted(total, noun)}: {note}" for note, count in notes]

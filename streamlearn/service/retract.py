@@ -18,7 +18,7 @@ from streamlearn.store.connection import Connection
 
 
 def retract(context: Context, name: str, positions: Sequence[int], event_ids: Sequence[Any]) -> Retracted:
-    """All of them or none. An event that is already void stays so, with a note."""
+    """Retract all of these events or none. An event that is already void stays so, with a note."""
     if not positions and not event_ids:
         raise QueryError("Name the events to retract, by position or with --id.")
     if not all(isinstance(position, Integral) for position in positions):

@@ -141,7 +141,7 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
         for row in rows
     ]
     of = f"the {kept:,} that were kept" if unkept else f"{kept:,}"
-    notes = [f"These are the last {len(found):,} of {of}; --limit shows more."] * (len(found) < kept)
+    notes = [f"These are the last {len(found):,} of {of}; --limit shows more."] if len(found) < kept else []
     return Rejects(stream=name, rejected=stream.rejected, reasons=reasons, rejects=found, notes=notes)
 
 

@@ -43,7 +43,7 @@ class Tally:
             _add(self.skipped.setdefault(model, {}), reasons)
 
     def fields(self, stream: str, position: int, models: Iterable[str], notes: list[str]) -> dict[str, Any]:
-        """Those of a `Fed`."""
+        """Return the fields of a `Fed`."""
         rejected, skipped = sum(self.rejected.values()), {name: dict[str, int]() for name in models} | self.skipped
         notes = notes + reason_notes("Rejected", "record", self.rejected) if rejected else list(notes)
         for name, reasons in self.skipped.items():

@@ -57,7 +57,10 @@ class Extension(NamedTuple):
     def of(
         cls, stream_id: int, head: Head, blobs: Blobs, rejected: int = 0, arrivals: Ints | None = None
     ) -> "Extension":
-        """The entries arrive now, unless `arrivals` has rows of how many arrived and when."""
+        """Extend a log that ends at `head`.
+
+        The entries arrive now, unless `arrivals` has rows of how many arrived and when.
+        """
         entries = blobs.entries
         arrival = max(time.time_ns() // 1000, head.arrival) if arrivals is None else int(arrivals[-1, 1])
         chain = chained(head.chain, arrival, blobs.typed, blobs.unread) if entries else head.chain
@@ -142,7 +145,10 @@ def append_retractions(
 def append_backfill(
     connection: Connection, stream: Stream, entry: str, times: Mapping[str, object], arrivals: Ints | None = None
 ) -> Run:
-    """`times` has the range of each time field. The caller stores the statistics in the same transaction."""
+    """Add a backfill's entry.
+
+    `times` has the range of each time field. The caller stores the statistics in the same transaction.
+    """
     entries = Events(1, pl.DataFrame({BACKFILL: [entry]}))
     return _extend(
         connection, stream, entries, Blobs.of(entries, "backfill")._replace(times=json.dumps(times)), arrivals

@@ -33,11 +33,14 @@ class Backend(ABC):
 
     @abstractmethod
     def read(self, timeout: float) -> AbstractContextManager[Connection]:
-        """A transaction that sees one moment."""
+        """Open a transaction that sees one moment."""
 
     @abstractmethod
     def write(self, timeout: float, exclusive: bool) -> AbstractContextManager[Connection]:
-        """A transaction that is durable once it has ended. Exclusive ones run one at a time, across all processes."""
+        """Open a transaction that is durable once it has ended.
+
+        Exclusive ones run one at a time, across all processes.
+        """
 
     @abstractmethod
     def fetch(self, query: Prepared, parameters: Parameters) -> Any:
@@ -57,12 +60,12 @@ class Backend(ABC):
         """Raise a StoreError if the database's disk can be seen to be full."""
 
     def migrating(self) -> AbstractContextManager[None]:
-        """Around the transaction that changes the tables."""
+        """Return what must surround the transaction that changes the tables."""
         return nullcontext()
 
     @abstractmethod
     def explain(self, error: BaseException) -> StoreError:
-        """The driver's error in the user's words."""
+        """Return the driver's error in the user's words."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -48,7 +48,7 @@ def spec_hash(spec: Spec) -> str:
 
 
 def positions(connection: Connection, stream_id: int, spec: Spec) -> set[int]:
-    """Those of the backfills that have been folded for this spec, by this version of the fold."""
+    """Return the positions of the backfills that have been folded for this spec, by this version of the fold."""
     place = {"stream_id": stream_id, "spec_hash": spec_hash(spec), "fold_version": FOLD_VERSION, "part": 0}
     return set(connection.scalars(select(table.c.position).filter_by(**place)))
 
@@ -60,7 +60,7 @@ def places(connection: Connection, stream_id: int) -> list[Place]:
 
 
 def save(connection: Connection, place: Place, summary: Summary, data: Sequence[bytes]) -> None:
-    """In the place of any that are there."""
+    """Store a backfill's statistics, in the place of any that are there."""
     stream, here = catalog.stream(connection, place.stream_id, lock=True), place._asdict()
     freed = connection.scalar(select(func.sum(func.length(table.c.data))).select_from(table).filter_by(**here)) or 0
     connection.execute(delete(table).filter_by(**here))

@@ -11,7 +11,10 @@ _WITH_BLOBS = segments, snapshot_parts, backfill_statistics
 
 
 def backup(store: Store, target: Path) -> None:
-    """Row by row within one transaction, which serves either database. Copying SQLite's file would miss its WAL."""
+    """Copy the database row by row within one transaction, which serves either database.
+
+    Copying SQLite's file would miss its WAL.
+    """
     copy = Store(str(target), create=True)
     try:
         with store.read() as source:

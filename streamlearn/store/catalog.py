@@ -30,7 +30,9 @@ _MODELS = select(models).where(models.c.stream_id == bindparam("id")).order_by(m
 
 
 class Head(NamedTuple):
-    """What one small read tells of a stream: whether anyone has written to it, or has changed its definition."""
+    """A head is what one small read tells of a stream: whether anyone has written to it, or has changed its
+    definition.
+    """
 
     position: int
     chain: int
@@ -66,7 +68,7 @@ class Stream:
 
     @property
     def live_events(self) -> int:
-        """How many events the log holds that have not been retracted. A backfill's are not among them."""
+        """Count the log's events that have not been retracted. A backfill's are not among them."""
         return self.position - 2 * self.retracted - self.backfills
 
 
@@ -79,7 +81,7 @@ class StoredModel:
 
 
 def stream(connection: Connection, stream_id: int, lock: bool = False) -> Stream:
-    """With `lock`, no other transaction can change the stream or its log until this one ends."""
+    """Read a stream's row. With `lock`, no other transaction can change the stream or its log until this one ends."""
     row = connection.execute(_LOCKED_STREAM if lock else _STREAM, {"id": stream_id}).first()
     if row is None:
         raise dropped()
@@ -120,7 +122,7 @@ def models_of(connection: Connection, stream_id: int) -> list[StoredModel]:
 
 
 def types_of(found: Stream, readers: list[StoredModel]) -> dict[str, FieldType]:
-    """The type in which each field is stored from now on. It follows from the models that read the field now."""
+    """Return the type in which each field is stored from now on. It follows from the models that read the field now."""
     ids: dict[str, FieldType] = {found.id_field: "text"} if found.id_field else {}
     return field_types(model.spec for model in readers) | ids
 
@@ -153,7 +155,7 @@ def redefine(connection: Connection, stream_id: int, **columns: object) -> None:
 
 
 def _new_version() -> int:
-    """A counter could come to the same value again after a restore."""
+    """Draw a version at random, since a counter could come to the same value again after a restore."""
     return secrets.randbits(63)
 
 

@@ -34,7 +34,10 @@ def _stretch(outline: Outline) -> object:
 
 
 def _due(stretch: Sequence[Outline], closed: bool) -> Iterator[Sequence[Outline]]:
-    """Groups to merge. Unless one will be full, its first segment at least doubles, so no byte is rewritten often."""
+    """Yield the groups to merge.
+
+    Unless one will be full, its first segment at least doubles, so no byte is rewritten often.
+    """
     while len(stretch) > 1:
         size = count = 0
         while count < len(stretch) and size < _MERGED_BYTES:

@@ -53,13 +53,13 @@ class Store:
 
     @contextmanager
     def read(self, patient: bool = True) -> Iterator[Connection]:
-        """A transaction that sees one moment. Keep it short: SQLite's WAL grows while it lasts."""
+        """Open a transaction that sees one moment. Keep it short: SQLite's WAL grows while it lasts."""
         with self._explained(), self._backend.read(self._timeout if patient else 0) as connection:
             yield connection
 
     @contextmanager
     def write(self, patient: bool = True, exclusive: bool = False) -> Iterator[Connection]:
-        """A transaction that is durable once the block has ended.
+        """Open a transaction that is durable once the block has ended.
 
         Work that can be left undone need not be patient. Work on names, which no row can lock, must be exclusive.
         """

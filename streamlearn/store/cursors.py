@@ -50,7 +50,7 @@ def all_cursors(connection: Connection, stream_id: int, with_marks: bool = False
 
 
 def at_path(connection: Connection, stream_id: int, path: str) -> str | None:
-    """The name of the cursor that was last fed from this path."""
+    """Return the name of the cursor that was last fed from this path."""
     here = (cursor_paths.c.stream_id == stream_id) & (cursor_paths.c.path_hash == checksum(path))
     return connection.scalar(select(cursor_paths.c.cursor).where(here))  # type: ignore[no-any-return]
 

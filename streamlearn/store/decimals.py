@@ -17,7 +17,7 @@ _SAMPLE = 32
 
 
 def packed(frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
-    """With integers in place of the float columns that allow it, and the number of decimals of each of those."""
+    """Return the frame with integers for the float columns that allow it, and the decimals of each of those."""
     if len(frame) < FEWEST_ROWS:
         return frame, {}
     with np.errstate(all="ignore"):
@@ -42,7 +42,10 @@ def unpacked(frame: pl.DataFrame, decimals: Mapping[str, int]) -> pl.DataFrame:
 
 
 def _packed(column: pl.Series) -> tuple[pl.Series, int | None]:
-    """A sample suggests the decimals, and then every value is tried. Those that fail are the next sample."""
+    """Pack one column, if possible.
+
+    A sample suggests the decimals, and then every value is tried. Those that fail are the next sample.
+    """
     values = (column.fill_null(0.0) if column.has_nulls() else column).to_numpy()
     sample, digits = values[:_SAMPLE], -1
     while len(enough := np.flatnonzero(_survive(sample, _SCALES[digits + 1 :, np.newaxis])[1].all(axis=1))):
@@ -56,7 +59,7 @@ def _packed(column: pl.Series) -> tuple[pl.Series, int | None]:
 
 
 def _survive(values: Floats, scale: Floats) -> tuple[np.ndarray, np.ndarray]:
-    """The values as whole numbers, and which come back to the bit. Those too large do not, nor does −0."""
+    """Return the values as whole numbers, and which come back to the bit. Those too large do not, nor does −0."""
     scaled = values * scale
     whole = np.rint(scaled, out=scaled).astype(np.int32)
     return whole, np.divide(whole, scale, out=scaled).view(np.int64) == values.view(np.int64)

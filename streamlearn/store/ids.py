@@ -21,7 +21,10 @@ _MANY = 500  # From here on, polars sorts and spells them sooner than Python doe
 
 
 class _Encoded(UserDefinedType[str]):
-    """JSON that is text already. It goes without a cast, so each database takes it as its function's own type."""
+    """This type is for jSON that is text already.
+
+    It goes without a cast, so each database takes it as its function's own type.
+    """
 
     cache_ok = True
 
@@ -40,14 +43,17 @@ ADD = Prepared(insert(event_ids).from_select(["stream_id", "id", "position"], _R
 
 
 def find(connection: Connection, stream: Stream, ids: Collection[str]) -> dict[str, int]:
-    """The positions of those of `ids` that are taken, in any spelling."""
+    """Return the positions of those of `ids` that are taken, in any spelling."""
     spelt = {text: canonical(text) for text in ids}
     found = dict(connection.execute(_FIND, _given(stream, pl.Series(spelt.values(), dtype=pl.String))).all())
     return {text: found[spelling] for text, spelling in spelt.items() if spelling in found}
 
 
 def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
-    """Which of the next events have a new id. Those ids are then taken, for the positions that the events will get."""
+    """Tell which of the next events have a new id.
+
+    Those ids are then taken, for the positions that the events will get.
+    """
     ids = canonical_column(ids)
     order = _order(ids)
     ids, fresh = ids.gather(order), np.ones(len(ids), dtype=bool)
@@ -84,7 +90,10 @@ def free(connection: Connection, stream: Stream, ids: Collection[str]) -> None:
 
 
 def of_stored(texts: pl.Series) -> pl.Series:
-    """The ids of stored events. Format 1 kept a UUID's 16 bytes as text, with escapes for those that were not UTF-8."""
+    """Return the ids of stored events.
+
+    Format 1 kept a UUID's 16 bytes as text, with escapes for those that were not UTF-8.
+    """
     rows = texts.str.contains("\\x", literal=True).arg_true()
     if len(rows):
         texts = texts.clone().scatter(rows, [_unescaped_uuid(text) for text in texts.gather(rows)])
@@ -97,7 +106,7 @@ def _unescaped_uuid(text: str) -> str:
 
 
 def _order(ids: pl.Series) -> Ints:
-    """An index is searched and grows faster in order. Equal ids keep theirs."""
+    """Return the order of the ids, in which an index is searched and grows faster. Equal ids keep theirs."""
     if len(ids) < _MANY:
         return np.array(sorted(range(len(ids)), key=ids.to_list().__getitem__), np.int64)
     rows = ids.to_frame("id").with_row_index().sort("id", maintain_order=True)

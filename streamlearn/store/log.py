@@ -30,7 +30,7 @@ class Retractions:
         return Retractions(self.positions[:count], self.targets[:count])
 
     def last_sound(self, position: int) -> int:
-        """The last position up to this one whose statistics hold no event that is retracted later.
+        """Return the last position up to this one whose statistics hold no event that is retracted later.
 
         >>> retractions = Retractions(positions=np.array([6, 9]), targets=np.array([3, 5]))
         >>> [retractions.last_sound(position) for position in (2, 3, 7, 9)]
@@ -41,7 +41,7 @@ class Retractions:
         return position
 
     def live(self, run: Run) -> Run:
-        """The run's events that these leave."""
+        """Return the run without its retracted events."""
         if run.kind != "events":
             return run.only(np.zeros(run.events.count, dtype=bool))
         void = self.targets[(self.targets > run.start) & (self.targets <= run.stop)]
@@ -56,7 +56,7 @@ class HistoryChanged(StoreError):
 
 
 class _Special(NamedTuple):
-    """All retractions and backfills up to a mark."""
+    """These are all retractions and backfills up to a mark."""
 
     end: Mark
     retractions: Retractions
@@ -67,7 +67,10 @@ _NONE_KNOWN = _Special(Mark(), Retractions(), [])
 
 
 class Log:
-    """Each page is read in its own short transaction, which checks that the page before it is still in the log."""
+    """This reads one stream's log.
+
+    Each page is read in its own short transaction, which checks that the page before it is still in the log.
+    """
 
     def __init__(self, store: Store, stream_id: int) -> None:
         self.store, self.stream_id = store, stream_id
@@ -77,7 +80,7 @@ class Log:
         return not mark.position or self.store.reading(partial(segments.holds, stream_id=self.stream_id, mark=mark))
 
     def read(self, start: int, stop: int, fields: Collection[str] | None, after: Mark | None = None) -> Iterator[Run]:
-        """The entries after position `start` and up to `stop`, with at least these fields; with all if None.
+        """Yield the entries after position `start` and up to `stop`, with at least these fields; with all if None.
 
         With `after`, they are the continuation of that history.
         """
@@ -115,15 +118,18 @@ class Log:
             start = page[-1].position if page else stop
 
     def retractions(self, position: int) -> Retractions:
-        """Those made up to a position that the log has reached."""
+        """Return the retractions up to a position that the log has reached."""
         return self.store.reading(self._special).retractions.up_to(position)
 
     def backfills(self, start: int, stop: int) -> list[int]:
-        """The positions of those after `start` and up to `stop`, which the log has reached."""
+        """Return the positions of the backfills after `start` and up to `stop`, which the log has reached."""
         return [position for position in self.store.reading(self._special).backfills if start < position <= stop]
 
     def _special(self, connection: Connection) -> _Special:
-        """They are found through an index, which has no checksum, so the stream's own counts must bear it out."""
+        """Return all retractions and backfills.
+
+        They are found through an index, which has no checksum, so the stream's own counts must bear it out.
+        """
         stream, known = catalog.stream(connection, self.stream_id), self._known
         if known.end == stream.end:
             return known

@@ -12,7 +12,7 @@ _PATIENCE_SECONDS = 2  # The least that libpq will wait
 
 
 def names(location: str, kind: Kind) -> list[str]:
-    """Sorted. The drivers' errors pass as they are."""
+    """Return the sorted names of the models or streams. The drivers' errors pass as they are."""
     if url := re.fullmatch(r"postgres(?:ql)?(?:\+\w+)?(://.*)", location):
         rows = _from_postgresql(f"postgresql{url[1]}", kind)
     else:
@@ -21,7 +21,10 @@ def names(location: str, kind: Kind) -> list[str]:
 
 
 def _from_sqlite(path: Path, kind: Kind) -> list[tuple[str]]:
-    """Even a reader would leave a WAL's files behind. Where there are none, the database's own file holds all."""
+    """Read names without making a file.
+
+    Even a reader would leave a WAL's files behind. Where there are none, the database's own file holds all.
+    """
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "mode=ro&immutable=1"
     with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, timeout=_PATIENCE_SECONDS)) as connection:
         return connection.execute(f"SELECT name FROM {kind}").fetchall()

@@ -17,7 +17,7 @@ SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHE
 
 
 def find(connection: Connection, stream_id: int, name: str | None = None) -> list[Topic]:
-    """The stream's topics, or those of one name."""
+    """Return the stream's topics, or those of one name."""
     key = {"stream_id": stream_id} | ({} if name is None else {"name": name})
     rows = connection.execute(select(topics).filter_by(**key).order_by(topics.c.name, topics.c.cluster)).mappings()
     found = {(row["cluster"], row["name"]): Topic(partitions={}, **{n: row[n] for n in _TOPIC}) for row in rows}
@@ -72,7 +72,7 @@ def close(connection: Connection, stream_id: int, topic: Topic) -> None:
 
 
 def home(connection: Connection) -> str:
-    """What tells this database from its copies, and is the same for every process that opens it."""
+    """Return what tells this database from its copies, and is the same for every process that opens it."""
     if connection.dialect.name == "postgresql":
         return str(connection.exec_driver_sql(_POSTGRES_HOME).scalar())
     return str(Path(connection.exec_driver_sql("PRAGMA database_list").all()[0].file).stat().st_ino)

@@ -38,7 +38,7 @@ _LAST_MARK = select(writers.c.serial).where(_OUR_ROW).with_for_update()
 
 
 class _BinaryCursor(psycopg.Cursor[Any]):
-    """As text, a segment would come back in hexadecimal."""
+    """This cursor asks for binary results, since as text a segment would come back in hexadecimal."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -203,7 +203,10 @@ class PostgreSQL(Backend):
         return int(self._writer_name[:15], 16)
 
     def _was_committed(self) -> bool:
-        """Taking the writer's own lock waits for the lost transaction, should the server still be ending it."""
+        """Find out whether a commit whose answer was lost has happened.
+
+        Taking the writer's own lock waits for the lost transaction, should the server still be ending it.
+        """
         deadline = time.monotonic() + self._timeout
         while time.monotonic() < deadline:
             with suppress(DBAPIError, StoreError), self._begin(self._writer, _WRITE, 0) as connection:

@@ -32,7 +32,10 @@ class Prepared:
 
 
 class IdleConnections:
-    """Some of an engine's connections, which stay out of its pool between statements. Threads may share them."""
+    """This keeps some of an engine's connections, which stay out of its pool between statements.
+
+    Threads may share them.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine

@@ -48,7 +48,7 @@ def live(connection: Connection, model: StoredModel) -> Stored | None:
 
 
 def begin(connection: Connection, model: StoredModel, position: int, level: float) -> int | None:
-    """The id of a new draft, or None if a later position is live."""
+    """Return the id of a new draft, or None if a later position is live."""
     _lock(connection, model)
     if (shown := live(connection, model)) and shown.position > position:
         return None
@@ -103,7 +103,10 @@ def _delete_some(publication: int, connection: Connection) -> int:
 
 
 def _gone(connection: Connection) -> list[int]:
-    """From one id to the next along the index, which reads no row between them."""
+    """Return the publications that have rows but are gone.
+
+    Stepping from id to id along the index reads no row between them.
+    """
     ids = [0]
     while (following := connection.scalar(_NEXT_WITH_ROWS, {"after": ids[-1]})) is not None:
         ids.append(following)
@@ -115,7 +118,7 @@ def _exists(connection: Connection, draft: int) -> bool:
 
 
 def _lock(connection: Connection, model: StoredModel) -> None:
-    """Against other publishers of this model, but not against its stream's writers."""
+    """Lock a model against other publishers of this model, but not against its stream's writers."""
     if connection.scalar(select(models.c.id).where(models.c.id == model.id).with_for_update(key_share=True)) is None:
         raise dropped(model)
 

@@ -55,20 +55,20 @@ def last_number(connection: Connection, stream: Stream) -> int:
 
 
 def newest(connection: Connection, stream: Stream, limit: int) -> Sequence[KeptReject]:
-    """The last `limit` that were kept, oldest first."""
+    """Return the last `limit` rejects that were kept, oldest first."""
     query = select(rejects).filter_by(stream_id=stream.id).order_by(rejects.c.number.desc())
     return connection.execute(query.limit(min(limit, stream.rejected))).all()[::-1]
 
 
 def newest_bytes(connection: Connection, stream: Stream, limit: int) -> int:
-    """The total size of the records that `newest` would load."""
+    """Return the total size of the records that `newest` would load."""
     query = select(func.length(rejects.c.record).label("size")).filter_by(stream_id=stream.id)
     sizes = query.order_by(rejects.c.number.desc()).limit(min(limit, stream.rejected)).subquery()
     return int(connection.scalar(select(func.sum(sizes.c.size))) or 0)
 
 
 def page(connection: Connection, stream: Stream, after: int, last: int) -> Sequence[KeptReject]:
-    """The first few of those whose numbers lie after `after` and up to `last`."""
+    """Return the first few rejects whose numbers lie after `after` and up to `last`."""
     within = (rejects.c.stream_id == stream.id) & rejects.c.number.between(after + 1, last)
     sizes = select(rejects.c.number, func.length(rejects.c.record)).where(within).order_by(rejects.c.number)
     stop, total = after, 0

@@ -55,11 +55,11 @@ class Run:
 
     @property
     def cost(self) -> int:
-        """What it takes to read and fold them, in bytes of one large segment of float64 that would take as long."""
+        """Estimate the work of reading and folding the run, as the bytes of float64 that would take as long."""
         return max(self.size, 8 * self.events.count * self.events.typed.width) + _SEGMENT_COST * self.segments
 
     def between(self, start: int, stop: int) -> "Run":
-        """The part after position `start` and up to `stop`."""
+        """Return the part after position `start` and up to `stop`."""
         start, stop = max(start, self.start), min(stop, self.stop)
         if (start, stop) == (self.start, self.stop):
             return self
@@ -82,7 +82,10 @@ class Run:
 
 
 def joined(runs: Iterable[Run]) -> Iterator[Run]:
-    """Whole, adjacent runs in as few as can be: those that are alike become one, unless that would be mostly nulls."""
+    """Join whole, adjacent runs into as few as can be.
+
+    Those that are alike become one, unless that would be mostly nulls.
+    """
     group: list[Run] = []
     names: set[str] = set()
     for run in runs:

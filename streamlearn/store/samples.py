@@ -21,7 +21,7 @@ class Stretch(NamedTuple):
 
 
 def load(connection: Connection, stream_id: int) -> list[Stretch]:
-    """The stretches from the log's start, up to the first that is missing, damaged or of other hashes."""
+    """Return the stretches from the log's start, up to the first that is missing, damaged or of other hashes."""
     query = select(row_samples.c.start, row_samples.c.stop, row_samples.c.sample).filter_by(stream_id=stream_id)
     stretches: list[Stretch] = []
     for start, stop, text in connection.execute(query.order_by(row_samples.c.stop)).all():

@@ -16,7 +16,7 @@ _ALEMBIC = Lock()  # It keeps the connection in a global, so two threads would c
 
 
 def is_current(connection: Connection, name: str, create: bool) -> bool:
-    """False if the database is empty or older. A foreign or newer one is refused, and left untouched."""
+    """Return False if the database is empty or older. A foreign or newer one is refused, and left untouched."""
     tables = inspect(connection).get_table_names()
     if VERSION_TABLE not in tables:
         if tables:

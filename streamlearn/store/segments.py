@@ -55,7 +55,7 @@ _END = select(func.max(segments.c.position)).where(_AFTER)
 
 
 class Outline(NamedTuple):
-    """What is known of a segment without reading its blobs."""
+    """An outline is what is known of a segment without reading its blobs."""
 
     position: int
     entries: int
@@ -164,19 +164,19 @@ def remove(connection: Connection, stream_id: int, start: int, stop: int) -> Non
 
 
 def outlines(connection: Connection, stream_id: int, start: int, limit: int) -> list[Outline]:
-    """Those of the first `limit` segments that reach past position `start`."""
+    """Return the outlines of the first `limit` segments that reach past position `start`."""
     rows = connection.execute(_ALL, {"stream": stream_id, "start": start, "limit": limit}).all()
     return _checked_outlines(connection, stream_id, rows)
 
 
 def special_outlines(connection: Connection, stream_id: int, start: int) -> list[Outline]:
-    """Those of all segments past position `start` that do not hold events."""
+    """Return the outlines of all segments past position `start` that do not hold events."""
     rows = connection.execute(_SPECIAL, {"stream": stream_id, "start": start}).all()
     return _checked_outlines(connection, stream_id, rows)
 
 
 def _checked_outlines(connection: Connection, stream_id: int, rows: Sequence[Row[Any]]) -> list[Outline]:
-    """A window passes over a segment by its outline alone. Format 1 has no checksum of that."""
+    """Verify some outlines. A window passes over a segment by its outline alone. Format 1 has no checksum of that."""
     for row in rows:
         stored = row.checksum[_BODY_CHECKSUM_LENGTH:]
         if stored and stored != _outline_checksum(row._mapping):
@@ -185,7 +185,7 @@ def _checked_outlines(connection: Connection, stream_id: int, rows: Sequence[Row
 
 
 def mark_at(connection: Connection, stream_id: int, position: int) -> Mark | None:
-    """The log's mark at a position, or None if it does not reach so far."""
+    """Return the log's mark at a position, or None if it does not reach so far."""
     if not position:
         return Mark()
     row = connection.execute(_COMMITS, {"stream": stream_id, "start": position - 1}).mappings().first()
@@ -198,12 +198,12 @@ def mark_at(connection: Connection, stream_id: int, position: int) -> Mark | Non
 
 
 def holds(connection: Connection, stream_id: int, mark: Mark) -> bool:
-    """Whether the log still holds the entries that it held up to this mark."""
+    """Tell whether the log still holds the entries that it held up to this mark."""
     return mark_at(connection, stream_id, mark.position) == mark
 
 
 def end(connection: Connection, stream_id: int) -> int:
-    """The last position that a segment holds."""
+    """Return the last position that a segment holds."""
     return connection.scalar(_END, {"stream": stream_id, "start": 0}) or 0
 
 
@@ -212,7 +212,7 @@ def count(connection: Connection, stream_id: int) -> int:
 
 
 def read(connection: Connection, stream_id: int, start: int, stop: int, fields: Collection[str] | None) -> list[Run]:
-    """The segments that end after `start` and by `stop`, with at least these fields; with all if None.
+    """Read the segments that end after `start` and by `stop`, with at least these fields; with all if None.
 
     A damaged one is named, and none of them is handed on.
     """
@@ -254,7 +254,10 @@ def _is_json(row: Mapping[str, Any]) -> bool:
 
 
 def _decoded_with(row: Mapping[str, Any]) -> object:
-    """Neighbours in JSON become columns together, since that costs as much for one event as for hundreds."""
+    """Return what is equal for segments that are decoded together.
+
+    Neighbours in JSON become columns together, since that costs as much for one event as for hundreds.
+    """
     return row["layout"] if _is_json(row) else row["position"]
 
 

@@ -33,7 +33,7 @@ _DROP_STALE = _DROP.where((snapshots.c.position == bindparam("at")) | (snapshots
 
 
 def newest(connection: Connection, model: StoredModel, at: int) -> int:
-    """The position of the last snapshot up to `at`, or 0."""
+    """Return the position of the last snapshot up to `at`, or 0."""
     return connection.scalar(_NEWEST, {"model": model.id, "at": at}) or 0
 
 
@@ -42,7 +42,7 @@ def positions(connection: Connection, model: StoredModel) -> list[int]:
 
 
 def header(connection: Connection, model: StoredModel, position: int) -> Header:
-    """A snapshot of another history of the log counts as damaged."""
+    """Read a snapshot's header. A snapshot of another history of the log counts as damaged."""
     row = connection.execute(_HEADER, {"model": model.id, "at": position}).one()
     if row.checksum != checksum((model.id, position), row.header):
         raise _damaged(model, position)
@@ -111,5 +111,5 @@ def _thin(connection: Connection, model: StoredModel, budget: int, spacing: int)
 
 
 def drop(connection: Connection, model: StoredModel, position: int | None = None) -> None:
-    """One snapshot, or all."""
+    """Remove one snapshot, or all."""
     connection.execute(_DROP if position is None else _DROP_AT, {"model": model.id, "at": position})

@@ -76,7 +76,10 @@ def _members(group: WeakValueDictionary[int, Member]) -> list[Member]:
 
 
 def _close_idle_connections() -> None:
-    """A child inherits SQLite's record of each open file's locks without the locks, so none may be open at a fork."""
+    """Close every connection that is not in use.
+
+    A child inherits SQLite's record of each open file's locks without the locks, so none may be open at a fork.
+    """
     for pool in _members(_pools):
         pool.close()
 
@@ -224,7 +227,7 @@ class SQLite(Backend):
             raise Unwritable(f"The disk that holds {self.name} is full; all that was committed is safe.")
 
     def check_files(self) -> None:
-        """A writer that holds the lock checks the files itself."""
+        """Check the files now. A writer that holds the lock checks the files itself."""
         if self._copy or self._is_frozen():
             return
         with suppress(Locked), self._writers_lock(0), self._writer.connect() as connection:
@@ -346,7 +349,10 @@ class SQLite(Backend):
         return StoreError(f"Cannot use the database {self.name}: {getattr(error, 'strerror', None) or error}.")
 
     def close(self) -> None:
-        """The last connection to close checkpoints, under SQLite's own exclusive lock, and it must be able to write."""
+        """Close the readers first.
+
+        The last connection to close checkpoints, under SQLite's own exclusive lock, and it must be able to write.
+        """
         if any(
             other.files and other.database == self._identity and other.files.moved() for other in _members(_connections)
         ):

@@ -22,7 +22,7 @@ from streamlearn.service.state.learner import Learner
 from streamlearn.store import append, catalog, compact, offsets
 from tests.program import digests, sqlite_only
 from tests.service.events import create, events, expected_digests, lines
-from tests.service.test_store import sql
+from tests.store.test_store import sql
 
 
 @pytest.fixture

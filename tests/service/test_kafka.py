@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import streamlearn
 from streamlearn.errors import InputError
-from streamlearn.service.feeding.bookmark import Bookmark
+from streamlearn.service.feeding.topics import Bookmark
 from streamlearn.sources.kafka.consumers import Fetcher
 from streamlearn.store import catalog
 from tests.kafka import Cluster

@@ -27,7 +27,7 @@ Row = TypeVar("Row", bound=Entry)
 
 
 class Choices(BaseModel, frozen=True, extra="forbid"):
-    """What the reader has chosen on a model's page."""
+    """These are the options that the reader has chosen on a model's page."""
 
     ask: Ask = Field(default_factory=lambda: Ask.of({}))
     key: dict[str, str] = {}  # Only the keys with these values
@@ -39,14 +39,17 @@ class Choices(BaseModel, frozen=True, extra="forbid"):
 
 
 class Table(BaseModel, Generic[Row], frozen=True, defer_build=True):
-    """Without rows, the notes say why."""
+    """This is one table of a model's page. Without rows, the notes say why."""
 
     rows: list[SerializeAsAny[Row]]
     notes: list[str]
 
 
 class Figures(Result, frozen=True):
-    """Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on."""
+    """These are the figures of a model's page.
+
+    Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on.
+    """
 
     model: str
     position: int
@@ -88,7 +91,7 @@ def figures(context: Context, name: str, choices: Choices) -> Figures:
 
 
 def _table(rows: Callable[[], Sequence[Row]]) -> Table[Row]:
-    """A question that has no answer costs the other tables nothing."""
+    """Build one table. A question that has no answer costs the other tables nothing."""
     try:
         found = list(rows())
     except QueryError as error:
@@ -97,7 +100,7 @@ def _table(rows: Callable[[], Sequence[Row]]) -> Table[Row]:
 
 
 def _having(keys: pl.DataFrame, spec: Spec, parts: dict[str, str]) -> pl.DataFrame:
-    """A whole key is always there, even without events."""
+    """Return the keys that agree with some fields. A whole key is always there, even without events."""
     if (key := answers.whole_key(spec, parts)) is not None:
         return pl.DataFrame({"key": [key], "n": [0]})
     for name, value in parts.items():
@@ -106,7 +109,7 @@ def _having(keys: pl.DataFrame, spec: Spec, parts: dict[str, str]) -> pl.DataFra
 
 
 def _searched(keys: pl.DataFrame, search: str) -> pl.DataFrame:
-    """The keys that hold every word, in any letter case. One is `exact` if a whole field of it is the search."""
+    """Return the keys that hold every word, in any letter case. One is `exact` if a whole field of it is the search."""
     if not (wanted := pl.Series([unicodedata.normalize("NFC", search.strip())]).str.to_lowercase().item()):
         return keys.with_columns(exact=False)
     lower = pl.col("key").str.to_lowercase()
@@ -116,7 +119,10 @@ def _searched(keys: pl.DataFrame, search: str) -> pl.DataFrame:
 
 
 def _page(keys: pl.DataFrame, offset: int) -> pl.Series:
-    """Exact matches first, then by events. Keys that all fit on one page stay in order, however their events grow."""
+    """Return a page of keys: exact matches first, then by events.
+
+    Keys that all fit on one page stay in order, however their events grow.
+    """
     if len(keys) <= KEYS_LISTED:
         return keys["key"].sort()
     ranked = keys.lazy().sort("exact", "n", "key", descending=[True, True, False])
@@ -135,7 +141,7 @@ def _needed(spec: Spec, point: dict[str, str], purpose: str) -> dict[str, str]:
 
 
 def _standings(view: View, every: pl.DataFrame, choices: Choices) -> list[compare.Standing]:
-    """Best first. A whole key is compared with those that differ from it in the last field alone."""
+    """Compare the keys, best first. A whole key is compared with those that differ from it in the last field alone."""
     spec = view.model.spec
     parts = answers.key_parts(spec, choices.key)
     if not contenders.open_fields(spec, parts):
@@ -153,7 +159,7 @@ def _standings(view: View, every: pl.DataFrame, choices: Choices) -> list[compar
 
 
 def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) -> list[Prediction]:
-    """At the point, for each of the keys that agrees with it; a whole key in the point need not be among them."""
+    """Predict at the point, for each of the keys that agrees with it, or for a whole key that it names."""
     spec = view.model.spec
     answers.check_names(point, [field.name for field in inputs(spec)], "field")
     _needed(spec, point, "predict")

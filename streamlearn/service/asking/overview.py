@@ -20,7 +20,7 @@ class Input(BaseModel, frozen=True, defer_build=True):
 
 
 class ModelOutline(BaseModel, frozen=True, defer_build=True):
-    """`id` tells a model from a dropped one of the same name."""
+    """This describes a model without its statistics. `id` tells a model from a dropped one of the same name."""
 
     model: str
     id: int

@@ -44,7 +44,7 @@ class LoggedPast:
         return Window.of(self.context.log(model.stream_id), model, self.view.position, since, until)
 
     def sample(self, keys: pl.Series) -> pl.DataFrame:
-        """Of a model that forgets, only those that it still remembers."""
+        """Return a sample of the keys' events. A model that forgets gives only those that it still remembers."""
         spec, newest = self.view.model.spec, self.view.statistics.newest
         events = self._events(keys, latest=spec.forgetting is not None)
         if spec.forgetting and len(events):
@@ -55,7 +55,7 @@ class LoggedPast:
         return events[np.argsort(_lots(events))]
 
     def _events(self, keys: pl.Series, latest: bool) -> pl.DataFrame:
-        """In the log's order. Of too many, the `latest` are kept, or else a fair choice."""
+        """Return the keys' events in the log's order. Of too many, the `latest` are kept, or else a fair choice."""
         spec, types = self.view.model.spec, field_types([self.view.model.spec])
         schema = {name: dtype_of(kind) for name, kind in types.items()} | {KEY: pl.String(), POSITION: pl.Int64()}
         kept = pl.DataFrame(schema=schema)
@@ -72,7 +72,10 @@ class LoggedPast:
         return kept
 
     def _runs(self, latest: bool) -> Iterator[Run]:
-        """A window has just been read whole to learn from it, so it may be read whole again."""
+        """Read the log, or parts of a long one.
+
+        A window has just been read whole to learn from it, so it may be read whole again.
+        """
         end, log, most = self.view.position, self.context.log(self.view.model.stream_id), _STRETCHES * _STRETCH
         if self._window:
             runs = self._window.runs(0, end, end)
@@ -87,7 +90,7 @@ class LoggedPast:
         return (run for run in runs if run.kind == "events" and run.events.count)
 
     def steps(self, keys: pl.Series, count: int) -> Iterator[tuple[int, Statistics]]:
-        """In one pass, which leaps to a snapshot wherever there is one."""
+        """Yield the statistics at rising positions, in one pass that leaps to a snapshot wherever there is one."""
         model, end = self.view.model, self.view.position
         query = replace(self.view.query, now=None)
         lone = len(keys) == 1 and model.spec.by and not answers.needs_all_keys(model.spec, query)
@@ -118,7 +121,7 @@ class LoggedPast:
         return step
 
     def _positions(self, keys: pl.Series, count: int) -> list[int]:
-        """Those before the end. They follow the keys' own events, if all of those have been seen."""
+        """Choose the positions before the end. They follow the keys' own events, if all of those have been seen."""
         end = self.view.position
         positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
         backfills = self.context.log(self.view.model.stream_id).backfills(0, end)
@@ -134,6 +137,6 @@ class LoggedPast:
 
 
 def _lots(events: pl.DataFrame) -> Ints:
-    """For each event, a number that looks random. It follows from the position, so a growing sample stays put."""
+    """Give each event a number that looks random. It follows from the position, so a growing sample stays put."""
     mixed = events[POSITION].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return np.asarray(((mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)).view(np.int64))

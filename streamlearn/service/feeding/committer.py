@@ -12,7 +12,10 @@ from streamlearn.store.segments import Blobs
 
 
 class Committer:
-    """Serves one reading of one source, and remembers which cursors that has seen: each commit is a compare-and-set."""
+    """A committer serves one reading of one source.
+
+    It remembers which cursors that has seen, since each commit is a compare-and-set.
+    """
 
     def __init__(self, destination: Destination) -> None:
         self._destination = destination

@@ -29,7 +29,7 @@ from streamlearn.store.segments import Blobs
 
 
 class Destination(ABC):
-    """`definition` is as `types` last found it."""
+    """A destination takes a feed's batches for one stream. `definition` is as `types` last found it."""
 
     def __init__(self, definition: StreamDefinition, report: Reporter) -> None:
         self.definition, self.report = definition, report
@@ -54,18 +54,18 @@ class Destination(ABC):
 
     @abstractmethod
     def stretches(self) -> list[Stretch]:
-        """The samples of the row hashes of all of the log."""
+        """Return the samples of the row hashes of all of the log."""
 
     def keep_stretches(self, stretches: Sequence[Stretch]) -> None:  # noqa: B027
         """Store samples that cover all of the log. Without this they are made from the log when next needed."""
 
     @abstractmethod
     def logged_rows(self, start: int, stop: int) -> Numbered:
-        """The hashes of the live events after position `start` and up to `stop`."""
+        """Return the hashes of the live events after position `start` and up to `stop`."""
 
     @abstractmethod
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
-        """A transaction holds the events, the rejects, the ids and the cursor, or none of them."""
+        """Commit a batch. A transaction holds the events, the rejects, the ids and the cursor, or none of them."""
 
     @abstractmethod
     def end(self, starts: Sequence[Cursor] = (), position: int | None = None) -> None:
@@ -73,14 +73,14 @@ class Destination(ABC):
 
     @abstractmethod
     def local(self) -> "LocalDestination":
-        """For a source that needs more of the database than cursors."""
+        """Return this destination for a source that needs the database itself, or raise if it is remote."""
 
     def fitted(self, options: Options) -> Options:
-        """So that a source's batches are no larger than they may be."""
+        """Return options under which a source's batches are no larger than this destination takes."""
         return options
 
     def warm_up(self) -> None:  # noqa: B027
-        """Before a live source is read."""
+        """Prepare for a live source, whose first event should not wait."""
 
     def learn(self, receipt: Receipt, seconds: float) -> None:  # noqa: B027
         """Complete the receipt with what the models skip. Its commit took so many seconds."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from streamlearn import forks
 from streamlearn.errors import InputError, needing
-from streamlearn.service.feeding.bookmark import Bookmark
 from streamlearn.service.feeding.destination import Destination
 from streamlearn.service.feeding.readings import FileReading, FollowedReading, PipeReading, Reading, ValuesReading
 from streamlearn.sources.follow.source import Followed
@@ -50,6 +49,6 @@ def reading_of(source: Feedable, destination: Destination, dry: bool = False) ->
         case Followed():
             return FollowedReading(source)
         case Address():
-            from streamlearn.service.feeding.topics import TopicReading
+            from streamlearn.service.feeding.topics import Bookmark, TopicReading
 
             return TopicReading(source, Bookmark(destination.local().store, destination.stream, source.topic, dry))

@@ -68,6 +68,8 @@ def preview(
     layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
     for name, count in (+invalid).items():
         notes.append(f"The models that read {name} would skip {counted(count, 'event')}: it {PROBLEMS[types[name]]}.")
+    if reading.resumed:
+        notes.insert(0, f"What has been fed of {reading.name} before was left out.")
     return Preview(
         stream=stored.name,
         source=reading.name,
@@ -86,12 +88,12 @@ def preview(
         missing={name: count - invalid[name] for name, count in missing.items()},
         invalid=dict(+invalid),
         rejects=rejects,
-        notes=[f"What has been fed of {reading.name} before was left out."] * reading.resumed + notes,
+        notes=notes,
     )
 
 
 def _steps(reading: Reading, request: Request, committer: Committer) -> Iterator[Step]:
-    """Since nothing is stored, a reading cannot start over without repeating itself."""
+    """Yield the reading's steps once. Since nothing is stored, a reading cannot start over without repeating itself."""
     with closing(reading):
         try:
             yield from reading.steps(request, committer)

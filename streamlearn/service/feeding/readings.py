@@ -17,7 +17,9 @@ from streamlearn.sources.validation import RecordValidator
 
 
 class Step(NamedTuple):
-    """Some records, with what must be committed beside them so that they count once: a cursor or an update."""
+    """A step holds some records, with what must be committed beside them so that they count once: a cursor or an
+    update.
+    """
 
     source: str
     parse: Callable[[Types], Records]
@@ -50,15 +52,15 @@ class Reading(ABC):
 
     @property
     def resumed(self) -> bool:
-        """Whether some of the source had been fed before this reading of it."""
+        """Tell whether some of the source had been fed before this reading of it."""
         return False
 
     @abstractmethod
     def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
-        """From the stored cursor on. After a `CursorMoved` they are asked for again."""
+        """Yield the steps from the stored cursor on. After a `CursorMoved` they are asked for again."""
 
     def is_whole(self) -> bool:
-        """Whether all of the source is there."""
+        """Tell whether all of the source is there."""
         return not self.live
 
     def close(self) -> None:  # noqa: B027
@@ -69,12 +71,12 @@ class Reading(ABC):
         return False
 
     def finish(self, committer: Committer) -> list[str]:
-        """Once all of a feed's sources have been read; returns notes."""
+        """End the reading once all of a feed's sources have been read, and return its notes."""
         return []
 
 
 class Cursorless(Reading):
-    """Of a source without a cursor."""
+    """This reads a source that has no cursor."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(source.name)
@@ -113,7 +115,7 @@ class FileReading(Reading):
         return bool(self.file.start and self.file.start.size)
 
     def finish(self, committer: Committer) -> list[str]:
-        """Only now is an --again over: until here, running it once more resumes it."""
+        """Close the cursor. Only now is an --again over: until here, running it once more resumes it."""
         if (start := self.file.start) and (start.version or start.again):
             committer.close(start)
         notes = [f"What had been fed of {self.name} before was not counted again."] if self.resumed else []

@@ -32,7 +32,7 @@ _LAST_ROWS = 2**14
 
 
 class Parsed(Protocol):
-    """Some records, and the batch that they have become."""
+    """This holds some records, and the batch that they have become."""
 
     @property
     def records(self) -> Records: ...
@@ -45,14 +45,14 @@ Item = TypeVar("Item", bound=Parsed)
 
 
 class RepeatGuard:
-    """Screens the files of one feed. A `dry` one changes no cursor."""
+    """A guard screens the files of one feed. A `dry` one changes no cursor."""
 
     def __init__(self, destination: Destination, dry: bool = False) -> None:
         self._destination, self._dry = destination, dry
         self._stretches: list[Stretch] = []  # These cover the log, unless another process has added to it.
 
     def screened(self, reading: Reading, request: Request, items: Iterable[Item]) -> Iterable[Item]:
-        """The items, up to an error if they repeat the stream's rows. Commit each before taking the next."""
+        """Yield the items, up to an error if they repeat the stream's rows. Commit each before taking the next."""
         if not isinstance(reading, FileReading) or request.again or self._destination.stream.id_field:
             return items
         return self._screened(reading, request, iter(items))
@@ -66,7 +66,10 @@ class RepeatGuard:
         return bool(self._stretches) and end_of(self._stretches) == self._destination.read_definition().stream.position
 
     def _screened(self, reading: FileReading, request: Request, items: Iterator[Item]) -> Iterator[Item]:
-        """An item is held until the next has passed, since a few repeated rows at its end may not show alone."""
+        """Screen one file.
+
+        An item is held until the next has passed, since a few repeated rows at its end may not show alone.
+        """
         for held in items:
             if len(held.records.frame):
                 break
@@ -107,7 +110,7 @@ def _add(stretches: list[Stretch], hashed: Hashed) -> None:
 
 
 class _FileCheck:
-    """Compares one file with what the stream held before it."""
+    """This compares one file with what the stream held before it."""
 
     def __init__(
         self, destination: Destination, reading: FileReading, request: Request, stretches: list[Stretch], dry: bool
@@ -118,7 +121,10 @@ class _FileCheck:
         self.stored = 0  # How many of the file's events have been committed
 
     def refuse_own_export(self, records: Records) -> None:
-        """An export gives its rows' positions, so even the plainest rows show where they came from."""
+        """Refuse the stream's own export.
+
+        An export gives its rows' positions, so even the plainest rows show where they came from.
+        """
         if POSITION not in records.frame or self._reading.resumed:
             return
         types, stream = self._request.types(), self._destination.stream
@@ -138,7 +144,7 @@ class _FileCheck:
             raise self._refusal(file.start, committer)
 
     def _events(self, file: File, committer: Committer) -> Iterator[Events]:
-        """The file's events from its stored cursor on. The feed reports a fault when it gets there."""
+        """Yield the file's events from its stored cursor on. The feed reports a fault when it gets there."""
         types = self._request.types()
         validator = self._destination.definition.validator(file.name, self._request.options.missing)
         with suppress(InputError, LimitError):
@@ -148,7 +154,10 @@ class _FileCheck:
                     return
 
     def _refusal(self, start: Cursor | None, committer: Committer) -> InputError:
-        """Once some of the file has been counted, --again must go on from there, as it does after an interruption."""
+        """Return the error for a file that repeats rows.
+
+        Once some of the file has been counted, --again must go on from there, as it does after an interruption.
+        """
         name, cause = self._reading.name, f"repeats rows that {self._destination.stream.name!r} has already counted"
         if start is None or not start.size:
             return refusal(name, cause)

@@ -14,9 +14,10 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import xxhash
+
 from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
-from streamlearn.service.feeding.bookmark import Bookmark
 from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.updates import CompareAndSet, CursorMoved
@@ -27,7 +28,9 @@ from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.cluster import Cluster, UnknownTopic, Unreachable, leaderless
 from streamlearn.sources.kafka.consumers import BATCH_SECONDS, Fetcher, Member
 from streamlearn.sources.kafka.resume import Extent, cut_back, is_same, starting_topic
-from streamlearn.store import offsets
+from streamlearn.store import catalog, offsets
+from streamlearn.store.catalog import Stream
+from streamlearn.store.connection import Connection, Store
 
 _LOOK_SECONDS = 1
 _STALLED_SECONDS = 30
@@ -45,8 +48,50 @@ class Look(NamedTuple):
     extent: Extent
 
 
+_IDLE_MICROSECONDS = 10_000_000  # Ends that have not moved are noted no more often.
+
+
+class Bookmark:
+    """A `dry` one writes nothing."""
+
+    def __init__(self, store: Store, stream: Stream, topic: str, dry: bool) -> None:
+        self._store, self._stream, self._topic, self.dry = store, stream, topic, dry
+
+    def known(self) -> list[Topic]:
+        """Return the topic as it is stored for each cluster on which the stream has read one of this name."""
+        return self._store.reading(lambda connection: offsets.find(connection, self._stream.id, self._topic))
+
+    def group(self, topic: Topic) -> str:
+        """Return a name that all who feed this stream from the topic agree on, and no one else: not even a backup."""
+        home = self._store.reading(offsets.home)
+        return f"streamlearn-{self._stream.name}-{xxhash.xxh3_64_hexdigest(f'{topic.token}/{home}'.encode())[:12]}"
+
+    def move(self, before: Topic | None, after: Topic) -> None:
+        if not self.dry and not self._store.writing(lambda c: offsets.swap(c, self._locked(c), before, after)):
+            raise CursorMoved
+
+    def note_ends(self, stored: Topic, extent: Extent) -> None:
+        ends = {number: held.stop for number, held in extent.held.items() if number in stored.partitions}
+        moved = any(stored.partitions[number].end_offset != end for number, end in ends.items())
+        checked = stored.checked if extent.silent else extent.time  # It tells how old the oldest end is.
+        if not self.dry and (moved or checked > stored.checked + _IDLE_MICROSECONDS):
+            self._store.writing(lambda c: offsets.note_ends(c, self._locked(c), stored, ends, checked))
+
+    def note_group(self, topic: Topic, group_id: str) -> None:
+        """Remember that a named group is the stream's own, which its offsets no longer show after a reset."""
+        if topic.group_id != group_id:
+            self._store.writing(lambda c: offsets.note_group(c, self._locked(c), topic, group_id))
+
+    def close(self, topic: Topic) -> None:
+        if topic.again:
+            self._store.writing(lambda c: offsets.close(c, self._locked(c), topic))
+
+    def _locked(self, connection: Connection) -> int:
+        return catalog.stream(connection, self._stream.id, lock=True).id
+
+
 class TopicReading(Reading):
-    """Of all partitions, up to their present ends; or to `follow`, of those that the group gives, without end."""
+    """This reads all partitions up to their present ends; or when following, those that the group gives, for ever."""
 
     marks_time = True
 
@@ -87,7 +132,7 @@ class TopicReading(Reading):
     def finish(self, committer: Committer) -> list[str]:
         if self._first:
             self._bookmark.close(self._first)
-        return [f"Passed over {counted(self._missed, 'offset')} of {self.name} unread."] * bool(self._missed)
+        return [f"Passed over {counted(self._missed, 'offset')} of {self.name} unread."] if self._missed else []
 
     @cached_property
     def _cluster(self) -> Cluster:
@@ -95,14 +140,14 @@ class TopicReading(Reading):
 
     @cached_property
     def _background(self) -> ThreadPoolExecutor:
-        """The thread for looks during the reading, which a broker that is down must not hold up."""
+        """Return the thread for looks during the reading, which a broker that is down must not hold up."""
         return self._open.enter_context(ThreadPoolExecutor(1))
 
     def is_whole(self) -> bool:
         return not (self.live or self._due)
 
     def _begin(self, again: bool) -> Topic:
-        """The offsets to go on from, stored. --again and --skip-to act only the first time."""
+        """Store and return the offsets to go on from. --again and --skip-to act only the first time."""
         again, skip_to = (False, None) if self._first else (again, self._address.skip_to)
         resuming = self.live and not skip_to and bool(self._bookmark.known())
         known, stored, extent = self._look(_RESUMING_SECONDS if resuming and not self._astray else None)
@@ -162,7 +207,10 @@ class TopicReading(Reading):
                 )
 
     def _connect(self, topic: Topic) -> tuple[Fetcher, Member]:
-        """The clients outlast each start, or one process's lost race would be a rebalance for all."""
+        """Return the Kafka clients.
+
+        The clients outlast each start, or one process's lost race would be a rebalance for all.
+        """
         if self._clients is None:
             group = self._address.group or self._bookmark.group(topic)
             fetcher = self._open.enter_context(closing(Fetcher(self._address, group, self._cluster)))

@@ -42,7 +42,9 @@ _chance = Random()  # The host program may have seeded the shared one.
 
 
 class SourceUpdate(Protocol):
-    """What a source stores in the transaction of its events, so that they count once: a cursor, or offsets."""
+    """An update is what a source stores in the transaction of its events, so that they count once: a cursor, or
+    offsets.
+    """
 
     def before(self, connection: Connection, stream: Stream) -> None:
         """Compare and set the source's place, or raise if another process has moved it. The stream is locked."""
@@ -64,7 +66,7 @@ class IdempotencyKey(NamedTuple):
 
 
 class AppendRequest(NamedTuple):
-    """Validated events: a few as `rows`, or else any number as `batches`."""
+    """A request holds validated events: a few as `rows`, or else any number as `batches`."""
 
     rows: EventRows | None = None
     batches: Sequence[tuple[Batch, Blobs]] = ()
@@ -73,7 +75,10 @@ class AppendRequest(NamedTuple):
 
 
 class _Appended(NamedTuple):
-    """Committed events that the models have yet to see. Without `events`, they must be read back from the log."""
+    """These are committed events that the models have yet to see.
+
+    Without `events`, they must be read back from the log.
+    """
 
     start: Mark | None
     end: Head
@@ -83,7 +88,7 @@ class _Appended(NamedTuple):
 
 @dataclass(slots=True)
 class Receipt:
-    """What became of one request. Its accepted events end at `position`."""
+    """A receipt says what became of one request. Its accepted events end at `position`."""
 
     position: int
     tally: Tally
@@ -98,7 +103,10 @@ class Receipt:
         return sum(part.events.cost for part in self.unlearned if isinstance(part.events, Run))
 
     def as_reply(self, key: IdempotencyKey) -> Reply:
-        """What the models skip is not known before the commit, so a retry works that out from the log."""
+        """Return what is stored under the request's key.
+
+        What the models skip is not known before the commit, so a retry works that out from the log.
+        """
         tally, rejects = self.tally, [reject.model_dump() for reject in self.rejects]
         return Reply(
             key.request_hash, json.dumps([self.position, tally.accepted, tally.duplicates, tally.rejected, rejects])
@@ -268,7 +276,10 @@ def _store_batches(connection: Connection, stream_id: int, request: AppendReques
 
 
 def _learn(stream: ResidentStream, learner: Learner, receipts: Sequence[Receipt]) -> None:
-    """A model that cannot learn, being too large, on a damaged log or short of a backfill, stops no other."""
+    """Have one model learn the receipts' events.
+
+    A model that cannot learn, being too large, on a damaged log or short of a backfill, stops no other.
+    """
     model = learner.model
     failure = stream.failures.get(model.id)
     try:
@@ -305,7 +316,7 @@ def _follow(stream: ResidentStream, learner: Learner, part: _Appended) -> Counte
 
 
 def _skipped_in_log(stream: ResidentStream, learner: Learner, start: int, stop: int, is_past: bool) -> Counter[str]:
-    """A learner that has passed some events, as a query may have made it, can still tell which it skipped."""
+    """Count the events that a model skips by reading them back. A query may have taken its learner past them."""
     if not is_past or learner.position < stop:
         learner.seek(stop)
     skipped = Counter[str]()

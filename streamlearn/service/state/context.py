@@ -71,7 +71,7 @@ class Context:
 
     @contextmanager
     def learner(self, model: StoredModel, position: int) -> Iterator[Learner]:
-        """The model at a position, for the caller alone."""
+        """Lend the model at a position, for the caller alone."""
         stream = self.stream(model.stream_id)
         stream.refresh()
         learner = stream.acquire_at(model, position, None, self.report)

@@ -25,7 +25,10 @@ _ROWS_COST = 2**12  # So many bytes of log take as long to refold as a commit of
 
 
 class Learner:
-    """Starts at position 0. With `only`, it may come to hold no other key than that."""
+    """A learner holds one model's statistics at a position, from 0 on.
+
+    With `only`, it may come to hold no other key than that.
+    """
 
     def __init__(self, log: Log, model: StoredModel, only: str | None = None) -> None:
         self.log, self.model, self._only = log, model, only
@@ -120,14 +123,16 @@ class Learner:
         return self.sound and self.statistics.only is None
 
     def save_if_due(self) -> None:
-        """Once the tail would cost more to refold than a snapshot does to write, or to mend a damaged one."""
+        """Save a snapshot once the tail would cost more to refold than a snapshot does to write, or to mend a damaged
+        one.
+        """
         excess = self._tail_cost - snapshots.SPACING_BYTES
         is_due = excess > 0 and excess > _STATISTICS_BYTE_COST * self.statistics.nbytes()
         if is_due or self.position in self.repaired:
             self.try_save(patient=False)
 
     def try_save(self, patient: bool = True) -> None:
-        """A snapshot only saves time, so a busy, full or read-only database is no reason to fail."""
+        """Save a snapshot if possible. It only saves time, so a busy, full or read-only database is no failure."""
         with suppress(StoreError):
             self.save(patient)
 

@@ -26,7 +26,7 @@ _STRETCH_EVENTS = 2**15
 
 
 def current_stretches(context: Context, stream_id: int) -> list[Stretch]:
-    """The stretches that cover all of the log."""
+    """Return the stretches that cover all of the log."""
     stretches, stream = context.store.reading(lambda c: (samples.load(c, stream_id), catalog.stream(c, stream_id)))
     log, reached = context.log(stream_id), end_of(stretches)
     if reached >= stream.position:
@@ -62,7 +62,7 @@ def keep(context: Context, stream_id: int, stretches: Sequence[Stretch]) -> None
 
 
 def logged_rows(context: Context, stream_id: int, start: int, stop: int) -> Numbered:
-    """The live events after position `start` and up to `stop`, as an export would have them."""
+    """Return the live events after position `start` and up to `stop`, as an export would have them."""
     stream, models = context.store.reading(lambda c: (catalog.stream(c, stream_id), catalog.models_of(c, stream_id)))
     log, types = context.log(stream_id), catalog.types_of(stream, models)
     retractions = log.retractions(stream.position)
@@ -74,7 +74,7 @@ def logged_rows(context: Context, stream_id: int, start: int, stop: int) -> Numb
 
 
 def _sampled(log: Log, start: int, stop: int, position: int) -> Iterator[Stretch]:
-    """Stretches from `start` to `stop`, without the events that were retracted up to `position`."""
+    """Yield stretches from `start` to `stop`, without the events that were retracted up to `position`."""
     retractions, hasher, waiting = log.retractions(position), Hasher(), list[Hashed]()
 
     def sample_waiting() -> Sample:
@@ -107,7 +107,7 @@ def _backfill_sample(run: Run) -> Sample:
 
 
 def _sound_runs(log: Log, start: int, stop: int) -> Iterator[Run]:
-    """The log's entries, but for those of damaged segments, which must not keep new events out."""
+    """Yield the log's entries, but for those of damaged segments, which must not keep new events out."""
     try:
         for run in log.read(start, stop, None):
             start = run.stop

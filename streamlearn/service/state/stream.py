@@ -50,7 +50,7 @@ class StreamDefinition:
 
 
 class ResidentStream:
-    """Writers and queries share it, so each event is folded once in a process.
+    """A process has one of these for each stream. Writers and queries share it, so each event is folded once.
 
     For each model it keeps the learner that has come furthest. A caller has a learner to itself from `acquire` until
     `release`, and gets a new one if the kept one is busy for long, or past the position that is wanted.

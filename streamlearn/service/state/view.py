@@ -131,7 +131,7 @@ def _windowed(context: Context, window: Window, position: int, query: Query, onl
 
 
 def history(context: Context, model: StoredModel, ask: Ask, start: int, stop: int) -> Iterator[Run]:
-    """The events after position `start` and up to `stop` that are live at `stop`, and within the window."""
+    """Yield the events after position `start` and up to `stop` that are live at `stop`, and within the window."""
     window, log = _window(context, model, ask, stop), context.log(model.stream_id)
     for position in reversed(window.backfills(start, stop) if window else log.backfills(start, stop)):
         raise BackfilledError(

@@ -27,7 +27,10 @@ _FOREVER = 2**63 - 1
 
 @dataclass(frozen=True)
 class Window:
-    """From `since` and before `until`, in microseconds since 1970, on the model's time field or else on arrival."""
+    """A window runs from `since` to before `until`, on the model's time field or else on arrival.
+
+    Both are in microseconds since 1970.
+    """
 
     log: Log
     model: StoredModel
@@ -37,7 +40,10 @@ class Window:
 
     @classmethod
     def of(cls, log: Log, model: StoredModel, position: int, since: Any, until: Any) -> "Window":
-        """A duration as `since` counts back from `until`, or else from the newest time up to `position`."""
+        """Read a query's options.
+
+        A duration as `since` counts back from `until`, or else from the newest time up to `position`.
+        """
         whole, length = cls(log, model), _duration(since)
         start = cls.since if since is None or length is not None else whole._instant(since, "--since", position)
         end = _FOREVER if until is None else whole._instant(until, "--until", position)
@@ -52,7 +58,10 @@ class Window:
         return cls(log, model, start, end, ahead)
 
     def _instant(self, value: Any, option: str, position: int) -> int:
-        """A bare number is a Unix time only if it is not likelier a year or a date, given the stream's own times."""
+        """Read one end of the window.
+
+        A bare number is a Unix time only if it is not likelier a year or a date, given the stream's own times.
+        """
         instant = _instant(value, option)
         is_unclear = likelier_format(pl.Series([as_written(value)])) is not None
         if is_unclear and not instant / 1000 < self.newest(position, 0)[0] < instant * 1000:
@@ -60,7 +69,7 @@ class Window:
         return instant
 
     def runs(self, start: int, stop: int, as_of: int) -> Iterator[Run]:
-        """The window's events among these positions that are live at `as_of`. Segments outside it are not read.
+        """Yield the window's events among these positions that are live at `as_of`. Segments outside it are not read.
 
         Backfills are passed over.
         """
@@ -106,7 +115,10 @@ class Window:
         return greatest >= self.since and least < self.until
 
     def backfills(self, start: int, stop: int) -> list[int]:
-        """Those among these positions that the window holds. It must hold all of each one's events, or none."""
+        """Return the backfills among these positions that the window holds.
+
+        It must hold all of each one's events, or none.
+        """
         held = []
         for position in self.log.backfills(start, stop):
             outline = next(self.log.outlines(position - 1, position))
@@ -127,7 +139,8 @@ class Window:
         return backfilled.span(self.log, self.model, backfill.position) or (_FOREVER, NEVER)
 
     def newest(self, position: int, length: int) -> tuple[int, bool]:
-        """The newest time that can be believed among the events live at a position, and whether any lies past it.
+        """Return the newest time that can be believed among the events live at a position, and whether any lies past
+        it.
 
         A time over a day ahead of its arrival is believed only if it follows a believed one within a day or `length`.
         So one mistyped year does not move the window, and a stream that runs on into the future does.
@@ -148,7 +161,7 @@ class Window:
         return int(later[gaps[0]]), True
 
     def _believed(self, outline: Outline, position: int) -> Iterator[tuple[Ints, Ints]]:
-        """The times in a segment that the model does not skip, with their arrivals."""
+        """Yield the times in a segment that the model does not skip, with their arrivals."""
         if outline.kind == "backfill" and (latest := self._span(outline)[1]) != NEVER:
             yield np.array([latest]), np.array([outline.last_arrival])
         for run in self.runs(outline.start, min(outline.position, position), position):

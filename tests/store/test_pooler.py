@@ -12,7 +12,7 @@ from tests import pgbouncer
 from tests.postgres import Server, closed_port
 from tests.program import digests
 from tests.service.events import create, events, expected_digests, logged
-from tests.service.test_store import sql
+from tests.store.test_store import sql
 
 needs_pgbouncer = pytest.mark.skipif(not pgbouncer.PROGRAM, reason="needs pgbouncer")
 

@@ -19,7 +19,7 @@ from streamlearn.sources.follow import source
 from tests.following import Stepped, hurry
 from tests.program import sqlite_only, wait_until
 from tests.service.events import lines, logged
-from tests.service.test_store import sql
+from tests.store.test_store import sql
 from tests.stress.rotate import LOGROTATE
 
 
