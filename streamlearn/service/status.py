@@ -49,7 +49,10 @@ def models(context: Context) -> Models:
 
 def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
-        models, count = catalog.models_of(connection, stream.id), segments.count(connection, stream.id)
+        models, count = (
+            catalog.models_of(connection, stream.id),
+            segments.count(connection, stream.id, 0, stream.position),
+        )
         stored = cursors.all_cursors(connection, stream.id, with_marks=True)
         read = topics(connection, stream)
     stopped = {cursor.path: cursor.stopped for cursor in stored if cursor.stopped}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from streamlearn.store import catalog, segments
-from streamlearn.store.connection import Store
+from streamlearn.store.connection import Connection, Store
 from streamlearn.store.run import joined
 from streamlearn.store.segments import Blobs, Outline
 
@@ -52,16 +52,22 @@ def _due(stretch: Sequence[Outline], closed: bool) -> Iterator[Sequence[Outline]
 def _merge(store: Store, stream_id: int, group: Sequence[Outline]) -> None:
     start, stop = group[0].start, group[-1].position
     with store.read() as connection:
-        if segments.outlines(connection, stream_id, start, len(group)) != group:
-            return  # Another process has merged them.
+        if not _is_intact(connection, stream_id, group):
+            return
         parts = segments.read(connection, stream_id, start, stop, None)
     merged = [(run, Blobs.of(run.events)) for run in joined(parts)]
     with store.write() as connection:
         stream = catalog.stream(connection, stream_id, lock=True)
-        if segments.outlines(connection, stream_id, start, len(group)) == group:
+        if _is_intact(connection, stream_id, group) and segments.holds(connection, stream_id, parts[-1].end):
             segments.remove(connection, stream_id, start, stop)
             for run, blobs in merged:
                 segments.add(connection, stream_id, run, blobs)
             size = stream.size + sum(blobs.size - run.size for run, blobs in merged)
             # Events with too many different fields stay in several segments, which must not be tried again.
             catalog.change(connection, stream_id, size=size, settled=stop if len(merged) > 1 else stream.settled)
+
+
+def _is_intact(connection: Connection, stream_id: int, group: Sequence[Outline]) -> bool:
+    """Tell whether no other process has merged any of these segments, which leaves fewer or another first."""
+    first, count = group[0], segments.count(connection, stream_id, group[0].start, group[-1].position)
+    return count == len(group) and segments.outlines(connection, stream_id, first.start, 1) == [first]

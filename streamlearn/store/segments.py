@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import polars as pl
-from pydantic_core import to_json
+import xxhash
+from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, select
 
 from streamlearn.errors import DamagedError, StoreError
@@ -177,11 +178,12 @@ def special_outlines(connection: Connection, stream_id: int, start: int) -> list
 
 def _checked_outlines(connection: Connection, stream_id: int, rows: Sequence[Row[Any]]) -> list[Outline]:
     """Verify some outlines. A window passes over a segment by its outline alone. Format 1 has no checksum of that."""
-    for row in rows:
-        stored = row.checksum[_BODY_CHECKSUM_LENGTH:]
-        if stored and stored != _outline_checksum(row._mapping):
-            raise _damaged(connection, stream_id, row.position - row.entries, row.position, "fails its checksum")
-    return [Outline._make(row[:-1]) for row in rows]
+    found = [Outline._make(row[:-1]) for row in rows]
+    for outline, row in zip(found, rows, strict=True):
+        stored = row[-1][_BODY_CHECKSUM_LENGTH:]
+        if stored and stored != _outline_checksum(outline):
+            raise _damaged(connection, stream_id, outline.start, outline.position, "fails its checksum")
+    return found
 
 
 def mark_at(connection: Connection, stream_id: int, position: int) -> Mark | None:
@@ -207,8 +209,10 @@ def end(connection: Connection, stream_id: int) -> int:
     return connection.scalar(_END, {"stream": stream_id, "start": 0}) or 0
 
 
-def count(connection: Connection, stream_id: int) -> int:
-    return connection.execute(select(func.count()).where(_AFTER), {"stream": stream_id, "start": 0}).scalar_one()
+def count(connection: Connection, stream_id: int, start: int, stop: int) -> int:
+    """Count the segments that end after `start` and by `stop`."""
+    span = {"stream": stream_id, "start": start, "stop": stop}
+    return connection.execute(select(func.count()).where(_WITHIN), span).scalar_one()
 
 
 def read(connection: Connection, stream_id: int, start: int, stop: int, fields: Collection[str] | None) -> list[Run]:
@@ -278,7 +282,7 @@ def _run(rows: Sequence[Mapping[str, Any]]) -> Run:
 
 
 def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    decoded = [json.loads(row["typed"]) for row in rows]
+    decoded = [from_json(row["typed"]) for row in rows]
     types, events = decoded[0]["types"], [event for segment in decoded for event in segment["rows"]]
     for name in [name for name, kind in types.items() if kind == "time"]:
         for event in events:
@@ -289,9 +293,7 @@ def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
 def _unread(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     if not _is_json(rows[0]):
         return from_arrow(rows[0]["unread"])
-    events = [
-        event for row in rows for event in (json.loads(row["unread"]) if row["unread"] else [{}] * row["entries"])
-    ]
+    events = [event for row in rows for event in (from_json(row["unread"]) if row["unread"] else [{}] * row["entries"])]
     return from_records(events, ()) if any(events) else pl.DataFrame()
 
 
@@ -303,8 +305,8 @@ def _commits(segment_format: int, data: bytes) -> tuple[Ints, Ints]:
 
 def _checksum(row: Mapping[str, Any]) -> str:
     body = checksum(list(_CHECKED(row)), row["arrivals"], row["typed"])
-    return body if row["format"] == 1 else body + _outline_checksum(row)
+    return body if row["format"] == 1 else body + _outline_checksum(_OUTLINED(row))
 
 
-def _outline_checksum(row: Mapping[Any, Any]) -> str:
-    return checksum(list(_OUTLINED(row)))[:16]
+def _outline_checksum(outline: Sequence[object]) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(tuple(outline)).encode())

@@ -10,8 +10,10 @@ import fcntl
 import os
 import struct
 import sys
+import time
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import xxhash
 
@@ -22,6 +24,7 @@ _SHARED = 0x40000002, 510  # In the database: while it is locked, nobody deletes
 _IN_USE = 128, 1  # In the WAL's index: while it is locked, nobody builds the index anew.
 _MARK = 2**40, 1  # In both: streamlearn has this file open. SQLite locks nothing here.
 _WHOLE = 0, 0
+_STAMP_NANOSECONDS = 10**9  # Some file systems keep times to the second.
 _HEAD_BYTES = 2**18  # The first pages of the database hold each stream's position.
 
 # Closing a descriptor would drop the locks of this process's other connections, so it waits here until there are none.
@@ -35,6 +38,8 @@ class OpenFiles:
     def __init__(self, database: str) -> None:
         self._process = os.getpid()
         self._identities = {path: identity(path) for path in (database, f"{database}-wal", f"{database}-shm")}
+        self._folder = str(Path(database).parent)
+        self._settled_folder: tuple[int, int, int] | None = None
         self._descriptors: list[int] = []  # Those of the database and of the index, where they can be locked
         self._last_checkpoints, self._last_stamp, self._last_content = b"", (0, 0), (0, 0)
         if not _has_descriptor_locks():
@@ -49,8 +54,23 @@ class OpenFiles:
             raise
 
     def moved(self) -> bool:
-        """Tell whether any of the files has been removed, renamed or replaced by another."""
-        return any(identity(path) != known for path, known in self._identities.items())
+        """Tell whether any of the files has been removed, renamed or replaced by another.
+
+        That changes their folder, which is asked first: a look at the WAL itself makes Linux stamp its next write
+        with a finer time, and syncing that adds half to a commit. A folder's recent stamp may hide a later change.
+        """
+        try:
+            folder = os.stat(self._folder)  # noqa: PTH116
+        except OSError:
+            return True
+        stamp = folder.st_dev, folder.st_ino, folder.st_ctime_ns
+        if stamp == self._settled_folder:
+            return False
+        is_settled = time.time_ns() - folder.st_ctime_ns > _STAMP_NANOSECONDS
+        if any(identity(path) != known for path, known in self._identities.items()):
+            return True
+        self._settled_folder = stamp if is_settled else None
+        return False
 
     def overwritten(self) -> bool:
         """Tell whether the database's content has changed since the last look, though no checkpoint has run.

@@ -122,16 +122,21 @@ class Receipt:
         return receipt
 
 
-def append(context: Context, stream: ResidentStream, requests: Sequence[AppendRequest]) -> list[Receipt]:
+def append(
+    context: Context, stream: ResidentStream, requests: Sequence[AppendRequest], only_unopposed: bool = False
+) -> list[Receipt]:
     """Commit the requests and learn their events. If one of them raises an error, none is stored.
 
-    The learners are held throughout, so that no query of this process finds them behind the log.
+    The learners are held throughout, so that no query of this process finds them behind the log. With
+    `only_unopposed`, the stream need not have been refreshed: if it has changed, nothing is done or returned.
     """
     began = time.perf_counter()
     with stream.appending:
         learners = [stream.acquire(model) for model in stream.definition.models]
         try:
-            receipts = commit(stream, requests)
+            receipts = _commit_unopposed(stream, requests) if only_unopposed else commit(stream, requests)
+            if receipts is None:
+                return []
             for learner in learners:
                 _learn(stream, learner, receipts)
         finally:
@@ -148,14 +153,20 @@ def feed_plain(context: Context, name: str, events: object) -> Fed | None:
     records = [events] if type(events) is dict else events
     if type(records) is not list or not 0 < len(records) <= MOST_RECORDS:
         return None
-    stream = context.stream_named(name)
+    remembered = context.remembered(name)
+    fed = remembered and _feed_rows(context, remembered, records, only_unopposed=True)
+    return fed or _feed_rows(context, context.stream_named(name), records, only_unopposed=False)
+
+
+def _feed_rows(context: Context, stream: ResidentStream, records: list[object], only_unopposed: bool) -> Fed | None:
     definition = stream.definition
     rows = definition.plain_reader.read(records) if stream.head.position else None  # First events are screened.
-    if rows is None:
+    receipts = rows and append(context, stream, [AppendRequest(rows)], only_unopposed)
+    if not receipts:
         return None
-    [receipt] = append(context, stream, [AppendRequest(rows)])
     merge_now_and_then(stream)
-    return Fed(**receipt.tally.fields(name, receipt.position, definition.named, receipt.notes))
+    [receipt] = receipts
+    return Fed(**receipt.tally.fields(definition.stream.name, receipt.position, definition.named, receipt.notes))
 
 
 def merge_now_and_then(stream: ResidentStream) -> None:
@@ -182,6 +193,8 @@ def commit(stream: ResidentStream, requests: Sequence[AppendRequest]) -> list[Re
 
 def _commit_unopposed(stream: ResidentStream, requests: Sequence[AppendRequest]) -> list[Receipt] | None:
     definition, before = stream.definition, stream.head
+    if before.version != definition.stream.version:
+        return None
     rows = EventRows(definition.types, [], [])
     receipts, reply = [], None
     for request in requests:

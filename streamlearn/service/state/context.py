@@ -28,6 +28,11 @@ class Context:
             stream_id, ResidentStream(self.store, stream_id)
         )
 
+    def remembered(self, name: str) -> ResidentStream | None:
+        """Return the stream that had this name at the last look, without asking the database."""
+        stream = self._by_name.get(name) if isinstance(name, str) else None
+        return stream if stream is not None and stream.definition.stream.name == name else None
+
     def stream_named(self, name: str) -> ResidentStream:
         """Return the stream that has this name now, refreshed."""
         stream = self._by_name.get(name) if isinstance(name, str) else None
