@@ -91,6 +91,11 @@ class Log:
                 yield run.between(start, stop)
             start, after, limit = runs[-1].stop, runs[-1].end, min(8 * len(runs), _PAGE_SEGMENTS)
 
+    def live_events(self, start: int, stop: int, fields: Collection[str] | None, as_of: int) -> Iterator[Run]:
+        """Do as `read` does, for the events alone that have not been retracted up to position `as_of`."""
+        runs = map(self.retractions(as_of).live, self.read(start, stop, fields))
+        return (run for run in runs if run.events.count)
+
     def _page(
         self,
         start: int,

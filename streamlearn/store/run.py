@@ -84,13 +84,17 @@ class Run:
 def joined(runs: Iterable[Run]) -> Iterator[Run]:
     """Join whole, adjacent runs into as few as can be.
 
-    Those that are alike become one, unless that would be mostly nulls.
+    Events that are alike become one, unless that would be mostly nulls.
     """
     group: list[Run] = []
     names: set[str] = set()
     for run in runs:
         names.update(run.events.unread.columns)
-        if group and (_layout(run) != _layout(group[0]) or len(names) * (run.stop - group[0].start) > _JOINED_CELLS):
+        if group and (
+            run.kind == "backfill"
+            or _layout(run) != _layout(group[0])
+            or len(names) * (run.stop - group[0].start) > _JOINED_CELLS
+        ):
             yield _join(group)
             group, names = [], set(run.events.unread.columns)
         group.append(run)

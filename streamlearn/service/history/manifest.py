@@ -19,7 +19,7 @@ from streamlearn.sources.tables import parquet_metadata
 
 
 class Era(NamedTuple):
-    """After position `start`, these fields had these types, and the others were spelt so.
+    """An era says that after position `start`, these fields had these types, and the others were spelt so.
 
     Format 1 lists only the fields, whose types are the manifest's own.
     """
@@ -55,7 +55,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
     topics: list[Topic] = []
 
     def era_at(self, position: int) -> tuple[dict[str, FieldType], dict[str, Any]]:
-        """The types and conventions of the events that follow a position."""
+        """Return the types and conventions of the events that follow a position."""
         _, typed, conventions = next(era for era in reversed(self.eras) if era.start <= position)
         types = typed if isinstance(typed, dict) else {name: self.fields[name] for name in typed}
         rules = conventions.get("rules", 1)

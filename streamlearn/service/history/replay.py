@@ -54,7 +54,10 @@ def replay_files(context: Context, name: str, patterns: Sequence[str | PathLike[
 
 
 def _keep_only_new_snapshots(context: Context, learner: Learner) -> None:
-    """The old ones go last: should the log turn out damaged, they are all that is left of what lies beyond."""
+    """Replace a model's snapshots.
+
+    The old ones go last: should the log turn out damaged, they are all that is left of what lies beyond.
+    """
     learner.save()
     with context.store.write() as connection:
         for position in set(snapshots.positions(connection, learner.model)) - set(learner.saved):

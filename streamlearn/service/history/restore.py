@@ -95,7 +95,7 @@ def _check_free(connection: Connection, manifest: Manifest) -> None:
 
 
 def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | Special]:
-    """The log in order: retractions, backfills, and rows of events that have the same typed fields."""
+    """Yield the log in order: retractions, backfills, and rows of events that have the same typed fields."""
     position = 0
     waiting: dict[int, Special] = {entry.start: entry for entry in manifest.retractions}
     waiting |= {entry.start: entry for entry in manifest.backfills}
@@ -144,5 +144,5 @@ def _append(
 
 
 def _retyped(column: pl.Series, kind: FieldType) -> pl.Series:
-    """A field that had several types over time is text in the file."""
+    """Give a column its type back. A field that had several types over time is text in the file."""
     return column if column.dtype == dtype_of(kind) else convert(column, kind)[0]

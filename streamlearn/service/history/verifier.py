@@ -17,7 +17,7 @@ Digests = Mapping[int, str | None]  # By position; None for a damaged snapshot
 
 
 class Verifier:
-    """Folds one model from the start, and compares its digests with the expected ones on the way.
+    """A verifier folds one model from the start, and compares its digests with the expected ones on the way.
 
     A model that lacks a backfill is checked up to it, and `notes` then says so.
     """
@@ -33,7 +33,10 @@ class Verifier:
         self._compare(0)
 
     def learn(self, run: Run) -> None:
-        """After a retraction it falls behind, until a digest is due: only then is it worth refolding."""
+        """Fold the next run.
+
+        After a retraction it falls behind, until a digest is due: only then is it worth refolding.
+        """
         start = run.start
         while start < run.stop:
             part = run.between(start, self._pending[-1] if self._pending and self._pending[-1] > start else run.stop)

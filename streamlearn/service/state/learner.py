@@ -24,6 +24,16 @@ _STATISTICS_BYTE_COST = 16  # Bytes of log that take as long to refold as one of
 _ROWS_COST = 2**12  # So many bytes of log take as long to refold as a commit of a few rows.
 
 
+def fold_run(statistics: Statistics, log: Log, model: StoredModel, run: Run) -> dict[str, Mask]:
+    """Add a run of any kind to a model's statistics, and tell which of its events were skipped, by reason."""
+    if run.kind == "backfill":
+        from streamlearn.model.merge import merge
+
+        merge(statistics, backfilled.stored(log, model, run.stop, statistics.only))
+        return {}
+    return statistics.fold(run.events, run.arrivals) if run.events.count else {}
+
+
 class Learner:
     """A learner holds one model's statistics at a position, from 0 on.
 
@@ -90,15 +100,12 @@ class Learner:
     def learn(self, run: Run) -> dict[str, Mask]:
         """Fold the live events that come next, and tell which were skipped, by reason."""
         assert run.start == self.position
-        if run.kind == "backfill":
-            for position, chain in enumerate(run.chains.tolist(), start=run.start + 1):  # Each is a commit of its own.
-                backfill = backfilled.stored(self.log, self.model, position, self.statistics.only)
-                self._add(backfill, Mark(position, chain))
-            return {}
         self.sound = False
-        skipped = self.statistics.fold(run.events, run.arrivals) if run.events.count else {}
+        skipped = fold_run(self.statistics, self.log, self.model, run)
         self.mark, self.sound = run.end, True
         self._tail_cost += run.cost
+        if run.kind == "backfill":
+            self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * self.statistics.nbytes()
         return skipped
 
     def learn_rows(self, rows: EventRows, arrival: int, end: Mark) -> list[str]:
@@ -108,14 +115,6 @@ class Learner:
         self.mark, self.sound = end, True
         self._tail_cost += _ROWS_COST
         return skipped
-
-    def _add(self, backfill: Statistics, mark: Mark) -> None:
-        from streamlearn.model.merge import merge
-
-        self.sound = False
-        merge(self.statistics, backfill)
-        self.mark, self.sound = mark, True
-        self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * backfill.nbytes()
 
     def settle(self) -> bool:
         """End one caller's use of it, and tell whether it can serve another."""

@@ -17,6 +17,7 @@ from streamlearn.model.times import EPOCH, MICROSECOND, likelier_format
 from streamlearn.model.values import as_time, as_written
 from streamlearn.numerics import Ints
 from streamlearn.service.state import backfilled
+from streamlearn.service.state.learner import fold_run
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.log import Log
 from streamlearn.store.run import Run
@@ -73,12 +74,11 @@ class Window:
 
         Backfills are passed over.
         """
-        retractions, fields = self.log.retractions(as_of), {name for name, _ in self.model.spec.reads}
+        fields = {name for name, _ in self.model.spec.reads}
         for first, last in self._stretches(start, stop):
-            for run in map(retractions.live, self.log.read(first, last, fields)):
-                if run.events.count:
-                    times = self._times(run)
-                    yield run.only((times >= self.since) & (times < self.until))
+            for run in self.log.live_events(first, last, fields, as_of):
+                times = self._times(run)
+                yield run.only((times >= self.since) & (times < self.until))
 
     def fold(
         self,
@@ -89,18 +89,19 @@ class Window:
         report: Callable[[float], None] = lambda share: None,
     ) -> bool:
         """Learn from the window's events and backfills among these positions, and tell whether there were any."""
-        held, events = self.backfills(start, stop), 0
-        for backfill in [*held, None]:
-            for run in self.runs(start, backfill or stop, as_of):
-                statistics.fold(run.events, run.arrivals)
-                events += run.events.count
-                report(run.stop / stop)
-            if backfill:
-                from streamlearn.model.merge import merge
+        entries = 0
+        for run in self._entries(start, stop, as_of):
+            fold_run(statistics, self.log, self.model, run)
+            entries += run.events.count
+            report(run.stop / stop)
+        return entries > 0
 
-                merge(statistics, backfilled.stored(self.log, self.model, backfill, statistics.only))
-                start = backfill
-        return bool(events or held)
+    def _entries(self, start: int, stop: int, as_of: int) -> Iterator[Run]:
+        for position in self.backfills(start, stop):
+            yield from self.runs(start, position, as_of)
+            yield from self.log.read(position - 1, position, ())
+            start = position
+        yield from self.runs(start, stop, as_of)
 
     def _stretches(self, start: int, stop: int) -> list[tuple[int, int]]:
         stretches: list[tuple[int, int]] = []
