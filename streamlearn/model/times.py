@@ -5,6 +5,7 @@ Nothing here depends on the machine's zone or language.
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from importlib import resources
@@ -49,7 +50,17 @@ _LAYOUTS = [
         rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)t(?P<hour>\d\d)(?P<minute>\d\d)(?:{_SECOND})?{_ZONE}",
     )
 ]
-_DIGITS = ("year", "month", "day", "first", "next", "hour", "minute", "second", "fraction")
+# What each part may be in the other texts of a column, and its code for strptime, which would take a 60th second.
+_PARTS = dict.fromkeys(("month", "day", "first", "next", "hour"), "[0-9][0-9]?") | {
+    "year": "[0-9]{4}",
+    "name": f"(?i-u:{'|'.join(_NAMES)})",
+    "minute": "[0-5][0-9]",
+    "second": "[0-5][0-9]",
+    "fraction": "[0-9]+",
+    "half": "(?i-u:[ap]m)",
+}
+_CODES = {"year": "%Y", "month": "%m", "name": "%B", "day": "%d", "minute": "%M", "second": "%S", "half": "%p"}
+_ORDERS = {DAY_FIRST: {"first": "%d", "next": "%m"}, MONTH_FIRST: {"first": "%m", "next": "%d"}}
 _OWN = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")  # How typed times are written, whatever the source's pattern
 DATE_LIKE = re.compile(r"^\s*([0-9]{1,2})[-/.]([0-9]{1,2})[-/.][0-9]{4}\b")
 
@@ -67,7 +78,7 @@ _NOT_UNIX = {
 
 @cache
 def zone_named(name: str | None) -> tzinfo:
-    """An IANA zone or an offset, or a ValueError. Zones come from the tzdata package, never from the machine."""
+    """Return an IANA zone or an offset, or raise a ValueError. Zones come from tzdata, never from the machine."""
     if name is None or name.upper() in ("UTC", "GMT", "Z"):
         return UTC
     if offset := re.fullmatch(_OFFSET, name.lower(), re.ASCII):
@@ -81,7 +92,7 @@ def zone_named(name: str | None) -> tzinfo:
 
 
 def is_unit(conventions: Conventions) -> bool:
-    """Whether the conventions say what a bare number means as a time."""
+    """Tell whether the conventions say what a bare number means as a time."""
     return conventions.time_format not in (None, DAY_FIRST, MONTH_FIRST)
 
 
@@ -90,7 +101,7 @@ def is_pattern(conventions: Conventions) -> bool:
 
 
 def read_time(text: str, conventions: Conventions) -> datetime:
-    """A trimmed text as an instant in UTC, or a ValueError.
+    """Return a trimmed text as an instant in UTC, or raise a ValueError.
 
     >>> {str(read_time(text, Conventions())) for text in ("2024-01-31T01:00+01:00", "31 Jan 2024", "1706659200000")}
     {'2024-01-31 00:00:00+00:00'}
@@ -113,47 +124,41 @@ def _as_spelt(text: str, conventions: Conventions) -> datetime:
         except ValueError:
             if not _OWN.match(text):
                 raise Doubt("does not fit --time-format") from None
-    if not (match := _layout(text)):
+    match = _layout(text)
+    if match is None:
         moment = EPOCH + MICROSECOND * int(_counted(np.float64(read_number(text, conventions.decimal)), conventions))
         return moment.replace(tzinfo=None) if conventions.time_format in _CALENDAR_UNITS else moment
-    numbers = {name: int(text[start:end]) for name, (start, end) in _places(match).items()}
-    *parts, clear = _parts(match, numbers, conventions)
-    if not clear:
-        raise Doubt("is ambiguous, as it may be day-first or month-first (see --time-format)")
-    year, month, day, hour, minute, second, microsecond = map(int, parts)
-    zone = zone_named(match["zone"]) if match["zone"] else None
-    return datetime(year, month, day, hour, minute, second, microsecond, zone)
+    parts = match.groupdict()
+    day, month = _day_and_month(parts, conventions.time_format)
+    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    if half := parts.get("half"):
+        if hour > 12:
+            raise ValueError(text)
+        hour = hour % 12 + (12 if half.lower() == "pm" else 0)
+    microsecond = int((parts["fraction"] or "")[:6].ljust(6, "0"))
+    zone = zone_named(parts["zone"]) if parts["zone"] else None
+    return datetime(int(parts["year"]), month, day, hour, minute, second, microsecond, zone)
 
 
 def _layout(text: str) -> re.Match[str] | None:
     return next((match for layout in _LAYOUTS if (match := layout.fullmatch(text))), None)
 
 
-def _places(match: re.Match[str]) -> dict[str, tuple[int, int]]:
-    """Where each part's digits lie. Those past a microsecond are dropped."""
-    spans = {name: match.span(name) for name, text in match.groupdict().items() if text and name in _DIGITS}
-    return {name: (start, min(end, start + 6)) for name, (start, end) in spans.items()}
-
-
-def _parts(match: re.Match[str], numbers: dict[str, Any], conventions: Conventions) -> list[Any]:
-    """Year to microsecond, and whether day and month can be told apart. `numbers` holds integers, or arrays of them."""
-    words, clear = match.groupdict(), True
-    if "first" in numbers:
-        first, following, order = numbers["first"], numbers["next"], conventions.time_format
-        day_first = order == DAY_FIRST if order in (DAY_FIRST, MONTH_FIRST) else first > 12
-        clear = (order in (DAY_FIRST, MONTH_FIRST)) | (first > 12) | (following > 12) | (first == following)
-        day, month = np.where(day_first, first, following), np.where(day_first, following, first)
-    else:
-        day, month = numbers["day"], _NAMES[words["name"].lower()] if words.get("name") else numbers["month"]
-    hour = numbers.get("hour", 0)
-    if half := words.get("half"):
-        hour = np.where(hour > 12, 24, hour % 12 + 12 * (half.lower() == "pm"))
-    microsecond = numbers.get("fraction", 0) * 10 ** max(6 - len(words["fraction"] or ""), 0)
-    return [numbers["year"], month, day, hour, numbers.get("minute", 0), numbers.get("second", 0), microsecond, clear]
+def _day_and_month(parts: dict[str, str], order: str | None) -> tuple[int, int]:
+    if "name" in parts:
+        return int(parts["day"]), _NAMES[parts["name"].lower()]
+    if "month" in parts:
+        return int(parts["day"]), int(parts["month"])
+    first, following = int(parts["first"]), int(parts["next"])
+    if order not in _ORDERS:
+        if first != following and max(first, following) <= 12:
+            raise Doubt("is ambiguous, as it may be day-first or month-first (see --time-format)")
+        order = DAY_FIRST if first > 12 else MONTH_FIRST
+    return (first, following) if order == DAY_FIRST else (following, first)
 
 
 def _counted(numbers: Any, conventions: Conventions) -> Any:
-    """Unix times, days or years, in whole microseconds since 1970."""
+    """Return Unix times, days or years in whole microseconds since 1970."""
     with np.errstate(over="ignore", invalid="ignore"):
         if conventions.time_format == YEARS:
             years = np.clip(np.floor(np.nan_to_num(numbers)), 0, 10_000).astype(np.int64)
@@ -168,7 +173,7 @@ def _counted(numbers: Any, conventions: Conventions) -> Any:
 
 
 def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:
-    """Texts, numbers or a frame's own times in microseconds since 1970; null where `read_time` has to decide."""
+    """Return texts, numbers or typed times in microseconds since 1970, with null where `read_time` has to decide."""
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         times = column.dt.epoch("us")
         return _in_range(times if getattr(column.dtype, "time_zone", None) else _localised(times, conventions))
@@ -179,40 +184,59 @@ def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:
         times = _in_range(times).cast(pl.Int64)
         return _localised(times, conventions) if conventions.time_format in _CALENDAR_UNITS else times
     times, rows = pl.Series(column.name, dtype=pl.Int64).clear(len(column)), column.is_not_null().arg_true()
-    texts, misses = column.drop_nulls().str.strip_chars(" "), 0
-    while len(texts) >= _FEW and misses < _FEW:  # One round for each shape, such as 0/00/0000, while that pays
+    texts, effort = column.drop_nulls().str.strip_chars(" "), 0
+    while len(texts) >= _FEW and effort < _FEW:  # Each shape, such as 0/00/0000, takes one round, while that pays.
         if match := _layout(texts[0]):
             alike = texts.str.contains(_shape(match))
             found = _of_one_shape(texts.filter(alike), match, conventions)
         else:
             numbers = read_numbers(texts, conventions.decimal)
-            alike = (numbers.is_not_null() | (texts == texts[0])).fill_null(False)
+            alike = numbers.is_not_null()
             found = read_times(numbers.filter(alike), conventions)
         times.scatter(rows.filter(alike), found)
-        texts, rows, misses = texts.filter(~alike), rows.filter(~alike), misses + 1 + 7 * (match is None)
+        rest = ~alike & (texts != texts[0])
+        texts, rows = texts.filter(rest), rows.filter(rest)
+        effort += 1 if match else 8
     return _in_range(times)
 
 
+def _pieces(match: re.Match[str]) -> Iterator[tuple[str | None, str]]:
+    """Yield the pieces of a time's text, each with the name of the part that it is, if it is one."""
+    end = 0
+    for name, text in match.groupdict().items():
+        if text and name in _PARTS:
+            yield None, match.string[end : match.start(name)]
+            yield name, text
+            end = match.end(name)
+    yield None, match.string[end:]
+
+
 def _shape(match: re.Match[str]) -> str:
-    """A pattern for the texts that differ from this one only in the digits of their parts."""
-    digits = {place for name in _places(match) for place in range(*match.span(name))}
-    letters = ("[0-9]" if place in digits else f"\\x{{{ord(c):x}}}" for place, c in enumerate(match.string))
-    return f"^{''.join(letters)}$"
+    """Return a regular expression for the texts that differ from this one only in their parts."""
+    parts = _PARTS | {"fraction": f"[0-9]{{{len(match['fraction'] or '')}}}"}
+    if match.re is _LAYOUTS[-1]:  # Nothing stands between its parts.
+        parts |= dict.fromkeys(("month", "day", "hour"), "[0-9]{2}")
+    pieces = (parts[name] if name else pl.escape_regex(text) for name, text in _pieces(match))
+    return f"^{''.join(pieces)}$"
 
 
 def _of_one_shape(texts: pl.Series, match: re.Match[str], conventions: Conventions) -> pl.Series:
-    joined = texts.str.join().item().encode("ascii", errors="replace")
-    digits = np.frombuffer(joined, np.uint8).reshape(len(texts), -1)
-    numbers = {
-        name: sum((digits[:, place].astype(np.int64) - 48) * 10 ** (end - 1 - place) for place in range(start, end))
-        for name, (start, end) in _places(match).items()
-    }
-    year, month, day, hour, minute, second, microsecond, clear = _parts(match, numbers, conventions)
-    first, following = (_first_day((year - 1970) * 12 + month - back) for back in (1, 0))
-    valid = clear & (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
-    valid &= (hour < 24) & (minute < 60) & (second < 60)
-    clock = ((hour * 60 + minute) * 60 + second) * 1_000_000 + microsecond
-    times = pl.Series((first + day - 1) * _DAY + clock).set(pl.Series(~valid), None)
+    """Parse texts with the strptime pattern that the first of them shows."""
+    parts = match.groupdict()
+    codes = _CODES | {"hour": "%I" if parts.get("half") else "%H", "fraction": f"%{len(parts['fraction'] or '')}f"}
+
+    def parse(order: str) -> pl.Series:
+        pattern = "".join((codes | _ORDERS[order])[name] if name else text for name, text in _pieces(match))
+        pattern = re.sub("[.,]%(?![369]f)[0-9]+f", "%.f", pattern)  # Only the others are fast.
+        return texts.str.to_datetime(pattern, time_unit="us", strict=False, cache=False).to_physical()
+
+    if conventions.time_format in _ORDERS:
+        times = parse(conventions.time_format)
+    elif "first" in parts:
+        day_first, month_first = map(parse, _ORDERS)
+        times = day_first.fill_null(month_first).set((day_first != month_first).fill_null(False), None)
+    else:
+        times = parse(DAY_FIRST)
     return _localised(times, Conventions(timezone=match["zone"]) if match["zone"] else conventions)
 
 
@@ -221,7 +245,7 @@ def _first_day(months: Ints) -> Ints:
 
 
 def _localised(clocks: pl.Series, conventions: Conventions) -> pl.Series:
-    """Readings of the zone's clocks as instants; null near a change of the clocks."""
+    """Return readings of the zone's clocks as instants, with null near a change of the clocks."""
     zone = zone_named(conventions.timezone)
     if (fixed := zone.utcoffset(None)) is not None:
         return clocks - fixed // MICROSECOND
@@ -242,7 +266,7 @@ def _in_range(times: pl.Series) -> pl.Series:
 
 
 def likelier_format(times: pl.Series) -> str | None:
-    """The --time-format under which these texts are far likelier to be meant than as the Unix times that they also are.
+    """Return the --time-format that is far likelier to be meant by these texts than Unix time, if there is one.
 
     >>> [likelier_format(pl.Series(texts)) for texts in (["1851", "1962.5"], ["20454"], ["20240131"], ["5", "1851"])]
     ['years', 'days', '%Y%m%d', None]
@@ -256,7 +280,8 @@ def likelier_format(times: pl.Series) -> str | None:
 
 
 def order_votes(texts: pl.Series) -> Votes:
-    """
+    """Count the dates that fit only one order of day and month, and find one that fits both.
+
     >>> order_votes(pl.Series(["01/02/2024", "13/02/2024 10:00", "2024-01-31"]))
     Votes(counts=Counter({'day-first': 1}), doubtful='01/02/2024')
     """
