@@ -15,7 +15,7 @@ RULES = 2
 
 @dataclass(frozen=True)
 class Conventions:
-    """By default: numbers as programs write them, and times that can be read in one way only, in UTC."""
+    """How a source spells values. By default numbers have a point, and times can be read in one way only, in UTC."""
 
     decimal: str | None = None  # With POINT or COMMA, the other mark may stand between thousands.
     time_format: str | None = None  # A strptime pattern, DAY_FIRST, MONTH_FIRST, or the unit of numbers
@@ -23,11 +23,11 @@ class Conventions:
     rules: int = RULES
 
     def as_dict(self) -> dict[str, Any]:
-        """The conventions that differ from the defaults."""
+        """Return the conventions that differ from the defaults."""
         return {name: value for name, value in vars(self).items() if value != getattr(PLAIN, name)}
 
     def marked(self, number: str) -> str:
-        """A plain number with this source's decimal mark, for where it has to lie among the source's own text."""
+        """Return a plain number with this source's decimal mark, so that it can stand among the source's own text."""
         return number.replace(POINT, COMMA) if self.decimal == COMMA else number
 
 
@@ -35,7 +35,7 @@ PLAIN = Conventions()
 
 
 class Doubt(ValueError):
-    """A value that another option would make readable. The message follows a field's name, and holds no value."""
+    """A value could be read if more were known. The message follows a field's name, and holds no value."""
 
 
 @dataclass

@@ -13,7 +13,7 @@ import polars as pl
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import PLAIN, Conventions
 from streamlearn.model.frames import from_values, side_by_side, stacked
-from streamlearn.model.names import UNREADABLE, as_object, at_path, folded, splits
+from streamlearn.model.names import ENTRY_FIELDS, UNREADABLE, as_object, at_path, folded, splits
 from streamlearn.model.spec import INVALID, REST
 from streamlearn.model.values import convert, dtype_of, written
 from streamlearn.numerics import Mask
@@ -23,10 +23,11 @@ Column = tuple[pl.Series, pl.Series | None]  # The values, and where the written
 
 @dataclass(frozen=True)
 class Events:
-    """`typed` holds the fields that had a type when the events came in, and `unread` the others, as written.
+    """A run of events, with a column for each field.
 
-    A value that was not of its field's type is null in `typed`, and stands as written in that field's column of
-    `invalid`. What a field reads as depends on its own event alone, so that runs can be cut and joined freely.
+    `typed` holds the fields that had a type when the events came in, and `unread` the others, as written. A value
+    that was not of its field's type is null in `typed`, and stands as written in that field's column of `invalid`.
+    What a field reads as depends on its own event alone, so that runs can be cut and joined freely.
     """
 
     count: int
@@ -39,14 +40,14 @@ class Events:
     def from_stored(
         cls, count: int, stored: pl.DataFrame, unread: pl.DataFrame, conventions: dict[str, Any]
     ) -> "Events":
-        """The reverse of `stored`."""
+        """Return the events whose typed and invalid values are in a frame that `stored` has made."""
         marks = {name: name.removeprefix(INVALID) for name in stored.columns if name.startswith(INVALID)}
         if not marks:
             return cls(count, stored, unread, conventions)
         return cls(count, stored.drop(marks), unread, conventions, stored.select(*marks).rename(marks))
 
     def stored(self) -> pl.DataFrame:
-        """The typed fields and their invalid values in one frame."""
+        """Return the typed fields and their invalid values in one frame."""
         if not self.invalid.width:
             return self.typed
         return self.typed.hstack([column.alias(INVALID + column.name) for column in self.invalid])
@@ -57,7 +58,7 @@ class Events:
 
     @classmethod
     def joined(cls, runs: list["Events"]) -> "Events":
-        """Runs that have the same typed fields and conventions, as one."""
+        """Join runs that have the same typed fields and conventions."""
         if len(runs) == 1:
             return runs[0]
         unread = stacked([run.unread if run.unread.width else pl.DataFrame(height=run.count) for run in runs])
@@ -89,7 +90,7 @@ class Events:
         return Conventions(**self.conventions)
 
     def read(self, name: str, kind: FieldType, named: Container[str] = ()) -> Column:
-        """A field in the role that a model gives it, which need not be the type that it was stored in."""
+        """Return a field in the role that a model gives it, which need not be the type that it was stored in."""
         if name not in self._typed_names:
             return convert(self.written(name, named), kind, self.spelling)
         column, wrong = self._columns[name], None
@@ -107,11 +108,17 @@ class Events:
         return column, wrong | still_wrong
 
     def has(self, name: str) -> bool:
-        """Whether the events have such a field, be it under another spelling or inside a nested one."""
-        return bool(self.spellings(name)) or self.written(name).count() > 0
+        """Tell whether the events have such a field, be it under another spelling or inside a nested one."""
+        if self.spellings(name):
+            return True
+        for head, path in splits(name):
+            for outer in map(self.column, self.spellings(head)):
+                if not outer.count() or (outer.dtype == pl.Struct and self._inside(outer).has(path)):
+                    return True
+        return self.written(name).count() > 0
 
     def written(self, name: str, named: Container[str] = ()) -> pl.Series:
-        """A field's values; all null if no event has it.
+        """Return a field's values as written, which are all null if no event has it.
 
         An event's value is that under the name itself, else under another spelling of it, else at its dotted path.
         What the reader has `named` exactly is that field and no other, so `T` never stands in for `t`.
@@ -141,7 +148,7 @@ class Events:
         return list(dict.fromkeys([*self.typed.columns, *self.unread.columns, *self._rare]))
 
     def column(self, name: str) -> pl.Series:
-        """The values under exactly one of `names`."""
+        """Return the values under exactly one of `names`."""
         column = self._columns.get(name)
         if column is not None and name in self.invalid:
             return self._first([self.invalid[name], column])
@@ -151,7 +158,7 @@ class Events:
         return rare if column is None else self._first([column, rare])
 
     def sole(self, columns: Sequence[pl.Series]) -> pl.Series:
-        """Each event's one value among these columns, or UNREADABLE if it has several."""
+        """Return each event's one value among these columns, or UNREADABLE if it has several."""
         if len(columns) == 1:
             return columns[0]
         several = pl.select(pl.sum_horizontal(pl.lit(column.is_not_null()) for column in columns) > 1).to_series()
@@ -163,15 +170,27 @@ class Events:
         return pl.select(pl.coalesce(pl.lit(written(column, self.spelling)) for column in columns)).to_series()
 
     def _nested(self, column: pl.Series, path: str) -> pl.Series:
-        if column.dtype != pl.String:
-            return from_values(path, [at_path(value, path) for value in column.to_list()], self.spelling)
-        texts = column.to_list()
-        values = {text: at_path(text, path) for text in set(texts)}
-        return from_values(path, [values[text] for text in texts], self.spelling)
+        """Return what each value of a column holds at a dotted path."""
+        rules = self.spelling.rules
+        if column.dtype == pl.String:
+            texts = column.to_list()
+            values = {text: at_path(text, path, rules) for text in set(texts)}
+            return from_values(path, [values[text] for text in texts], self.spelling)
+        if column.dtype == pl.Struct and rules >= 2:
+            inner = self._inside(column).written(path)
+            if inner.dtype.is_nested():
+                return pl.select(pl.when(inner.is_not_null()).then(pl.lit(UNREADABLE))).to_series()
+            return inner
+        nested = _only_entries_for(path, column).to_list()
+        return from_values(path, [at_path(value, path, rules) for value in nested], self.spelling)
+
+    def _inside(self, column: pl.Series) -> "Events":
+        """Return the fields of a column of structs."""
+        return Events.untyped(column.alias("").struct.unnest(), self.spelling)
 
     @cached_property
     def _rests(self) -> list[Mapping[str, Any]]:
-        """Each event's rare fields, which have no column of their own; empty if no event has any."""
+        """Return each event's rare fields, which have no column of their own, or nothing if no event has any."""
         return [as_object(text) or {} for text in self.unread[REST]] if REST in self._columns else []
 
     @cached_property
@@ -179,11 +198,11 @@ class Events:
         return dict.fromkeys(chain.from_iterable(self._rests))
 
     def frame(self) -> pl.DataFrame:
-        """All fields side by side, as they are stored."""
+        """Return all fields side by side, as they are stored."""
         return side_by_side([*self.stored(), *self.unread], self.count)
 
     def portable(self, types: Mapping[str, FieldType]) -> pl.DataFrame:
-        """All fields, for a reader without these conventions: those in `types` have that name and type.
+        """Return all fields for a reader without these conventions. Those in `types` have that name and type.
 
         A field that holds a value of another type is text, so that the value is not lost.
         """
@@ -199,3 +218,15 @@ class Events:
             rest = pl.Series(REST, [json.dumps(rest) if rest else None for rest in rests], pl.String)
             others = [rest if column.name == REST else column for column in others]
         return side_by_side([*(column.alias(name) for name, column in read.items()), *others], self.count)
+
+
+def _only_entries_for(path: str, column: pl.Series) -> pl.Series:
+    """Drop the entries that a path cannot lead to from lists of keys and values, as Python is slow to take them."""
+    item = column.dtype.inner if isinstance(column.dtype, pl.List) else None
+    fields = item.to_schema() if isinstance(item, pl.Struct) else {}
+    key = next((key for key, _ in ENTRY_FIELDS if key in fields), None)
+    if key is None or fields[key] != pl.String:
+        return column
+    lists, wanted = column.alias(""), {folded(path), *(folded(head) for head, _ in splits(path))}
+    keys = [name for name in lists.explode().struct.field(key).unique().drop_nulls() if folded(name) in wanted]
+    return lists.list.filter(pl.element().struct.field(key).is_in(keys))

@@ -40,8 +40,13 @@ def spell_formula(formula: Formula) -> str:
     return f"{outcomes} ~ {terms}{'' if formula.intercept else ' - 1'}"
 
 
+def spell_field(name: str) -> str:
+    """Return a field's name as a formula writes it."""
+    return name if _NAME.fullmatch(name) else f"`{name}`"
+
+
 def _spell_variable(variable: Variable) -> str:
-    name = variable.field if _NAME.fullmatch(variable.field) else f"`{variable.field}`"
+    name = spell_field(variable.field)
     return f"log({name})" if variable.function else name
 
 

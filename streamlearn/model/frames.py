@@ -1,6 +1,7 @@
 """Records and foreign data frames as polars frames, with every value kept."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +18,10 @@ from streamlearn.model.values import EXACT_INTEGERS, FEW, as_written, written
 Record = Mapping[str, Any]
 
 _FREE_CELLS = 2**20
+_NOT_IN_POLARS = re.compile(r"decimal256|_interval|tz=[+-][0-9]{2}:?(?!00)[0-9]{2}")  # In the name of an Arrow type
+_PER_DAY = {"days": 1, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_PYTHON_DAYS = (-719_161, 2_932_895)  # The days since 1970 that are within the years 1 to 9999 in every time zone
+_POLARS_DAYS = (-(9 * 10**7), 9 * 10**7)  # Those that polars can write as dates
 
 
 def is_frame(events: object) -> bool:
@@ -24,16 +29,41 @@ def is_frame(events: object) -> bool:
 
 
 def from_frame(frame: Any) -> pl.DataFrame:
-    """A polars, pandas or Arrow frame as a polars frame."""
+    """Return a polars, pandas or Arrow frame as a polars frame, all of whose values can be written as text."""
     converted = _as_polars(frame)
-    if pl.Binary not in converted.dtypes:
+    if not any(dtype == pl.Binary or dtype.is_temporal() or dtype.is_nested() for dtype in converted.dtypes):
         return converted
-    return pl.DataFrame([_as_uuids(column) if column.dtype == pl.Binary else column for column in converted])
+    return pl.DataFrame([_as_uuids(column) if column.dtype == pl.Binary else _in_range(column) for column in converted])
+
+
+@whatever_its_name
+def _in_range(column: pl.Series) -> pl.Series:
+    """Turn times into text, at any depth, if some lie beyond Python's years. Databases write "never" in that way."""
+    dtype = column.dtype
+    if isinstance(dtype, pl.Datetime | pl.Date | pl.Duration):
+        unit = getattr(dtype, "time_unit", "days")
+        counts, per_day = column.to_physical(), _PER_DAY[unit]
+        if unit == "ns" or (counts // per_day).is_between(*_PYTHON_DAYS).all():
+            return column
+        beyond = ~(counts // per_day).is_between(*(_PYTHON_DAYS if dtype == pl.Duration else _POLARS_DAYS))
+        texts = written(counts.set(beyond, None).cast(dtype))
+        return texts.zip_with(~beyond, counts.cast(pl.String) + f" {unit}")
+    if not dtype.is_nested() or not re.search("Date|Duration", str(dtype)):
+        return column
+    if dtype == pl.Struct:
+        fields = pl.DataFrame([_in_range(field) for field in column.struct.unnest()]).to_struct(column.name)
+        return pl.select(pl.when(column.is_not_null()).then(fields)).to_series()
+    import pyarrow as pa
+
+    lists = column.to_arrow()
+    lists = lists.cast(pa.large_list(lists.type.field(0).type))
+    values = _in_range(pl.Series(lists.values)).to_arrow()
+    return pl.Series(column.name, pa.LargeListArray.from_arrays(lists.offsets.to_numpy(), values, mask=lists.is_null()))
 
 
 @whatever_its_name
 def _as_uuids(column: pl.Series) -> pl.Series:
-    """Values that all have 16 bytes and are not text are UUIDs, which Parquet and Arrow keep so."""
+    """Spell values as UUIDs if they all have 16 bytes and are not text, which is how Parquet and Arrow keep those."""
     if not (column.bin.size() == 16).all():
         return column
     with suppress(pl.exceptions.PolarsError):
@@ -56,11 +86,24 @@ def _as_polars(frame: Any) -> pl.DataFrame:
         )
     if hasattr(frame, "rename_columns"):
         frame = frame.rename_columns(distinct_names(frame.schema.names))
+        if any(_NOT_IN_POLARS.search(str(kind)) for kind in frame.schema.types):
+            return pl.DataFrame(map(_from_arrow, frame.schema.names, frame.columns))
     return pl.DataFrame(frame)
 
 
+def _from_arrow(name: str, column: Any) -> pl.Series:
+    """Return an Arrow column as a polars one, which is text if polars lacks its type."""
+    import pyarrow as pa
+
+    if not _NOT_IN_POLARS.search(str(column.type)):
+        return pl.Series(column).alias(name)
+    if pa.types.is_timestamp(column.type):
+        return pl.Series(name, column.cast(pa.timestamp(column.type.unit, "UTC")))
+    return from_values(name, column.to_pylist())
+
+
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """Repeated names with spaces added, so that they stay other spellings of one name, and none is the name itself.
+    """Add spaces to repeated names, so that they stay other spellings of one name, and none is the name itself.
 
     >>> distinct_names(["a", "b", "a"])
     ['a ', 'b', 'a  ']
@@ -75,7 +118,7 @@ def distinct_names(names: Sequence[str]) -> list[str]:
 
 
 def from_values(name: str, values: list[Any], conventions: Conventions = PLAIN) -> pl.Series:
-    """A column of the narrowest type that loses nothing.
+    """Return the values as a column of the narrowest type that loses nothing.
 
     >>> [from_values("x", values).dtype for values in ([1, None], [1, 0.5], [2**60, 0.5], [True], [1, "a"])]
     [Int64, Float64, String, Boolean, String]
@@ -93,7 +136,7 @@ def from_values(name: str, values: list[Any], conventions: Conventions = PLAIN) 
 
 
 def is_exact(column: pl.Series) -> bool:
-    """Whether no value can be a whole number that was rounded to fit."""
+    """Tell whether no value can be a whole number that was rounded to fit."""
     if column.dtype != pl.Float64:
         return True
     ends: list[Any] = [column.min(), column.max()]  # Both pass over NaN.
@@ -103,7 +146,7 @@ def is_exact(column: pl.Series) -> bool:
 def from_records(
     records: Sequence[Record], wanted: Collection[str], height: int = 0, conventions: Conventions = PLAIN
 ) -> pl.DataFrame:
-    """One column a field. Sparse records could make that table huge, so the rarest fields share one JSON column.
+    """Give each field a column. Sparse records could make that table huge, so the rarest fields share one JSON column.
 
     The `wanted` fields always get their own. `height` is that of the whole table, if these records are a part of it.
     """
@@ -114,24 +157,26 @@ def from_records(
     own = [name for name in counts if name not in rare and not (rare and name == REST)]
     columns = [from_values(name, [record.get(name) for record in records], conventions) for name in own]
     if rare:
-        rests = [
-            {
-                **(as_object(record.get(REST)) or {REST: as_written(record[REST])} if REST in record else {}),
-                **{name: as_written(record[name], conventions) for name in record if name in rare and name != REST},
-            }
-            for record in records
-        ]
+        rests = [_rest_of(record, rare, conventions) for record in records]
         columns.append(pl.Series(REST, [json.dumps(rest) if rest else None for rest in rests], pl.String))
     return side_by_side(columns, len(records))
 
 
+def _rest_of(record: Record, rare: Collection[str], conventions: Conventions) -> dict[str, Any]:
+    """Return a record's rare fields, after those that an export has already gathered in one."""
+    rest: dict[str, Any] = {}
+    if REST in record:
+        rest.update(as_object(record[REST]) or {REST: as_written(record[REST])})
+    return rest | {name: as_written(record[name], conventions) for name in record if name in rare and name != REST}
+
+
 def side_by_side(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:
-    """A frame that keeps its height even without columns."""
+    """Return the columns as a frame, which keeps its height even without columns."""
     return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
 
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Frames one below the other. A column whose type differs between them becomes text."""
+    """Return the frames one below the other. A column whose type differs between them becomes text."""
     schema = shared_schema([frame.schema for frame in frames])
     return pl.concat([fitted(frame, schema) for frame in frames])
 
@@ -144,7 +189,7 @@ def shared_schema(schemas: Sequence[Mapping[str, pl.DataType]]) -> dict[str, pl.
 
 
 def fitted(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """A frame in a schema from `shared_schema`."""
+    """Return a frame in a schema from `shared_schema`."""
     if list(frame.schema.items()) == list(schema.items()):
         return frame
     columns = [

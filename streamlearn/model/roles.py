@@ -8,6 +8,7 @@ import polars as pl
 
 from streamlearn.errors import SpecError
 from streamlearn.model.events import Events
+from streamlearn.model.numerals import currencies
 from streamlearn.model.spec import Spec
 from streamlearn.model.times import DAYS, YEARS, is_unit, likelier_format
 from streamlearn.model.values import EXACT_INTEGERS, written
@@ -59,6 +60,12 @@ def unit_doubt(spec: Spec, events: Events) -> UnitDoubt | None:
 def _are_day_numbers(texts: pl.Series) -> bool:
     """Many small whole numbers would, as seconds, span too little time for a half-life of days to forget anything."""
     return texts.n_unique() >= _TELLING_TIMES and bool(texts.str.contains(r"^[0-9]{1,4}(\.0)?$").all())
+
+
+def currencies_in(events: Events, spec: Spec) -> dict[str, list[str]]:
+    """Return the currencies that are written in each field that a model reads as a number."""
+    names = [name for name in spec.numbers if name not in spec.times] if events.spelling.rules >= 2 else []
+    return {name: list(currencies(events.written(name))) for name in names}
 
 
 def check_spelling(stream: str, events: Events, names: Iterable[str]) -> None:

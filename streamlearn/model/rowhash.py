@@ -9,6 +9,7 @@ Databases hold these hashes. If the same rows would give others, raise `HASH_VER
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,10 +20,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from streamlearn.families.contract import FieldType
-from streamlearn.model.conventions import Conventions
+from streamlearn.model.conventions import RULES, Conventions
 from streamlearn.model.events import Events
 from streamlearn.model.names import folded, splits
-from streamlearn.model.values import READERS, convert, written
+from streamlearn.model.values import DASHES, READERS, convert, written
 
 HASH_VERSION = 1
 
@@ -63,9 +64,10 @@ def hash_rows(events: Events) -> HashedRows:
     ['0x92d19a93a3a713a9', '0xa5731176b86c123c']
     """
     total, detail = np.zeros(events.count, np.uint64), Detail.PLAIN
+    conventions = replace(events.spelling, rules=RULES)  # Old rows must hash as they would if they came again.
     untimed = total[:_GLANCE].copy()
     for column in _columns(events):
-        codes, found = _codes(column.alias(""), events.spelling)
+        codes, found = _codes(column.alias(""), conventions)
         codes *= np.uint64(xxhash.xxh3_64_intdigest(folded(column.name).encode()) | 1)
         total += codes
         if found < Detail.TIMED:
@@ -190,7 +192,7 @@ def _word_codes(texts: pl.Series, conventions: Conventions) -> Hashes:
         tidy = tidy.str.replace_all(" ", "", literal=True).zip_with(nested.fill_null(False), tidy)
     codes = _byte_codes(tidy.fill_null(""))
     short = tidy.str.len_bytes() <= _LONGEST_WORD
-    words = tidy.filter(short).str.contains("^(?i:[tfyn]|true|false|yes|no|n/?a)$").to_numpy()
+    words = tidy.filter(short).str.contains(f"^(?i:[tfyn]|true|false|yes|no|n/?a|{'|'.join(DASHES)})$").to_numpy()
     numeric = tidy.cast(pl.Float64, strict=False).is_not_null() | tidy.is_null()
     rows = np.concatenate([numeric.arg_true().to_numpy(), short.arg_true().to_numpy()[words]])
     if len(rows):

@@ -23,7 +23,7 @@ from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_KEY_BYTES
 from streamlearn.model.conventions import COMMA, PLAIN, POINT, Conventions, Doubt
 from streamlearn.model.names import whatever_its_name
-from streamlearn.model.numerals import read_number, read_numbers
+from streamlearn.model.numerals import read_number, read_numbers, read_quantities, read_quantity
 from streamlearn.model.times import EPOCH, MICROSECOND, read_time, read_times
 
 EXACT_INTEGERS = 2.0**53
@@ -35,6 +35,8 @@ PROBLEMS: dict[FieldType, str] = {
     "text": f"is not a key or level (text of at most {MAX_KEY_BYTES:,} bytes, or an exact number)",
 }
 
+DASHES = ("-", "--", "–", "—")  # Since rules 2, these are a missing number or time.
+
 _MISSING = ("", "na", "n/a", "nan")
 _WORDS = dict.fromkeys(_MISSING) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _FLAG_WORDS = _WORDS | {"t": 1.0, "y": 1.0, "f": 0.0, "n": 0.0}
@@ -42,7 +44,7 @@ _BOOLEANS = ("true", "false")
 
 
 def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
-    """Any value as text, spelt the same whatever its source.
+    """Return any value as text, spelt the same whatever its source.
 
     >>> [as_written(value) for value in (7, 7.0, "007", True, 1e-5, 2**70, float("nan"))]
     ['7', '7', '007', 'true', '0.00001', '1180591620717411303424', None]
@@ -68,25 +70,33 @@ def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
 
 
 def as_number(value: Any, conventions: Conventions = PLAIN, words: Mapping[str, float | None] = _WORDS) -> float | None:
-    """A value as a number, None if it is missing, or a ValueError.
+    """Return a value as a number, or None if it is missing; raise a ValueError if it is neither.
 
-    >>> [as_number(value) for value in (" 1e3", "Yes", False, "N/A", float("nan"))]
-    [1000.0, 1.0, 0.0, None, None]
+    >>> [as_number(value) for value in (" 1e3", "Yes", False, "5%", "N/A", "--", float("nan"))]
+    [1000.0, 1.0, 0.0, 0.05, None, None, None]
     """
     if type(value) is not float:
         text = (as_written(value, conventions) or "").strip()
         if text.lower() in words:
             return words[text.lower()]
-        value = read_number(text, conventions.decimal)
+        if _is_dash(text, conventions):
+            return None
+        read = read_quantity if conventions.rules >= 2 else read_number
+        value = read(text, conventions.decimal)
     return value if value == value else None
 
 
+def _is_dash(text: str, conventions: Conventions) -> bool:
+    return text in DASHES and conventions.rules >= 2
+
+
 def as_flag(value: Any, conventions: Conventions = PLAIN) -> float | None:
+    """Return what `as_number` does, but also read t, f, y and n."""
     return as_number(value, conventions, _FLAG_WORDS)
 
 
 def as_text(value: Any, conventions: Conventions = PLAIN) -> str | None:
-    """A value as a key or level, None if it is missing, or a ValueError.
+    """Return a value as a key or level, or None if it is missing; raise a ValueError if it is neither.
 
     >>> [as_text(value) for value in (" cafe\\u0301 ", "TRUE", "NA", " ")]
     ['café', 'true', 'NA', None]
@@ -99,13 +109,15 @@ def as_text(value: Any, conventions: Conventions = PLAIN) -> str | None:
 
 
 def as_time(value: Any, conventions: Conventions = PLAIN) -> datetime | None:
-    """A value as an instant, None if it is missing, or a ValueError.
+    """Return a value as an instant, or None if it is missing; raise a ValueError if it is neither.
 
     >>> [str(as_time(value)) for value in ("2024-03-01 12:00+01:00", 86_400, "NA")]
     ['2024-03-01 11:00:00+00:00', '1970-01-02 00:00:00+00:00', 'None']
     """
     text = (as_written(value, conventions) or "").strip()
-    return None if text.lower() in _MISSING else read_time(text, conventions)
+    if text.lower() in _MISSING or _is_dash(text, conventions):
+        return None
+    return read_time(text, conventions)
 
 
 class Reader(Protocol):
@@ -116,7 +128,7 @@ READERS: dict[FieldType, Reader] = {"number": as_number, "flag": as_flag, "time"
 
 
 def problem(value: Any, kind: FieldType, conventions: Conventions = PLAIN) -> str:
-    """What is wrong with a value that is not of its type, in words that follow the field's name.
+    """Say what is wrong with a value that is not of its type, in words that follow the field's name.
 
     >>> problem("abc", "number"), problem("1,234", "number")
     ('is not a number', 'is ambiguous, as its mark may be for decimals or for thousands (see --decimal)')
@@ -130,16 +142,21 @@ def problem(value: Any, kind: FieldType, conventions: Conventions = PLAIN) -> st
 
 @cache
 def dtype_of(kind: FieldType) -> pl.DataType:
-    return pl.String() if kind == "text" else pl.Datetime("us", "UTC") if kind == "time" else pl.Float64()
+    """Return the type of the column in which a field is stored."""
+    if kind == "text":
+        return pl.String()
+    return pl.Datetime("us", "UTC") if kind == "time" else pl.Float64()
 
 
 def kind_of(dtype: pl.DataType) -> FieldType:
-    """The reverse of `dtype_of`. A stored flag is a number."""
-    return "text" if dtype == pl.String else "time" if dtype == pl.Datetime else "number"
+    """Return the type of the field that a stored column holds. A stored flag is a number."""
+    if dtype == pl.String:
+        return "text"
+    return "time" if dtype == pl.Datetime else "number"
 
 
 def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN) -> tuple[pl.Series, pl.Series | None]:
-    """A column in its field's type, with null for missing values, and a mask of those not of the type, if any.
+    """Return a column in its field's type, with null for missing values, and a mask of those not of the type, if any.
 
     >>> values, wrong = convert(pl.Series(["1.5", "NA", "yes", "abc"]), "number")
     >>> values.to_list(), wrong.to_list()
@@ -148,6 +165,9 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
     dtype = column.dtype
     if kind in ("number", "flag") and (dtype.is_float() or _casts_to_text(dtype)):
         return _without_nan(column if dtype == pl.Float64 else column.cast(pl.Float64)), None
+    if kind in ("number", "flag") and dtype == pl.Duration and conventions.rules >= 2:
+        seconds = column.dt.total_microseconds().to_numpy() / 1e6  # polars would multiply by 1e-6, which rounds.
+        return pl.Series(column.name, seconds, nan_to_null=True), None
     if kind == "text" and _casts_to_text(dtype):
         return column.cast(pl.String), None
     if dtype.is_nested() or dtype == pl.Object:
@@ -164,7 +184,8 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
     if kind == "time":
         plain = read_times(column, conventions).cast(dtype_of(kind))
     else:
-        plain = _without_nan(read_numbers(column, conventions.decimal))
+        read = read_quantities if conventions.rules >= 2 else read_numbers
+        plain = _without_nan(read(column, conventions.decimal))
     if plain.null_count() == column.null_count():
         return plain, None
     column = written(column, conventions)
@@ -173,7 +194,7 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
 
 @whatever_its_name
 def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
-    """A column as text, by `as_written`."""
+    """Return a column as text, with each value as `as_written` spells it."""
     dtype = column.dtype
     if dtype == pl.String:
         return column
@@ -183,7 +204,8 @@ def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
         return _written_times(column, conventions)
     if dtype.is_float():  # polars finds the same shortest digits, but spells some with an exponent.
         text = _without_nan(column.cast(pl.Float64)).cast(pl.String).str.strip_suffix(".0")
-        if len(rows := text.str.contains("e", literal=True).arg_true()):
+        rows = text.str.contains("e", literal=True).arg_true()
+        if len(rows):
             text.scatter(rows, [as_written(value) for value in column.gather(rows)])
     elif dtype.is_decimal():
         text = column.cast(pl.String).str.replace(r"\.0*$|(\.\d*?)0+$", "${1}")
@@ -193,7 +215,7 @@ def written(column: pl.Series, conventions: Conventions = PLAIN) -> pl.Series:
 
 
 def _written_times(column: pl.Series, conventions: Conventions) -> pl.Series:
-    """As `isoformat` spells them, but also past the year 9999."""
+    """Return times as `isoformat` spells them, but also past the year 9999."""
     if column.dtype == pl.Date:
         return column.cast(pl.String)
     zone = "%:z" if getattr(column.dtype, "time_zone", None) else ""
@@ -205,7 +227,7 @@ def _written_times(column: pl.Series, conventions: Conventions) -> pl.Series:
 
 
 def _odd_text(column: pl.Series) -> pl.Series:
-    """Where `as_text` might change a text, or refuse it."""
+    """Return a mask of the texts that `as_text` might change or refuse."""
     lengths, joined = column.str.len_bytes(), column.str.join()
     odd = (lengths == 0) | (lengths > MAX_KEY_BYTES)
     # One search through all is several times as fast as one in each.
@@ -240,7 +262,7 @@ def _one_by_one(column: pl.Series, kind: FieldType, conventions: Conventions) ->
 
 
 def column_of(name: str, values: Sequence[Any], kind: FieldType) -> pl.Series:
-    """Of values that have been read as this type."""
+    """Return the column for values that have already been read as this type."""
     if kind != "time":
         return pl.Series(name, values, dtype_of(kind))
     counts = [moment and (moment - EPOCH) // MICROSECOND for moment in values]  # Several times as fast as by polars
@@ -250,7 +272,7 @@ def column_of(name: str, values: Sequence[Any], kind: FieldType) -> pl.Series:
 def _patch(
     plain: pl.Series, column: pl.Series, odd: pl.Series, kind: FieldType, conventions: Conventions
 ) -> tuple[pl.Series, pl.Series | None]:
-    """`plain`, with the values of `column` read one by one where they are `odd`."""
+    """Return `plain`, with the values of `column` read one by one where they are `odd`."""
     if not odd.any():
         return plain, None
     values = column.filter(odd)

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,8 @@ import polars as pl
 
 from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import BackfilledError, ConflictError, SpecError, StoreError
-from streamlearn.model.roles import check_spelling, unit_doubt
+from streamlearn.model.numerals import two_currencies
+from streamlearn.model.roles import check_spelling, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.service.state import backfilled
@@ -145,15 +147,14 @@ def _check_values(log: Log, stream: Stream, spec: Spec) -> None:
 
     Segments of one layout have the same types and conventions, so one of each shows which need a closer look.
     """
-    if not (spec.texts or spec.times):
-        return
     firsts: dict[str, Outline] = {}
     for outline in log.outlines(0, stream.position):
         if outline.kind == "events":
             firsts.setdefault(outline.layout, outline)
-    stored_as_numbers = False
+    stored_as_numbers, holds_money = False, False
     for number, outline in enumerate(firsts.values()):
-        events = next(log.read(outline.start, outline.position, spec.times)).events
+        events = next(log.read(outline.start, outline.position, spec.numbers)).events
+        holds_money |= any(currencies_in(events, spec).values())
         stored_as_numbers |= any(events.typed.schema.get(name) == pl.Float64 for name in spec.texts)
         if number == 0 and (doubt := unit_doubt(spec, events)):
             raise SpecError(
@@ -162,6 +163,19 @@ def _check_values(log: Log, stream: Stream, spec: Spec) -> None:
             )
     for run in log.read(0, stream.position, ()) if stored_as_numbers else ():
         check_spelling(stream.name, run.events, spec.texts)
+    if holds_money:
+        _check_currencies(log, stream, spec)
+
+
+def _check_currencies(log: Log, stream: Stream, spec: Spec) -> None:
+    """Refuse a model that would add up stored amounts of different currencies."""
+    seen: dict[str, set[str]] = defaultdict(set)
+    for run in log.read(0, stream.position, spec.numbers):
+        for name, codes in currencies_in(run.events, spec).items():
+            seen[name].update(codes)
+            if len(seen[name]) > 1:
+                fault = two_currencies(*sorted(seen[name])[:2])
+                raise SpecError(f"In {stream.name!r}, {name} {fault}, and feed a new stream.")
 
 
 def drop(context: Context, name: str, whole_stream: bool) -> Dropped:

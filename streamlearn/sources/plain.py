@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from streamlearn.families.contract import FieldType
 from streamlearn.model.names import at_path, folded, splits
-from streamlearn.model.numerals import NUMBER_LIKE
+from streamlearn.model.numerals import CURRENCY, NUMBER_LIKE
 from streamlearn.model.rows import EventRows
 from streamlearn.model.spec import ARRIVAL, INVALID, POSITION, REST
 from streamlearn.model.times import DATE_LIKE
@@ -101,6 +101,8 @@ def _as_typed(value: Any, kind: FieldType) -> Any:
     if kind in ("number", "flag") and type(value) in (int, bool) and abs(value) < EXACT_INTEGERS:
         return float(value)
     if kind != "text" and isinstance(value, str) and _NEEDS_A_CONVENTION.match(value):
+        raise ValueError(value)
+    if kind in ("number", "flag") and isinstance(value, str) and CURRENCY.search(value):  # Others may be in another.
         raise ValueError(value)
     return READERS[kind](value)
 

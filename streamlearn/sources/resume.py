@@ -1,9 +1,11 @@
 """Where to go on in a file: feeding it twice counts it once, and what is ambiguous is refused."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from urllib.parse import unquote
 from uuid import uuid4
 
 import xxhash
@@ -14,6 +16,8 @@ from streamlearn.readable import printable
 from streamlearn.sources.formats import TABLES, uncompressed_name
 
 _DISTINCTIVE_CHANGES = 16
+_PARTITION_FOLDER = re.compile(r"(\w[\w .%-]*)=(.*)")
+_NO_VALUE = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,28 @@ def cursor_path(path: str) -> str:
     return shown_path(uncompressed_name(os.path.realpath(path)))
 
 
+def partition_of(*paths: str) -> dict[str, str | None]:
+    """Return the fields that the folders of a file give, as Hive and Spark write them. Later paths go first.
+
+    >>> partition_of("sales/day=2027-01-01/city=S%C3%A3o Paulo/shop=__HIVE_DEFAULT_PARTITION__/a=b.csv")
+    {'day': '2027-01-01', 'city': 'São Paulo', 'shop': None}
+    """
+    folders = [folder for path in paths for folder in os.path.normpath(path).split("/")[:-1]]
+    pairs = [match.groups() for match in map(_PARTITION_FOLDER.fullmatch, folders) if match]
+    return {unquote(name): None if value in _NO_VALUE else unquote(value) for name, value in pairs}
+
+
+def in_partition(cursor: Cursor, partition: Mapping[str, str | None]) -> Cursor:
+    """Return a cursor whose records get these fields."""
+    return replace(cursor, conventions=cursor.conventions | {"partition": partition}) if partition else cursor
+
+
+def _is_elsewhere(cursor: Cursor, partition: Mapping[str, str | None]) -> bool:
+    """Tell whether a cursor's file lay in another partition, where even the same bytes are other rows."""
+    theirs = cursor.conventions.get("partition") or partition_of(cursor.path)
+    return any(theirs[name] != partition[name] for name in theirs.keys() & partition.keys())
+
+
 def table_of(cursor: Cursor) -> str | None:
     """The format of its file, if that is Parquet or Arrow."""
     name = str(cursor.conventions.get("format")).lower()
@@ -48,9 +74,11 @@ def head_hash(start: bytes) -> str:
 def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes], known: Known, again: bool) -> Cursor:
     """Return the stored cursor to resume from, which may be rewound, or one at size 0. `start` begins `chunks`."""
     alike = [cursor for cursor in known.cursors if cursor.head == head_hash(start[: min(cursor.size, HEAD_BYTES)])]
+    partition = partition_of(path, source)
+    alike = [cursor for cursor in alike if not _is_elsewhere(cursor, partition)]
     # What follows the cursor of a copy may have been counted from the original.
     found = [(cursor, following) for cursor, following in matches(chunks, alike) if not (cursor.copied and following)]
-    fresh = Cursor(uuid4().hex, 0, path, 0, "", "", 0, again=again)
+    fresh = in_partition(Cursor(uuid4().hex, 0, path, 0, "", "", 0, again=again), partition)
     if found:
         cursor, following = max(found, key=lambda match: (match[0].size, match[0].name == known.at_path))
         ours = cursor.name == known.at_path
@@ -62,7 +90,7 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
             raise _ambiguous(
                 source, f"starts with the {cursor.size:,} bytes fed from {cursor.path}, which may be chance"
             )
-        return resumed(source, replace(cursor, path=path), following)
+        return resumed(source, in_partition(replace(cursor, path=path), partition), following)
     if again or known.has_ids:
         return fresh
     if known.at_path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from threading import Lock
 from typing import Any, NamedTuple
@@ -10,20 +11,25 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from streamlearn.errors import InputError
-from streamlearn.model.conventions import COMMA, DAY_FIRST, EITHER, MONTH_FIRST, POINT, Conventions, Votes
+from streamlearn.model.conventions import COMMA, DAY_FIRST, EITHER, MONTH_FIRST, POINT, RULES, Conventions, Votes
 from streamlearn.model.events import Events
-from streamlearn.model.numerals import NUMBER_LIKE, decimal_votes
+from streamlearn.model.frames import side_by_side
+from streamlearn.model.names import folded
+from streamlearn.model.numerals import NUMBER_LIKE, PLAIN_NUMBER_LIKE, decimal_votes
 from streamlearn.model.times import DATE_LIKE, order_votes
+from streamlearn.model.values import written
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Records, Types
 
 WINDOW_BYTES = 2**18  # A file is surveyed in pieces of this size, whatever the size of the blocks that are fed.
 
-_COMMAS = Conventions(COMMA)
+_CARRIED = ("currencies", "partition", "registry", "rules")  # What only some cursors hold
 _GLANCE = 16  # So many of an unread field's values show whether it is worth polling.
 
 
 class _Question(NamedTuple):
+    """A convention that a source's values may settle, and how they do."""
+
     convention: str
     kinds: tuple[str, ...]
     looks: re.Pattern[str]
@@ -38,6 +44,8 @@ _DECIMAL = _Question(
     decimal_votes,
     "whether that mark is for decimals or for thousands; pass --decimal . or --decimal ,",
 )
+# Rules 1 know no percentages and currencies.
+_PLAIN_DECIMAL = _DECIMAL._replace(looks=PLAIN_NUMBER_LIKE, votes=partial(decimal_votes, in_quantities=False))
 _ORDER = _Question(
     "time_format",
     ("time",),
@@ -48,7 +56,9 @@ _ORDER = _Question(
 
 
 class Survey:
-    """`kept` is all that is known of how the source is written, as JSON for its cursor. It fills in as blocks are read.
+    """Finds out how one source is written.
+
+    `kept` is all that is known of that, as JSON for the source's cursor. It fills in as blocks are read.
 
     `ahead` gives the whole source from its start, if that can be read twice. Then the answers do not depend on where
     blocks end, and a source that never settles a doubt is refused; otherwise each doubtful record is rejected.
@@ -59,8 +69,10 @@ class Survey:
         given = {name: getattr(options, name) for name in ("decimal", "time_format", "timezone")}
         given |= {"missing": list(options.missing), "format": None, "layout": None}
         self.kept: dict[str, Any] = {name: value or (kept or {}).get(name) for name, value in given.items()}
+        self.kept |= {name: value for name, value in (kept or {}).items() if name in _CARRIED}
+        self.rules: int = self.kept.get("rules", RULES)  # Older ones apply where an old backfill is folded again.
         self.ahead: Callable[[], Iterable[Parser]] | None = None
-        self.questions = [_DECIMAL, _ORDER]  # Those that the source may yet answer
+        self.questions = [_DECIMAL if self.rules >= 2 else _PLAIN_DECIMAL, _ORDER]  # The source may yet answer these.
         self._lock, self._glanced = Lock(), False
 
     @property
@@ -68,7 +80,7 @@ class Survey:
         # Semicolons are the sign of a country with decimal commas, so there 1.234 is not taken on trust.
         wary = (self.kept["layout"] or {}).get("separator") == ";"
         decimal = self.kept["decimal"] or (EITHER if wary else None)
-        return Conventions(decimal, self.kept["time_format"], self.kept["timezone"])
+        return Conventions(decimal, self.kept["time_format"], self.kept["timezone"], self.rules)
 
     def glance(self, types: Types) -> None:
         """Settle what the source's first piece shows, which spares a large block the slower reading that polls take."""
@@ -78,31 +90,35 @@ class Survey:
                 self.read(parse, types)
 
     def read(self, parse: Parser, types: Types) -> Records:
-        """Some records, with the conventions that hold for them."""
+        """Parse some records, and return them with the conventions that hold for them."""
         before = self.conventions
         records = parse(types, before)
-        for question in self.questions if self.questions and pl.String in records.frame.dtypes else ():
-            if not self.kept[question.convention] and any(_poll(question, records, types)):
+        for question in self.questions:
+            is_open = not self.kept[question.convention] and pl.String in records.frame.dtypes
+            if is_open and any(_poll(question, records, types)):
                 with self._lock:
                     if not self.kept[question.convention] and question in self.questions:
                         self._settle(question, parse, types)
         after = self.conventions
-        if after.decimal == COMMA != before.decimal and not records.tabular:  # Its bare numbers have points.
+        if after.decimal == COMMA and before.decimal != COMMA and not records.tabular:  # Its bare numbers have points.
             records = parse(types, after)
-        return replace(records, conventions=after, kept=self.kept)
+        frame = _with_partition(records.frame, self.kept.get("partition") or {})
+        return replace(records, frame=frame, conventions=after, kept=self.kept)
 
     def _settle(self, question: _Question, here: Parser, types: Types) -> None:
         doubtful = None
         for parse in self.ahead() if self.ahead else [here]:
-            read, unread = _poll(question, records := parse(types, self.conventions), types)
+            records = parse(types, self.conventions)
+            read, unread = _poll(question, records, types)
             both = read + unread
             if not records.tabular and (both.counts[COMMA] or COMMA in (both.doubtful or "")):
                 # Bare numbers among quoted ones are no sign of a point. Parsed for a comma, they have none.
-                quoted = _poll(question, replace(parse(types, _COMMAS), conventions=_COMMAS), types)
+                commas = Conventions(COMMA, rules=self.rules)
+                quoted = _poll(question, replace(parse(types, commas), conventions=commas), types)
                 for votes, recount in zip((read, unread), quoted, strict=True):
                     votes.counts[POINT] = recount.counts[POINT]
             doubtful = doubtful or read.doubtful
-            trusted = doubtful and COMMA not in doubtful and question is _DECIMAL and not self.conventions.decimal
+            trusted = doubtful and COMMA not in doubtful and question is not _ORDER and not self.conventions.decimal
             if answer := _leader(read) or (POINT if trusted else _leader(unread)):
                 self.kept[question.convention] = answer
                 return
@@ -112,8 +128,24 @@ class Survey:
             self.questions = [other for other in self.questions if other is not question]
 
 
+def _with_partition(frame: pl.DataFrame, partition: Mapping[str, str | None]) -> pl.DataFrame:
+    """Add the fields that a file's folders give. A value in the file itself goes before them."""
+    if not partition:
+        return frame
+    columns = {column.name: column for column in frame}
+    spellings = {folded(name): name for name in columns}
+    for name, value in partition.items():
+        given = pl.repeat(value, len(frame), dtype=pl.String, eager=True).alias(name)
+        own = columns.get(spellings.get(folded(name), name))
+        if own is None:
+            columns[name] = given
+        elif own.has_nulls():
+            columns[own.name] = written(own).zip_with(own.is_not_null(), given)
+    return side_by_side(list(columns.values()), len(frame))
+
+
 def _poll(question: _Question, records: Records, types: Types) -> tuple[Votes, Votes]:
-    """The votes of the fields that are read in such a type, and those of the unread fields that look like them."""
+    """Return the votes of the fields that are read in such a type, and of the unread fields that look like them."""
     read, unread = Votes(), Votes()
     texts = [column for column in records.frame if column.dtype == pl.String]
     fields = Events.untyped(records.frame, records.conventions)
@@ -129,6 +161,7 @@ def _poll(question: _Question, records: Records, types: Types) -> tuple[Votes, V
 
 
 def _leader(votes: Votes) -> str | None:
+    """Return the answer with the most votes. A tie goes to the decimal point, and else to no answer."""
     ranked = (+votes.counts).most_common()
     if len(ranked) == 2 and ranked[0][1] == ranked[1][1]:
         return POINT if votes.counts[POINT] else None

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from streamlearn.errors import InputError
+from streamlearn.model.conventions import RULES
 from streamlearn.model.frames import from_frame
 from streamlearn.model.values import as_written, written
 from streamlearn.sources.records import Records
@@ -40,16 +41,25 @@ def parquet_metadata(file: IO[bytes], source: str) -> dict[bytes, bytes]:
 
 
 def group_rows(file: IO[bytes], source: str) -> list[int]:
-    """How many rows each of a Parquet file's row groups holds."""
+    """Return how many rows each of a Parquet file's row groups holds."""
     metadata = _footer(file, source)
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
-def parquet_frames(file: IO[bytes], source: str, groups: range | None = None) -> Iterator[pl.DataFrame]:
+def parquet_frames(
+    file: IO[bytes], source: str, groups: range | None = None, rules: int = RULES
+) -> Iterator[pl.DataFrame]:
+    """Yield the rows of some or all of a Parquet file's row groups, in frames of a bounded size."""
     import pyarrow.parquet as pq
 
     with table_errors(source):
-        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+        parquet = pq.ParquetFile(
+            file,
+            buffer_size=2**20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us" if rules >= 2 else "ns",  # Nanoseconds wrap around after the year 2262.
+        )
         for group in range(parquet.num_row_groups) if groups is None else groups:
             size = parquet.metadata.row_group(group)
             rows = min(
@@ -71,7 +81,7 @@ def arrow_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
 
 
 def unpacked_bytes(table: str, source: str, data: bytes) -> int:
-    """The size that a table's compressed parts declare, which is what reading them would allocate."""
+    """Return the size that a table's compressed parts declare, which is what reading them would allocate."""
     if table == "parquet":
         metadata = _footer(io.BytesIO(data), source)
         return sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
@@ -85,7 +95,7 @@ def unpacked_bytes(table: str, source: str, data: bytes) -> int:
 def from_frames(
     frames: Iterable[pl.DataFrame], skip: int = 0, block_bytes: int | None = None, first: int = 0
 ) -> Iterator[Records]:
-    """The rows after the first `skip`, in runs of a good size for one commit. `first` rows precede the frames."""
+    """Yield the rows after the first `skip`, in runs of a good size for one commit. `first` rows precede the frames."""
     for frame in _regrouped(frames, _BYTES_AT_ONCE / (block_bytes or _BYTES_AT_ONCE)):
         if first + len(frame) > skip:
             yield _records(frame.slice(max(skip - first, 0)), max(skip, first) + 1)

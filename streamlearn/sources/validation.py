@@ -1,8 +1,11 @@
 """The validation of records: each field gets its type, and the records that no model can use are rejected."""
 
+import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -12,14 +15,16 @@ from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT, Conventions
 from streamlearn.model.events import Events
+from streamlearn.model.formula import spell_field
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.names import UNREADABLE, whatever_its_name
-from streamlearn.model.numerals import read_number, read_numbers
+from streamlearn.model.numerals import currencies, read_number, read_numbers, two_currencies
 from streamlearn.model.roles import unit_doubt
 from streamlearn.model.spec import ARRIVAL, INVALID, POSITION, Spec
 from streamlearn.model.times import is_unit
 from streamlearn.model.values import PROBLEMS, problem, written
 from streamlearn.numerics import Mask
+from streamlearn.sources.blocks import INCOMPLETE
 from streamlearn.sources.records import NOT_UTF8, Records, Types
 
 RETRACTED = "_retracted"  # The column with which an export marks void events
@@ -31,12 +36,15 @@ Reads = Sequence[tuple[str, FieldType]]  # The fields that one model reads, each
 
 @dataclass(frozen=True)
 class RecordValidator:
+    """Gives the fields of one source's records their types, and rejects the records that do not fit."""
+
     source: str  # What messages and rejects call it
     missing: Sequence[str] = ()  # Further spellings of a missing value
     id_field: str | None = None
     readers: Sequence[Reads] = ()  # A mistyped value rejects its record unless one of these can do without it.
 
     def admit(self, records: Records, types: Types) -> Batch:
+        """Return the records as a batch of typed events and rejects."""
         fields = self.fields(records, types)
         reasons, typed, mistyped = dict(records.malformed), [], {}
         if RETRACTED in records.frame:
@@ -46,6 +54,7 @@ class RecordValidator:
             typed.append(column)
             if wrong is not None:
                 mistyped[name] = wrong
+        reasons = dict(_in_other_currencies(records, fields, types)) | reasons
         useful = self._useful(fields) if mistyped else None
         invalid = []
         for column in typed:
@@ -53,7 +62,8 @@ class RecordValidator:
             if name in mistyped:
                 rejecting = mistyped[name] if name == self.id_field else mistyped[name] & ~pl.Series(useful)
                 reasons = dict(_problems(fields, name, types[name], rejecting)) | reasons
-                if (kept := mistyped[name] & ~rejecting).any():
+                kept = mistyped[name] & ~rejecting
+                if kept.any():
                     invalid.append(_as_invalid(fields, name, kept))
             if name == self.id_field and column.has_nulls():
                 absent = column.is_null().arg_true()
@@ -64,7 +74,8 @@ class RecordValidator:
         spelt = spelt or any(column.dtype != pl.Float64 for column in (*typed, *unread, *invalid))
         conventions = fields.conventions if spelt else {}
         events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), conventions, pl.DataFrame(invalid))
-        if not (rows := sorted(reasons)):
+        rows = sorted(reasons)
+        if not rows:
             return Batch(events, dict(types))
         keep = np.ones(fields.count, dtype=bool)
         keep[rows] = False
@@ -74,7 +85,7 @@ class RecordValidator:
         return Batch(events.filter(keep), dict(types), rejects, reading)
 
     def _useful(self, fields: Events) -> Mask:
-        """Which records give some model all its fields."""
+        """Return a mask of the records that give some model all its fields."""
         reads = {read for reader in self.readers for read in reader}
         given = {read: fields.read(*read)[0].is_not_null().to_numpy() for read in reads}
         useful = np.zeros(fields.count, dtype=bool)
@@ -83,7 +94,7 @@ class RecordValidator:
         return useful
 
     def fields(self, records: Records, types: Types | None = None) -> Events:
-        """The records' own fields, those of `types` under these names, with every spelling of a missing value null."""
+        """Return the records' own fields with every missing value null, and those of `types` under these names."""
         types, missing = types or {}, self.missing or records.kept.get("missing") or ()
         if POSITION in records.frame:
             records = replace(records, frame=_with_invalid_restored(records.frame))
@@ -129,26 +140,36 @@ class RecordValidator:
         """
         if is_file or len(records.frame) >= _TELLING_RECORDS or (is_whole and (is_empty or records.tabular)):
             self.check_first(records, types, specs)
-        elif is_empty:
+            return
+        if is_whole:
+            check_soundness(self.source, records)
+        if is_empty:
             self._check_times(records, types, specs)
 
     def check_first(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse a source whose first records show that no model can learn from it, while nothing is stored yet."""
-        fields, sound = self.fields(records, types), len(records.frame) - len(records.malformed)
-        if _much(sum(reason == NOT_UTF8 for reason in records.malformed.values()), len(records.frame)):
-            raise InputError(f"{self.source} is not UTF-8 text; name its encoding, as in --encoding latin-1.")
-        if not sound:
+        check_soundness(self.source, records)
+        if len(records.malformed) == len(records.frame):
             return
+        fields = self.fields(records, types)
         if self.id_field:
             id_reads: Reads = [(self.id_field, "text")]
             if refusal := self._absent(fields, id_reads) or self._mistyped(fields, id_reads):
                 raise InputError(refusal)
         absent = [self._absent(fields, spec.reads) for spec in specs]
         present = [spec for spec, refusal in zip(specs, absent, strict=True) if not refusal]
-        refusals = [self._mistyped(fields, spec.reads) or self._too_many_levels(fields, spec) for spec in present]
+        refusals = [self._refusal(fields, spec) for spec in present]
         if specs and all(refusals):
             raise InputError((refusals or absent)[0])
+        for name, found in _currencies(fields, types):
+            if len(found) > 1:
+                fault = two_currencies(*list(found)[:2]).replace(";", ", so nothing was stored;")
+                raise InputError(f"In {self.source}, {name} {fault}.")
         self._check_times(records, types, specs)
+
+    def _refusal(self, fields: Events, spec: Spec) -> str | None:
+        """Say why a model that finds all its fields cannot learn from these records, if it cannot."""
+        return self._mistyped(fields, spec.reads, spec) or self._too_many_levels(fields, spec)
 
     def _check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse first records whose times are numbers of an unclear unit."""
@@ -169,7 +190,7 @@ class RecordValidator:
                 return f"{self.source} has no field {name!r}{found}, so nothing was stored."
         return None
 
-    def _mistyped(self, fields: Events, reads: Reads) -> str | None:
+    def _mistyped(self, fields: Events, reads: Reads, spec: Spec | None = None) -> str | None:
         for name, kind in reads:
             column, wrong = fields.read(name, kind)
             count = 0 if wrong is None else int(wrong.sum())
@@ -179,8 +200,8 @@ class RecordValidator:
             fault, remedy = _fault(name, example, kind, fields.spelling), ""
             if fault.endswith(PROBLEMS[kind]):
                 remedy = "; pass --missing if that marks a missing value"
-                if kind in ("number", "flag"):
-                    remedy += f", or write C({name}) if it is a category"
+                if spec and kind in ("number", "flag"):
+                    remedy += _as_category(name, spec)
             shown = "" if example == UNREADABLE else f", such as {example.removeprefix(UNREADABLE)!r:.60}"
             return (
                 f"In {self.source}, {fault} in {count:,} of the first {fields.count:,} records{shown}, "
@@ -194,19 +215,63 @@ class RecordValidator:
             return None
         name = max(levels, key=levels.__getitem__)
         return (
-            f"In {self.source}, C({name}) has {levels[name]:,} levels, which takes the model past its limit of "
-            f"{spec.max_columns:,} columns, so nothing was stored; try --by {name}."
+            f"In {self.source}, C({spell_field(name)}) has {levels[name]:,} levels, which takes the model past "
+            f"its limit of {spec.max_columns:,} columns, so nothing was stored; drop it, and create it with "
+            f"--by {shlex.quote(name)} in place of that term."
         )
 
 
+def check_soundness(source: str, records: Records) -> None:
+    """Refuse a source whose first records are in another encoding, or are all malformed."""
+    reasons = Counter(records.malformed.values())
+    if _much(reasons[NOT_UTF8], len(records.frame)):
+        raise InputError(f"{source} is not UTF-8 text; name its encoding, as in --encoding latin-1.")
+    if len(records.frame) < 2 or reasons.total() < len(records.frame):  # A lone record may be half written.
+        return
+    reason = reasons.most_common(1)[0][0]
+    if not reason.startswith(INCOMPLETE):  # The length of some records says nothing of the others.
+        raise InputError(
+            f"None of the first records of {source} can be read ({reason}), so nothing was stored; check that it "
+            "is the right source, in the right format."
+        )
+
+
+def _as_category(name: str, spec: Spec) -> str:
+    """Advise how a model could read a field as a category, if its place in the formula allows that."""
+    if name in spec.likelihood.predictors:
+        return f", or drop the model and create it with C({spell_field(name)}) if it is a category"
+    if name in (variable.field for variable in spec.parsed.outcomes):
+        return ", or drop the model and create one of the categorical family if it is a category"
+    return ""
+
+
+def _currencies(fields: Events, types: Types) -> Iterator[tuple[str, dict[str, pl.Series]]]:
+    """Yield each number field that holds money, with a mask of its amounts in each currency."""
+    for name, kind in types.items():
+        if kind in ("number", "flag") and fields.spelling.rules >= 2 and name in fields.unread:
+            found = currencies(fields.column(name))
+            if found:
+                yield name, found
+
+
+def _in_other_currencies(records: Records, fields: Events, types: Types) -> Iterator[tuple[int, str]]:
+    """Yield the rows whose currency is not the first that their field has held in this source, with the reason."""
+    for name, found in _currencies(fields, types):
+        known = cast(dict[str, Any], records.kept).setdefault("currencies", {})  # The source's cursor keeps these.
+        first = known.setdefault(name, next(iter(found)))
+        for code in found.keys() - {first}:
+            for row in found[code].arg_true():
+                yield row, f"{name} is in {code}, but its source began in {first}"
+
+
 def _as_invalid(fields: Events, name: str, rows: pl.Series) -> pl.Series:
-    """A field's values as they were written in these rows, and null in the others."""
+    """Return a field's values as they were written in these rows, and null in the others."""
     texts = written(fields.written(name), fields.spelling).set(~rows, None)
     return texts.str.replace(f"^{UNREADABLE}([\\[{{])", "${1}").alias(name)
 
 
 def _with_invalid_restored(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame of one of our own Parquet exports, with each invalid value back in its field."""
+    """Return the frame of one of our own Parquet exports, with each invalid value back in its field."""
     marks = [name for name in frame.columns if name.startswith(INVALID) and name.removeprefix(INVALID) in frame]
     for mark in marks:
         name, invalid = mark.removeprefix(INVALID), written(frame[mark])
@@ -226,7 +291,7 @@ def _fault(name: str, value: object, kind: FieldType, conventions: Conventions) 
 
 @whatever_its_name
 def _blanked(column: pl.Series, missing: Sequence[str], conventions: Conventions) -> pl.Series:
-    """With null for these texts, and for any spelling of those that are numbers."""
+    """Return a column with null for these texts, and for any spelling of those that are numbers."""
     if not missing or column.dtype.is_nested():
         return column
     numbers = [number for text in missing if (number := _number(text.strip(), conventions)) is not None]

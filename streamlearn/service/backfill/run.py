@@ -24,6 +24,7 @@ from streamlearn.errors import (
     needing,
 )
 from streamlearn.model import snapshot
+from streamlearn.model.conventions import RULES
 from streamlearn.model.spec import Spec
 from streamlearn.service.backfill.planning import FilePlanner, RepeatCheck
 from streamlearn.service.backfill.refold import Refolder
@@ -334,6 +335,7 @@ def _entry_file(file: PlannedFile, summary: ReadSummary) -> EntryFile:
         start_conventions=start.conventions,
         accepted=summary.tally.accepted,
         rejected=summary.rejected,
+        rules=RULES,
     )
 
 

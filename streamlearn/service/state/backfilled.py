@@ -36,10 +36,12 @@ class EntryFile(BaseModel, frozen=True, defer_build=True):
     start_conventions: dict[str, Any]
     accepted: int
     rejected: int
+    rules: int = 1  # The version of the rules by which its values were read, which format 1 does not record
 
     def cursors(self) -> tuple[Cursor, Cursor]:
         """Where the reading began, and where it ended."""
-        start = Cursor("", 0, self.name, self.start, "", "", self.start_lines, conventions=self.start_conventions)
+        conventions = self.start_conventions | {"rules": self.rules}
+        start = Cursor("", 0, self.name, self.start, "", "", self.start_lines, conventions=conventions)
         return start, replace(start, size=self.size, hash=self.hash, head=self.head)
 
 

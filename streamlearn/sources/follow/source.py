@@ -21,7 +21,7 @@ from streamlearn.sources.follow.identity import GONE, Ambiguous, Comparison, Cur
 from streamlearn.sources.follow.tail import LogFile, Tail, placed
 from streamlearn.sources.inputs import Part, Request, parsed
 from streamlearn.sources.records import Records
-from streamlearn.sources.resume import head_hash, is_rewound, matches, resumed, shown_path
+from streamlearn.sources.resume import head_hash, in_partition, is_rewound, matches, partition_of, resumed, shown_path
 
 GRACE_SECONDS = 5.0  # A writer may go on in a rotated file for a while, so it stays open until it is this quiet.
 IDLE_SECONDS = 60.0  # Any other file is closed once it is this quiet: a pattern may match thousands.
@@ -266,6 +266,7 @@ class Follower:
                 cursor = resumed(shown_path(file.entry.name), cursor, following)
         if cursor.name:
             self._own(file, cursor)
+        cursor = in_partition(cursor, partition_of(file.entry.path))
         file.tail = Tail(file, replace(cursor, following=True), self._request)
         yield from self._read(file, file.tail)
 

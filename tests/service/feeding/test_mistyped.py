@@ -87,14 +87,14 @@ def test_a_record_or_file_of_no_use_to_any_model_is_still_turned_away(db):
 
 def test_rejects_are_read_again_as_their_sources_were(db, cli, tmp_path):
     db.create("level", "gaussian", "y", by="shop", stream="s")
-    rows = ["a;1,5", "a;2,5", "a;3,5", "b;-", 'b;"4', "b;1;2", "caf\xe9;5,5"]
+    rows = ["a;1,5", "a;2,5", "a;3,5", "b;?", 'b;"4', "b;1;2", "caf\xe9;5,5"]
     cli.run("feed", "s", "-", "--format", "csv", input="\n".join(["shop;y", *rows, ""]), encoding="latin-1", status=3)
-    db.feed("s", [{"shop": "c", "y": "-"}, {"shop": "c", "y": "high"}])
+    db.feed("s", [{"shop": "c", "y": "?"}, {"shop": "c", "y": "high"}])
     before = [(reject.source, reject.line, reject.record) for reject in db.rejects("s").rejects]
     assert (len(before), db.rejects("s", retry=True).accepted) == (6, 0)
     assert sorted((reject.source, reject.line, reject.record) for reject in db.rejects("s").rejects) == sorted(before)
 
-    fed = cli.json("rejects", "s", "--retry", "--missing", "-", "--encoding", "latin-1", status=3)
+    fed = cli.json("rejects", "s", "--retry", "--missing", "?", "--encoding", "latin-1", status=3)
     assert (fed["read"], fed["accepted"], fed["rejected"], fed["skipped"]) == (6, 3, 3, {"level": 2})
     assert db.posterior("level", {"shop": "café"}).posteriors[0].mean == 5.5
     db.create("words", "categorical", "shop", stream="s")
@@ -106,14 +106,14 @@ def test_retries_that_race_count_each_reject_once(db, cli, location):
     db.create("level", "gaussian", "y", stream="s")
     db.feed("s", {"y": 1})
     for number in range(30):
-        db.feed("s", {"y": "-"}, timezone=f"+00:{number:02}")  # Each is read in a way of its own.
+        db.feed("s", {"y": "?"}, timezone=f"+00:{number:02}")  # Each is read in a way of its own.
     with (
         Daemon(cli) as daemon,
         streamlearn.open(daemon.url) as remote,
         streamlearn.open(location) as other,
         ThreadPoolExecutor(3) as threads,
     ):
-        fed = list(threads.map(lambda each: each.rejects("s", retry=True, missing="-"), [db, remote, other]))
+        fed = list(threads.map(lambda each: each.rejects("s", retry=True, missing="?"), [db, remote, other]))
     assert (sum(each.accepted for each in fed), db.status().streams[0].position, db.rejects("s").rejected) == (
         30,
         31,
