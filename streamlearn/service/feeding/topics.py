@@ -27,7 +27,11 @@ from streamlearn.sources.inputs import Request
 from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.cluster import Cluster, UnknownTopic, Unreachable, leaderless
 from streamlearn.sources.kafka.consumers import BATCH_SECONDS, Fetcher, Member
+from streamlearn.sources.kafka.messages import Messages
+from streamlearn.sources.kafka.registry import Registry
 from streamlearn.sources.kafka.resume import Extent, cut_back, is_same, starting_topic
+from streamlearn.sources.records import Records, Types
+from streamlearn.sources.validation import check_soundness
 from streamlearn.store import catalog, offsets
 from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection, Store
@@ -139,6 +143,10 @@ class TopicReading(Reading):
         return self._open.enter_context(closing(Cluster(self._address)))
 
     @cached_property
+    def _registry(self) -> Registry | None:
+        return self._open.enter_context(closing(Registry(self._address))) if self._address.registry else None
+
+    @cached_property
     def _background(self) -> ThreadPoolExecutor:
         """Return the thread for looks during the reading, which a broker that is down must not hold up."""
         return self._open.enter_context(ThreadPoolExecutor(1))
@@ -175,6 +183,8 @@ class TopicReading(Reading):
             raise CursorMoved
         fetcher.start({number: topic.partitions[number] for number in share})
         lines = Lines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
+        if self._address.registry:
+            lines.kept["registry"] = True
         self._due = self._short(topic, self._goal)
         looked, idle = time.monotonic(), 0.0
         look: Future[Look] | None = None
@@ -187,7 +197,10 @@ class TopicReading(Reading):
                 # librdkafka reads on in a topic's successor, so the messages are ours only if the topic still is.
                 if topic.uuid and self._cluster.uuid() != topic.uuid:
                     raise CursorMoved
-                parse = partial(lines.records, messages.lines(request.options.encoding))
+                messages = messages.decoded(self._registry, request.options.encoding)
+                is_first = not topic.conventions
+                messages.check_decodable(is_first or (self._registry is None and "registry" in topic.conventions))
+                parse = partial(_records, lines, messages, request.options.encoding, is_first)
                 update = CompareAndSet(partial(offsets.advance, before=topic, after=after))
                 yield Step(self.name, parse, self._done(after), messages.placed, tombstones, update=update)
                 topic = after
@@ -282,3 +295,12 @@ class TopicReading(Reading):
 
     def _left(self, topic: Topic) -> int:
         return sum(self._goal[n] - topic.partitions[n].next_offset for n in self._short(topic, self._goal))
+
+
+def _records(lines: Lines, messages: Messages, encoding: str | None, is_first: bool, types: Types) -> Records:
+    """Parse some messages. A topic loses nothing by a refusal, so its first ones are judged even if it is followed."""
+    records = lines.records(messages.lines(encoding), types)
+    records = replace(records, malformed=records.malformed | messages.faults)
+    if is_first:
+        check_soundness(messages.source, records)
+    return records

@@ -67,7 +67,7 @@ def refusal(address: Address, error: KafkaError) -> InputError:
 
 @contextmanager
 def refusals(address: Address) -> Iterator[None]:
-    """Around calls that wait for no broker, so that trying again would not help."""
+    """Turn the errors of calls that wait for no broker into refusals, as trying again would not help."""
     try:
         yield
     except KafkaException as failure:
@@ -75,9 +75,10 @@ def refusals(address: Address) -> Iterator[None]:
 
 
 def explained(address: Address, *errors: KafkaError) -> InputError:
-    """A request's failure, given its error and then those of the connections."""
+    """Return the error that explains a failed request, given its own and then those of the connections."""
     causes = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN] or list(errors)
-    if refused := [cause for cause in causes if cause.code() in _REMEDIES]:
+    refused = [cause for cause in causes if cause.code() in _REMEDIES]
+    if refused:
         return refusal(address, refused[0])
     return Unreachable(
         f"Cannot reach {address.name}: {address.told(causes[-1].str())}; check the brokers' addresses, and any TLS or "
@@ -98,6 +99,8 @@ def _take_uuid(description: TopicDescription) -> str:
 
 
 class Cluster:
+    """Asks the brokers about one topic."""
+
     def __init__(self, address: Address) -> None:
         self._address, self._topic = address, address.topic
         self._troubles = deque[KafkaError](maxlen=20)  # Of connections: a request only says that it timed out.
@@ -109,7 +112,7 @@ class Cluster:
         self._admin.__exit__(None, None, None)  # It has no other way to end its threads before it is collected.
 
     def extent(self, seconds: float | None = None) -> Extent:
-        """What the topic holds now. A partition whose leader does not answer within `seconds` is listed as silent."""
+        """Return what the topic holds now. A partition whose leader does not answer within `seconds` is silent."""
         with self._explained():
             found = self._metadata()
             # librdkafka asks the controller alone for a topic's uuid.
@@ -127,7 +130,7 @@ class Cluster:
         return "" if uuid == _NO_UUID else uuid
 
     def epochs(self, numbers: list[int]) -> dict[int, int | None]:
-        """Those of the partitions' present leaders, where the brokers tell them."""
+        """Return the epochs of the partitions' present leaders, where the brokers tell them."""
         with self._explained():
             answers = self._offsets(self._metadata(), numbers, [_END], ANSWER_SECONDS)
         if silent := set(numbers) - answers.keys():
@@ -143,7 +146,7 @@ class Cluster:
     def _offsets(
         self, metadata: ClusterMetadata, numbers: list[int], specs: list[OffsetSpec], seconds: float
     ) -> dict[int, list[ListOffsetsResultInfo]]:
-        """The offset of each of the `specs`, for those of the partitions whose leaders answer in time."""
+        """Return the offset of each of the `specs`, for those of the partitions whose leaders answer in time."""
         deadline = time.monotonic() + seconds
         answers: dict[int, list[ListOffsetsResultInfo]] = {}
         while True:
@@ -186,7 +189,8 @@ class Cluster:
             yield
         except KafkaException as failure:
             self._admin.poll(0)
-            if (error := failure.args[0]).code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            error = failure.args[0]
+            if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise explained(self._address, error, *self._troubles) from None
             name = self._address.name
             raise UnknownTopic(f"The cluster of {name} has no topic {self._topic!r}{self._nearest()}.") from None

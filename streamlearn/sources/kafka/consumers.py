@@ -38,6 +38,8 @@ _PASSING = (
 
 
 class Fetched(NamedTuple):
+    """What one fetch has brought."""
+
     messages: Messages
     partitions: dict[int, Partition]  # Those that have moved, as they stand after the messages
     tombstones: int
@@ -61,12 +63,14 @@ class _Client:
 
 
 class Fetcher(_Client):
+    """Fetches the messages of the partitions that it is given."""
+
     def __init__(self, address: Address, group: str, brokers: cluster.Cluster) -> None:
         super().__init__(address, group)
         self._brokers = brokers
 
     def start(self, partitions: Mapping[int, Partition]) -> None:
-        """Read these alone, from their next offsets."""
+        """Read these partitions alone, from their next offsets."""
         self._partitions = dict(partitions)
         with cluster.refusals(self._address):
             self._consumer.assign([_place(self._topic, number, partition) for number, partition in partitions.items()])
@@ -89,7 +93,8 @@ class Fetcher(_Client):
         for number, last in lasts.items():
             self._move(fetched, number, last.offset() + 1, last.leader_epoch(), tombstones[number])
         for sign in signs:
-            if (code := sign.error().code()) == KafkaError._PARTITION_EOF:
+            code = sign.error().code()
+            if code == KafkaError._PARTITION_EOF:
                 fetched.ended.add(sign.partition())
                 self._move(fetched, sign.partition(), sign.offset())  # Past a transaction's markers
             elif code in _ASTRAY:
@@ -103,13 +108,17 @@ class Fetcher(_Client):
         return fetched
 
     def _move(self, fetched: Fetched, number: int, offset: int, epoch: int | None = None, tombstones: int = 0) -> None:
-        if (before := self._partitions.get(number)) and offset > before.next_offset:
+        before = self._partitions.get(number)
+        if before and offset > before.next_offset:
             after = replace(before, next_offset=offset, epoch=epoch, tombstones=before.tombstones + tombstones)
             fetched.partitions[number] = self._partitions[number] = after
 
 
 class Member(_Client):
-    """Its offsets are for monitoring tools alone. They bear the topic's `token`, which tells whose they are."""
+    """Stands in the consumer group for this process.
+
+    The offsets that it reports are for monitoring tools alone. They bear the topic's `token`, to tell whose they are.
+    """
 
     def __init__(self, address: Address, group: str, token: str) -> None:
         super().__init__(address, group)
@@ -129,7 +138,7 @@ class Member(_Client):
         self.joined = True
 
     def share(self) -> frozenset[int]:
-        """The partitions that the group gives this process, as far as it has heard."""
+        """Return the partitions that the group gives this process, as far as it has heard."""
         with cluster.refusals(self._address):
             while (sign := self._consumer.poll(0)) is not None:
                 if error := sign.error():

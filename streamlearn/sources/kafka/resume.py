@@ -22,14 +22,14 @@ class Extent(NamedTuple):
 
 
 def is_same(topic: Topic, cluster: str, uuid: str) -> bool:
-    """A topic gains its uuid when its brokers are upgraded."""
+    """Tell whether a stored topic is this one. A topic gains its uuid when its brokers are upgraded."""
     return topic.cluster == cluster and topic.uuid in ("", uuid)
 
 
 def starting_topic(
     address: Address, known: list[Topic], extent: Extent, again: bool, skip_to: str | None
 ) -> tuple[Topic, int]:
-    """The offsets to go on from, and how many `skip_to` has passed over to reach them.
+    """Return the offsets to go on from, and how many `skip_to` has passed over to reach them.
 
     `known` are the stream's topics of this name, as they stood before `extent` was asked for. Only a
     plain continuation may have silent partitions: it leaves their offsets for their leaders to check when they fetch.
@@ -65,8 +65,12 @@ def starting_topic(
 
 
 def _within(address: Address, number: int, partition: Partition, held: range, skip_to: str | None) -> Partition:
-    offset = partition.next_offset
-    target = held.stop if skip_to == "end" else max(offset, held.start) if skip_to else offset
+    """Return a partition whose next offset lies among those `held`, or refuse to go on."""
+    offset = target = partition.next_offset
+    if skip_to == "end":
+        target = held.stop
+    elif skip_to == "oldest":
+        target = max(offset, held.start)
     if target > held.stop:
         raise cut_back(address, number, offset)
     if target < held.start:
