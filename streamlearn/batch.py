@@ -1,5 +1,6 @@
 """What a source hands to the store, to be committed together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,3 +84,4 @@ class Batch:
     types: dict[str, FieldType]  # What the typed fields were read as
     rejects: list[Reject] = field(default_factory=list)
     reading: dict[str, Any] = field(default_factory=dict)  # The source's format and conventions, to retry its rejects
+    notes: Sequence[str] = ()  # What the user should know about how the records were read

@@ -16,11 +16,13 @@ class Tally:
     rejected: dict[str, int] = field(default_factory=dict)  # By reason
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # By model, then by reason
     tombstones: int = 0
+    notes: list[str] = field(default_factory=list)  # About how the records were read
 
     @classmethod
     def of(cls, batch: Batch, accepted: int) -> "Tally":
         """Count a batch of which so many events were not duplicates."""
-        return cls(accepted, batch.events.count - accepted, dict(Counter(reject.reason for reject in batch.rejects)))
+        rejected = dict(Counter(reject.reason for reject in batch.rejects))
+        return cls(accepted, batch.events.count - accepted, rejected, notes=list(batch.notes))
 
     @classmethod
     def sum(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -38,6 +40,7 @@ class Tally:
         self.accepted += other.accepted
         self.duplicates += other.duplicates
         self.tombstones += other.tombstones
+        self.notes += [note for note in other.notes if note not in self.notes]
         _add(self.rejected, other.rejected)
         for model, reasons in other.skipped.items():
             _add(self.skipped.setdefault(model, {}), reasons)
@@ -45,7 +48,9 @@ class Tally:
     def fields(self, stream: str, position: int, models: Iterable[str], notes: list[str]) -> dict[str, Any]:
         """Return the fields of a `Fed`."""
         rejected, skipped = sum(self.rejected.values()), {name: dict[str, int]() for name in models} | self.skipped
-        notes = notes + reason_notes("Rejected", "record", self.rejected) if rejected else list(notes)
+        notes = notes + self.notes
+        if rejected:
+            notes += reason_notes("Rejected", "record", self.rejected)
         for name, reasons in self.skipped.items():
             notes += reason_notes(f"{name} skipped", "event", reasons)
         if self.tombstones:

@@ -34,6 +34,14 @@ def count(data: bytes, byte: int) -> int:
     return sum(int(np.count_nonzero(values[start : start + piece] == byte)) for start in range(0, len(data), piece))
 
 
+def line_spans(data: bytes) -> Ints:
+    """Return where each line starts, and where it ends before its line feed."""
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+    if data and not data.endswith(b"\n"):
+        ends = np.append(ends, len(data))
+    return np.column_stack([np.append(0, ends + 1)[:-1], ends])
+
+
 @dataclass
 class Consumed:
     """The part of a source that has been cut into blocks."""
@@ -88,17 +96,12 @@ class Block:
         return self.newlines + (not self.data.endswith(b"\n"))
 
     @cached_property
-    def _line_ends(self) -> Ints:
-        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == NEWLINE)
-
-    @cached_property
     def lines(self) -> Ints:
         """The span of each line."""
-        ends = np.append(self._line_ends, len(self.data))[: self.line_count]
-        return np.stack([np.append(0, ends[:-1] + 1), ends], axis=1)
+        return line_spans(self.data)
 
     def locate(self, spans: Ints) -> Iterator[tuple[int, bytes]]:
-        lines = self.first_line + np.searchsorted(self._line_ends, spans[:, 0])
+        lines = self.first_line + np.searchsorted(self.lines[:, 1], spans[:, 0])
         texts = (self.data[start:end].removesuffix(b"\r") for start, end in spans[:, :2].tolist())
         return zip(lines.tolist(), texts, strict=True)
 
@@ -114,7 +117,7 @@ class TextFormat(ABC):
         self.limit = settings().max_record_bytes
         self.too_long = f"{_TOO_LONG} the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
 
-    def cut(self, data: bytes, final: bool) -> Cut:
+    def cut(self, data: bytes, first_line: int, final: bool) -> Cut:
         return Cut(len(data) if final else data.rfind(b"\n") + 1)
 
     def check_end(self, rest: bytes) -> None:  # noqa: B027
@@ -159,10 +162,10 @@ def blocks(
         nonlocal held
         while held:
             lines = consumed.with_line_feeds(held)
-            cut = form.cut(lines, final and not form.line_based)
+            cut = form.cut(lines, consumed.lines + 1, final and not form.line_based)
             is_open = final and form.line_based and not cut.end  # The rest may be a record that is half written.
             if is_open:
-                cut = form.cut(lines, True)
+                cut = form.cut(lines, consumed.lines + 1, True)
             if not cut.end:
                 return
             data, held, line, start = held[: cut.end], held[cut.end :], consumed.lines + 1, consumed.size

@@ -3,12 +3,14 @@
 import codecs
 import fcntl
 import io
+import json
 import os
 import select
 import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from tempfile import TemporaryFile
 from threading import Event
 from typing import IO, Any, BinaryIO
@@ -31,7 +33,9 @@ def read_errors(source: str) -> Iterator[None]:
     except EOFError:
         raise InputError(f"{source} is cut off before the end of its compressed data.") from None
     except UnicodeError as error:
-        raise InputError(f"{source} is not text in the given --encoding: {error}.") from None
+        raise InputError(
+            f"{source} is not text in the encoding that --encoding or its byte order mark names: {error}."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror or error}.") from None
 
@@ -81,13 +85,24 @@ def decompressed(packed: BinaryIO, size: int = CHUNK_BYTES, method: str = "read"
         raise OSError(f"its compressed data is damaged ({error})") from error
 
 
+def encoding_of(start: bytes, given: str | None) -> str | None:
+    """Return the encoding that a byte order mark declares, or else the one given. None stands for UTF-8.
+
+    >>> encoding_of("x".encode("utf-16"), None), encoding_of(b"x", "latin-1")
+    ('utf-16', 'latin-1')
+    """
+    marked = {"utf-8-sig": None, "utf-16": "utf-16", "utf-32": "utf-32"}
+    return marked.get(json.detect_encoding(start), given)
+
+
 def as_utf8(chunks: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
-    """Without a byte order mark."""
-    if encoding:
-        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
+    """Yield text as UTF-8 without a byte order mark."""
     rest, first = iter(chunks), b""
-    while codecs.BOM_UTF8.startswith(first) and (chunk := next(rest, None)) is not None:
+    while len(first) < 4 and b"\n" not in first and (chunk := next(rest, None)) is not None:
         first += chunk
+    if encoding := encoding_of(first, encoding):
+        rest = (text.encode() for text in codecs.iterdecode(chain([first], rest), encoding))
+        first = next(rest, b"")
     yield first.removeprefix(codecs.BOM_UTF8)
     yield from rest
 

@@ -9,7 +9,7 @@ from typing import IO
 from xopen import xopen
 
 from streamlearn.batch import HEAD_BYTES
-from streamlearn.sources.chunks import alongside, as_utf8, decompressed, spooled
+from streamlearn.sources.chunks import alongside, as_utf8, decompressed, encoding_of, spooled
 from streamlearn.sources.formats import table_format
 from streamlearn.sources.locations import Location
 from streamlearn.sources.options import Options
@@ -42,7 +42,7 @@ class FileContent:
     @property
     def seekable(self) -> bool:
         """Whether a byte can be reached without reading those before it."""
-        return not self._compressed and bool(self.table or not self._options.encoding)
+        return not self._compressed and bool(self.table or not encoding_of(self._mark, self._options.encoding))
 
     def head(self) -> bytes:
         return b"".join(Tape(self.chunks(HEAD_BYTES)).take(HEAD_BYTES))

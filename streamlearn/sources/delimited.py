@@ -1,8 +1,8 @@
-"""CSV and TSV."""
+"""Reads CSV, TSV and columns that are aligned by spaces."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import polars as pl
@@ -13,70 +13,146 @@ from streamlearn.model.names import folded
 from streamlearn.model.spec import POSITION
 from streamlearn.model.values import convert
 from streamlearn.numerics import Ints, Mask
-from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count
-from streamlearn.sources.layout import Layout, column_names, find_layout, not_utf8
+from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count, line_spans
+from streamlearn.sources.csv_rows import BAD_QUOTE, RowSplitter
+from streamlearn.sources.layout import ALIGNED, Layout, are_names, find_header, is_comment, not_utf8
 from streamlearn.sources.records import NOT_UTF8, Records, Types, kinds_by_folded_name
 from streamlearn.sources.spreadsheet import unguarded
-from streamlearn.sources.survey import Survey
+from streamlearn.sources.stacked import OTHER_TABLE, TableStack
+from streamlearn.sources.survey import WINDOW_BYTES, Survey
+from streamlearn.sources.totals import MAYBE_TOTAL, Totals, find_totals, leading_totals, may_hold_labels
 
-_TOTALS = [case(word) for word in ("Total", "Totals", "Grand Total", "Grand total") for case in (str, str.upper)]
+_NO_ROWS = np.zeros((0, 3), np.int64)
 
 
 class Delimited(TextFormat):
-    """polars pads short rows and can lose rows after a stray quote, so it sees only rows known to be well formed.
+    """Cuts text into blocks that each lie in one table. A header, with what lies above it, is a block without rows.
 
-    The first block is the header with what lies above it, unless the survey has the layout already.
+    The survey keeps the first table's layout, and in it the tables `above` and `below` that one.
     """
 
-    def __init__(self, survey: Survey, separators: str, fields: Types, start: bytes, live: bool) -> None:
+    def __init__(self, survey: Survey, separators: Sequence[str], fields: Types, start: bytes, live: bool) -> None:
         super().__init__(survey)
         self._separators, self._fields, self._start, self._live = separators, fields, start, live
-        self._layout, self._names = Layout(separators[0], 0, [], 0), list[str]()
-        self._wordy: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text
-        if survey.kept["layout"]:
-            self._adopt(Layout(**survey.kept["layout"]))
+        kept = dict(survey.kept["layout"] or {})
+        self._above: list[str] = kept.pop("above", [])
+        below = kept.pop("below", [])
+        self._stack = TableStack(self.source, [Layout(**table) for table in (kept, *below) if table], fields)
+        self._parsers: dict[int, _TableParser] = {}  # By the line of the header
+        self._small_totals: dict[int, Totals] = {}  # Likewise
 
-    def _adopt(self, layout: Layout) -> None:
-        self._layout, self._names = layout, column_names(layout)
-        self.survey.kept["layout"] = asdict(layout)
-        kinds = kinds_by_folded_name(self._fields)  # No number or time spans lines, so there a quote must be stray.
-        self._may_break = np.array([kinds.get(folded(name), "text") == "text" for name in self._names[: layout.width]])
+    def cut(self, data: bytes, first_line: int, final: bool) -> Cut:
+        if not self._stack.tables:
+            return self._cut_first_header(data, final)
+        table = self._stack.table_at(first_line)
+        if first_line < table.first_row_line:
+            lines = line_spans(data if final else data[: data.rfind(b"\n") + 1])[: table.first_row_line - first_line]
+            return Cut(min(int(lines[-1, 1]) + 1, len(data)) if len(lines) else 0, _NO_ROWS)
+        splitter = self._parser(table).splitter
+        cut = splitter.split(data, final) if b'"' in data else super().cut(data, first_line, final)
+        if self.survey.rules < 2:
+            return cut
+        known = len(self._stack.tables)
+        end = self._stack.table_end(data[: cut.end], first_line, cut.spans, final)
+        if len(self._stack.tables) > known:
+            self._keep_layout()
+            if not end:
+                return self.cut(data, first_line, final)
+        return cut if end == cut.end else Cut(end)
 
-    def cut(self, data: bytes, final: bool) -> Cut:
-        if self._names:
-            return Cut(*self._split(data, final)) if b'"' in data else super().cut(data, final)
+    def _cut_first_header(self, data: bytes, final: bool) -> Cut:
         start = max(self._start, data, key=len)
-        found = find_layout(self.source, start, self._separators, self._fields, final or len(data) > self.limit)
-        if (found[1] if found else len(data)) > self.limit:
+        found = find_header(self.source, start, self._separators, self._fields, final or len(data) > self.limit)
+        if (found.end if found else len(data)) > self.limit:
             raise InputError(f"{self.source} has no header, or {self.too_long}.")
-        if found is None or found[1] > len(data):
+        if found is None or found.end > len(data):
             return Cut(0)
-        self._adopt(found[0])
-        return Cut(found[1], np.zeros((0, 3), np.int64))
+        self._stack.tables.append(found.layout)
+        self._above = [table.description for table in found.above[:10]]
+        self._keep_layout()
+        return Cut(found.end, _NO_ROWS)
+
+    def _keep_layout(self) -> None:
+        first, *below = map(asdict, self._stack.tables)
+        self.survey.kept["layout"] = first | {"above": self._above, "below": below}
+
+    def _parser(self, table: Layout) -> "_TableParser":
+        if table.header_line not in self._parsers:
+            self._parsers[table.header_line] = _TableParser(self, table, self._fields, self._live)
+        return self._parsers[table.header_line]
 
     def holds_record(self, rest: bytes) -> bool:
-        return bool(self._names) and super().holds_record(rest)
+        return bool(self._stack.tables) and super().holds_record(rest)
 
-    def _split(self, data: bytes, final: bool) -> tuple[int, Ints]:
-        from streamlearn.sources.splitter import split_rows
+    def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
+        table = self._stack.table_at(block.first_line)
+        parser = self._parser(table)
+        records = parser.parse(block, types, conventions)
+        notes = [f"Passed over {description} of {self.source}." for description in self._above]
+        if not table.is_read:
+            reasons = dict.fromkeys(range(len(records.frame)), f"{OTHER_TABLE} {table.description}, which is not read")
+            return replace(records, frame=pl.DataFrame(height=len(reasons)), malformed=reasons, notes=notes)
+        if self.survey.rules < 2:
+            return replace(records, malformed=leading_totals(records.frame, types) | records.malformed)
+        if len(records.frame) and len(self._start) < WINDOW_BYTES and block.data in self._start:
+            totals = self._totals_of_small_table(table, types, conventions)
+        else:
+            totals = parser.totals(block, records, types, is_whole=False)
+        if not (totals.reasons or totals.doubtful):
+            return replace(records, notes=notes)
+        rows = {line: row for row, (line, _) in enumerate(records.locate(range(len(records.frame))))}
+        reasons = {rows[line]: reason for line, reason in totals.reasons.items() if line in rows}
+        for line in totals.doubtful:
+            if line in rows:
+                notes.append(
+                    f"Line {line:,} of {self.source} equals the sum of the other rows, and counts as an event; if it "
+                    "is a total, retract it."
+                )
+        return replace(records, malformed=records.malformed | reasons, notes=notes)
 
-        spans, layout = np.empty((count(data, NEWLINE) + 1, 3), np.int64), self._layout
-        values = np.frombuffer(data, np.uint8)
-        found, end = split_rows(values, ord(layout.separator), self._may_break, self.limit, final, spans)
-        return end, spans[:found]
+    def _totals_of_small_table(self, table: Layout, types: Types, conventions: Conventions) -> Totals:
+        """Judge a table that lies within the source's start as a whole, however that is cut into blocks."""
+        if table.header_line not in self._small_totals:
+            line, parser = table.first_row_line, self._parser(table)
+            data = b"".join(self._start.split(b"\n", line - 1)[line - 1 :])
+            rows = parser.splitter.split(data, final=True).spans if b'"' in data else None
+            stack = TableStack(self.source, self._stack.tables, self._fields)
+            data = data[: stack.table_end(data, line, rows, final=True)]
+            block = Block(data, line, count(data, NEWLINE))
+            records = parser.parse(block, types, conventions)
+            self._small_totals[table.header_line] = parser.totals(block, records, types, is_whole=True)
+        return self._small_totals[table.header_line]
+
+
+class _TableParser:
+    """Parses the blocks of one table."""
+
+    def __init__(self, form: TextFormat, layout: Layout, fields: Types, live: bool) -> None:
+        self._form, self._layout, self._live = form, layout, live
+        self._names = layout.column_names()
+        self._wordy: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text
+        kinds = {folded(name.partition(".")[0]): "text" for name in fields} | kinds_by_folded_name(fields)
+        self._is_old = form.survey.rules < 2  # Rules 1 know no comments, other headers or quotes within cells.
+        unread = "text" if self._is_old else None
+        self.splitter = RowSplitter(layout, [kinds.get(folded(name), unread) for name in self._names], form.limit)
 
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
         numbers = self._numbers(block, types, conventions)
         frame = self._read_unquoted(block, numbers, conventions) if block.spans is None else None
         malformed: dict[int, str] = {}
-        spans = None
+        spans, text = block.spans, block.as_lines
         if frame is None:
-            spans = self._split(block.data, final=True)[1] if block.spans is None else block.spans
-            malformed = dict(self._faults(block, spans)) if len(spans) else {}  # The header needs no kernel.
-            frame = self._read_sound(block, spans, malformed, numbers, conventions)
-        malformed = dict(self._misfits(frame, types)) | malformed
-        fillers = self._blank(frame) | self._repeats_header(frame, block)
+            if spans is None:
+                _, spans, text = self.splitter.split(block.data, final=True)
+            assert spans is not None
+            malformed = dict(self._faults(block, spans))
+            frame = self._read_sound(block, spans, text, numbers, conventions)
+        malformed = dict(self._overfull(frame)) | malformed
+        fillers = self._blank(frame) | self._repeats_header(frame, block, types)
         fillers[list(malformed)] = False
+        if b"#" in block.data and not self._is_old:
+            fillers[self._comments(block, block.lines if spans is None else spans, frame)] = True
+            malformed = {row: reason for row, reason in malformed.items() if not fillers[row]}
         kept = np.flatnonzero(~fillers)
         if len(kept) < len(frame):
             frame = frame[kept]
@@ -89,19 +165,36 @@ class Delimited(TextFormat):
         frame = frame.drop(column.name for column, name in unnamed if not name and not column.count())
         return Records(frame, malformed, locate, tabular=True)
 
+    def totals(self, block: Block, records: Records, types: Types, is_whole: bool) -> Totals:
+        """Find the totals among a block's records, and give them by their lines."""
+        frame = records.frame
+        if POSITION in frame or (pl.String not in frame.dtypes and not is_whole):
+            return Totals()
+        if not is_whole and not may_hold_labels(block.data):
+            return Totals()
+        sound = np.delete(np.arange(len(frame)), list(records.malformed))
+        found = find_totals(frame[sound], types, is_whole, is_last=not block.data.endswith(b"\n"))
+        rows = [*found.reasons, *found.doubtful]
+        lines = dict(zip(rows, (line for line, _ in records.locate(sound[rows].tolist())), strict=True))
+        reasons = {lines[row]: reason for row, reason in found.reasons.items()}
+        for line, reason in reasons.items():
+            if reason == MAYBE_TOTAL:
+                reasons[line] += f", so line {line:,} may be a total; if it is an event, feed it alone"
+        return Totals(reasons, [lines[row] for row in found.doubtful])
+
     def _numbers(self, block: Block, types: Types, conventions: Conventions) -> set[str]:
-        """The columns that polars may read as numbers. It takes any point for a decimal one."""
+        """Return the columns that polars may read as numbers. It takes any point for a decimal one."""
         if conventions.decimal != POINT and b"." in block.data:
             return set()
         kinds = kinds_by_folded_name(types)
         return {name for name in self._names if kinds.get(folded(name)) in ("number", "flag")} - self._wordy
 
     def _read_unquoted(self, block: Block, numbers: set[str], conventions: Conventions) -> pl.DataFrame | None:
-        """All lines at once, if counting proves that each is a row of the right width."""
+        """Read all lines at once, if counting proves that each is a row of the right width."""
+        if self._layout.separator in ALIGNED or b'"' in block.data or self._form.has_long_line(block.data):
+            return None
         separators = block.line_count * (self._layout.width - 1)
         if not separators or count(block.data, ord(self._layout.separator)) != separators:
-            return None
-        if self.has_long_line(block.data):
             return None
         try:
             frame = self._read(block.data, self._names[: self._layout.width], numbers, conventions)
@@ -118,42 +211,33 @@ class Delimited(TextFormat):
         return bool((rows[:, 0] >= block.lines[:, 0]).all() and (rows[:, -1] < block.lines[:, 1]).all())
 
     def _faults(self, block: Block, spans: Ints) -> Iterator[tuple[int, str]]:
-        from streamlearn.sources.splitter import BAD_QUOTE
-
         width, cells = self._layout.width, spans[:, 2]
-        for row in np.flatnonzero((cells != width) & (cells != len(self._layout.names))).tolist():
+        for row in np.flatnonzero(~self.splitter.is_sound(cells)).tolist():
             stray = cells[row] == BAD_QUOTE
             yield row, "a quote is stray or unclosed" if stray else f"the row has {cells[row]} cells, not {width}"
         if len(spans) and not _is_utf8(block.data):
             for row, (line, text) in enumerate(block.locate(spans)):
                 if not _is_utf8(text):
                     if not self._live:  # A file can be fed again with the right encoding; a pipe cannot.
-                        raise not_utf8(self.source, line)
+                        raise not_utf8(self._form.source, line)
                     yield row, NOT_UTF8
-        for row in np.flatnonzero(spans[:, 1] - spans[:, 0] > self.limit).tolist():
-            yield row, self.too_long
+        for row in np.flatnonzero(spans[:, 1] - spans[:, 0] > self._form.limit).tolist():
+            yield row, self._form.too_long
 
     def _read_sound(
-        self, block: Block, spans: Ints, malformed: Collection[int], numbers: set[str], conventions: Conventions
+        self, block: Block, spans: Ints, text: bytes, numbers: set[str], conventions: Conventions
     ) -> pl.DataFrame:
-        """A row for each span, which is empty for the malformed ones."""
-        sound = np.ones(len(spans), dtype=bool)
-        sound[list(malformed)] = False
+        """Return a row for each span. `text` holds the sound rows, and the others are left empty."""
+        sound = self.splitter.is_sound(spans[:, 2])
         if not sound.any():
             return pl.DataFrame(schema=dict.fromkeys(self._names, pl.String)).clear(len(spans))
-        from streamlearn.sources.splitter import copy_rows
-
-        rows = np.empty(len(block.data) + len(spans) * (len(self._names) - spans[sound, 2].min() + 3), np.uint8)
-        size = copy_rows(
-            np.frombuffer(block.data, np.uint8), spans[sound], ord(self._layout.separator), len(self._names), rows
-        )
-        frame = self._read(rows[:size].tobytes(), self._names, numbers, conventions)
+        frame = self._read(text, self._names, numbers, conventions)
         if len(frame) != sound.sum():
-            raise InputError(f"The rows of {self.source} from line {block.first_line:,} on cannot be told apart.")
-        return frame[pl.Series(np.cumsum(sound) - 1).scatter(list(malformed), None)] if malformed else frame
+            raise InputError(f"The rows of {self._form.source} from line {block.first_line:,} on cannot be told apart.")
+        return frame if sound.all() else frame[pl.Series(np.cumsum(sound) - 1).scatter(np.flatnonzero(~sound), None)]
 
     def _read(self, data: bytes, names: list[str], numbers: set[str], conventions: Conventions) -> pl.DataFrame:
-        separator = self._layout.separator
+        separator = self.splitter.separator
         # polars takes some first bytes for the mark of a compressed file or an encoding, so a line goes before them.
         padded = data[:1] in b"\x1f(x\xef"
 
@@ -179,19 +263,24 @@ class Delimited(TextFormat):
             frame = frame.with_columns(unguarded(column) for column in frame if column.dtype == pl.String)
         return frame
 
-    def _misfits(self, frame: pl.DataFrame, types: Types) -> Iterator[tuple[int, str]]:
-        """Rows of the right width that are still no events."""
+    def _overfull(self, frame: pl.DataFrame) -> Iterator[tuple[int, str]]:
+        """Yield the rows that have a value past the header's end."""
         for column in frame.get_columns()[len(self._layout.names) :]:
             for row in (column.str.strip_chars() != "").arg_true():
                 yield row, f"the row has {frame.width} cells, not {len(self._layout.names)}"
-        first = frame.to_series()
-        keys = {folded(name) for name, kind in types.items() if kind == "text"}
-        if first.dtype == pl.String and frame.width > 1 and folded(first.name) not in keys:
-            for row in first.alias("").is_in(_TOTALS).arg_true():
-                yield row, "the row is a total of others"
+
+    def _comments(self, block: Block, spans: Ints, frame: pl.DataFrame) -> list[int]:
+        """Return the rows that begin as comments do, and fill no second column."""
+        rows = np.flatnonzero(np.frombuffer(block.data, np.uint8)[spans[:, 0]] == ord("#"))
+        if frame.width < 2 or not len(rows):
+            return []
+        rows = rows[
+            np.logical_and.reduce([cells.alias("").is_null().to_numpy() for cells in frame[rows].get_columns()[1:]])
+        ]
+        return [row for row in rows.tolist() if is_comment(block.data[slice(*spans[row, :2])].decode(errors="replace"))]
 
     def _blank(self, frame: pl.DataFrame) -> Mask:
-        """Rows of separators alone. Those without quotes are left out by the splitter already."""
+        """Tell which rows hold separators alone."""
         blank = np.full(len(frame), frame.width > 1)
         for column in sorted(frame, key=lambda column: column.dtype == pl.String):
             if blank.any():
@@ -201,20 +290,25 @@ class Delimited(TextFormat):
                 blank &= empty.fill_null(True).to_numpy()
         return blank
 
-    def _repeats_header(self, frame: pl.DataFrame, block: Block) -> Mask:
-        """Where another file was appended. A header that reads as a record, such as `y` above y and n, is not one."""
+    def _repeats_header(self, frame: pl.DataFrame, block: Block, types: Types) -> Mask:
+        """Tell where another file was appended. A header that reads as a record, as `y` above y and n, is a record."""
         repeats, names = np.zeros(len(frame), dtype=bool), self._layout.names
         named = [column for column, name in zip(frame, names, strict=False) if name]
         if any(column.dtype != pl.String for column in named):
             return repeats
         spellings = {case(name) for name in names if name for case in (str, str.lower, str.upper, str.title)}
         header = [folded(name) for name in names if name]
-        for row in named[-1].alias("").str.strip_chars(" \ufeff").is_in(spellings).arg_true():
+        kinds = kinds_by_folded_name(types)
+        has_numbers = any(kinds.get(name) == "number" for name in header)
+        named_again = [column.alias("").str.strip_chars(" \ufeff").is_in(spellings) for column in (named[0], named[-1])]
+        for row in (named_again[0] | named_again[1]).arg_true():
             cells = [folded(column[row] or "") for column in named]
-            if cells != header and sorted(cells) == sorted(header):
+            is_other = has_numbers and are_names(cells) and all(cells) and self._layout.is_read and not self._is_old
+            if cells != header and (sorted(cells) == sorted(header) or is_other):
+                columns = "its columns in another order" if sorted(cells) == sorted(header) else "other columns"
                 raise InputError(
-                    f"{self.source} has a second header with its columns in another order, at or after line "
-                    f"{block.first_line:,}; feed the files that it was joined from."
+                    f"{self._form.source} has a second header with {columns}, at or after line {block.first_line:,}; "
+                    "put a blank line above it, or feed the files that it was joined from."
                 )
             repeats[row] = cells == header
         return repeats & (repeats.any() and convert(pl.Series(header), "flag")[1] is not None)

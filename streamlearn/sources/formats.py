@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -10,7 +10,7 @@ from streamlearn.errors import InputError
 from streamlearn.sources.blocks import Consumed, TextFormat
 from streamlearn.sources.delimited import Delimited
 from streamlearn.sources.jsonlines import JsonArray, JsonLines, JsonObjects
-from streamlearn.sources.layout import SEPARATORS
+from streamlearn.sources.layout import ALIGNED, SEPARATORS
 from streamlearn.sources.options import FORMATS, Options
 from streamlearn.sources.records import Types
 from streamlearn.sources.survey import WINDOW_BYTES, Survey
@@ -69,7 +69,14 @@ def text_format(
     found = survey.kept["format"] = survey.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
     if found in _JSON:
         return _JSON[found](survey)
-    return Delimited(survey, options.separator or "\t" * (name == "tsv") + SEPARATORS, fields or {}, start, live)
+    return Delimited(survey, _separators(name, options), fields or {}, start, live)
+
+
+def _separators(name: str | None, options: Options) -> Sequence[str]:
+    """Return the separators to try, the likeliest first."""
+    if options.separator:
+        return list(ALIGNED) if options.separator == " " else [options.separator]
+    return ["\t", *SEPARATORS] if name == "tsv" else SEPARATORS
 
 
 def _json_format(name: str | None, start: bytes) -> str | None:

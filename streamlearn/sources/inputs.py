@@ -181,11 +181,8 @@ def surveyed_format(
     form = text_format(name, start, request.options, live, types, kept)
 
     def ahead() -> Iterator[Parser]:
-        # The header is found anew, to pass it. Faults are left to the reading proper.
-        layout = form.survey.kept["layout"] or {"separator": None, "names": ()}
-        options = replace(request.options, separator=layout["separator"])
-        fields: Types = {**dict.fromkeys(layout["names"], "text"), **types}
-        scout = text_format(name, start, options, True, fields, {"format": form.survey.kept["format"]})
+        # Faults are left to the reading proper.
+        scout = text_format(name, b"", request.options, True, types, form.survey.kept)
         with suppress(InputError, LimitError):
             for block in blocks(content(WINDOW_BYTES), scout, Consumed()):
                 yield from [] if block.fault else [partial(scout.parse, block)]

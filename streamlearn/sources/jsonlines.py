@@ -130,7 +130,7 @@ class JsonObjects(JsonLines):
 
     line_based = False
 
-    def cut(self, data: bytes, final: bool) -> Cut:
+    def cut(self, data: bytes, first_line: int, final: bool) -> Cut:
         from streamlearn.sources.splitter import split_values
 
         spans, lines = np.empty((len(data) + 1, 2), np.int64), np.empty(2 * len(data) + 1, np.uint8)

@@ -46,9 +46,9 @@ class Options:
 
 
 def _separator(text: str) -> str:
-    text = "\t" if text in ("tab", "\\t") else text
-    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '\0\r\n" ':
-        raise InputError(f"--separator is one mark, such as ';', or 'tab'; not {text!r}.")
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '\0\r\n"':
+        raise InputError(f"--separator is one mark, such as ';', or 'tab' or 'space'; not {text!r}.")
     return text
 
 

@@ -36,6 +36,7 @@ class Records:
     tabular: bool = False  # Whether every record has the same fields
     conventions: Conventions = PLAIN
     kept: Mapping[str, Any] = field(default_factory=dict)  # All that the survey knows of the source
+    notes: Sequence[str] = ()  # What the user should know about how they were read
 
 
 Parser = Callable[[Types, Conventions], Records]

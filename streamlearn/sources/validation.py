@@ -76,13 +76,13 @@ class RecordValidator:
         events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), conventions, pl.DataFrame(invalid))
         rows = sorted(reasons)
         if not rows:
-            return Batch(events, dict(types))
+            return Batch(events, dict(types), notes=records.notes)
         keep = np.ones(fields.count, dtype=bool)
         keep[rows] = False
         places = zip(rows, records.locate(rows), strict=True)
         rejects = [Reject(self.source, line, reasons[row], text) for row, (line, text) in places]
         reading = {name: value for name, value in records.kept.items() if value}
-        return Batch(events.filter(keep), dict(types), rejects, reading)
+        return Batch(events.filter(keep), dict(types), rejects, reading, records.notes)
 
     def _useful(self, fields: Events) -> Mask:
         """Return a mask of the records that give some model all its fields."""

@@ -85,7 +85,7 @@ def test_an_object_without_its_end_takes_no_other_with_it(bench):
         ("t,x,y\n43861,1,2\n", TIMED, "--time-format spreadsheet"),
         ("x,y,café\n1,2,3\n".encode("latin-1"), {}, "Line 1 .*--encoding"),
         ("x,y,k\n1,2,é\n".encode("latin-1"), {}, "Line 2 .*--encoding"),
-        ("x,y\n1,2\n".encode("utf-16"), {}, "--encoding utf-16"),
+        ("x,y\n1,2\n".encode("utf-16-le"), {}, "--encoding utf-16"),
         (b"PK\x03\x04\x14\x00", {}, "save the sheet as CSV"),
         ("x,y\n" + "".join(f"{n},1\n" for n in range(2048)), {"formula": "y ~ C(x)"}, "2,048 columns.*--by x"),
     ],

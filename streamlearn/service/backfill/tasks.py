@@ -4,7 +4,6 @@ A file's parts are added up in order, and then the files in order. Neither order
 so the bits do not either; and only a few results are held at a time.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -217,7 +216,7 @@ def _fold_part(location: Location, recipe: Recipe, part: Iterable[Records], job:
             for statistics in folded.statistics:
                 check_spelling(job.stream, events, statistics.spec.texts)
                 statistics.fold(events, np.array([[events.count, job.arrival]]))
-        tally = Tally(accepted=events.count, rejected=dict(Counter(reject.reason for reject in batch.rejects)))
+        tally = Tally.of(batch, events.count)
         field_times, spec_times = _time_ranges(events, recipe, job)
         summary = ReadSummary(tally, batch.rejects, field_times, spec_times, dict(records.kept))
         if job.samples:

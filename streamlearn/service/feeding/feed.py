@@ -129,13 +129,14 @@ class Feed:
                 return
 
     def _commit(self, committer: Committer, admitted: Iterable[Admitted]) -> Iterator[Committed]:
-        for step, _, batch, blobs in admitted:
+        for step, records, batch, blobs in admitted:
             began = time.perf_counter()
             if step.update:
                 receipt = self._destination.local().commit_with(step.update, batch, blobs)
             else:
                 receipt = committer.commit(batch, blobs, step.cursor, step.voids)
             receipt.tally.tombstones = step.tombstones
+            receipt.tally.notes = list(records.notes)  # A daemon does not hear of them from its client.
             yield Committed(receipt, time.perf_counter() - began, step.share)
 
     def _fold(self, commit: Committed) -> None:

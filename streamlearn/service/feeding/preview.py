@@ -41,7 +41,7 @@ def preview(
     request = Request(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
-    invalid = Counter[str]()
+    invalid, read_notes = Counter[str](), dict[str, None]()
 
     def admitted() -> Iterator[_Admitted]:
         started = False
@@ -54,6 +54,7 @@ def preview(
 
     for step, records, batch in RepeatGuard(destination, dry=True).screened(reading, request, admitted()):
         last = records
+        read_notes |= dict.fromkeys(records.notes)
         first = batch.events.typed.head(_SHOWN - len(rows))
         rows += first.with_columns(map(written, first)).to_dicts()
         rejects += map(RejectedRecord.of, batch.rejects[: _SHOWN - len(rejects)])
@@ -65,7 +66,7 @@ def preview(
         if request.stop.is_set():
             break
     kept = last.kept if last else {}
-    layout, notes = kept.get("layout") or {}, reason_notes("Would reject", "record", reasons)
+    layout, notes = kept.get("layout") or {}, [*read_notes, *reason_notes("Would reject", "record", reasons)]
     for name, count in (+invalid).items():
         notes.append(f"The models that read {name} would skip {counted(count, 'event')}: it {PROBLEMS[types[name]]}.")
     if reading.resumed:

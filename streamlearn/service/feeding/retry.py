@@ -22,6 +22,8 @@ from streamlearn.sources.inputs import Request
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import NOT_UTF8, Records, Types
 from streamlearn.sources.resume import cursor_path
+from streamlearn.sources.stacked import OTHER_TABLE
+from streamlearn.sources.totals import MAYBE_TOTAL, TOTAL
 from streamlearn.store import cursors, rejects
 from streamlearn.store.rejects import KeptReject
 
@@ -49,7 +51,7 @@ class RejectsReading(Reading):
                 kept = self._kept(group[0])
                 if kept is None or _is_incomplete(group[0]):
                     self._left += len(group)
-                else:
+                elif not _is_no_event(group[0]):
                     parse = partial(_parse, group, kept, request.options)
                     update = CompareAndSet(partial(rejects.take, group))
                     yield Step(self.name, parse, self._done / self._last, partial(_as_kept, group), update=update)
@@ -75,7 +77,12 @@ class RejectsReading(Reading):
 
 def _manner(row: KeptReject) -> object:
     """Rejects that agree in this are read together."""
-    return row.reading or (row.source, row.record.startswith(b"{")), _is_incomplete(row)
+    return row.reading or (row.source, row.record.startswith(b"{")), _is_incomplete(row), _is_no_event(row)
+
+
+def _is_no_event(row: KeptReject) -> bool:
+    """Tell whether a row is a total or part of another table, which only the rows around it could show."""
+    return bool(row.reason.startswith((TOTAL, MAYBE_TOTAL, OTHER_TABLE)))
 
 
 def _is_incomplete(row: KeptReject) -> bool:
@@ -92,19 +99,22 @@ def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Type
     form.survey.questions = []  # No reject may bear on how another is read.
     lines = [_as_line(row, options.encoding, is_json=not layout) for row in rows]
 
-    def read(some: Sequence[bytes]) -> Records:
-        data = b"".join(some)
-        records = form.records(Block(data, 1, data.count(b"\n")), types)
-        if len(records.frame) == len(some) and (len(some) == 1 or not layout or b'"' not in data):
+    has_tables = bool(layout and layout.get("below"))  # Then a reject's line tells which header it stands under.
+
+    def read(start: int, stop: int) -> Records:
+        data, count = b"".join(lines[start:stop]), stop - start
+        records = form.records(Block(data, rows[start].line, data.count(b"\n")), types)
+        may_mix = layout and (has_tables or b'"' in data)  # A stray quote must not join two rejects.
+        if len(records.frame) == count and (count == 1 or not may_mix):
             return records
-        if len(some) == 1:
+        if count == 1:
             return replace(records, frame=pl.DataFrame(height=1), malformed={0: "the record is not one row"})
-        half = len(some) // 2  # A stray quote must not join two rejects.
-        first, second = read(some[:half]), read(some[half:])
+        half = count // 2
+        first, second = read(start, start + half), read(start + half, stop)
         malformed = first.malformed | {half + row: reason for row, reason in second.malformed.items()}
         return replace(first, frame=stacked([first.frame, second.frame]), malformed=malformed)
 
-    return replace(read(lines), kept=kept, locate=lambda chosen: ((row, b"") for row in chosen))
+    return replace(read(0, len(rows)), kept=kept, notes=(), locate=lambda chosen: ((row, b"") for row in chosen))
 
 
 def _as_line(row: KeptReject, encoding: str | None, is_json: bool) -> bytes:

@@ -1,0 +1,196 @@
+"""Tells the totals of a report from its events."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from streamlearn.model.conventions import COMMA, POINT, Conventions
+from streamlearn.model.names import folded
+from streamlearn.model.values import convert
+from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.sources.records import Types
+
+TOTAL = "the row is a total of others"
+MAYBE_TOTAL = "the row has no label and equals the sum of the others"
+
+_WORD = "(?:totals?|total[et]|totaal|gesamt|summe|sum|razem|итого|всего|合計|合计|总计|総計|합계)"
+_GRAND = (
+    "(?:grand|overall|report) totals?|total g[eé]n[eé]ral|total geral|totale complessivo|eindtotaal"
+    "|gesamt(?:ergebnis|summe)|общий итог"
+)
+_CLEAR = rf"(?:{_GRAND}) ?:?|{_WORD}\s?[:\x{{ff1a}}](?:\s*[^\d\s].*)?"  # Such as "Grand total" or "Total: Account"
+# A shop may have a name like these.
+_BARE = rf"sub[- ]?totals?:?|{_WORD}(?: (?:[-\x{{2013}}\x{{2014}}] |\(|for |of ).*| results)?"
+_SUFFIXED = r".+ (?:sub)?total"  # A spreadsheet labels its subtotals like "East Total".
+_HINTS = [
+    case(word)
+    for word in ("total", "totaal", "gesamt", "sum", "razem", "итог", "всего", "合計", "合计", "总计", "総計", "합계")
+    for case in (str, str.title, str.upper)
+]
+_EMPTY = ["", "-", "--", "\u2014"]
+_SMALL_TABLE_ROWS = 10_000
+_TELLING_ROWS = 50  # Fewer rows from the middle of a table say nothing about its totals.
+
+
+@dataclass
+class Totals:
+    """The rows that are no events, each with its reason, and the rows that count though they equal a sum."""
+
+    reasons: dict[int, str] = field(default_factory=dict)
+    doubtful: list[int] = field(default_factory=list)
+
+
+def is_label(text: str) -> bool:
+    """Tell whether a cell may label a total.
+
+    >>> [is_label(text) for text in ("Total: Account", "GRAND TOTAL", "Total", "Total Wine")]
+    [True, True, True, False]
+    """
+    return bool(_matches(pl.Series([text]), f"{_CLEAR}|{_BARE}")[0])
+
+
+def may_hold_labels(data: bytes) -> bool:
+    """Rule out quickly the many blocks in which no word for a total occurs."""
+    return bool(pl.Series([data.decode(errors="replace")]).str.contains("|".join(_HINTS)).item())
+
+
+def leading_totals(frame: pl.DataFrame, types: Types) -> dict[int, str]:
+    """Return the rows that start with "Total" in a column that is no key or level."""
+    keys = {folded(name) for name, kind in types.items() if kind == "text"}
+    if frame.width < 2 or frame.dtypes[0] != pl.String or folded(frame.columns[0]) in keys:
+        return {}
+    labels = ["Total", "Totals", "Grand Total", "Grand total", "TOTAL", "TOTALS", "GRAND TOTAL"]
+    return dict.fromkeys(frame.to_series().alias("").is_in(labels).arg_true(), TOTAL)
+
+
+def find_totals(frame: pl.DataFrame, types: Types, is_whole: bool, is_last: bool) -> Totals:
+    """Find the totals among a table's sound rows.
+
+    `is_whole` says that the frame holds all of the table, and `is_last` that nothing follows it. A word such as "Total"
+    may also be a value, so it marks a total only with some other sign: its row is emptier than the others, equals
+    their sum, or stands at an end and outweighs them.
+    """
+    leading = leading_totals(frame, types)
+    frame = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(frame)])  # No name is a pattern.
+    labels = {
+        column.name: found
+        for column in frame
+        if column.dtype == pl.String and (found := _matches(column, f"{_CLEAR}|{_BARE}|{_SUFFIXED}")).any()
+    }
+    is_small = is_whole and 1 < len(frame) <= _SMALL_TABLE_ROWS
+    if frame.width < 2 or not (labels or is_small):
+        return Totals()
+    table = _Table(frame)
+    is_total = np.zeros(len(frame), dtype=bool)
+    is_total[list(leading)] = True
+    if labels:
+        signs = _Signs(table, np.logical_or.reduce(list(labels.values())))
+        for name in labels:
+            column, is_first = frame[name], name == frame.columns[0]
+            clear, bare = _matches(column, _CLEAR), _matches(column, _BARE)
+            is_total |= clear & (is_first | signs.at_end | signs.emptier | signs.sums_run)
+            if is_whole or len(frame) >= _TELLING_ROWS:
+                shown = bare & (signs.emptier | signs.sums_run | signs.outweighs)
+                if 2 * shown.sum() >= bare.sum():  # Otherwise the word is one of the column's values.
+                    is_total |= bare if shown.sum() > 1 else shown
+                is_total |= (bare & signs.sums_all) | (labels[name] & ~bare & signs.sums_run)
+            elif is_last:
+                is_total[-1] |= bare[-1] and (is_first or table.empty[-1].any())
+    totals = Totals(dict.fromkeys(np.flatnonzero(is_total).tolist(), TOTAL))
+    if is_small:
+        _add_unlabelled(totals, table, np.flatnonzero(~is_total))
+    return totals
+
+
+class _Table:
+    """A frame as two matrices: the values in its columns of numbers, and which cells of the others are empty."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        numbers, empty = list[Floats](), list[Mask]()
+        for column in frame:
+            is_empty = column.is_null()
+            if column.dtype == pl.String:
+                is_empty |= column.str.strip_chars().is_in(_EMPTY).fill_null(True)
+            values = _as_numbers(column)
+            is_numeric = 2 * values.count() > len(frame) - is_empty.sum()
+            if is_numeric:
+                numbers.append(np.nan_to_num(values.to_numpy(), posinf=0, neginf=0).clip(-1e100, 1e100))
+            if not is_numeric or column.name == frame.columns[0]:  # The first may number the days, say.
+                empty.append(is_empty.to_numpy())
+        self.numbers = np.array(numbers, dtype=float).reshape(-1, len(frame)).T
+        self.empty = np.array(empty, dtype=bool).reshape(-1, len(frame)).T
+
+    def is_emptier(self, others: Ints | Mask) -> Mask:
+        """Tell which rows lack a label that all the `others` have."""
+        always_filled = ~self.empty[others].any(axis=0)
+        return np.asarray(self.empty[:, always_filled].any(axis=1) & bool(len(self.empty[others])))
+
+
+class _Signs:
+    """What speaks for each labelled row's being a total, judged against the rows without a label."""
+
+    def __init__(self, table: _Table, labelled: Mask) -> None:
+        numbers, size = table.numbers, len(labelled)
+        counts = np.append(0, np.cumsum(~labelled))
+        others = np.where(labelled[:, None], 0.0, numbers)
+        sums = np.vstack([np.zeros(numbers.shape[1]), np.cumsum(others, axis=0)])
+        leading, trailing = counts[:-1] == 0, counts[1:] == counts[-1]
+        self.at_end = leading | trailing
+        self.emptier = table.is_emptier(~labelled)
+        self.sums_all = np.zeros(size, dtype=bool)
+        for end in (leading, trailing):  # A report with segments has a total for each.
+            together = _agreement(numbers[end].sum(axis=0), sums[-1], counts[-1]) >= 10
+            self.sums_all |= end & (together | (_agreement(numbers, sums[-1], counts[-1]) >= 10))
+        rows = np.flatnonzero(labelled)
+        self.sums_run = self.sums_all.copy()
+        for first, stop in ((np.append(0, rows[:-1]), rows), (rows, np.append(rows[1:], size))):
+            terms = (counts[stop] - counts[first])[:, None]
+            self.sums_run[rows] |= _agreement(numbers[rows], sums[stop] - sums[first], terms) >= 10
+        # A total of users, say, is less than their sum.
+        great = (numbers > others.max(axis=0)) & (2 * numbers >= sums[-1]) & (sums[-1] > 0)
+        self.outweighs = self.at_end & great.any(axis=1)
+
+
+def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
+    """Judge the first and the last of these rows, which hold no label of a total."""
+    if len(rows) < 2:
+        return
+    for row, others in ((rows[0], rows[1:]), (rows[-1], rows[:-1])):
+        values, terms = table.numbers[row], table.numbers[others]
+        agreement = _agreement(values, terms.sum(axis=0), len(others))
+        columns = (_agrees(values, terms.sum(axis=0), len(others)) & (values != 0)).sum()
+        if table.is_emptier(others)[row] and agreement >= 10 and (len(others) > 1 or columns > 1):
+            totals.reasons[int(row)] = MAYBE_TOTAL
+            return
+        if len(others) > 1 and agreement >= 100 and 2 * columns > len(values):
+            totals.doubtful.append(int(row))
+
+
+def _agrees(values: Floats, sums: Floats, terms: Ints | int) -> Mask:
+    """Tell which values equal their sums. Terms with fractions may each have been rounded to two decimals."""
+    rounding = np.minimum(0.005 * (terms + 1), 1e-3 * np.abs(sums))
+    is_whole = (values % 1 == 0) & (sums % 1 == 0)
+    return np.asarray(np.abs(values - sums) <= np.where(is_whole, 0, rounding))
+
+
+def _agreement(values: Floats, sums: Floats, terms: Ints | int) -> Floats:
+    """Return the product of a row's values that equal their sums. The greater it is, the less likely is chance."""
+    with np.errstate(over="ignore"):
+        return np.asarray(np.where(_agrees(values, sums, terms), np.maximum(np.abs(values), 1), 1).prod(axis=-1))
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
+    """Read a column with the decimal mark that suits it best, since its source may not have settled that yet."""
+    values = convert(column, "number", Conventions(POINT))[0]
+    if column.dtype != pl.String:
+        return values
+    readings = [values]
+    if column.str.contains(COMMA, literal=True).any():
+        readings.append(convert(column, "number", Conventions(COMMA))[0])
+    has_digits = column.str.contains(r"\d").fill_null(False)  # Yes and no are not summed.
+    return max(readings, key=pl.Series.count).set(~has_digits, None)
+
+
+def _matches(column: pl.Series, pattern: str) -> Mask:
+    return column.str.contains(rf"(?i)^\s*(?:{pattern})\s*$").fill_null(False).to_numpy()
