@@ -1,4 +1,4 @@
-"""The decompressed, UTF-8 bytes of a file or a pipe."""
+"""Reads the bytes of a file or a pipe in chunks, decompressed and as UTF-8."""
 
 import codecs
 import fcntl
@@ -8,12 +8,12 @@ import os
 import select
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from tempfile import TemporaryFile
 from threading import Event
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, cast
 
 from xopen import xopen
 
@@ -28,6 +28,7 @@ _POLL_SECONDS = 0.05
 
 @contextmanager
 def read_errors(source: str) -> Iterator[None]:
+    """Turn the errors of reading into messages that name the source."""
     try:
         yield
     except EOFError:
@@ -40,29 +41,70 @@ def read_errors(source: str) -> Iterator[None]:
         raise InputError(f"Cannot read {source}: {error.strerror or error}.") from None
 
 
-def file_chunks(descriptor: int, size: int | None = None) -> Iterator[bytes]:
-    """From the file's start. Several of these can be read in turns."""
+class ChunkBuffer:
+    """Gives out bytes that come in chunks, up to any byte."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._held = filter(None, chunks), b""
+
+    def take(self, size: int) -> Iterator[bytes]:
+        """Yield the next `size` bytes."""
+        while size > 0 and (held := self._held or next(self._chunks, b"")):
+            chunk, self._held = held[:size], held[size:]
+            size -= len(chunk)
+            yield chunk
+
+    def after(self, size: int) -> Iterator[bytes]:
+        """Yield all but the next `size` bytes."""
+        for _ in self.take(size):
+            pass
+        yield from self
+
+    def __iter__(self) -> Iterator[bytes]:
+        return chain([self._held] if self._held else [], self._chunks)
+
+
+def peek(chunks: Iterator[bytes], enough: Callable[[bytes], object]) -> tuple[bytes, Iterator[bytes]]:
+    """Return the first bytes, and all the chunks with those bytes still among them."""
+    start = b""
+    for chunk in chunks:
+        start += chunk
+        if len(start) > 2**20 or enough(start):
+            break
+    return start, chain([start] if start else [], chunks)
+
+
+def line_chunks(file: IO[bytes], size: int | None = None) -> Iterator[bytes]:
+    """Yield chunks that end with a line where they can. Such a chunk becomes a block without being copied."""
     size = size or CHUNK_BYTES
-    if is_compressed(descriptor):
-        yield from decompressed(io.BufferedReader(_Positioned(descriptor)), size)
-        return
-    offset = 0
-    while True:  # A chunk that ends with a line becomes a block without being copied.
-        to_line_end = size + os.pread(descriptor, min(size, 2**14), offset + size).find(b"\n") + 1
-        if not (chunk := os.pread(descriptor, to_line_end, offset)):
+    while True:
+        offset = file.tell()
+        file.seek(offset + size)
+        to_line_end = size + file.read(min(size, 2**14)).find(b"\n") + 1
+        file.seek(offset)
+        if not (chunk := file.read(to_line_end)):
             return
-        offset += len(chunk)
         yield chunk
 
 
+def file_chunks(descriptor: int) -> Iterator[bytes]:
+    """Yield an open file's decompressed bytes from its start. Several of these can be read in turns."""
+    file = io.BufferedReader(_Positioned(descriptor))
+    yield from decompressed(file) if is_compressed(descriptor) else line_chunks(file)
+
+
 def is_compressed(descriptor: int) -> bool:
-    plain = io.BufferedReader(_Positioned(descriptor))
-    with plain, xopen(plain, "rb", threads=0) as file:
+    return is_packed(os.pread(descriptor, 16, 0))
+
+
+def is_packed(start: bytes) -> bool:
+    """Tell whether a file that starts with these bytes is compressed."""
+    with io.BytesIO(start) as plain, xopen(plain, "rb", threads=0) as file:
         return file is not plain
 
 
 def pipe_chunks(descriptor: int, stop: Event) -> Iterator[bytes]:
-    """As soon as bytes arrive, until the pipe ends or `stop` is set."""
+    """Yield bytes as soon as they arrive, until the pipe ends or `stop` is set."""
     with suppress(OSError, AttributeError):  # Fewer system calls, where Linux allows it
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 2**20)
     return decompressed(io.BufferedReader(_Pipe(descriptor, stop)), method="read1")
@@ -74,10 +116,10 @@ def has_no_writer(descriptor: int) -> bool:
     return bool(watch.poll(0)) or stat.S_ISREG(os.fstat(descriptor).st_mode)
 
 
-def decompressed(packed: BinaryIO, size: int = CHUNK_BYTES, method: str = "read") -> Iterator[bytes]:
+def decompressed(packed: IO[bytes], size: int | None = None, method: str = "read") -> Iterator[bytes]:
     try:
-        with xopen(packed, "rb", threads=0) as file:
-            while chunk := getattr(file, method)(size):
+        with xopen(cast("BinaryIO", packed), "rb", threads=0) as file:
+            while chunk := getattr(file, method)(size or CHUNK_BYTES):
                 yield chunk
     except (OSError, EOFError):
         raise
@@ -97,19 +139,16 @@ def encoding_of(start: bytes, given: str | None) -> str | None:
 
 def as_utf8(chunks: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
     """Yield text as UTF-8 without a byte order mark."""
-    rest, first = iter(chunks), b""
-    while len(first) < 4 and b"\n" not in first and (chunk := next(rest, None)) is not None:
-        first += chunk
-    if encoding := encoding_of(first, encoding):
-        rest = (text.encode() for text in codecs.iterdecode(chain([first], rest), encoding))
-        first = next(rest, b"")
-    yield first.removeprefix(codecs.BOM_UTF8)
+    start, rest = peek(iter(chunks), lambda start: len(start) >= 4 or b"\n" in start)
+    if encoding := encoding_of(start, encoding):
+        rest = (text.encode() for text in codecs.iterdecode(rest, encoding))
+    yield next(rest, b"").removeprefix(codecs.BOM_UTF8)
     yield from rest
 
 
 @contextmanager
 def spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
-    """Parquet and Arrow are read from their ends, so a compressed or piped one goes to a temporary file first."""
+    """Write the chunks to a temporary file, and give that from its start."""
     with TemporaryFile() as file:
         file.writelines(chunks)
         file.seek(0)
@@ -117,11 +156,13 @@ def spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
 
 
 def alongside(file: IO[bytes]) -> IO[bytes]:
-    """The same file from its start, with a position of its own."""
+    """Open the same file again from its start, with a position of its own."""
     return io.BufferedReader(_Positioned(file.fileno()))
 
 
 class _Positioned(io.RawIOBase):
+    """Reads a descriptor at a position of its own."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._offset = descriptor, 0
 
@@ -132,7 +173,11 @@ class _Positioned(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._offset = offset + (0, self._offset, os.fstat(self._descriptor).st_size)[whence]
+        if whence == os.SEEK_END:
+            offset += os.fstat(self._descriptor).st_size
+        elif whence == os.SEEK_CUR:
+            offset += self._offset
+        self._offset = offset
         return self._offset
 
     def readinto(self, buffer: Any) -> int:
@@ -155,7 +200,9 @@ class _Pipe(io.RawIOBase):
         while not self._stop.is_set():
             if self._ready(_POLL_SECONDS):
                 return self._gather(memoryview(buffer), _PAUSE_SECONDS)
-        return self._gather(memoryview(buffer), _POLL_SECONDS) if self._in_line and self._ready(_POLL_SECONDS) else 0
+        if self._in_line and self._ready(_POLL_SECONDS):
+            return self._gather(memoryview(buffer), _POLL_SECONDS)
+        return 0
 
     def _gather(self, buffer: memoryview, pause: float) -> int:
         size, deadline, stopping = 0, time.monotonic() + _GATHER_SECONDS, self._stop.is_set()
@@ -169,7 +216,8 @@ class _Pipe(io.RawIOBase):
                 or not self._ready(pause)
             ):
                 break
-        self._in_line &= not stopping
+        if stopping:
+            self._in_line = False
         return size
 
     def _ready(self, seconds: float) -> bool:

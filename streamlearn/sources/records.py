@@ -38,6 +38,10 @@ class Records:
     kept: Mapping[str, Any] = field(default_factory=dict)  # All that the survey knows of the source
     notes: Sequence[str] = ()  # What the user should know about how they were read
 
+    def parser(self, types: Types, conventions: Conventions) -> "Records":
+        """Serve as the `Parser` of records that need no parsing, such as the rows of a table."""
+        return self
+
 
 Parser = Callable[[Types, Conventions], Records]
 

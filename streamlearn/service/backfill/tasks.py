@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamlearn.batch import Cursor, Reject
+from streamlearn.batch import HEAD_BYTES, Cursor, Reject
 from streamlearn.model import snapshot
 from streamlearn.model.events import Events
 from streamlearn.model.merge import merge
@@ -23,10 +23,9 @@ from streamlearn.model.spec import POSITION, Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Ints
 from streamlearn.service.tally import Tally
-from streamlearn.sources.content import FileContent
 from streamlearn.sources.locations import Location
 from streamlearn.sources.options import Options
-from streamlearn.sources.parts import PartedFile, Plan, Recipe
+from streamlearn.sources.parts import PartedFile, Plan, Recipe, reader_at
 from streamlearn.sources.records import Records
 from streamlearn.sources.resume import Known, matches
 
@@ -119,7 +118,7 @@ class FoldResult:
 
 def read_head(location: Location, options: Options) -> bytes:
     """Read the start of a file's content, by which cursors are found."""
-    return FileContent(location, options).head()
+    return reader_at(location, options).start(HEAD_BYTES)[:HEAD_BYTES]
 
 
 def read_head_if_decodable(location: Location, options: Options) -> bytes:
@@ -132,7 +131,7 @@ def read_head_if_decodable(location: Location, options: Options) -> bytes:
 
 def begins_with(location: Location, options: Options, cursor: Cursor) -> bool:
     """Tell whether a file begins with the content that a cursor has read."""
-    return any(matches(FileContent(location, options).chunks(), [cursor]))
+    return any(matches(reader_at(location, options).chunks(), [cursor]))
 
 
 def plan_file(location: Location, recipe: Recipe, known: Known, again: bool, specs: Sequence[Spec]) -> Plan:

@@ -331,7 +331,7 @@ def test_credentials_reach_no_row_and_no_message(db, location, tmp_path):
     with pytest.raises(InputError, match=r"^No file matches vault://host/none.csv, or access to it is denied"):
         db.backfill("s", "vault://ann:hunter2@host/none.csv")
     done = db.backfill("s", url := f"vault://ann:hunter2@host/{tmp_path.name}/*.csv")
-    assert (done.files, done.rejected, counts(db)) == (2, 4, 794)
+    assert (done.files, done.rejected, counts(db)) == (2, 2, 796)  # A stray quote in an unread field is text.
     assert db.status().streams[0].files == [f"vault://host/{tmp_path.name}/{n}.csv" for n in range(2)]
     assert db.backfill("s", f"vault://ann:hunter2@host/{tmp_path.name}/").files == 0
     assert db.replay("s", files=url).exit_status == 0
