@@ -30,6 +30,7 @@ class Cursors(dict[str, Cursor]):
     def __init__(self) -> None:
         self.index: dict[str | int, dict[str, None]] = {}  # Their names, oldest first, by inode and by line
         self.files: dict[str, LogFile] = {}
+        self._series: dict[str, set[str]] = {}  # Their names, by the path that their files had before any rotation
 
     def put(self, cursor: Cursor) -> None:
         for key in _keys(self[cursor.name]) if cursor.name in self else ():
@@ -37,6 +38,7 @@ class Cursors(dict[str, Cursor]):
             if not self.index[key]:
                 del self.index[key]
         self[cursor.name] = cursor
+        self._series.setdefault(rotation(cursor.path)[0], set()).add(cursor.name)
         for key in _keys(cursor):
             self.index.setdefault(key, {})[cursor.name] = None
 
@@ -51,6 +53,11 @@ class Cursors(dict[str, Cursor]):
     def file_of(self, cursor: Cursor) -> LogFile | None:
         file = self.files.get(cursor.name)
         return file if file and file.cursor_name == cursor.name else None
+
+    def latest_in_series(self, path: str) -> Cursor | None:
+        """Find the cursor of the newest file that has been read at this path, or at one that rotation gives it."""
+        read = (self[name] for name in sorted(self._series.get(rotation(path)[0], ())) if self[name].size)
+        return max(read, key=lambda cursor: cursor.modified, default=None)
 
     def new_name(self, cursor: Cursor) -> str:
         """Name a cursor as every other follower would, so that only one of them can store it."""

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -267,7 +268,8 @@ class Follower:
         if cursor.name:
             self._own(file, cursor)
         cursor = in_partition(cursor, partition_of(file.entry.path))
-        file.tail = Tail(file, replace(cursor, following=True), self._request)
+        find_predecessor = partial(self._cursors.latest_in_series, file.entry.path)
+        file.tail = Tail(file, replace(cursor, following=True), self._request, find_predecessor)
         yield from self._read(file, file.tail)
 
     def _read(self, file: LogFile, tail: Tail) -> Iterator[Part]:

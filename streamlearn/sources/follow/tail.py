@@ -1,15 +1,18 @@
 """One followed file, read in instalments."""
 
 import codecs
+import csv
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import dropwhile
+from typing import Any
 
 from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
+from streamlearn.model.names import folded
 from streamlearn.sources.blocks import Block, Consumed, TextFormat, blocks
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, file_chunks, is_compressed
 from streamlearn.sources.follow.files import Entry
@@ -84,8 +87,10 @@ def placed(cursor: Cursor, entry: Entry) -> Cursor:
 class Tail:
     """Reads a file on from a cursor, which moves by whole lines: the end of a half-written one is waited for."""
 
-    def __init__(self, file: LogFile, cursor: Cursor, request: Request) -> None:
-        self._file, self.cursor, self._request = file, cursor, request
+    def __init__(
+        self, file: LogFile, cursor: Cursor, request: Request, find_predecessor: Callable[[], Cursor | None]
+    ) -> None:
+        self._file, self.cursor, self._request, self._find_predecessor = file, cursor, request, find_predecessor
         self.truncated = False
         self._consumed = Sampled()
         self._form: TextFormat | None = None
@@ -147,11 +152,33 @@ class Tail:
         whole = final or self.cursor.size or b"\n" in self._held.lstrip() or len(self._held) >= CHUNK_BYTES
         if not (whole and self._held.strip()):
             return None
-        form = text_format(self.cursor.path, self._held, options, live=True, fields=types, kept=self.cursor.conventions)
+        kept = self.cursor.conventions
+        if not self.cursor.size:
+            kept = {**self._inherited_conventions(), **kept}
+        form = text_format(self.cursor.path, self._held, options, live=True, fields=types, kept=kept)
         if table_format(name, self._held, options) or not form.line_based:
             raise InputError(f"{name} cannot be followed: that takes JSON Lines, CSV or TSV.")
         self._form = form
         return form
+
+    def _inherited_conventions(self) -> dict[str, Any]:
+        """Return the conventions of the file before this one, if this goes on with its rows and has no header.
+
+        A writer whose file is truncated under it does not write the header again.
+        """
+        predecessor = None if self._held.startswith(b"{") else self._find_predecessor()
+        layout = predecessor and predecessor.conventions.get("layout")
+        if not predecessor or not layout or layout["header_line"] > 1:  # Otherwise a title might pass for a row.
+            return {}
+        try:
+            line = self._held.lstrip().splitlines()[0].decode(errors="replace")
+            cells = next(csv.reader([line], delimiter=layout["separator"], skipinitialspace=True))
+        except csv.Error:
+            return {}
+        names = {folded(name) for name in (*layout["names"], *self._request.types()) if name}
+        if len(cells) != layout["width"] or names.intersection(map(folded, cells)):
+            return {}
+        return {**predecessor.conventions, "layout": {**layout, "header_line": 0}}
 
     def _blocks(self, form: TextFormat, final: bool) -> Iterator[Block]:
         consumed = self._consumed

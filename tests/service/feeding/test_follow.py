@@ -560,6 +560,22 @@ class TestContentDecides:
                 os.truncate(logs.path / "app.log", 0)
         assert (logs.numbers(), logs.db.rejects("s").rejected) == (list(range(30)), 0)
 
+    @pytest.mark.parametrize("mode", ["wb", "ab"])
+    def test_a_truncated_csv_file_goes_on_under_its_header(self, logs, mode):
+        with (logs.path / "app.csv").open(mode, buffering=0) as writer:
+            writer.write(b"n;won\n")
+            for place in range(3):
+                with logs.follow("app.csv") as follower:
+                    for half in (10 * place, 10 * place + 5):
+                        writer.write("".join(f"{n};{n % 2}\n" for n in range(half, half + 5)).encode())
+                        follower.settle()
+                        if half != 15:
+                            os.truncate(logs.path / "app.csv", 0)
+                            follower.settle()
+        logs.write("app.csv", "won;n\n1;30\n", "w")
+        assert logs.catch_up("app.csv") == (31, [])
+        assert (logs.numbers(), logs.db.rejects("s").rejected) == (list(range(31)), 0)
+
     def test_a_name_need_not_be_utf8(self, logs):
         logs.write(os.fsdecode(b"caf\xe9.log"), numbered(0, 3) + "oops\n")
         assert logs.catch_up("*.log") == (3, [])
