@@ -77,6 +77,22 @@ def test_a_flipped_bit_in_a_definition_is_found(location):
 
 
 @sqlite_only
+@pytest.mark.parametrize("table", ["models", "streams"])
+def test_a_flipped_bit_in_a_name_is_an_error_and_no_endless_search(location, table):
+    with streamlearn.open(location) as db:
+        db.create("clicks", "beta", "won")
+    with closing(sqlite3.connect(location)) as connection:
+        [(page,)] = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [table])
+        [(size,)] = connection.execute("PRAGMA page_size")
+    damaged = bytearray(Path(location).read_bytes())
+    damaged[damaged.index(b"clicks", (page - 1) * size)] ^= 1
+    Path(location).write_bytes(damaged)
+    with streamlearn.open(location) as db, pytest.raises(DamagedError):
+        db.feed("clicks", {"won": 1})
+        db.posterior("clicks")
+
+
+@sqlite_only
 def test_no_flipped_bit_in_the_index_of_retractions_changes_an_answer(location, tmp_path):
     prepared(location)
     with closing(sqlite3.connect(location)) as connection:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamlearn.errors import NotFoundError
+from streamlearn.errors import DamagedError, NotFoundError
 from streamlearn.service.state.learner import Learner, Reporter
 from streamlearn.service.state.stream import ResidentStream
 from streamlearn.service.tally import Observer
@@ -11,6 +11,8 @@ from streamlearn.store import catalog
 from streamlearn.store.catalog import Head, StoredModel
 from streamlearn.store.connection import Store
 from streamlearn.store.log import Log
+
+_LOOKUPS = 100  # One is repeated only if another process has just dropped what it found, or an index is damaged.
 
 
 class Context:
@@ -36,16 +38,18 @@ class Context:
     def stream_named(self, name: str) -> ResidentStream:
         """Return the stream that has this name now, refreshed."""
         stream = self._by_name.get(name) if isinstance(name, str) else None
-        while stream is None or self._refreshed(stream) is None or stream.definition.stream.name != name:
+        for _ in range(_LOOKUPS):
+            if stream is not None and self._refreshed(stream) and stream.definition.stream.name == name:
+                return stream
             found = self.store.reading(lambda connection: catalog.stream_named(connection, name))
             stream = self._by_name[name] = self.stream(found.id)
             stream.reload()
-        return stream
+        raise _damaged_name(name)
 
     def model_named(self, name: str) -> tuple[StoredModel, ResidentStream, Head]:
         """Return the model that has this name now, with its stream and where that ends."""
         stream = self._by_model.get(name) if isinstance(name, str) else None
-        while True:
+        for _ in range(_LOOKUPS):
             if (
                 stream is not None
                 and (head := self._refreshed(stream))
@@ -55,6 +59,7 @@ class Context:
             found = self.store.reading(lambda connection: catalog.model_named(connection, name))
             stream = self._by_model[name] = self.stream(found.stream_id)
             stream.reload()
+        raise _damaged_name(name)
 
     def _refreshed(self, stream: ResidentStream) -> Head | None:
         try:
@@ -84,3 +89,7 @@ class Context:
             yield learner
         finally:
             stream.release(learner)
+
+
+def _damaged_name(name: str) -> DamagedError:
+    return DamagedError(f"The database's record of the name {name!r} is damaged; restore it from a backup.")
