@@ -32,6 +32,7 @@ Hashes = NDArray[np.uint64]
 _LARGE = 2.0**24  # Below this, float32 holds every whole number, and forgives the last digits of a fraction.
 _UNIX_LIMITS, _UNIX_UNITS = [1e11, 1e14, 1e17], np.array([1e6, 1e3, 1.0, 1e-3])
 _DAY_SECONDS = 86_400
+_INDEX_NAMES = ("column_1", "Unnamed: 0", "__index_level_0__")  # What an unnamed index is called in files
 _PROBES = 8  # So many of a text column's values show what the column is worth parsing as.
 _GLANCE = 256
 _LONGEST_WORD = 5  # Of those that stand for true, false or a missing value
@@ -90,10 +91,20 @@ def mixed(values: Hashes) -> Hashes:
 
 
 def _columns(events: Events) -> Iterator[pl.Series]:
-    """The source's own columns. One that a model has copied out of a nested field is not among them."""
+    """The source's own columns. One that a model has copied out of a nested field is not among them.
+
+    Nor are the row numbers that pandas and R write, which change with each export.
+    """
     for column in (*events.typed.get_columns(), *events.invalid.get_columns(), *events.unread.get_columns()):
+        if column.name in _INDEX_NAMES and _holds_row_numbers(column) and column.name in events.unread:
+            continue
         if not any(events.spellings(outer) for outer, _ in splits(column.name)):
             yield column
+
+
+def _holds_row_numbers(column: pl.Series) -> bool:
+    """An index of dates, names or long ids is data instead."""
+    return bool(written(column.head(_GLANCE)).str.contains("^[0-9]{1,8}$").all())
 
 
 def _mostly_distinct(codes: Hashes) -> bool:

@@ -53,6 +53,16 @@ def test_feed_and_backfill_know_each_others_rows(db, first, rows):
 
 
 @sqlite_only
+def test_the_row_numbers_that_pandas_writes_hide_no_repeat(db):
+    rows = orders(300).to_pandas()
+    db.feed("s", csv(orders(300), "a.csv"))
+    rows.to_csv("numbered.csv")
+    rows.sample(frac=1, random_state=1).to_parquet("shuffled.parquet")
+    assert_refused(db, "numbered.csv")
+    assert_refused(db, "shuffled.parquet")
+
+
+@sqlite_only
 def test_a_backfill_compares_its_own_files_and_the_streams_export(db):
     assert_not_backfilled(db, csv(orders(90), "a.csv"), csv(orders(90, 90), "b.csv"), parquet(orders(90), "a.parquet"))
     db.feed("s", colours(6, 1))
