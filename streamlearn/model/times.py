@@ -74,6 +74,7 @@ _NOT_UNIX = {
     f"^{_MONTH_DIGITS}[0-3][0-9][0-2][0-9][0-5][0-9]$": "%Y%m%d%H%M",
     f"^{_MONTH_DIGITS}[0-3][0-9][0-2][0-9]([0-5][0-9]){{2}}$": "%Y%m%d%H%M%S",
 }
+MAY_NOT_BE_UNIX = re.compile("|".join(_NOT_UNIX))
 
 
 @cache
@@ -272,9 +273,9 @@ def likelier_format(times: pl.Series) -> str | None:
     ['years', 'days', '%Y%m%d', None]
     """
     times = times.drop_nulls().str.strip_chars()
-    times = times.filter(times.str.contains("[0-9]"))
+    times = times.filter(times.str.contains("[1-9]"))  # A 0 often stands for an unknown time.
     for pattern, time_format in _NOT_UNIX.items():
-        if len(times) and times.str.contains(pattern).all():
+        if len(times) and times.str.contains(pattern).sum() >= 0.9 * len(times):  # A few may be slips.
             return time_format
     return None
 

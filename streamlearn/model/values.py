@@ -55,6 +55,8 @@ def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
         return None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    if isinstance(value, np.timedelta64):  # numpy counts it among the integers, whatever its unit.
+        return None if np.isnat(value) else str(value)
     if isinstance(value, Integral):
         return f"{Decimal(int(value)):f}"  # str() refuses very long integers.
     if isinstance(value, Real):

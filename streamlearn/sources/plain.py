@@ -14,7 +14,7 @@ from streamlearn.model.names import at_path, folded, splits
 from streamlearn.model.numerals import CURRENCY, NUMBER_LIKE
 from streamlearn.model.rows import EventRows
 from streamlearn.model.spec import ARRIVAL, INVALID, POSITION, REST
-from streamlearn.model.times import DATE_LIKE
+from streamlearn.model.times import DATE_LIKE, MAY_NOT_BE_UNIX
 from streamlearn.model.values import EXACT_INTEGERS, READERS, as_written
 from streamlearn.sources.records import Types, fault_of
 from streamlearn.sources.validation import RETRACTED
@@ -103,6 +103,8 @@ def _as_typed(value: Any, kind: FieldType) -> Any:
     if kind != "text" and isinstance(value, str) and _NEEDS_A_CONVENTION.match(value):
         raise ValueError(value)
     if kind in ("number", "flag") and isinstance(value, str) and CURRENCY.search(value):  # Others may be in another.
+        raise ValueError(value)
+    if kind == "time" and MAY_NOT_BE_UNIX.match((as_written(value) or "").strip()):
         raise ValueError(value)
     return READERS[kind](value)
 

@@ -143,7 +143,7 @@ class RecordValidator:
             return
         if is_whole:
             check_soundness(self.source, records)
-        if is_empty:
+        if is_empty or is_whole:
             self._check_times(records, types, specs)
 
     def check_first(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:

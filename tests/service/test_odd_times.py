@@ -87,3 +87,25 @@ def test_zones_come_from_the_tzdata_package_alone(db, cli, tmp_path):
     machine = os.environ | {"PYTHONTZPATH": str(tmp_path / "zones")}
     cli.run("feed", "s", "-", "--timezone", "Europe/Paris", input="t,won\n2024-01-31 12:00,1\n", env=machine)
     assert db.posterior("s", since="2024-01-31T11:00Z", until="2024-01-31T11:01Z").posteriors[0].n == 1
+
+
+@pytest.mark.parametrize("slip", [0, 199, 19901])
+def test_one_slip_among_years_does_not_make_them_unix_times(db, slip):
+    db.create("s", "poisson", "count", time="year")
+    with pytest.raises(InputError, match="--time-format years"):
+        db.feed("s", [{"year": year, "count": 1} for year in (*range(1980, 2000), slip)])
+
+
+def test_a_numpy_duration_is_rejected_as_no_number(db):
+    db.create("s", "gaussian", "wait")
+    db.feed("s", {"wait": 1})
+    assert db.feed("s", {"wait": np.timedelta64(3, "s")}).rejected == 1
+
+
+@pytest.mark.parametrize("time", [1963, "1963", 20454])
+def test_one_event_of_a_running_stream_needs_its_unit_too(db, time):
+    db.create("s", "poisson", "count", time="year", half_life="3650d")
+    db.feed("s", {"year": 1962, "count": 1}, time_format="years")
+    with pytest.raises(InputError, match="may not be Unix times"):
+        db.feed("s", {"year": time, "count": 1})
+    assert db.feed("s", {"year": 1_700_000_000, "count": 1}).position == 2
