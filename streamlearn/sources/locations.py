@@ -111,7 +111,10 @@ def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
             if not matches:  # File systems answer alike for what is absent and for what is forbidden.
                 raise InputError(f"No file matches {given.name}{', or access to it is denied' * is_url}.")
             if "://" not in path:  # HTTP's paths are whole URLs, and it has no folders.
-                _check_tables(guards.setdefault(system, TableGuard(system)), path, matches)
+                guard, paths = guards.setdefault(system, TableGuard(system)), [match.path for match in matches]
+                _check_tables(guard, paths, is_named=paths == [path])
+                if not is_url:  # A link may lead into a table.
+                    _check_tables(guard, [os.path.realpath(each) for each in paths], is_named=paths == [path])
         for match in matches:
             found.setdefault((match.name, match.path) if is_url else os.path.realpath(match.path), match)
     return list(found.values())
@@ -140,11 +143,11 @@ def _file_system(url: str) -> tuple[Any, str]:
     return system, path
 
 
-def _check_tables(guard: TableGuard, given: str, matches: list[Location]) -> None:
-    if [match.path for match in matches] == [given]:
-        guard.check_named(given)
+def _check_tables(guard: TableGuard, paths: list[str], is_named: bool) -> None:
+    if is_named:
+        guard.check_named(paths[0])
     else:
-        guard.check_found(match.path for match in matches)
+        guard.check_found(paths)
 
 
 def _as_text(pattern: object) -> str:

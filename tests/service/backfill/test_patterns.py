@@ -116,3 +116,13 @@ def test_a_second_backfill_in_one_process_sees_that_a_file_has_grown(db, lake):
     for total, new in (10, 10), (25, 15):
         lake.write("h/a.csv", rows(25).head(total).write_csv().encode())
         assert db.backfill("s", f"{lake.root}/h/*.csv").accepted == new
+
+
+def test_a_link_into_a_table_is_refused(db, tmp_path):
+    for folder in "_delta_log", "day=1":
+        (tmp_path / "table" / folder).mkdir(parents=True)
+    (tmp_path / "table/day=1/a.csv").write_text("won\n1\n")
+    (tmp_path / "latest").symlink_to(tmp_path / "table/day=1")
+    db.create("linked", "beta", "won")
+    with pytest.raises(InputError, match="The files of a Delta Lake table"):
+        db.backfill("linked", tmp_path / "latest/*.csv")
