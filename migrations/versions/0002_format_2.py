@@ -30,6 +30,12 @@ def upgrade() -> None:
         sa.Column("reading", sa.JSON, nullable=False),
     )
     op.create_table(
+        "currencies",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("field", sa.Text, primary_key=True),
+        sa.Column("code", sa.Text, nullable=False),
+    )
+    op.create_table(
         "row_samples",
         sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("stop", sa.BigInteger, primary_key=True),

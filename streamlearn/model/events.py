@@ -35,6 +35,7 @@ class Events:
     unread: pl.DataFrame = field(default_factory=pl.DataFrame)
     conventions: dict[str, Any] = field(default_factory=dict)  # How the text among them spells numbers and times
     invalid: pl.DataFrame = field(default_factory=pl.DataFrame)
+    extracted: frozenset[str] = frozenset()  # The dotted names whose columns already hold all that nested fields give
 
     @classmethod
     def from_stored(
@@ -124,14 +125,22 @@ class Events:
         What the reader has `named` exactly is that field and no other, so `T` never stands in for `t`.
         """
         spellings = [spelling for spelling in self.spellings(name) if spelling == name or spelling not in named]
-        if spellings == [name] and "." not in name:
+        if name in self.extracted or (spellings == [name] and "." not in name):
             return self.column(name)
         found = [self.column(name)] if name in spellings else []
         if others := [self.column(other) for other in spellings if other != name]:
             found.append(self.sole(others))
         for head, path in splits(name):
-            found += [self._nested(self.column(outer), path) for outer in self.spellings(head)]
+            for outer in self.spellings(head):
+                if (outer, path) not in self._at_paths:
+                    self._at_paths[outer, path] = self._nested(self.column(outer), path)
+                found.append(self._at_paths[outer, path])
         return self._first(found).alias(name) if found else pl.Series(name, [None] * self.count)
+
+    @cached_property
+    def _at_paths(self) -> dict[tuple[str, str], pl.Series]:
+        """Return what has been taken out of nested fields so far, which is slow to do again."""
+        return {}
 
     def spellings(self, name: str) -> list[str]:
         return self._spellings.get(folded(name), [])

@@ -33,6 +33,7 @@ _TO_PLAIN = {
     decimal: str.maketrans({**dict.fromkeys(_GAPS + other), decimal or POINT: POINT})
     for decimal, other in _OTHER.items()
 }
+_FROM_FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789.+-%$()"}  # As Japanese keyboards type them
 _SPECIAL = re.compile("[+-]?(inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 
 # These are the codes of ISO 4217, and two more. Any three capitals would make a number of a product's code.
@@ -142,6 +143,7 @@ def read_quantity(text: str, decimal: str | None = None) -> float:
     >>> [read_quantity(text, ".") for text in ("7", "1.1%", "US$2.50", "(1,200.00 €)", "0:13:29", "1m 05s")]
     [7.0, 0.011, 2.5, -1200.0, 809.0, 65.0]
     """
+    text = text if text.isascii() else text.translate(_FROM_FULL_WIDTH)
     try:
         return read_number(text, decimal)
     except Doubt:

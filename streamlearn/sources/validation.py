@@ -75,13 +75,13 @@ class RecordValidator:
         conventions = fields.conventions if spelt else {}
         events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), conventions, pl.DataFrame(invalid))
         rows = sorted(reasons)
+        reading = {name: value for name, value in dict(records.kept).items() if value}
         if not rows:
-            return Batch(events, dict(types), notes=records.notes)
+            return Batch(events, dict(types), [], reading, records.notes)
         keep = np.ones(fields.count, dtype=bool)
         keep[rows] = False
         places = zip(rows, records.locate(rows), strict=True)
         rejects = [Reject(self.source, line, reasons[row], text) for row, (line, text) in places]
-        reading = {name: value for name, value in records.kept.items() if value}
         return Batch(events.filter(keep), dict(types), rejects, reading, records.notes)
 
     def _useful(self, fields: Events) -> Mask:
@@ -123,7 +123,9 @@ class RecordValidator:
             return given
         taken = {spelling for name in types for spelling in given.spellings(name) if spelling != name}
         kept = [column for name, column in (columns | changes).items() if name in types or name not in taken]
-        return replace(given, unread=pl.DataFrame(kept))
+        dotted = [name for name in types if "." in name and name in changes]
+        extracted = frozenset(dotted if records.conventions.rules >= 2 else ())  # Rules 1 ignore --missing in these.
+        return replace(given, unread=pl.DataFrame(kept), extracted=extracted)
 
     def screen(
         self,

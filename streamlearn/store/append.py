@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from sqlalchemy import BigInteger, Connection, bindparam, case, update
+from sqlalchemy import BigInteger, Connection, bindparam, case, insert, select, update
 
 from streamlearn.batch import Batch
-from streamlearn.errors import ConflictError
+from streamlearn.errors import ConflictError, InputError
 from streamlearn.model.events import Events
 from streamlearn.model.rows import EventRows
 from streamlearn.numerics import Ints, Mask
@@ -22,7 +22,7 @@ from streamlearn.store.connection import Store
 from streamlearn.store.prepared import Prepared
 from streamlearn.store.run import BACKFILL, TARGET, Mark, Run
 from streamlearn.store.segments import Blobs
-from streamlearn.store.tables import streams
+from streamlearn.store.tables import currencies, streams
 
 _number = partial(bindparam, type_=BigInteger)
 _UNCHANGED = (
@@ -92,6 +92,7 @@ class Extension(NamedTuple):
 def append(connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None) -> Run:
     """Add a batch's rejects, and its events but for those whose id has been seen. The caller has locked the stream."""
     events = batch.events
+    keep_to_one_currency(connection, stream, batch.reading)
     if stream.id_field and events.count:
         fresh = _claim_ids(connection, stream, events.typed.get_column(stream.id_field, default=None))
         if not fresh.all():
@@ -101,6 +102,20 @@ def append(connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, a
     if batch.rejects:
         rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]), batch.reading)
     return run
+
+
+def keep_to_one_currency(connection: Connection, stream: Stream, reading: Mapping[str, Any]) -> None:
+    """Note the currency that a source gives each field, and refuse it if the stream holds another there."""
+    given = reading.get("currencies")
+    for name, code in list(given.items()) if isinstance(given, dict) else ():
+        known = connection.scalar(select(currencies.c.code).filter_by(stream_id=stream.id, field=name))
+        if known is None:
+            connection.execute(insert(currencies), {"stream_id": stream.id, "field": name, "code": str(code)})
+        elif known != code:
+            raise InputError(
+                f"These amounts of {name} are in {code}, and those of {stream.name!r} are in {known}, so they were "
+                "not stored; convert them, or feed them to another stream."
+            )
 
 
 def append_rows(connection: Connection, stream: Stream, rows: EventRows) -> tuple[Head, list[bool]]:

@@ -158,6 +158,14 @@ reject_readings = Table(
     Column("reading", JSON, nullable=False),
 )
 
+currencies = Table(
+    "currencies",
+    metadata,
+    _stream_id(),
+    Column("field", Text, primary_key=True),
+    Column("code", Text, nullable=False),
+)
+
 cursors = Table(
     "cursors",
     metadata,

@@ -51,3 +51,21 @@ def test_its_late_models_replay_by_the_rules_of_their_segments(db):
     assert db.replay("s", rebuild=True).exit_status == 0
     assert db.posterior("instants").posteriors[0].terms == ["2023-11-14T22:13:20.123456"]
     assert db.posterior("late").posteriors[0].n == 3
+
+
+REPORT = (
+    'x,share,at\n1.234,"0,5%",2024-01-01\n2.500,"1,5%",-\n5%,"2,5%",2024-01-02\n-,"3,5%",2024-01-03\n'
+    '3,"4,5%",2024-01-04\n'
+)
+
+
+def test_its_backfills_fold_again_by_the_rules_of_their_time(tmp_path):
+    """It backfilled REPORT and a file of INT96 times, one in the year 9999, and then fed an event with a list."""
+    (tmp_path / "report.csv").write_text(REPORT)
+    with streamlearn.open(tmp_path / "test.db") as db:
+        db.replay(from_file=KEPT / "reports.parquet")
+        files = [tmp_path / "report.csv", KEPT / "int96.parquet"]
+        assert db.replay("s", files=files).exit_status == 0
+        db.create("tagged", "gaussian", "tags.a", stream="s")
+        db.backfill("s", *files)
+        assert db.posterior("tagged").posteriors[0].n == 0

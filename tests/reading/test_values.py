@@ -80,7 +80,8 @@ def learn(request, bench):
 
 
 QUANTITIES = {
-    "5%": 0.05, "1.1 %": 0.011, "-0.7%": -0.007, "+12.5%": 0.125, "%5": 0.05, "(3.3%)": -0.033, "(3.3)%": -0.033,
+    "5%": 0.05, "1.1 %": 0.011, "-0.7%": -0.007, "+12.5%": 0.125, "%5": 0.05, "\uff15\uff05": 0.05,
+    "(3.3%)": -0.033, "(3.3)%": -0.033,
     "$2.50": 2.5, "US$2.50": 2.5, "$.50": 0.5, "-$1,200.75": -1200.75, "$-3": -3, "−€3": -3, "3 €": 3, "3\u00a0zł": 3,
     "EUR 12": 12, "12.5 USD": 12.5, "$5 CAD": 5, "Rs.100": 100, "₹1,00,000": 100_000, "CHF 1'200.50": 1200.5,
     "(1,200.50)": -1200.5, "($4.00)": -4, " $ (4.00) ": -4, "4.50-": -4.5, " $ -   ": 0,
@@ -393,3 +394,30 @@ def test_one_bad_event_on_a_running_stream_is_only_rejected(bench):
     stream = bench.stream("x", "gaussian")
     bench.db.feed(stream, {"x": 1})
     assert bench.db.feed(stream, ["x"]).rejected == 1
+
+
+@pytest.mark.parametrize("way", ["feed", "backfill"])
+def test_a_source_in_another_currency_than_its_stream_is_refused(bench, way):
+    stream, give = bench.stream("x", "gaussian"), getattr(bench.db, way)
+    give(stream, bench.file("x\n$2\n", "first.csv"))
+    with pytest.raises(InputError, match="x are in EUR, and those of 's0' are in USD"):
+        give(stream, bench.file("x\n€3\n", "second.csv"))
+    with pytest.raises(InputError, match="x are in GBP"):
+        bench.db.feed(stream, {"x": "£3"})
+    bench.db.feed(stream, {"x": "4 USD"})
+    assert learned(bench.db, stream) == {(): (2, 3)}
+
+
+def test_a_spelling_of_missing_holds_inside_nested_fields(bench):
+    records = [{"s": {"v": value}} for value in (1, -200, 3)]
+    fed = bench.feed(records, model={"family": "gaussian", "formula": "s.v"}, missing=-200)
+    assert learned(bench.db, fed.stream) == {(): (2, 2)}
+
+
+def test_the_advice_for_too_many_levels_works(bench, monkeypatch):
+    monkeypatch.setenv("STREAMLEARN_MAX_COLUMNS", "20")
+    content = "y,x,user id\n" + "".join(f"1,2,u{number}\n" for number in range(30))
+    field = re.search(r"--by '(.*)' in place", refusal(bench, content, "regression", "y ~ x + C(`user id`)"))[1]
+    bench.db.drop("m")
+    bench.db.create("m", "regression", "y ~ x", by=field)
+    assert bench.db.feed("m", bench.file(content)).accepted == 30

@@ -38,7 +38,7 @@ from streamlearn.sources.locations import Location, locations
 from streamlearn.sources.options import Options
 from streamlearn.sources.parts import Recipe
 from streamlearn.store import backfills, catalog, cursors, rejects
-from streamlearn.store.append import append_backfill
+from streamlearn.store.append import append_backfill, keep_to_one_currency
 from streamlearn.store.backfills import Place, Summary, spec_hash
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
@@ -282,6 +282,7 @@ class _Attempt:
             for spec, summary, data in folded.values():
                 backfills.save(connection, Place.of(stream.id, spec, at), summary, data)
         for end in ends:
+            keep_to_one_currency(connection, stream, end.conventions)
             if end.version == 1:
                 cursors.add(connection, stream.id, end)
             elif not cursors.advance(connection, stream.id, end):
