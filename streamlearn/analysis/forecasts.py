@@ -9,8 +9,8 @@ import polars as pl
 
 from streamlearn.analysis.backlog import Backlog, Block
 from streamlearn.families.batches import joined
-from streamlearn.families.contract import UNSEEN, Peers, Points
-from streamlearn.families.regression import Regression
+from streamlearn.families.contract import UNSEEN, Points, Steps
+from streamlearn.families.sums import Peers
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.inputs import ModelInputs
@@ -33,7 +33,7 @@ class Forecasts:
 
 
 def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
-    """From these statistics, which learn nothing."""
+    """Predict from these statistics, which learn nothing."""
     prior = answers.prior_of(statistics, query)
     while block := backlog.peek(_block_size(statistics)):
         backlog.drop(block)
@@ -42,7 +42,7 @@ def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator
 
 
 def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
-    """Each from these statistics and all the events before it, which they learn."""
+    """Predict each event from these statistics and all the events before it, which they learn."""
     family, query, due = statistics.spec.likelihood, replace(query, now=None), 0
     prior, peers, borrows = query.prior_for(statistics.spec), None, answers.may_borrow(statistics.spec, query)
     while True:
@@ -55,11 +55,11 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
             size = min(size, due - backlog.taken)
         if not (block := backlog.peek(size)):
             return
-        if isinstance(family, Regression):
+        if family.incremental:
             statistics.admit(block.inputs)
             if (room := _block_size(statistics)) < size:  # Its own levels have made the block too wide for its length.
                 block = backlog.peek(room) or block
-            yield _by_rotation(statistics, block, family, prior, peers)
+            yield _in_turn(statistics, block, prior, peers)
         elif (known := _before_new_level(statistics, block.inputs)) is None:
             yield _by_trace(statistics, block, prior, peers)
         else:  # The number of levels is part of the posterior, so no prediction may know of one that is yet to come.
@@ -72,7 +72,7 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
 
 
 def method(statistics: Statistics, query: Query) -> str:
-    """What `one_step_ahead` did to leave these statistics, in words."""
+    """Say what `one_step_ahead` did to leave these statistics."""
     spec, family = statistics.spec, statistics.spec.likelihood
     sentences = ["Each event is scored by the posterior of all events before it."]
     if family.refits(query.prior_for(spec)):
@@ -87,15 +87,15 @@ def method(statistics: Statistics, query: Query) -> str:
 
 
 def _slack(statistics: Statistics) -> float:
-    """The share of its prior that a regression may lose to fading. Restoring it costs the cube of the columns."""
+    """Give the share of its prior that a fit may lose to fading. Restoring it costs the cube of the columns."""
     family = statistics.spec.likelihood
-    wide = isinstance(family, Regression) and family.width + statistics.levels.size > _WIDE_COLUMNS
+    wide = family.incremental and family.width + statistics.levels.size > _WIDE_COLUMNS
     return 0.01 if wide and statistics.spec.forgetting else 0.0
 
 
 def _block_size(statistics: Statistics) -> int:
     family = statistics.spec.likelihood
-    each = 16 * (family.width + statistics.levels.size) if isinstance(family, Regression) else statistics.nbytes(1)
+    each = 16 * (family.width + statistics.levels.size) if family.incremental else statistics.nbytes(1)
     return max(1, min(_BLOCK_EVENTS, _BLOCK_BYTES // each))
 
 
@@ -108,7 +108,7 @@ def _from_now(statistics: Statistics, block: Block, query: Query, prior: Any) ->
 
 
 def _before_new_level(statistics: Statistics, inputs: ModelInputs) -> int | None:
-    """How many events come before the first that brings a level; None if none does."""
+    """Count the events before the first that brings a level, or give None if none does."""
     if not statistics.spec.likelihood.blocks or statistics.levels.size >= statistics.spec.level_room:
         return None
     usable = np.flatnonzero(inputs.usable)
@@ -124,19 +124,16 @@ def _first_of_level(statistics: Statistics, block: Block, query: Query, prior: A
 
 def _by_trace(statistics: Statistics, block: Block, prior: Any, peers: Peers | None) -> Forecasts:
     """The fold tells which sums each event met, and the family predicts from those as if each were a key."""
-    sums = replace(statistics.trace(block.inputs), peers=peers)
+    sums = statistics.trace(block.inputs)
+    if peers is not None:
+        sums = replace(sums, peers=peers)
     points = answers.points_of(block.inputs, np.arange(len(sums.counts)), sums.levels)
     return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior))
 
 
-def _by_rotation(
-    statistics: Statistics, block: Block, family: Regression, prior: Any, peers: Peers | None
-) -> Forecasts:
-    """A regression is fitted at a few of a key's events, and carried on from each to the next."""
-    from streamlearn.families.regression.basis import Features
-    from streamlearn.families.regression.sequential import Turns, predict_in_turn
-
-    spec, inputs = statistics.spec, block.inputs
+def _in_turn(statistics: Statistics, block: Block, prior: Any, peers: Peers | None) -> Forecasts:
+    """An incremental family is fitted at a few of a key's events, and carried on from each to the next."""
+    spec, family, inputs = statistics.spec, statistics.spec.likelihood, block.inputs
     statistics.admit(inputs)
     keys = statistics.rows(inputs.usable_texts(inputs.keys())) if spec.by else np.zeros(inputs.usable.sum(), np.int64)
     order = np.argsort(keys, kind="stable")
@@ -149,19 +146,15 @@ def _by_rotation(
 
     sums = replace(statistics.trace(inputs, fitted), peers=peers)
     points = answers.points_of(inputs, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
-    features = Features(
-        points.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1],  # The last fit of each event's key
-        np.array(family.observe(points.numbers)).take(order, axis=1),
-        points.levels.take(order, axis=1),
-    )
+    last_fits = points.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1]  # Of each event's key
     waits = np.diff(nows[order], prepend=0) / half_life
-    turns = Turns(features, weights_of(inputs)[order], (times - nows)[order] / half_life, waits)
-    parts = ((order[at], found) for at, found in predict_in_turn(family, sums, prior, turns, _slack(statistics)))
-    return Forecasts(block, points, joined(len(keys), parts))
+    steps = Steps(weights_of(inputs)[order], (times - nows)[order] / half_life, waits, _slack(statistics))
+    found = family.scores_in_turn(sums, points.some(order, last_fits), steps, prior)
+    return Forecasts(block, points, joined(len(keys), [(order, found)]))
 
 
 def _scheduled(ranks: Ints) -> Mask:
-    """A key's own schedule, without which one that starts late would wait long for its first fit.
+    """Give a key's own schedule of fits, without which one that starts late would wait long for its first fit.
 
     >>> np.flatnonzero(_scheduled(np.arange(45)))[14:].tolist()
     [14, 15, 16, 18, 20, 22, 24, 26, 28, 30, 32, 36, 40, 44]

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from streamlearn.errors import QueryError
 from streamlearn.families.contract import Answer, Entry
-from streamlearn.families.regression import Regression
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import entries
@@ -32,25 +31,21 @@ class Ranking(Entry, frozen=True):
 
 
 def select(statistics: Statistics, values: Mapping[str, Any], query: Query) -> list[Ranking]:
-    """For each key that matches, the models whose `poly()` terms are cut at each order up to the highest."""
+    """Rank for each key that matches the models whose `poly()` terms are cut at each order up to the highest."""
     spec, family = statistics.spec, statistics.spec.likelihood
-    if not isinstance(family, Regression) or not spec.parsed.order:
+    prior = answers.prior_of(statistics, query)
+    models = family.lower_orders(prior)
+    if not models:
         raise QueryError(
             "select ranks the orders of a regression with a poly() of order 2 or more, as in 'y ~ poly(x, 9)'; "
             f"this is the {spec.family} model of {spec.formula!r}."
-        )
-    prior = answers.prior_of(statistics, query)
-    if prior.kind == "flat":
-        raise QueryError(
-            "A flat prior gives each order's evidence an arbitrary factor; use --prior auto, or a proper one."
         )
     answers.check_names(values, list(spec.by), "key field")
     keys = answers.matching_keys(statistics, answers.key_parts(spec, values))
     if not len(keys):
         return []
     sums = answers.sums_of(statistics, keys, query)
-    models = {order: family.lowered(order) for order in range(spec.parsed.order + 1)}
-    orders = [order for order, model in models.items() if model.features or spec.parsed.intercept]
+    orders = list(models)
     with np.errstate(all="ignore"):
         fits = [models[order].posteriors(sums, prior, query.level, matrix=False) for order in orders]
     evidence = np.array([fit.columns["log_evidence"] for fit in fits]).T

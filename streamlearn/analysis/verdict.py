@@ -5,7 +5,6 @@ from math import sqrt
 import numpy as np
 
 from streamlearn.analysis.tally import Totals
-from streamlearn.families.regression import Regression
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
 
@@ -18,7 +17,7 @@ _SHARE_OF_TRIALS = 0.05  # Fewer may be no more than each key's start from its p
 
 
 def warnings(spec: Spec, query: Query, totals: Totals, periods: list[Totals]) -> list[str]:
-    """About all the events; or, if they pass, about the last period, which says most about the next."""
+    """Warn about all the events; or, if they pass, about the last period, which says most about the next."""
     checks = [(totals, "the outcomes", _TOO_MANY_MISSES)]
     if len(periods) > 1:
         checks.append((periods[-1], "the latest outcomes", _TOO_MANY_LATELY))
@@ -59,18 +58,11 @@ def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
 
 
 def _remedies(spec: Spec, query: Query, totals: Totals, narrow: bool) -> str:
-    family, outcome = spec.likelihood, spec.parsed.outcome
-    remedies = [f"If the process drifts, {_forget(spec)}."]
+    drift = f"If the process drifts, {_forget(spec)}."
     if spec.forgetting and not narrow:
-        remedies = ["If the model forgets faster than the process drifts, try a longer --half-life."]
-    if isinstance(family, Regression):
-        if query.prior_for(spec).beta:
-            remedies.insert(0, "The prior fixes the noise, perhaps wrongly; --prior auto learns it.")
-        if not spec.parsed.logged and totals["sign"] == totals["weight"]:
-            remedies.append(f"If the noise grows with the outcome, which is always positive, model log({outcome}).")
-    elif family.discrete and narrow:
-        remedies.append("If the events differ more than one rate allows, split them with --by.")
-    return " ".join(remedies)
+        drift = "If the model forgets faster than the process drifts, try a longer --half-life."
+    always_positive = bool(totals.get("sign") == totals["weight"])
+    return " ".join([*spec.likelihood.remedies(query.prior_for(spec), narrow, always_positive), drift])
 
 
 def _forget(spec: Spec) -> str:

@@ -1,6 +1,7 @@
 """A success rate with a Beta prior, from Bernoulli or binomial events (Bishop, section 2.1)."""
 
 from collections.abc import Mapping
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamlearn.families.contract import (
     Family,
     Interval,
     NumberPrediction,
+    Point,
     Points,
     Posterior,
     Sums,
@@ -19,11 +21,25 @@ from streamlearn.families.contract import (
 )
 from streamlearn.families.pooling import POOLED, Pool
 from streamlearn.families.priors import Pair, parse_prior
-from streamlearn.families.quantiles import beta_interval
+from streamlearn.families.quantiles import beta_ends, beta_interval
+from streamlearn.families.sums import KeyTotals
 from streamlearn.families.terms import Formula
 from streamlearn.limits import MAX_PREDICTED_TRIALS
-from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics import Floats
+from streamlearn.numerics.elementwise import (
+    Flags,
+    Numbers,
+    given_or,
+    interval,
+    log,
+    piecewise,
+    positive,
+    sqrt,
+    where,
+)
 from streamlearn.numerics.gamma import digamma_rise, log_beta, log_binomial, log_rising
+
+_TOO_MANY_TRIALS = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
 
 
 class BetaPosterior(Posterior, frozen=True):
@@ -60,14 +76,14 @@ class BetaPrediction(NumberPrediction, frozen=True):
 
 
 class Beta(Family):
-    """Keeps Σ w·successes and Σ w·failures."""
+    """The Beta family keeps Σ w·successes and Σ w·failures."""
 
     usage = "clicked", "a=1,b=1; jeffreys; pooled"
     default_prior = "a=1,b=1"
     options = frozenset({"trials"})
     posterior_type = BetaPosterior
     prediction_type = BetaPrediction
-    discrete = True
+    discrete = elementwise = True
     width = 2
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
@@ -85,120 +101,136 @@ class Beta(Family):
         return prior.pooled
 
     def fit_prior(self, sums: Sums, prior: Pair) -> Pair:
-        successes, failures = sums.values[:, 0].T
+        successes, failures = sums.totals
         logit, kappa = _POOL.mode(successes, failures, guess=np.log((successes.sum() + 1) / (failures.sum() + 1)))
         a, b = _shapes(logit, kappa)
-        return Pair(a, b, pooled=True)
+        return Pair(float(a), float(b), pooled=True)
 
-    def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
+    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         successes = numbers[self.outcome]
         if not self.trials:
-            return {f"{self.outcome} is neither 0 nor 1": (np.abs(successes) > 0) & (successes != 1)}
+            return {f"{self.outcome} is neither 0 nor 1": (abs(successes) > 0) & (successes != 1)}
         trials = numbers[self.trials]
         return {
             **count_faults(self.outcome, successes),
             **count_faults(self.trials, trials),
-            f"{self.outcome} is more than {self.trials}": successes > np.where(np.isnan(trials), 1, trials),
+            f"{self.outcome} is more than {self.trials}": successes > given_or(trials, 1.0),
         }
 
-    def observe(self, numbers: Mapping[str, Floats]) -> list[Floats]:
+    def observe(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
         successes = numbers[self.outcome]
         return [successes, (numbers[self.trials] if self.trials else 1) - successes]
 
-    def posteriors(self, sums: Sums, prior: Pair, level: float, matrix: bool) -> Answer:
+    def posteriors(self, sums: Sums | KeyTotals, prior: Pair, level: float, matrix: bool) -> Answer:
         """Beta(a, b) after m successes and l failures is Beta(a + m, b + l) (equation 2.18)."""
-        successes, failures = sums.values[:, 0].T
+        successes, failures = sums.totals
         a, b = prior.a + successes, prior.b + failures
-        mode = np.select(
-            [(a > 1) & (b > 1), (a >= 1) & (b < a), (b >= 1) & (a < b)], [(a - 1) / (a + b - 2), 1, 0], np.nan
-        )
+        edge = where((a >= 1) & (b < a), 1.0, where((b >= 1) & (a < b), 0.0, nan))
+        mode = where((a > 1) & (b > 1), (a - 1) / positive(a + b - 2), edge)
         columns = {
             "a": a,
             "b": b,
             "mean": a / (a + b),
-            "sd": np.sqrt(beta_variance(a, b)),
+            "sd": sqrt(beta_variance(a, b)),
             "interval": beta_interval(a, b, level),
-            "ml": successes / (successes + failures),
+            "ml": successes / positive(successes + failures),
             "map": mode,
             "log_evidence": log_evidence(prior.a, prior.b, successes, failures),
         }
         notes = {
             "There are no trials yet, so this is the prior, and ml is unknown.": successes + failures == 0,
-            "The posterior has no single mode, so map is unknown.": np.isnan(mode),
+            "The posterior has no single mode, so map is unknown.": mode != mode,
         }
-        return Answer(columns | prior.reported(len(a)), notes)
+        return Answer(columns | prior.reported(a), notes)
 
-    def predict(self, sums: Sums, inputs: Points, prior: Pair, level: float) -> Answer:
-        """The beta-binomial for m trials. Its variance is E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24)."""
-        a, b = (sums.values[:, 0] + (prior.a, prior.b)).T
-        rate_interval, a, b = beta_interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
-        trials = np.nan_to_num(inputs.numbers[self.trials], nan=1) if self.trials else np.ones(len(a))
-        successes, spread = inputs.numbers[self.outcome], beta_variance(a, b)
-        noise, model = trials * spread * (a + b), trials**2 * spread
-        interval, cdf = _tails(a, b, trials, successes, level)
+    def predict(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair, level: float) -> Answer:
+        """The successes in m trials are beta-binomial, with the variance E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24)."""
+        a, b = prior.a + sums.totals[0], prior.b + sums.totals[1]
+        low, high = beta_ends(a, b, level)
+        a, b, low, high = points.pick(a, b, low, high)
+        trials = given_or(points.numbers[self.trials], 1.0) if self.trials else 1.0
+        successes, chance, spread = points.numbers[self.outcome], a / (a + b), beta_variance(a, b)
+        noise, model = trials * spread * (a + b), trials * trials * spread
+        fewest, most, cdf = _tails(a, b, trials, successes, level)
         columns = {
-            "mean": trials * (a / (a + b)),
+            "mean": trials * chance,
             "variance": noise + model,
             "noise_variance": noise,
             "model_variance": model,
-            "interval": interval,
-            "mean_interval": trials[:, np.newaxis] * rate_interval,
-            "probability": a / (a + b),
-            "log_density": _log_density(a, b, successes, trials - successes),
-            "cdf": cdf,
+            "interval": interval(fewest, most),
+            "mean_interval": interval(trials * low, trials * high),
+            "probability": chance,
         }
-        note = f"interval and cdf are computed for at most {MAX_PREDICTED_TRIALS:,} trials."
-        return Answer(columns, {note: trials > MAX_PREDICTED_TRIALS})
+        if points.scored:
+            failures = trials - successes
+            cases = [(abs(successes + failures - 1) > 0, _log_density), (True, _log_density_of_one)]
+            columns["log_density"], columns["cdf"] = piecewise(cases, a, b, successes, failures), cdf
+        return Answer(columns, {_TOO_MANY_TRIALS: trials > MAX_PREDICTED_TRIALS} if self.trials else {})
 
-    def beliefs(self, sums: Sums, inputs: Points, prior: Pair) -> BetaBeliefs:
-        return BetaBeliefs(*(sums.values[inputs.rows, 0] + (prior.a, prior.b)).T)
+    def beliefs(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair) -> BetaBeliefs:
+        totals = sums.totals
+        return BetaBeliefs(*points.pick(totals[0] + prior.a, totals[1] + prior.b))
 
 
-def log_evidence(a: Floats | float, b: Floats | float, successes: Floats, failures: Floats) -> Floats:
-    """log B(a + m, b + l) − log B(a, b): the log probability of one sequence of m successes and l failures.
+def log_evidence(a: Numbers, b: Numbers, successes: Numbers, failures: Numbers) -> Numbers:
+    """Give log B(a + m, b + l) − log B(a, b): the log probability of one sequence of m successes and l failures.
 
-    Two spellings of one value: each cancels badly where the other does not.
+    It has two spellings, of which each cancels badly where the other does not.
 
-    >>> float(np.exp(log_evidence(1.0, 1.0, np.array(2.0), np.array(1.0))).round(12)) == round(1 / 12, 12)
+    >>> round(float(np.exp(log_evidence(1.0, 1.0, 2.0, 1.0))), 12) == round(1 / 12, 12)
     True
     """
-    few = log_rising(a, successes) + log_rising(b, failures) - log_rising(a + b, successes + failures)
-    return np.where(successes + failures < a + b, few, log_beta(a + successes, b + failures) - log_beta(a, b))
+    cases = [(successes + failures < a + b, _evidence_of_few), (True, _evidence_of_many)]
+    return piecewise(cases, a, b, successes, failures)
 
 
-def beta_variance(a: Floats, b: Floats) -> Floats:
+def _evidence_of_few(a: Numbers, b: Numbers, successes: Numbers, failures: Numbers) -> Numbers:
+    return log_rising(a, successes) + log_rising(b, failures) - log_rising(a + b, successes + failures)
+
+
+def _evidence_of_many(a: Numbers, b: Numbers, successes: Numbers, failures: Numbers) -> Numbers:
+    return log_beta(a + successes, b + failures) - log_beta(a, b)
+
+
+def beta_variance(a: Numbers, b: Numbers) -> Numbers:
     return a / (a + b) * (b / (a + b)) / (a + b + 1)
 
 
-def _log_density(a: Floats, b: Floats, successes: Floats, failures: Floats) -> Floats:
-    """Of the beta-binomial: likelihood × prior / posterior, at the rate where all three are far from underflow."""
-    density = np.log(np.where(successes > 0, a, b) / (a + b)) + 0 * successes  # Of one trial
-    if len(more := np.flatnonzero(np.abs(successes + failures - 1) > 0)):
-        a, b, m, n = a[more], b[more], successes[more], failures[more]
-        odds = (a + m) / (b + n)
-        prior = log_binomial(a, b, odds) - log_binomial(a + m, b + n, odds)
-        density[more] = log_binomial(m, n, odds) + prior + np.log(a / (a + m) * (b / (b + n)) * (1 + (m + n) / (a + b)))
-    return np.asarray(density)
+def _log_density_of_one(a: Numbers, b: Numbers, successes: Numbers, failures: Numbers) -> Numbers:
+    return where(successes == successes, log(where(successes > 0, a, b) / (a + b)), nan)
 
 
-def _tails(a: Floats, b: Floats, trials: Floats, successes: Floats, level: float) -> tuple[Floats, Floats]:
-    """The beta-binomial's equal-tailed interval, and its cdf at `successes`."""
-    tail = (1 - level) / 2
-    failure = b / (a + b)
-    interval = np.stack([failure < tail, a / (a + b) > tail], axis=1).astype(np.float64)
-    cdf = np.select([successes == 0, successes == 1], [failure, 1.0], np.nan)
-    for point in np.flatnonzero(trials != 1):
-        interval[point] = cdf[point] = np.nan
-        if trials[point] <= MAX_PREDICTED_TRIALS:
-            cumulative = _cumulative(a[point], b[point], int(trials[point]))
-            interval[point] = np.searchsorted(cumulative, [tail, 1 - tail])
-            if not np.isnan(successes[point]):
-                cdf[point] = cumulative[int(successes[point])]
-    return interval, cdf
+def _log_density(a: Numbers, b: Numbers, m: Numbers, n: Numbers) -> Numbers:
+    """The beta-binomial is likelihood × prior / posterior, here at the rate where all three are far from underflow."""
+    odds = (a + m) / (b + n)
+    prior = log_binomial(a, b, odds) - log_binomial(a + m, b + n, odds)
+    return log_binomial(m, n, odds) + prior + log(a / (a + m) * (b / (b + n)) * (1 + (m + n) / (a + b)))
+
+
+def _tails(a: Numbers, b: Numbers, trials: Numbers, successes: Numbers, level: float) -> tuple[Numbers, ...]:
+    """Give the ends of the beta-binomial's equal-tailed interval, and its cdf at `successes`."""
+    tail, failure = (1 - level) / 2, b / (a + b)
+    if type(a) is float and trials != 1:
+        return _tails_of_trials(a, b, trials, successes, tail)
+    low, high = where(failure < tail, 1.0, 0.0), where(a / (a + b) > tail, 1.0, 0.0)
+    cdf = where(successes == 0, failure, 1.0 + 0.0 * successes)  # An unknown outcome stays NaN.
+    if type(trials) is not float:
+        for at in np.flatnonzero(trials != 1):
+            low[at], high[at], cdf[at] = _tails_of_trials(a[at], b[at], trials[at], successes[at], tail)
+    return low, high, cdf
+
+
+def _tails_of_trials(a: float, b: float, trials: float, successes: float, tail: float) -> tuple[float, float, float]:
+    if trials > MAX_PREDICTED_TRIALS:
+        return nan, nan, nan
+    with np.errstate(all="ignore"):
+        cumulative = _cumulative(a, b, int(trials))
+    low, high = cumulative.searchsorted([tail, 1 - tail]).tolist()
+    return float(low), float(high), nan if isnan(successes) else float(cumulative[int(successes)])
 
 
 def _cumulative(a: float, b: float, trials: int) -> Floats:
-    """P(X ≤ k) for k = 0 … trials, from the ratios P(k + 1) / P(k).
+    """Give P(X ≤ k) for k = 0 … trials, from the ratios P(k + 1) / P(k).
 
     >>> _cumulative(1.0, 1.0, 3).tolist()
     [0.25, 0.5, 0.75, 1.0]

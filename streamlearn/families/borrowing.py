@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamlearn.families.contract import Peers, Sums
+from streamlearn.families.sums import Peers, Sums
 from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics.elementwise import Flags, Numbers
 
 BORROWED = "The outcome has not varied, so its spread is borrowed from the other keys."
 
@@ -36,13 +37,8 @@ class Outcomes(NamedTuple):
         """Read the last `count` of the `width` dense columns."""
         with np.errstate(all="ignore"):
             weight, offset, squares = _moments(sums.values, width, count)
-            constant = squares == 0
-            if sums.lifetime.size:
-                # The origin is a recent value. If all other values have faded, the mean lies far closer to it than
-                # their root mean square does.
-                _, old_offset, old_squares = _moments(sums.lifetime, width, count)
-                faded = squares < _REMNANT * (old_squares - old_offset**2)
-                constant |= faded & (offset**2 < _REMNANT * squares)
+            old = _moments(sums.lifetime, width, count) if sums.lifetime.size else None
+            constant = _is_constant(offset, squares, old)
         return cls(weight, sums.origins[:, -count:] + offset, np.maximum(squares - offset**2, 0), constant)
 
     def peers(self) -> Peers:
@@ -70,6 +66,29 @@ def any_constant(sums: Sums, width: int, count: int) -> bool:
     if not sums.lifetime.size and sums.values[:, 0].take(squares, axis=1).all():
         return False
     return bool(Outcomes.of(sums, width, count).constant.any())
+
+
+def key_is_constant(sums: Sums, width: int, count: int) -> bool:
+    """Do as `any_constant` for the sums of one key, in plain floats."""
+    values, lifetime = sums.values, sums.lifetime
+    weight = values.item(0)
+    for column in range(width - count, width) if weight else ():
+        start, old = column * (column + 1) // 2, None
+        if lifetime.size:
+            total = lifetime.item(0)
+            old = total, lifetime.item(start) / total, lifetime.item(start + column) / total
+        if _is_constant(values.item(start) / weight, values.item(start + column) / weight, old):
+            return True
+    return False
+
+
+def _is_constant(offset: Numbers, squares: Numbers, lifetime: tuple[Numbers, Numbers, Numbers] | None) -> Flags:
+    """The origin is a recent value. If all others have faded, the mean lies far closer to it than their spread."""
+    if lifetime is None:
+        return squares == 0
+    _, old_offset, old_squares = lifetime
+    faded = squares < _REMNANT * (old_squares - old_offset * old_offset)
+    return (squares == 0) | (faded & (offset * offset < _REMNANT * squares))
 
 
 def borrowed_noise(peers: Peers, value: Floats, weight: Floats) -> Floats:

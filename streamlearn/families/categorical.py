@@ -1,6 +1,9 @@
 """The probabilities of a field's levels, with a symmetric Dirichlet prior (Bishop, section 2.2)."""
 
 from collections.abc import Mapping
+from functools import reduce
+from itertools import accumulate, repeat
+from operator import add
 from typing import Any, cast
 
 import numpy as np
@@ -8,11 +11,33 @@ import numpy as np
 from streamlearn.errors import QueryError
 from streamlearn.families import frozen
 from streamlearn.families.beta import beta_variance, log_evidence
-from streamlearn.families.contract import ABSENT, UNSEEN, Answer, Family, Points, Posterior, Prediction, Sums, Values
+from streamlearn.families.contract import (
+    ABSENT,
+    UNSEEN,
+    Answer,
+    Family,
+    KeyAnswers,
+    Point,
+    Points,
+    Posterior,
+    Prediction,
+    Sums,
+    Values,
+)
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.quantiles import beta_interval
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics.elementwise import (
+    Numbers,
+    full,
+    log,
+    sqrt,
+)
+
+_NO_WEIGHT = "No event has any weight, so this is the prior, and ml is unknown."
+_NEW_LEVEL = "The outcome is a new level, so log_density counts it as one more, without events."
+_FEW_LEVELS = "Fewer than two levels have been seen, and no probability is kept for others."
 
 
 class CategoricalPosterior(Posterior, frozen=True):
@@ -43,7 +68,7 @@ class CategoricalPrediction(Prediction, frozen=True):
     log_density: float | None = None
 
     def _scipy(self) -> Any:
-        """Over the places in `terms`."""
+        """The distribution is over the places in `terms`."""
         chances = _of_levels(*self._known(self.mean))
         return frozen.stats().rv_discrete(values=(range(len(chances)), chances))()
 
@@ -52,12 +77,13 @@ class CategoricalPrediction(Prediction, frozen=True):
 
 
 class Categorical(Family):
-    """Keeps Σ w for each level."""
+    """The categorical family keeps Σ w for each level."""
 
     usage = "colour", "a=1"
     default_prior = "a=1"
     posterior_type = CategoricalPosterior
     prediction_type = CategoricalPrediction
+    elementwise = True
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
@@ -66,29 +92,63 @@ class Categorical(Family):
     def parse_prior(self, text: str) -> float:
         return cast(dict[str, float], parse_prior(text, ["a=A"]))["a"]
 
+    def key_answers(self, state: Any, prior: float) -> KeyAnswers:
+        return _KeyAnswers(self, state, prior)
+
     def posteriors(self, sums: Sums, prior: float, level: float, matrix: bool) -> Answer:
         """Dirichlet(a) after counts m is Dirichlet(a + m) (equation 2.41)."""
         counts = sums.values[:, 0]
-        total, size = counts.sum(axis=1), counts.shape[1]
+        total, later = _running_totals(counts)[:, -1], _later(counts)
+        rivals = prior * np.arange(counts.shape[1] - 1, 0, -1, dtype=np.float64)
         columns = {
             "a": prior + counts,
             **_marginals(prior + counts, level),
             "ml": counts / total[:, np.newaxis],
-            "log_evidence": _log_evidence(prior, counts),
+            # A Dirichlet is a chain of Betas, each of one level against the later ones.
+            "log_evidence": _running_totals(log_evidence(prior, rivals, counts[:, :-1], later[:, :-1]))[:, -1],
         }
-        notes = {"No event has any weight, so this is the prior, and ml is unknown.": total == 0}
-        return Answer(columns, notes | _few_levels(size, len(total)), sums.levels[0])
+        return Answer(columns, {_NO_WEIGHT: total == 0, _FEW_LEVELS: full(total, counts.shape[1] < 2)}, sums.levels[0])
 
-    def predict(self, sums: Sums, inputs: Points, prior: float, level: float) -> Answer:
+    def predict(self, sums: Sums, points: Points, prior: float, level: float) -> Answer:
         """A level that no event has had is scored as one more level, with no counts."""
-        a, codes = prior + sums.values[:, 0], inputs.levels[0]
-        columns = {name: values[inputs.rows] for name, values in _marginals(a, level).items()}
-        total, seen = a.sum(axis=1)[inputs.rows], codes >= 0
+        a, codes = prior + sums.values[:, 0], points.levels[0]
+        columns = {name: values[points.rows] for name, values in _marginals(a, level).items()}
+        total, seen = _running_totals(a)[points.rows, -1], codes >= 0
         probability = np.where(codes == ABSENT, np.nan, prior / (total + prior))
-        probability[seen] = a[inputs.rows[seen], codes[seen]] / total[seen]
-        notes = {"The outcome is a new level, so log_density counts it as one more, without events.": codes == UNSEEN}
+        probability[seen] = a[points.rows[seen], codes[seen]] / total[seen]
         columns["log_density"] = np.log(probability)
-        return Answer(columns, notes | _few_levels(a.shape[1], len(codes)), sums.levels[0])
+        return Answer(columns, {_NEW_LEVEL: codes == UNSEEN, _FEW_LEVELS: full(total, a.shape[1] < 2)}, sums.levels[0])
+
+
+class _KeyAnswers(KeyAnswers):
+    """This takes the levels one by one. It leaves to the arrays whatever needs a note."""
+
+    def posterior(self, row: int, now: float, level: float) -> Answer | None:
+        counts, prior = self.state.key_totals(row, now).totals, self.prior
+        if len(counts) < 2 or not any(counts):
+            return None
+        a, total, later = [prior + count for count in counts], reduce(add, counts), _later_of_one(counts)
+        rivals = [prior * rank for rank in range(len(counts) - 1, 0, -1)]
+        columns = {
+            "a": a,
+            **_marginals_of_one(a, level),
+            "ml": [count / total for count in counts],
+            "log_evidence": reduce(add, map(log_evidence, repeat(prior), rivals, counts, later)),
+        }
+        return Answer(columns, {}, self.state.levels.sorted()[0])
+
+    def predict(self, row: int, now: float, point: Point, level: float) -> Answer | None:
+        prior, terms = self.prior, self.state.levels.sorted()[0]
+        if len(terms) < 2 or (point.scored and point.levels[0] not in terms):
+            return None
+        a = [prior + count for count in self.state.key_totals(row, now).totals]
+        columns = _marginals_of_one(a, level)
+        if point.scored:
+            columns["log_density"] = log(a[terms.index(point.levels[0])] / reduce(add, a))
+        return Answer(columns, {}, terms)
+
+    def beliefs(self, rows: Ints, now: float, point: Point) -> None:
+        return None
 
 
 def _of_levels(figures: list[float]) -> list[float]:
@@ -97,25 +157,32 @@ def _of_levels(figures: list[float]) -> list[float]:
     return figures
 
 
+def _running_totals(counts: Floats) -> Floats:
+    """Give the sums of no levels, of the first, of the first two, and so on."""
+    return np.hstack([np.zeros((len(counts), 1)), counts.cumsum(axis=1)])
+
+
 def _later(counts: Floats) -> Floats:
-    """For each level, the sum over those after it."""
-    later = np.zeros_like(counts)
-    later[:, -2::-1] = counts[:, :0:-1].cumsum(axis=1)
-    return later
+    """Give for each level the sum over those after it."""
+    return _running_totals(counts[:, ::-1])[:, :-1][:, ::-1]
 
 
-def _log_evidence(prior: float, counts: Floats) -> Floats:
-    """A Dirichlet is a chain of Betas, each of one level against the later ones."""
-    rivals = prior * np.arange(counts.shape[1] - 1, 0, -1, dtype=np.float64)
-    return np.asarray(log_evidence(prior, rivals, counts[:, :-1], _later(counts)[:, :-1]).sum(axis=1))
+def _later_of_one(counts: list[float]) -> list[float]:
+    return [*accumulate(counts[:0:-1], initial=0.0)][::-1]
 
 
-def _marginals(a: Floats, level: float) -> dict[str, Floats]:
-    """Each level's probability is Beta(its a, the sum of the others')."""
-    others = _later(a) + _later(a[:, ::-1])[:, ::-1]  # Subtracting from the total would cancel beside a huge count.
-    interval = np.where(others[..., np.newaxis] > 0, beta_interval(a, others, level), 1.0)
-    return {"mean": a / (a + others), "sd": np.sqrt(beta_variance(a, others)), "interval": interval}
+def _marginal(a: Numbers, others: Numbers, level: float) -> tuple[Numbers, Numbers, Any]:
+    """Give the mean, sd and interval of a level's probability, which is Beta(its a, the sum of the others')."""
+    return a / (a + others), sqrt(beta_variance(a, others)), beta_interval(a, others, level)
 
 
-def _few_levels(levels: int, size: int) -> dict[str, Mask]:
-    return {"Fewer than two levels have been seen, and no probability is kept for others.": np.full(size, levels < 2)}
+def _marginals(a: Floats, level: float) -> dict[str, Any]:
+    others = _later(a) + _running_totals(a)[:, :-1]  # Subtracting from the total would cancel beside a huge count.
+    mean, sd, interval = _marginal(a, others, level)
+    return {"mean": mean, "sd": sd, "interval": np.where(others[..., np.newaxis] > 0, interval, 1.0)}
+
+
+def _marginals_of_one(a: list[float], level: float) -> dict[str, Any]:
+    others = map(add, _later_of_one(a), accumulate(a, initial=0.0))
+    mean, sd, interval = zip(*map(_marginal, a, others, repeat(level)), strict=True)
+    return {"mean": mean, "sd": sd, "interval": interval}

@@ -10,12 +10,13 @@ import numpy as np
 from streamlearn.families.layout import Layout
 from streamlearn.families.terms import power_name
 from streamlearn.limits import MAX_MAGNITUDE
-from streamlearn.numerics import Floats, Mask, diagonals
-from streamlearn.numerics.factor import TRUSTED_DIGITS
+from streamlearn.numerics import Floats, Mask
+
+TRUSTED_DIGITS = 11
 
 
 def worded(applies: Mask, note: Callable[[int], str]) -> dict[str, Mask]:
-    """A note whose words depend on the key."""
+    """Give a note whose words depend on the key."""
     notes: dict[str, Mask] = defaultdict(lambda: np.zeros(len(applies), bool))
     for key in applies.nonzero()[0].tolist():
         notes[note(key)][key] = True
@@ -23,19 +24,24 @@ def worded(applies: Mask, note: Callable[[int], str]) -> dict[str, Mask]:
 
 
 def among(keys: Mask, notes: Mapping[str, Mask]) -> dict[str, Mask]:
-    """The notes as far as they are about these keys."""
+    """Give the notes as far as they are about these keys."""
     return {note: applies & keys for note, applies in notes.items() if np.count_nonzero(applies)}
 
 
-def few_digits(what: str, digits: Floats) -> dict[str, Mask]:
-    worst = digits.min(axis=1, initial=np.inf)
+def few_digits(what: str, worst: Floats) -> dict[str, Mask]:
     cause = f"The {what} are nearly dependent, or a first value lay far out"
     return worded(worst < TRUSTED_DIGITS, lambda key: f"{cause}: trust about {max(worst[key], 0):.0f} digits.")
 
 
-def tiny_values(layout: Layout, origins: Floats, gram: Floats) -> dict[str, Mask]:
-    """About the products of plain fields that are so small that their squares underflow."""
-    weight, sums, squares = gram[:, 0, 0, :1], gram[:, 0, 0, layout.linear], diagonals(gram)[:, layout.linear]
+def least_safe_size(layout: Layout) -> float:
+    """Give the size of the variables above which `tiny_values` has nothing to say."""
+    return float(2 * MAX_MAGNITUDE ** (-1 / max(*layout.degrees.values(), 1)))
+
+
+def tiny_values(layout: Layout, origins: Floats, triangles: Floats) -> dict[str, Mask]:
+    """Give a note about the products of plain fields that are so small that their squares underflow."""
+    starts = layout.linear * (layout.linear + 1) // 2
+    weight, sums, squares = triangles[:, 0, :1], triangles[:, 0, starts], triangles[:, 0, starts + layout.linear]
     sizes = np.maximum(np.abs(origins), np.maximum(np.abs(sums) / weight, np.sqrt(squares / weight)))
     logs = np.where(sizes > 0, np.log(sizes), MAX_MAGNITUDE)  # A field of zeros makes its products exact.
     tiny = np.einsum("kv,vc->kc", logs, layout.powers) < -log(MAX_MAGNITUDE)

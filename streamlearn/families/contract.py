@@ -1,9 +1,8 @@
 """What every family is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import isqrt
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, overload
 
 import numpy as np
@@ -12,8 +11,13 @@ from streamlearn.errors import QueryError, SpecError, suggestion
 from streamlearn.families import frozen
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.layout import Layout
+from streamlearn.families.spans import Forgetting
+from streamlearn.families.state import LevelColumns, State
+from streamlearn.families.sums import Sums as Sums
+from streamlearn.families.sums import WeightedSums
 from streamlearn.families.terms import Factor, Formula
-from streamlearn.numerics import Floats, Ints, Mask, symmetric
+from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.elementwise import Flags, Numbers, has_fraction
 from streamlearn.tabular import Tabular
 
 FieldType = Literal["number", "flag", "time", "text"]  # A flag is a number that may also be spelt t/f or y/n.
@@ -24,61 +28,6 @@ Notes = Mapping[str, Mask | bool]  # Each note, and which entries it is about
 SEPARATOR = "\0"  # Between the fields of a key or level. None holds it, and it sorts before everything else.
 UNSEEN, ABSENT = -1, -2  # In place of a level's index: no event had that level; the point gives none
 
-_FADED = 1e-270  # A smaller sum of squares has lost digits to underflow.
-
-
-class Peers(NamedTuple):
-    """What all of a model's keys say of each outcome, for a key that must borrow its spread from them."""
-
-    mean: tuple[float, ...]
-    variance: tuple[float, ...]  # Within a key
-
-
-@dataclass(frozen=True)
-class Sums:
-    """The statistics of some keys, one row a key, in canonical order.
-
-    For a family with a layout, a row of `values` is the lower triangle of Σ w·zzᵀ. Otherwise it is Σ w·column for each
-    observed column, then Σ w for each level. `epochs` and `lifetime` have no columns unless the model forgets.
-    """
-
-    counts: Ints
-    origins: Floats
-    values: Floats  # Double-double
-    epochs: Floats
-    lifetime: Floats  # As `values`, of the layout's dense columns alone, with nothing forgotten
-    levels: list[list[str]]  # One sorted list for each of the family's factors
-    peers: Peers | None = None  # Set by a query, if a key here may need them
-
-    @property
-    def table(self) -> tuple[Ints, Floats, Floats, Floats, Floats]:
-        return self.counts, self.origins, self.values, self.epochs, self.lifetime
-
-    def __getitem__(self, rows: slice | Ints | Mask) -> "Sums":
-        return Sums(
-            self.counts[rows],
-            self.origins[rows],
-            self.values[rows],
-            self.epochs[rows],
-            self.lifetime[rows],
-            self.levels,
-            self.peers,
-        )
-
-    def live(self) -> Mask:
-        """For each key, the columns of z that have not always been 0, and have not been all but forgotten."""
-        columns = np.arange(isqrt(2 * self.values.shape[2]))
-        squares = self.values[:, 0, columns * (columns + 3) // 2]
-        return squares >= _FADED if self.epochs.size else squares > 0
-
-    def gram(self, rows: int | slice = slice(None)) -> Floats:
-        """One key's Σ w·zzᵀ, or a stack of them, with zeros for a column that has been all but forgotten."""
-        gram = symmetric(self.values[rows])
-        if self.epochs.size:
-            faded = gram[..., 0, :].diagonal(axis1=-2, axis2=-1) < _FADED
-            gram[faded] = gram.swapaxes(-1, -3)[faded] = 0
-        return gram
-
 
 @dataclass(frozen=True)
 class Points:
@@ -87,19 +36,49 @@ class Points:
     rows: Ints  # Each point's key, as a row of the sums
     numbers: Mapping[str, Floats]  # NaN where an optional field is not given
     levels: Ints  # One row a factor: an index into its levels, UNSEEN or ABSENT
+    scored: ClassVar[bool] = True  # Whether to compute the figures that need an outcome
+
+    def pick(self, *columns: Numbers) -> Sequence[Numbers]:
+        """Give each point its key's entry of each column."""
+        return [column[self.rows] if type(column) is np.ndarray else column for column in columns]
+
+    def pick_notes(self, notes: dict[str, Flags]) -> dict[str, Flags]:
+        return {note: applies[self.rows] for note, applies in notes.items()}
+
+    def some(self, which: Ints | slice, rows: Ints) -> "Points":
+        """Give these points, with their `rows` numbered anew."""
+        return Points(rows, {name: values[which] for name, values in self.numbers.items()}, self.levels[:, which])
 
 
-@dataclass
+@dataclass(slots=True)
+class Point:
+    """One point in plain floats, which an `elementwise` family takes in place of `Points`."""
+
+    numbers: Mapping[str, float]  # NaN where an optional field is not given
+    levels: Sequence[str | None]  # The level of each factor, if it is given
+    scored: bool  # Whether the whole outcome is given
+
+    def pick(self, *columns: Numbers) -> Sequence[Numbers]:
+        return columns
+
+    def pick_notes(self, notes: dict[str, Flags]) -> dict[str, Flags]:
+        return notes
+
+
+@dataclass(slots=True)
 class Answer:
-    """Results by column, one entry a key or point. NaN means unknown, and a note must say why."""
+    """Results by column, one entry a key or point. NaN means unknown, and a note must say why.
+
+    An answer about one key or `Point` holds plain values in place of the columns and masks.
+    """
 
     columns: dict[str, Any]
-    notes: dict[str, Mask] = field(default_factory=dict)  # Each note, and the entries that it is about
+    notes: dict[str, Flags] = field(default_factory=dict)  # Each note, and the entries that it is about
     terms: list[str] | None = None  # What the columns' second axis runs over, if that is the same for all entries
 
     @classmethod
     def of_parts(cls, size: int, parts: Iterable[tuple[Ints | Mask, Mapping[str, Any], Notes]]) -> "Answer":
-        """From the fields and notes of some entries at a time. An entry that is in no part is unknown.
+        """Build an answer from the fields and notes of some entries at a time. An entry that is in no part is unknown.
 
         A field whose shape differs from part to part is given as a list.
         """
@@ -122,7 +101,7 @@ class Answer:
         return answer
 
 
-class Entry(Tabular, frozen=True):
+class Entry(Tabular, frozen=True, allow_inf_nan=False):
     """An answer about one key. An unknown value is None, and `notes` says why."""
 
     key: dict[str, str]
@@ -138,7 +117,7 @@ class Distribution(Entry, frozen=True):
     """An entry whose own fields fix a distribution. A family's entry defines `_scipy`, and with terms `_marginal`."""
 
     def to_scipy(self, term: str | None = None) -> Any:
-        """A frozen distribution of scipy.stats. Where there are terms, that of one `term`, or else of all together."""
+        """Give a frozen distribution of scipy.stats. Where there are terms, it is of one `term`, or else of all."""
         if term is None:
             return self._scipy()
         terms = getattr(self, "terms", [])
@@ -160,7 +139,7 @@ class Distribution(Entry, frozen=True):
     @overload
     def _known(self, *figures: Any) -> tuple[Any, ...]: ...
     def _known(self, *figures: Any) -> tuple[Any, ...]:
-        """The figures that a distribution needs, or an error that says why some are unknown."""
+        """Give the figures that a distribution needs, or an error that says why some are unknown."""
         if any(np.isnan(np.array(figure, dtype=np.float64)).any() for figure in figures):
             raise QueryError(" ".join(["The distribution is not known.", *self.notes]))
         return figures
@@ -197,22 +176,8 @@ class StudentPrediction(NumberPrediction, frozen=True):
         return frozen.student(*self._known(self.mean, self.scale), self.df)
 
 
-class Running(ABC):
-    """One key's posterior, which can take in an event for less than it costs to build anew."""
-
-    nbytes: int
-
-    @abstractmethod
-    def predict(self, values: Floats, outcome: float | None, level: float) -> dict[str, Any] | None:
-        """Learn some events, then give a prediction's `n` and own fields; or None, after which it is of no more use.
-
-        Each column of `values` is what `observe` gives for one event, and then its weight. The last is the point.
-        An event that holds NaN, or is past a limit, is skipped.
-        """
-
-
 class Family(ABC):
-    """Which sums a model keeps, and what they mean under a prior."""
+    """What a model keeps of its events, and what that means under a prior."""
 
     usage: ClassVar[tuple[str, str]]  # Its formulas and its priors, as `create --help` lists them
     quantity: ClassVar[str] = "mean of {}"  # What `beliefs` are about, as a chart of a continuous outcome says it
@@ -222,6 +187,11 @@ class Family(ABC):
     prediction_type: type[Prediction]
     has_matrix = False
     discrete: ClassVar[bool] = False  # Whether the outcome is a count, so that its cdf rises in steps
+
+    # Whether `faults` and `observe` also take plain floats. Without a layout, `posteriors`, `predict` and `beliefs`
+    # must then take `KeyTotals` and a `Point` too. Such a family learns and answers one event in microseconds.
+    elementwise: ClassVar[bool] = False
+    incremental: ClassVar[bool] = False  # Whether it has `scores_in_turn`
 
     layout: Layout | None = None  # None to keep plain sums, without products
     width = 0  # How many columns come before the levels'
@@ -246,58 +216,107 @@ class Family(ABC):
             )
         return self.formula.outcome
 
+    def start(self, levels: LevelColumns, forgetting: Forgetting | None) -> State:
+        """Give the state of a model without events. By default it holds weighted sums of what `observe` gives."""
+        sources = [column for block in self.blocks.values() for column in block]
+        return WeightedSums(self.width, self.layout, sources, levels, forgetting)
+
+    def key_answers(self, state: Any, prior: Any) -> "KeyAnswers | None":
+        """Give what answers about one key of the state at a time, or None to leave that to the methods for many."""
+        return KeyAnswers(self, state, prior) if self.elementwise else None
+
     @abstractmethod
     def parse_prior(self, text: str) -> Any:
-        """The prior that `text` spells, or a SpecError."""
+        """Give the prior that `text` spells, or raise a SpecError."""
 
     def needs_all_keys(self, prior: Any) -> bool:
-        """Whether the prior must go through `fit_prior` before use."""
+        """Tell whether the prior must go through `fit_prior` before use."""
         return False
 
     def fit_prior(self, sums: Sums, prior: Any) -> Any:
-        """The prior that the sums of all keys choose."""
+        """Give the prior that the sums of all keys choose."""
         return prior
 
     def borrows(self, prior: Any) -> bool:
-        """Whether a key whose outcome has not varied needs `Sums.peers`. The family must then have a layout."""
+        """Tell whether a key whose outcome has not varied needs `Sums.peers`. The family must then have a layout."""
         return False
 
     def refits(self, prior: Any) -> bool:
-        """Whether the prior itself depends on the events."""
+        """Tell whether the prior itself depends on the events."""
         return self.needs_all_keys(prior)
 
-    def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
-        """The reasons for which events are of no use, beyond missing and huge values. NaN is never at fault here."""
+    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
+        """Give the reasons for which events are of no use, beyond missing and huge values. NaN is never at fault."""
         return {}
 
-    def observe(self, numbers: Mapping[str, Floats]) -> list[Floats]:
-        """The columns to sum, or the layout's variables."""
-        return [variable.at(numbers) for variable in self.layout.variables] if self.layout else []
+    def observe(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
+        """Give the columns to sum, or the layout's variables."""
+        return self.layout.values(numbers) if self.layout else []
 
     @abstractmethod
-    def posteriors(self, sums: Sums, prior: Any, level: float, matrix: bool) -> Answer:
-        """The fields of `posterior_type`, for each key."""
+    def posteriors(self, sums: Any, prior: Any, level: float, matrix: bool) -> Answer:
+        """Give the fields of `posterior_type`, for each key."""
 
     @abstractmethod
-    def predict(self, sums: Sums, inputs: Points, prior: Any, level: float) -> Answer:
-        """The fields of `prediction_type`, for each point."""
+    def predict(self, sums: Any, points: Any, prior: Any, level: float) -> Answer:
+        """Give the fields of `prediction_type`, for each point."""
 
-    def running(self, sums: Sums, prior: Any) -> Running | None:
-        """For the one key of these sums, if the family has a quicker way to predict and learn in turn."""
-        return None
+    def scores(self, sums: Sums, points: Points, prior: Any) -> dict[str, Floats]:
+        """Give the columns of `predict`, but perhaps no intervals. Each point may have sums of its own."""
+        return self.predict(sums, points, prior, level=np.nan).columns
 
-    def scores(self, sums: Sums, inputs: Points, prior: Any) -> dict[str, Floats]:
-        """The columns of `predict`, of which intervals are not needed, where each point may have sums of its own."""
-        return self.predict(sums, inputs, prior, level=np.nan).columns
+    def scores_in_turn(self, sums: Sums, points: Points, steps: "Steps", prior: Any) -> dict[str, Floats]:
+        """Do as `scores`, but let each point's row of the sums learn from the earlier points of that row."""
+        raise NotImplementedError
 
-    def beliefs(self, sums: Sums, inputs: Points, prior: Any) -> Beliefs:
-        """The posterior, at each point, of the one number by which keys are compared; as a rule the outcome's mean."""
+    def beliefs(self, sums: Any, points: Any, prior: Any) -> Beliefs:
+        """Give the posterior, at each point, of the number by which keys are compared: as a rule the outcome's mean."""
         raise QueryError("Keys can be compared only where the outcome is one number.")
 
-    def draws(self, sums: Sums, inputs: Points, prior: Any, random: np.random.Generator, count: int) -> Floats:
-        """Curves through the points of one key, one a row, each from one draw of the posterior. None by default."""
-        return np.zeros((0, len(inputs.rows)))
+    def draws(self, sums: Sums, points: Points, prior: Any, random: np.random.Generator, count: int) -> Floats:
+        """Give curves through the points of one key, one a row, each from one draw of the posterior."""
+        return np.zeros((0, len(points.rows)))
+
+    def lower_orders(self, prior: Any) -> dict[int, "Family"]:
+        """Give the model with its `poly()` terms cut at each order, for `select` to rank. Each reads the same state."""
+        return {}
+
+    def remedies(self, prior: Any, too_sure: bool, always_positive: bool) -> list[str]:
+        """Suggest what may mend predictive intervals that hold too few outcomes, or too many."""
+        if self.discrete and too_sure:
+            return ["If the events differ more than one rate allows, split them with --by."]
+        return []
 
 
-def count_faults(name: str, values: Floats) -> dict[str, Mask]:
-    return {f"{name} is negative": values < 0, f"{name} is not a whole number": np.floor(values) < values}
+class Steps(NamedTuple):
+    """How the points of `scores_in_turn` are learned. Those of each row stand together, in order."""
+
+    weights: Floats
+    leads: Floats  # The half-lives from the "now" of each prediction to its event
+    waits: Floats  # The half-lives from the last prediction's "now" to this one's
+    slack: float  # The share by which the prior may fade before it is restored
+
+
+class KeyAnswers:
+    """Answers about one key of a state at a time, in plain values, under one prior.
+
+    A method may give None or raise an ArithmeticError, and the family's methods for many keys then answer instead.
+    """
+
+    def __init__(self, family: Any, state: Any, prior: Any) -> None:
+        self.family, self.state, self.prior = family, state, prior
+        self.may_borrow = False  # Whether there are other keys, to lend a spread to one that has not varied
+
+    def posterior(self, row: int, now: float, level: float) -> Answer | None:
+        return self.family.posteriors(self.state.key_totals(row, now), self.prior, level, False)  # type: ignore[no-any-return]
+
+    def predict(self, row: int, now: float, point: Point, level: float) -> Answer | None:
+        return self.family.predict(self.state.key_totals(row, now), point, self.prior, level)  # type: ignore[no-any-return]
+
+    def beliefs(self, rows: Ints, now: float, point: Point) -> Beliefs | None:
+        """Give the beliefs of a few keys at one point."""
+        return self.family.beliefs(self.state.totals_at(rows, now), point, self.prior)  # type: ignore[no-any-return]
+
+
+def count_faults(name: str, values: Numbers) -> dict[str, Flags]:
+    return {f"{name} is negative": values < 0, f"{name} is not a whole number": has_fraction(values)}

@@ -1,12 +1,13 @@
 """The vector z whose products Σ w·zzᵀ a key keeps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from streamlearn.families.terms import Factor, Feature, Monomial, Variable
 from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.elementwise import Numbers
 
 
 class Layout:
@@ -46,6 +47,10 @@ class Layout:
             for variable in reversed(monomial):
                 self._add(_without(monomial, variable))
             self.columns[monomial] = len(self.columns)
+
+    def values(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
+        """Compute each variable from the fields' numbers."""
+        return [each.at(numbers) if each.function else numbers[each.field] for each in self.variables]
 
     @cached_property
     def degrees(self) -> dict[str, int]:

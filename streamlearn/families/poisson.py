@@ -1,6 +1,7 @@
 """A rate of counts with a Gamma prior. A count over an exposure e is Poisson(rate · e)."""
 
 from collections.abc import Mapping
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamlearn.families.contract import (
     Family,
     Interval,
     NumberPrediction,
+    Point,
     Points,
     Posterior,
     Sums,
@@ -19,12 +21,27 @@ from streamlearn.families.contract import (
 )
 from streamlearn.families.pooling import POOLED, Pool
 from streamlearn.families.priors import Pair, parse_prior
-from streamlearn.families.quantiles import gamma_interval
+from streamlearn.families.quantiles import gamma_ends
+from streamlearn.families.sums import KeyTotals
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics import Floats, kernels
 from streamlearn.numerics.distributions import beta_cdf
+from streamlearn.numerics.elementwise import (
+    Flags,
+    Numbers,
+    full,
+    given_or,
+    interval,
+    log,
+    log1p,
+    positive,
+    special,
+    sqrt,
+    where,
+)
 from streamlearn.numerics.gamma import digamma_rise, log_binomial, log_rising
 
+_MOST_STEPS = 32
 _JEFFREYS = Pair(0.5, 0.0)
 _IMPROPER = "There has been no exposure, and the Jeffreys prior needs some to say anything."
 _UNPOOLED = "No key has had a count, so there is nothing to pool; the Jeffreys prior stands in."
@@ -64,14 +81,14 @@ class PoissonPrediction(NumberPrediction, frozen=True):
 
 
 class Poisson(Family):
-    """Keeps Σ w·count, Σ w·exposure, and for the evidence Σ w·log(exposure^count / count!)."""
+    """The Poisson family keeps Σ w·count, Σ w·exposure, and for the evidence Σ w·log(exposure^count / count!)."""
 
     usage = "count", "jeffreys; a=A,b=B; pooled"
     default_prior = "jeffreys"
     options = frozenset({"exposure"})
     posterior_type = PoissonPosterior
     prediction_type = PoissonPrediction
-    discrete = True
+    discrete = elementwise = True
     width = 3
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
@@ -87,114 +104,136 @@ class Poisson(Family):
         return prior.pooled
 
     def fit_prior(self, sums: Sums, prior: Pair) -> Pair:
-        counts, exposures, _ = sums.values[:, 0].T
+        counts, exposures, _ = sums.totals
         if not counts.any():
             return prior
         log_mean, shape = _POOL.mode(counts, exposures, guess=np.log(counts.sum() / exposures.sum()))
-        return Pair(shape, shape / np.exp(log_mean), pooled=True)
+        return Pair(shape, float(shape / np.exp(log_mean)), pooled=True)
 
-    def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
-        faults = count_faults(self.outcome, counts := numbers[self.outcome])
+    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
+        counts = numbers[self.outcome]
+        faults = count_faults(self.outcome, counts)
         if self.exposure:
-            faults[f"{self.exposure} is negative"] = numbers[self.exposure] < 0
-            faults[f"{self.outcome} is positive where {self.exposure} is 0"] = (numbers[self.exposure] == 0) & (
-                counts > 0
-            )
+            exposures = numbers[self.exposure]
+            faults[f"{self.exposure} is negative"] = exposures < 0
+            faults[f"{self.outcome} is positive where {self.exposure} is 0"] = (exposures == 0) & (counts > 0)
         return faults
 
-    def observe(self, numbers: Mapping[str, Floats]) -> list[Floats]:
-        from streamlearn.numerics.elementary import log, log_factorial
-
-        counts = numbers[self.outcome]
+    def observe(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
+        counts, portable = numbers[self.outcome], kernels("elementary")
         if not self.exposure:
-            return [counts, np.ones(len(counts)), -log_factorial(counts)]
+            return [counts, full(counts, 1.0), -portable.log_factorial(counts)]
         exposures = numbers[self.exposure]
-        return [counts, exposures, counts * log(np.where(exposures > 0, exposures, 1)) - log_factorial(counts)]
+        logs = portable.log(where(exposures > 0, exposures, 1.0))
+        return [counts, exposures, counts * logs - portable.log_factorial(counts)]
 
-    def posteriors(self, sums: Sums, prior: Pair, level: float, matrix: bool) -> Answer:
+    def posteriors(self, sums: Sums | KeyTotals, prior: Pair, level: float, matrix: bool) -> Answer:
         """Gamma(a, b) after a total count k over a total exposure e is Gamma(a + k, b + e)."""
-        counts, exposures, constant = sums.values[:, 0].T
+        counts, exposures, constant = sums.totals
         a, b = _gamma(sums, prior)
         if prior.b:
-            evidence = _log_evidence(prior.a, prior.b, counts, exposures)
-        else:  # Against the density rate^(−½), which has no normaliser
-            evidence = log_rising(1.0, a) - np.log(a) - a * np.log(b)
+            evidence = _log_evidence(prior.a, prior.b, counts, exposures) + constant
+        else:  # This is against the density rate^(−½), which has no normaliser.
+            evidence = log_rising(1.0, a) - log(a) - a * log(b) + constant
+        low, high = gamma_ends(a, level)
         columns = {
             "a": a,
             "b": prior.b + exposures,
             "mean": a / b,
-            "sd": np.sqrt(a) / b,
-            "interval": _rate_interval(a, b, level),
-            "ml": counts / exposures,
-            "map": np.maximum(a - 1, 0) / b,
-            "log_evidence": evidence + constant,
+            "sd": sqrt(a) / b,
+            "interval": interval(low / b, high / b),
+            "ml": counts / positive(exposures),
+            "map": where(a > 1, a - 1, 0.0) / b,
+            "log_evidence": evidence,
         }
         notes = {
             "There has been no exposure, so this is the prior, and ml is unknown.": (exposures == 0) & (b > 0),
             "With counts this large, log_evidence has fewer than 11 correct digits.": (
-                np.abs(constant) > 1e5 * np.maximum(np.abs(evidence + constant), 1)
+                (abs(constant) > 1e5 * abs(evidence)) & (abs(constant) > 1e5)
             ),
         }
-        return Answer(columns | prior.reported(len(a)), notes | _notes(b, prior))
+        return Answer(columns | prior.reported(a), notes | _notes(b, prior))
 
-    def predict(self, sums: Sums, inputs: Points, prior: Pair, level: float) -> Answer:
-        """The negative binomial over an exposure e, by default 1. Its variance is e·E[rate] + e²·var[rate]."""
+    def predict(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair, level: float) -> Answer:
+        """The count over an exposure e is a negative binomial, with the variance e·E[rate] + e²·var[rate]."""
         a, b = _gamma(sums, prior)
-        rate_interval, a, b = _rate_interval(a, b, level)[inputs.rows], a[inputs.rows], b[inputs.rows]
-        exposures = np.nan_to_num(inputs.numbers[self.exposure], nan=1) if self.exposure else np.ones(len(a))
-        counts, odds = inputs.numbers[self.outcome], exposures / b
-        mean = a * odds
+        a, b, low, high = points.pick(a, b, *gamma_ends(a, level))
+        exposures = given_or(points.numbers[self.exposure], 1.0) if self.exposure else 1.0
+        odds = exposures / b
+        mean, least_count = a * odds, _quantile if type(a) is float else _quantiles
         columns = {
             "mean": mean,
             "variance": mean * (1 + odds),
             "noise_variance": mean,
             "model_variance": mean * odds,
-            "interval": np.stack([_quantile(a, odds, p) for p in ((1 - level) / 2, (1 + level) / 2)], axis=1),
-            "mean_interval": exposures[:, np.newaxis] * rate_interval,
-            "log_density": log_binomial(counts, a, odds) - np.log1p(counts / a),
-            "cdf": _cdf(a, odds, counts),
+            "interval": interval(least_count(a, odds, (1 - level) / 2), least_count(a, odds, (1 + level) / 2)),
+            "mean_interval": interval(exposures * (low / b), exposures * (high / b)),
         }
+        if points.scored:
+            counts = points.numbers[self.outcome]
+            columns["log_density"] = log_binomial(counts, a, odds) - log1p(counts / a)
+            columns["cdf"] = _cdf(a, odds, counts)
         return Answer(columns, _notes(b, prior))
 
-    def beliefs(self, sums: Sums, inputs: Points, prior: Pair) -> GammaBeliefs:
-        return GammaBeliefs(*_gamma(sums, prior))[inputs.rows]
+    def beliefs(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair) -> GammaBeliefs:
+        return GammaBeliefs(*points.pick(*_gamma(sums, prior)))
 
 
-def _gamma(sums: Sums, prior: Pair) -> tuple[Floats, Floats]:
-    """Each key's shape and rate; the rate is NaN where the posterior is improper."""
-    rate = prior.b + sums.values[:, 0, 1]
-    return prior.a + sums.values[:, 0, 0], np.where(rate > 0, rate, np.nan)
+def _gamma(sums: Sums | KeyTotals, prior: Pair) -> tuple[Numbers, Numbers]:
+    """Give each key's shape and rate. The rate is NaN where the posterior is improper."""
+    return prior.a + sums.totals[0], positive(prior.b + sums.totals[1])
 
 
-def _notes(rate: Floats, prior: Pair) -> dict[str, Mask]:
-    return {_IMPROPER: np.isnan(rate), _UNPOOLED: np.full(len(rate), prior.pooled and not prior.b)}
+def _notes(rate: Numbers, prior: Pair) -> dict[str, Flags]:
+    notes = {_IMPROPER: rate != rate}
+    if prior.pooled and not prior.b:
+        notes[_UNPOOLED] = full(rate, True)
+    return notes
 
 
-def _rate_interval(a: Floats, b: Floats, level: float) -> Floats:
-    return gamma_interval(a, level) / b[:, np.newaxis]
-
-
-def _cdf(a: Floats, odds: Floats, counts: Floats) -> Floats:
-    """P(X ≤ count) for the negative binomial."""
+def _cdf(a: Numbers, odds: Numbers, counts: Numbers) -> Numbers:
+    """Give P(X ≤ count) for the negative binomial."""
     return beta_cdf(a, counts + 1, 1 / (1 + odds), odds / (1 + odds))
 
 
-def _quantile(a: Floats, odds: Floats, p: float) -> Floats:
-    """The least count whose cdf reaches p, by bisection between Cantelli's bounds."""
+def _quantiles(a: Floats, odds: Floats, p: float) -> Floats:
+    """Give the least count whose cdf reaches p, by bisection between Cantelli's bounds."""
     distinct, places = np.unique(a + 1j * odds, return_inverse=True)
     a, odds = distinct.real, distinct.imag
     mean, variance = a * odds, a * odds * (1 + odds)
     low = np.maximum(np.floor(mean - np.sqrt(variance * (1 - p) / p)), 0) - 1
     high = np.ceil(mean + np.sqrt(variance * p / (1 - p)))
-    while len(open_ := np.flatnonzero((low < (middle := np.floor((low + high) / 2))) & (middle < high))):
-        reached = _cdf(a[open_], odds[open_], middle[open_]) >= p
-        high[open_[reached]], low[open_[~reached]] = middle[open_[reached]], middle[open_[~reached]]
-    return high[places]
+    while True:
+        middle = np.floor((low + high) / 2)
+        unsettled = np.flatnonzero((low < middle) & (middle < high))
+        if not len(unsettled):
+            return high[places]
+        reached = _cdf(a[unsettled], odds[unsettled], middle[unsettled]) >= p
+        high[unsettled[reached]] = middle[unsettled[reached]]
+        low[unsettled[~reached]] = middle[unsettled[~reached]]
 
 
-def _log_evidence(a: Any, b: Any, counts: Floats, exposures: Floats) -> Floats:
-    """Without the part that no prior changes."""
-    return np.asarray(log_rising(a, counts) - a * np.log1p(exposures / b) - counts * np.log(b + exposures))
+def _quantile(a: float, odds: float, p: float) -> float:
+    """Do as `_quantiles` for one point, by stepping from the Cornish–Fisher guess, which is seldom off by one."""
+    if isnan(odds):
+        return nan
+    z, mean = special(float).ndtri(p), a * odds
+    guess = mean + z * sqrt(mean * (1 + odds)) + (z * z - 1) * (1 + 2 * odds) / 6 + 0.5
+    count = guess // 1 if guess > 0 else 0.0
+    for _ in range(_MOST_STEPS if count < 1e15 and mean else 0):
+        if _cdf(a, odds, count) < p:
+            count += 1
+        elif count and _cdf(a, odds, count - 1) >= p:
+            count -= 1
+        else:
+            return count
+    with np.errstate(all="ignore"):
+        return float(_quantiles(np.array([a]), np.array([odds]), p)[0])
+
+
+def _log_evidence(a: Numbers, b: Numbers, counts: Numbers, exposures: Numbers) -> Numbers:
+    """Give the log evidence without the part that no prior changes."""
+    return log_rising(a, counts) - a * log1p(exposures / b) - counts * log(b + exposures)
 
 
 def _mean_slope(log_mean: Floats, a: Floats, counts: Floats, exposures: Floats) -> Floats:

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from streamlearn.errors import SpecError
 from streamlearn.limits import MAX_MAGNITUDE
-from streamlearn.numerics import Floats
+from streamlearn.numerics.elementwise import Numbers, full
 
 
 class Pair(NamedTuple):
@@ -16,9 +14,9 @@ class Pair(NamedTuple):
     b: float
     pooled: bool = False
 
-    def reported(self, keys: int) -> dict[str, Floats]:
-        """What it adds to each key's posterior."""
-        return {"prior_a": np.full(keys, self.a), "prior_b": np.full(keys, self.b)} if self.pooled else {}
+    def reported(self, like: Numbers) -> dict[str, Numbers]:
+        """Give the fields that the prior adds to each key's posterior."""
+        return {"prior_a": full(like, self.a), "prior_b": full(like, self.b)} if self.pooled else {}
 
 
 def parse_prior(text: str, forms: list[str], signed: frozenset[str] = frozenset()) -> str | dict[str, float]:

@@ -3,8 +3,11 @@
 import re
 from typing import NamedTuple
 
+from streamlearn.errors import SpecError
+
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?) *([smhdw]?)")
+_SHORTEST, _LONGEST = 1e-3, 1e15  # Of a half-life, in seconds or events
 
 
 class Span(NamedTuple):
@@ -29,3 +32,25 @@ def parse_span(text: str) -> Span | None:
     """
     found = _SPAN.fullmatch(text.strip())
     return Span(float(found[1]) * _SECONDS[found[2]], bool(found[2])) if found else None
+
+
+def parse_half_life(text: str) -> Span:
+    span = parse_span(text)
+    if span is None or not _SHORTEST <= span.size <= _LONGEST:
+        raise SpecError(
+            "--half-life takes a duration in s, m, h, d or w, such as 7d, or a number of events, such as 1000; "
+            f"from {_SHORTEST:g} to {_LONGEST:g} seconds or events, not {text!r}."
+        )
+    return span
+
+
+class Forgetting(NamedTuple):
+    """A model's half-life. Time is in microseconds since 1970, or else the number of a key's earlier events."""
+
+    half_life: float
+    by_time: bool
+
+    @classmethod
+    def of(cls, text: str) -> "Forgetting":
+        size, by_time = parse_half_life(text)
+        return cls(size * 1e6 if by_time else size, by_time)

@@ -1,73 +1,61 @@
-"""The Student-t distributions in which regression and Gaussian models answer."""
+"""The Student-t distributions in which regression and Gaussian models answer. All take floats or arrays.
 
-from functools import lru_cache
-from math import inf, log, nan, pi
+A `df` of the float infinity stands for a Gaussian, and one that is not positive for an unknown distribution.
+"""
+
+from math import inf, pi
 from typing import Any
 
-import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
-
 from streamlearn.families.batches import distinct
-from streamlearn.numerics import Floats, Ints
+from streamlearn.families.contract import Point, Points
+from streamlearn.numerics.elementwise import Numbers, interval, log, log1p, positive, special, sqrt
 from streamlearn.numerics.gamma import log_rising
 
 HEAVY_TAILS = "With 2 degrees of freedom or fewer the variance is not finite; scale and intervals still hold."
 
-
-def positive(x: Any) -> Any:
-    """A number or an array, with NaN wherever it is not positive."""
-    return np.where(x > 0, x, nan) if type(x) is np.ndarray else x if x > 0 else nan
+_LOG_ROOT_2PI = log(2 * pi) / 2
 
 
-class Student:
-    """The standard Student-t: a Gaussian if `df` is the number infinity, and unknown unless it is positive.
+def standard_student(df: Numbers, level: float) -> tuple[Numbers, Numbers, Numbers]:
+    """Give the df, or NaN; the half-width of the central interval; and the variance, all for a scale of 1."""
+    df, tail = positive(df), (1 - level) / 2
+    if type(df) is not float:  # Many keys share their df, and a quantile takes a microsecond.
+        firsts, places = distinct(df)
+        reach = -special(type(df)).stdtrit(df[firsts], tail)[places]
+    elif df == inf:
+        return df, -special(float).ndtri(tail), 1.0
+    else:
+        reach = -special(float).stdtrit(df, tail)
+    return df, reach, df / positive(df - 2)
 
-    If `df` is an array with an entry for each key, this is the distribution at each of the `keys`.
+
+def student_prediction(
+    df: Numbers, points: Points | Point, level: float, centre: Numbers, noise: Numbers, model: Numbers, error: Numbers
+) -> dict[str, Any]:
+    """Give a StudentPrediction's fields.
+
+    `df` is that of each key. The rest are of each point: its centre, the two parts of its squared scale, and its
+    outcome less the centre.
     """
-
-    def __init__(self, df: Any, level: float, keys: Ints | None = None) -> None:
-        self._dfs, tail = positive(df), (1 - level) / 2
-        self.df, self.gaussian = self._dfs, False
-        self._places: Any = ()
-        if type(df) is np.ndarray:  # Many keys share their df, and a quantile takes a microsecond.
-            firsts, places = distinct(df)
-            self._dfs, self._places = self._dfs[firsts], places[keys]
-            self.df, self._reach = self._dfs[self._places], -stdtrit(self._dfs, tail)[self._places]
+    own_df, reach, variance = points.pick(*standard_student(df, level))
+    gaussian, scale = type(df) is float and df == inf, sqrt(noise + model)
+    wide, narrow = reach * scale, reach * sqrt(model)
+    fields = {
+        "mean": centre,
+        "variance": (noise + model) * variance,
+        "noise_variance": noise * variance,
+        "model_variance": model * variance,
+        "interval": interval(centre - wide, centre + wide),
+        "mean_interval": interval(centre - narrow, centre + narrow),
+        "scale": scale,
+        "df": None if gaussian else own_df,
+    }
+    if points.scored:
+        z = error / scale
+        if gaussian:
+            log_density, cdf = -z * z / 2 - _LOG_ROOT_2PI, special(type(z)).ndtr(z)
         else:
-            self.gaussian = df == inf
-            self._reach = -float(ndtri(tail) if self.gaussian else stdtrit(self.df, tail))
-        self.variance = 1.0 if self.gaussian else self.df / positive(self.df - 2)
-
-    def interval(self, centre: Any, scale: Any) -> Any:
-        ends = centre - self._reach * scale, centre + self._reach * scale
-        return ends if type(centre) is float else np.stack(ends, axis=-1)
-
-    def prediction(self, centre: Any, noise: Any, model: Any, error: Any) -> dict[str, Any]:
-        """A StudentPrediction's fields, from the two parts of the squared scale and any outcomes less `centre`.
-
-        The arguments are arrays, or for one point plain floats.
-        """
-        scale = (noise + model) ** 0.5
-        fields = {
-            "mean": centre,
-            "variance": (noise + model) * self.variance,
-            "noise_variance": noise * self.variance,
-            "model_variance": model * self.variance,
-            "interval": self.interval(centre, scale),
-            "mean_interval": self.interval(centre, model**0.5),
-            "scale": scale,
-            "df": None if self.gaussian else self.df,
-        }
-        if error is not None:
-            fields["log_density"] = self._log_density(z := error / scale) - np.log(scale)
-            fields["cdf"] = ndtr(z) if self.gaussian else stdtr(self.df, z)
-        return fields
-
-    def _log_density(self, z: Floats) -> Any:
-        if self.gaussian:
-            return -(z * z + log(2 * pi)) / 2
-        peak = log_rising(self._dfs / 2, 0.5) - np.log(pi * self._dfs) / 2
-        return peak[self._places] - (self.df + 1) / 2 * np.log1p(z * z / self.df)
-
-
-standard = lru_cache(maxsize=16)(Student)
+            (peak,) = points.pick(log_rising(positive(df) / 2, 0.5) - log(pi * positive(df)) / 2)
+            log_density, cdf = peak - (own_df + 1) / 2 * log1p(z * z / own_df), special(type(z)).stdtr(own_df, z)
+        fields["log_density"], fields["cdf"] = log_density - log(scale), cdf
+    return fields

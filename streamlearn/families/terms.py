@@ -7,7 +7,8 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from streamlearn.families.spans import Span
-from streamlearn.numerics import Floats
+from streamlearn.numerics import kernels
+from streamlearn.numerics.elementwise import Numbers
 
 _NO_PERIOD = Span(0.0, is_duration=False)
 
@@ -20,14 +21,12 @@ class Variable(NamedTuple):
     period: float = 0.0
     harmonic: int = 0
 
-    def at(self, numbers: Mapping[str, Floats]) -> Floats:
+    def at(self, numbers: Mapping[str, Numbers]) -> Numbers:
         if not self.function:
             return numbers[self.field]
-        from streamlearn.numerics.elementary import log, wave
-
         if self.function == "log":
-            return log(numbers[self.field])
-        return wave(numbers[self.field], self.period, self.harmonic, cosine=self.function == "cos")
+            return kernels("elementary").log(numbers[self.field])
+        return kernels("elementary").wave(numbers[self.field], self.period, self.harmonic, self.function == "cos")
 
     def __str__(self) -> str:
         if self.period:

@@ -11,8 +11,9 @@ import polars as pl
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.borrowing import Outcomes, any_constant
-from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, Peers, Points, Posterior, Prediction, Sums
-from streamlearn.model.entries import entries
+from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, KeyAnswers, Points, Posterior, Prediction
+from streamlearn.families.sums import Peers, Sums, WeightedSums
+from streamlearn.model.entries import OVERFLOW, entries, entry, key_fields
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records, side_by_side
 from streamlearn.model.inputs import MISSING, ModelInputs
@@ -24,7 +25,7 @@ from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints
 
 _NO_PREDICTION = "There is no prediction, because {}."
-_OVERFLOW = "Some figures pass the range of float64."
+_MAX_PREPARED = 32
 _GIVEN_OUTCOME = ("log_density", "cdf")
 
 
@@ -40,7 +41,7 @@ class Query:
     now: int | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.level, Real) and 0 < self.level < 1):
+        if not (isinstance(self.level, float | Real) and 0 < self.level < 1):
             raise QueryError(f"The level must lie between 0 and 1, such as 0.95, not {self.level!r}.")
 
     def prior_for(self, spec: Spec) -> Any:
@@ -48,27 +49,29 @@ class Query:
 
 
 def needs_all_keys(spec: Spec, query: Query) -> bool:
-    """Whether an answer about one key always depends on the others."""
+    """Tell whether an answer about one key always depends on the others."""
     return spec.likelihood.needs_all_keys(query.prior_for(spec))
 
 
 def may_borrow(spec: Spec, query: Query) -> bool:
-    """Whether a key would borrow its spread from the others if its outcome had not varied."""
+    """Tell whether a key would borrow its spread from the others if its outcome had not varied."""
     return bool(spec.by) and spec.likelihood.borrows(query.prior_for(spec))
 
 
 def lacks_keys(statistics: Statistics, query: Query) -> bool:
-    """Whether these statistics hold only one key, and that key turns out to need the others."""
+    """Tell whether these statistics hold only one key, and that key turns out to need the others."""
     if statistics.only is None or not may_borrow(statistics.spec, query):
         return False
-    return _any_constant(statistics.spec, _own_sums(statistics, pl.Series([statistics.only]), query))
+    sums = statistics.at(np.array([statistics.keys.code(statistics.only)]), query.now)
+    return _any_constant(statistics.spec, sums)
 
 
 def peers_of(statistics: Statistics, query: Query) -> Peers:
-    """What all keys together lend to one whose outcome has not varied."""
-    assert statistics.only is None
+    """Give what all keys together lend to one whose outcome has not varied."""
+    assert statistics.only is None and isinstance(statistics.state, WeightedSums)
     width, count = statistics.spec.likelihood.width, len(statistics.spec.parsed.outcomes)
-    sums = statistics.columns_at(np.array([0, *range(width - count, width)]), query.now)
+    columns = np.array([0, *range(width - count, width)])
+    sums = statistics.state.columns_at(len(statistics.keys), columns, statistics.now(query.now))
     return Outcomes.of(sums, 1 + count, count).peers()
 
 
@@ -77,24 +80,81 @@ def _any_constant(spec: Spec, sums: Sums) -> bool:
 
 
 def prior_of(statistics: Statistics, query: Query) -> Any:
-    """The prior to give the family, fitted across all keys if it is of that kind."""
+    """Give the prior for the family, fitted across all keys if it is of that kind."""
     family, prior = statistics.spec.likelihood, query.prior_for(statistics.spec)
     if not family.needs_all_keys(prior):
         return prior
     assert statistics.only is None or not statistics.spec.by
-    with np.errstate(all="ignore"):
-        return family.fit_prior(statistics.at(np.arange(len(statistics.keys)), query.now), prior)
+    asked = statistics.version, prior, query.now
+    last_asked, fitted = statistics.prepared.get("fitted prior", (None, None))
+    if asked != last_asked:
+        with np.errstate(all="ignore"):
+            fitted = family.fit_prior(statistics.at(np.arange(len(statistics.keys)), query.now), prior)
+        statistics.prepared["fitted prior"] = asked, fitted
+    return fitted
+
+
+def key_answers(statistics: Statistics, query: Query) -> KeyAnswers | None:
+    """Give what answers about one key at a time under the query's prior. The caller holds the statistics' lock."""
+    answers: KeyAnswers | None = statistics.prepared.get((query.prior,))
+    if answers is None:
+        if len(statistics.prepared) > _MAX_PREPARED:
+            statistics.prepared.clear()
+        answers = statistics.spec.likelihood.key_answers(statistics.state, prior_of(statistics, query))
+        if answers is not None and not needs_all_keys(statistics.spec, query):
+            answers.may_borrow = may_borrow(statistics.spec, query)
+            statistics.prepared[query.prior,] = answers
+    return answers
+
+
+def key_posterior(statistics: Statistics, key: Mapping[str, Any], query: Query) -> Posterior | None:
+    """Give the posterior of one whole key by the short path, or None if that cannot."""
+    by = statistics.spec.by
+    if len(key) != len(by) or (text := statistics.reader.joined(key, by)) is None:
+        return None
+    with statistics.lock:
+        answers = key_answers(statistics, query)
+        if answers is None:
+            return None
+        row, now = statistics.keys.code(text), statistics.now(query.now)
+        try:
+            answer = answers.posterior(row, now, float(query.level))
+        except ArithmeticError:
+            return None
+        count = statistics.state.counts.item(row)
+    return answer and entry(answers.family.posterior_type, key_fields(by, text), count, answer)
+
+
+def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Query) -> Prediction | None:
+    """Give the prediction at a plain point that names a whole key by the short path, or None if that cannot."""
+    if type(record) is not dict:
+        return None
+    by, reader = statistics.spec.by, statistics.reader
+    point, text = reader.plain_point(record), reader.joined(record, by) if by else ""
+    if point is None or text is None:
+        return None
+    with statistics.lock:
+        answers = key_answers(statistics, query)
+        if answers is None:
+            return None
+        row, now = statistics.keys.code(text), statistics.now(query.now)
+        try:
+            answer = answers.predict(row, now, point, float(query.level))
+        except ArithmeticError:
+            return None
+        count = statistics.state.counts.item(row)
+    return answer and entry(answers.family.prediction_type, key_fields(by, text), count, answer)
 
 
 def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
-    """The sums of these distinct keys, which need have no events, to give the family."""
+    """Give the sums of these distinct keys, which need have no events, as the family takes them."""
     sums = _own_sums(statistics, keys, query)
     if may_borrow(statistics.spec, query) and _any_constant(statistics.spec, sums):
         return replace(sums, peers=peers_of(statistics, query))
     return sums
 
 
-def _own_sums(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
+def _own_sums(statistics: Statistics, keys: pl.Series, query: Query) -> Any:
     if not statistics.spec.by:
         return statistics.at(np.full(len(keys), len(statistics.keys) - 1), query.now)
     if statistics.keys.worth_asking():
@@ -106,7 +166,7 @@ def _own_sums(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
 
 
 def key_parts(spec: Spec, values: Mapping[str, Any]) -> dict[str, str]:
-    """Those of `values` that are part of the key, spelt as keys are."""
+    """Give those of `values` that are part of the key, spelt as keys are."""
     parts = {}
     for name in filter(values.__contains__, spec.by):
         try:
@@ -120,7 +180,7 @@ def key_parts(spec: Spec, values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def whole_key(spec: Spec, parts: Mapping[str, str]) -> str | None:
-    """The one key that `parts` names, or None if they leave a field open."""
+    """Give the one key that `parts` names, or None if they leave a field open."""
     return SEPARATOR.join(parts[name] for name in spec.by) if len(parts) == len(spec.by) else None
 
 
@@ -132,7 +192,7 @@ def check_names(given: Mapping[str, Any], known: list[str], role: str) -> None:
 
 
 def matching_keys(statistics: Statistics, parts: Mapping[str, str]) -> pl.Series:
-    """The keys that agree with `parts`, sorted. A whole key is always there, even without events."""
+    """Give the keys that agree with `parts`, sorted. A whole key is always there, even without events."""
     if (key := whole_key(statistics.spec, parts)) is not None:
         return pl.Series([key])
     order = statistics.keys.order()
@@ -152,7 +212,9 @@ def key_columns(spec: Spec, keys: pl.Series) -> pl.DataFrame:
 def posteriors(
     statistics: Statistics, key: Mapping[str, Any], query: Query, matrix: bool = False, top: int | None = None
 ) -> list[Posterior]:
-    """The posterior of each matching key, in key order; or of the `top` keys with the most events, in that order."""
+    """Give the posterior of each matching key, in key order; or of the `top` keys by their events, most first."""
+    if not matrix and top is None and (found := key_posterior(statistics, key, query)):
+        return [found]
     spec, family = statistics.spec, statistics.spec.likelihood
     check_names(key, list(spec.by), "key field")
     if matrix and not family.has_matrix:
@@ -166,7 +228,7 @@ def posteriors(
 
 
 def posteriors_of(statistics: Statistics, keys: pl.Series, query: Query, matrix: bool = False) -> list[Posterior]:
-    """The posterior of each of these distinct keys, in their order."""
+    """Give the posterior of each of these distinct keys, in their order."""
     spec, family, sums = statistics.spec, statistics.spec.likelihood, sums_of(statistics, keys, query)
     with np.errstate(all="ignore"):
         answer = family.posteriors(sums, prior_of(statistics, query), query.level, matrix)
@@ -192,7 +254,7 @@ class Predicted:
         return entries(self.spec.likelihood.prediction_type, self.spec, self.keys, self.counts, answer)
 
     def flat(self) -> dict[str, Floats]:
-        """One number an input in each column: `interval_low`, or with terms `mean[red]` and `interval_low[red]`."""
+        """Give columns of one number an input: `interval_low`, or with terms `mean[red]` and `interval_low[red]`."""
         flat: dict[str, Floats] = {}
         for name, values in self.answer.columns.items():
             parts = {"": values}
@@ -205,7 +267,7 @@ class Predicted:
 
 
 def points_of(inputs: ModelInputs, rows: Ints, levels: list[list[str]]) -> Points:
-    """The usable events as points, given their rows of some sums that have these `levels`."""
+    """Give the usable events as points, given their rows of some sums that have these `levels`."""
     codes = np.empty((len(levels), len(rows)), np.int64)
     for row, values, names in zip(codes, inputs.factors(), levels, strict=True):
         row[:] = places(values.fill_null("") if values.has_nulls() else values, pl.Series(names, dtype=pl.String))
@@ -215,7 +277,7 @@ def points_of(inputs: ModelInputs, rows: Ints, levels: list[list[str]]) -> Point
 
 
 def prepare(statistics: Statistics, inputs: ModelInputs, query: Query) -> tuple[Sums, Points, Any]:
-    """What a family needs to answer at the usable events: sums, points and a prior."""
+    """Give what a family needs to answer at the usable events: sums, points and a prior."""
     distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(inputs.usable), np.int64)
     if statistics.spec.by and len(rows):
         distinct, rows = _numbered(inputs.usable_texts(inputs.keys()))
@@ -224,9 +286,10 @@ def prepare(statistics: Statistics, inputs: ModelInputs, query: Query) -> tuple[
 
 
 def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
-    """The distinct keys, and where each of `keys` stands among them."""
+    """Give the distinct keys, and where each of `keys` stands among them."""
     if len(keys) > FEW**4:  # Worth loading a kernel for
-        rows = (vocabulary := Vocabulary()).codes(keys, add=True)
+        vocabulary = Vocabulary()
+        rows = vocabulary.codes(keys, add=True)
         return vocabulary.texts, rows
     texts = keys.to_list()
     numbers = {key: number for number, key in enumerate(dict.fromkeys(texts))}
@@ -249,7 +312,9 @@ def predict(statistics: Statistics, events: Events, query: Query, malformed: Col
 
 
 def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> list[Prediction]:
-    """Predictions at one point, for each key that it matches. Unlike among many points, a fault here is an error."""
+    """Predict at one point, for each key that it matches. Unlike among many points, a fault here is an error."""
+    if found := key_prediction(statistics, point, query):
+        return [found]
     keys = matching_keys(statistics, key_parts(statistics.spec, point))
     predicted = predict(statistics, _repeated(statistics.spec, point, keys), query)
     _refuse(predicted.faults)
@@ -257,7 +322,7 @@ def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -
 
 
 def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any], query: Query) -> tuple[Beliefs, Ints]:
-    """What each of these whole keys expects at one point, and how many events each has."""
+    """Give what each of these whole keys expects at one point, and how many events each has."""
     spec = statistics.spec
     inputs = ModelInputs(spec, _repeated(spec, point, keys), spec.optional)
     _refuse(inputs.faults)
@@ -271,7 +336,7 @@ def _with_overflows(answer: Answer) -> Answer:
     for values in answer.columns.values():
         if isinstance(values, np.ndarray) and np.count_nonzero(infinite := np.isinf(values)):
             rows = infinite.reshape(len(values), -1).any(axis=1)
-            answer.notes[_OVERFLOW] = np.asarray(rows | answer.notes.get(_OVERFLOW, False))
+            answer.notes[OVERFLOW] = np.asarray(rows | answer.notes.get(OVERFLOW, False))
     return answer
 
 
@@ -290,7 +355,7 @@ def _refuse(faults: Collection[str]) -> None:
 
 
 def places(texts: pl.Series, among: pl.Series) -> Ints:
-    """Where each text stands among distinct others, or −1."""
+    """Find where each text stands among distinct others, or −1."""
     if len(among) < 2 or not len(texts):
         return np.where(texts == among[0], 0, -1) if len(among) else np.full(len(texts), -1)
     if len(texts) <= FEW and len(among) <= FEW**3:

@@ -1,17 +1,38 @@
-"""A family's columns as one pydantic entry for each key or point."""
+"""A family's answer as one pydantic entry for each key or point."""
 
-from itertools import repeat
-from math import isfinite
+from math import inf, isfinite
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError
 
 from streamlearn.families.contract import SEPARATOR, Answer, Entry
 from streamlearn.model.spec import Spec
 from streamlearn.numerics import Ints
 
 Kind = TypeVar("Kind", bound=Entry)
+
+OVERFLOW = "Some figures pass the range of float64."
+
+
+def entry(kind: type[Kind], key: dict[str, str], count: int, answer: Answer) -> Kind:
+    """Build the entry of an answer about one key or point. It uses up the answer."""
+    fields, notes = answer.columns, answer.notes
+    fields["key"], fields["n"] = key, count
+    fields["notes"] = [note for note, applies in notes.items() if applies] if any(notes.values()) else []
+    if answer.terms is not None:
+        fields["terms"] = answer.terms
+    try:
+        return kind.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
+    except ValidationError:  # An entry takes only finite numbers, so those that are all known need no search.
+        if any(map(_is_infinite, fields.values())):
+            fields["notes"].append(OVERFLOW)
+        return kind.model_validate({name: _plain(value) for name, value in fields.items()})
+
+
+def _is_infinite(value: Any) -> bool:
+    return any(map(_is_infinite, value)) if isinstance(value, list | tuple) else value in (inf, -inf)
 
 
 def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
@@ -20,27 +41,29 @@ def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer:
         for row in np.flatnonzero(mask):
             notes[row].append(note)
     columns = {
-        "key": _keys(spec, keys),
+        "key": [{} if key is None else key_fields(spec.by, key) for key in keys.to_list()],
         "n": counts.tolist(),
         "notes": notes,
     } | {name: _plain(values) for name, values in answer.columns.items()}
     if answer.terms is not None:
         columns["terms"] = [answer.terms] * len(counts)
     validate = kind.__pydantic_validator__.validate_python
-    return list(map(validate, map(dict, map(zip, repeat([*columns]), zip(*columns.values(), strict=True)))))
-
-
-def _keys(spec: Spec, keys: pl.Series) -> list[dict[str, str]]:
-    if len(spec.by) == 1:
-        return [{} if key is None else {spec.by[0]: key} for key in keys.to_list()]
-    return [{} if key is None else dict(zip(spec.by, key.split(SEPARATOR), strict=False)) for key in keys.to_list()]
+    rows = zip(*columns.values(), strict=True)
+    return [validate(dict(zip(columns, row))) for row in rows]  # noqa: B905  # A keyword doubles the cost of zip.
 
 
 def _plain(value: Any) -> Any:
-    """Python's own types, with None for what is not finite."""
+    """Give Python's own types, with None for what is not finite."""
     if isinstance(value, np.ndarray):
         finite = np.isfinite(value)
         return (value if np.count_nonzero(finite) == value.size else np.where(finite, value, None)).tolist()  # type: ignore[call-overload]
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not isfinite(value) else value
+
+
+def key_fields(by: tuple[str, ...], key: str) -> dict[str, str]:
+    """Give a key's value of each of its fields."""
+    if len(by) == 1:
+        return {by[0]: key}
+    return dict(zip(by, key.split(SEPARATOR), strict=True)) if by else {}

@@ -1,4 +1,4 @@
-"""One record's fields, read without a frame."""
+"""The records that a model in memory is given, whose fields may be spelt in any way that `feed` would take."""
 
 import struct
 import warnings
@@ -7,29 +7,31 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.events import Events
 from streamlearn.model.frames import Record, from_records
+from streamlearn.model.inputs import PLAIN_NUMBERS
 from streamlearn.model.keys import canonical
 from streamlearn.model.names import UNREADABLE, at_path
 from streamlearn.model.roles import unit_doubt
 from streamlearn.model.spec import Spec, field_types
-from streamlearn.model.values import READERS, problem
+from streamlearn.model.values import READERS, column_of, problem
 
 _TELLING_EVENTS = 100
-_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
+_VALUES, _EVENTS = 2**20, 2**14
 
 
 class Fields:
-    """Reads some of a model's fields from a record, under any spelling that `feed` would take."""
+    """This reads some of a model's fields from a record, under any spelling that `feed` would take."""
 
     def __init__(self, types: Mapping[str, FieldType], names: Iterable[str]) -> None:
         self._named, self.types = set(types), {name: types[name] for name in names}
 
     def given(self, record: Record) -> dict[str, Any]:
-        """Those that the record has, as they are written."""
+        """Give those that the record has, as they are written."""
         found = {name: self._find(record, name) for name in self.types}
         return {name: value for name, value in found.items() if value is not None or name in record}
 
@@ -54,8 +56,8 @@ class Fields:
         return at_path({str(key): each for key, each in record.items() if key not in self._named}, name)
 
 
-class Numbers(Fields):
-    """Packs number fields as float64, with NaN for a missing one."""
+class PackedNumbers(Fields):
+    """This packs number fields as float64, with NaN for a missing one."""
 
     def __init__(self, types: Mapping[str, FieldType], names: Iterable[str]) -> None:
         super().__init__(types, names)
@@ -69,7 +71,7 @@ class Numbers(Fields):
         try:
             if type(record) is dict:  # Another mapping may make up a value for a field that it lacks.
                 values = self._get(record)
-                if _PLAIN_NUMBERS.issuperset(map(type, values)):
+                if PLAIN_NUMBERS.issuperset(map(type, values)):
                     return struct.pack(self._format, *values)
         except (KeyError, struct.error):
             pass  # Whatever is not plainly a number goes through the definition.
@@ -77,7 +79,7 @@ class Numbers(Fields):
 
 
 class FirstEvents:
-    """Looks at the events of a model in memory until each of its fields has been seen, to catch a slip early."""
+    """This looks at a model's events until each of its fields has been seen, to catch a slip early."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._types = spec, field_types([spec])
@@ -104,3 +106,32 @@ class FirstEvents:
     def check_times(self, events: Events) -> None:
         if doubt := unit_doubt(self._spec, events):
             raise InputError(f"{doubt.cause}; give dates or datetimes.")
+
+
+class EventBuffer:
+    """A buffer gathers records into a batch of typed columns, of at most `room` events."""
+
+    def __init__(self, types: Mapping[str, FieldType]) -> None:
+        self._numbers = PackedNumbers(types, (name for name, kind in types.items() if kind in ("number", "flag")))
+        self._others = Fields(types, (name for name in types if name not in self._numbers.types))
+        self._paired = bool(self._others.types)
+        self.room = min(_VALUES // len(types), _EVENTS)
+        self.rows: list[Any] = []  # Each event's packed numbers; with its other values, if the model reads any
+
+    def add(self, event: Record) -> None:
+        """Add an event, or raise an InputError and add nothing."""
+        numbers = self._numbers.packed(event)
+        self.rows.append((numbers, self._others.typed(event)) if self._paired else numbers)
+
+    def take(self) -> Events:
+        """Give the events so far, and start anew."""
+        rows, self.rows = self.rows, []
+        names = list(self._numbers.types)
+        numbers = [row[0] for row in rows] if self._paired else rows
+        table = np.frombuffer(b"".join(numbers)).reshape(len(rows), len(names))
+        columns = pl.DataFrame(table, names, orient="row", nan_to_null=True).get_columns() if names else []
+        columns += [
+            column_of(name, [row[1][place] for row in rows], kind)
+            for place, (name, kind) in enumerate(self._others.types.items())
+        ]
+        return Events(len(rows), pl.DataFrame(columns))

@@ -1,25 +1,65 @@
-"""A model's judgement of events: which it can use, and why not the others."""
+"""What a model reads from events, which of them it can use, and why not the others.
+
+`ModelInputs` reads a batch in columns. `RecordReader` reads one record in plain floats and texts, to the same bits.
+"""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from math import hypot, inf, isnan, nan
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from streamlearn.families.contract import SEPARATOR
+from streamlearn.families.contract import SEPARATOR, Point
+from streamlearn.families.terms import Variable
 from streamlearn.limits import MAX_MAGNITUDE, largest
 from streamlearn.model.events import Events
-from streamlearn.model.keys import canonical_column
+from streamlearn.model.keys import canonical, canonical_column
+from streamlearn.model.names import folded, splits
 from streamlearn.model.spec import Spec
-from streamlearn.model.values import PROBLEMS
+from streamlearn.model.times import EPOCH, MICROSECOND
+from streamlearn.model.values import PROBLEMS, READERS, as_text, as_time
 from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.elementwise import Flags, Numbers, anywhere
 
 MISSING = " is missing"
+PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
+
+_PLAIN_SECONDS = 1e11  # A larger Unix time is in a smaller unit.
+_MAX_OTHER_NAMES = 1000
 _NO_KEY = pl.Series([""])
 
 
+def number_faults(
+    spec: Spec, numbers: Mapping[str, Numbers], time: Numbers, arrival: Numbers | None
+) -> Iterator[tuple[str, Flags]]:
+    """Give the reasons, common to all families, for which well-typed numbers are of no use."""
+    for name, values in numbers.items():
+        degree = spec.likelihood.degrees.get(name, 1)
+        bound = largest(degree)
+        if anywhere(values > bound) or anywhere(values < -bound):
+            limit = f"{bound:.3g} for a power or product of degree {degree}" if degree > 1 else f"{MAX_MAGNITUDE:.0e}"
+            yield f"{name} is past the limit of ±{limit}", abs(values) > bound
+    if arrival is not None and spec.forgetting and (lead := spec.max_half_lives_ahead):
+        ahead = "a half-life" if lead == 1 else f"{lead:g} half-lives"
+        yield f"{spec.time} is more than {ahead} after the event's arrival", time > arrival + _lead(spec)
+    if spec.weight:
+        yield f"the weight {spec.weight} is negative", numbers[spec.weight] < 0
+
+
+def _lead(spec: Spec) -> float:
+    """Give the microseconds by which an event's time may follow its arrival."""
+    if spec.forgetting and spec.max_half_lives_ahead:
+        return spec.max_half_lives_ahead * spec.forgetting.half_life
+    return inf
+
+
 class ModelInputs:
-    """The fields that one model reads from a run of events. An event is held to the first of its faults alone."""
+    """The columns that one model reads from a batch, and which rows it must skip. Only a row's first fault counts."""
 
     def __init__(
         self,
@@ -54,21 +94,13 @@ class ModelInputs:
                 microseconds = column.cast(pl.Int64).to_numpy().astype(np.float64)
                 self._times = microseconds if name == spec.time else self._times
             self.numbers[name] = microseconds / 1e6 if kind == "time" else column.to_numpy()
-            self._limit(name, spec.likelihood.degrees.get(name, 1))
-        if arrivals is not None and spec.forgetting and (lead := spec.max_half_lives_ahead):
-            latest = np.repeat(arrivals[:, 1], arrivals[:, 0]) + lead * spec.forgetting.half_life
-            ahead = "a half-life" if lead == 1 else f"{lead:g} half-lives"
-            self.exclude(f"{spec.time} is more than {ahead} after the event's arrival", self._times > latest)
-        if spec.weight:
-            self.exclude(f"the weight {spec.weight} is negative", self.numbers[spec.weight] < 0)
+        arrived = None
+        if arrivals is not None and spec.max_half_lives_ahead:
+            arrived = np.repeat(arrivals[:, 1], arrivals[:, 0])
+        for reason, mask in number_faults(spec, self.numbers, self._times, arrived):
+            self.exclude(reason, mask)
         for reason, mask in spec.likelihood.faults(self.numbers).items():
             self.exclude(reason, mask)
-
-    def _limit(self, name: str, degree: int) -> None:
-        values, bound = self.numbers[name], largest(degree)
-        if not (values.max(initial=0) <= bound and values.min(initial=0) >= -bound):
-            limit = f"{bound:.3g} for a power or product of degree {degree}" if degree > 1 else f"{MAX_MAGNITUDE:.0e}"
-            self.exclude(f"{name} is past the limit of ±{limit}", np.abs(values) > bound)
 
     def exclude(self, reason: str, mask: Mask) -> None:
         mask = mask & self.usable
@@ -88,15 +120,15 @@ class ModelInputs:
         return column if self.usable.all() else column.filter(self.usable)
 
     def usable_times(self) -> Floats:
-        """Of a model with a time field, in microseconds since 1970."""
+        """Give the times of a model with a time field, in microseconds since 1970."""
         return self._times if self.usable.all() else self._times[self.usable]
 
     def factors(self) -> list[pl.Series]:
-        """Each usable event's level of each factor."""
+        """Give each usable event's level of each factor."""
         return [self.usable_texts(self._joined(factor)) for factor in self.spec.likelihood.blocks]
 
     def keys(self) -> pl.Series:
-        """Every event's key, as one text."""
+        """Give every event's key, as one text."""
         return self._joined(self.spec.by) if self.spec.by else _NO_KEY.new_from_index(0, len(self.usable))
 
     def _joined(self, names: tuple[str, ...]) -> pl.Series:
@@ -104,9 +136,201 @@ class ModelInputs:
         return parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator=SEPARATOR)).to_series()
 
     def scored(self) -> Mask:
-        """Which events have their whole outcome."""
+        """Tell which events have their whole outcome."""
         given = (
             ~np.isnan(self.numbers[name]) if name in self.numbers else self.texts[name].is_not_null().to_numpy()
             for name, *_ in self.spec.parsed.outcomes
         )
         return np.asarray(np.all(list(given), axis=0))
+
+
+# One usable event: its key, weight, observed values, level of each factor, and time in microseconds since 1970
+Observation = tuple[str, float, Sequence[float], Sequence[str], float]
+
+
+class RecordReader:
+    """A reader takes one record under a model's exact field names, without polars.
+
+    The methods for plain records give None for anything unusual, and never say why.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        family = spec.likelihood
+        self._spec, self._family, self._by, self._factors = spec, family, spec.by, list(family.blocks)
+        self._weight, self._time, self._times, self._lead = spec.weight, spec.time, spec.times, _lead(spec)
+        self._elementwise, self._canonical = family.elementwise, bool(spec.canonical_keys)
+        self._names = [name for name in spec.numbers if name not in spec.times]
+        self._values = _getter(self._names)
+        self._bounds = {name: largest(family.degrees.get(name, 1)) for name in spec.numbers}
+        self._least_bound = min(self._bounds.values(), default=inf)
+        # A layout of plain fields observes the numbers as they are, and no number within its bound is at fault.
+        variables = family.layout.variables if family.layout else None
+        self._as_given = not (spec.weight or spec.times) and variables == [Variable(name) for name in self._names]
+
+        self._needed = [name for name in self._names if name not in spec.optional]
+        self._needed_values, self._unknown = _getter(self._needed), dict.fromkeys(spec.optional & {*spec.numbers}, nan)
+        self._optional = [name for name in self._names if name in spec.optional]
+        self._outcomes = [each.field for each in spec.parsed.outcomes if each.field in spec.numbers]
+        self._needs_levels = bool(spec.parsed.factors)
+        self._unrelated = {name for name, _ in spec.reads}  # Names that are no other spelling of a field
+        self._spellings = {folded(name) for name in self._unrelated}
+        self._spellings |= {folded(head) for name in self._unrelated for head, _ in splits(name)}
+
+    def text(self, value: Any) -> str | None:
+        """Give a value as a key or level, or None if it is missing or cannot be one."""
+        if type(value) is str or type(value) is int:
+            return _remembered_text(value, self._canonical)
+        return _text(value, self._canonical)
+
+    def joined(self, record: Mapping[str, Any], names: Sequence[str]) -> str | None:
+        """Give a key or level of these fields as one text, or None if one is missing or cannot be read."""
+        if len(names) == 1:
+            return self.text(record.get(names[0]))
+        parts: list[Any] = [self.text(record.get(name)) for name in names]
+        return None if None in parts else SEPARATOR.join(parts)
+
+    def _are_plain(self, names: list[str], values: Sequence[Any]) -> bool:
+        if not PLAIN_NUMBERS.issuperset(map(type, values)):
+            return False
+        if hypot(*values) < self._least_bound:  # This one test is the quickest, and NaN fails it.
+            return True
+        return all(abs(float(value)) <= self._bounds[name] for name, value in zip(names, values, strict=True))
+
+    def _has_fault(self, numbers: Mapping[str, float]) -> bool:
+        if self._weight and numbers[self._weight] < 0:
+            return True
+        return any(self._family.faults(numbers if self._elementwise else _as_arrays(numbers)).values())
+
+    def _observed(self, numbers: Mapping[str, float]) -> Sequence[float]:
+        if self._elementwise:
+            return self._family.observe(numbers)
+        return [column.item() for column in self._family.observe(_as_arrays(numbers))]
+
+    def _add_times(self, record: Mapping[str, Any], numbers: dict[str, float], optional: Collection[str]) -> float:
+        """Add the time fields in seconds, and give the event's own time in microseconds; or raise a ValueError."""
+        own = 0.0
+        for name in self._times:
+            time = _microseconds(record.get(name))
+            numbers[name] = time / 1e6
+            if not abs(numbers[name]) <= self._bounds[name] and not (isnan(time) and name in optional):
+                raise ValueError(name)
+            if name == self._time:
+                own = time
+        return own
+
+    def plain_event(self, record: dict[str, Any], arrival: int) -> Observation | None:
+        weight, time = 1.0, 0.0
+        try:
+            values = self._values(record)
+            if not self._are_plain(self._names, values):
+                return None
+            if not self._as_given:
+                numbers = dict(zip(self._names, map(float, values)))  # noqa: B905  # A keyword doubles the cost.
+                if self._times:
+                    time = self._add_times(record, numbers, ())
+                if time > arrival + self._lead or self._has_fault(numbers):
+                    return None
+                if self._weight:
+                    weight = numbers[self._weight]
+                values = self._observed(numbers)
+        except (KeyError, OverflowError, ValueError):
+            return None
+        key = self.joined(record, self._by) if self._by else ""
+        levels: Any = [self.joined(record, factor) for factor in self._factors] if self._factors else ()
+        return None if key is None or None in levels else (key, weight, values, levels, time)
+
+    def event(self, record: Mapping[str, Any], arrival: int) -> Observation | str:
+        """Read any record, or give the reason for which it is of no use."""
+        spec, read = self._spec, {}
+        for name, kind in spec.reads:
+            try:
+                read[name, kind] = READERS[kind](record.get(name))
+            except ValueError:
+                return f"{name} {PROBLEMS[kind]}"
+        for (name, _), value in read.items():
+            if value is None:
+                return name + MISSING
+        times = {name: _microseconds(read[name, "time"]) for name in spec.times}
+        numbers = {
+            name: times[name] / 1e6 if name in times else read[name, kind] for name, kind in spec.numbers.items()
+        }
+        time = times[spec.time] if spec.time else 0.0
+        family_faults = self._family.faults(numbers if self._elementwise else _as_arrays(numbers))
+        for reason, applies in (*number_faults(spec, numbers, time, arrival), *family_faults.items()):
+            if applies:
+                return reason
+        key, *levels = (self.joined(record, names) or "" for names in (self._by, *self._factors))
+        return key, numbers[spec.weight] if spec.weight else 1.0, self._observed(numbers), levels, time
+
+    def plain_point(self, record: dict[str, Any]) -> Point | None:
+        """Read a point, apart from its key."""
+        try:
+            values = self._needed_values(record)
+            numbers, scored = self._unknown.copy(), False
+            if values:
+                if not self._are_plain(self._needed, values):
+                    return None
+                numbers.update(zip(self._needed, map(float, values)))  # noqa: B905
+            for name in self._optional:
+                value = record.get(name)
+                if value is not None:
+                    if type(value) not in PLAIN_NUMBERS or not abs(float(value)) <= self._bounds[name]:
+                        return None
+                    numbers[name], scored = float(value), True
+            if self._times:
+                self._add_times(record, numbers, self._unknown)
+        except (KeyError, OverflowError, ValueError):
+            return None
+        if (scored or values or self._times) and self._has_fault(numbers):
+            return None
+        if not self._unrelated.issuperset(record) and self._may_respell(record):
+            return None
+        if scored:
+            scored = not isnan(sum(map(numbers.__getitem__, self._outcomes)))
+        if not self._factors:
+            return Point(numbers, (), scored)
+        levels = [self.joined(record, factor) for factor in self._factors]
+        if None in levels and (self._needs_levels or record.get(self._factors[0][0]) is not None):
+            return None
+        return Point(numbers, levels, scored if self._outcomes else None not in levels)
+
+    def _may_respell(self, record: dict[str, Any]) -> bool:
+        """Tell whether a name that the model does not read may stand for one that it does."""
+        others = record.keys() - self._unrelated
+        if any(type(name) is not str or folded(name) in self._spellings for name in others):
+            return True
+        if len(self._unrelated) < _MAX_OTHER_NAMES:
+            self._unrelated |= others
+        return False
+
+
+def _getter(names: list[str]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+    if len(names) > 1:
+        return itemgetter(*names)
+    if names:
+        return lambda record: (record[names[0]],)
+    return lambda record: ()
+
+
+def _as_arrays(numbers: Mapping[str, float]) -> dict[str, Floats]:
+    return {name: np.array([value]) for name, value in numbers.items()}
+
+
+def _text(value: Any, canonically: bool) -> str | None:
+    try:
+        text = as_text(value)
+    except ValueError:
+        return None
+    return canonical(text) if text and canonically else text
+
+
+_remembered_text = lru_cache(2**14)(_text)
+
+
+def _microseconds(value: Any) -> float:
+    """Give a time in microseconds since 1970, or NaN if it is missing; or raise a ValueError."""
+    if (type(value) is float or type(value) is int) and 0 <= value < _PLAIN_SECONDS:
+        return float(round(value * 1e6))
+    if value is not None and not (type(value) is datetime and value.tzinfo is UTC):
+        value = as_time(value)
+    return nan if value is None else float((value - EPOCH) // MICROSECOND)

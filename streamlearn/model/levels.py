@@ -16,22 +16,24 @@ class Levels:
         self._widths, self._first, self._room = widths, first, room
         self._columns: list[dict[str, int]] = [{} for _ in widths]
         self._vocabularies = [Vocabulary() for _ in widths]
+        self._sorted: list[list[str]] | None = None
         self.size = 0  # In columns
 
     def extend(self, levels: Sequence[Sequence[str]]) -> None:
         for names, known, width in zip(levels, self._columns, self._widths, strict=False):
             for name in names:
                 if name not in known:
+                    self._sorted = None
                     known[name] = self._first + self.size
                     self.size += width
 
     def fit(self, levels: Sequence[Sequence[str]]) -> bool:
-        """Whether there is room for all of these that are new."""
+        """Tell whether there is room for all of these that are new."""
         factors = zip(levels, self._columns, self._widths, strict=True)
         return self.size + sum(width for names, known, width in factors for n in names if n not in known) <= self._room
 
     def columns(self, values: list[pl.Series]) -> Ints:
-        """Each event's first column for each factor. One whose new levels do not all fit adds none, and has a −1."""
+        """Give each event's first column for each factor. One whose new levels do not all fit adds none, and has −1."""
         columns = self._find(values)
         new = (columns < 0).any(axis=0)
         if self.size + min(self._widths) > self._room or not new.any():
@@ -45,8 +47,20 @@ class Levels:
                 self.extend(levels)
         return self._find(values)
 
+    def places(self, names: Sequence[str]) -> list[int] | None:
+        """Give all the columns of one event's levels, adding any that are new; or None if those do not fit."""
+        places: list[int] = []
+        for name, known, width in zip(names, self._columns, self._widths, strict=True):
+            if name not in known:
+                levels = [[each] for each in names]
+                if not self.fit(levels):
+                    return None
+                self.extend(levels)
+            places += range(known[name], known[name] + width)
+        return places
+
     def spread(self, firsts: Ints) -> Ints:
-        """All the columns that start at those from `columns`, one row each."""
+        """Give all the columns that start at those from `columns`, one row each."""
         if max(self._widths) == 1:
             return firsts
         return np.stack([row + k for row, width in zip(firsts, self._widths, strict=True) for k in range(width)])
@@ -60,10 +74,13 @@ class Levels:
         return np.stack(found)
 
     def sorted(self) -> list[list[str]]:
-        return [sorted(known) for known in self._columns]
+        """Give each factor's levels in order. Callers share the result, and must not change it."""
+        if self._sorted is None:
+            self._sorted = [sorted(known) for known in self._columns]
+        return self._sorted
 
     def order(self, levels: Sequence[Sequence[str]]) -> Ints:
-        """All columns before the levels', then those of these levels."""
+        """Give all columns before the levels', then those of these levels."""
         factors = zip(levels, self._columns, self._widths, strict=True)
         found = [known[name] + k for names, known, width in factors for name in names for k in range(width)]
         return np.array([*range(self._first), *found], np.int64)

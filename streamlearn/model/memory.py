@@ -1,8 +1,8 @@
 """A model that lives in memory alone."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
-from threading import RLock
 from time import time_ns
 from typing import Any, Self
 
@@ -15,16 +15,14 @@ from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
-from streamlearn.model.fields import Fields, FirstEvents
+from streamlearn.model.fields import EventBuffer, Fields, FirstEvents
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.turns import Turns
 from streamlearn.model.values import problem
-from streamlearn.model.waiting import Waiting
-from streamlearn.numerics import Ints
 
 _RUN_ROWS = 2**16
+_USUAL_QUERY = Query()
 
 
 class Model:
@@ -56,132 +54,114 @@ class Model:
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
         self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
         self._types = field_types([self.spec])
-        self._folded, self._waiting = Statistics(self.spec), Waiting(self._types)
-        self._turns, self._lock = Turns(self.spec, self._waiting.rows), RLock()
-        self._first = FirstEvents(self.spec)
+        self._statistics = Statistics(self.spec)
+        self._fields, self._first = Fields(self._types, self._types), FirstEvents(self.spec)
 
     def learn_one(self, event: Record) -> None:
         if forks.suspect:
             forks.check()
         if self._first.unseen:
             self._first.check(event)
-        waiting = self._waiting
-        waiting.add(event)
-        if len(waiting.rows) >= waiting.room:
-            with self._lock:
-                self._statistics()
+        statistics, now = self._statistics, time_ns() // 1000
+        observation = statistics.reader.plain_event(event, now) if type(event) is dict else None
+        with statistics.lock:
+            if observation:
+                statistics.add(observation)
+            else:
+                statistics.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now)
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""
         forks.check()
-        runs = list(self._runs(events))
-        with self._lock:
-            self._turns.fits.clear()
-            statistics = self._statistics()
-            for run in runs:
-                statistics.fold(run, _arriving_now(run.count))
+        batches = list(self._frame_batches(events) if is_frame(events) else self._record_batches(events))
+        with self._locked() as statistics:
+            for batch in batches:
+                statistics.fold(batch, np.array([[batch.count, time_ns() // 1000]]))
 
     def merge(self, other: "Model") -> Self:
         """Add what `other` has learned to this model, whose prior still counts once."""
-        from streamlearn.model.merge import merge
-
         if not self.spec.same_statistics(other.spec):
             raise SpecError("Models can be merged only if they differ in nothing but their priors.")
-        first, second = sorted((self._lock, other._lock), key=id)
-        with first, second:
-            self._turns.fits.clear()
-            merge(self._statistics(), other._statistics())
+        first, second = sorted((self, other), key=id)
+        with first._locked(), second._locked():
+            self._statistics.merge(other._statistics)
         return self
 
     def posterior(
         self, key: Record | None = None, *, prior: str | None = None, level: float = 0.95, matrix: bool = False
     ) -> Posterior:
-        """The posterior of one key; a model without `by` needs none."""
+        """Give the posterior of one key; a model without `by` needs none."""
+        if forks.suspect:
+            forks.check()
+        if not matrix and (found := answers.key_posterior(self._statistics, key or {}, _query(prior, level))):
+            return found
         self._require_key(key or {})
         return self.posteriors(key, prior=prior, level=level, matrix=matrix)[0]
 
     def posteriors(
         self, key: Record | None = None, *, prior: str | None = None, level: float = 0.95, matrix: bool = False
     ) -> list[Posterior]:
-        """The posteriors of all keys, or of those that match."""
-        with self._lock:
-            return answers.posteriors(self._statistics(), key or {}, Query(prior, level), matrix)
+        """Give the posteriors of all keys, or of those that match."""
+        with self._locked() as statistics:
+            return answers.posteriors(statistics, key or {}, Query(prior, level), matrix)
 
     def predict_one(self, point: Record | None = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
-        """The distribution of the next outcome at `point`, which may be a whole event."""
+        """Give the distribution of the next outcome at `point`, which may be a whole event."""
         if forks.suspect:
             forks.check()
-        point = {} if point is None else point
-        with self._lock:
-            turns = self._turns
-            if prior is None and 0 < level < 1 and turns.fits and (prediction := turns.predict(point, level)):
-                return prediction
-            known = Fields(self._types, self._types).given(point)
-            self._require_key(known)
-            prediction = answers.predict_at(self._statistics(), known, Query(prior, level))[0]
-            if prior is None:
-                turns.start(self._folded, prediction)
-            return prediction
+        point, query = {} if point is None else point, _query(prior, level)
+        if found := answers.key_prediction(self._statistics, point, query):
+            return found
+        known = self._fields.given(point)
+        self._require_key(known)
+        with self._locked() as statistics:
+            return answers.predict_at(statistics, known, query)[0]
 
     def predict_many(self, points: Any, *, prior: str | None = None, level: float = 0.95) -> list[Prediction]:
-        """One prediction for each dict or row, in order."""
+        """Give one prediction for each dict or row, in order."""
         forks.check()
         frame = from_frame(points) if is_frame(points) else from_records(list(points), self._types)
-        with self._lock:
-            return answers.predict(self._statistics(), Events.untyped(frame), Query(prior, level)).entries()
+        with self._locked() as statistics:
+            return answers.predict(statistics, Events.untyped(frame), Query(prior, level)).entries()
 
     @property
     def digest(self) -> str:
         """A hash of the statistics, equal to that of a stored model which had the same events."""
-        with self._lock:
-            return snapshot.digest(self._statistics())
+        with self._locked() as statistics:
+            return snapshot.digest(statistics)
 
     @property
     def skipped(self) -> dict[str, int]:
         """How many events were of no use, by reason."""
-        with self._lock:
-            return dict(self._statistics().skipped)
+        with self._locked() as statistics:
+            return dict(statistics.skipped)
 
     def __repr__(self) -> str:
         return f"Model({self.spec.family!r}, {self.spec.formula!r}, by={self.spec.by!r}, prior={self.spec.prior!r})"
 
     def __copy__(self) -> Self:
         """A copy learns apart from its original."""
-        with self._lock:
+        with self._locked():
             return deepcopy(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=RLock())
-
-    def _statistics(self) -> Statistics:
-        """With the waiting events folded in. If an interrupt comes first, they go on waiting. The lock must be held."""
+    @contextmanager
+    def _locked(self) -> Iterator[Statistics]:
         forks.check()
-        if rows := self._waiting.rows[:]:
-            count, folds = len(rows), self._folded.folds
-            if self._turns.fits:
-                self._turns.catch_up(count)
-            try:
-                self._folded.fold(self._waiting.events(rows), _arriving_now(count))
-            finally:
-                if self._folded.folds != folds:
-                    self._waiting.rows[:count], self._turns.seen = [], 0
-        return self._folded
+        with self._statistics.lock:
+            yield self._statistics
 
-    def _runs(self, events: Any) -> Iterator[Events]:
-        if not is_frame(events):
-            waiting = Waiting(self._types)
-            for event in events:
-                if self._first.unseen:
-                    self._first.check(event)
-                waiting.add(event)
-                if len(waiting.rows) >= waiting.room:
-                    yield waiting.events(waiting.rows)
-                    waiting.rows.clear()
-            yield from [waiting.events(waiting.rows)] if waiting.rows else ()
-            return
+    def _record_batches(self, events: Iterable[Record]) -> Iterator[Events]:
+        buffer = EventBuffer(self._types)
+        for event in events:
+            if self._first.unseen:
+                self._first.check(event)
+            buffer.add(event)
+            if len(buffer.rows) >= buffer.room:
+                yield buffer.take()
+        if buffer.rows:
+            yield buffer.take()
+
+    def _frame_batches(self, events: Any) -> Iterator[Events]:
         untyped, columns = Events.untyped(from_frame(events)), []
         for name, kind in self._types.items():
             written = untyped.written(name, self._types)
@@ -203,5 +183,5 @@ class Model:
                 raise QueryError(f"The model has a posterior for each {name}; say which.")
 
 
-def _arriving_now(count: int) -> Ints:
-    return np.array([[count, time_ns() // 1000]])
+def _query(prior: str | None, level: float) -> Query:
+    return _USUAL_QUERY if prior is None and level == _USUAL_QUERY.level else Query(prior, level)

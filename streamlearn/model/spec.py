@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 from streamlearn.errors import SpecError, invalid_option, suggestion
 from streamlearn.families import FAMILIES
 from streamlearn.families.contract import Family, FieldType
+from streamlearn.families.spans import Forgetting, parse_half_life
 from streamlearn.families.terms import Formula
 from streamlearn.limits import settings
-from streamlearn.model.forgetting import Forgetting, parse_half_life
 from streamlearn.model.formula import parse_formula, spell_formula
 from streamlearn.model.names import is_pattern
 

@@ -1,45 +1,59 @@
-"""A model's state: weighted sums for each key, and the one fold that grows them."""
+"""A model's keys, levels and state, and the fold that takes events into them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from threading import RLock
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streamlearn.errors import LimitError, QueryError
-from streamlearn.families.contract import Sums
-from streamlearn.families.layout import Layout
+from streamlearn.families.state import Observations
 from streamlearn.limits import settings
 from streamlearn.model.events import Events
-from streamlearn.model.frames import from_records
-from streamlearn.model.inputs import ModelInputs
+from streamlearn.model.inputs import ModelInputs, Observation, RecordReader
 from streamlearn.model.levels import Levels
 from streamlearn.model.spec import Spec
 from streamlearn.model.vocabulary import Vocabulary
-from streamlearn.numerics import Floats, Ints, Mask, cells, row_starts
+from streamlearn.numerics import Floats, Ints, Mask
 
 FOLD_VERSION = 1  # Raise it whenever the same events would give other bits. Older snapshots are then rebuilt.
-_NO_MOVES = np.zeros((0, 3), np.int64)
 
 
 class Statistics:
-    """The sums of all keys, or, for a query that needs no more, of the key `only`."""
+    """The state of all keys, or, for a query that needs no more, of the key `only`.
 
-    def __init__(self, spec: Spec, levels: Sequence[Sequence[str]] = (), only: str | None = None) -> None:
+    Nothing may read the statistics while a fold changes them. Queries that share working space hold `lock`.
+    """
+
+    def __init__(
+        self, spec: Spec, levels: Sequence[Sequence[str]] = (), only: str | None = None, keys: pl.Series | None = None
+    ) -> None:
         self.spec, self.only = spec, only
         self.skipped: Counter[str] = Counter()
         self.newest: int | None = None  # The latest time of any key's events, in microseconds since 1970
-        self.folds = 0  # How many have taken effect. One that an error ended before it did can be tried again.
-        self.keys = Vocabulary()
-        family, self._layout = spec.likelihood, spec.likelihood.layout
+        self.keys, family = Vocabulary(keys), spec.likelihood
         self.levels = Levels([len(block) for block in family.blocks.values()], family.width, spec.level_room)
         self.levels.extend(levels)
-        self._sources = np.array([column for block in family.blocks.values() for column in block], np.int64)
-        self._lifetime_cells = cells(np.arange(family.width)) if self._layout and spec.forgetting else np.arange(0)
-        self._held = self._nothing = self._zeros(0, 0)  # Triangles are padded here, and levels in order of appearance.
-        self._max_bytes = settings().max_model_bytes
+        self.state = family.start(self.levels, spec.forgetting)
+        self._overfull, self._reserved_levels = False, 0
+        self.version = 0  # It rises with every change.
+        self._max_bytes, self._timed = settings().max_model_bytes, spec.time is not None
+        self._by_time = spec.forgetting is not None and spec.forgetting.by_time
+        self._start_working_space()
+        self._make_room(len(self.keys))
+
+    def _start_working_space(self) -> None:
+        self.lock, self.reader = RLock(), RecordReader(self.spec)
+        self.prepared: dict[Any, Any] = {}  # What queries keep for their next call. It can be dropped at any time.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict.fromkeys(["lock", "reader", "prepared"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_working_space()
 
     def fold(self, events: Events, arrivals: Ints | None = None) -> dict[str, Mask]:
         """Learn from the events, in order, and tell which were skipped, by reason.
@@ -47,14 +61,44 @@ class Statistics:
         `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).
         """
         inputs = ModelInputs(self.spec, events, arrivals=arrivals)
-        self._fold(inputs)
+        observations, skipped = self._observations(inputs)
+        if len(observations.rows):
+            self.state.update(observations)
+        self.skipped.update(skipped)
         return inputs.faults
 
     def fold_one(self, record: Mapping[str, Any], arrival: int) -> str | None:
         """Learn from one event, given under the model's exact field names, and tell why it was skipped, if it was."""
-        fields = {name: record.get(name) for name, _ in self.spec.reads}
-        events = Events.untyped(from_records([fields], fields))
-        return next(iter(self.fold(events, np.array([[1, arrival]]))), None)
+        found = self.reader.plain_event(record, arrival) if type(record) is dict else None
+        observation = found or self.reader.event(record, arrival)
+        if isinstance(observation, str):
+            return self._skip(observation)
+        return self.add(observation)
+
+    def add(self, observation: Observation) -> str | None:
+        """Do as `fold_one` for an event that `reader` has read."""
+        key, weight, values, levels, time = observation
+        self.version += 1
+        places = self.levels.places(levels) if levels else ()
+        self.check_room()
+        if places is None:
+            return self._skip(self._no_room_for_level())
+        if self._timed and (self.newest is None or time > self.newest):
+            self.newest = int(time)
+        if self.only is None or key == self.only:
+            row = self.keys.code(key)
+            if row < 0:
+                self._make_room(len(self.keys) + 1)
+                row = self.keys.append(key)
+            self.state.update_one(row, weight, values, places, time)
+        return None
+
+    def _skip(self, reason: str) -> str:
+        self.skipped[reason] += 1
+        return reason
+
+    def _no_room_for_level(self) -> str:
+        return f"a new level is past the limit of {self.spec.max_columns:,} columns"
 
     def faults(self, events: Events, arrivals: Ints) -> dict[str, Mask]:
         """Tell which of some events that have been folded already were skipped, by reason."""
@@ -62,40 +106,42 @@ class Statistics:
         self.admit(inputs)
         return inputs.faults
 
-    def trace(self, inputs: ModelInputs, watch: Mask | None = None) -> Sums:
-        """Fold, and give for each usable event its key's sums as a query would have seen them just before it.
+    def trace(self, inputs: ModelInputs, watch: Mask | None = None) -> Any:
+        """Fold, and give for each usable event its key's state as a query would have seen it just before the event.
 
         `watch`, over the events that are usable at the call, keeps only some. Levels are those known afterwards.
         """
-        watched = inputs.usable.copy()
+        watched, newest = inputs.usable.copy(), self.newest
         if watch is not None:
             watched[inputs.usable] = watch
-        newest = self.newest
-        sums = self._canonical(self._fold(inputs, watched))
-        if not self.spec.forgetting:
-            return sums
-        by_time = self.spec.forgetting.by_time
-        return self.spec.forgetting.faded(sums, _nows(inputs, newest)[watched[inputs.usable]] if by_time else 0.0)
+        observations, skipped = self._observations(inputs)
+        watched = watched[inputs.usable]
+        found = self.state.trace(
+            observations, watched, _nows(inputs, newest)[watched] if self._by_time else np.zeros(1)
+        )
+        self.skipped.update(skipped)
+        return found
 
     def clock(self, inputs: ModelInputs) -> tuple[Floats, Floats]:
-        """Each usable event's time, and its key's "now" just before it, in the half-life's unit. Nothing is folded."""
+        """Give each usable event's time, and its key's "now" just before it, in the half-life's unit."""
         if self.spec.forgetting and self.spec.forgetting.by_time:
             return inputs.usable_times(), _nows(inputs, self.newest)
         times = self.ranks(inputs).astype(np.float64)
         return times, times - 1
 
     def ranks(self, inputs: ModelInputs) -> Ints:
-        """For each usable event, how many of its key's events come before it. Nothing is folded."""
+        """Count for each usable event how many of its key's events come before it. Nothing is folded."""
         if not self.spec.by:
-            return np.arange(np.count_nonzero(inputs.usable)) + int(self._held.counts.sum())
+            return np.arange(np.count_nonzero(inputs.usable)) + int(self.state.counts.sum())
         keys = inputs.usable_texts(inputs.keys()).alias("key")
         within = keys.to_frame().select(pl.int_range(pl.len()).over("key")).to_numpy()[:, 0]
-        return np.asarray(np.append(self._held.counts, 0)[self.keys.codes(keys)] + within)
+        return np.asarray(self.state.counts[self.keys.codes(keys)] + within)
 
-    def _fold(self, inputs: ModelInputs, watched: Mask | None = None) -> Sums:
-        from streamlearn.numerics.accumulate import Products, Rows, add_products, add_values
-
-        spec, forgetting = self.spec, self.spec.forgetting
+    def _observations(self, inputs: ModelInputs) -> tuple[Observations, Counter[str]]:
+        """Make room for the usable events, and give them as the state takes them, with the counts of the others."""
+        spec = self.spec
+        self.check_room()
+        self.version += 1
         places = self.admit(inputs)
         skipped = inputs.skipped()
         if spec.time and inputs.usable.any():
@@ -105,164 +151,94 @@ class Statistics:
             mine = (inputs.keys() == self.only).fill_null(False).to_numpy()
             places = places[:, mine[inputs.usable]]
             inputs.usable &= mine
-        slots, trace = np.arange(0), self._nothing
-        if watched is not None:
-            watched = watched[inputs.usable]
-            slots = np.where(watched, np.cumsum(watched) - 1, -1)
-        if not (count := int(np.count_nonzero(inputs.usable))):
-            self._count_fold(skipped)
-            return self._zeros(0, self._width())
-
-        numbers = inputs.usable_numbers()
-        rows = Rows(
+        count, numbers = int(np.count_nonzero(inputs.usable)), inputs.usable_numbers()
+        values = spec.likelihood.observe(numbers)
+        observations = Observations(
             self._key_rows(inputs, count),
             np.array(numbers[spec.weight]) if spec.weight else np.ones(count),
-            np.array(spec.likelihood.observe(numbers)).reshape(-1, count),
+            np.array(values).reshape(len(values), count),
             np.ascontiguousarray(places),
-            np.array(inputs.usable_times() if forgetting and forgetting.by_time else ()),
-            forgetting.half_life if forgetting else 0.0,
-            slots,
+            np.array(inputs.usable_times() if self._by_time else ()),
         )
-        if watched is not None:
-            trace = self._zeros(int(watched.sum()), self._held.values.shape[2])
-        before = self._held.counts[rows.keys[0]]
-        try:
-            if layout := self._layout:
-                products = Products(layout.recipe, layout.anchored, self._sources, *self._moves(layout))
-                add_products(self._held.table, trace.table, rows, products)
-            else:
-                add_values(self._held.table, trace.table, rows)
-        finally:  # An interrupt comes before a kernel starts, as while it compiles, or else after it has ended.
-            if self._held.counts[rows.keys[0]] != before:
-                self._count_fold(skipped)
-        return trace
-
-    def _count_fold(self, skipped: Counter[str]) -> None:
-        self.folds += 1
-        self.skipped.update(skipped)
-
-    def _moves(self, layout: Layout) -> tuple[Ints, Ints]:
-        """The steps and blocks by which origins move. The blocks are sorted, since their order decides the rounding."""
-        if not self.spec.forgetting:
-            return _NO_MOVES, _NO_MOVES
-        levels = self.levels.sorted()
-        columns = np.append(self.levels.order(levels), -1)
-        return layout.steps.reshape(-1, 3), columns[layout.places(list(map(len, levels)))]
+        return observations, skipped
 
     def admit(self, inputs: ModelInputs) -> Ints:
-        """The columns of the usable events' levels. An event whose new levels do not fit becomes unusable."""
-        if not len(self._sources):
+        """Give the columns of the usable events' levels. An event whose new levels do not fit becomes unusable."""
+        if not self.spec.likelihood.blocks:
             return np.zeros((0, np.count_nonzero(inputs.usable)), np.int64)
         columns = self.levels.columns(inputs.factors())
-        homeless = np.zeros_like(inputs.usable)
-        homeless[inputs.usable] = lost = (columns < 0).any(axis=0)
-        inputs.exclude(f"a new level is past the limit of {self.spec.max_columns:,} columns", homeless)
+        self._make_room(len(self.keys))
+        lost, without_room = (columns < 0).any(axis=0), np.zeros_like(inputs.usable)
+        without_room[inputs.usable] = lost
+        inputs.exclude(self._no_room_for_level(), without_room)
         return self.levels.spread(columns[:, ~lost] if lost.any() else columns)
 
     def _key_rows(self, inputs: ModelInputs, count: int) -> Ints:
-        if self.spec.by:
+        if self.spec.by and count:
             return self.rows(inputs.usable_texts(inputs.keys()))
-        self._make_room(1)
-        if not len(self.keys):
-            self.keys.texts = pl.Series([""])
+        if count and not len(self.keys):
+            self._make_room(1)
+            self.keys.append("")
         return np.zeros(count, np.int64)
 
     def rows(self, keys: pl.Series) -> Ints:
-        """Where these keys' sums are, adding zeros for new ones."""
-        rows = self.keys.codes(keys, add=True)
-        self._make_room(len(self.keys))
-        return rows
+        """Give the rows of these keys, adding empty ones for new keys."""
+        try:
+            return self.keys.codes(keys, add=True)
+        finally:  # Even after an interrupt, no key may be without a row.
+            self._make_room(len(self.keys))
 
-    def _width(self) -> int:
-        size = self.spec.likelihood.width + self.levels.size
-        return int(row_starts(size)[-1]) if self._layout else size
-
-    def _zeros(self, keys: int, width: int) -> Sums:
-        forgets, layout = self.spec.forgetting is not None, self._layout
-        return Sums(
-            np.zeros(keys, np.int64),
-            np.zeros((keys, len(layout.variables) if layout else 0)),
-            np.zeros((keys, 2, width)),
-            np.zeros((keys, int(forgets))),
-            np.zeros((keys, 2, int(row_starts(layout.dense)[-1]) if layout and forgets else 0)),
-            [],
-        )
+    def merge(self, source: "Statistics") -> None:
+        """Add `source`, as if its events came after. Statistics hold no prior, so none is counted twice."""
+        spec, levels = self.spec, source.levels.sorted()
+        if not self.levels.fit(levels):
+            raise LimitError(
+                f"Together the levels of {spec.formula!r} pass the limit of {spec.max_columns:,} columns; "
+                "create the model anew with --by, or with more STREAMLEARN_MAX_COLUMNS."
+            )
+        source.check_room()
+        self.version += 1
+        self.levels.extend(levels)
+        self.state.merge(self.rows(source.keys.texts), source.state)
+        self.skipped += source.skipped
+        self.newest = max((each.newest for each in (self, source) if each.newest is not None), default=None)
 
     def nbytes(self, keys: int | None = None) -> int:
-        """The memory that the sums of so many keys take; by default, of all."""
-        held = self._held
-        numbers = 1 + held.origins.shape[1] + held.epochs.shape[1] + 2 * (self._width() + held.lifetime.shape[2])
-        return (len(self.keys) if keys is None else keys) * 8 * int(numbers)
+        """Give the memory that the state of so many keys takes; by default, of all."""
+        return (len(self.keys) if keys is None else keys) * self.state.bytes_per_key()
 
     def _make_room(self, keys: int) -> None:
+        """Let the state grow. Kernels check no bounds, so one that could not grow is checked again before any use."""
+        self._overfull = True
         if self.nbytes(keys) > self._max_bytes:
             raise LimitError(
                 f"With {keys:,} keys and {self.levels.size:,} columns for levels, the statistics of "
                 f"{self.spec.formula!r} pass the {self._max_bytes:,} bytes of STREAMLEARN_MAX_MODEL_BYTES; "
                 "raise it, or drop the model."
             )
-        (held, _, width), needed = self._held.values.shape, self._width()
-        if keys > held or needed > width:  # Growing by a part keeps the copying linear. Untouched zeros cost no memory.
-            held = held if keys <= held else keys + keys // 2
-            width = width if needed <= width else needed + (needed // 8 if self.levels.size else 0)
-            larger = self._zeros(held, width)
-            for source, target in zip(self._held.table, larger.table, strict=True):
-                target[tuple(map(slice, source.shape))] = source
-            self._held = larger
+        self.state.reserve(keys)
+        self._overfull, self._reserved_levels = False, self.levels.size
 
-    def _cells(self, levels: Sequence[Sequence[str]]) -> Ints:
-        order = self.levels.order(levels)
-        return cells(order) if self._layout else order
+    def check_room(self) -> None:
+        """Raise a LimitError if a fold has left keys or levels for which the state has no room."""
+        if self._overfull or self.levels.size != self._reserved_levels:
+            self._make_room(len(self.keys))
 
-    def _canonical(self, held: Sums) -> Sums:
-        levels = self.levels.sorted()
-        values, lifetime = (
-            held.values.take(self._cells(levels), axis=2),
-            held.lifetime.take(self._lifetime_cells, axis=2),
-        )
-        # Adding 0 turns −0 into 0.
-        return Sums(held.counts, held.origins + 0.0, values + 0.0, held.epochs + 0.0, lifetime + 0.0, levels)
-
-    def read(self, rows: Ints) -> Sums:
-        """These rows in canonical form, as they are stored. Row −1 stands for a key without events."""
-        if not len(self.keys):
-            return self._canonical(self._zeros(len(rows), self._width()))
-        self._make_room(len(self.keys))
-        held = self._held[rows]
-        if len(unknown := np.flatnonzero(rows < 0)):
-            for array in held.table:
-                array[unknown] = 0
-        return self._canonical(held)
-
-    def at(self, rows: Ints, now: int | None = None) -> Sums:
-        """These rows as a family is to see them: with the weights that events have at `now`, or at the newest time."""
-        return self._faded(self.read(rows), now)
-
-    def columns_at(self, columns: Ints, now: int | None = None) -> Sums:
-        """As `at` for all keys, but with the products of only these dense columns, which is far less to copy."""
-        self._make_room(len(self.keys))
-        held, places = self._held[: len(self.keys)], cells(columns)
-        lifetime = held.lifetime.take(places, axis=2) if self.spec.forgetting else held.lifetime
-        return self._faded(replace(held, values=held.values.take(places, axis=2), lifetime=lifetime), now)
-
-    def _faded(self, sums: Sums, now: int | None) -> Sums:
-        forgetting, newest = self.spec.forgetting, self.newest
-        if forgetting and forgetting.by_time and now is not None and newest is not None and now < newest:
+    def now(self, asked: int | None) -> float:
+        """Give the time at which a query weighs events: the one `asked` for, or else that of the newest event."""
+        self.check_room()
+        if asked is None:
+            return float(self.newest or 0)
+        if self._by_time and self.newest is not None and asked < self.newest:
             raise QueryError("The model has learned from events that are later than the time asked for.")
-        return forgetting.faded(sums, (newest or 0) if now is None else now) if forgetting else sums
+        return float(asked)
 
-    def write(self, rows: Ints | slice, sums: Sums) -> None:
-        """The reverse of `read`. The rows and levels must exist."""
-        self._make_room(len(self.keys))
-        padded = self._zeros(len(sums.counts), self._held.values.shape[2])
-        padded.values[:, :, self._cells(sums.levels)] = sums.values
-        padded.lifetime[:, :, self._lifetime_cells] = sums.lifetime
-        sums = replace(sums, values=padded.values, lifetime=padded.lifetime)
-        for source, target in zip(sums.table, self._held.table, strict=True):
-            target[rows] = source
+    def at(self, rows: Ints, now: int | None = None) -> Any:
+        """Give these rows as the family's answers take them. Row −1 stands for a key without events."""
+        return self.state.at(rows, self.now(now))
 
 
 def _nows(inputs: ModelInputs, newest: int | None) -> Floats:
-    """The newest time before each usable event; for the very first, its own."""
+    """Give the newest time before each usable event; for the very first, its own."""
     times = inputs.usable_times()
     return np.maximum.accumulate(np.append(times[:1] if newest is None else newest, times))[: len(times)]

@@ -7,10 +7,11 @@ from streamlearn.numerics import Ints
 
 _MAX_CHUNKS = 32
 _SCANS, _SCANNED = 8, 10_000
+_FEW, _MAX_RECENT = 1000, 2**17  # An entry of a dict costs about 120 bytes.
 
 
 class Vocabulary:
-    """Looks texts up by hash, then compares them, so that a collision costs time but never merges two keys.
+    """A vocabulary looks texts up by hash and then compares them, so a collision never merges two keys.
 
     >>> vocabulary = Vocabulary()
     >>> vocabulary.codes(pl.Series(["b", "a", "b"]), add=True).tolist()
@@ -20,30 +21,84 @@ class Vocabulary:
     """
 
     def __init__(self, texts: pl.Series | None = None) -> None:
-        self.texts = pl.Series(dtype=pl.String) if texts is None else texts
+        self._texts = pl.Series(dtype=pl.String) if texts is None else texts
+        self._stored = len(self._texts)
+        self._added: list[str] = []  # Texts that came one at a time, and are not yet in the column
+        self._recent: dict[str, int] = {}  # The numbers of those, and of others that were asked for one at a time
         self._seed = self._questions = 0
         self._slots = np.zeros(0, np.int32)  # Built at the first look-up, which most queries never make
         self._hashes = np.zeros(0, np.int64)
         self._order = np.zeros(0, np.uint32)
 
     def __len__(self) -> int:
-        return len(self.texts)
+        return self._stored + len(self._added)
+
+    @property
+    def texts(self) -> pl.Series:
+        if self._added:
+            added, known = pl.Series(self._added, dtype=pl.String), self._stored
+            slots, self._slots = self._slots, np.zeros(0, np.int32)  # The table is built anew unless it takes these.
+            self._store(pl.concat([self._texts, added], rechunk=False))
+            if 3 * (len(self) + 1) <= 2 * len(slots):
+                self._slots = slots
+                if len(self._number(added, known, len(added))[1]) < len(added):
+                    self._slots = np.zeros(0, np.int32)
+        return self._texts
+
+    def _store(self, texts: pl.Series) -> None:
+        texts = texts.rechunk() if texts.n_chunks() > _MAX_CHUNKS else texts
+        self._texts, self._stored, self._added = texts, len(texts), []
+
+    def code(self, text: str) -> int:
+        """Give one text's number, or −1. Unless there are very many texts, that takes no call of polars."""
+        code = self._recent.get(text)
+        if code is not None:
+            return code
+        if len(self._recent) == len(self):
+            return -1
+        if len(self) <= _MAX_RECENT and (len(self) <= _FEW or self._questions > _SCANS):
+            self._recent = dict(zip(self.texts.to_list(), range(len(self)), strict=True))
+            return self._recent.get(text, -1)
+        code = self._probe(text) if self.worth_asking() else self._texts.index_of(text)
+        if code is None:
+            return -1
+        self._remember(text, code)
+        return code
+
+    def _probe(self, text: str) -> int | None:
+        if not len(self._slots):
+            self._index(0)
+        code = int(self._number(pl.Series([text]), self._stored, 0)[0][0])
+        return code if code >= 0 and self._texts[code] == text else None
+
+    def append(self, text: str) -> int:
+        """Add a text that is not yet known, and give its number."""
+        code = len(self)
+        self._remember(text, code)
+        self._added.append(text)
+        return code
+
+    def _remember(self, text: str, code: int) -> None:
+        if len(self._recent) >= _MAX_RECENT:
+            self._store(self.texts)
+            self._recent.clear()
+        self._recent[text] = code
 
     def order(self) -> Ints:
-        """The numbers, in the order of their texts. Sorting is quick where most were in order the last time."""
+        """Give the numbers, in the order of their texts. Sorting is quick where most were in order the last time."""
         if len(self._order) < len(self):
             known = np.append(self._order, np.arange(len(self._order), len(self), dtype=np.uint32))
-            self.texts = self.texts.rechunk()
+            self._store(self.texts.rechunk())
             self._order = known[self.texts.gather(known).arg_sort().to_numpy()]
         return self._order.astype(np.int64)
 
     def worth_asking(self) -> bool:
-        """Whether `codes` is quicker than a scan: not for the first few questions, as it must load a kernel."""
+        """Tell whether `codes` is quicker than a scan: not for the first few questions, as it must load a kernel."""
         self._questions += 1
         return len(self._slots) > 0 or (self._questions > _SCANS and len(self) > _SCANNED)
 
     def codes(self, texts: pl.Series, add: bool = False) -> Ints:
-        """Each text's number. An unknown one is added, or else gets −1. No text may be null."""
+        """Give each text's number. An unknown one is added, or else gets −1. No text may be null."""
         try:
             return self._codes(texts, len(texts) if add else 0)
         except BaseException:  # An interrupt can leave the table with fewer texts than there are, or with more.
@@ -51,6 +106,7 @@ class Vocabulary:
             raise
 
     def _codes(self, texts: pl.Series, room: int) -> Ints:
+        self._store(self.texts)
         if 3 * (len(self) + room + 1) > 2 * len(self._slots):
             self._index(room)
         while True:
@@ -59,12 +115,13 @@ class Vocabulary:
             known = pl.concat([self.texts, texts.gather(firsts) + ""], rechunk=False) if len(firsts) else self.texts
             found = codes >= 0
             if known.gather(codes[found]).equals(texts if found.all() else texts.filter(found)):
-                self.texts = known.rechunk() if known.n_chunks() > _MAX_CHUNKS else known
+                self._store(known)
                 return codes
             self._seed += 1
             self._index(room)
 
     def _index(self, room: int) -> None:
+        self._store(self.texts)
         while True:
             size = 1 << (3 * (len(self) + room + 1) // 2).bit_length()
             self._slots, self._hashes = np.zeros(size, np.int32), np.empty(size, np.int64)

@@ -6,8 +6,10 @@ A double-double matrix is a float64 array of shape (rows, 2, columns): `m[:, 0] 
 `m[:, 0]` is that value rounded to float64. A stack of them has one more axis in front, with a matrix for each key.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from math import isqrt
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,11 +61,6 @@ def identity(size: int, *keys: int) -> Floats:
     return matrix.reshape(*keys, size, 2, size)
 
 
-def diagonals(stack: Floats) -> Floats:
-    """Each matrix's diagonal, rounded to float64."""
-    return stack[:, :, 0].diagonal(axis1=1, axis2=2)
-
-
 def symmetric(triangle: Floats) -> Floats:
     """The double-double matrix whose lower triangle, row by row, is `triangle` of shape (2, cells); or a stack."""
     *keys, _, count = triangle.shape
@@ -81,3 +78,9 @@ def _mirror(size: int) -> Ints:
 @lru_cache(maxsize=4)
 def _triangle(size: int) -> tuple[Ints, Ints]:
     return np.tril_indices(size)
+
+
+@cache
+def kernels(name: str) -> Any:
+    """Import a submodule on first use. An `import` statement in a function would cost a microsecond a call."""
+    return import_module(f"streamlearn.numerics.{name}")

@@ -5,11 +5,7 @@ that moves forward when the weights have grown large, which scales the key's sum
 origins then move to that event, so they never stay with what has been forgotten.
 """
 
-from typing import NamedTuple
-
-import numpy as np
-
-from streamlearn.numerics import LANES, Floats, Ints, row_starts
+from streamlearn.numerics import LANES, Floats, Ints
 from streamlearn.numerics.double import (
     Pair,
     add,
@@ -34,16 +30,14 @@ _EPOCH_HALF_LIVES = 64
 _FORGOTTEN_HALF_LIVES = 600  # Any older, and the sums would lose digits to underflow.
 
 
-class Rows(NamedTuple):
-    """Events, along the last axis of each array."""
+# Events run along the last axis of: their keys, weights, values, the columns that their levels select, and their times,
+# which are empty if time is a key's count of events. Then come the half-life, or 0, and the slots: where in the trace
+# to copy each event's key just before the event, or −1. They are empty if there is no trace.
+Rows = tuple[Ints, Floats, Floats, Ints, Floats, float, Ints]
 
-    keys: Ints
-    weights: Floats
-    values: Floats
-    places: Ints  # The columns that each event's levels select
-    times: Floats  # Empty if time is a key's count of events
-    half_life: float  # 0 if nothing is forgotten
-    slots: Ints  # Where in the trace to copy the event's key just before the event, or −1; empty if there is no trace
+# What z is made of: the recipe, the variables that are measured from an origin, the product that each of an event's
+# places repeats, and the steps and blocks of a move between origins.
+Products = tuple[Ints, Ints, Ints, Ints, Ints]
 
 
 @inline
@@ -88,13 +82,9 @@ def _admit(table: Table, trace: Table, key: int, event: int, times: Floats, half
     return factor * power_of_two(whole - epochs[key, 0])
 
 
-def add_values(table: Table, trace: Table, rows: Rows) -> None:
-    """sums[key] += w·z, where z is the event's values followed by zeros, except for a 1 at each of its places."""
-    _add_values(table, trace, tuple(rows))  # type: ignore[arg-type]
-
-
 @kernel
-def _add_values(table: Table, trace: Table, rows: Rows) -> None:
+def add_values(table: Table, trace: Table, rows: Rows) -> None:
+    """Do sums[key] += w·z, where z is the event's values followed by zeros, except for a 1 at each of its places."""
     keys, weights, values, places, times, half_life, slots = rows
     sums = table[2]
     for event in range(len(keys)):
@@ -104,29 +94,6 @@ def _add_values(table: Table, trace: Table, rows: Rows) -> None:
             add_product(sums, key, column, weight, (values[column, event], 0.0))
         for one in range(len(places)):
             put(sums, key, places[one, event], add(entry(sums, key, places[one, event]), weight))
-
-
-class Products(NamedTuple):
-    """What z is made of."""
-
-    recipe: Ints
-    anchored: Ints  # The variables that are measured from an origin
-    sources: Ints  # The product that each of an event's places repeats
-    steps: Ints  # Of a move between origins, as for `powers.shift`
-    blocks: Ints  # Its `places`: where each product stands in each block of z, or −1
-
-
-def add_products(table: Table, trace: Table, rows: Rows, products: Products) -> None:
-    """sums[key] += w·zzᵀ, as a lower triangle laid out by `row_starts`.
-
-    z holds the `recipe`'s products of the event's values, and then zeros, except that each of its places repeats the
-    product named in `sources`. A key's first values of any weight become the origins of the `anchored` variables.
-    The lifetime sums, if any, take the products alone and never fade. The work grows with the square of the nonzeros.
-    """
-    dense = 1 + len(products.recipe)
-    size = max(dense, rows.places.max(initial=0) + 1, products.blocks.max(initial=0) + 1)
-    z = np.zeros((1, 2, dense + LANES))
-    _add_products(table, trace, tuple(rows), tuple(products), row_starts(size), z)  # type: ignore[arg-type]
 
 
 @inline
@@ -145,7 +112,13 @@ def _add_square(sums: Floats, key: int, weight: Pair, z: Floats) -> None:
 
 
 @kernel
-def _add_products(table: Table, trace: Table, rows: Rows, products: Products, starts: Ints, z: Floats) -> None:
+def add_products(table: Table, trace: Table, rows: Rows, products: Products, starts: Ints, z: Floats) -> None:
+    """Do sums[key] += w·zzᵀ, as a lower triangle whose rows begin at `starts`. `z` is room for one event's products.
+
+    z holds the recipe's products of the event's values, and then zeros, except that each of its places repeats the
+    product named in `sources`. A key's first values of any weight become the origins of the anchored variables.
+    The lifetime sums, if any, take the products alone and never fade. The work grows with the square of the nonzeros.
+    """
     keys, weights, values, places, times, half_life, slots = rows
     recipe, anchored, sources, steps, blocks = products
     _, origins, sums, epochs, lifetime = table
@@ -174,10 +147,31 @@ def _add_products(table: Table, trace: Table, rows: Rows, products: Products, st
                 put(sums, key, place, add(entry(sums, key, place), gain))
 
 
+@inline
+def _fading(epoch: float, time: float, half_life: float) -> float:
+    factor, whole = exp2_ratio(-time, half_life)
+    return factor * power_of_two(epoch + whole) if epoch + whole > -_FORGOTTEN_HALF_LIVES else 0.0
+
+
 @kernel
 def fade(sums: Floats, epochs: Floats, times: Floats, half_life: float) -> None:
     """Give each key's events the weights that they have at its time: multiply by 2^(epoch − time/h)."""
     for key in range(len(sums)):
-        factor, whole = exp2_ratio(-times[key], half_life)
-        exponent = epochs[key] + whole
-        _scale(sums, key, factor * power_of_two(exponent) if exponent > -_FORGOTTEN_HALF_LIVES else 0.0)
+        _scale(sums, key, _fading(epochs[key], times[key], half_life))
+
+
+@kernel
+def read_key(
+    table: Table, cells: Ints, lifetime_cells: Ints, half_life: float, target: Table, key: int, time: float
+) -> None:
+    """Copy these cells of one key to the only row of `target`, as they have faded by `time`."""
+    counts, origins, sums, epochs, lifetime = table
+    target[0][0] = counts[key]
+    for variable in range(origins.shape[1]):
+        target[1][0, variable] = origins[key, variable] + 0.0
+    for place in range(len(cells)):
+        put(target[2], 0, place, entry(sums, key, cells[place]))
+    for place in range(len(lifetime_cells)):
+        put(target[4], 0, place, entry(lifetime, key, lifetime_cells[place]))
+    if half_life:
+        _scale(target[2], 0, _fading(epochs[key, 0], time, half_life))

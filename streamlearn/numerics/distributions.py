@@ -1,4 +1,4 @@
-"""Quantiles and distribution functions of the Beta and the Gamma, for many keys at once and counts of any size.
+"""Quantiles and distribution functions of the Beta and the Gamma, for floats or arrays, and counts of any size.
 
 scipy's lose digits from shapes of about a million on, and are far off at 1e16. But for a Gamma variable G(a) with a
 large shape, log G(a) is nearly Gaussian, and so is the logit of a Beta variable, log G(a) − log G(b). There a
@@ -11,151 +11,147 @@ scipy also fails where only one shape is large, as for Beta(1000, 1e9). With N =
 with an error of the order of (a/b)⁴.
 """
 
-from typing import Any
+from functools import partial
+from math import inf
 
-import numpy as np
-
-from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics.elementwise import (
+    Flags,
+    Numbers,
+    clip,
+    exp,
+    expm1,
+    log,
+    log1p,
+    piecewise,
+    polynomial,
+    special,
+    sqrt,
+    where,
+)
 
 _LARGE = 3e5  # The least shape for the expansion
 _LOPSIDED = 500  # The least ratio of a Beta's shapes for it to be taken as a Gamma
 _FARTHEST = 40.0  # In standard deviations. A Gaussian's tail beyond it is 0 in float64.
 _NEWTON_STEPS = 4
+_TINY = 1e-150  # It stands in for a 0 that would be a divisor, or have its log taken.
 
 
-def gamma_quantile(shape: Floats, tail: Any, upper: bool = False) -> Floats:
+def gamma_quantile(shape: Numbers, tail: Numbers, upper: bool = False) -> Numbers:
     """Give the value with the probability `tail` below it, or if `upper` above it, for a rate of 1."""
-    from scipy.special import gammainccinv, gammaincinv
-
-    inverse = gammainccinv if upper else gammaincinv
-    large = shape >= _LARGE
-    if not large.any():
-        return np.asarray(inverse(shape, tail))
-    shape, tail, large = np.broadcast_arrays(shape, tail, large)
-    found = np.empty(shape.shape)
-    found[~large] = inverse(shape[~large], tail[~large])
-    found[large] = shape[large] * np.exp(_LogRatio(shape[large], np.inf).quantile(tail[large], upper))
-    return found
+    functions = special(type(shape))
+    usual = functions.gammainccinv if upper else functions.gammaincinv
+    if type(shape) is float and shape < _LARGE:
+        return usual(shape, tail)
+    return piecewise([(shape >= _LARGE, partial(_large_gamma_quantile, upper)), (True, usual)], shape, tail)
 
 
-def gamma_cdf(shape: Floats, x: Floats) -> Floats:
+def _large_gamma_quantile(upper: bool, shape: Numbers, tail: Numbers) -> Numbers:
+    return shape * exp(_LogRatio(shape, inf).quantile(tail, upper))
+
+
+def gamma_cdf(shape: Numbers, x: Numbers) -> Numbers:
     """Give P(G(shape) ≤ x)."""
-    from scipy.special import gammainc
-
-    shape, x = np.broadcast_arrays(shape, x)
-    found, large = np.empty(shape.shape), shape >= _LARGE
-    found[~large] = gammainc(shape[~large], x[~large])
-    if large.any():
-        found[large] = _LogRatio(shape[large], np.inf).cdf(x[large] / shape[large])
-    return found
+    return piecewise([(shape >= _LARGE, _large_gamma_cdf), (True, special(type(shape)).gammainc)], shape, x)
 
 
-def beta_quantile(a: Floats, b: Floats, tail: Any, upper: bool = False) -> Floats:
+def _large_gamma_cdf(shape: Numbers, x: Numbers) -> Numbers:
+    return _LogRatio(shape, inf).cdf(x / shape)
+
+
+def beta_quantile(a: Numbers, b: Numbers, tail: Numbers, upper: bool = False) -> Numbers:
     """Give the value with the probability `tail` below it, or if `upper` above it.
 
-    >>> even = np.array([0.5e18])
-    >>> ((beta_quantile(even, even, 0.025) - 0.5) / 0.5e-9).round(4).tolist()
-    [-1.96]
+    >>> round((beta_quantile(0.5e18, 0.5e18, 0.025) - 0.5) / 0.5e-9, 4)
+    -1.96
     """
-    from scipy.special import betainccinv, betaincinv
-
-    inverse = betainccinv if upper else betaincinv
-    if not (np.maximum(a, b) >= _LARGE).any():
-        return np.asarray(inverse(a, b, tail))
-    a, b, tail = np.broadcast_arrays(a, b, tail)
-    found, large, rare, sure = np.empty(a.shape), np.minimum(a, b) >= _LARGE, _is_rare(a, b), _is_rare(b, a)
-    usual = ~(large | rare | sure)
-    found[usual] = inverse(a[usual], b[usual], tail[usual])
-    found[large] = 1 / (1 + b[large] / a[large] * np.exp(-_LogRatio(a[large], b[large]).quantile(tail[large], upper)))
-    found[rare] = -np.expm1(-_rare_quantile(a[rare], b[rare], tail[rare], upper))
-    found[sure] = np.exp(-_rare_quantile(b[sure], a[sure], tail[sure], not upper))
-    return found
+    functions = special(type(a))
+    usual = functions.betainccinv if upper else functions.betaincinv
+    if type(a) is float and a < _LARGE and b < _LARGE:
+        return usual(a, b, tail)
+    cases = [
+        ((a >= _LARGE) & (b >= _LARGE), lambda a, b, p: 1 / (1 + b / a * exp(-_LogRatio(a, b).quantile(p, upper)))),
+        (_is_rare(a, b), lambda a, b, p: -expm1(-_rare_quantile(a, b, p, upper))),
+        (_is_rare(b, a), lambda a, b, p: exp(-_rare_quantile(b, a, p, not upper))),
+        (True, usual),
+    ]
+    return piecewise(cases, a, b, tail)
 
 
-def beta_cdf(a: Floats, b: Floats, x: Floats, complement: Floats) -> Floats:
+def beta_cdf(a: Numbers, b: Numbers, x: Numbers, complement: Numbers) -> Numbers:
     """Give P(Beta(a, b) ≤ x). Near 1, the caller may know the `complement` 1 − x to more digits than x holds."""
-    from scipy.special import betainc, betaincc, gammainc, gammaincc
-
-    a, b, x, complement = np.broadcast_arrays(a, b, x, complement)
-    found, large, rare, sure = np.empty(a.shape), np.minimum(a, b) >= _LARGE, _is_rare(a, b), _is_rare(b, a)
-    small = ~(large | rare | sure)
-    high, usual = small & (complement < 1e-3), small & ~(complement < 1e-3)
-    found[usual] = betainc(a[usual], b[usual], x[usual])
-    found[high] = betaincc(b[high], a[high], complement[high])
-    if small.all():
-        return found
-    found[rare] = gammainc(a[rare], _as_gamma(a[rare], b[rare], x[rare]))
-    found[sure] = gammaincc(b[sure], _as_gamma(b[sure], a[sure], complement[sure]))
-    with np.errstate(divide="ignore"):
-        found[large] = _LogRatio(a[large], b[large]).cdf(x[large] / complement[large] * (b[large] / a[large]))
-    return found
+    functions = special(type(a))
+    if type(a) is float and a < _LARGE and b < _LARGE and complement >= 1e-3:
+        return functions.betainc(a, b, x)
+    cases = [
+        ((a >= _LARGE) & (b >= _LARGE), _large_beta_cdf),
+        (_is_rare(a, b), lambda a, b, x, _: functions.gammainc(a, _as_gamma(a, b, x))),
+        (_is_rare(b, a), lambda a, b, _, rest: functions.gammaincc(b, _as_gamma(b, a, rest))),
+        (complement < 1e-3, lambda a, b, _, rest: functions.betaincc(b, a, rest)),
+        (True, lambda a, b, x, _: functions.betainc(a, b, x)),
+    ]
+    return piecewise(cases, a, b, x, complement)
 
 
-def _is_rare(a: Floats, b: Floats) -> Mask:
+def _large_beta_cdf(a: Numbers, b: Numbers, x: Numbers, complement: Numbers) -> Numbers:
+    return _LogRatio(a, b).cdf(x / clip(complement, _TINY, 1.0) * (b / a))
+
+
+def _is_rare(a: Numbers, b: Numbers) -> Flags:
     """Tell where b alone is large, and far larger than a."""
     return (a < _LARGE) & (b >= _LARGE) & (b >= _LOPSIDED * a)
 
 
-def _rare_quantile(a: Floats, b: Floats, tail: Floats, upper: bool) -> Floats:
+def _rare_quantile(a: Numbers, b: Numbers, tail: Numbers, upper: bool) -> Numbers:
     """Give −log(1 − x) for the quantile x."""
     gamma, size = gamma_quantile(a, tail, upper), b + (a - 1) / 2
-    return np.where(np.isinf(gamma), gamma, gamma / size * _stretch(a, size, np.minimum(gamma, size)))
+    return where(gamma == inf, gamma, gamma / size * _stretch(a, size, where(gamma < size, gamma, size)))
 
 
-def _as_gamma(a: Floats, b: Floats, x: Floats) -> Floats:
+def _as_gamma(a: Numbers, b: Numbers, x: Numbers) -> Numbers:
     """Give the value of G(a) that stands for x. Above a half there is no probability left."""
     size = b + (a - 1) / 2
-    scaled = -size * np.log1p(-np.minimum(x, 0.5))
-    return np.asarray(scaled / _stretch(a, size, scaled))
+    scaled = -size * log1p(-clip(x, 0.0, 0.5))
+    return scaled / _stretch(a, size, scaled)
 
 
-def _stretch(a: Floats, size: Floats, gamma: Floats) -> Floats:
+def _stretch(a: Numbers, size: Numbers, gamma: Numbers) -> Numbers:
     return 1 + (a - 1) / size * (a + 1 + gamma) / size / 24
 
 
 class _LogRatio:
     """The distribution of log(G(a)/a) − log(G(b)/b) for large shapes, as a polynomial in a standard Gaussian z."""
 
-    def __init__(self, a: Floats, b: Floats | float) -> None:
+    def __init__(self, a: Numbers, b: Numbers) -> None:
         # The cumulants of log G(a) are ψ(a), ψ′(a) and so on, here from their series in 1/a. The unit is about one
         # standard deviation, so that no power underflows.
         s, t = 1 / a, 1 / b
-        unit = np.sqrt(s + t)
-        u, v = s / unit**2, t / unit**2
-        mean = (t / 2 + t**2 / 12) - (s / 2 + s**2 / 12)
-        variance = u * (1 + s / 2 + s**2 / 6) + v * (1 + t / 2 + t**2 / 6)
-        third = (v**2 * (1 + t) - u**2 * (1 + s)) * unit / variance**1.5
-        fourth = 2 * (u**3 + v**3) * unit**2 / variance**2
-        fifth = 6 * (v**4 - u**4) * unit**3 / variance**2.5
-        terms = [
-            (1.0, [0, 1, 0, 0, 0]),
-            (third / 6, [-1, 0, 1, 0, 0]),
-            (fourth / 24, [0, -3, 0, 1, 0]),
-            (third**2 / 36, [0, 5, 0, -2, 0]),
-            (fifth / 120, [3, 0, -6, 0, 1]),
-            (third * fourth / 24, [-2, 0, 5, 0, -1]),
-            (third**3 / 324, [17, 0, -53, 0, 12]),
+        unit = sqrt(s + t)
+        u, v = s / (s + t), t / (s + t)
+        mean = (t / 2 + t * t / 12) - (s / 2 + s * s / 12)
+        variance = u * (1 + s / 2 + s * s / 6) + v * (1 + t / 2 + t * t / 6)
+        small = unit / sqrt(variance)
+        third = (v * v * (1 + t) - u * u * (1 + s)) * small / variance
+        fourth = 2 * (u * u * u + v * v * v) * small * small / variance
+        fifth = 6 * (v * v * v * v - u * u * u * u) * small * small * small / variance
+        square, cube, cross = third * third / 36, third * third * third / 324, third * fourth / 24
+        self._sd = sd = unit * sqrt(variance)
+        self._coefficients = [  # These are the Cornish–Fisher terms, gathered by power of z from the fourth down.
+            sd * (fifth / 120 - cross + 12 * cube),
+            sd * (fourth / 24 - 2 * square),
+            sd * (third / 6 - fifth / 20 + 5 * cross - 53 * cube),
+            sd * (1 - fourth / 8 + 5 * square),
+            sd * (fifth / 40 - third / 6 - 2 * cross + 17 * cube) + mean,
         ]
-        self._sd = unit * np.sqrt(variance)
-        self._coefficients = self._sd * sum(np.outer(powers, factor) for factor, powers in terms)
-        self._coefficients[0] += mean
 
-    def _at(self, z: Any) -> Floats:
-        return np.asarray(np.polynomial.polynomial.polyval(z, self._coefficients, tensor=False))
+    def quantile(self, tail: Numbers, upper: bool) -> Numbers:
+        z = special(type(tail)).ndtri(tail) * (-1 if upper else 1)
+        return where(abs(z) == inf, z, polynomial(self._coefficients, clip(z, -_FARTHEST, _FARTHEST)))
 
-    def quantile(self, tail: Floats, upper: bool) -> Floats:
-        from scipy.special import ndtri
-
-        z = -ndtri(tail) if upper else ndtri(tail)
-        return np.where(np.isinf(z), z, self._at(np.clip(z, -_FARTHEST, _FARTHEST)))
-
-    def cdf(self, ratio: Floats) -> Floats:
+    def cdf(self, ratio: Numbers) -> Numbers:
         """Give the probability below log(`ratio`), by Newton's method on the polynomial, which is nearly straight."""
-        from scipy.special import ndtr
-
-        with np.errstate(divide="ignore"):
-            target = np.clip(np.log(ratio), self._at(-_FARTHEST), self._at(_FARTHEST))
-        z, slopes = target / self._sd, np.polynomial.polynomial.polyder(self._coefficients)
+        terms = self._coefficients
+        target = clip(log(clip(ratio, _TINY, inf)), polynomial(terms, -_FARTHEST), polynomial(terms, _FARTHEST))
+        z, slopes = target / self._sd, [4 * terms[0], 3 * terms[1], 2 * terms[2], terms[3]]
         for _ in range(_NEWTON_STEPS):
-            z -= (self._at(z) - target) / np.polynomial.polynomial.polyval(z, slopes, tensor=False)
-        return np.asarray(ndtr(z))
+            z = z - (polynomial(terms, z) - target) / polynomial(slopes, z)
+        return special(type(z)).ndtr(z)

@@ -8,6 +8,7 @@ from math import factorial, pi
 import numpy as np
 
 from streamlearn.numerics import Floats
+from streamlearn.numerics.elementwise import Numbers
 from streamlearn.numerics.gamma import STIRLING
 from streamlearn.numerics.jit import inline, kernel
 from streamlearn.numerics.lanes import fma
@@ -21,6 +22,8 @@ _EXP = tuple(1 / factorial(k) for k in range(13, -1, -1))
 _SIN = tuple((-1) ** k / factorial(2 * k + 1) for k in range(8, -1, -1))
 _COS = tuple((-1) ** k / factorial(2 * k) for k in range(8, -1, -1))
 _FACTORIALS = np.array([float(factorial(k)) for k in range(15)])
+
+_LOG, _LOG_FACTORIAL, _SINE, _COSINE = range(4)
 
 
 @inline
@@ -56,49 +59,59 @@ def _log(x: float) -> float:
     return exponent * _LN2_HIGH + (f - (half_square - rest))
 
 
+@inline
+def _log_factorial(k: float) -> float:
+    if k < len(_FACTORIALS):
+        return _log(_FACTORIALS[int(k)])
+    return (k + 0.5) * _log(k) - k + _LOG_ROOT_2PI + _horner(STIRLING, 1 / (k * k)) / k
+
+
+@inline
+def _wave(value: float, period: float, harmonic: float, quarters: int) -> float:
+    turns = harmonic * fma(-np.floor(value / period), period, value) / period
+    nearest = np.floor(4 * turns + 0.5)
+    x, quadrant = (turns - nearest / 4) * (2 * pi), int(nearest) + quarters
+    found = _horner(_COS, x * x) if quadrant & 1 else x * _horner(_SIN, x * x)
+    return 0.0 - found if quadrant & 2 else found
+
+
 @kernel
-def _logs(values: Floats) -> None:
+def _apply(function: int, value: float, period: float, harmonic: float) -> float:
+    if function == _LOG:
+        return _log(value) if value > 0 else np.nan
+    if function == _LOG_FACTORIAL:
+        return _log_factorial(value)
+    return _wave(value, period, harmonic, int(function == _COSINE))
+
+
+@kernel
+def _apply_all(function: int, values: Floats, period: float, harmonic: float) -> None:
     for index in range(len(values)):
-        values[index] = _log(values[index]) if values[index] > 0 else np.nan
+        values[index] = _apply(function, values[index], period, harmonic)
 
 
-def log(values: Floats) -> Floats:
-    """The natural logarithm; NaN unless a value is positive."""
-    _logs(result := np.array(values))
+def _mapped(function: int, values: Numbers, period: float = 0.0, harmonic: float = 0.0) -> Numbers:
+    if type(values) is float:
+        return _apply(function, values, period, harmonic)
+    result = np.array(values)
+    _apply_all(function, result, period, harmonic)
     return result
 
 
-@kernel
-def _log_factorials(values: Floats, small: Floats) -> None:
-    for index in range(len(values)):
-        k = values[index]
-        if k < len(small):
-            values[index] = small[int(k)]
-        else:
-            values[index] = (k + 0.5) * _log(k) - k + _LOG_ROOT_2PI + _horner(STIRLING, 1 / (k * k)) / k
+def log(values: Numbers) -> Numbers:
+    """Give the natural logarithm, or NaN unless a value is positive."""
+    return _mapped(_LOG, values)
 
 
-def log_factorial(counts: Floats) -> Floats:
-    """log k! for whole k ≥ 0."""
-    _log_factorials(result := np.array(counts), log(_FACTORIALS))
-    return result
+def log_factorial(counts: Numbers) -> Numbers:
+    """Give log k! for whole k ≥ 0."""
+    return _mapped(_LOG_FACTORIAL, counts)
 
 
-@kernel
-def _waves(values: Floats, period: float, harmonic: float, quarters: int) -> None:
-    for index in range(len(values)):
-        turns = harmonic * fma(-np.floor(values[index] / period), period, values[index]) / period
-        nearest = np.floor(4 * turns + 0.5)
-        x, quadrant = (turns - nearest / 4) * (2 * pi), int(nearest) + quarters
-        value = _horner(_COS, x * x) if quadrant & 1 else x * _horner(_SIN, x * x)
-        values[index] = 0.0 - value if quadrant & 2 else value
-
-
-def wave(values: Floats, period: float, harmonic: int, cosine: bool) -> Floats:
-    """sin or cos of 2π·harmonic·value / period. Whole periods are taken off exactly, and quarter turns are exact.
+def wave(values: Numbers, period: float, harmonic: int, cosine: bool) -> Numbers:
+    """Give sin or cos of 2π·harmonic·value / period. Whole periods are taken off exactly, and quarter turns are exact.
 
     >>> wave(np.array([0.0, 6.0, 12.0, 24e12 + 18]), 24.0, 1, cosine=False).tolist()
     [0.0, 1.0, 0.0, -1.0]
     """
-    _waves(result := np.array(values), period, float(harmonic), int(cosine))
-    return result
+    return _mapped(_COSINE if cosine else _SINE, values, period, float(harmonic))

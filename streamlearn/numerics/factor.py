@@ -1,38 +1,56 @@
 """Linear algebra in double-double: the factorisation A = Uᵀ D U with U unit upper triangular.
 
-Matrices come in stacks, one for each key. D has a row for each key, and so the shape (keys, 2, size).
+These functions serve the kernels of the families, for one key at a time. D has the shape (1, 2, size).
 """
 
 import numpy as np
 
-from streamlearn.numerics import Floats, Ints, diagonals, identity
+from streamlearn.numerics import Floats, Ints
 from streamlearn.numerics.double import Pair, add, add_scaled, divide, entry, mix, multiply, put
-from streamlearn.numerics.jit import called, inline, kernel
+from streamlearn.numerics.jit import called, inline
 
 DEPENDENT = 1e-13  # Inputs are float64, so a column that follows others this closely may do so exactly.
-TRUSTED_DIGITS = 11
 _ROUNDING = 2.0**-105  # The most that one term can add to a sum's relative error
 
 
-@kernel
-def _fill_squares(matrices: Floats, centres: Floats, squares: Floats) -> None:
-    for key in range(len(matrices)):
-        a = matrices[key]
-        for j in range(len(a)):
-            shift = -centres[key, j], 0.0
-            total = add(entry(a, 0, j), multiply(shift, entry(a, 0, 0)))
-            squares[key, j] = add(add(entry(a, j, j), multiply(shift, entry(a, 0, j))), multiply(shift, total))[0]
-
-
-def squares_about(matrices: Floats, centres: Floats) -> Floats:
-    """Σ w·(z[j] − centres[j])² for each column, given Σ w·zzᵀ for rows z that start with 1."""
-    squares = np.empty(centres.shape)
-    _fill_squares(matrices, centres, squares)
-    return squares
+@inline
+def triangle_entry(sums: Floats, key: int, i: int, j: int, faded: float) -> Pair:
+    """Give one cell of a key's lower triangle, or 0 if the squares of either column have faded below `faded`."""
+    i, j = max(i, j), min(i, j)
+    if faded and min(sums[key, 0, i * (i + 3) >> 1], sums[key, 0, j * (j + 3) >> 1]) < faded:
+        return 0.0, 0.0
+    return entry(sums, key, (i * (i + 1) >> 1) + j)
 
 
 @inline
-def _eliminate(a: Floats, pivots: Floats, tolerance: float, work: Floats) -> None:
+def load_gram(sums: Floats, key: int, picked: Ints, faded: float, gram: Floats, copy: Floats) -> None:
+    """Fill two matrices with the `picked` columns of a key's sums. Column −1 is all zeros."""
+    for i in range(len(picked)):
+        for j in range(i + 1):
+            value = (
+                triangle_entry(sums, key, picked[i], picked[j], faded) if min(picked[i], picked[j]) >= 0 else (0.0, 0.0)
+            )
+            put(gram, i, j, value)
+            put(gram, j, i, value)
+            put(copy, j, i, value)
+
+
+@inline
+def set_identity(rows: Floats) -> None:
+    for i in range(len(rows)):
+        for j in range(rows.shape[2]):
+            put(rows, i, j, (0.0, 0.0))
+        rows[i, 0, i] = 1.0
+
+
+@inline
+def eliminate(a: Floats, pivots: Floats, terms: int, work: Floats) -> None:
+    """Turn the upper triangle of a positive semidefinite matrix, whose entries are sums of so many `terms`, into U.
+
+    A pivot that their rounding could account for is set to zero. Errors reach pivot j through row j of U⁻ᵀ, so a
+    rough copy of that inverse is kept alongside. The test does not depend on the columns' units.
+    """
+    tolerance = _ROUNDING * (32 + terms)
     size = len(a)
     sizes, inverse = work[size], work
     for j in range(size):
@@ -57,89 +75,67 @@ def _eliminate(a: Floats, pivots: Floats, tolerance: float, work: Floats) -> Non
             put(a, j, i, ratio)
 
 
-@kernel
-def _eliminate_all(matrices: Floats, pivots: Floats, tolerances: Floats, work: Floats) -> None:
-    for key in range(len(matrices)):
-        _eliminate(matrices[key], pivots[key : key + 1], tolerances[key], work)
+@called
+def rotate(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
+    """Make U and D the factors of A + Σ w·zzᵀ over the `rows`. `weights` is laid out as D is, and is used up.
 
-
-def factorise(matrices: Floats, terms: Ints) -> tuple[Floats, Floats]:
-    """U and D for positive semidefinite matrices, each of sums of so many `terms`.
-
-    A pivot that their rounding could account for is set to zero. Errors reach pivot j through row j of U⁻ᵀ, so a
-    rough copy of that inverse is kept alongside. The test does not depend on the columns' units.
-
-    >>> from streamlearn.numerics import widened
-    >>> upper, pivots = factorise(widened(np.array([[[4.0, 2.0], [2.0, 1.0]]])), terms=np.array([1]))
-    >>> upper[0, :, 0].tolist(), pivots[0, 0].tolist()
-    ([[1.0, 0.5], [0.0, 1.0]], [4.0, 0.0])
+    These are Givens rotations without square roots (Gentleman). They never form zzᵀ, so a huge row does not swamp A,
+    and a tiny one is not lost in it. A zero pivot stays zero unless it would pass its floor, and an infinite one stays.
+    Each z becomes z·U⁻¹ for U as it was. Taking all rows through one column lets their divisions overlap.
     """
-    size = matrices.shape[1]
-    upper, pivots = matrices.copy(), np.empty((len(matrices), 2, size))
-    _eliminate_all(upper, pivots, _ROUNDING * (32 + terms.astype(np.float64)), np.empty((size + 1, size)))
-    return upper, pivots
+    for j in range(len(upper)):
+        for row in range(len(rows)):
+            x, old, weight = entry(rows, row, j), entry(pivots, 0, j), entry(weights, 0, row)
+            if x[0] == 0:
+                continue
+            weighted = multiply(weight, x)
+            gain = multiply(weighted, x)
+            if gain[0] == 0 or (old[0] == 0 and gain[0] <= floors[j]):
+                continue
+            kept, taken = (1.0, 0.0), (0.0, 0.0)
+            if old[0] < np.inf:
+                new = add(old, gain)
+                kept, taken = divide(old, new), divide(weighted, new)
+                put(pivots, 0, j, new)
+            mix(upper, j, rows, row, j + 1, kept, taken, (-x[0], -x[1]))
+            put(weights, 0, row, multiply(weight, kept))
 
 
 @called
-def rotate(upper: Floats, pivots: Floats, rows: Floats, row: int, weight: Pair, floors: Floats) -> None:
-    """`add_rows` for the one row z, which becomes z·U⁻¹ for U as it was. An infinite pivot stays as it is."""
-    for j in range(len(floors)):
-        x, old = entry(rows, row, j), entry(pivots, 0, j)
-        weighted = multiply(weight, x)
-        gain = multiply(weighted, x)
-        if gain[0] == 0 or (old[0] == 0 and gain[0] <= floors[j]):
-            continue
-        kept, taken = (1.0, 0.0), (0.0, 0.0)
-        if old[0] < np.inf:
-            new = add(old, gain)
-            kept, taken = divide(old, new), divide(weighted, new)
-            put(pivots, 0, j, new)
-        mix(upper, j, rows, row, j + 1, kept, taken, (-x[0], -x[1]))
-        weight = multiply(weight, kept)
+def solve(upper: Floats, rows: Floats) -> None:
+    """Turn each row z into z·U⁻¹."""
+    for j in range(len(upper)):
+        for row in range(len(rows)):
+            y = entry(rows, row, j)
+            if y[0] != 0:
+                add_scaled(rows, row, 0, (-y[0], -y[1]), upper, j, j + 1, len(upper))
 
 
 @inline
-def solve(upper: Floats, rows: Floats, row: int) -> None:
-    """Turn the row z into z·U⁻¹."""
-    for j in range(len(upper)):
-        y = entry(rows, row, j)
-        if y[0] != 0:
-            add_scaled(rows, row, 0, (-y[0], -y[1]), upper, j, j + 1, len(upper))
+def fill_digits(upper: Floats, pivots: Floats, sizes: Floats, terms: int, rows: Floats, shares: Floats) -> float:
+    """Give the digits of sums of so many `terms`. About that many + log10(shares[j]) of pivot j survive their rounding.
 
-
-@kernel
-def _rotate_all(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
-    for key in range(len(rows)):
-        for row in range(rows.shape[1]):
-            rotate(upper[key], pivots[key : key + 1], rows[key], row, entry(weights, key, row), floors[key])
-
-
-def add_rows(upper: Floats, pivots: Floats, rows: Floats, weights: Floats, floors: Floats) -> None:
-    """Make U and D the factors of A + Σ w·xxᵀ over each key's `rows`; `weights` is laid out as D is.
-
-    These are Givens rotations without square roots (Gentleman). They never form xxᵀ, so a huge row does not swamp A,
-    and a tiny one is not lost in it. A zero pivot stays zero unless it would pass its floor.
+    `sizes` holds the roots of the columns' sums of squares. The share of a zero pivot is infinite.
     """
-    _rotate_all(upper, pivots, rows.copy(), weights.copy(), np.ascontiguousarray(floors))
+    set_identity(rows)
+    solve(upper, rows)
+    for j in range(len(upper)):
+        reach = 0.0
+        for i in range(j + 1):
+            reach += sizes[i] * abs(rows[i, 0, j])
+        shares[j] = pivots[0, 0, j] / (reach * reach) if pivots[0, 0, j] > 0 and reach > 0 else np.inf
+    return min(30.0, 31 - np.log10(terms + 1) / 2)  # type: ignore[no-any-return]
 
 
-@kernel
-def _solve_all(upper: Floats, rows: Floats, keys: Ints) -> None:
-    for item in range(len(rows)):
-        for row in range(rows.shape[1]):
-            solve(upper[keys[item]], rows[item], row)
-
-
-def solved(upper: Floats, rows: Floats, keys: Ints) -> Floats:
-    """Z·U⁻¹ for each matrix Z in the stack `rows`, with the U of its own one of `keys`."""
-    rows = rows.copy()
-    _solve_all(upper, rows, keys)
-    return rows
-
-
-def surviving_digits(matrices: Floats, terms: Ints, upper: Floats, pivots: Floats) -> Floats:
-    """About how many digits of each pivot survive the rounding of the sums in `matrices`; infinite for a zero pivot."""
-    inverse = solved(upper, identity(upper.shape[1], len(upper)), np.arange(len(upper)))
-    reach = np.einsum("ki,kij->kj", np.sqrt(diagonals(matrices)), np.abs(inverse[:, :, 0]))
-    digits = np.minimum(30, 31 - np.log10(terms + 1) / 2)[:, np.newaxis] + np.log10(pivots / reach**2)
-    return np.where((pivots > 0) & (reach > 0), digits, np.inf)
+@inline
+def smallest_size(sums: Floats, origins: Floats, key: int, linear: Ints) -> float:
+    """Give a lower bound on the size of any variable that is not all zeros, or 1 if that is less."""
+    smallest = 1.0
+    for variable in range(len(linear)):
+        squares = sums[key, 0, linear[variable] * (linear[variable] + 3) >> 1]
+        size = max(abs(origins[key, variable]), np.sqrt(squares / sums[key, 0, 0]))
+        if size > 0:
+            smallest = min(smallest, size)
+        elif sums[key, 0, linear[variable] * (linear[variable] + 1) >> 1] != 0:  # Its squares have underflowed.
+            smallest = 0.0
+    return smallest

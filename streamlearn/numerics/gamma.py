@@ -1,45 +1,49 @@
-"""Differences of log-gamma values that keep their digits when the arguments are huge."""
+"""Differences of log-gamma values that keep their digits when the arguments are huge. All take floats or arrays."""
 
-from typing import Any
+from math import pi
 
 import numpy as np
 
 from streamlearn.numerics import Floats
+from streamlearn.numerics.elementwise import Numbers, log, log1p, piecewise, polynomial, positive, special, where
 
 STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)  # Exact to float64 from 15 on.
+_DEVIANCE = tuple(2 / (2 * j + 3) for j in range(7, -1, -1))
 
 
-def log_rising(a: Any, m: Any) -> Floats:
-    """log Γ(a + m) − log Γ(a), for m ≥ 0.
+def log_rising(a: Numbers, m: Numbers) -> Numbers:
+    """Give log Γ(a + m) − log Γ(a), for m ≥ 0.
 
     >>> round(float(log_rising(1e15, 1.0) - np.log(1e15)), 13)
     0.0
     """
-    from scipy.special import gammaln
-
-    small = np.less(a, 15)
-    if small.all():
-        return np.asarray(gammaln(a + m) - gammaln(a))
-    x = np.maximum(a, 15.0)
-    stirling = (x - 0.5) * np.log1p(m / x) - m + m * np.log(x + m) + (_series(x + m) - _series(x))
-    return np.asarray(np.where(small, gammaln(a + m) - gammaln(a), stirling) if small.any() else stirling)
+    if type(a) is float:
+        return _rising_small(a, m) if a < 15 else _rising_large(a, m)
+    return piecewise([(a < 15, _rising_small), (True, _rising_large)], a, m)
 
 
-def _series(x: Any) -> Any:
-    total, step = 0.0, 1 / x / x
-    for coefficient in STIRLING:
-        total = total * step + coefficient
-    return total / x
+def _rising_small(a: Numbers, m: Numbers) -> Numbers:
+    total = a + m
+    gammaln = special(type(total)).gammaln
+    return gammaln(total) - gammaln(a)
 
 
-def log_beta(a: Any, b: Any) -> Floats:
-    """log B(a, b)."""
-    small = np.minimum(a, b)
-    return log_rising(1.0, small) - np.log(small) - log_rising(np.maximum(a, b), small)  # type: ignore[no-any-return]
+def _rising_large(a: Numbers, m: Numbers) -> Numbers:
+    return (a - 0.5) * log1p(m / a) - m + m * log(a + m) + (_series(a + m) - _series(a))
 
 
-def digamma_rise(a: Any, m: Any) -> Floats:
-    """ψ(a + m) − ψ(a), the slope of `log_rising` in a.
+def _series(x: Numbers) -> Numbers:
+    return polynomial(STIRLING, 1 / x / x) / x
+
+
+def log_beta(a: Numbers, b: Numbers) -> Numbers:
+    """Give log B(a, b)."""
+    small, large = where(a < b, a, b), where(a < b, b, a)
+    return log_rising(1.0, small) - log(small) - log_rising(large, small)
+
+
+def digamma_rise(a: Numbers, m: Numbers) -> Floats:
+    """Give ψ(a + m) − ψ(a), the slope of `log_rising` in a, as an array.
 
     >>> round(float(digamma_rise(1e15, 1.0) * 1e15), 13)
     1.0
@@ -52,31 +56,35 @@ def digamma_rise(a: Any, m: Any) -> Floats:
     return np.asarray(np.where(a < 1e3, digamma(a + m) - digamma(a), series))
 
 
-def log_binomial(m: Floats, n: Floats, odds: Floats) -> Floats:
-    """log P(m successes and n failures) at these odds of success, for any real m, n ≥ 0.
+def log_binomial(m: Numbers, n: Numbers, odds: Numbers) -> Numbers:
+    """Give log P(m successes and n failures) at these odds of success, for any real m, n ≥ 0.
 
     Log-gammas of huge counts would cancel. This is Loader's saddle-point form, in which every term is small.
 
-    >>> round(float(np.exp(log_binomial(np.array(1.0), np.array(2.0), np.array(1.0)))), 13)
+    >>> round(float(np.exp(log_binomial(1.0, 2.0, 1.0))), 13)
     0.375
     """
     total = m + n
     lost = _deviance(m, total / (1 + 1 / odds)) + _deviance(n, total / (1 + odds))
-    return np.asarray(_log_peak(m) + _log_peak(n) - _log_peak(total) - lost)
+    return _log_peak(m) + _log_peak(n) - _log_peak(total) - lost
 
 
-def _log_peak(k: Floats) -> Floats:
-    """k·log k − k − log k!, the log probability of k under a Poisson of mean k."""
-    from scipy.special import gammaln, xlogy
-
-    x = np.maximum(k, 15.0)
-    return np.asarray(np.where(k < 15, xlogy(k, k) - k - gammaln(k + 1), -np.log(2 * np.pi * x) / 2 - _series(x)))
+def _log_peak(k: Numbers) -> Numbers:
+    """Give k·log k − k − log k!, the log probability of k under a Poisson of mean k."""
+    return piecewise([(k < 15, _log_peak_small), (True, _log_peak_large)], k)
 
 
-def _deviance(k: Floats, mean: Floats) -> Floats:
-    """k·log(k / mean) − k + mean, by a series where the two are close."""
-    from scipy.special import kl_div
+def _log_peak_small(k: Numbers) -> Numbers:
+    functions = special(type(k))
+    return functions.xlogy(k, k) - k - functions.gammaln(k + 1)
 
-    ratio = (k - mean) / (k + mean)
-    tail = np.polyval([2 / (2 * j + 3) for j in range(7, -1, -1)], ratio**2)
-    return np.where(np.abs(ratio) < 0.1, ratio * (k - mean + k * ratio**2 * tail), kl_div(k, mean))
+
+def _log_peak_large(k: Numbers) -> Numbers:
+    return -log(2 * pi * k) / 2 - _series(k)
+
+
+def _deviance(k: Numbers, mean: Numbers) -> Numbers:
+    """Give k·log(k / mean) − k + mean, by a series where the two are close."""
+    ratio = (k - mean) / positive(k + mean)
+    series = ratio * (k - mean + k * (ratio * ratio) * polynomial(_DEVIANCE, ratio * ratio))
+    return where(abs(ratio) < 0.1, series, special(type(ratio)).kl_div(k, mean))

@@ -6,7 +6,7 @@ import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -53,6 +53,14 @@ def kernel(function: Function) -> Function:
     except (RuntimeError, OSError):
         _tell("No folder can keep compiled code, so each run compiles it anew; name one in NUMBA_CACHE_DIR.")
     return cast(Function, compiled)
+
+
+def prepared(compiled: Any, *arguments: Any, later: tuple[Any, ...] = ()) -> Callable[..., Any]:
+    """Fix a kernel's first arguments, for calls that skip numba's check of their types, which takes a microsecond.
+
+    `later` holds examples of the arguments that each call adds. Nothing checks those, so they must be of these types.
+    """
+    return partial(compiled.compile(tuple(map(numba.typeof, (*arguments, *later)))), *arguments)
 
 
 def _cache_for(function: Function) -> _Cache:

@@ -21,23 +21,6 @@ def expand(values: Floats, event: int, origins: Floats, key: int, recipe: Ints, 
 
 
 @kernel
-def _expand_all(values: Floats, origins: Floats, keys: Ints, recipe: Ints, target: Floats) -> None:
-    for event in range(values.shape[1]):
-        expand(values, event, origins, keys[event], recipe, target, event)
-
-
-def expanded(values: Floats, origins: Floats, keys: Ints, recipe: Ints) -> Floats:
-    """A row of products for each column of `values`, about the origins of its own one of `keys`.
-
-    >>> expanded(np.array([[13.0]]), np.array([[10.0]]), np.array([0]), np.array([[0, 0], [1, 0]]))[:, 0].tolist()
-    [[1.0, 3.0, 9.0]]
-    """
-    target = np.empty((values.shape[1], 2, 1 + len(recipe)))
-    _expand_all(np.ascontiguousarray(values), np.ascontiguousarray(origins), keys, recipe, target)
-    return target
-
-
-@kernel
 def _shift_all(matrices: Floats, sources: Floats, targets: Floats, steps: Ints, places: Ints) -> None:
     for key in range(len(matrices)):
         matrix = matrices[key]

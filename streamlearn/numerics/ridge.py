@@ -1,4 +1,4 @@
-"""The weight λ of a ridge penalty, and what it changes, in float64.
+"""The weight λ of a ridge penalty, in float64.
 
 The problem is a design A and an outcome g in triangular form, whose least-squares fit leaves `residual`. All depends on
 M = AAᵀ + λI. Reflections turn g into (|g|, 0, …) and A into a lower bidiagonal matrix (Golub and Kahan), with α on its
@@ -10,17 +10,18 @@ diagonal and β below. Eliminating M from its last row up then takes O(n) for ea
 import numpy as np
 
 from streamlearn.numerics import Floats
-from streamlearn.numerics.jit import called, inline, kernel
+from streamlearn.numerics.jit import called, inline
 from streamlearn.numerics.lanes import WIDE, fma, load, spread_wide, store, total
 
 _LOWEST, _STEP, _POINTS = -78.0, 0.25, 376  # Of log(λ / df). Lower, λ is lost in rounding; higher, it has no rival.
 _ZOOMS, _ZOOM_POINTS = 5, 16
+_STRIDE = 12  # In points of the grid
 
 
 def workspace(size: int) -> tuple[Floats, Floats]:
-    """Zeros for a problem of so many rows and columns, and room for the search.
+    """Give zeros for a problem of so many rows and columns, and room for the search.
 
-    Row i of the problem is `problem[i, 0]`: g, then A, and in the last column any vector y that is to follow g.
+    Row i of the problem is `problem[i, 0]`: g, then A.
     """
     return np.zeros((size + 2, 1, (size + 1) // WIDE * WIDE + WIDE)), np.empty((2, 7, _POINTS))
 
@@ -103,27 +104,20 @@ def _slopes(problem: Floats, residual: float, df: float, first: float, step: flo
 
 
 @inline
-def effects(problem: Floats, shrinkage: float) -> tuple[float, float, float, float]:
-    """λ·gᵀM⁻¹g, λ·yᵀM⁻¹g, λ·yᵀM⁻¹y and log det(M/λ), after `best_shrinkage`.
-
-    The first is what the penalty adds to the sum of squares. Where least squares predicts y·g with the leverage y·y,
-    the next two are what it takes from these.
-    """
-    ratio, below, solved, pivot, squares, log_det = 1.0, 0.0, 0.0, 1.0, 0.0, 0.0
+def _effects(problem: Floats, shrinkage: float) -> tuple[float, float]:
+    """Give λ·gᵀM⁻¹g, which the penalty adds to the sum of squares, and log det(M/λ)."""
+    ratio, pivot, log_det = 1.0, 1.0, 0.0
     for i in range(len(problem) - 3, -1, -1):
         alpha, beta = _diagonals(problem, i)
-        solved = problem[i, 0, -1] - alpha * below * solved / pivot
         s = shrinkage + alpha**2 * ratio
         pivot = s + beta**2
-        ratio, below = s / pivot, beta
-        squares, log_det = squares + solved**2 / pivot, log_det + np.log(pivot / shrinkage)
-    g = problem[0, 0, 0]
-    return shrinkage * g * g / pivot, shrinkage * solved * g / pivot, shrinkage * squares, log_det
+        ratio, log_det = s / pivot, log_det + np.log(pivot / shrinkage)
+    return shrinkage * problem[0, 0, 0] ** 2 / pivot, log_det
 
 
 @inline
 def _fall(slopes: Floats, start: int, count: int) -> int:
-    """The next point after which the slope turns from positive, or else `count`."""
+    """Give the next point after which the slope turns from positive, or else `count`."""
     for k in range(start, count - 1):
         if slopes[k] > 0 >= slopes[k + 1]:
             return k
@@ -135,68 +129,54 @@ def _peak(problem: Floats, residual: float, df: float, low: float, work: Floats)
     step, share = _STEP, 0.0
     for _ in range(_ZOOMS):
         step /= _ZOOM_POINTS - 1
-        _slopes(problem, residual, df, low, step, _ZOOM_POINTS, work)
-        k = _fall(work[0], 0, _ZOOM_POINTS)
+        _slopes(problem, residual, df, low, step, np.int64(_ZOOM_POINTS), work)
+        k = _fall(work[0], np.int64(0), np.int64(_ZOOM_POINTS))
         if k == _ZOOM_POINTS:  # Rounding has moved it just past an end.
-            return low + (_ZOOM_POINTS - 1) * step * (work[0, 0] > 0)  # type: ignore[no-any-return]
+            return low + (_ZOOM_POINTS - 1) * step if work[0, 0] > 0 else low
         low, share = low + k * step, work[0, k] / (work[0, k] - work[0, k + 1])
     return low + share * step
 
 
-@kernel
+@inline
+def _grid(problem: Floats, residual: float, df: float) -> tuple[float, int]:
+    """Give the first log λ and the number of points of that part of the grid outside which the slope cannot turn.
+
+    Above 2·trace(AAᵀ) + 3, the hyperprior falls by more than the determinant can rise. Below 1/3 it rises by over a
+    half, which is more than the sum of squares can take while the penalty adds under 1/(2·df) of it.
+    """
+    lowest, trace = _LOWEST + np.log1p(df), 0.0
+    for i in range(len(problem) - 2):
+        alpha, beta = _diagonals(problem, i)
+        trace += alpha**2 + beta**2
+    stop, start = (np.log(2 * trace + 3) - lowest) / _STEP + 2, int(np.floor((np.log(1 / 3) - lowest) / _STEP))
+    while start > 0:
+        shrunk = _effects(problem, np.exp(lowest + start * _STEP))[0]
+        if 2 * df * shrunk < residual + shrunk:
+            break
+        start -= _STRIDE
+    start = max(start, 0)
+    return lowest + start * _STEP, max(int(stop) if stop < _POINTS else _POINTS, start + 2) - start
+
+
+@inline
 def best_shrinkage(problem: Floats, residual: float, df: float, search: Floats) -> float:
-    """The λ that maximises −½ log det(M/λ) − ½ df·log(residual + λ·gᵀM⁻¹g) + log(√λ / (1 + λ)).
+    """Give the λ that maximises −½ log det(M/λ) − ½ df·log(residual + λ·gᵀM⁻¹g) + log(√λ / (1 + λ)).
 
     There can be several maxima: each is refined, and the highest wins.
     """
     _bidiagonalise(problem)
-    lowest = _LOWEST + np.log1p(df)
-    _slopes(problem, residual, df, lowest, _STEP, _POINTS, search[0])
+    lowest, count = _grid(problem, residual, df)
+    _slopes(problem, residual, df, lowest, _STEP, count, search[0])
     best, highest, candidate, k = 1.0, -np.inf, lowest, -1
     while True:
         shrinkage = np.exp(candidate)
-        shrunk, _, _, log_det = effects(problem, shrinkage)
+        shrunk, log_det = _effects(problem, shrinkage)
         value = candidate - 2 * np.log1p(shrinkage) - log_det - df * np.log(residual + shrunk)
         if value > highest:
             best, highest = shrinkage, value
-        if k == _POINTS:
+        if k == count:
             return best
-        k = _fall(search[0, 0], k + 1, _POINTS)
-        candidate = lowest + min(k, _POINTS - 1) * _STEP
-        if k < _POINTS:
+        k = _fall(search[0, 0], k + 1, count)
+        candidate = lowest + min(k, count - 1) * _STEP
+        if k < count:
             candidate = _peak(problem, residual, df, candidate, search[1])
-
-
-@kernel
-def _search_all(
-    upper: Floats, pivots: Floats, scales: Floats, dfs: Floats, problem: Floats, search: Floats, found: Floats
-) -> None:
-    last = scales.shape[1] - 1
-    for key in range(len(found)):
-        for i in range(len(problem)):
-            for j in range(problem.shape[2]):
-                problem[i, 0, j] = 0.0
-        rows, columns, varied = 0, 0, pivots[key, 0, last] != 0
-        for i in range(1, last):
-            if pivots[key, 0, i] > 0:
-                root, columns = np.sqrt(pivots[key, 0, i]), 0
-                problem[rows, 0, 0] = root * upper[key, i, 0, last]
-                varied |= problem[rows, 0, 0] != 0
-                for j in range(1, last):
-                    if scales[key, j] > 0:
-                        columns += 1
-                        problem[rows, 0, columns] = root * upper[key, i, 0, j] / scales[key, j]
-                rows += 1
-        if dfs[key] > 0 and columns and varied:
-            found[key] = best_shrinkage(problem[: max(rows, columns) + 2], pivots[key, 0, last], dfs[key], search)
-
-
-def best_shrinkages(upper: Floats, pivots: Floats, scales: Floats, dfs: Floats) -> Floats:
-    """The best λ for each of a stack of factors Uᵀ D U; or 1, the hyperprior's mode, if they say nothing about it.
-
-    The first column is the constant and the last is the outcome. The others are divided by their `scales`, and left
-    out where those are 0.
-    """
-    (problem, search), found = workspace(scales.shape[1] - 2), np.ones(len(dfs))
-    _search_all(upper, pivots, np.ascontiguousarray(scales), dfs, problem, search, found)
-    return found

@@ -11,8 +11,7 @@ import pytest
 import streamlearn
 from streamlearn import Model
 from streamlearn.errors import InputError, QueryError
-from streamlearn.model.vocabulary import Vocabulary
-from streamlearn.numerics import accumulate
+from streamlearn.families.sums import WeightedSums
 
 PRIOR = "alpha=1,beta=4"
 
@@ -34,7 +33,7 @@ def test_other_spellings_and_nested_fields_are_read_as_feed_reads_them(tmp_path)
         db.create("m", "regression", "y ~ x", by="place.shop")
         db.feed("m", given)
         assert {one.digest, many.digest, framed.digest} == {db.status().streams[0].models[0].digest}
-    assert (one.skipped, bool(one._turns.fits)) == ({}, True)
+    assert one.skipped == {}
     with pytest.raises(InputError, match="x has more than one value"):
         one.learn_one({"X": 1, "x ": 2})
 
@@ -73,26 +72,22 @@ def test_threads_may_share_a_model():
 
 
 @pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-@pytest.mark.parametrize(("owner", "name"), [(accumulate, "add_products"), (Vocabulary, "_number")])
-def test_an_interrupt_neither_loses_nor_doubles_the_waiting_events(monkeypatch, owner, name, after):
+def test_an_interrupted_event_is_learned_whole_or_not_at_all(monkeypatch, after):
     model, calm = (Model("regression", "y ~ x", by="shop", prior=PRIOR) for _ in range(2))
-    real, given = getattr(owner, name), [*events(2), *events(30), {"shop": "a"}]
+    real, given = WeightedSums.update_one, events(30)
 
     def interrupted(*arguments):
         if after:
             real(*arguments)
         raise KeyboardInterrupt
 
-    model.learn_many(given[:2])
-    model.predict_one(given[0])
-    for event in given[2:]:
-        model.learn_one(event)
+    model.learn_many(given[:-1])
+    model.predict_one(given[-1])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(owner, name, interrupted)
-        model.posteriors()
-    calm.learn_many(given)
-    assert model.predict_one(given[0]).mean == pytest.approx(calm.predict_one(given[0]).mean)
-    assert (model.digest, model.skipped) == (calm.digest, calm.skipped)
+        patch.setattr(WeightedSums, "update_one", interrupted)
+        model.learn_one(given[-1])
+    calm.learn_many(given if after else given[:-1])
+    assert (model.digest, model.predict_one(given[-1])) == (calm.digest, calm.predict_one(given[-1]))
 
 
 def test_a_misspelt_field_is_named_until_the_right_one_has_been_seen():

@@ -76,7 +76,6 @@ def test_a_prediction_does_not_depend_on_earlier_ones(formula, options):
         asked.learn_one(event)
         fresh.learn_many([event])
     assert (asked.digest, asked.skipped) == (fresh.digest, fresh.skipped)
-    assert bool(asked._turns.fits) == ((formula, options) in RUNNING)
 
 
 @pytest.mark.parametrize("signal", [0, 1e-3, 1, 1e5])

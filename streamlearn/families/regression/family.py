@@ -1,39 +1,43 @@
 """The regression family: its sums, and its answers for many keys at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from threading import Lock
+from typing import Any
 
 import numpy as np
+import xxhash
 
 from streamlearn.errors import QueryError, SpecError
 from streamlearn.families import frozen
-from streamlearn.families.batches import at_points
+from streamlearn.families.batches import Batch, at_points
 from streamlearn.families.beliefs import StudentBeliefs
+from streamlearn.families.borrowing import key_is_constant
 from streamlearn.families.contract import (
     Answer,
     Family,
     Interval,
-    Notes,
+    KeyAnswers,
+    Point,
     Points,
     Posterior,
-    Running,
+    Steps,
     StudentPrediction,
-    Sums,
     Values,
 )
 from streamlearn.families.layout import Layout
-from streamlearn.families.regression.prior import Prior
+from streamlearn.families.regression.design import Columns, Design, Terms, alike, seen_levels
+from streamlearn.families.regression.fit import Fields, Fit, Prior
+from streamlearn.families.regression.incremental import IncrementalFit, scores_in_turn
+from streamlearn.families.sums import FADED, Journal, Sums
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats, Mask
+from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics.elementwise import Flags, Numbers
 
-if TYPE_CHECKING:
-    from streamlearn.families.regression.basis import Features
-    from streamlearn.families.regression.fit import Fit
-
-Ask = Callable[["Fit", "Features"], tuple[dict[str, Any], Notes]]
-
+_WIDE_COLUMNS = 16  # With more, a fit from the sums costs more than keeping one.
+_MAX_KEPT, _MAX_KEPT_CELLS = 1024, 2**20  # Of each store of fits. A cell takes about 60 bytes.
 _MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
 
@@ -70,7 +74,7 @@ class RegressionPosterior(Posterior, frozen=True):
 
 
 class LogPrediction(StudentPrediction, frozen=True):
-    """Of y, for a model of log(y), which is a Student-t with `df` and `scale` about the log of `median`."""
+    """A model of log(y) predicts y, whose log is a Student-t with `df` and `scale` about the log of `median`."""
 
     median: float | None
     median_interval: Interval
@@ -80,7 +84,7 @@ class LogPrediction(StudentPrediction, frozen=True):
 
 
 class Regression(Family):
-    """Keeps Σ w·zzᵀ for z = (φ(x), t), so that S⁻¹ = αI + β Σ φφᵀ is current after every event."""
+    """A regression keeps Σ w·zzᵀ for z = (φ(x), t), so that S⁻¹ = αI + β Σ φφᵀ is current after every event."""
 
     usage = (
         "y ~ x + poly(u, 3) + C(shop)\nalso log(), x:C(shop),\nfourier(t, 24, 2) and - 1",
@@ -88,24 +92,46 @@ class Regression(Family):
     )
     default_prior = "auto"
     posterior_type = RegressionPosterior
-    has_matrix = True
+    has_matrix = elementwise = incremental = True
     layout: Layout
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
         if formula.terms is None:
             raise SpecError("A regression's formula names the outcome, then the features, as in 'y ~ x'.")
-        self.features = list(formula.features())
-        self._lay_out(Layout(self.features, formula.outcomes))
+        features = list(formula.features())
+        layout = self._lay_out(Layout(features, formula.outcomes))
+        self.terms = Terms(layout, features, formula.intercept, formula.logged)
+        self._transformed = [variable for variable in layout.variables if variable.function]
         self.fields |= {atom.variable.field: "time" for atom in formula.atoms if atom.period.is_duration}
         self.predictors = [name for name in self.fields if name != formula.outcome]
         self.prediction_type = LogPrediction if formula.logged else StudentPrediction
 
-    def lowered(self, order: int) -> Self:
-        """The model with no power above `order` of what its `poly()` terms raise. It reads the same sums."""
-        lower, raised = copy(self), self.formula.polynomials
-        lower.features = [f for f in self.features if all(f.monomial.count(each) <= order for each in raised)]
-        return lower
+    def lower_orders(self, prior: Prior) -> dict[int, Family]:
+        if prior.kind == "flat" and self.formula.order:
+            raise QueryError(
+                "A flat prior gives each order's evidence an arbitrary factor; use --prior auto, or a proper one."
+            )
+        models: dict[int, Family] = {}
+        for order in range(self.formula.order + 1 if self.formula.order else 0):
+            raised, lower = self.formula.polynomials, copy(self)
+            features = [f for f in self.terms.features if all(f.monomial.count(each) <= order for each in raised)]
+            lower.terms = replace(self.terms, features=features)
+            if features or self.formula.intercept:
+                models[order] = lower
+        return models
+
+    def remedies(self, prior: Prior, too_sure: bool, always_positive: bool) -> list[str]:
+        remedies = []
+        if prior.beta:
+            remedies.append("The prior fixes the noise, perhaps wrongly; --prior auto learns it.")
+        if always_positive and not self.formula.logged:
+            outcome = self.formula.outcome
+            remedies.append(f"If the noise grows with the outcome, which is always positive, model log({outcome}).")
+        return remedies
+
+    def key_answers(self, state: Any, prior: Prior) -> KeyAnswers:
+        return _KeyAnswers(self, state, prior)
 
     def parse_prior(self, text: str) -> Prior:
         return Prior.parse(text)
@@ -116,57 +142,162 @@ class Regression(Family):
     def refits(self, prior: Prior) -> bool:
         return prior.kind == "auto"
 
-    def faults(self, numbers: Mapping[str, Floats]) -> dict[str, Mask]:
+    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         faults = {}
-        for name, function, period, harmonic in self.layout.variables:
+        for name, function, period, harmonic in self._transformed:
             if function == "log":
                 faults[f"{name} is not positive, so it has no log"] = numbers[name] <= 0
             elif function == "sin" and harmonic == 1:
                 reason = f"{name} is too large for a period of {period:.15g}"
-                faults[reason] = np.abs(numbers[name]) > period * _MAX_PERIODS
+                faults[reason] = abs(numbers[name]) > period * _MAX_PERIODS
         return faults
 
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
-        from streamlearn.families.regression.basis import Basis, alike
-        from streamlearn.families.regression.fit import Fit
-        from streamlearn.families.regression.summary import describe
+        fits = ((batch.rows, _fitted(self.terms, batch, prior)) for batch in alike(self.terms, sums))
+        return Answer.of_parts(len(sums.counts), ((rows, *fit.describe(level, matrix)) for rows, fit in fits))
 
-        fits = ((batch.rows, Fit(Basis(self, batch), prior)) for batch in alike(self, sums))
-        return Answer.of_parts(len(sums.counts), ((rows, *describe(fit, level, matrix)) for rows, fit in fits))
+    def predict(self, sums: Sums, points: Points, prior: Prior, level: float) -> Answer:
+        return self._at_points(sums, points, prior, partial(Fit.predict, level=level))
 
-    def predict(self, sums: Sums, inputs: Points, prior: Prior, level: float) -> Answer:
-        from streamlearn.families.regression.summary import predict
+    def scores_in_turn(self, sums: Sums, points: Points, steps: Steps, prior: Prior) -> dict[str, Floats]:
+        return scores_in_turn(self.terms, sums, points, steps, prior)
 
-        return self._at_points(sums, inputs, prior, partial(predict, level=level))
+    def beliefs(self, sums: Sums, points: Points, prior: Prior) -> StudentBeliefs:
+        """The beliefs are about the expected outcome; for a model of log(y), about the expected log."""
+        return StudentBeliefs(**self._at_points(sums, points, prior, Fit.expect).columns)
 
-    def running(self, sums: Sums, prior: Prior) -> Running | None:
-        from streamlearn.families.regression.basis import alike
-        from streamlearn.families.regression.recent import recent_fit
-        from streamlearn.families.regression.running import RunningFit
-
-        fit = recent_fit(self, next(alike(self, sums)), prior)
-        return RunningFit(fit) if RunningFit.serves(fit) and not self.formula.logged else None
-
-    def beliefs(self, sums: Sums, inputs: Points, prior: Prior) -> StudentBeliefs:
-        """About the expected outcome; for a model of log(y), about the expected log."""
-        from streamlearn.families.regression.summary import expect
-
-        return StudentBeliefs(**self._at_points(sums, inputs, prior, expect).columns)
-
-    def draws(self, sums: Sums, inputs: Points, prior: Prior, random: np.random.Generator, count: int) -> Floats:
-        from streamlearn.families.regression.draws import draw
-
-        ask = partial(draw, random=random, count=count)
-        curves: Floats = self._at_points(sums, inputs, prior, ask).columns["curves"].T
+    def draws(self, sums: Sums, points: Points, prior: Prior, random: np.random.Generator, count: int) -> Floats:
+        ask = partial(Fit.draw, random=random, count=count)
+        curves: Floats = self._at_points(sums, points, prior, ask).columns["curves"].T
         return np.exp(curves) if self.formula.logged else curves
 
-    def _at_points(self, sums: Sums, inputs: Points, prior: Prior, ask: Ask) -> Answer:
-        from streamlearn.families.regression.basis import Features, alike
-        from streamlearn.families.regression.recent import recent_fit
-
-        points = Features(inputs.rows, np.array(self.observe(inputs.numbers)), inputs.levels)
+    def _at_points(self, sums: Sums, points: Points, prior: Prior, ask: Callable[[Fit, Points], Fields]) -> Answer:
         parts = (
-            (at, *ask(recent_fit(self, batch, prior), points.some(at, keys)))
-            for batch, at, keys in at_points(alike(self, sums), inputs.rows, len(sums.counts))
+            (at, *ask(_recently_fitted(self.terms, batch, prior), points.some(at, keys)))
+            for batch, at, keys in at_points(alike(self.terms, sums), points.rows, len(sums.counts))
         )
-        return Answer.of_parts(len(inputs.rows), parts)
+        return Answer.of_parts(len(points.rows), parts)
+
+
+def _fitted(terms: Terms, batch: Batch, prior: Prior) -> Fit:
+    return Fit(Design(terms, batch.sums, batch.seen), batch.sums, prior).computed()
+
+
+def _keep(store: dict[Any, Any], key: Hashable, value: Any, cells: int) -> None:
+    """Keep something of about so many `cells`, and drop the oldest until others of that size would fit."""
+    store[key] = value
+    while len(store) > max(1, min(_MAX_KEPT, _MAX_KEPT_CELLS // cells)):
+        del store[next(iter(store))]
+
+
+_recent_fits: dict[Hashable, Fit] = {}
+_recent_fits_lock = Lock()
+
+
+def _recently_fitted(terms: Terms, batch: Batch, prior: Prior) -> Fit:
+    """Reuse a wide fit of the same sums, if there is one. Others share the result, so it must not be changed."""
+    sums = batch.sums
+    if sums.values.shape[2] < _WIDE_COLUMNS**2:
+        return _fitted(terms, batch, prior)
+    content = xxhash.xxh3_128_digest(b"".join(array.tobytes() for array in sums.table))
+    key = terms, prior, content, sums.peers, tuple(map(tuple, sums.levels))
+    fit = _recent_fits.get(key)
+    if fit is None:
+        fit = _fitted(terms, batch, prior)
+        with _recent_fits_lock:
+            _keep(_recent_fits, key, fit, max(sums.values.size, _MAX_KEPT_CELLS // 16))
+    return fit
+
+
+class _KeyAnswers(KeyAnswers):
+    """This fits a key from its sums for each answer, in working space that it keeps.
+
+    A wide key keeps its fit while it has no new events. Where the prior is given and nothing fades or has levels,
+    that fit then learns them one by one.
+    """
+
+    def __init__(self, family: Regression, state: Any, prior: Prior) -> None:
+        super().__init__(family, state, prior)
+        self._incremental = prior.kind != "auto" and not (state.forgetting or family.blocks)
+        self._sums: Sums | None = None
+        self._level_squares = np.arange(0)  # Where the squares of the levels' columns lie in the sums
+        self._designs: dict[bytes, Design] = {}  # By which of those a key has
+        self._fits: dict[Columns, Fit] = {}
+        self._wide: dict[int, _KeptFit] = {}  # By row
+
+    def _fit(self, row: int, now: float, may_learn: bool) -> Fit | None:
+        kept = self._wide.pop(row, None)  # If an interrupt comes while it learns, it stays out.
+        if kept is not None and self._is_current(kept, row, now, may_learn):
+            self._wide[row] = kept
+            return kept.fit
+        sums = self.state.one_at(row, now)
+        if self.may_borrow and key_is_constant(sums, self.family.width, 1):
+            return None
+        design = self._design(sums)
+        if design.columns.size > _WIDE_COLUMNS:
+            return self._wide_fit(row, now, design, sums, kept)
+        fit = self._fits.get(design.columns)
+        if fit is None:
+            fit = self._fits[design.columns] = Fit(design, sums, self.prior, single=True)
+        elif fit.design is not design:
+            fit.design, fit.picked[:] = design, design.picked
+        return fit.computed()
+
+    def _is_current(self, kept: "_KeptFit", row: int, now: float, may_learn: bool) -> bool:
+        """Tell whether a kept fit has all the key's events, after letting it learn those that it can."""
+        if self.state.journals.get(row) is not kept.journal or (self.state.forgetting and now != kept.now):
+            return False
+        if kept.journal:
+            kept.has_learned = True
+            if not (may_learn and kept.incremental and kept.incremental.catch_up(kept.journal)):
+                return False
+        return may_learn or not kept.has_learned
+
+    def _design(self, sums: Sums) -> Design:
+        if sums is not self._sums:  # The state has grown.
+            columns = np.arange(self.family.width, self.family.width + self.state.levels.size)
+            self._designs, self._fits, self._level_squares = {}, {}, columns * (columns + 3) // 2
+            self._sums = sums
+        seen = b""
+        if sums.levels:
+            squares = sums.values.take(self._level_squares)
+            seen = (squares >= FADED if self.state.forgetting else squares.astype(bool)).tobytes()
+        design = self._designs.get(seen)
+        if design is None:
+            design = Design(self.family.terms, sums, seen_levels(self.family.layout, sums))
+            _keep(self._designs, seen, design, design.columns.size)
+        return design
+
+    def _wide_fit(self, row: int, now: float, design: Design, sums: Sums, old: "_KeptFit | None") -> Fit:
+        if old is not None and old.fit.design is design:
+            fit = old.fit
+            for target, source in zip(fit.sums.table, sums.table, strict=True):
+                target[:] = source
+        else:
+            fit = Fit(design, sums[np.zeros(1, np.int64)], self.prior, single=True)
+        fit.computed()
+        sound = self._incremental and fit.figures.weight > 0 and fit.pivots[0, 0].all() and not fit.notes()
+        kept = _KeptFit(fit, IncrementalFit(fit) if sound else None, [], now)
+        _keep(self._wide, row, kept, design.columns.size**2)
+        self.state.journals[row] = kept.journal
+        return fit
+
+    def posterior(self, row: int, now: float, level: float) -> Answer | None:
+        fit = self._fit(row, now, may_learn=False)
+        return fit and Answer(*fit.describe(level, matrix=False))
+
+    def predict(self, row: int, now: float, point: Point, level: float) -> Answer | None:
+        fit = self._fit(row, now, may_learn=True)
+        return fit and Answer(*fit.predict(point, level))
+
+    def beliefs(self, rows: Ints, now: float, point: Point) -> None:
+        return None
+
+
+@dataclass(slots=True)
+class _KeptFit:
+    fit: Fit
+    incremental: IncrementalFit | None
+    journal: Journal  # The key's events since
+    now: float
+    has_learned: bool = False  # Only its predictions are then current.

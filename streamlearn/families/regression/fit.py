@@ -1,4 +1,4 @@
-"""The sums of some keys, each joined with a prior. The first axis of each array runs over the keys.
+"""The sums of some keys, each joined with a prior. The kernels are in `numerics/regression.py`.
 
 Everything is read from one factorisation, Uᵀ D U = Σ w·zzᵀ + the prior, where z ends with the outcome. The prior on a
 weight enters as one more event: "this term alone gave the prior mean", weighted by the prior's precision over the
@@ -9,164 +9,469 @@ noise's. So D's last entry is the penalised sum of squares, and for a row z with
 The inverse of S⁻¹ is never used, and a coefficient is just the prediction for its own term alone.
 """
 
+import struct
+from collections import namedtuple
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from math import log, nan, pi
-from typing import Any
+from functools import cached_property, partial
+from itertools import compress, repeat
+from math import inf, nan, pi
+from typing import Any, Literal
 
 import numpy as np
 
-from streamlearn.families.borrowing import borrowed_noise
-from streamlearn.families.regression.basis import Basis
-from streamlearn.families.regression.exact import doubt
-from streamlearn.families.regression.notes import caveats
-from streamlearn.families.regression.prior import Prior
-from streamlearn.families.regression.scales import standardise
-from streamlearn.families.student import positive
-from streamlearn.numerics import Floats, Ints, Mask, diagonals, identity, widened
-from streamlearn.numerics.double import add
-from streamlearn.numerics.factor import DEPENDENT, add_rows, factorise, solved
+from streamlearn.families.borrowing import BORROWED, Outcomes, borrowed_noise
+from streamlearn.families.caveats import TRUSTED_DIGITS, among, few_digits, least_safe_size, listed, tiny_values, worded
+from streamlearn.families.contract import Point, Points
+from streamlearn.families.priors import parse_prior
+from streamlearn.families.regression.design import Design
+from streamlearn.families.student import HEAVY_TAILS, standard_student, student_prediction
+from streamlearn.families.sums import FADED, Sums
+from streamlearn.numerics import Floats, Ints, identity, kernels, transposed
+from streamlearn.numerics.elementwise import (
+    Flags,
+    Numbers,
+    exp,
+    expm1,
+    full,
+    interval,
+    log,
+    log1p,
+    positive,
+    sqrt,
+    where,
+)
 from streamlearn.numerics.gamma import log_rising
-from streamlearn.numerics.ridge import best_shrinkages
 
-_ESTIMABLE = 1e-10
+Fields = tuple[dict[str, Any], dict[str, Flags]]  # The columns of an answer, and its notes
+
+_BY_TERM = ("mean", "sd", "scale", "interval")
+_CELLS_AT_ONCE = 2**15
+_NARROWEST = 1e-13  # Of its mean. float64 cannot integrate over a belief that is much narrower.
+_NO_MEAN = "Where log(y) is a Student-t, y has no mean or variance; the median and the intervals hold."
+_UNDETERMINED = "Under a flat prior, the events so far do not determine this prediction."
+_BLURRED = "A field's powers cannot be told apart: it has had few values, or its first lay very far out."
+_NEW_LEVEL = "A level has no events yet, so its effect comes from the prior."
+_MOVES_CONSTANT = (
+    "This moves a feature that has been constant so far: the mean leaves its unknown effect out, "
+    "and the spread is unknown."
+)
+_FORMS = ["auto", "flat", "alpha=A,beta=B", "alpha=A,beta=B,mean=M", "alpha=A,a=A,b=B", "alpha=A,a=A,b=B,mean=M"]
 
 
 @dataclass(frozen=True)
-class Projection:
-    """What the posterior says of a stack of linear functions of the weights. The second axis runs over those."""
+class Prior:
+    """Weights N(mean, I/α) with known noise precision β; or N(mean, σ²I/α) with σ² ~ InverseGamma(a, b).
 
-    solved: Floats  # y, for each function
-    mean: Floats  # Double-double, along the last axis
-    leverage: Floats  # The variance, in units of the noise's
-    estimable: Mask  # False where it depends on a direction that neither the data nor the prior fix
+    `auto` and `flat` have a = b = 0, which is p(σ²) ∝ 1/σ².
+    """
+
+    kind: Literal["auto", "flat", "fixed"]
+    alpha: float = 0.0
+    mean: float = 0.0
+    beta: float | None = None
+    a: float = 0.0
+    b: float = 0.0
+
+    @classmethod
+    def parse(cls, text: str) -> "Prior":
+        prior = parse_prior(text, _FORMS, signed=frozenset({"mean"}))
+        if isinstance(prior, str):
+            return cls("auto" if prior == "auto" else "flat")
+        return cls("fixed", **prior)
+
+    def spread_df(self, df: Any) -> Any:
+        """Give the degrees of freedom of the posterior, which is Gaussian if the noise is known."""
+        return inf if self.beta else df
+
+    def noise(self, residual: Numbers, df: Numbers) -> Numbers:
+        """Give σ², or its Student-t counterpart b/a, from the penalised sum of squares."""
+        if self.beta:
+            return full(df, 1 / self.beta)
+        return (positive(residual) if self.kind == "auto" else 2 * self.b + residual) / positive(df)
 
 
-def noise_scale(prior: Prior, residual: Any, df: Any) -> Any:
-    """σ², or its Student-t counterpart b/a, given the penalised sum of squares; for arrays or plain floats."""
-    if prior.beta:
-        return 1 / prior.beta
-    return (positive(residual) if prior.kind == "auto" else 2 * prior.b + residual) / positive(df)
+# What the kernels find of each key, in the order of their records
+Figures = namedtuple(
+    "Figures", "weight rank doubt shrinkage residual digits noise_digits smallest outcome_total exact blurred constant"
+)
 
 
 class Fit:
-    def __init__(self, basis: Basis, prior: Prior) -> None:
-        self.basis, self.prior, intercept = basis, prior, basis.columns.intercept
-        self.upper, self.diagonal = factorise(basis.gram, basis.counts)
-        self.pivots = self.diagonal[:, 0]
-        self.extents = np.sqrt(diagonals(basis.gram))
-        self.blurred = (self.pivots == 0) & (self.extents > 0) & (basis.counts > self._filled())[:, np.newaxis]
+    """The posterior of some keys. Its figures are arrays over the keys.
+
+    A `single` fit has plain floats, and can be computed again when its one key's sums have been overwritten.
+    """
+
+    def __init__(self, design: Design, sums: Sums, prior: Prior, single: bool = False, lasting: bool = False) -> None:
+        """A `lasting` fit keeps the prior's rows, so that they can be added again as they fade."""
+        self.design, self.sums, self.prior, self.single = design, sums, prior, single
+        self.columns, self.layout, self.kernels = design.columns, design.terms.layout, kernels("regression")
+        self.bind: Callable[..., Any] = kernels("jit").prepared if single else partial
+        keys, size, variables = len(sums.counts), self.columns.size, len(self.layout.variables)
+        self.gram, self.upper = np.empty((2, keys, size, 2, size))
+        self.pivots, self.picked = np.empty((keys, 2, size)), design.picked.copy()
+        self.prior_rows = np.empty((keys, size if lasting else 0, 2, size))
+        self.vectors = np.zeros((keys, self.kernels.VECTORS, max(size, variables)))
+        self.anchors = np.zeros((keys, self.kernels.ANCHORS, 2, variables))
+        self.room = np.empty((size, 2, size)), np.empty((1, 2, size))  # For rows and their weights
+        self._records = np.zeros(keys, self.kernels.FIGURES)
+        self._lifetime = sums.lifetime if sums.lifetime.size else sums.values
+        self._moves = self.layout.steps.reshape(-1, 3), self.columns.places
+        self._least_safe_size = least_safe_size(self.layout)
+        if sums.peers is not None:
+            self._records["constant"] = Outcomes.of(sums, self.layout.dense, 1).constant[:, 0]
+        if prior.kind == "fixed":
+            first = 0 if self.columns.intercept else 1
+            self.vectors[:, self.kernels.PENALTIES, first : size - 1] = prior.alpha / (prior.beta or 1)
+        self._stages = self._plan()
+
+    def _plan(self) -> list[Callable[[], None]]:
+        """Give the calls of kernels that compute the fit, in order."""
+        run, bind, sums, layout, columns, size = (
+            self.kernels,
+            self.bind,
+            self.sums,
+            self.layout,
+            self.columns,
+            self.columns.size,
+        )
+        factors, records, intercept = (
+            (self.upper, self.pivots, self.vectors, self.anchors),
+            self._records,
+            columns.intercept,
+        )
+        faded, (rows, weights) = FADED if sums.epochs.size else 0.0, self.room
+        picks = self.picked, faded, columns.monomial, columns.is_power
+        stages = [
+            bind(
+                run.factor_data,
+                sums.values,
+                sums.counts,
+                sums.origins,
+                *picks,
+                self.gram,
+                *factors,
+                records,
+                np.empty((size + 1, size)),
+            )
+        ]
         if not intercept:
-            self._pin_intercept()
-        self.rank = self._filled() - (not intercept)
-        self.exact = (self.pivots[:, -1] == 0) & (basis.weight > self.rank)
-        self.doubt = np.zeros(len(self.rank))  # What stands in for the residual of an exact fit
-        if prior.kind != "fixed":
-            self.doubt = doubt(basis, self.upper, self.pivots, self.rank)
+            stages.append(bind(run.pin_intercept, *factors, *self._moves, rows, weights))
+        if self.prior.kind != "fixed":
+            stages.append(
+                bind(run.describe_data, self.gram, *factors[:2], sums.origins, columns.monomial, intercept, records)
+            )
+        if self.prior.kind == "auto":
+            centred = layout.anchored[: -1 if intercept else 0]
+            shape = np.array([centred, layout.linear[centred]]), columns.table, layout.holds, intercept
+            dense_moves, dense_rows = (self._moves[0], layout.places()), np.empty((layout.dense, 2, layout.dense))
+            search = kernels("ridge").workspace(size - 2)
+            stages += [
+                bind(
+                    run.choose_scales,
+                    sums.values,
+                    self._lifetime,
+                    faded,
+                    *shape,
+                    *dense_moves,
+                    *factors,
+                    records,
+                    dense_rows,
+                ),
+                bind(run.choose_penalties, *factors, records, intercept, *self._moves, rows, *search),
+            ]
+        if self.prior.kind != "flat" or self.prior_rows.size:
+            stages.append(bind(run.add_prior, *factors, self.prior.mean, *self._moves, self.prior_rows, rows, weights))
+        data = self._lifetime, sums.counts, sums.origins, layout.linear, columns.monomial
+        return [*stages, bind(run.check_digits, *data, *factors[:3], records, rows)]
 
-        # Each weight is independently Gaussian in the basis about `centres`, with precision `penalties` / σ².
-        self.centres, self.penalties = basis.zero, np.zeros(self.pivots.shape)
-        self.shrinkage: Any = prior.alpha / (prior.beta or 1)
-        if prior.kind == "auto":
-            self.pivots[:, -1] += self.doubt
-            self._choose_penalties()
-        else:
-            self.penalties[:, not intercept : -1] = self.shrinkage
-        self._add_prior()
+    def computed(self) -> "Fit":
+        for stage in self._stages:
+            stage()
+        records = self._records
+        self.take(Figures._make(records.item(0) if self.single else (records[name] for name in Figures._fields)))
+        return self
 
-        self.free = self.pivots[:, :-1] == 0
-        self.variances = np.where(self.free, 0, 1 / self.pivots[:, :-1])  # Of each y[j]'s weight, over the noise's
-        self.residual = self.pivots[:, -1]
-        unpenalised = self.rank if prior.kind == "flat" else int(intercept and prior.kind == "auto")
-        self.df = basis.weight + 2 * prior.a - unpenalised
-        self.noise_scale = np.full(len(self.df), noise_scale(prior, self.residual, self.df))
-        lent = self.lent_noise(np.arange(len(self.df)), basis.weight)
-        self.borrowed = basis.constant & (self.df > 0) & (lent > np.nan_to_num(self.noise_scale))
-        self.noise_scale[self.borrowed] = lent[self.borrowed]
+    def take(self, figures: Figures) -> None:
+        """Make these the fit's figures, and derive the noise from them."""
+        prior, self.figures = self.prior, figures
+        self.df = figures.weight + 2 * prior.a
+        if prior.kind == "flat":
+            self.df = self.df - figures.rank
+        elif prior.kind == "auto" and self.columns.intercept:
+            self.df = self.df - 1
+        self.noise, self.borrowed = prior.noise(figures.residual, self.df), False
+        if self.sums.peers is not None:
+            lent = self.lent_noise(np.arange(len(self.df)), figures.weight)
+            self.borrowed = figures.constant & (self.df > 0) & (lent > np.nan_to_num(self.noise))
+            self.noise = np.where(self.borrowed, lent, self.noise)
 
     def lent_noise(self, keys: Ints, weight: Floats) -> Floats:
-        """The σ² that other keys lend to these `keys`, if their outcomes stay constant over events of this `weight`."""
-        if self.basis.peers is None:
-            return np.zeros(len(keys))
-        return borrowed_noise(self.basis.peers, self.basis.origins[keys, 0, -1:], weight[:, np.newaxis])[:, 0]
+        """Give the σ² that other keys lend to these `keys`, if they stay constant over events of this `weight`."""
+        assert self.sums.peers is not None
+        return borrowed_noise(self.sums.peers, self.sums.origins[keys, -1:], weight[:, np.newaxis])[:, 0]
 
-    def _filled(self) -> Ints:
-        return np.asarray((self.pivots[:, :-1] != 0).sum(axis=1))
+    def notes(self) -> dict[str, Flags]:
+        """Give what limits every answer from the fit, each with the keys that it is about."""
+        figures = self.figures
+        if not self.single:
+            return self._all_notes(figures, self.df, self.noise)
+        sound = self.prior.beta or (self.df > 2 and self.noise > 0 and figures.noise_digits >= TRUSTED_DIGITS)
+        precise = figures.digits >= TRUSTED_DIGITS and figures.smallest > self._least_safe_size
+        if sound and precise and not (figures.exact or figures.doubt or figures.blurred):
+            return {}
+        with np.errstate(all="ignore"):
+            arrays = Figures._make(np.array([each]) for each in figures)
+            notes = self._all_notes(arrays, np.array([self.df]), np.array([self.noise]))
+        return {note: applies.item() for note, applies in notes.items()}
 
-    def _pin_intercept(self) -> None:
-        """Give "the intercept is 0" infinite weight. It takes the first row of U, which moves on to the others."""
-        pin, first = self.basis.move(self.basis.zero, self.basis.origins)[:, 0], self.upper[:, 0]
-        rest = np.stack(add((first[:, 0], first[:, 1]), (-pin[:, 0], -pin[:, 1])), axis=1)
-        weight = self.diagonal[:, :, :1].copy()
-        self.upper[:, 0], self.pivots[:, 0] = pin, np.inf
-        self.extents = np.hypot(self.extents, np.sqrt(weight[:, 0]) * rest[:, 0])
-        add_rows(self.upper, self.diagonal, rest[:, np.newaxis], weight, (DEPENDENT * self.extents) ** 2)
+    def _all_notes(self, figures: Figures, df: Floats, noise: Floats) -> dict[str, Flags]:
+        kind, learned, borrowed = self.prior.kind, self.prior.beta is None, np.full(len(df), self.borrowed)
+        empty, few, known = (figures.weight == 0) & (kind != "fixed"), df <= 0, ~np.isnan(noise)
+        exact = figures.exact & known & ~borrowed & (kind == "flat")
+        doubted = (figures.doubt > 0) & ~borrowed & (kind == "auto")
+        digits = np.maximum(figures.noise_digits, 0)
+        notes = {
+            "There are too few events to estimate the noise, so the spread is unknown.": few & (kind != "fixed"),
+            "The outcome has not varied yet, so the spread is unknown.": ~few & ~known,
+            BORROWED: borrowed,
+            HEAVY_TAILS: known & (df <= 2) & learned,
+            "The events fit exactly, so the noise is taken to be nil; a density then has no meaning.": exact,
+            "The events fit exactly, so the noise is only the doubt that they will go on doing so.": doubted,
+            **worded(
+                ~exact & ~doubted & (digits < TRUSTED_DIGITS) & learned,
+                lambda key: f"The fit is nearly exact, so the noise is known to only about {digits[key]:.0f} digits.",
+            ),
+            **few_digits("features", figures.digits),
+            _BLURRED: figures.blurred,
+        }
+        if (figures.smallest <= self._least_safe_size).any():
+            notes |= tiny_values(self.layout, self.sums.origins, self._lifetime)
+        nothing = {f"No event has any weight, and the {kind} prior needs some to say anything.": empty}
+        return among(empty, nothing) | among(~empty, notes)
 
-    def _choose_penalties(self) -> None:
-        """N(0, σ²/λ) on each standardised feature, with the λ that maximises log evidence + log(√λ / (1 + λ)).
+    def row_filler(self, values: Floats, keys: Ints, blocks: Ints) -> tuple[Floats, Callable[[], None]]:
+        """Give room for a row z for each column of `values`, and the call that fills it."""
+        rows, products = np.empty((len(keys), 2, self.columns.size)), np.empty((1, 2, self.layout.dense))
+        shape = self.sums.origins, self.layout.recipe, self.columns.table
+        return rows, self.bind(self.kernels.fill_points, values, keys, blocks, *shape, products, rows)
 
-        Without its first row, U describes the centred data.
-        """
-        basis = self.basis
-        self.centres, scales = standardise(basis, self.upper, self.pivots)
-        upper = basis.move(basis.origins, self.centres, self.upper)
-        self.shrinkage = best_shrinkages(upper, self.diagonal, scales, basis.weight - basis.columns.intercept)
-        if basis.columns.intercept:
-            # A constant outcome leaves the evidence silent on λ, yet it speaks against any effect. Were λ to stay at 1,
-            # each feature would add as much doubt as the intercept, and a bandit would try a dead arm for longer.
-            self.shrinkage[basis.constant] = np.maximum(basis.weight[basis.constant] ** 2, 1)
-        self.penalties[:, 1:-1] = self.shrinkage[:, np.newaxis] * scales[:, 1:-1] ** 2
+    def _projector(self, keys: Ints, each: int, rows: Floats) -> tuple[Floats, Callable[[], None]]:
+        """Give room for the rows' means, their low parts and their leverages, and the call that fills it."""
+        found = np.empty((3, len(rows)))
+        return found, self.bind(self.kernels.project, self.upper, self.pivots, self.vectors, keys, each, rows, found)
 
-    def _add_prior(self) -> None:
-        """A feature without a penalty has been constant, and the rounding of the others' must not determine it."""
-        basis, events = self.basis, identity(self.basis.size, len(self.upper))
-        events[:, :, 0, -1] = self.prior.mean
-        self.prior_rows = basis.move(self.centres, basis.origins, events)
-        floors = np.where(self.penalties > 0, 0, (DEPENDENT * self.extents) ** 2)
-        floors[:, -1] = 0
-        add_rows(self.upper, self.diagonal, self.prior_rows, widened(self.penalties), floors)
+    def _project(self, values: Floats, keys: Ints, blocks: Ints) -> tuple[Floats, Floats]:
+        """Give y and the figures of `_projector` at some points, whatever their outcomes."""
+        values, keys = np.array(values, order="C"), np.array(keys)
+        values[-1] = 0
+        rows, fill = self.row_filler(values, keys, np.ascontiguousarray(blocks))
+        found, project = self._projector(keys, 1, rows)
+        fill()
+        project()
+        return rows, found
 
     @cached_property
-    def caveats(self) -> dict[str, Mask]:
-        return caveats(self)
+    def _one_point(self) -> tuple[Callable[..., None], Callable[[], None], Callable[[], None], Floats]:
+        """These are the calls that take in one point, fill its row and project it; and where the last one writes."""
+        count, factors = len(self.layout.variables), len(self.layout.blocks)
+        buffer, key = np.zeros(count + 1 + factors), np.zeros(1, np.int64)
+        rows, fill = self.row_filler(buffer[:count].reshape(-1, 1), key, buffer[count:].view(np.int64).reshape(-1, 1))
+        found, project = self._projector(key, 1, rows)
+        # The outcome and the block of the dense part stay 0.
+        return partial(struct.Struct(f"{count - 1}d16x{factors}q").pack_into, buffer, 0), fill, project, found.ravel()
 
-    def project(self, rows: Floats, keys: Ints) -> Projection:
-        """Each matrix in the stack `rows`, by the posterior of its own one of `keys`."""
-        found = solved(self.upper, rows, keys)
-        y = found[:, :, 0, :-1]
-        leverage = np.einsum("kfj,kj->kf", y * y, self.variances.take(keys, axis=0))
-        estimable: Any = np.ones(leverage.shape, dtype=bool)
-        if self.free.any():  # What reaches a free direction must be no more than rounding from the columns before it.
-            extents = self.extents[keys, np.newaxis, :-1]
-            reach = np.maximum.accumulate(np.abs(y) / np.where(extents > 0, extents, np.inf), axis=2)
-            estimable = ((np.abs(y) <= _ESTIMABLE * reach * extents) | ~self.free[keys, np.newaxis]).all(axis=2)
-        return Projection(y, 0.0 - found[..., -1], leverage, estimable)
-
-    def log_evidence(self) -> Floats:
-        """log p(t | x), with the weights and any unknown noise integrated out (Bishop, equation 3.86)."""
-        prior, columns, weight, half = self.prior, self.basis.columns, self.basis.weight, self.df / 2
-        found = (_log_product(self.penalties) - _log_product(self.pivots[:, not columns.intercept : -1])) / 2
-        if prior.beta:
-            found += (weight * log(prior.beta / (2 * pi)) - prior.beta * self.residual) / 2
-        elif prior.a:
-            found += log_rising(prior.a, weight / 2) - prior.a * np.log1p(self.residual / (2 * prior.b))
-            found -= weight / 2 * np.log(pi * (2 * prior.b + self.residual))
+    def _locate(
+        self, points: Points | Point, values: list[Numbers]
+    ) -> tuple[Numbers, Numbers, Numbers, dict[str, Flags]]:
+        """Give m(x), its low part and φᵀSφ / σ² at each point, with notes."""
+        design, unseen = self.design, False
+        if isinstance(points, Point):
+            blocks = []
+            if points.levels:
+                for known, level, other in zip(
+                    design.first_key_blocks, points.levels, design.other_blocks, strict=True
+                ):
+                    blocks.append(known.get(level, other))
+                    unseen |= blocks[-1] == other
+            pack, fill, project, found = self._one_point
+            pack(*values[:-1], *blocks)
+            fill()
+            project()
+            mean, low, leverage = found.tolist()
+            if leverage == leverage and not unseen and self.figures.weight > 0:
+                return mean, low, leverage, {}
         else:
-            found += log_rising(1.0, half) - np.log(half) - half * np.log(pi * self.residual)
+            stacked, chosen, step = (
+                np.array(values),
+                design.blocks_at(points),
+                max(1, _CELLS_AT_ONCE // self.columns.size),
+            )
+            parts = (slice(start, start + step) for start in range(0, len(points.rows) or 1, step))
+            mean, low, leverage = np.hstack(
+                [self._project(stacked[:, at], points.rows[at], chosen[:, at])[1] for at in parts]
+            )
+            unseen = (design.other_blocks == chosen[1:].T).any(axis=1)
+
+        lost = leverage != leverage
+        if self.prior.kind == "flat":
+            return where(lost, nan, mean), low, leverage, {_UNDETERMINED: lost}
+        informed = (points.pick(self.figures.weight)[0] > 0) | (self.prior.kind == "fixed")
+        return (
+            where(informed, mean, nan),
+            low,
+            leverage,
+            {_NEW_LEVEL: unseen & informed, _MOVES_CONSTANT: lost & informed},
+        )
+
+    def predict(self, points: Points | Point, level: float) -> Fields:
+        """Give a prediction's fields at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
+        prior, values = self.prior, self.layout.values(points.numbers)
+        (mean, low, leverage, notes), (noise,) = self._locate(points, values), points.pick(self.noise)
+        error = values[-1] - mean - low
+        fields = student_prediction(prior.spread_df(self.df), points, level, mean, noise, noise * leverage, error)
+        if self.design.terms.logged:
+            _exponentiate(fields, values[-1], 1 / prior.beta if prior.beta else None)
+            notes[_NO_MEAN] = prior.beta is None
+        return fields, points.pick_notes(self.notes()) | notes
+
+    def expect(self, points: Points) -> Fields:
+        """Give the fields of StudentBeliefs about the expected outcome at each point.
+
+        A belief without any spread could not be ranked, so here an exact fit keeps its doubt under `flat` too.
+        """
+        (mean, _, leverage, _), doubt = self._locate(points, self.layout.values(points.numbers)), self.figures.doubt
+        noise, doubt, df = points.pick(np.where(self.noise == 0, doubt / self.df, self.noise), doubt, self.df)
+        scale = np.maximum(np.sqrt(noise * leverage), np.where(doubt > 0, _NARROWEST * np.abs(mean), 0))
+        return {"centre": mean, "scale": scale, "df": self.prior.spread_df(df)}, {}
+
+    def draw(self, points: Points, random: np.random.Generator, count: int) -> Fields:
+        """Give m(x) + σ Σ y[j]·ε[j] / √D[j] at one key's points, for one σ and one ε a curve (Bishop, figure 3.9)."""
+        values, df = np.array(self.layout.values(points.numbers)), self.prior.spread_df(self.df[0])
+        solved, (mean, _, leverage) = self._project(values, points.rows, self.design.blocks_at(points))
+        root = solved[:, 0, :-1] * self._root_variances()[0]
+        shocks = random.standard_normal((root.shape[1], count))
+        noise = self.noise[0] * (df / random.chisquare(df, count) if 0 < df < inf else 1)
+        return {"curves": np.where(np.isnan(leverage), nan, mean)[:, np.newaxis] + np.sqrt(noise) * (root @ shocks)}, {}
+
+    def _root_variances(self) -> Floats:
+        """Give the standard deviation of each y[j]'s weight, over the noise's."""
+        pivots = self.pivots[:, 0, :-1]
+        return np.sqrt(np.where(pivots == 0, 0, 1 / pivots))
+
+    @cached_property
+    def _terms(self) -> tuple[Callable[[], None], Callable[[], None], Floats, Floats]:
+        """These are the calls that fill a row for each key's terms and project it, and where they write."""
+        keys, places = len(self.upper), self.columns.of_terms
+        rows = np.empty((keys * len(places), 2, self.columns.size))
+        found, project = self._projector(np.arange(keys), len(places), rows)
+        return self.bind(self.kernels.fill_terms, self.anchors, places, *self._moves, rows), project, rows, found
+
+    def describe(self, level: float, matrix: bool) -> Fields:
+        """Give the fields of a RegressionPosterior for each key, and notes."""
+        prior, figures, names, (fill, project, rows, found) = self.prior, self.figures, self.design.names, self._terms
+        fill()
+        project()
+        df, reach, variance = standard_student(prior.spread_df(self.df), level)
+        notes = self.notes()
+        if self.single:
+            means, _, leverages = found.tolist()
+            if not sum(leverages) < inf:
+                raise FloatingPointError("A term is not determined.")
+            weights = map(_weight, means, leverages, *map(repeat, (self.noise, reach, sqrt(variance))))
+            fields = dict(zip(_BY_TERM, zip(*weights, strict=True), strict=True), terms=names[0])
+        else:
+            means, _, leverages = found.reshape(3, len(names), len(self.columns.terms))
+            lost = np.isnan(leverages)
+            spread = (np.reshape(each, (-1, 1)) for each in (self.noise, reach, sqrt(variance)))
+            fields = dict(zip(_BY_TERM, _weight(np.where(lost, nan, means), leverages, *spread), strict=True))
+            if matrix:
+                fields |= self._matrices(rows[:, 0, :-1].reshape(*lost.shape, self.columns.size - 1), lost)
+            if self.layout.blocks:  # Keys differ in their number of terms.
+                fields = {name: values.tolist() for name, values in fields.items()}
+            fields["terms"] = names
+            notes |= worded(
+                (figures.weight > 0) & lost.any(axis=1), lambda key: self._undetermined(names[key], lost[key])
+            )
+
+        fields["df"], fields["noise_sd"] = None if prior.beta else df, sqrt(self.noise)
+        # Σ w·log y turns the evidence for log(y) into that for y.
+        fields["log_evidence"] = self._log_evidence() - (figures.outcome_total if self.design.terms.logged else 0.0)
+        if prior.kind == "flat":
+            fields["noise_variance_ml"] = figures.residual / positive(figures.weight)
+            fields["noise_variance_unbiased"] = figures.residual / positive(self.df)
+        elif prior.kind == "auto":
+            fields["shrinkage"] = figures.shrinkage
+        elif prior.a:
+            fields["a"], fields["b"] = self.df / 2, prior.b + figures.residual / 2
+        return fields, notes
+
+    def _undetermined(self, names: tuple[str, ...], lost: Flags) -> str:
+        terms = listed(list(compress(names, lost)))
+        if self.prior.kind == "flat":
+            return f"The design is singular: the data do not determine {terms}, nor log_evidence."
+        return f"A feature has been constant so far, so the data do not determine {terms}."
+
+    def _log_evidence(self) -> Numbers:
+        """Give log p(t | x), with the weights and any unknown noise integrated out (Bishop, equation 3.86)."""
+        prior, weight, residual, half = self.prior, self.figures.weight, self.figures.residual, self.df / 2
+        ratios = np.empty(len(self.upper))
+        self.kernels.log_determinants(self.pivots, self.vectors, ratios)
+        found = (ratios.item() if self.single else ratios) / 2
+        if prior.beta:
+            found += (weight * log(prior.beta / (2 * pi)) - prior.beta * residual) / 2
+        elif prior.a:
+            found += log_rising(prior.a, weight / 2) - prior.a * log1p(residual / (2 * prior.b))
+            found -= weight / 2 * log(pi * (2 * prior.b + residual))
+        else:
+            found += log_rising(1.0, positive(half)) - log(half) - half * log(pi * residual)
         if prior.kind == "fixed":
-            return np.where(weight == 0, 0.0, found)
-        known = (self.noise_scale > 0) & ~self.borrowed
-        return np.where(known & (prior.kind == "auto" or self.rank >= len(columns.terms)), found, nan)
+            return where(weight == 0, 0.0, found)
+        known = (self.noise > 0) & (prior.kind == "auto" or self.figures.rank >= len(self.columns.terms))
+        return where(self.borrowed, nan, where(known, found, nan))
 
-    def precision(self) -> Floats:
-        """S⁻¹ = the prior's precision + β Σ φφᵀ, in the user's own terms."""
-        basis = self.basis
-        data = basis.layout.move_sums(basis.gram, basis.origins, basis.zero, basis.columns.places)[:, :, 0]
-        events = basis.move(self.centres, basis.zero)[:, :, 0]
-        prior = events.swapaxes(1, 2) @ (self.penalties[..., np.newaxis] * events)
-        return np.asarray((data + prior) / positive(self.noise_scale)[:, np.newaxis, np.newaxis])
+    def _matrices(self, solved: Floats, lost: Flags) -> dict[str, Floats]:
+        """Give S, and S⁻¹ = the prior's precision + β Σ φφᵀ, in the user's own terms."""
+        layout, places, terms, size = self.layout, self.columns.places, self.columns.of_terms, self.columns.size
+        zero, origins, centres = (
+            self.anchors[:, each].copy() for each in (self.kernels.ZERO, self.kernels.ORIGINS, self.kernels.CENTRES)
+        )
+        data = layout.move_sums(self.gram, origins, zero, places)[:, :, 0]
+        events = transposed(layout.move(identity(size, len(zero)), centres, zero, places))[:, :, 0]
+        prior = events.swapaxes(1, 2) @ (self.vectors[:, self.kernels.PENALTIES, :size, np.newaxis] * events)
+        noise = self.noise[:, np.newaxis, np.newaxis]
+        root = np.where(lost[..., np.newaxis], nan, solved * self._root_variances()[:, np.newaxis])
+        precision = (data + prior) / positive(noise)
+        return {
+            "precision": precision[:, terms[:, np.newaxis], terms],
+            "covariance": noise * (root @ root.swapaxes(1, 2)),
+        }
 
 
-def _log_product(factors: Floats) -> Floats:
-    """Of each row's positive entries."""
-    return np.asarray(np.log(np.where(factors > 0, factors, 1.0)).sum(axis=1))
+def _weight(mean: Numbers, leverage: Numbers, noise: Numbers, reach: Numbers, sd: Numbers) -> tuple[Any, ...]:
+    """Give the figures of `_BY_TERM`. `reach` and `sd` are those of a scale of 1."""
+    scale = sqrt(noise * leverage)
+    return mean, scale * sd, scale, interval(mean - reach * scale, mean + reach * scale)
+
+
+def _exponentiate(fields: dict[str, Any], log_outcome: Numbers, noise: float | None) -> None:
+    """Turn a prediction of log(y) into one of y. If the `noise` variance is known, y is log-normal and has moments."""
+    centre, model, mean_interval = fields["mean"], fields["model_variance"], fields["mean_interval"]
+    fields["median"], fields["median_interval"] = exp(centre), _exp_ends(mean_interval)
+    fields["interval"] = _exp_ends(fields["interval"])
+    if "log_density" in fields:
+        fields["log_density"] = fields["log_density"] - log_outcome
+    if noise is None:
+        unknown = None if type(centre) is float else full(centre, nan)
+        fields |= dict.fromkeys(["mean", "variance", "noise_variance", "model_variance"], unknown)
+        fields["mean_interval"] = (None, None) if unknown is None else interval(unknown, unknown)
+        return
+    mean = exp(centre + (noise + model) / 2)
+    fields["mean"], fields["mean_interval"] = mean, _exp_ends(mean_interval, noise / 2)
+    fields["variance"], fields["model_variance"] = mean * mean * expm1(noise + model), mean * mean * expm1(model)
+    fields["noise_variance"] = mean * mean * exp(model) * expm1(noise)
+
+
+def _exp_ends(ends: Any, shift: float = 0.0) -> Any:
+    return (exp(ends[0] + shift), exp(ends[1] + shift)) if type(ends) is tuple else exp(ends + shift)
