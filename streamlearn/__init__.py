@@ -8,13 +8,13 @@ from streamlearn.errors import StreamlearnError
 
 if TYPE_CHECKING:
     from streamlearn.client import open
-    from streamlearn.model.memory import Model
+    from streamlearn.memory import Model
     from streamlearn.model.spec import Spec
     from streamlearn.service.database import Database
 
 __all__ = ["Database", "Model", "Spec", "StreamlearnError", "open"]
 
-_HOMES = {"Model": "model.memory", "Spec": "model.spec", "Database": "service.database", "open": "client"}
+_HOMES = {"Model": "memory", "Spec": "model.spec", "Database": "service.database", "open": "client"}
 
 
 def __getattr__(name: str) -> Any:

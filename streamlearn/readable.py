@@ -49,3 +49,12 @@ def cell(value: Any, spread: float | None = None) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(number(end, spread) for end in value)}]"
     return number(value, spread)
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """Write a number with its noun.
+
+    >>> counted(1, "event"), counted(1200, "event")
+    ('1 event', '1,200 events')
+    """
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

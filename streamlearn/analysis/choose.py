@@ -1,9 +1,14 @@
 """Thompson sampling: draw once from each key's posterior, and take the highest."""
 
+import os
+import random
 from collections.abc import Iterable, Mapping
-from typing import Any
+from math import isfinite
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
+from pydantic import BaseModel
 
 from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
@@ -13,9 +18,18 @@ from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
-from streamlearn.model.entries import entries
+from streamlearn.model.entries import entries, key_fields
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints
+from streamlearn.tabular import Result
+
+_SEED_BITS = 53  # Every reader of JSON keeps so many.
+_FEW_KEYS, _MAX_KEPT = 1024, 1024
+_KEPT = ("candidates",)  # In `Statistics.prepared`
+_PLAIN_NAMES = frozenset({str, int})
+
+_seeds = random.Random()  # It is our own, so that a program which seeds `random` does not repeat its decisions.
+os.register_at_fork(after_in_child=_seeds.seed)
 
 
 class Choice(Entry, frozen=True):
@@ -25,17 +39,161 @@ class Choice(Entry, frozen=True):
     propensity: float
 
 
+class Chosen(Result, frozen=True):
+    """The same `seed` at the same position gives the same choices."""
+
+    model: str
+    position: int
+    seed: int
+    choices: list[Choice]
+
+    @property
+    def key(self) -> dict[str, str]:
+        """The first choice."""
+        return self.choices[0].key
+
+
+class _PendingChoice(Choice, frozen=True):
+    """A choice whose propensity is yet to be computed, which takes a hundred times as long as the draw.
+
+    It turns into a plain `Choice` as soon as anything reads the propensity, compares it, or reads all its fields
+    through `__dict__`, as pydantic does. Until then, the field holds the arguments of `chances_among_first`.
+    """
+
+    __slots__ = ()
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        fields: dict[str, Any] = _FIELDS.__get__(self)
+        pending = fields["propensity"]
+        if type(pending) is tuple:
+            beliefs, row, sign = pending
+            with np.errstate(all="ignore"):
+                fields["propensity"] = chances_among_first(beliefs, np.array([row]), sign).item()
+        object.__setattr__(self, "__class__", Choice)
+        return fields
+
+    @__dict__.setter
+    def __dict__(self, fields: dict[str, Any]) -> None:
+        object.__setattr__(self, "__class__", Choice)
+        _FIELDS.__set__(self, fields)
+
+    def __eq__(self, other: object) -> bool:
+        vars(self)
+        return self == other
+
+    def __repr__(self) -> str:
+        vars(self)
+        return repr(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        vars(self)
+        return self.__reduce_ex__(protocol)
+
+
+_FIELDS = vars(BaseModel)["__dict__"]  # This reaches an instance's fields, whatever its class has put in the way.
+_PendingChoice.propensity = property(lambda choice: vars(choice)["propensity"])  # type: ignore[assignment]
+_SET_EXTRA, _SET_GIVEN, _SET_PRIVATE = (
+    vars(BaseModel)[f"__pydantic_{name}__"].__set__ for name in ("extra", "fields_set", "private")
+)
+
+
+def _pending_choice(fields: dict[str, Any]) -> Choice:
+    choice = object.__new__(_PendingChoice)
+    _FIELDS.__set__(choice, fields)
+    _SET_GIVEN(choice, set(fields))
+    _SET_EXTRA(choice, None)
+    _SET_PRIVATE(choice, None)
+    return choice
+
+
+class _Candidates(NamedTuple):
+    keys: pl.Series
+    texts: list[str]  # These two are empty if there are many keys.
+    rows: Ints
+    known: int  # How many keys the model had
+
+
+def checked_seed(seed: int | None) -> int:
+    """Give the seed that was asked for, or a fresh one."""
+    if seed is None:
+        return _seeds.getrandbits(_SEED_BITS)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise QueryError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+    return int(seed)
+
+
 def choose(
     statistics: Statistics,
     values: Mapping[str, Any],
     query: Query,
-    random: np.random.Generator,
+    seed: int,
     *,
     among: Iterable[Named] | None = None,
     top: int = 1,
     minimize: bool = False,
+    lazily: bool = False,
 ) -> list[Choice]:
-    """The `top` keys of one draw, best first, from `among` or else from those that match `values`."""
+    """Give the `top` keys of one draw, best first, from `among` or else from those that match `values`.
+
+    If a lone choice is made `lazily`, its propensity is computed when it is first read.
+    """
+    if isinstance(seed, np.random.Generator):
+        seed = seed.bit_generator.seed_seq.entropy
+    (keys, texts, rows, _), sign = _candidates(statistics, values, among), -1 if minimize else 1
+    if top != 1 and not 1 <= top <= len(keys):
+        raise QueryError(f"--top must be from 1 to the number of eligible keys, {len(keys):,}, not {top}.")
+    beliefs = answers.row_beliefs(statistics, rows, values, query) if texts else None
+    if beliefs is not None and top == 1 and lazily:
+        draws = beliefs.draw(seed)
+        best = int(draws.argmin() if minimize else draws.argmax())  # Both stop at the NaN of an improper belief.
+        draw = beliefs.quantity(draws.item(best))
+        if isfinite(draw):
+            key, count = key_fields(statistics.spec.by, texts[best]), statistics.state.counts.item(rows.item(best))
+            return [
+                _pending_choice(
+                    {"key": key, "n": count, "notes": [], "draw": draw, "propensity": (beliefs, best, sign)}
+                )
+            ]
+
+    if beliefs is None:
+        beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
+    else:
+        counts = statistics.state.counts[rows]
+    with np.errstate(all="ignore"):
+        chosen, draws, propensities = thompson(beliefs, seed, top, sign)
+    notes = {f"{IMPROPER}, so this key is explored first.": np.isnan(draws)}
+    answer = Answer({"draw": draws, "propensity": propensities}, notes)
+    return entries(Choice, statistics.spec, keys.gather(chosen), counts[chosen], answer)
+
+
+def _candidates(statistics: Statistics, values: Mapping[str, Any], among: Iterable[Named] | None) -> _Candidates:
+    """Find the eligible keys. A plain question's are kept until the model has another key."""
+    names = None if among is None else (among,) if isinstance(among, str) else tuple(among)
+    asked: Any = names
+    if values:
+        asked = (
+            names,
+            *((name, statistics.reader.text(values[name]) if name in statistics.spec.by else None) for name in values),
+        )
+    is_plain = names is None or _PLAIN_NAMES.issuperset(map(type, names))
+    with statistics.lock:
+        kept = statistics.prepared.get(_KEPT)
+        found: _Candidates | None = kept.get(asked) if kept and is_plain else None
+        if found is None or found.known != len(statistics.keys):
+            keys = _eligible(statistics, values, names)
+            texts = keys.to_list() if len(keys) <= _FEW_KEYS else []
+            found = _Candidates(
+                keys, texts, np.array([*map(statistics.keys.code, texts)], np.int64), len(statistics.keys)
+            )
+            if is_plain and texts:
+                if not kept or len(kept) >= _MAX_KEPT:
+                    kept = statistics.prepared[_KEPT] = {}
+                kept[asked] = found
+    return found
+
+
+def _eligible(statistics: Statistics, values: Mapping[str, Any], among: Iterable[Named] | None) -> pl.Series:
     spec = statistics.spec
     fields = contenders.open_fields(spec, values)
     keys = contenders.matching(statistics, values) if among is None else contenders.named(spec, values, among)
@@ -44,21 +202,15 @@ def choose(
     if not len(keys):
         cause = "no key that matches has events yet" if among is None else "--among is empty"
         raise QueryError(f"There is nothing to choose from: {cause}. Name the eligible keys with --among.")
-    if not 1 <= top <= len(keys):
-        raise QueryError(f"--top must be from 1 to the number of eligible keys, {len(keys):,}, not {top}.")
-    beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
-    with np.errstate(all="ignore"):
-        rows, draws, propensities = thompson(beliefs, random, top, -1 if minimize else 1)
-    notes = {f"{IMPROPER}, so this key is explored first.": np.isnan(draws)}
-    answer = Answer({"draw": draws, "propensity": propensities}, notes)
-    return entries(Choice, spec, keys.gather(rows), counts[rows], answer)
+    return keys
 
 
-def thompson(beliefs: Beliefs, random: np.random.Generator, top: int, sign: int) -> tuple[Ints, Floats, Floats]:
-    """The rows chosen, their draws and their propensities. Improper beliefs come first, each as likely as another."""
+def thompson(beliefs: Beliefs, seed: int, top: int, sign: int) -> tuple[Ints, Floats, Floats]:
+    """Give the rows chosen, their draws and their propensities. Improper beliefs come first, in a random order."""
     proper = beliefs.proper()
-    unknown, known = random.permutation(np.flatnonzero(~proper)), beliefs[proper]
-    explored, draws = unknown[:top], known.draw(random)
+    unknown, known = np.flatnonzero(~proper), beliefs[proper]
+    explored = np.random.default_rng(seed).permutation(unknown)[:top] if len(unknown) else unknown
+    draws = known.draw(seed)
     best = np.argsort(-sign * draws, kind="stable")[: top - len(explored)]
     return (
         np.concatenate([explored, np.flatnonzero(proper)[best]]),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from pydantic import SerializeAsAny
 
 from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
@@ -14,15 +15,14 @@ from streamlearn.analysis.ranks import chances_and_losses
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.families.contract import Answer, Entry
+from streamlearn.families.contract import Answer, Entry, Interval
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import entries
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints, Mask
-
-Interval = tuple[float | None, float | None]
+from streamlearn.tabular import Result
 
 
 class Standing(Entry, frozen=True):
@@ -45,6 +45,13 @@ class StandingAgainst(Standing, frozen=True):
     lift_interval: Interval
 
 
+class Compared(Result, frozen=True):
+    model: str
+    position: int
+    minimize: bool
+    keys: list[SerializeAsAny[Standing]]
+
+
 def compare(
     statistics: Statistics,
     values: Mapping[str, Any],
@@ -52,10 +59,11 @@ def compare(
     *,
     minimize: bool = False,
     against: Named | None = None,
-    within: Sequence[str] = (),
+    within: str | Sequence[str] = (),
 ) -> list[Standing]:
-    """The standing of each key that matches `values`, among those that share its values of the `within` fields."""
+    """Give the standing of each key that matches `values`, among those with its values of the `within` fields."""
     spec, sign = statistics.spec, -1 if minimize else 1
+    within = [within] if isinstance(within, str) else within
     answers.check_names(dict.fromkeys(within), list(spec.by), "key field")
     varying = [name for name in contenders.open_fields(spec, values) if name not in within]
     keys = contenders.matching(statistics, values)
@@ -111,7 +119,7 @@ def _standings(beliefs: Beliefs, contests: Contests, sign: int, level: float) ->
 
 
 def _controls(spec: Spec, keys: pl.Series, contests: Contests, parts: dict[str, str]) -> Ints:
-    """The row of each key's control, or −1."""
+    """Give the row of each key's control, or −1."""
     columns = answers.key_columns(spec, keys)
     found = np.all([columns[name] == value for name, value in parts.items()], axis=0)
     if not found.any():
@@ -156,7 +164,7 @@ def _against(beliefs: Beliefs, controls: Ints, sign: int, level: float, in_logs:
 
 
 def _placed(rows: Mask, values: Floats) -> Floats:
-    """`values` at these rows, and NaN at the others."""
+    """Put `values` at these rows, and NaN at the others."""
     placed = np.full((len(rows), *values.shape[1:]), np.nan)
     placed[rows] = values
     return placed

@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics import Floats, Ints, Mask, draws
 from streamlearn.numerics.distributions import beta_cdf, beta_quantile, gamma_cdf, gamma_quantile
+from streamlearn.numerics.elementwise import Numbers, exp, special
 from streamlearn.numerics.gamma import log_rising
 
 _NEGLIGIBLE = 36.0  # A tail of e⁻³⁶ is lost in the rounding of 1.
@@ -21,7 +22,7 @@ _HUGE_COUNT = 1e10  # From here on, the quick forms of a log density cancel too 
 _FEWEST_DF = 0.25  # With fewer degrees of freedom, a Student-t's tails pass the range of float64.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Beliefs(ABC):
     def __len__(self) -> int:
         return len(self._parameters()[0])
@@ -33,12 +34,12 @@ class Beliefs(ABC):
         return [getattr(self, field.name) for field in fields(self)]
 
     def proper(self) -> Mask:
-        """Which entries are distributions. The other methods mean nothing for the rest."""
+        """Tell which entries are distributions. The other methods mean nothing for the rest."""
         return np.asarray(np.all([values > 0 for values in self._parameters()], axis=0))
 
     @abstractmethod
     def mean(self) -> Floats:
-        """E[x], or the centre of a symmetric distribution that has no mean."""
+        """Give E[x], or the centre of a symmetric distribution that has no mean."""
 
     @abstractmethod
     def cdf(self, x: Any) -> Floats: ...
@@ -47,31 +48,31 @@ class Beliefs(ABC):
     def quantile(self, p: Any) -> Floats: ...
 
     @abstractmethod
-    def quantity(self, u: Floats) -> Floats:
-        """The x at a coordinate."""
+    def quantity(self, u: Numbers) -> Numbers:
+        """Give the x at a coordinate."""
 
     @abstractmethod
-    def draw(self, random: np.random.Generator) -> Floats:
-        """One u for each key. Unlike x, it does not round to 0 or 1 under a weak prior, which would make ties."""
+    def draw(self, seed: int) -> Floats:
+        """Draw a u for each key, or NaN if it is improper. Under a weak prior x would round to 0 or 1, and tie."""
 
     @abstractmethod
     def peak(self) -> tuple[Floats, Floats, Floats]:
-        """The u of the highest density, the log of that density, and the distance over which it changes much."""
+        """Give the u of the highest density, the log of that density, and the distance over which it changes much."""
 
     @abstractmethod
     def reach(self) -> tuple[Floats, Floats]:
-        """How far below and above the peak the probability becomes negligible."""
+        """Tell how far below and above the peak the probability becomes negligible."""
 
     @abstractmethod
     def log_fall(self, offset: Floats) -> Floats:
-        """The log density of u at an offset from the peak, less that at the peak."""
+        """Give the log density of u at an offset from the peak, less that at the peak."""
 
     @abstractmethod
     def excess(self, offset: Floats) -> Floats:
-        """E[x − mean; u > peak + offset] over the density of u there (Stein's kernel); NaN if there is no mean."""
+        """Give E[x − mean; u > peak + offset] over the density of u there (Stein's kernel); NaN if there is no mean."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class BetaBeliefs(Beliefs):
     """x is G(a) / (G(a) + G(b)) for two Gamma variables, so u = log G(a) − log G(b)."""
 
@@ -88,11 +89,11 @@ class BetaBeliefs(Beliefs):
     def quantile(self, p: Any) -> Floats:
         return beta_quantile(self.a, self.b, p)
 
-    def quantity(self, u: Floats) -> Floats:
-        return _special("expit", u)
+    def quantity(self, u: Numbers) -> Numbers:
+        return special(type(u)).expit(u)
 
-    def draw(self, random: np.random.Generator) -> Floats:
-        return _log_gamma_draw(self.a, random) - _log_gamma_draw(self.b, random)
+    def draw(self, seed: int) -> Floats:
+        return draws.draw(seed, draws.LOGIT_BETA, self.a, self.b)
 
     def peak(self) -> tuple[Floats, Floats, Floats]:
         a, b = self.a, self.b
@@ -119,7 +120,7 @@ class BetaBeliefs(Beliefs):
         return 1 / (self.a + self.b)
 
 
-@dataclass(frozen=True)
+@dataclass
 class GammaBeliefs(Beliefs):
     shape: Floats
     rate: Floats
@@ -133,11 +134,11 @@ class GammaBeliefs(Beliefs):
     def quantile(self, p: Any) -> Floats:
         return gamma_quantile(self.shape, p) / self.rate
 
-    def quantity(self, u: Floats) -> Floats:
-        return np.exp(u)
+    def quantity(self, u: Numbers) -> Numbers:
+        return exp(u)
 
-    def draw(self, random: np.random.Generator) -> Floats:
-        return np.asarray(_log_gamma_draw(self.shape, random) - np.log(self.rate))
+    def draw(self, seed: int) -> Floats:
+        return draws.draw(seed, draws.LOG_GAMMA, self.shape, self.rate)
 
     def peak(self) -> tuple[Floats, Floats, Floats]:
         return np.log(self.mean()), _log_gamma_peak(self.shape), np.minimum(self.shape**-0.5, 1)
@@ -154,9 +155,9 @@ class GammaBeliefs(Beliefs):
         return 1 / self.rate
 
 
-@dataclass(frozen=True)
+@dataclass
 class StudentBeliefs(Beliefs):
-    """Gaussian where `df` is infinite."""
+    """A Student-t is Gaussian where `df` is infinite."""
 
     centre: Floats
     scale: Floats
@@ -175,11 +176,12 @@ class StudentBeliefs(Beliefs):
     def quantile(self, p: Any) -> Floats:
         return self.centre + self.scale * _special("stdtrit", self._df(), p)
 
-    def quantity(self, u: Floats) -> Floats:
+    def quantity(self, u: Numbers) -> Numbers:
         return u
 
-    def draw(self, random: np.random.Generator) -> Floats:
-        return self.centre + self.scale * random.standard_t(self._df())
+    def draw(self, seed: int) -> Floats:
+        standard = draws.draw(seed, draws.STUDENT, self.proper().astype(np.float64), self._df() / 2)
+        return self.centre + self.scale * standard
 
     def peak(self) -> tuple[Floats, Floats, Floats]:
         df = self._df()
@@ -201,20 +203,13 @@ class StudentBeliefs(Beliefs):
 
 
 def _special(name: str, *arguments: Any) -> Floats:
-    from scipy import special
-
-    return np.asarray(getattr(special, name)(*arguments))
+    return np.asarray(getattr(special(np.ndarray), name)(*arguments))
 
 
 def _exp_remainder(x: Floats) -> Floats:
-    """eˣ − 1 − x, by its series where that cancels."""
+    """Give eˣ − 1 − x, by its series where that cancels."""
     series = x * x * np.polyval([1 / 120, 1 / 24, 1 / 6, 1 / 2], x)
     return np.where(np.abs(x) < 1e-3, series, np.expm1(np.minimum(x, _LARGEST_EXPONENT)) - x)
-
-
-def _log_gamma_draw(shape: Floats, random: np.random.Generator) -> Floats:
-    """log G(a) = log G(a + 1) + log(uniform) / a (Marsaglia and Tsang), which cannot underflow."""
-    return np.asarray(np.log(random.standard_gamma(shape + 1)) - random.standard_exponential(len(shape)) / shape)
 
 
 def _log_gamma_peak(shape: Floats) -> Floats:

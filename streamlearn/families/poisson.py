@@ -1,5 +1,6 @@
 """A rate of counts with a Gamma prior. A count over an exposure e is Poisson(rate · e)."""
 
+import math
 from collections.abc import Mapping
 from math import isnan, nan
 from typing import Any
@@ -41,7 +42,8 @@ from streamlearn.numerics.elementwise import (
 )
 from streamlearn.numerics.gamma import digamma_rise, log_binomial, log_rising
 
-_MOST_STEPS = 32
+_MOST_STEPS, _SMALL_MEAN = 32, 25
+_TIE = 1e-10  # A sum of probabilities that is so near its target may lie on the wrong side of it.
 _JEFFREYS = Pair(0.5, 0.0)
 _IMPROPER = "There has been no exposure, and the Jeffreys prior needs some to say anything."
 _UNPOOLED = "No key has had a count, so there is nothing to pool; the Jeffreys prior stands in."
@@ -160,13 +162,13 @@ class Poisson(Family):
         a, b, low, high = points.pick(a, b, *gamma_ends(a, level))
         exposures = given_or(points.numbers[self.exposure], 1.0) if self.exposure else 1.0
         odds = exposures / b
-        mean, least_count = a * odds, _quantile if type(a) is float else _quantiles
+        mean = a * odds
         columns = {
             "mean": mean,
             "variance": mean * (1 + odds),
             "noise_variance": mean,
             "model_variance": mean * odds,
-            "interval": interval(least_count(a, odds, (1 - level) / 2), least_count(a, odds, (1 + level) / 2)),
+            "interval": _count_interval(a, odds, level),
             "mean_interval": interval(exposures * (low / b), exposures * (high / b)),
         }
         if points.scored:
@@ -194,6 +196,25 @@ def _notes(rate: Numbers, prior: Pair) -> dict[str, Flags]:
 def _cdf(a: Numbers, odds: Numbers, counts: Numbers) -> Numbers:
     """Give P(X ≤ count) for the negative binomial."""
     return beta_cdf(a, counts + 1, 1 / (1 + odds), odds / (1 + odds))
+
+
+def _count_interval(a: Numbers, odds: Numbers, level: float) -> Any:
+    """Give the negative binomial's equal-tailed interval. For one point with small counts, adding up is quickest."""
+    low, high = (1 - level) / 2, (1 + level) / 2
+    if type(a) is not float:
+        return interval(_quantiles(a, odds, low), _quantiles(a, odds, high))
+    if a * odds < _SMALL_MEAN and odds < 1:
+        ratio, chance = odds / (1 + odds), math.exp(-a * math.log1p(odds))
+        count, cdf, ends = 0.0, chance, []
+        for p in (low, high):
+            while cdf < p - _TIE:
+                chance *= ratio * (a + count) / (count + 1)
+                count, cdf = count + 1, cdf + chance
+            if cdf > p + _TIE:
+                ends.append(count)
+        if len(ends) == 2:
+            return tuple(ends)
+    return _quantile(a, odds, low), _quantile(a, odds, high)
 
 
 def _quantiles(a: Floats, odds: Floats, p: float) -> Floats:

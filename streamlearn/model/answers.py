@@ -11,7 +11,7 @@ import polars as pl
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.borrowing import Outcomes, any_constant
-from streamlearn.families.contract import ABSENT, SEPARATOR, Answer, KeyAnswers, Points, Posterior, Prediction
+from streamlearn.families.contract import ABSENT, SEPARATOR, UNSEEN, Answer, KeyAnswers, Points, Posterior, Prediction
 from streamlearn.families.sums import Peers, Sums, WeightedSums
 from streamlearn.model.entries import OVERFLOW, entries, entry, key_fields
 from streamlearn.model.events import Events
@@ -26,6 +26,7 @@ from streamlearn.numerics import Floats, Ints
 
 _NO_PREDICTION = "There is no prediction, because {}."
 _MAX_PREPARED = 32
+_FITTED_PRIOR = ("fitted prior",)  # In `Statistics.prepared`, where the text of a prior stands for its `KeyAnswers`
 _GIVEN_OUTCOME = ("log_density", "cdf")
 
 
@@ -86,24 +87,24 @@ def prior_of(statistics: Statistics, query: Query) -> Any:
         return prior
     assert statistics.only is None or not statistics.spec.by
     asked = statistics.version, prior, query.now
-    last_asked, fitted = statistics.prepared.get("fitted prior", (None, None))
+    last_asked, fitted = statistics.prepared.get(_FITTED_PRIOR, (None, None))
     if asked != last_asked:
         with np.errstate(all="ignore"):
             fitted = family.fit_prior(statistics.at(np.arange(len(statistics.keys)), query.now), prior)
-        statistics.prepared["fitted prior"] = asked, fitted
+        statistics.prepared[_FITTED_PRIOR] = asked, fitted
     return fitted
 
 
 def key_answers(statistics: Statistics, query: Query) -> KeyAnswers | None:
     """Give what answers about one key at a time under the query's prior. The caller holds the statistics' lock."""
-    answers: KeyAnswers | None = statistics.prepared.get((query.prior,))
+    answers: KeyAnswers | None = statistics.prepared.get(query.prior)
     if answers is None:
         if len(statistics.prepared) > _MAX_PREPARED:
             statistics.prepared.clear()
         answers = statistics.spec.likelihood.key_answers(statistics.state, prior_of(statistics, query))
         if answers is not None and not needs_all_keys(statistics.spec, query):
             answers.may_borrow = may_borrow(statistics.spec, query)
-            statistics.prepared[query.prior,] = answers
+            statistics.prepared[query.prior] = answers
     return answers
 
 
@@ -148,7 +149,10 @@ def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Que
 
 def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
     """Give the sums of these distinct keys, which need have no events, as the family takes them."""
-    sums = _own_sums(statistics, keys, query)
+    return _with_peers(statistics, _own_sums(statistics, keys, query), query)
+
+
+def _with_peers(statistics: Statistics, sums: Sums, query: Query) -> Sums:
     if may_borrow(statistics.spec, query) and _any_constant(statistics.spec, sums):
         return replace(sums, peers=peers_of(statistics, query))
     return sums
@@ -324,11 +328,36 @@ def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -
 def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any], query: Query) -> tuple[Beliefs, Ints]:
     """Give what each of these whole keys expects at one point, and how many events each has."""
     spec = statistics.spec
+    if len(keys) <= FEW**2:
+        with statistics.lock:
+            rows = np.array([statistics.keys.code(key) for key in keys.to_list()], np.int64)
+        if beliefs := row_beliefs(statistics, rows, point, query):
+            return beliefs, statistics.state.counts[rows]
     inputs = ModelInputs(spec, _repeated(spec, point, keys), spec.optional)
     _refuse(inputs.faults)
     sums, points, prior = prepare(statistics, inputs, query)
     with np.errstate(all="ignore"):
         return spec.likelihood.beliefs(sums, points, prior), sums.counts[points.rows]
+
+
+def row_beliefs(statistics: Statistics, rows: Ints, record: Mapping[str, Any], query: Query) -> Beliefs | None:
+    """Give what the keys of these rows expect at a plain point by the short path, or None if that cannot."""
+    point = statistics.reader.plain_point(record) if type(record) is dict else None
+    if point is None:
+        return None
+    with statistics.lock:
+        answers = key_answers(statistics, query)
+        beliefs = None if answers is None else answers.beliefs(rows, statistics.now(query.now), point)
+    if beliefs is not None:
+        return beliefs
+    sums, count = _with_peers(statistics, statistics.at(rows, query.now), query), len(rows)
+    codes = [
+        names.index(level) if level in names else UNSEEN for level, names in zip(point.levels, sums.levels, strict=True)
+    ]
+    numbers = {name: np.full(count, value) for name, value in point.numbers.items()}
+    points = Points(np.arange(count), numbers, np.array(codes, np.int64)[:, np.newaxis].repeat(count, axis=1))
+    with np.errstate(all="ignore"):
+        return statistics.spec.likelihood.beliefs(sums, points, prior_of(statistics, query))
 
 
 def _with_overflows(answer: Answer) -> Answer:

@@ -1,5 +1,7 @@
 """A family's answer as one pydantic entry for each key or point."""
 
+from collections import Counter
+from collections.abc import Sequence
 from math import inf, isfinite
 from typing import Any, TypeVar
 
@@ -10,9 +12,11 @@ from pydantic import ValidationError
 from streamlearn.families.contract import SEPARATOR, Answer, Entry
 from streamlearn.model.spec import Spec
 from streamlearn.numerics import Ints
+from streamlearn.readable import counted
 
 Kind = TypeVar("Kind", bound=Entry)
 
+_NOTES = 10
 OVERFLOW = "Some figures pass the range of float64."
 
 
@@ -67,3 +71,15 @@ def key_fields(by: tuple[str, ...], key: str) -> dict[str, str]:
     if len(by) == 1:
         return {by[0]: key}
     return dict(zip(by, key.split(SEPARATOR), strict=True)) if by else {}
+
+
+def entry_notes(entries: Sequence[Entry], noun: str) -> list[str]:
+    if len(entries) == 1:
+        return entries[0].notes[:_NOTES]
+    return shared_notes(Counter(note for entry in entries for note in entry.notes), len(entries), noun)
+
+
+def shared_notes(counts: Counter[str], total: int, noun: str) -> list[str]:
+    """Return each note once, with how many of the entries it is about, unless it is about all."""
+    notes = (+counts).most_common(_NOTES)
+    return [note if count == total else f"For {count:,} of {counted(total, noun)}: {note}" for note, count in notes]

@@ -1,29 +1,24 @@
 """What each method returns, and each command prints with --json."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 
 import polars as pl
 from pydantic import BaseModel, SerializeAsAny
 
 from streamlearn.batch import Reject
-from streamlearn.families.contract import Entry, FieldType, Posterior, Prediction
-from streamlearn.model.judged import MISSING
+from streamlearn.families.contract import FieldType, Posterior, Prediction
+from streamlearn.model.entries import entry_notes as entry_notes
+from streamlearn.model.entries import shared_notes as shared_notes
+from streamlearn.model.inputs import MISSING
 from streamlearn.model.spec import Spec
-from streamlearn.tabular import Tabular, records_frame
+from streamlearn.readable import counted as counted
+from streamlearn.tabular import Result as Result
+from streamlearn.tabular import records_frame
 
 _NOTES = 10
 _RECORD_BYTES_SHOWN = 1000
-
-
-class Result(Tabular, frozen=True):
-    notes: list[str]
-
-    @property
-    def exit_status(self) -> int:
-        """The status is 0 if all went well, 1 if a check failed, 3 if some records were of no use."""
-        return 0
 
 
 class Defined(BaseModel, frozen=True, defer_build=True):
@@ -340,14 +335,6 @@ class BackedUp(Result, frozen=True):
     bytes: int
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    """
-    >>> counted(1, "event"), counted(1200, "event")
-    ('1 event', '1,200 events')
-    """
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def reason_notes(action: str, noun: str, reasons: Mapping[str, int]) -> list[str]:
     """
     >>> reason_notes("cats skipped", "event", {"x is missing": 2})
@@ -358,13 +345,3 @@ def reason_notes(action: str, noun: str, reasons: Mapping[str, int]) -> list[str
 
 def unusable(skipped: Mapping[str, int]) -> int:
     return sum(count for reason, count in skipped.items() if not reason.endswith(MISSING))
-
-
-def entry_notes(entries: Sequence[Entry], noun: str) -> list[str]:
-    return shared_notes(Counter(note for entry in entries for note in entry.notes), len(entries), noun)
-
-
-def shared_notes(counts: Counter[str], total: int, noun: str) -> list[str]:
-    """Return each note once, with how many of the entries it is about, unless it is about all."""
-    notes = (+counts).most_common(_NOTES)
-    return [note if count == total else f"For {count:,} of {counted(total, noun)}: {note}" for note, count in notes]

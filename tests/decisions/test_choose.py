@@ -60,10 +60,10 @@ def test_a_key_without_events_is_drawn_from_its_prior(arms):
     ],
 )
 def test_keys_are_chosen_as_often_as_their_propensities_say(beliefs, top, sign):
-    random, chosen, said, rounds = np.random.default_rng(0), Counter(), {}, 150
-    for _ in range(rounds):
+    chosen, said, rounds = Counter(), {}, 150
+    for seed in range(rounds):
         with np.errstate(all="ignore"):
-            rows, _, propensities = thompson(beliefs, random, top, sign)
+            rows, _, propensities = thompson(beliefs, seed, top, sign)
         chosen.update(rows.tolist())
         said.update(zip(rows.tolist(), propensities, strict=True))
     assert sum(said.values()) == pytest.approx(top, abs=1e-9)

@@ -1,6 +1,6 @@
 """A model that lives in memory alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from time import time_ns
@@ -10,10 +10,14 @@ import numpy as np
 import polars as pl
 
 from streamlearn import forks
+from streamlearn.analysis.choose import Chosen, checked_seed, choose
+from streamlearn.analysis.compare import Compared, compare
+from streamlearn.analysis.contenders import Named
 from streamlearn.errors import InputError, QueryError, SpecError, suggestion
 from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
 from streamlearn.model.answers import Query
+from streamlearn.model.entries import entry_notes
 from streamlearn.model.events import Events
 from streamlearn.model.fields import EventBuffer, Fields, FirstEvents
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
@@ -54,7 +58,7 @@ class Model:
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
         self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
         self._types = field_types([self.spec])
-        self._statistics = Statistics(self.spec)
+        self._statistics, self._position = Statistics(self.spec), 0  # The position counts all events given.
         self._fields, self._first = Fields(self._types, self._types), FirstEvents(self.spec)
 
     def learn_one(self, event: Record) -> None:
@@ -69,6 +73,7 @@ class Model:
                 statistics.add(observation)
             else:
                 statistics.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now)
+            self._position += 1
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""
@@ -77,6 +82,7 @@ class Model:
         with self._locked() as statistics:
             for batch in batches:
                 statistics.fold(batch, np.array([[batch.count, time_ns() // 1000]]))
+                self._position += batch.count
 
     def merge(self, other: "Model") -> Self:
         """Add what `other` has learned to this model, whose prior still counts once."""
@@ -85,6 +91,7 @@ class Model:
         first, second = sorted((self, other), key=id)
         with first._locked(), second._locked():
             self._statistics.merge(other._statistics)
+            self._position += other._position
         return self
 
     def posterior(
@@ -123,6 +130,46 @@ class Model:
         frame = from_frame(points) if is_frame(points) else from_records(list(points), self._types)
         with self._locked() as statistics:
             return answers.predict(statistics, Events.untyped(frame), Query(prior, level)).entries()
+
+    def compare(
+        self,
+        values: Record | None = None,
+        *,
+        minimize: bool = False,
+        against: Named | None = None,
+        within: str | Sequence[str] = (),
+        prior: str | None = None,
+        level: float = 0.95,
+    ) -> Compared:
+        """Give each key's probability of being the best, its expected loss, and any lift over a control."""
+        with self._locked() as statistics:
+            keys = compare(
+                statistics, values or {}, Query(prior, level), minimize=minimize, against=against, within=within
+            )
+            heading = {"model": self.spec.formula, "position": self._position, "notes": entry_notes(keys, "key")}
+        return Compared.model_validate(heading | {"minimize": minimize, "keys": keys})
+
+    def choose(
+        self,
+        values: Record | None = None,
+        *,
+        seed: int | None = None,
+        among: Sequence[Named] | None = None,
+        top: int = 1,
+        minimize: bool = False,
+        prior: str | None = None,
+        level: float = 0.95,
+    ) -> Chosen:
+        """Draw once from each key's posterior, and give the `top` keys: Thompson sampling."""
+        if forks.suspect:
+            forks.check()
+        statistics, query, seed = self._statistics, _query(prior, level), checked_seed(seed)
+        with statistics.lock:
+            found = choose(statistics, values or {}, query, seed, among=among, top=top, minimize=minimize, lazily=True)
+            position = self._position
+        notes = entry_notes(found, "choice")
+        fields = {"notes": notes, "model": self.spec.formula, "position": position, "seed": seed, "choices": found}
+        return Chosen.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
 
     @property
     def digest(self) -> str:
