@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from streamlearn import Model
+from streamlearn.analysis.select import select
 from streamlearn.model import answers
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
@@ -118,14 +119,9 @@ def test_a_period_that_is_a_duration_reads_times():
 def test_a_lower_order_needs_no_other_sums(order, terms):
     statistics = Statistics(Model("regression", "y ~ u + poly(x, 3) * C(s)").spec)
     statistics.fold(Events.untyped(sample()))
-    family, query = statistics.spec.likelihood, answers.Query()
-    with np.errstate(all="ignore"):
-        found = family.lowered(order).posteriors(
-            statistics.at(np.arange(1)), query.prior_for(statistics.spec), 0.9, False
-        )
-    assert found.columns["log_evidence"] == close(
-        [learned("regression", f"y ~ {terms}", sample()).posterior().log_evidence]
-    )
+    (ranking,) = select(statistics, {}, answers.Query())
+    found = {each.order: each.log_evidence for each in ranking.orders}
+    assert found[order] == close(learned("regression", f"y ~ {terms}", sample()).posterior().log_evidence)
 
 
 def test_the_folds_own_functions_are_right_to_the_last_place():
