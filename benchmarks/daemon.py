@@ -6,22 +6,39 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import httpx
 import numpy as np
 import polars as pl
 
 import streamlearn
 from benchmarks.data import numbers, path_of
 from benchmarks.files import MODELS, feed
-from benchmarks.measure import STREAMLEARN, Timing, best_of_rounds, fresh_database, process, rate, report
+from benchmarks.measure import STREAMLEARN, Timing, best_of_rounds, call, fresh_database, process, rate, report
 
-EVENTS, PREDICT = "/streams/m/events", "/models/m/predict"
+EVENTS, PREDICT, NDJSON = "/streams/m/events", "/models/m/predict", "application/x-ndjson"
+FAMILIES = {
+    "beta": {"family": "beta", "formula": "won", "by": "shop"},
+    "poisson": {"family": "poisson", "formula": "count", "by": "shop"},
+    "gaussian": {"family": "gaussian", "formula": "y", "by": "shop", "half_life": 10_000},
+    "categorical": {"family": "categorical", "formula": "count", "by": "shop"},
+}
 SCRIPT = """
-wrk.method, wrk.body = "POST", io.open(os.getenv("BODY")):read("*a")
-wrk.headers["Content-Type"] = os.getenv("TYPE")
+local requests, turn = {}, 0
+function init()
+  wrk.method, wrk.headers["Content-Type"] = "POST", os.getenv("TYPE")
+  for body in io.open(os.getenv("BODIES")):read("*a"):gmatch("[^\\30]+") do
+    requests[#requests + 1] = wrk.format(nil, nil, nil, body)
+  end
+end
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
 function done(summary, latency)
   local failed = summary.errors.status + summary.errors.timeout + summary.errors.read + summary.errors.connect
   print(summary.requests, summary.duration, latency:percentile(50), latency:percentile(99), failed)
@@ -31,15 +48,18 @@ end
 
 @contextmanager
 def server(folder, ours):
-    """A fresh one; yields its port and process."""
-    database = fresh_database(folder / "served.db")
-    command = [sys.executable, Path(__file__).with_name("baseline.py"), database]
+    """Run a fresh daemon or baseline, and yield its port and process. The model "m" is a regression on 8 numbers."""
     if ours:
+        database = fresh_database(folder / "served.db")
         with streamlearn.open(database) as db:
-            db.create("m", **MODELS["numbers"])
-            db.feed("m", event := json.loads(bodies()[0]))  # Compiles the kernels, should they not be cached.
-            db.predict("m", event)
+            for name, model in ({"m": MODELS["numbers"]} | FAMILIES).items():
+                db.create(name, **model)
+                for event in events_of(name)[:2]:  # These compile the kernels, should they not be cached.
+                    db.feed(name, event)
+                    db.predict(name, event)
         command = [*STREAMLEARN, "--db", database, "serve", "--port"]
+    else:
+        command = [sys.executable, Path(__file__).with_name("baseline.py"), fresh_database(folder / "baseline.db")]
     with listening(command) as started:
         yield started
 
@@ -61,14 +81,14 @@ def listening(command):
 
 
 def load(folder, port, route, body, connections=64, seconds=5, kind="application/json"):
-    """The time a request, with the median and the 99th percentile of the latency in milliseconds."""
+    """Post one body, or a list of them in turn. Return the time a request, with the latency's p50 and p99 in ms."""
     name = route.rpartition("/")[2]
     (script := folder / f"{name}.lua").write_text(SCRIPT)
-    (path := folder / f"{name}.body").write_text(body)
+    (path := folder / f"{name}.bodies").write_text(body if isinstance(body, str) else "\x1e".join(body))
     options = "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{script}"
     command = [shutil.which("wrk"), *options, f"http://127.0.0.1:{port}{route}"]
     output = subprocess.run(
-        command, env={"BODY": path, "TYPE": kind}, capture_output=True, text=True, check=True
+        command, env={"BODIES": path, "TYPE": kind}, capture_output=True, text=True, check=True
     ).stdout
     requests, microseconds, median, tail, failed = map(float, output.splitlines()[-1].split())
     assert not failed, output
@@ -84,58 +104,103 @@ def bodies():
     )
 
 
+@cache
+def events_of(name, count=2000):
+    random = np.random.default_rng(0)
+    if name == "m":
+        return numbers(random, count).to_dicts()
+    outcomes = {"won": random.random(count) < 0.3, "count": random.poisson(2, count), "y": random.normal(size=count)}
+    shops, outcome = [f"shop{number}" for number in random.integers(100, size=count)], FAMILIES[name]["formula"]
+    return pl.DataFrame({"shop": shops, outcome: outcomes[outcome]}).to_dicts()
+
+
+def points_of(name):
+    outcome = FAMILIES[name]["formula"] if name in FAMILIES else "y"
+    return [{field: value for field, value in event.items() if field != outcome} for event in events_of(name)]
+
+
+def write(folder, port, name, connections):
+    return load(folder, port, f"/streams/{name}/events", list(map(json.dumps, events_of(name))), connections, 1)
+
+
+def ask(folder, port, name, connections):
+    questions = [json.dumps({"inputs": [point]}) for point in points_of(name)]
+    return load(folder, port, f"/models/{name}/predict", questions, connections, 1)
+
+
 def http(folder, rows):
+    """Time one event or one prediction a request, beside the baseline and a bare ASGI application."""
     if not shutil.which("wrk"):
         sys.exit("The HTTP benchmarks need wrk, which Debian and Homebrew have under that name.")
-    event, point, many = bodies()
+    bare = [sys.executable, Path(__file__).with_name("floor.py"), fresh_database(folder / "floor.db")]
+    with server(folder, True) as (ours, _), server(folder, False) as (baseline, _), listening(bare) as (floor, _):
+        contestants = {"baseline": (baseline, "m"), "floor": (floor, "m")}
+        contestants |= {name: (ours, name) for name in ["m", *FAMILIES]}
+        for row, work, send, connections, target in [
+            (7, "one durable event", write, 1, 1.1),
+            (8, "one prediction", ask, 1, 1.4),
+            (9, "one durable event", write, 64, 6),
+            (9, "one prediction", ask, 64, 3),
+        ]:
+            runs = {name: partial(send, folder, *where, connections) for name, where in contestants.items()}
+            timings = best_of_rounds(runs)
+            them, least = timings.pop("baseline"), timings.pop("floor")
+            beside = f"FastAPI + river {_shown(them)}; bare ASGI {rate(1, least)}"
+            for name, us in timings.items():
+                model = "regression" if name == "m" else f"{name} by key"
+                label = f"HTTP, {work}, {model}, {'one connection' if connections == 1 else '64 connections'}"
+                report(row, label, _shown(us), beside, them.seconds / us.seconds, target)
+        _mixed(folder, ours)
+        _client(ours, baseline)
 
-    def measure(ours, route, body, **options):
-        with server(folder, ours) as (port, _):
-            load(folder, port, EVENTS, event, seconds=1)
-            if ours:
-                load(folder, port, EVENTS, many, connections=1, seconds=1, kind="application/x-ndjson")
-            load(folder, port, route, body, **options | {"seconds": 1})
-            return load(folder, port, route, body, **options)
 
-    def shown(timing):
-        return f"{rate(1, timing)}, p50 {timing.output[0]:.1f} ms, p99 {timing.output[1]:.1f} ms"
+def _shown(timing):
+    return f"{rate(1, timing)}, p50 {timing.output[0]:.2f} ms, p99 {timing.output[1]:.1f} ms"
 
-    for row, work, route, body, target in [
-        (10, "one durable event", EVENTS, event, 4),
-        (11, "one prediction", PREDICT, point, 2),
-    ]:
-        for connections in (64, 1):
-            us, them = best_of_rounds(
-                {ours: partial(measure, ours, route, body, connections=connections) for ours in (True, False)}
-            ).values()
-            label, beside = (
-                f"HTTP, {work} a request, {connections} connection{'s' * (connections > 1)}",
-                f"FastAPI + river {shown(them)}",
-            )
-            report(row, label, shown(us), beside, them.seconds / us.seconds, target if connections > 1 else None)
-            if row == 10 and connections > 1:
-                report(
-                    row,
-                    "its p99",
-                    f"{us.output[1]:.1f} ms",
-                    f"{them.output[1]:.1f} ms",
-                    us.output[1] / them.output[1],
-                    1,
-                    at_most=True,
-                )
 
-    bulk = partial(measure, True, EVENTS, many, connections=8, kind="application/x-ndjson")
-    file = partial(feed, folder, MODELS["numbers"], path_of(folder, "numbers", "jsonl", rows))
-    us, fed = best_of_rounds({"http": bulk, "file": file}).values()
-    latency = f"p50 {us.output[0]:.0f} ms, p99 {us.output[1]:.0f} ms"
-    report(
-        12,
-        "HTTP, 10,000 events a request, 8 connections",
-        f"{rate(10_000, us)}, {latency}",
-        f"our feed {rate(rows, fed)}",
-        fed.seconds / rows / (us.seconds / 10_000),
-        0.8,
-    )
+def _mixed(folder, port):
+    def together():
+        with ThreadPoolExecutor(2) as threads:
+            loads = threads.submit(write, folder, port, "m", 32), threads.submit(ask, folder, port, "m", 8)
+        return Timing(1 / sum(1 / each.result().seconds for each in loads))
+
+    both, alone = best_of_rounds({"both": together, "alone": partial(write, folder, port, "m", 64)}).values()
+    label = "HTTP, 32 connections writing beside 8 asking"
+    report(10, label, rate(1, both), f"64 writing {rate(1, alone)}", alone.seconds / both.seconds, 0.8)
+
+
+def _client(ours, baseline):
+    def each(send, items):
+        return Timing(call(lambda: [send(item) for item in items]).seconds / len(items))
+
+    events, points = events_of("m"), points_of("m")
+    with (
+        streamlearn.open(f"http://127.0.0.1:{ours}") as db,
+        httpx.Client(base_url=f"http://127.0.0.1:{baseline}", trust_env=False) as peer,
+    ):
+        feeds = partial(db.feed, "m"), lambda event: peer.post(EVENTS, json=event).json()
+        asks = partial(db.predict, "m"), lambda point: peer.post(PREDICT, json={"inputs": [point]}).json()
+        for work, sends, items in ("one durable event", feeds, events), ("one prediction", asks, points):
+            us, them = best_of_rounds({send: partial(each, send, items) for send in sends}).values()
+            beside = f"httpx calling FastAPI + river {them.seconds * 1e6:.0f} µs"
+            report(11, f"The client, {work}", f"{us.seconds * 1e6:.0f} µs", beside, them.seconds / us.seconds, 1)
+
+
+def http_bulk(folder, rows):
+    """Time large requests, and a feed through the client, beside our own feed of a file."""
+    path, many = path_of(folder, "numbers", "jsonl", rows), bodies()[2]
+    with server(folder, ours=True) as (port, _):
+        through_client = [*STREAMLEARN, "--db", f"http://127.0.0.1:{port}", "feed", "m", path, "--again"]
+        posted, sent, fed = best_of_rounds(
+            {
+                "posted": partial(load, folder, port, EVENTS, many, 8, 3, NDJSON),
+                "sent": partial(process, *through_client),
+                "fed": partial(feed, folder, MODELS["numbers"], path),
+            }
+        ).values()
+    beside, ratio = f"our feed {rate(rows, fed)}", fed.seconds / rows / (posted.seconds / 10_000)
+    report(16, "HTTP, 10,000 events a request, 8 connections", rate(10_000, posted), beside, ratio, 0.8)
+    report(16, "feed through the client", rate(rows, sent), beside, fed.seconds / sent.seconds, 0.8)
 
 
 def ids(folder, rows):
@@ -162,7 +227,7 @@ def small_commits(folder, rows):
     """One connection, so each event is a commit of its own."""
     event = bodies()[0]
     with server(folder, ours=True) as (port, _), streamlearn.open(folder / "served.db") as db:
-        while (count := db.models().models[0].position) < rows // 100:
+        while (count := db.status("m").streams[0].position) < rows // 100:
             load(folder, port, EVENTS, event, connections=1)
         time.sleep(2)
     (path := folder / "same.jsonl").write_text(f"{event}\n" * count)

@@ -27,10 +27,11 @@ def open(
     """
     place = os.getenv("STREAMLEARN_DB") or "streamlearn.db" if location is None else os.fspath(location)
     if place.lower().startswith(("http://", "https://")):
-        from streamlearn.client.link import Link
-        from streamlearn.client.remote import Remote
+        from streamlearn.client.connection import DaemonConnection
+        from streamlearn.client.remote import RemoteDatabase
 
-        return Remote(Link(place, os.getenv("STREAMLEARN_TOKEN") if token is None else token), progress)
+        token = os.getenv("STREAMLEARN_TOKEN") if token is None else token
+        return RemoteDatabase(DaemonConnection(place, token), progress)
     if token is not None:
         raise AccessError("A token goes with a daemon's URL, such as http://localhost:8000.")
     forks.check()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from streamlearn.batch import Batch, Cursor
-from streamlearn.client.link import Link, TooLarge
+from streamlearn.client.connection import DaemonConnection, TooLargeError
 from streamlearn.errors import LocalOnlyError
 from streamlearn.model.overlap import Numbered
 from streamlearn.service.feeding.destination import Destination
@@ -21,10 +21,10 @@ from streamlearn.service.wire import (
     Ending,
     Found,
     Lookup,
-    Parcel,
     Readers,
     RowHashes,
     Sampled,
+    SourceBatch,
 )
 from streamlearn.sources.options import Options
 from streamlearn.store.samples import Stretch
@@ -35,31 +35,31 @@ _FRESH_SECONDS = 0.25
 
 
 class RemoteDestination(Destination):
-    def __init__(self, link: Link, path: str, report: Reporter) -> None:
-        self._link, self._path, self._block_bytes = link, path, link.block_bytes
+    def __init__(self, connection: DaemonConnection, path: str, report: Reporter) -> None:
+        self._connection, self._path, self._block_bytes = connection, path, connection.block_bytes
         self._fresh_until = 0.0
         super().__init__(self.read_definition(), report)
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
     def read_definition(self) -> StreamDefinition:
-        """The one that was found on opening serves for the first commit, if that follows soon."""
+        """Ask the daemon, unless this is for a first commit that follows soon after opening."""
         if time.monotonic() < self._fresh_until:
             return self.definition
-        readers = self._link.call(Readers, "GET", f"{self._path}/readers")
+        readers = self._connection.call(Readers, "GET", f"{self._path}/readers")
         return StreamDefinition(readers.stream, readers.models)
 
     def look_up(self, source: Lookup) -> Found:
-        return self._link.call(Found, "POST", f"{self._path}/cursors", source)
+        return self._connection.call(Found, "POST", f"{self._path}/cursors", source)
 
     def stretches(self) -> list[Stretch]:
-        return self._link.call(Sampled, "GET", f"{self._path}/samples").stretches
+        return self._connection.call(Sampled, "GET", f"{self._path}/samples").stretches
 
     def logged_rows(self, start: int, stop: int) -> Numbered:
-        return self._link.call(RowHashes, "GET", f"{self._path}/hashes/{start}/{stop}").rows()
+        return self._connection.call(RowHashes, "GET", f"{self._path}/hashes/{start}/{stop}").rows()
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
         events, self._fresh_until = Columns.of(batch.events), 0
-        parcel = Parcel(
+        message = SourceBatch(
             stream_id=self.stream.id,
             events=events,
             types=batch.types,
@@ -68,8 +68,8 @@ class RemoteDestination(Destination):
             claim=claim,
         )
         try:
-            appended = self._link.call(Appended, "POST", f"{self._path}/parcels", parcel, writes=True)
-        except TooLarge:
+            appended = self._connection.call(Appended, "POST", f"{self._path}/parcels", message, writes=True)
+        except TooLargeError:
             if batch.events.count + len(batch.rejects) < 2 or self._block_bytes < _SMALLEST_BLOCK_BYTES:
                 raise
             if claim:  # A cursor stands only at the end of a block, so the rest is read again in smaller ones.
@@ -82,7 +82,7 @@ class RemoteDestination(Destination):
 
     def end(self, starts: Sequence[Cursor] = (), position: int | None = None) -> None:
         ending = Ending(stream_id=self.stream.id, starts=list(starts), position=position)
-        self._link.send(lambda response: response.read(), "POST", f"{self._path}/endings", ending)
+        self._connection.send(lambda response: response.read(), "POST", f"{self._path}/endings", ending)
 
     def local(self) -> NoReturn:
         raise LocalOnlyError("A topic cannot be fed through a daemon; let the daemon read it, with serve --follow.")

@@ -1,160 +1,188 @@
 """A `Database` behind a daemon. Every path is the caller's: files are read and written here."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, get_type_hints
+from typing import IO, Any, NoReturn, Unpack
+from urllib.parse import urlencode
 
 import httpx
-from pydantic import BaseModel
 from xopen import xopen
 
-from streamlearn.client.codec import is_plain_and_few, plain
+from streamlearn.client.connection import DaemonConnection, TooLargeError, path_segment, to_plain
 from streamlearn.client.feeding import RemoteDestination
-from streamlearn.client.link import Link, TooLarge, segment
-from streamlearn.client.predicting import predict_many
-from streamlearn.client.twins import local_only, twin
-from streamlearn.service import results
-from streamlearn.service.database import Database, PathLike
+from streamlearn.errors import ConflictError, LocalOnlyError
+from streamlearn.model.arrow import from_arrow
+from streamlearn.model.events import Events
+from streamlearn.service import requests, results
+from streamlearn.service.asking.rows import PredictedRows, predict_rows
+from streamlearn.service.database import Answer, Asked, Database, PathLike
 from streamlearn.service.define import Definition, read_definitions
 from streamlearn.service.history.manifest import read_manifest
+from streamlearn.service.requests import ModelOptions, QueryRequest, ReadingOptions
+from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
-from streamlearn.service.state.view import Ask
-from streamlearn.service.wire import RESULT_HEADER
-from streamlearn.sources.inputs import Source
+from streamlearn.service.wire import RESULT_HEADER, Columns, RowsAnswered, RowsRequest
+from streamlearn.sources.inputs import source_of
 from streamlearn.sources.options import Options
 from streamlearn.sources.output import output_format, replacing
 
-
-def _question(method: str) -> Any:
-    """The twin of a query that takes a model's name, values and options."""
-    result = get_type_hints(getattr(Database, method))["return"]
-
-    def body(self: "Remote", name: str, ask: dict[str, Any], key: Any = None, values: Any = None, **more: Any) -> Any:
-        return self._ask(result, name, method, key or values or {}, Ask.of(ask), **more)
-
-    return twin(body)
+_FEW_RECORDS = 100
 
 
-class Remote(Database):
-    """An open daemon. Threads may share one; each process opens its own."""
+class RemoteDatabase(Database):
+    """This is an open daemon. Threads may share one; each process opens its own."""
 
-    def __init__(self, link: Link, progress: Reporter | None) -> None:
-        self._link, self.name = link, link.name
+    def __init__(self, connection: DaemonConnection, progress: Reporter | None) -> None:
+        self._connection, self.name = connection, connection.name
         self._report: Reporter = progress or (lambda task, share: None)
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
 
-    posterior = _question("posterior")
-    compare = _question("compare")
-    choose = _question("choose")
-    evaluate = _question("evaluate")
-    select = _question("select")
-    chart = _question("chart")
-
-    backfill = local_only("A backfill")
-    daemon = local_only("Serving")
-    _replay_files = local_only("Replaying backfilled files")
-
-    @twin
-    def create(self, options: dict[str, Any], **arguments: Any) -> results.Created:
-        name, stream, spec, id = Definition.of(**arguments, **options)
+    def create(
+        self,
+        name: str,
+        family: str,
+        formula: str,
+        *,
+        by: str | Iterable[str] = (),
+        prior: str | None = None,
+        stream: str | None = None,
+        id: str | None = None,
+        **options: Unpack[ModelOptions],
+    ) -> results.Created:
+        spec = Definition.of(name, family, formula, stream, id, by=by, prior=prior, **options).spec
         given = spec.model_dump(include={"family", "formula", "by", "prior", *options})  # The limits are the daemon's.
-        body = {"name": name, "stream": stream, "id": id, **given}
-        return self._link.call(results.Created, "POST", "/models", body, writes=True)
+        request = requests.CreateRequest(name=name, stream=stream, id=id, **given)
+        return self._connection.call(results.Created, "POST", "/models", request, writes=True)
 
-    @twin
     def apply(self, file: PathLike) -> results.Applied:
-        read_definitions(path := Path(file))
-        return self._link.call(
-            results.Applied, "POST", "/definitions", path.read_bytes(), writes=True, media_type="application/toml"
-        )
+        read_definitions(Path(file))
+        body, kind = Path(file).read_bytes(), "application/toml"
+        return self._connection.call(results.Applied, "POST", "/definitions", body, writes=True, media_type=kind)
 
-    @twin
-    def predict(self, name: str, input: Any, output: PathLike | None, options: dict[str, Any]) -> results.Predictions:
-        """A few plain records go as they are, in one request. All else is read here, which takes the model first."""
-        if output is None and options.keys() <= Ask.model_fields.keys() and is_plain_and_few(input):
-            with suppress(TooLarge):
-                body = {"inputs": input, **dict(Ask.of(options))}
-                return self._link.call(results.Predictions, "POST", f"{_model(name)}/predict_each", body)
-        return Database.predict(self, name, input, output=output, **options)
+    def backfill(
+        self,
+        stream: str,
+        *files: PathLike,
+        dask: str | None = None,
+        workers: int | None = None,
+        again: bool = False,
+        **reading: Unpack[ReadingOptions],
+    ) -> NoReturn:
+        self._refuse("A backfill")
 
-    @twin
-    def retract(self, stream: str, positions: tuple[int, ...], id: Any) -> results.Retracted:
-        body = {"positions": positions, "ids": ids if isinstance(ids := plain(id), list) else [ids]}
-        return self._link.call(results.Retracted, "POST", f"{_stream(stream)}/retractions", body, writes=True)
+    def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
+        ids = to_plain(id)
+        request = requests.RetractRequest(positions=list(positions), ids=ids if isinstance(ids, list) else [ids])
+        return self._connection.call(results.Retracted, "POST", f"{_stream(stream)}/retractions", request, writes=True)
 
-    @twin
     def export(self, stream: str, file: PathLike) -> results.Exported:
-        body = {"format": output_format(path := self._target(file))}
+        path = self._target(file)
+        file_format: Any = output_format(path)
+        request = requests.ExportRequest(format=file_format)
         with replacing(path) as draft:
-            text = self._download(f"{_stream(stream)}/export", body, lambda: xopen(draft, "wb", threads=0))
-            return self._link.parsed(results.Exported, text).model_copy(update={"file": str(path)})
+            text = self._download(f"{_stream(stream)}/export", request, lambda: xopen(draft, "wb", threads=0))
+            return self._connection.parsed(results.Exported, text).model_copy(update={"file": str(path)})
 
-    @twin
-    def publish(self, **body: Any) -> results.Published:
-        return self._link.call(results.Published, "POST", "/publications", body, writes=True)
+    def publish(self, *names: str, level: float | None = None, again: bool = False) -> results.Published:
+        request = requests.PublishRequest(names=list(names), level=level, again=again)
+        return self._connection.call(results.Published, "POST", "/publications", request, writes=True)
 
-    @twin
-    def status(self, stream: str | None) -> results.Status:
-        found = self._link.call(results.Status, "GET", "/streams" if stream is None else _stream(stream))
+    def status(self, stream: str | None = None) -> results.Status:
+        found = self._connection.call(results.Status, "GET", "/streams" if stream is None else _stream(stream))
         return found.model_copy(update={"database": self.name})
 
-    @twin
     def models(self) -> results.Models:
-        return self._link.call(results.Models, "GET", "/models")
+        return self._connection.call(results.Models, "GET", "/models")
 
-    @twin
-    def drop(self, name: str, stream: bool) -> results.Dropped:
-        return self._link.call(results.Dropped, "DELETE", _stream(name) if stream else _model(name), writes=True)
+    def drop(self, name: str, *, stream: bool = False) -> results.Dropped:
+        return self._connection.call(results.Dropped, "DELETE", _stream(name) if stream else _model(name), writes=True)
+
+    def daemon(self) -> NoReturn:
+        self._refuse("Serving")
 
     # The other methods are inherited whole, and reach the daemon through these.
 
-    def _feed_few(self, stream: str, events: Any) -> None:
+    def _feed_few(self, stream: str, events: Any) -> results.Fed | None:
+        records = [events] if type(events) is dict else events
+        if type(records) is list and records and _is_plain_and_few(records):
+            with suppress(TooLargeError):
+                path, body = f"{_stream(stream)}/records", json.dumps(records).encode()
+                return self._connection.call(results.Fed, "POST", path, body, writes=True)
         return None
 
     def _destination(self, stream: str) -> RemoteDestination:
-        return RemoteDestination(self._link, _stream(stream), self._report)
+        return RemoteDestination(self._connection, _stream(stream), self._report)
 
-    def _predict_at(self, name: str, point: Mapping[str, Any], ask: Ask) -> results.Predictions:
-        found: results.Predictions = self._ask(results.Predictions, name, "predict_at", point, ask)
-        return found
+    def _answer(
+        self, name: str, request: Asked, answer: Callable[[Context, str, Asked], Answer], result: type[Answer]
+    ) -> Answer:
+        return self._connection.call(result, "POST", f"{_model(name)}/{request.route}", request)
 
     def _predict_many(
-        self, name: str, source: Source, options: Options, output: Path | None, ask: Ask
+        self, name: str, input: Any, options: Options, output: Path | None, request: QueryRequest
     ) -> results.Predictions:
-        path = f"{_model(name)}/predict_rows"
-        options = replace(options, block_bytes=self._link.block_bytes)
-        return predict_many(self._link, path, source, options, output, ask, self._report)
+        """Send a few plain records as they are. Read all else here, and send it in parts, all about one position."""
+        if output is None and options == Options() and type(input) is list and _is_plain_and_few(input):
+            with suppress(TooLargeError):
+                few = requests.PredictRequest(inputs=input, **request.options())
+                return self._connection.call(results.Predictions, "POST", f"{_model(name)}/predict_each", few)
+
+        source, path = source_of(input), f"{_model(name)}/predict_rows"
+        first = self._connection.call(RowsAnswered, "POST", path, RowsRequest(**request.options()))
+        fields, at_first = dict(first.spec.reads), RowsRequest(**replace(request, at=first.position).options())
+
+        def heading(notes: list[str]) -> dict[str, Any]:
+            return {"model": first.model, "position": first.position, "notes": first.notes + notes}
+
+        def answer(points: Events, malformed: Collection[int], as_table: bool) -> Iterator[PredictedRows]:
+            needed = replace(points, unread=points.unread[[name for name in points.unread.columns if name in fields]])
+            part = replace(at_first, points=Columns.of(needed), malformed=list(malformed), as_table=as_table)
+            try:
+                found = self._connection.call(RowsAnswered, "POST", path, part)
+            except TooLargeError:
+                if points.count < 2:
+                    raise
+                for start, stop in (0, points.count // 2), (points.count // 2, points.count):
+                    among = [row - start for row in malformed if start <= row < stop]
+                    yield from answer(needed.slice(start, stop), among, as_table)
+                return
+            if found.spec != first.spec:
+                raise ConflictError(f"The model {first.model!r} was defined anew during these predictions; ask again.")
+            yield PredictedRows(found.predictions, from_arrow(found.table), found.counts, found.unusable)
+
+        options = replace(options, block_bytes=self._connection.block_bytes)
+        return predict_rows(first.spec, heading, answer, source, options, output, self._report)
 
     def _rejects(self, stream: str, limit: int) -> results.Rejects:
-        return self._link.call(results.Rejects, "GET", f"{_stream(stream)}/rejects", query={"limit": limit})
+        return self._connection.call(results.Rejects, "GET", f"{_stream(stream)}/rejects?{urlencode({'limit': limit})}")
 
     def _retry(self, stream: str, options: Options) -> results.Fed:
-        body = {name: value for name, value in vars(options).items() if value}
-        return self._link.call(results.Fed, "POST", f"{_stream(stream)}/rejects/retry", body, writes=True)
+        request = requests.RetryRequest(**{name: value for name, value in vars(options).items() if value})
+        return self._connection.call(results.Fed, "POST", f"{_stream(stream)}/rejects/retry", request, writes=True)
 
     def _replay(self, stream: str, rebuild: bool) -> results.Replayed:
-        return self._link.call(results.Replayed, "POST", f"{_stream(stream)}/replay", {"rebuild": rebuild}, writes=True)
+        request = requests.ReplayRequest(rebuild=rebuild)
+        return self._connection.call(results.Replayed, "POST", f"{_stream(stream)}/replay", request, writes=True)
+
+    def _replay_files(self, stream: str, files: Sequence[PathLike], dask: str | None) -> NoReturn:
+        self._refuse("Replaying backfilled files")
 
     def _restore(self, export: Path) -> results.Replayed:
         read_manifest(export)
-        self._link.check_size(export.stat().st_size, str(export), "; replay it into the database itself")
+        self._connection.check_size(export.stat().st_size, str(export), "; replay it into the database itself")
         body, kind = export.read_bytes(), "application/vnd.apache.parquet"
-        return self._link.call(results.Replayed, "POST", "/streams", body, writes=True, media_type=kind)
+        return self._connection.call(results.Replayed, "POST", "/streams", body, writes=True, media_type=kind)
 
     def _copy(self, draft: Path) -> None:
-        self._download("/backup", {}, lambda: draft.open("wb"))
+        self._download("/backup", requests.Request(), lambda: draft.open("wb"))
 
-    def _ask(
-        self, result: type[BaseModel], name: str, route: str, values: Mapping[str, Any], ask: Ask, **more: Any
-    ) -> Any:
-        return self._link.call(result, "POST", f"{_model(name)}/{route}", {"inputs": [values], **dict(ask), **more})
-
-    def _download(self, path: str, body: Any, target: Callable[[], IO[bytes]]) -> str:
-        """The result that came with the file. Each try opens the target anew."""
+    def _download(self, path: str, request: requests.Request, target: Callable[[], IO[bytes]]) -> str:
+        """Write an answer to a file, and return the result that came with it. Each try opens the target anew."""
 
         def read(response: httpx.Response) -> str:
             size = int(response.headers.get("content-length", 0))
@@ -164,12 +192,36 @@ class Remote(Database):
                     self._report("Downloading", response.num_bytes_downloaded / size if size else None)
             return str(response.headers.get(RESULT_HEADER, ""))
 
-        return self._link.send(read, "POST", path, body)
+        return self._connection.send(read, "POST", path, request)
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise LocalOnlyError(f"{what} takes the database itself, by its path or URL; {self.name} is a daemon.")
 
 
 def _stream(name: str) -> str:
-    return f"/streams/{segment(name, 'stream')}"
+    return f"/streams/{path_segment(name, 'stream')}"
 
 
 def _model(name: str) -> str:
-    return f"/models/{segment(name, 'model')}"
+    return f"/models/{path_segment(name, 'model')}"
+
+
+def _is_plain_and_few(records: list[Any]) -> bool:
+    """Tell whether this is a short list of dicts that JSON gives back exactly as they are.
+
+    >>> [_is_plain_and_few([{"x": x}]) for x in (1.5, "a", None, float("inf"), [1])]
+    [True, True, True, False, False]
+    """
+    if len(records) > _FEW_RECORDS or any(type(record) is not dict for record in records):
+        return False
+    return all(
+        type(name) is str and name.isprintable() and _is_plain(value)
+        for record in records
+        for name, value in record.items()
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is str:
+        return value.isprintable()
+    return value is None or (type(value) in (bool, int, float) and abs(value) < 2**63)

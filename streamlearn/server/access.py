@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from streamlearn.server.problems import Refusal
+from streamlearn.server.problems import HttpError
 
 Headers = Mapping[bytes, bytes]
 
 
 @lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
-    """
+    """Tell whether a host is this machine alone.
+
     >>> [is_loopback(host) for host in ("localhost", "127.0.0.2", "::1", "0.0.0.0", "127.0.0.1.example.com")]
     [True, True, True, False, False]
     """
@@ -27,16 +28,16 @@ def is_loopback(host: str) -> bool:
 class Access:
     token: bytes | None = field(default=None, repr=False)
     read_token: bytes | None = field(default=None, repr=False)
-    hosts: frozenset[str] | None = frozenset()  # The names that it answers to besides loopback's; None for any
+    hosts: frozenset[str] | None = frozenset()  # It answers to these besides loopback; with None, to any.
 
     def check_origin(self, headers: Headers) -> None:
         """A page can point a name of its own at loopback, which makes it our origin in all but the Host header."""
         host = headers.get(b"host", b"").lower()
         if self.hosts is not None and not is_loopback(name := _host_name(host)) and name not in self.hosts:
-            raise Refusal(403, "The Host header names another server; if that is this one's name, pass --allow-host.")
+            raise HttpError(403, "The Host header names another server; if that is this one's name, pass --allow-host.")
         origin = headers.get(b"origin")
         if origin is not None and not _is_own(origin.lower(), host, headers.get(b"sec-fetch-site")):
-            raise Refusal(403, "Web pages on other origins are refused; a proxy must pass the Host header on.")
+            raise HttpError(403, "Web pages on other origins are refused; a proxy must pass the Host header on.")
 
     def check_token(self, headers: Headers, writes: bool) -> None:
         if self.token is None and self.read_token is None:
@@ -46,9 +47,9 @@ class Access:
             token is not None and hmac.compare_digest(given.strip(), token) for token in (self.token, self.read_token)
         )
         if scheme.lower() != b"bearer" or not (full or read):
-            raise Refusal(401, "Send a valid token in the header 'Authorization: Bearer TOKEN'.")
+            raise HttpError(401, "Send a valid token in the header 'Authorization: Bearer TOKEN'.")
         if writes and not full:
-            raise Refusal(403, "This token may only read.")
+            raise HttpError(403, "This token may only read.")
 
 
 def _is_own(origin: bytes, host: bytes, site: bytes | None) -> bool:
@@ -72,3 +73,25 @@ def _is_own(origin: bytes, host: bytes, site: bytes | None) -> bool:
 def _host_name(host: bytes) -> str:
     text = host.decode("latin-1")
     return text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]
+
+
+@lru_cache(maxsize=64)
+def media_type(header: bytes) -> tuple[str, str | None]:
+    """Return the body's type and character set.
+
+    >>> media_type(b'Text/CSV; charset="latin-1"')
+    ('text/csv', 'latin-1')
+    """
+    kind, _, parameters = header.decode("latin-1").lower().partition(";")
+    charset = parameters.partition("charset=")[2].partition(";")[0].strip(' "')
+    return kind.strip(), None if charset in ("", "utf-8", "utf8") else charset
+
+
+def require_json(headers: Headers) -> None:
+    require_type(headers, "application/json")
+
+
+def require_type(headers: Headers, kind: str) -> None:
+    """Refuse any other type. A page on another origin cannot send this one without asking first."""
+    if media_type(headers.get(b"content-type", b""))[0] != kind:
+        raise HttpError(415, f"Send the body with 'Content-Type: {kind}'.")

@@ -1,6 +1,7 @@
 """What the daemon tells Prometheus."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -34,15 +35,24 @@ class Metrics(Collector):
         self._seconds = Histogram(
             "streamlearn_commit_seconds", "The time of a commit", ["stream"], buckets=_BUCKETS, registry=registry
         )
+        self._of_stream = cache(self._add_stream)
 
     def observe(self, stream: str, tally: Tally, seconds: float) -> None:
-        self._events.labels(stream).inc(tally.accepted)
-        self._duplicates.labels(stream).inc(tally.duplicates)
-        self._rejects.labels(stream).inc(sum(tally.rejected.values()))
-        self._tombstones.labels(stream).inc(tally.tombstones)
+        events, commit_seconds = self._of_stream(stream)
+        events.inc(tally.accepted)
+        commit_seconds.observe(seconds)
+        if tally.duplicates or tally.rejected or tally.tombstones:
+            self._duplicates.labels(stream).inc(tally.duplicates)
+            self._rejects.labels(stream).inc(sum(tally.rejected.values()))
+            self._tombstones.labels(stream).inc(tally.tombstones)
         for model, reasons in tally.skipped.items():
             self._skips.labels(stream, model).inc(sum(reasons.values()))
-        self._seconds.labels(stream).observe(seconds)
+
+    def _add_stream(self, stream: str) -> tuple[Counter, Histogram]:
+        """Start all of a stream's counters at 0, and return the two meters that every commit moves."""
+        for counter in self._duplicates, self._rejects, self._tombstones:
+            counter.labels(stream)
+        return self._events.labels(stream), self._seconds.labels(stream)
 
     def collect(self) -> Iterable[Metric]:
         return [metric for gauge in self.gauges for metric in gauge()]
@@ -52,7 +62,7 @@ class Metrics(Collector):
 
 
 def topic_gauges(topics: Mapping[str, list[TopicStatus]]) -> Iterator[Metric]:
-    """Of each stream's topics, whichever process reads them."""
+    """Yield the lag of each stream's topics, whichever process reads them."""
     labels = ["stream", "topic", "cluster"]
     lag = GaugeMetricFamily("streamlearn_lag_messages", "Offsets not yet read", labels=[*labels, "partition"])
     checked = GaugeMetricFamily(

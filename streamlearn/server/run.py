@@ -1,9 +1,11 @@
 """The daemon: HTTP, followed files and upkeep, from start to a clean stop."""
 
+import json
 import logging
 import socket
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import UTC, datetime
 from threading import Event
 from typing import Any, cast
 
@@ -11,15 +13,14 @@ import uvicorn
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from streamlearn.errors import StoreError, StreamlearnError
-from streamlearn.limits import settings
 from streamlearn.server.access import Access
+from streamlearn.server.batching import forbid_compiling_on_loop
 from streamlearn.server.connections import Connections
-from streamlearn.server.events import EventsRoute
-from streamlearn.server.gate import Gate, Shortcut
 from streamlearn.server.memory import MemoryBudget
 from streamlearn.server.metrics import Metrics, topic_gauges
-from streamlearn.server.predictions import PredictRoute
+from streamlearn.server.middleware import Middleware
 from streamlearn.server.routes import create_app
+from streamlearn.server.short_routes import ShortRoutes
 from streamlearn.service.database import Database
 from streamlearn.service.serving.daemon import Daemon
 
@@ -33,7 +34,7 @@ class ServeError(StreamlearnError):
 
 
 class _Server(uvicorn.Server):
-    """A server that also heeds a signal which came before uvicorn had set its own handlers."""
+    """This server also heeds a signal which came before uvicorn had set its own handlers."""
 
     def __init__(self, config: uvicorn.Config, stop: Event) -> None:
         super().__init__(config)
@@ -53,48 +54,43 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access, stop: Event) -> None:
-    """Until SIGINT or SIGTERM. Requests under way are then answered, and what has been read is committed."""
+    """Serve until SIGINT or SIGTERM. Requests under way are then answered, and what has been read is committed."""
     metrics, memory = Metrics(), MemoryBudget()
     daemon.observe(metrics.observe)
-    with (
-        closing(EventsRoute(daemon.intake, memory)) as events,
-        closing(PredictRoute(db, memory)) as predict,
-        daemon.running(stop),
-    ):
-        shortcuts: dict[tuple[str, str], Shortcut] = {("streams", "events"): events, ("models", "predict"): predict}
-        gate = Gate(create_app(db, daemon, events, predict, metrics), access, shortcuts, memory)
-        metrics.gauges.append(lambda: _gauges(daemon, gate))
+    forbid_compiling_on_loop()
+    with closing(ShortRoutes(daemon, memory)) as short_routes, daemon.running(stop):
+        middleware = Middleware(create_app(db, daemon, short_routes, metrics), access, short_routes, memory)
+        metrics.gauges.append(lambda: _gauges(daemon, middleware))
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logger.info("Listening on %s", url, extra={"fields": {"url": url, "database": db.name}})
         config = uvicorn.Config(
-            gate,
+            middleware,
             interface="asgi3",
             lifespan="off",
-            http=cast(Any, Connections()),  # uvicorn only calls it, though its annotation asks for a class.
+            http=cast(Any, Connections(middleware)),  # uvicorn only calls it, so it need not be a class.
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=settings().keep_alive_seconds,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         _Server(config, stop).run([listener])
     logger.info("Stopped")
 
 
-def _gauges(daemon: Daemon, gate: Gate) -> Iterator[Metric]:
-    yield GaugeMetricFamily("streamlearn_requests_in_flight", "Requests read but not yet answered", gate.requests)
+def _gauges(daemon: Daemon, middleware: Middleware) -> Iterator[Metric]:
+    yield GaugeMetricFamily("streamlearn_requests_in_flight", "Requests read but not yet answered", middleware.requests)
     responses = CounterMetricFamily("streamlearn_responses", "HTTP responses", labels=["status"])
-    for status, count in list(gate.statuses.items()):
+    for status, count in list(middleware.statuses.items()):
         responses.add_metric([str(status)], count)
     lag = GaugeMetricFamily(
         "streamlearn_lag_bytes", "Written to followed files, and not yet read", labels=["stream", "path"]
     )
-    for following in daemon.followed:
-        if following.lag_bytes is not None:
-            lag.add_metric([following.stream, following.pattern], following.lag_bytes)
+    for follower in daemon.followed:
+        if follower.lag_bytes is not None:
+            lag.add_metric([follower.stream, follower.pattern], follower.lag_bytes)
     positions = GaugeMetricFamily(
         "streamlearn_position", "Entries in a stream's log, from any process", labels=["stream"]
     )
@@ -105,3 +101,22 @@ def _gauges(daemon: Daemon, gate: Gate) -> Iterator[Metric]:
     except StoreError:
         pass  # The other figures matter most when the database is away.
     yield from (responses, lag, positions)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        return json.dumps(line | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
+
+
+def log_as_json() -> None:
+    """Write the log to standard error, one JSON object a line."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("streamlearn").setLevel(logging.INFO)

@@ -1,10 +1,12 @@
-"""The service's face: one method for each command. A job that a query does not need is imported when it is run."""
+"""`Database` has one method for each command. A job that a query does not need is imported when it is run."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+
+from pydantic import BaseModel
 
 from streamlearn.analysis.contenders import Named
 from streamlearn.database_files import refuse_database_file
@@ -13,24 +15,40 @@ from streamlearn.plots.chart import Chart
 from streamlearn.service import define, results, status
 from streamlearn.service.asking import decisions, query
 from streamlearn.service.define import Definition
-from streamlearn.service.options import ModelOptions, PredictOptions, QueryOptions, ReadingOptions, reading_options
+from streamlearn.service.requests import (
+    ChartRequest,
+    ChooseRequest,
+    CompareRequest,
+    EvaluateRequest,
+    ModelOptions,
+    PointRequest,
+    PosteriorRequest,
+    PredictAtRequest,
+    PredictOptions,
+    QueryOptions,
+    QueryRequest,
+    ReadingOptions,
+    SelectRequest,
+    query_options,
+    reading_options,
+)
 from streamlearn.service.retract import retract
 from streamlearn.service.state.appending import feed_plain
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import Ask
 from streamlearn.sources.options import Options
 
 if TYPE_CHECKING:
     from streamlearn.plots.figure import ChartFigure
     from streamlearn.service.feeding.destination import Destination
     from streamlearn.service.serving.daemon import Daemon
-    from streamlearn.sources.inputs import Source
 
 PathLike = str | os.PathLike[str]
+Asked = TypeVar("Asked", bound=PointRequest)
+Answer = TypeVar("Answer", bound=BaseModel)
 
 
 class Database:
-    """An open database. Threads may share one; each process opens its own."""
+    """This is an open database. Threads may share one; each process opens its own."""
 
     def __init__(self, context: Context) -> None:
         self._context, self.name = context, context.store.name
@@ -83,8 +101,10 @@ class Database:
         A topic, kafka://BROKERS/TOPIC, is read up to its present end, or likewise followed.
         """
         has_options = again or follow or skip_to or stop or reading
-        if len(events) == 1 and not has_options and (fed := self._feed_few(stream, events[0])):
-            return fed
+        if len(events) == 1 and not has_options:
+            fed = self._feed_few(stream, events[0])
+            if fed is not None:
+                return fed
 
         from streamlearn.service.feeding.feed import Feed
         from streamlearn.service.feeding.feedable import sources_of
@@ -103,7 +123,7 @@ class Database:
         stop: Event | None = None,
         **reading: Unpack[ReadingOptions],
     ) -> results.Preview:
-        """How `feed` would read a source, with nothing stored: its --dry-run."""
+        """Show how `feed` would read a source, and store nothing. This is its --dry-run."""
         from streamlearn.service.feeding.feedable import sources_of
         from streamlearn.service.feeding.preview import preview
 
@@ -138,25 +158,25 @@ class Database:
         *,
         matrix: bool = False,
         top: int | None = None,
-        **ask: Unpack[QueryOptions],
+        **options: Unpack[QueryOptions],
     ) -> results.Posteriors:
-        """The posterior of all keys, or of those that match `key`."""
-        return query.posterior(self._context, name, key or {}, Ask.of(ask), matrix, top)
+        """Return the posterior of all keys, or of those that match `key`."""
+        request = PosteriorRequest(inputs=[key or {}], matrix=matrix, top=top, **query_options(options))
+        return self._answer(name, request, query.posterior, results.Posteriors)
 
     def predict(
         self, name: str, input: Any = None, *, output: PathLike | None = None, **options: Unpack[PredictOptions]
     ) -> results.Predictions:
         """Predict at one point, given as a dict, for each key that it matches; or at each row of what `feed` takes."""
-        reading = {name: value for name, value in options.items() if name in ReadingOptions.__annotations__}
-        ask = Ask.of({name: value for name, value in options.items() if name not in reading})
-        if input is None or isinstance(input, Mapping):
+        given: dict[str, Any] = dict(options)
+        reading = {option: given.pop(option) for option in options if option in ReadingOptions.__annotations__}
+        if input is None or type(input) is dict or isinstance(input, Mapping):
             if output is not None:
                 raise QueryError("--output goes with --input.")
-            return self._predict_at(name, input or {}, ask)
-        from streamlearn.sources.inputs import source_of
-
+            request = PredictAtRequest(inputs=[input or {}], **query_options(given))
+            return self._answer(name, request, query.predict_at, results.Predictions)
         target = None if output is None else self._target(output)
-        return self._predict_many(name, source_of(input), reading_options(reading), target, ask)
+        return self._predict_many(name, input, reading_options(reading), target, QueryRequest(**query_options(given)))
 
     def compare(
         self,
@@ -166,13 +186,12 @@ class Database:
         minimize: bool = False,
         against: Named | None = None,
         within: str | Sequence[str] = (),
-        **ask: Unpack[QueryOptions],
+        **options: Unpack[QueryOptions],
     ) -> decisions.Compared:
-        """Each matching key's probability of being best and expected loss, and its lift over the key `against`."""
-        options = Ask.of(ask)
-        return decisions.compare(
-            self._context, name, values or {}, options, minimize=minimize, against=against, within=within
-        )
+        """Give each matching key's probability of being best, its expected loss, and its lift over `against`."""
+        own: dict[str, Any] = {"minimize": minimize, "against": against, "within": within}
+        request = CompareRequest(inputs=[values or {}], **own, **query_options(options))
+        return self._answer(name, request, decisions.compare, decisions.Compared)
 
     def choose(
         self,
@@ -183,25 +202,31 @@ class Database:
         among: Sequence[Named] | None = None,
         top: int = 1,
         minimize: bool = False,
-        **ask: Unpack[QueryOptions],
+        **options: Unpack[QueryOptions],
     ) -> decisions.Chosen:
-        """A Thompson draw among the matching keys, or those named by `among`, with its propensity."""
-        options = Ask.of(ask)
-        return decisions.choose(
-            self._context, name, values or {}, options, seed=seed, among=among, top=top, minimize=minimize
-        )
+        """Make a Thompson draw among the matching keys, or those named by `among`, and give its propensity."""
+        own: dict[str, Any] = {"seed": seed, "among": among, "top": top, "minimize": minimize}
+        request = ChooseRequest(inputs=[values or {}], **own, **query_options(options))
+        return self._answer(name, request, decisions.choose, decisions.Chosen)
 
     def evaluate(
-        self, name: str, key: Mapping[str, Any] | None = None, *, next: int | None = None, **ask: Unpack[QueryOptions]
+        self,
+        name: str,
+        key: Mapping[str, Any] | None = None,
+        *,
+        next: int | None = None,
+        **options: Unpack[QueryOptions],
     ) -> decisions.Evaluated:
         """Score each event with a posterior that has not seen it; or the `next` events with the posterior `at`."""
-        return decisions.evaluate(self._context, name, key or {}, Ask.of(ask), next=next)
+        request = EvaluateRequest(inputs=[key or {}], next=next, **query_options(options))
+        return self._answer(name, request, decisions.evaluate, decisions.Evaluated)
 
     def select(
-        self, name: str, key: Mapping[str, Any] | None = None, **ask: Unpack[QueryOptions]
+        self, name: str, key: Mapping[str, Any] | None = None, **options: Unpack[QueryOptions]
     ) -> decisions.Selected:
         """Rank the polynomial orders up to the model's own by evidence."""
-        return decisions.select(self._context, name, key or {}, Ask.of(ask))
+        request = SelectRequest(inputs=[key or {}], **query_options(options))
+        return self._answer(name, request, decisions.select, decisions.Selected)
 
     def chart(
         self,
@@ -211,12 +236,14 @@ class Database:
         kind: str | None = None,
         top: int | None = None,
         minimize: bool = False,
-        **ask: Unpack[QueryOptions],
+        **options: Unpack[QueryOptions],
     ) -> Chart:
-        """What `plot` draws, as data. `values` pick keys, or hold a regression's inputs still."""
+        """Return what `plot` draws, as data. `values` pick keys, or hold a regression's inputs still."""
         from streamlearn.service.asking import charts
 
-        return charts.chart(self._context, name, values or {}, Ask.of(ask), kind=kind, top=top, minimize=minimize)
+        own: dict[str, Any] = {"kind": kind, "top": top, "minimize": minimize}
+        request = ChartRequest(inputs=[values or {}], **own, **query_options(options))
+        return self._answer(name, request, charts.chart, Chart)
 
     def plot(
         self,
@@ -227,13 +254,13 @@ class Database:
         kind: str | None = None,
         top: int | None = None,
         minimize: bool = False,
-        **ask: Unpack[QueryOptions],
+        **options: Unpack[QueryOptions],
     ) -> "ChartFigure":
-        """A matplotlib figure of what a model believes, also written to `output` as PNG, SVG or PDF."""
+        """Draw what a model believes as a matplotlib figure, and write it to `output` as PNG, SVG or PDF."""
         from streamlearn.service.asking import charts
 
         target = None if output is None else self._target(output)
-        return charts.plot(self.chart(name, values, kind=kind, top=top, minimize=minimize, **ask), target)
+        return charts.plot(self.chart(name, values, kind=kind, top=top, minimize=minimize, **options), target)
 
     def replay(
         self,
@@ -251,8 +278,9 @@ class Database:
         if files or dask:
             if stream is None or not files or rebuild or from_file is not None:
                 raise QueryError("--files goes with a stream, and --dask with --files; neither goes with --rebuild.")
-            named = [] if isinstance(files, bool) else [files] if isinstance(files, str | os.PathLike) else files
-            return self._replay_files(stream, named, dask)
+            if isinstance(files, str | os.PathLike):
+                files = [files]
+            return self._replay_files(stream, [] if isinstance(files, bool) else files, dask)
         if stream is not None and from_file is None:
             return self._replay(stream, rebuild)
         if stream is None and from_file is not None and not rebuild:
@@ -275,11 +303,11 @@ class Database:
         return publish.publish(self._context, names, level, again)
 
     def status(self, stream: str | None = None) -> results.Status:
-        """Every stream, or one, with its models."""
+        """Describe every stream, or one, with its models."""
         return status.status(self._context, stream)
 
     def models(self) -> results.Models:
-        """Every model's definition. Unlike `status`, it folds nothing."""
+        """List every model's definition. Unlike `status`, it folds nothing."""
         return status.models(self._context)
 
     @overload
@@ -289,7 +317,7 @@ class Database:
     def rejects(
         self, stream: str, *, limit: int = 100, retry: bool = False, **reading: Unpack[ReadingOptions]
     ) -> results.Rejects | results.Fed:
-        """The last records that were refused, as they were written, and a count of all by reason.
+        """List the last records that were refused, as they were written, and count all by reason.
 
         With `retry`, read all that were kept again, under these options, and feed those that now fit.
         """
@@ -318,12 +346,13 @@ class Database:
         return results.BackedUp(file=str(path), bytes=path.stat().st_size, notes=[])
 
     def daemon(self) -> "Daemon":
-        """What a long-running server needs besides these methods."""
+        """Return what a long-running server needs besides these methods."""
         from streamlearn.service.serving.daemon import Daemon
 
         return Daemon(self._context)
 
-    # The methods that may read or write the caller's files reach the store through these, which a client replaces.
+    # The methods that check their arguments or use the caller's files reach the store through these, which
+    # `RemoteDatabase` overrides.
 
     def _feed_few(self, stream: str, events: Any) -> results.Fed | None:
         """Feed a dict, or a short list of them, by the short path; or return None if that does not serve."""
@@ -334,15 +363,19 @@ class Database:
 
         return LocalDestination(self._context, stream)
 
-    def _predict_at(self, name: str, point: Mapping[str, Any], ask: Ask) -> results.Predictions:
-        return query.predict_at(self._context, name, point, ask)
+    def _answer(
+        self, name: str, request: Asked, answer: Callable[[Context, str, Asked], Answer], result: type[Answer]
+    ) -> Answer:
+        """Call `answer`. A client has the daemon call it instead, and reads the reply as a `result`."""
+        return answer(self._context, name, request)
 
     def _predict_many(
-        self, name: str, source: "Source", options: Options, output: Path | None, ask: Ask
+        self, name: str, input: Any, options: Options, output: Path | None, request: QueryRequest
     ) -> results.Predictions:
         from streamlearn.service.asking import rows
+        from streamlearn.sources.inputs import source_of
 
-        return rows.predict_many(self._context, name, source, options, output, ask)
+        return rows.predict_many(self._context, name, source_of(input), options, output, request)
 
     def _rejects(self, stream: str, limit: int) -> results.Rejects:
         return status.rejects(self._context, stream, limit)

@@ -1,16 +1,23 @@
-"""The messages between a daemon and a client that reads its own sources."""
+"""What a daemon and its Python client tell each other besides requests and results.
+
+The client reads its own sources, so most of these messages carry parts of a source.
+"""
 
 import json
-from dataclasses import astuple, replace
-from typing import Annotated, Any, Self
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, field, replace
+from functools import cache, reduce
+from operator import or_
+from types import GenericAlias
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 import polars as pl
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny, StrictBool, StrictInt, create_model
 
 from streamlearn.batch import Batch, Cursor, Reject
-from streamlearn.errors import InputError, LimitError
-from streamlearn.families.contract import FieldType, Prediction
+from streamlearn.errors import InputError, LimitError, StreamlearnError
+from streamlearn.families.contract import Entry, FieldType, Prediction
 from streamlearn.limits import settings
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.conventions import EITHER
@@ -18,6 +25,7 @@ from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.model.values import convert, dtype_of, written
+from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import Result
 from streamlearn.service.tally import Tally
 from streamlearn.sources.options import Options
@@ -26,15 +34,19 @@ from streamlearn.sources.validation import RETRACTED
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.samples import Stretch
 
-RESULT_HEADER = "Streamlearn-Result"  # The result, where the body is a file
+RESULT_HEADER = "Streamlearn-Result"  # It holds the result where the body is a file.
+ENTRY_HEADER = "Streamlearn-Entry"
 SOURCE = "the request"
 
 _CONVENTIONS = ("decimal", "time_format", "timezone")
 _MOST_EVENTS = 2**24  # Those without fields take no room in a body, but would in memory.
 
+Base = TypeVar("Base")
+Model = TypeVar("Model", bound=BaseModel)
+
 
 def _storable(value: Any) -> Any:
-    """Of a reject or a cursor: every database must be able to hold its parts."""
+    """Check that every database can hold the parts of a reject or a cursor."""
     for part in value if isinstance(value, tuple) else astuple(value):
         if (isinstance(part, int) and not 0 <= part < 2**63) or (isinstance(part, str) and "\0" in part):
             raise ValueError(f"{part!r:.40} cannot be stored")
@@ -58,7 +70,7 @@ class Server(BaseModel, frozen=True, defer_build=True):
 
 
 class Columns(Message, frozen=True):
-    """Events as Arrow IPC, in base64: the fields that have their types, and the others as they were written."""
+    """These are events as Arrow IPC, in base64: the typed fields, and the others as they were written."""
 
     count: int = Field(ge=0, le=_MOST_EVENTS)
     typed: bytes
@@ -67,7 +79,8 @@ class Columns(Message, frozen=True):
 
     @classmethod
     def of(cls, events: Events) -> Self:
-        wide = [written(column) for column in events.unread if column.dtype in (pl.Int128, pl.UInt128)]  # Not Arrow's
+        # Arrow has no integers of 128 bits.
+        wide = [written(column) for column in events.unread if column.dtype in (pl.Int128, pl.UInt128)]
         unread = events.unread.with_columns(wide) if wide else events.unread
         typed = to_arrow(events.stored())
         return cls(count=events.count, typed=typed, unread=to_arrow(unread), conventions=events.conventions)
@@ -88,7 +101,7 @@ class Columns(Message, frozen=True):
 
 
 def _frame_of(data: bytes) -> pl.DataFrame:
-    """pyarrow checks every buffer, but would hand a column's name over only up to its first NUL."""
+    """Read Arrow IPC. pyarrow checks every buffer, but would hand a column's name over only up to its first NUL."""
     import pyarrow as pa
 
     if not data:
@@ -101,34 +114,34 @@ def _frame_of(data: bytes) -> pl.DataFrame:
 
 
 class Readers(Message, frozen=True):
-    """A stream and its models, which decide how a source is read."""
+    """A stream and its models decide how a source is read."""
 
     stream: Stream
     models: list[StoredModel]
 
 
 class Lookup(Message, frozen=True):
-    """A source's name and its first bytes, in base64. The name is only compared with those that are stored."""
+    """This has a source's first bytes, in base64, and its name, which is only compared with those that are stored."""
 
     path: Text = ""
     start: bytes | None = Field(default=None, description="Without it, the answer holds all the stream's cursors.")
 
 
 class Found(Message, frozen=True):
-    """The cursors that could be a source's, and the one last fed under its name."""
+    """These are the cursors that could be a source's, and the one last fed under its name."""
 
     cursors: list[Cursor]
     at_path: str | None
 
 
 class Sampled(Message, frozen=True):
-    """Samples of the hashes of a stream's rows, by which a file that repeats them is known."""
+    """These samples of the hashes of a stream's rows tell when a file repeats them."""
 
     stretches: list[Stretch]
 
 
 class RowHashes(Message, frozen=True):
-    """The positions of some live events and their hashes, both as little-endian 64-bit integers in base64."""
+    """These are the positions and hashes of some live events, as little-endian 64-bit integers in base64."""
 
     positions: bytes
     hashes: bytes
@@ -142,7 +155,7 @@ class RowHashes(Message, frozen=True):
 
 
 class Claim(Message, frozen=True):
-    """A cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen.
+    """This is a cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen.
 
     With `voids`, what the stored cursor's half-written record became is voided.
     """
@@ -153,8 +166,8 @@ class Claim(Message, frozen=True):
     voids: bool = False
 
 
-class Parcel(Message, frozen=True):
-    """Part of a source, to be committed together. A reject is its source, line, reason, and record in base64."""
+class SourceBatch(Message, frozen=True):
+    """This part of a source is committed whole. A reject is its source, line, reason, and record in base64."""
 
     stream_id: int
     events: Columns
@@ -164,7 +177,7 @@ class Parcel(Message, frozen=True):
     claim: Claim | None
 
     def batch(self) -> Batch:
-        """The log is for good, so what another machine has typed is checked once more."""
+        """Check once more what another machine has typed, since the log is for good."""
         events = self.events.events()
         if events.count and dict(events.typed.schema) != {name: dtype_of(kind) for name, kind in self.types.items()}:
             raise InputError("The request's typed columns are not those that its types name.")
@@ -181,11 +194,22 @@ class Appended(Message, frozen=True):
 
 
 class Ending(Message, frozen=True):
-    """The cursors from which a feed's files were begun, and the position at which its models get a snapshot."""
+    """This names the cursors at which a feed's files began, and the position where its models get a snapshot."""
 
     stream_id: int
     position: int | None
     starts: list[StorableCursor]
+
+
+@dataclass(kw_only=True)
+class RowsRequest(QueryRequest):
+    """This asks for predictions at points that come in columns."""
+
+    points: Columns | None = None
+    malformed: Annotated[list[StrictInt], Field(description="These rows could not be parsed.")] = field(
+        default_factory=list
+    )
+    as_table: Annotated[StrictBool, Field(description="Answer in `table`, and not in `predictions`.")] = False
 
 
 class RowsAnswered(Result, Message, frozen=True):
@@ -198,3 +222,38 @@ class RowsAnswered(Result, Message, frozen=True):
     table: bytes
     counts: dict[str, int]
     unusable: int
+
+
+def subclasses(base: type[Base]) -> Iterator[type[Base]]:
+    """Yield all the classes that derive from one."""
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from subclasses(subclass)
+
+
+def problem_type(kind: type[StreamlearnError]) -> str:
+    """Name an error's class for a problem document.
+
+    >>> problem_type(StreamlearnError)
+    'urn:streamlearn:StreamlearnError'
+    """
+    return f"urn:streamlearn:{kind.__name__}"
+
+
+def entry_kind(result: BaseModel) -> str | None:
+    """Name the class of a result's entries, which their fields alone may not tell."""
+    for value in vars(result).values():
+        if isinstance(value, list) and value and isinstance(value[0], Entry):
+            return type(value[0]).__name__
+    return None
+
+
+@cache
+def with_entries(result: type[Model], *entries: type[Entry]) -> type[Model]:
+    """Return a result's class, with these kinds of entry wherever it lists their base."""
+    fields: dict[str, Any] = {
+        name: (GenericAlias(list, reduce(or_, entries)), ...)
+        for name, hint in get_type_hints(result).items()
+        if get_origin(hint) is list and get_args(hint)[0] in entries[0].__mro__
+    }
+    return create_model(result.__name__, __base__=result, __doc__=result.__doc__, **fields)

@@ -130,7 +130,7 @@ def append_rows(connection: Connection, stream: Stream, rows: EventRows) -> tupl
 
 
 def try_append_rows(
-    store: Store, stream: Stream, head: Head, rows: EventRows, reply: tuple[str, replies.Reply] | None
+    store: Store, stream: Stream, head: Head, rows: EventRows, reply: tuple[str, replies.Reply] | None, patient: bool
 ) -> Head | None:
     """Commit rows, and perhaps the reply to an idempotency key, without reading first. Return where the log then ends.
 
@@ -147,7 +147,7 @@ def try_append_rows(
         statements.append(replies.INSERT)
         parameters.update(replies.row_of(stream.id, *reply))
     is_stored = partial(segments.holds, stream_id=stream.id, mark=Mark(after.position, after.chain))
-    return after if store.commit(statements, parameters, is_stored) else None
+    return after if store.commit(statements, parameters, is_stored, patient) else None
 
 
 def append_retractions(

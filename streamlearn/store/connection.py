@@ -41,6 +41,7 @@ class Store:
         self._turn = Lock()  # A process writes one transaction at a time.
         self._unwritable: str | None = None  # Why a write failed, until `check` finds that there is room again
         self.name = self._backend.name
+        self.is_local = isinstance(self._backend, SQLite)  # No statement waits for a network.
         try:
             with self._explained():
                 self._backend.prepare(create)

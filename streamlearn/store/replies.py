@@ -1,7 +1,9 @@
 """The answers to requests that had an idempotency key, committed with what they did."""
 
+import os
 import time
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_
@@ -33,7 +35,7 @@ def find(connection: Connection, stream_id: int, keys: Collection[str]) -> dict[
 
 def row_of(stream_id: int, key: str, reply: Reply) -> dict[str, Any]:
     """Return the parameters of INSERT."""
-    expires = _now() + round(min(settings().key_lifetime_seconds * 1e6, 2**62))
+    expires = _now() + _lifetime(os.getenv("STREAMLEARN_KEY_LIFETIME_SECONDS"))
     return {"stream_id": stream_id, "key": key, "expires": expires, "request_hash": reply[0], "reply": reply[1]}
 
 
@@ -47,6 +49,12 @@ def any_expired(connection: Connection) -> bool:
 
 def clear_expired(connection: Connection) -> None:
     connection.execute(_CLEAR, {"now": _now()})
+
+
+@lru_cache(maxsize=1)
+def _lifetime(setting: str | None) -> int:
+    """Return a key's lifetime in microseconds. All the settings are read again only when this one changes."""
+    return round(min(settings().key_lifetime_seconds * 1e6, 2**62))
 
 
 def _now() -> int:

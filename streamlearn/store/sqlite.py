@@ -51,7 +51,14 @@ class _Connection(sqlite3.Connection):
         self.process = os.getpid()
         self.database: tuple[int, int] | None = None
         self.files: OpenFiles | None = None  # There are none unless it is in WAL mode.
+        self._timeout: float | None = None
         super().__init__(*args, **options)
+
+    def wait_at_most(self, timeout: float) -> None:
+        """Bound the wait for SQLite's own lock, which another program can hold without ours."""
+        if timeout != self._timeout:
+            self.execute(f"PRAGMA busy_timeout = {min(round(timeout * 1000), 2**31 - 1)}")
+            self._timeout = timeout
 
     def close(self) -> None:
         if self.files:
@@ -196,7 +203,9 @@ class SQLite(Backend):
         try:
             connection = self._writers.take()
             try:
-                return self._commit(cast(_Connection, connection.dbapi_connection), statements, parameters)
+                driver = cast(_Connection, connection.dbapi_connection)
+                driver.wait_at_most(timeout)
+                return self._commit(driver, statements, parameters)
             finally:
                 self._writers.give_back(connection)
         finally:

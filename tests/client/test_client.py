@@ -13,24 +13,12 @@ import pytest
 
 import streamlearn
 from streamlearn import Database, errors
-from streamlearn.client.remote import Remote
 from tests.client.conftest import BODY_BYTES, READ_TOKEN, TOKEN
 from tests.client.test_contract import wide
 from tests.program import ROOT, Program, digests
 from tests.service.events import create, events, expected_digests, lines
 
 METHODS = [name for name in vars(Database) if not name.startswith("_")]
-
-
-def test_every_method_has_a_remote_twin():
-    """Only a method that reaches the store through others may be inherited."""
-    for name, method in inspect.getmembers(Remote, inspect.isfunction):
-        assert name in vars(Remote) or "_context" not in method.__code__.co_names, f"Remote lacks {name}"
-    for name in METHODS:
-        here, there = getattr(Database, name), getattr(Remote, name)
-        assert (inspect.signature(there), inspect.getdoc(there)) == (inspect.signature(here), inspect.getdoc(here))
-    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
-    assert [name for name in METHODS if not re.search(rf"\b(db|remote)\.{name}\(", tests)] == []
 
 
 def test_every_method_error_and_route_is_in_the_manual(served):
@@ -106,7 +94,7 @@ def test_a_stream_that_is_made_anew_gets_none_of_an_older_feed(proxy, remote):
             (request.path.endswith("parcels") and remote.drop("s", stream=True) and create(remote)) or None
         )
         with pytest.raises(errors.NotFoundError, match="dropped while it was in use"):
-            db.feed("s", events(3))
+            db.feed("s", iter(events(3)))
     assert remote.status().streams[0].position == 0
 
 
@@ -121,21 +109,20 @@ def test_predictions_are_all_at_one_position(proxy, remote):
     assert proxy.paths.count("/models/line/predict_rows") > 2
 
 
-def test_small_calls_take_few_requests(proxy, remote, local, monkeypatch):
-    monkeypatch.setattr("streamlearn.client.feeding._FRESH_SECONDS", 600)
+def test_small_calls_take_few_requests(proxy, remote, local):
     points = [*events(2), {"shop": "new", "x": "0.5", "other": None}, {"shop": 7, "x": "many"}, {}]
     create(remote)
     create(local)
     with streamlearn.open(proxy.url, token=TOKEN) as db:
         assert db.feed("s", events(9)) == local.feed("s", events(9))
         assert db.predict("line", points, at=8) == local.predict("line", points, at=8)
-        assert [path.rpartition("/")[2] for path in proxy.paths] == ["server", "readers", "parcels", "predict_each"]
+        assert [path.rpartition("/")[2] for path in proxy.paths] == ["server", "records", "predict_each"]
         assert db.predict("line", iter(points)) == db.predict("line", points)
         assert db.predict("line", []) == local.predict("line", [])
 
 
 def test_a_long_wait_for_the_daemon_is_told_once(proxy, monkeypatch, caplog):
-    monkeypatch.setattr("streamlearn.client.link._LONGEST_PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr("streamlearn.client.connection._LONGEST_PAUSE_SECONDS", 0.1)
     with streamlearn.open(proxy.url, token=TOKEN) as db:
         proxy.fault = lambda request: 502 if len(proxy.paths) < 6 else None
         assert db.models().models == []
@@ -191,7 +178,7 @@ def test_the_token_shows_nowhere_and_follows_no_redirect(served, proxy, monkeypa
     monkeypatch.setenv("HTTP_PROXY", proxy.url)
     with streamlearn.open() as db:
         assert (db.name, db.status().streams) == (served.url, [])
-        assert TOKEN not in f"{db!r} {vars(db)} {vars(db._link)} {caplog.text}"
+        assert TOKEN not in f"{db!r} {vars(db)} {vars(db._connection)} {caplog.text}"
 
 
 def test_what_cannot_be_done_through_a_daemon_says_so(remote):

@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 import streamlearn
-from streamlearn.service.serving.intake import JSON, Submission
+from streamlearn.service.serving.events import JSON, PostedEvents
 from streamlearn.store import decimals
 from streamlearn.store.tables import REVISION
 from tests.kafka import Cluster
@@ -77,7 +77,7 @@ def build(db, folder):
     db.create("fading", "gaussian", "y", stream="orders", id="id", half_life=4)
     db.feed("orders", [{"id": name, "y": y} for y, name in enumerate("abcdefa")])
     db.retract("orders", id="b")
-    db.daemon().intake.commit("orders", [Submission(b'{"id": "h", "y": 7}', JSON, key="once")])
+    db.daemon().writer.commit("orders", [PostedEvents(b'{"id": "h", "y": 7}', JSON, key="once")])
     db.publish()
 
 

@@ -4,15 +4,15 @@ import asyncio
 
 import pytest
 
-from streamlearn.server import bodies
-from streamlearn.server.problems import Refusal
+from streamlearn.server import memory
+from streamlearn.server.problems import HttpError
 
 LIMIT = 2**16
 
 
 class Upload:
     def __init__(self, reader):
-        self._pieces, self.room = asyncio.Queue(), bodies.Room()
+        self._pieces, self.room = asyncio.Queue(), memory.Upload()
         self.body = asyncio.create_task(reader.read({}, self._pieces.get, self.room))
 
     def send(self, piece, more=False):
@@ -22,20 +22,20 @@ class Upload:
 
 async def filled(more):
     """A reader all of whose room is taken, by bodies that lack their end or else are whole."""
-    reader = bodies.Bodies(LIMIT, 60)
+    reader = memory.BodyReader(LIMIT, 60)
     uploads = [Upload(reader).send(b"a" * (LIMIT - 1), more) for _ in range(4)]
     await asyncio.sleep(0)
     return reader, uploads
 
 
 async def status(upload):
-    with pytest.raises(Refusal) as raised:
+    with pytest.raises(HttpError) as raised:
         await upload.body
     return raised.value.status
 
 
 def test_a_stalled_upload_gives_way_and_no_more_than_must(monkeypatch):
-    monkeypatch.setattr(bodies, "_PAUSE_SECONDS", -1)
+    monkeypatch.setattr(memory, "_PAUSE_SECONDS", -1)
 
     async def run():
         reader, (first, *others) = await filled(more=True)
@@ -48,7 +48,7 @@ def test_a_stalled_upload_gives_way_and_no_more_than_must(monkeypatch):
 
 @pytest.mark.parametrize(("more", "pause"), [(True, 600), (False, -1)])
 def test_bodies_that_are_flowing_or_whole_keep_their_room(monkeypatch, more, pause):
-    monkeypatch.setattr(bodies, "_PAUSE_SECONDS", pause)
+    monkeypatch.setattr(memory, "_PAUSE_SECONDS", pause)
 
     async def run():
         reader, uploads = await filled(more)

@@ -9,7 +9,7 @@ import pytest
 import streamlearn
 from streamlearn.errors import LimitError
 from streamlearn.server.memory import MemoryBudget
-from streamlearn.server.problems import Refusal
+from streamlearn.server.problems import HttpError
 from streamlearn.service.asking import sizes
 from tests.program import Program
 from tests.server.daemon import Daemon, assert_problem
@@ -140,5 +140,5 @@ def test_requests_share_the_memory_and_give_it_back(monkeypatch):
                 sizes.reserve(2**23, "")
                 with budget.request():
                     sizes.reserve(2**10, "")
-                    with pytest.raises(Refusal, match="Other large requests"):
+                    with pytest.raises(HttpError, match="Other large requests"):
                         sizes.reserve(2**22, "")

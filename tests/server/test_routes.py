@@ -264,7 +264,8 @@ def test_errors_are_problem_documents(daemon, served):
         assert_problem(http.post(f"/models/line/{route}", **broken), 422, "not valid JSON")
     assert_problem(http.post("/models/rate/choose", json={"among": [[1]]}), 422, "at among: a value of this type")
     half = {"content": '{"inputs": [{"x": "\\ud800"}]}', "headers": {"content-type": "application/json"}}
-    assert_problem(http.post("/models/line/predict_at", **half), 422, "surrogates")
+    assert_problem(http.post("/models/line/predict_at", **half), 422, "not valid JSON")
+    assert_problem(http.post("/models/line/compare", **half), 422, "unicode")
     assert_problem(daemon.post([{"wrong": 1}] * 100), 422, "has no field")
     assert daemon.post('"/etc/passwd"').json()["rejected"] == 1
 

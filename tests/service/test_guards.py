@@ -17,7 +17,7 @@ from streamlearn.model.statistics import Statistics
 from streamlearn.service.feeding import destination
 from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.updates import CursorMoved, CursorUpdate
-from streamlearn.service.serving.intake import JSON, Submission
+from streamlearn.service.serving.events import JSON, PostedEvents
 from streamlearn.service.state.learner import Learner
 from streamlearn.store import append, catalog, compact, offsets
 from tests.program import digests, sqlite_only
@@ -131,17 +131,17 @@ def test_a_feed_is_not_its_own_rival(db, store, tmp_path, monkeypatch):
     assert all(moves)
 
 
-def commit_together(intake, *requests):
+def commit_together(writer, *requests):
     """Each request is its records and its key."""
-    group = [Submission(lines(records).encode(), JSON, key) for records, key in requests]
-    for submission in group:
-        intake.prepare("s", submission)
-    return intake.commit("s", group)
+    group = [PostedEvents(lines(records).encode(), JSON, key) for records, key in requests]
+    for posted in group:
+        writer.prepare("s", posted)
+    return writer.commit("s", group)
 
 
 def test_in_one_group_a_key_is_the_first_requests_and_batches_follow_each_other(db, store):
     first, other, last = (events(3, seed) for seed in range(3))
-    replies = commit_together(db.daemon().intake, (first, "k"), (last, None), (first, "k"), (other, "k"))
+    replies = commit_together(db.daemon().writer, (first, "k"), (last, None), (first, "k"), (other, "k"))
     assert [json.loads(reply)["accepted"] for reply in replies[:3]] == [3, 3, 3]
     assert replies[2] == replies[0]
     assert isinstance(replies[3], InputError)
@@ -153,12 +153,12 @@ def test_what_was_learned_in_a_failed_commit_is_forgotten(db, store, monkeypatch
         raise StoreError("The disk is full.")
 
     monkeypatch.setattr(Learner, "save_if_due", Learner.save)  # Snapshots show what the daemon has learned.
-    intake, (lost, other, last) = db.daemon().intake, (events(3, seed) for seed in range(3))
+    writer, (lost, other, last) = db.daemon().writer, (events(3, seed) for seed in range(3))
     with monkeypatch.context() as failing:
         failing.setattr("streamlearn.store.replies.add", fail)
-        assert isinstance(commit_together(intake, (lost, "key"))[0], StoreError)
+        assert isinstance(commit_together(writer, (lost, "key"))[0], StoreError)
     db.feed("s", other)  # The log reaches the position that the failed commit would have.
-    commit_together(intake, (last, None))
+    commit_together(writer, (last, None))
     assert digests(db) == expected_digests(other + last)
     assert db.replay("s").exit_status == 0
 
@@ -169,7 +169,7 @@ def test_a_follower_that_saw_no_cursor_at_its_path_gives_way_to_one_that_came_si
         str(write(tmp_path / "a.jsonl", events(3))),
         Committer(destination.LocalDestination(db._context, "s")),
     )
-    db.daemon().intake.prepare("s", parsed := Submission(lines(events(3)).encode(), JSON))
+    db.daemon().writer.prepare("s", parsed := PostedEvents(lines(events(3)).encode(), JSON))
     assert committer.known(path, b"").cursors == []
     db.feed("s", path)
     committer.known(path, b"another start")

@@ -49,8 +49,7 @@ def serve(
       streamlearn serve --port 8000 --follow 'cats=/var/log/game/*.jsonl'
     """
     from streamlearn.server.access import Access, is_loopback
-    from streamlearn.server.logs import log_as_json
-    from streamlearn.server.run import ServeError, listen
+    from streamlearn.server.run import ServeError, listen, log_as_json
     from streamlearn.server.run import serve as serve_http
 
     token = _token("STREAMLEARN_TOKEN", token_file)

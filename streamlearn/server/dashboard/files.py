@@ -11,7 +11,7 @@ from pathlib import Path
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
-from streamlearn.server.problems import Refusal
+from streamlearn.server.problems import HttpError
 
 # Plotly 6 finds out what the browser can decode by loading an image from a data: URL.
 POLICY = (
@@ -72,7 +72,7 @@ def _plotly() -> bytes:
     package = find_spec("plotly")
     path = Path(package.origin).with_name("package_data") / _PLOTLY if package and package.origin else None
     if path is None or not path.is_file():
-        raise Refusal(500, "The dashboard draws with plotly, which is missing: pip install plotly.")
+        raise HttpError(500, "The dashboard draws with plotly, which is missing: pip install plotly.")
     bundle = path.read_bytes()
     placeholder = b'document.head.append(Object.assign(document.createElement("meta"), {id: "%b"}));\n'
     return b"".join(placeholder % name for name in _INLINE_STYLE.findall(bundle)) + bundle

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
+from streamlearn.server.access import require_json
 from streamlearn.server.dashboard import files
-from streamlearn.server.schemas import require_json
 from streamlearn.service.asking.figures import Choices
 from streamlearn.service.serving.daemon import Daemon
 

@@ -1,13 +1,13 @@
 """A model's picture at any position: as data, as a figure, or as a file."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamlearn.errors import InputError, needing
 from streamlearn.plots.chart import Chart
+from streamlearn.service.requests import ChartRequest
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import Ask, statistics_at
+from streamlearn.service.state.view import statistics_at
 from streamlearn.sources.output import replacing
 
 if TYPE_CHECKING:
@@ -16,28 +16,25 @@ if TYPE_CHECKING:
 _UNDATED: dict[str, dict[str, Any]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 
 
-def chart(
-    context: Context,
-    name: str,
-    values: Mapping[str, Any],
-    ask: Ask,
-    *,
-    kind: str | None = None,
-    top: int | None = None,
-    minimize: bool = False,
-) -> Chart:
+def chart(context: Context, name: str, request: ChartRequest) -> Chart:
     from streamlearn.plots import kinds, words
     from streamlearn.plots.context import ChartContext
     from streamlearn.service.asking.past import LoggedPast
 
-    with statistics_at(context, name, ask, values) as view:
-        past = LoggedPast(context, view, values, ask)
+    values = request.values
+    with statistics_at(context, name, request, values) as view:
+        past = LoggedPast(context, view, values, request)
         chart_context = ChartContext(
-            view.statistics, view.position, values, view.query, past, top, minimize, list(view.notes)
+            view.statistics, view.position, values, view.query, past, request.top, request.minimize, list(view.notes)
         )
-        options = {"since": ask.since, "until": ask.until, "half-life": view.model.spec.half_life, "prior": ask.prior}
+        options = {
+            "since": request.since,
+            "until": request.until,
+            "half-life": view.model.spec.half_life,
+            "prior": request.prior,
+        }
         scope = [f"{option} {words.shorten(str(value))}" for option, value in options.items() if value is not None]
-        return kinds.chart(chart_context, name, kind, [f"position {view.position:,}", *scope])
+        return kinds.chart(chart_context, name, request.kind, [f"position {view.position:,}", *scope])
 
 
 def check(output: Path | None) -> None:

@@ -1,7 +1,7 @@
 """Decisions at any position: compare, choose, evaluate and select."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,13 @@ from streamlearn.analysis import choose as choosing
 from streamlearn.analysis import compare as comparing
 from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
-from streamlearn.analysis.contenders import Named
 from streamlearn.errors import QueryError
-from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import sizes
+from streamlearn.service.requests import ChooseRequest, CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import Ask, View, history, locate, statistics_at
+from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
 from streamlearn.store.run import Run
 from streamlearn.tabular import records_frame
 
@@ -70,85 +69,74 @@ class Selected(Result, frozen=True):
     keys: list[selecting.Ranking]
 
 
-def compare(
-    context: Context,
-    name: str,
-    values: Mapping[str, Any],
-    ask: Ask,
-    *,
-    minimize: bool = False,
-    against: Named | None = None,
-    within: str | Sequence[str] = (),
-) -> Compared:
-    within = [within] if isinstance(within, str) else within
-    with statistics_at(context, name, ask, values) as view:
+def compare(context: Context, name: str, request: CompareRequest) -> Compared:
+    values, minimize = request.values, request.minimize
+    within = [request.within] if isinstance(request.within, str) else request.within
+    with statistics_at(context, name, request, values) as view:
         sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES)
-        keys = comparing.compare(view.statistics, values, view.query, minimize=minimize, against=against, within=within)
+        keys = comparing.compare(
+            view.statistics, values, view.query, minimize=minimize, against=request.against, within=within
+        )
         return Compared(**view.heading(entry_notes(keys, "key")), minimize=minimize, keys=keys)
 
 
-def choose(
-    context: Context,
-    name: str,
-    values: Mapping[str, Any],
-    ask: Ask,
-    *,
-    seed: int | None = None,
-    among: Sequence[Named] | None = None,
-    top: int = 1,
-    minimize: bool = False,
-) -> Chosen:
-    seed = secrets.randbits(_SEED_BITS) if seed is None else seed
+def choose(context: Context, name: str, request: ChooseRequest) -> Chosen:
+    seed = secrets.randbits(_SEED_BITS) if request.seed is None else request.seed
     if seed < 0:
         raise QueryError(f"The seed must be a whole number from 0 up, not {seed}.")
-    among, random = [among] if isinstance(among, str) else among, np.random.default_rng(seed)
-    with statistics_at(context, name, ask, values) as view:
+    values, top, random = request.values, request.top, np.random.default_rng(seed)
+    among: Any = [request.among] if isinstance(request.among, str) else request.among
+    with statistics_at(context, name, request, values) as view:
         sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES, top)
         if isinstance(among, Sized):
             sizes.reserve_for_named_keys(view.statistics, len(among))
-        choices = choosing.choose(view.statistics, values, view.query, random, among=among, top=top, minimize=minimize)
+        choices = choosing.choose(
+            view.statistics, values, view.query, random, among=among, top=top, minimize=request.minimize
+        )
         return Chosen(**view.heading(entry_notes(choices, "choice")), seed=seed, choices=choices)
 
 
-def evaluate(context: Context, name: str, values: Mapping[str, Any], ask: Ask, *, next: int | None = None) -> Evaluated:
-    """One step ahead, up to the position asked; or with `next`, so many events after it, by the posterior there."""
-    if next is None:
-        model, stop = locate(context, name, ask)
-        view = View(model, 0, Statistics(model.spec), Query(ask.prior, ask.level), [])
-        return _evaluated(context, view, stop, values, ask, learn=True, notes=[])
-    if ask.at is None or next < 1:
+def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated:
+    """Score one step ahead, up to the position asked; or the `next` events after it, by the posterior there."""
+    if request.next is None:
+        model, stop = locate(context, name, request)
+        view = View(model, 0, Statistics(model.spec), query_of(request), [])
+        return _evaluated(context, view, stop, request, learn=True, notes=[])
+    if request.at is None or request.next < 1:
         raise QueryError("--next takes a number of events from 1 up, and goes with --at: they follow that position.")
-    _, end = locate(context, name, Ask.of({}))
-    with statistics_at(context, name, ask, values) as view:
+    _, end = locate(context, name, QueryRequest())
+    with statistics_at(context, name, request, request.values) as view:
         if view.position == end:
             raise QueryError(f"No event follows position {end:,}, which is the end of the log.")
-        stop = min(view.position + next, end)
-        short = [f"The log ends {counted(stop - view.position, 'position')} on."] * (stop < view.position + next)
-        return _evaluated(context, view, stop, values, ask, learn=False, notes=short)
+        stop, notes = min(view.position + request.next, end), []
+        if stop < view.position + request.next:
+            notes.append(f"The log ends {counted(stop - view.position, 'position')} on.")
+        return _evaluated(context, view, stop, request, learn=False, notes=notes)
 
 
 def _evaluated(
-    context: Context, view: View, stop: int, values: Mapping[str, Any], ask: Ask, learn: bool, notes: list[str]
+    context: Context, view: View, stop: int, request: EvaluateRequest, learn: bool, notes: list[str]
 ) -> Evaluated:
     def runs() -> Iterator[Run]:
-        for run in history(context, view.model, ask, view.position, stop):
+        for run in history(context, view.model, request, view.position, stop):
             context.report(f"Evaluating {view.model.name}", (run.start - view.position) / (stop - view.position))
             yield run
 
-    found = evaluating.evaluate(view.statistics, runs(), values, view.query, learn=learn)
+    found = evaluating.evaluate(view.statistics, runs(), request.values, view.query, learn=learn)
     notes = found.notes + notes
     if found.unscored:
         notes.append(f"Left out {counted(found.unscored, 'event')} that the model could not yet predict properly.")
     if found.skipped:
         notes.append(f"Skipped {counted(found.skipped, 'event')} of no use to the model.")
     if not found.n + found.unscored + found.skipped:
-        where = f"up to position {stop:,}" if ask.since is None and ask.until is None else "in the window"
-        notes.append(f"There are no {'matching ' if values else ''}events to score {where}.")
+        where = f"up to position {stop:,}" if request.since is None and request.until is None else "in the window"
+        notes.append(f"There are no {'matching ' if request.values else ''}events to score {where}.")
     return Evaluated.model_validate(dict(found) | view.heading(notes) | {"position": stop, "start": view.position})
 
 
-def select(context: Context, name: str, values: Mapping[str, Any], ask: Ask) -> Selected:
-    with statistics_at(context, name, ask, values) as view:
+def select(context: Context, name: str, request: SelectRequest) -> Selected:
+    values = request.values
+    with statistics_at(context, name, request, values) as view:
         sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES * (1 + view.model.spec.parsed.order))
         keys = selecting.select(view.statistics, values, view.query)
         notes = entry_notes(keys, "key") if keys else ["No key that matches has events."]

@@ -16,9 +16,10 @@ from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
 from streamlearn.service.asking.overview import inputs
+from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import Result, entry_notes
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import Ask, View, statistics_at
+from streamlearn.service.state.view import View, statistics_at
 
 KEYS_LISTED = 10
 KEYS_COMPARED = 200
@@ -29,7 +30,7 @@ Row = TypeVar("Row", bound=Entry)
 class Choices(BaseModel, frozen=True, extra="forbid"):
     """These are the options that the reader has chosen on a model's page."""
 
-    ask: Ask = Field(default_factory=lambda: Ask.of({}))
+    ask: QueryRequest = Field(default_factory=QueryRequest)
     key: dict[str, str] = {}  # Only the keys with these values
     search: str = Field("", max_length=4096)  # List only the keys that hold each of these words
     offset: int = Field(0, ge=0)

@@ -18,9 +18,10 @@ from streamlearn.model.values import dtype_of
 from streamlearn.numerics import Ints
 from streamlearn.plots.context import KEY
 from streamlearn.service.asking import decisions
+from streamlearn.service.requests import EvaluateRequest, QueryRequest
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
-from streamlearn.service.state.view import Ask, View
+from streamlearn.service.state.view import View
 from streamlearn.service.state.window import Window
 from streamlearn.store.run import Run
 
@@ -34,11 +35,11 @@ class LoggedPast:
     context: Context
     view: View
     values: Mapping[str, Any]
-    ask: Ask
+    request: QueryRequest
 
     @cached_property
     def _window(self) -> Window | None:
-        model, since, until = self.view.model, self.ask.since, self.ask.until
+        model, since, until = self.view.model, self.request.since, self.request.until
         if since is None and until is None:
             return None
         return Window.of(self.context.log(model.stream_id), model, self.view.position, since, until)
@@ -132,8 +133,8 @@ class LoggedPast:
 
     def evaluation(self) -> Evaluation:
         key = answers.key_parts(self.view.model.spec, self.values)
-        ask = self.ask.model_copy(update={"at": self.view.position})
-        return decisions.evaluate(self.context, self.view.model.name, key, ask)
+        options = replace(self.request, at=self.view.position).options()
+        return decisions.evaluate(self.context, self.view.model.name, EvaluateRequest(inputs=[key], **options))
 
 
 def _lots(events: pl.DataFrame) -> Ints:

@@ -5,31 +5,36 @@ from typing import Any
 
 from streamlearn.families.contract import Entry
 from streamlearn.model import answers
-from streamlearn.model.spec import field_types
 from streamlearn.service.asking import sizes
+from streamlearn.service.requests import PosteriorRequest, PredictAtRequest
 from streamlearn.service.results import Posteriors, Predictions, entry_notes
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import Ask, statistics_at
+from streamlearn.service.state.view import View, statistics_at
 
 
-def posterior(
-    context: Context, name: str, key: Mapping[str, Any], ask: Ask, matrix: bool, top: int | None
-) -> Posteriors:
-    with statistics_at(context, name, ask, key) as view:
-        each = sizes.entry_bytes(view.statistics, view.model.spec.likelihood.posterior_type, matrix)
-        sizes.reserve_for_keys(view.statistics, key, each, top)
+def posterior(context: Context, name: str, request: PosteriorRequest) -> Posteriors:
+    key, matrix, top = request.values, request.matrix, request.top
+    with statistics_at(context, name, request, key) as view:
+        sizes.reserve_for_entries(view.statistics, key, view.model.spec.likelihood.posterior_type, matrix, top)
         found = answers.posteriors(view.statistics, key, view.query, matrix, top)
-    return Posteriors(**view.heading(_key_notes(found)), posteriors=found)
+    return Posteriors(model=name, position=view.position, notes=view.notes + _key_notes(found), posteriors=found)
 
 
-def predict_at(context: Context, name: str, point: Mapping[str, Any], ask: Ask) -> Predictions:
-    with statistics_at(context, name, ask, point) as view:
-        answers.check_names(point, list(field_types([view.model.spec])), "field")
-        each = sizes.entry_bytes(view.statistics, view.model.spec.likelihood.prediction_type)
-        sizes.reserve_for_keys(view.statistics, point, each)
-        found = answers.predict_at(view.statistics, point, view.query)
-    return Predictions(**view.heading(_key_notes(found)), predictions=found, unusable=0)
+def predict_at(context: Context, name: str, request: PredictAtRequest) -> Predictions:
+    point = request.values
+    with statistics_at(context, name, request, point) as view:
+        sizes.reserve_for_entries(view.statistics, point, view.model.spec.likelihood.prediction_type)
+        return predict_in_view(view, point)
+
+
+def predict_in_view(view: View, point: Mapping[str, Any]) -> Predictions:
+    answers.check_names(point, list(dict(view.model.spec.reads)), "field")
+    found = answers.predict_at(view.statistics, point, view.query)
+    notes = view.notes + _key_notes(found)
+    return Predictions(model=view.model.name, position=view.position, notes=notes, predictions=found, unusable=0)
 
 
 def _key_notes(found: Sequence[Entry]) -> list[str]:
+    if len(found) == 1:
+        return found[0].notes
     return entry_notes(found, "key") if found else ["No key that matches has events."]

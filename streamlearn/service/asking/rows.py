@@ -19,43 +19,47 @@ from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.service.asking import sizes
+from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import Predictions, PredictionsWritten, counted, shared_notes, unusable
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
-from streamlearn.service.state.view import Ask, View, statistics_at
+from streamlearn.service.state.view import View, statistics_at
 from streamlearn.sources.inputs import Request, Source
 from streamlearn.sources.options import Options
 from streamlearn.sources.output import write_frames
 from streamlearn.sources.validation import RecordValidator
 
 
-class Rows(NamedTuple):
-    """The predictions at some points, either as entries or as a table."""
+class PredictedRows(NamedTuple):
+    """These are the predictions at some points, either as entries or as a table."""
 
     entries: list[Prediction]
     table: pl.DataFrame
-    notes: dict[str, int]  # How many points each is about
+    notes: dict[str, int]  # This tells how many points each note is about.
     unusable: int
 
 
-Answerer = Callable[[Events, Collection[int], bool], Iterable[Rows]]  # As `answer`, perhaps in several parts
+Answerer = Callable[[Events, Collection[int], bool], Iterable[PredictedRows]]  # It may answer in parts.
 
 
-def answer(view: View, points: Events, malformed: Collection[int], as_table: bool) -> list[Rows]:
+def predict_points(view: View, points: Events, malformed: Collection[int], as_table: bool) -> list[PredictedRows]:
     sizes.reserve_for_points(view.statistics, points, as_table)
     predicted = answers.predict(view.statistics, points, view.query, malformed)
     notes = {note: int(mask.sum()) for note, mask in predicted.answer.notes.items()}
     entries, table = ([], _table(points, predicted)) if as_table else (predicted.entries(), pl.DataFrame())
-    return [Rows(entries, table, notes, unusable(predicted.faults))]
+    return [PredictedRows(entries, table, notes, unusable(predicted.faults))]
 
 
 def predict_many(
-    context: Context, name: str, source: Source, options: Options, output: Path | None, ask: Ask
+    context: Context, name: str, source: Source, options: Options, output: Path | None, request: QueryRequest
 ) -> Predictions:
-    """One prediction for each record, in order, in the result or else in `output`."""
-    with statistics_at(context, name, ask, {}) as view:
-        answerer = partial(answer, view)
-        return predict_rows(view.model.spec, view.heading, answerer, source, options, output, context.report)
+    """Predict at each record, in order, into the result or else into `output`."""
+    with statistics_at(context, name, request, {}) as view:
+        return predict_in_view(view, source, options, output, context.report)
+
+
+def predict_in_view(view: View, source: Source, options: Options, output: Path | None, report: Reporter) -> Predictions:
+    return predict_rows(view.model.spec, view.heading, partial(predict_points, view), source, options, output, report)
 
 
 def predict_rows(
@@ -67,14 +71,15 @@ def predict_rows(
     output: Path | None,
     report: Reporter,
 ) -> Predictions:
-    """One prediction for each record, in order, in the result or else in `output`."""
+    """Read a source, have `answerer` predict at each of its parts, and gather or write the predictions."""
     notes, rows, faulty = Counter[str](), 0, 0
 
-    def parts() -> Iterator[Rows]:
+    def parts() -> Iterator[PredictedRows]:
         nonlocal rows, faulty
         types, validator = field_types([spec]), RecordValidator(source.name, options.missing)
         for part in source.parts(Request(options, lambda: types, Event())):
-            if not len((records := part.parse(types)).frame):
+            records = part.parse(types)
+            if not len(records.frame):
                 continue
             points = validator.fields(records, types)
             if not rows and len(records.malformed) < points.count:
@@ -105,7 +110,7 @@ def _check_columns(spec: Spec, points: Events, source: str) -> None:
 
 
 def _table(points: Events, predicted: Predicted) -> pl.DataFrame:
-    """The model's own fields, then the prediction's. Every part of one input has the same columns."""
+    """Return the model's own fields, then the prediction's. Every part of one input has the same columns."""
     inputs = side_by_side([points.read(*read)[0] for read in field_types([predicted.spec]).items()], points.count)
     known = {name: np.where(np.isfinite(values), values, np.nan) for name, values in predicted.flat().items()}
     answer = pl.DataFrame({"n": predicted.counts, **known}, nan_to_null=True)

@@ -15,6 +15,7 @@ from streamlearn.model.statistics import Statistics
 # These are the measured costs of Python's objects and their JSON together.
 ENTRY_BYTES = 2500
 FIGURE_BYTES = 100
+_JSON_VALUE_BYTES, _TEXT_COPIES = 200, 4
 _FIGURES_A_TERM = 8
 _MATRICES = 3
 _SMALL_BYTES = 2**20  # An estimate below this is not worth making more exact.
@@ -22,12 +23,19 @@ _FEWER_KEYS = "ask about fewer keys, or run the command on the database itself"
 _FEWER_INPUTS = "ask about fewer inputs at a time"
 
 # A daemon sets this for each request. Without one, nothing is refused.
-reserver: ContextVar[Callable[[int, str], None]] = ContextVar("reserver", default=lambda size, remedy: None)
+reserver: ContextVar[Callable[[int, str], None] | None] = ContextVar("reserver", default=None)
 
 
 def reserve(size: int, remedy: str) -> None:
     """Claim so many more bytes for the present request. `remedy` ends the message of a refusal."""
-    reserver.get()(size, remedy)
+    if claim := reserver.get():
+        claim(size, remedy)
+
+
+def reserve_for_json(body: bytes, value_bytes: int = _JSON_VALUE_BYTES) -> None:
+    """Reserve so much for each name and value of a body, before it is decoded, by counting the marks before them."""
+    values = sum(map(body.count, (b",", b":", b"[", b"{")))
+    reserve(value_bytes * values + _TEXT_COPIES * len(body), "send it in parts")
 
 
 def reserve_for_keys(statistics: Statistics, values: Mapping[str, Any], each: int, top: int | None = None) -> None:
@@ -38,6 +46,14 @@ def reserve_for_keys(statistics: Statistics, values: Mapping[str, Any], each: in
     if values and count * each > _SMALL_BYTES:
         count = min(count, len(answers.matching_keys(statistics, answers.key_parts(statistics.spec, values))))
     reserve(count * each, _FEWER_KEYS)
+
+
+def reserve_for_entries(
+    statistics: Statistics, values: Mapping[str, Any], kind: type[Entry], matrix: bool = False, top: int | None = None
+) -> None:
+    """Reserve for a posterior or a prediction of every key that matches `values`, or of the `top` ones."""
+    if reserver.get():
+        reserve_for_keys(statistics, values, entry_bytes(statistics, kind, matrix), top)
 
 
 def reserve_for_named_keys(statistics: Statistics, count: int) -> None:
@@ -56,7 +72,7 @@ def reserve_for_points(statistics: Statistics, points: Events, as_table: bool) -
 
 
 def entry_bytes(statistics: Statistics, kind: type[Entry], matrix: bool = False) -> int:
-    """The memory of one posterior or prediction, which grows with the terms that it lists."""
+    """Estimate the memory of one posterior or prediction, which grows with the terms that it lists."""
     if "terms" not in kind.__pydantic_fields__:
         return ENTRY_BYTES
     terms = statistics.spec.likelihood.width + statistics.levels.size

@@ -12,45 +12,86 @@ from streamlearn.errors import StoreError, StreamlearnError
 from streamlearn.service import status
 from streamlearn.service.asking.figures import Choices, Figures, figures
 from streamlearn.service.asking.overview import Overview, overview
-from streamlearn.service.feeding.feedable import sources_of
-from streamlearn.service.options import ReadingOptions, reading_options
+from streamlearn.service.feeding.destination import LocalDestination
+from streamlearn.service.feeding.feed import Feed
+from streamlearn.service.feeding.feedable import Feedable, sources_of
 from streamlearn.service.publish import keep_published
+from streamlearn.service.requests import ReadingOptions, reading_options
 from streamlearn.service.results import TopicStatus
-from streamlearn.service.serving.following import Following
-from streamlearn.service.serving.intake import Intake
-from streamlearn.service.serving.relay import Relay
+from streamlearn.service.serving.events import HttpWriter
+from streamlearn.service.serving.idempotency import IdempotentWrites
+from streamlearn.service.serving.predictions import Predictor
 from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import checked_position
 from streamlearn.service.tally import Observer
+from streamlearn.service.wire import Ending
+from streamlearn.sources.follow.source import Followed
+from streamlearn.sources.options import Options
 from streamlearn.store import catalog
 from streamlearn.store.compact import compact
 
 _UPKEEP_SECONDS = 1
+_RETRY_SECONDS = 2
 
 logger = logging.getLogger("streamlearn")
 
 
+class Follower:
+    """This follows files or a topic for the daemon, and outlives any one failure."""
+
+    def __init__(self, context: Context, stream: str, pattern: str, source: Feedable, options: Options) -> None:
+        self._context, self.stream, self.pattern = context, stream, pattern
+        self._source, self._options = source, options
+        self.failure: str | None = None  # This is the last one, until something has been committed again.
+
+    @property
+    def lag_bytes(self) -> int | None:
+        """This is None for a topic, whose lag is in the database."""
+        return self._source.lag_bytes if isinstance(self._source, Followed) else None
+
+    def _recover(self, task: str, share: float | None) -> None:
+        self.failure = None
+
+    def run(self, stop: Event) -> None:
+        """The cursor stays where it is on a failure, so trying again loses nothing."""
+        while not stop.is_set():
+            try:
+                destination = LocalDestination(self._context, self.stream, self._recover)
+                Feed(destination, self._options, False, stop).run([self._source])
+            except Exception as error:
+                if str(error) != self.failure:
+                    fields = {"stream": self.stream, "path": self.pattern}
+                    fault = not isinstance(error, StreamlearnError)
+                    logger.error(
+                        "Following is held up, and will be retried: %s", error, exc_info=fault, extra={"fields": fields}
+                    )
+                self.failure = str(error)
+                stop.wait(_RETRY_SECONDS)
+
+
 class Daemon:
     def __init__(self, context: Context) -> None:
-        self._context, self._store = context, context.store
-        self.intake, self.relay = Intake(context), Relay(context)
-        self.followed: list[Following] = []
+        self.context, self._store = context, context.store
+        self.writer, self.predictor = HttpWriter(context), Predictor(context)
+        self.idempotent_writes = IdempotentWrites(context)
+        self.followed: list[Follower] = []
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
     def observe(self, observer: Observer) -> None:
-        self._context.observe = observer
+        self.context.observe = observer
 
     def follow(
         self, stream: str, pattern: str, kafka_config: Path | None = None, **reading: Unpack[ReadingOptions]
     ) -> None:
         self._store.reading(lambda connection: catalog.stream_named(connection, stream))
         (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
-        self.followed.append(Following(self._context, stream, pattern, source, reading_options(reading)))
+        self.followed.append(Follower(self.context, stream, pattern, source, reading_options(reading)))
 
     def publish_every(self, seconds: float) -> None:
-        self._chores.append(partial(keep_published, self._context, seconds))
+        self._chores.append(partial(keep_published, self.context, seconds))
 
     def positions(self) -> dict[str, int]:
-        """Each stream's, or at once a StoreError if the database does not answer."""
+        """Return each stream's position, or at once raise a StoreError if the database does not answer."""
         with self._store.read(patient=False) as connection:
             return {stream.name: stream.position for stream in catalog.find_streams(connection)}
 
@@ -59,14 +100,25 @@ class Daemon:
         self._store.check()
         self.positions()
 
+    def destination(self, stream: str) -> LocalDestination:
+        return LocalDestination(self.context, stream)
+
+    def end_feed(self, stream: str, ending: Ending) -> None:
+        """End the feed of a client, which has read its sources itself."""
+        destination = self.destination(stream)
+        if destination.stream.id != ending.stream_id:
+            raise catalog.dropped()
+        position = ending.position and checked_position(self.context, destination.stream, ending.position)
+        destination.end(ending.starts, position)
+
     def overview(self) -> Overview:
-        return overview(self._context)
+        return overview(self.context)
 
     def figures(self, name: str, choices: Choices) -> Figures:
-        return figures(self._context, name, choices)
+        return figures(self.context, name, choices)
 
     def topics(self) -> dict[str, list[TopicStatus]]:
-        """Each stream's, likewise."""
+        """Return each stream's topics, or at once raise a StoreError if the database does not answer."""
         with self._store.read(patient=False) as connection:
             return {stream.name: status.topics(connection, stream) for stream in catalog.find_streams(connection)}
 
@@ -76,23 +128,24 @@ class Daemon:
         with suppress(StoreError):  # Later checks compare with this one, and report what is wrong.
             self._store.check_files()
         with ExitStack() as threads:
-            for work in [*self._chores, *(following.run for following in self.followed)]:
-                (thread := Thread(target=work, args=[stop])).start()
+            for work in [*self._chores, *(follower.run for follower in self.followed)]:
+                thread = Thread(target=work, args=[stop])
+                thread.start()
                 threads.callback(thread.join)
             threads.callback(stop.set)
             yield
 
     def _keep_up(self, stop: Event) -> None:
         """Merge small segments; let go of dropped models and expired keys. Snapshots are thinned when one is saved."""
-        seen: dict[int, int] = {}  # Each stream's position when it was last looked at
+        seen: dict[int, int] = {}  # This has each stream's position when it was last looked at.
         failure: str | None = None
         while not stop.wait(_UPKEEP_SECONDS):
             try:
                 self._store.check_files()
                 with self._store.read(patient=False) as connection:
                     streams = catalog.find_streams(connection)
-                self._context.forget_dropped()
-                self.relay.once.clear_expired()
+                self.context.forget_dropped()
+                self.idempotent_writes.clear_expired()
                 for stream in streams:
                     changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position
                     while changed and not stop.is_set():

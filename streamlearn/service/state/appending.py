@@ -23,12 +23,13 @@ from streamlearn.model.rows import EventRows
 from streamlearn.service.results import Fed, RejectedRecord
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
-from streamlearn.service.state.stream import ResidentStream
+from streamlearn.service.state.stream import ResidentStream, WouldBlock
 from streamlearn.service.tally import Tally
 from streamlearn.sources.plain import MOST_RECORDS
 from streamlearn.store import catalog, replies
 from streamlearn.store.append import append as append_batch
 from streamlearn.store.append import append_rows, try_append_rows
+from streamlearn.store.backend import Locked
 from streamlearn.store.catalog import Head, Stream
 from streamlearn.store.compact import compact
 from streamlearn.store.connection import Connection
@@ -142,10 +143,50 @@ def append(
         finally:
             for learner in learners:
                 stream.release(learner)
+    _observe(context, stream, receipts, began)
+    return receipts
+
+
+def append_at_once(context: Context, stream: ResidentStream, requests: Sequence[AppendRequest]) -> list[Receipt] | None:
+    """Do as `append` does for a caller that cannot wait, such as an event loop.
+
+    Nothing is done or returned if a lock is held, the stream has changed, or a model is behind or due for a snapshot.
+    Should a kernel turn out not to be loaded, the receipts keep their `unlearned`, and the caller must `learn` them.
+    """
+    began, learners = time.perf_counter(), []
+    if not stream.appending.acquire(blocking=False):
+        return None
+    try:
+        for model in stream.definition.models:
+            learner = stream.acquire_at_once(model, stream.head)
+            if learner is None:
+                return None
+            learners.append(learner)
+            if learner.is_snapshot_due():
+                return None
+        try:
+            receipts = _commit_unopposed(stream, requests, patient=False)
+        except Locked:
+            return None
+        if receipts is None:
+            return None
+        with suppress(WouldBlock):
+            for learner in learners:
+                _learn(stream, learner, receipts, save=False)
+            for receipt in receipts:
+                receipt.unlearned.clear()
+    finally:
+        for learner in learners:
+            stream.release(learner)
+        stream.appending.release()
+    _observe(context, stream, receipts, began)
+    return receipts
+
+
+def _observe(context: Context, stream: ResidentStream, receipts: Sequence[Receipt], began: float) -> None:
     if context.observe:
         tallies = [receipt.tally for receipt in receipts if not receipt.is_repeat]
         context.observe(stream.definition.stream.name, Tally.sum(tallies), time.perf_counter() - began)
-    return receipts
 
 
 def feed_plain(context: Context, name: str, events: object) -> Fed | None:
@@ -191,7 +232,9 @@ def commit(stream: ResidentStream, requests: Sequence[AppendRequest]) -> list[Re
     return _commit_unopposed(stream, requests) or stream.store.writing(partial(_commit_locked, stream, requests))
 
 
-def _commit_unopposed(stream: ResidentStream, requests: Sequence[AppendRequest]) -> list[Receipt] | None:
+def _commit_unopposed(
+    stream: ResidentStream, requests: Sequence[AppendRequest], patient: bool = True
+) -> list[Receipt] | None:
     definition, before = stream.definition, stream.head
     if before.version != definition.stream.version:
         return None
@@ -205,7 +248,7 @@ def _commit_unopposed(stream: ResidentStream, requests: Sequence[AppendRequest])
         receipts.append(Receipt(before.position + len(rows.typed), Tally(len(request.rows.typed))))
         if request.key:
             reply = request.key.text, receipts[-1].as_reply(request.key)
-    after = try_append_rows(stream.store, definition.stream, before, rows, reply)
+    after = try_append_rows(stream.store, definition.stream, before, rows, reply, patient)
     if after is None:
         return None
     stream.head = after
@@ -288,7 +331,7 @@ def _store_batches(connection: Connection, stream_id: int, request: AppendReques
     return receipt
 
 
-def _learn(stream: ResidentStream, learner: Learner, receipts: Sequence[Receipt]) -> None:
+def _learn(stream: ResidentStream, learner: Learner, receipts: Sequence[Receipt], save: bool = True) -> None:
     """Have one model learn the receipts' events.
 
     A model that cannot learn, being too large, on a damaged log or short of a backfill, stops no other.
@@ -300,7 +343,8 @@ def _learn(stream: ResidentStream, learner: Learner, receipts: Sequence[Receipt]
             for part in receipt.unlearned:
                 if skipped := _follow(stream, learner, part):
                     receipt.tally.skip(model.name, skipped)
-        learner.save_if_due()
+        if save:
+            learner.save_if_due()
     except BackfilledError as error:  # Another process may mend this at any time, and finding it again is quick.
         failure = str(error)
     except (DamagedError, LimitError) as error:

@@ -121,13 +121,14 @@ class Learner:
         self._only, self.repaired = None, []
         return self.sound and self.statistics.only is None
 
-    def save_if_due(self) -> None:
-        """Save a snapshot once the tail would cost more to refold than a snapshot does to write, or to mend a damaged
-        one.
-        """
+    def is_snapshot_due(self) -> bool:
+        """Tell whether the tail would cost more to refold than a snapshot does to write, or a damaged one is here."""
         excess = self._tail_cost - snapshots.SPACING_BYTES
         is_due = excess > 0 and excess > _STATISTICS_BYTE_COST * self.statistics.nbytes()
-        if is_due or self.position in self.repaired:
+        return is_due or self.position in self.repaired
+
+    def save_if_due(self) -> None:
+        if self.is_snapshot_due():
             self.try_save(patient=False)
 
     def try_save(self, patient: bool = True) -> None:

@@ -18,6 +18,10 @@ from streamlearn.store.log import Log
 _WAIT_SECONDS = 0.05  # After so long, loading another learner is better than queueing behind a long query.
 
 
+class WouldBlock(Exception):
+    """A kernel is not yet loaded, and the calling thread cannot wait for that."""
+
+
 @dataclass(frozen=True)
 class StreamDefinition:
     """A stream and its models, which decide how its records are read. Its counts may be out of date."""
@@ -103,6 +107,16 @@ class ResidentStream:
         only = None if learner is None and model.id in self._loaded else only
         self._loaded.add(model.id)
         return self._new_learner(model, only)
+
+    def acquire_at_once(self, model: StoredModel, head: Head) -> Learner | None:
+        """Return the kept learner of the model, if it is free and stands where the log ends."""
+        learner = self._learners.get(model.id)
+        if learner is None or learner.model != model or not learner.lock.acquire(blocking=False):
+            return None
+        if learner.sound and learner.mark.position == head.position and learner.mark.chain == head.chain:
+            return learner
+        learner.lock.release()
+        return None
 
     def acquire_at(
         self, model: StoredModel, position: int, only: str | None, report: Reporter | None, or_later: bool = False

@@ -3,16 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError
-
-from streamlearn.errors import BackfilledError, PositionError, QueryError, invalid_option
+from streamlearn.errors import BackfilledError, PositionError
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
+from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
@@ -22,28 +20,7 @@ from streamlearn.store.catalog import Head, StoredModel, Stream
 from streamlearn.store.run import Run
 
 _REPAIRED = "The snapshot at position {:,} was damaged, and was rebuilt from the log."
-
-
-class Ask(BaseModel, frozen=True, extra="forbid", defer_build=True):
-    """The options of every query."""
-
-    at: int | None = Field(None, description="Answer as of this position of the log; 0 is the prior.")
-    since: str | float | datetime | timedelta | None = Field(None, description="Only events from this time on.")
-    until: str | float | datetime | None = Field(None, description="Only events before this time.")
-    prior: str | None = Field(None, description="Answer under this prior instead of the model's own.")
-    level: float = Field(0.95, description="The probability that intervals hold.")
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Ask":
-        if not options and cls is Ask:
-            return _DEFAULT_ASK
-        try:
-            return cls.model_validate(options)
-        except ValidationError as error:
-            raise QueryError(invalid_option(error.errors())) from None
-
-
-_DEFAULT_ASK, _DEFAULT_QUERY = Ask.model_construct(), Query()
+_DEFAULT_QUERY = Query()
 
 
 @dataclass(slots=True)
@@ -70,16 +47,27 @@ class View:
         return {"model": self.model.name, "position": self.position, "notes": self.notes + notes}
 
 
-def locate(context: Context, name: str, ask: Ask) -> tuple[StoredModel, int]:
+def query_of(request: QueryRequest, now: int | None = None) -> Query:
+    """Return what is left of a request for the statistics to answer, once its position and window have chosen them."""
+    if request.prior is None and now is None and request.level == _DEFAULT_QUERY.level:
+        return _DEFAULT_QUERY
+    return Query(request.prior, request.level, now)
+
+
+def locate(context: Context, name: str, request: QueryRequest) -> tuple[StoredModel, int]:
     """Return the model, and the position that is asked about."""
     model, stream, head = context.model_named(name)
-    return model, _position(context, stream, head, ask)
+    return model, _position(context, stream, head, request)
 
 
-def _position(context: Context, stream: ResidentStream, head: Head, ask: Ask) -> int:
-    if ask.at is None:
+def _position(context: Context, stream: ResidentStream, head: Head, request: QueryRequest) -> int:
+    if request.at is None:
         return head.position
-    return ask.at if 0 <= ask.at <= head.position else checked_position(context, stream.reload().stream, ask.at)
+    return (
+        request.at
+        if 0 <= request.at <= head.position
+        else checked_position(context, stream.reload().stream, request.at)
+    )
 
 
 def checked_position(context: Context, stream: Stream, position: int) -> int:
@@ -92,21 +80,21 @@ def checked_position(context: Context, stream: Stream, position: int) -> int:
     return position
 
 
-def statistics_at(context: Context, name: str, ask: Ask, values: Mapping[str, Any]) -> View:
+def statistics_at(context: Context, name: str, request: QueryRequest, values: Mapping[str, Any]) -> View:
     """Return a view for a `with` block. If `values` name a whole key, it may leave out keys that are not needed."""
     model, stream, head = context.model_named(name)
-    position = _position(context, stream, head, ask)
-    spec, window = model.spec, _window(context, model, ask, position)
-    now = window.until if window and ask.until is not None and spec.time else None
-    query = _DEFAULT_QUERY if ask is _DEFAULT_ASK else Query(ask.prior, ask.level, now)
+    position = _position(context, stream, head, request)
+    spec, window = model.spec, _window(context, model, request, position)
+    now = window.until if window and request.until is not None and spec.time else None
+    query = query_of(request, now)
     only = None
-    if (window or ask.at is not None or not stream.is_loaded(model)) and not answers.needs_all_keys(spec, query):
+    if (window or request.at is not None or not stream.is_loaded(model)) and not answers.needs_all_keys(spec, query):
         only = answers.whole_key(spec, answers.key_parts(spec, values))
     while True:
         if window:
             view = _windowed(context, window, position, query, only)
         else:
-            learner = stream.acquire_at(model, position, only, context.report, or_later=ask.at is None)
+            learner = stream.acquire_at(model, position, only, context.report, or_later=request.at is None)
             notes = [_REPAIRED.format(at) for at in learner.repaired]
             view = View(model, learner.position, learner.statistics, query, notes, (stream, learner))
         if view.statistics.only is None:
@@ -130,9 +118,9 @@ def _windowed(context: Context, window: Window, position: int, query: Query, onl
     return View(model, position, statistics, query, notes)
 
 
-def history(context: Context, model: StoredModel, ask: Ask, start: int, stop: int) -> Iterator[Run]:
+def history(context: Context, model: StoredModel, request: QueryRequest, start: int, stop: int) -> Iterator[Run]:
     """Yield the events after position `start` and up to `stop` that are live at `stop`, and within the window."""
-    window, log = _window(context, model, ask, stop), context.log(model.stream_id)
+    window, log = _window(context, model, request, stop), context.log(model.stream_id)
     for position in reversed(window.backfills(start, stop) if window else log.backfills(start, stop)):
         raise BackfilledError(
             f"This needs the events one by one, and the backfill at position {position:,} kept only their statistics; "
@@ -145,7 +133,7 @@ def history(context: Context, model: StoredModel, ask: Ask, start: int, stop: in
     return (run for run in runs if run.events.count)
 
 
-def _window(context: Context, model: StoredModel, ask: Ask, position: int) -> Window | None:
-    if ask.since is None and ask.until is None:
+def _window(context: Context, model: StoredModel, request: QueryRequest, position: int) -> Window | None:
+    if request.since is None and request.until is None:
         return None
-    return Window.of(context.log(model.stream_id), model, position, ask.since, ask.until)
+    return Window.of(context.log(model.stream_id), model, position, request.since, request.until)

@@ -9,7 +9,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import BackfilledError, ConflictError, DamagedError, InputError, LimitError, SpecError
-from streamlearn.service.serving.intake import JSON, Submission
+from streamlearn.service.serving.events import JSON, PostedEvents
 from streamlearn.store import backfills, catalog, segments
 from streamlearn.store.backfills import Place
 from streamlearn.store.compact import compact
@@ -108,11 +108,11 @@ def test_ids_and_half_lives_in_events_need_the_events(db, path):
 
 def test_a_later_model_waits_until_it_is_run_again(db, location, path):
     def post(event):
-        (reply,) = intake.commit("s", [Submission(json.dumps(event).encode(), JSON)])
+        (reply,) = writer.commit("s", [PostedEvents(json.dumps(event).encode(), JSON)])
         db.feed("fed", event)
         return json.loads(reply)
 
-    intake, (first, second) = db.daemon().intake, rows(2, 1110).to_dicts()
+    writer, (first, second) = db.daemon().writer, rows(2, 1110).to_dicts()
     assert "streamlearn backfill s" in db.create("later", stream="s", **LATER["later"]).notes[0]
     create(db, "fed", LATER)
     with pytest.raises(BackfilledError, match="streamlearn backfill s"):
