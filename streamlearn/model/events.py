@@ -12,13 +12,15 @@ import polars as pl
 
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import PLAIN, Conventions
-from streamlearn.model.frames import from_values, side_by_side, stacked
+from streamlearn.model.frames import from_records, from_values, side_by_side, stacked
 from streamlearn.model.names import ENTRY_FIELDS, UNREADABLE, as_object, at_path, folded, splits
 from streamlearn.model.spec import INVALID, REST
 from streamlearn.model.values import convert, dtype_of, written
 from streamlearn.numerics import Mask
 
 Column = tuple[pl.Series, pl.Series | None]  # The values, and where the written ones were not of the type
+
+_GLANCE = 16  # So many nested values show which fields they are known to have, though all be null.
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Events:
             return True
         for head, path in splits(name):
             for outer in map(self.column, self.spellings(head)):
-                if not outer.count() or (outer.dtype == pl.Struct and self._inside(outer).has(path)):
+                if not outer.count() or self._inside(outer.drop_nulls().head(_GLANCE)).has(path):
                     return True
         return self.written(name).count() > 0
 
@@ -194,8 +196,11 @@ class Events:
         return from_values(path, [at_path(value, path, rules) for value in nested], self.spelling)
 
     def _inside(self, column: pl.Series) -> "Events":
-        """Return the fields of a column of structs."""
-        return Events.untyped(column.alias("").struct.unnest(), self.spelling)
+        """Return the fields inside a column's structs or JSON objects."""
+        if column.dtype == pl.Struct:
+            return Events.untyped(column.alias("").struct.unnest(), self.spelling)
+        objects = [as_object(value) or {} for value in column] if column.dtype == pl.String else []
+        return Events.untyped(from_records(objects, ()), self.spelling)
 
     @cached_property
     def _rests(self) -> list[Mapping[str, Any]]:

@@ -65,6 +65,8 @@ def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
         return None if value.is_nan() else conventions.marked(re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}"))
     if isinstance(value, Mapping | list | tuple):
         return json.dumps(value, ensure_ascii=False, default=as_written, skipkeys=True)
+    if isinstance(value, np.ndarray) and value.dtype == object:  # pandas holds Parquet's lists so.
+        return as_written(value.tolist(), conventions)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     text = value.isoformat() if isinstance(value, date | time) else str(value)

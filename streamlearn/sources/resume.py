@@ -55,7 +55,7 @@ def in_partition(cursor: Cursor, partition: Mapping[str, str | None]) -> Cursor:
     return replace(cursor, conventions=cursor.conventions | {"partition": partition}) if partition else cursor
 
 
-def _is_elsewhere(cursor: Cursor, partition: Mapping[str, str | None]) -> bool:
+def is_elsewhere(cursor: Cursor, partition: Mapping[str, str | None]) -> bool:
     """Tell whether a cursor's file lay in another partition, where even the same bytes are other rows."""
     theirs = cursor.conventions.get("partition") or partition_of(cursor.path)
     return any(theirs[name] != partition[name] for name in theirs.keys() & partition.keys())
@@ -75,7 +75,7 @@ def starting_cursor(source: str, path: str, start: bytes, chunks: Iterable[bytes
     """Return the stored cursor to resume from, which may be rewound, or one at size 0. `start` begins `chunks`."""
     alike = [cursor for cursor in known.cursors if cursor.head == head_hash(start[: min(cursor.size, HEAD_BYTES)])]
     partition = partition_of(path, source)
-    alike = [cursor for cursor in alike if not _is_elsewhere(cursor, partition)]
+    alike = [cursor for cursor in alike if not is_elsewhere(cursor, partition)]
     # What follows the cursor of a copy may have been counted from the original.
     found = [(cursor, following) for cursor, following in matches(chunks, alike) if not (cursor.copied and following)]
     fresh = in_partition(Cursor(uuid4().hex, 0, path, 0, "", "", 0, again=again), partition)

@@ -4,8 +4,10 @@ import io
 import json
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from decimal import Decimal
+from threading import Event
 
 import polars as pl
 import pyarrow as pa
@@ -18,7 +20,7 @@ from streamlearn.errors import InputError, SpecError
 from streamlearn.model import values
 from streamlearn.model.conventions import Conventions
 from streamlearn.model.values import as_number, convert
-from tests.program import Program
+from tests.program import Program, wait_until
 from tests.reading.test_paths import outcome, outcomes
 from tests.server.daemon import Daemon
 
@@ -362,6 +364,20 @@ def test_partition_folders_give_their_fields_and_equal_files_count_in_each(bench
     assert bench.db.feed(stream, *files).accepted == bench.db.backfill(stream, bench.folder / "lake").accepted == 0
 
 
+@pytest.mark.parametrize("rows", [2, 2000])
+def test_followed_files_count_in_each_partition_too(bench, rows):
+    content = lines({"x": number + 0.5} for number in range(rows))
+    partitioned(bench, {"day=1": content, "day=2": content}, "jsonl")
+    stream, stop = bench.stream("x", "gaussian", by="day"), Event()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(bench.db.feed, stream, str(bench.folder / "lake/*/*.jsonl"), follow=True, stop=stop)
+        try:
+            wait_until(lambda: bench.db.status(stream).streams[0].position == 2 * rows)
+        finally:
+            stop.set()
+    assert learned(bench.db, stream) == {("1",): (rows, rows / 2), ("2",): (rows, rows / 2)}
+
+
 def test_rows_are_repeated_only_within_their_partition(bench):
     frame = pl.DataFrame({"x": [number + 0.5 for number in range(30)]})
     (file,) = partitioned(bench, {"day=2027-01-01": frame.write_csv()}, "csv")
@@ -421,3 +437,14 @@ def test_the_advice_for_too_many_levels_works(bench, monkeypatch):
     bench.db.drop("m")
     bench.db.create("m", "regression", "y ~ x", by=field)
     assert bench.db.feed("m", bench.file(content)).accepted == 30
+
+
+def test_an_object_of_nulls_has_missing_values(bench):
+    fed = bench.feed(lines([{"s": {"v": None}}] * 3), "a.jsonl", model={"family": "gaussian", "formula": "s.v"})
+    assert (fed.accepted, fed.skipped) == (3, {fed.stream: 3})
+
+
+def test_lists_of_keys_and_values_are_read_from_pandas(bench):
+    frame = pa.Table.from_pylist(VISITS).to_pandas()
+    fed = bench.feed(frame, model={"family": "gaussian", "formula": "params.engaged"})
+    assert learned(bench.db, fed.stream) == {(): (3, 1)}

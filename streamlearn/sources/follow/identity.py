@@ -11,7 +11,7 @@ from streamlearn.errors import InputError
 from streamlearn.sources.follow import samples
 from streamlearn.sources.follow.files import oldest_first, rotation
 from streamlearn.sources.follow.tail import LogFile, Sampled
-from streamlearn.sources.resume import Known, head_hash, matches, shown_path, table_of
+from streamlearn.sources.resume import Known, head_hash, is_elsewhere, matches, partition_of, shown_path, table_of
 from streamlearn.sources.tape import Tape
 
 GONE = "deleted"  # A cursor's inode once its file has gone, since the file system gives that number to another
@@ -89,7 +89,7 @@ class Comparison:
 
     def continued(self, known: Known) -> Cursor:
         """Find the longest cursor whose content the file continues, or else make one at size 0."""
-        begun = self._find_begun(self._cursors[cursor.name] for cursor in known.cursors if not table_of(cursor))
+        begun = self._find_begun(self._rivals(self._cursors[cursor.name] for cursor in known.cursors))
         own = (cursor for cursor in begun if self._is_related(cursor) or self._has_moved(cursor))
         return next(own, Cursor("", 0, self._entry.path, 0, "", "", 0))
 
@@ -98,8 +98,8 @@ class Comparison:
         start = self.continued(known)
         if start.name == known.at_path and start.inode is None:  # It has been fed under this name.
             return start
-        alike = [self._cursors[cursor.name] for cursor in known.cursors if not table_of(cursor)]
-        others = {cursor.name: cursor for cursor in (*alike, *self._cursors.sharing(self._lines)) if not cursor.copied}
+        alike = [self._cursors[cursor.name] for cursor in known.cursors] + self._cursors.sharing(self._lines)
+        others = {cursor.name: cursor for cursor in self._rivals(alike) if not cursor.copied}
         family = []
         for other in sorted(others.values(), key=lambda cursor: -cursor.size):
             if other.size < start.size or not self._shared(other):
@@ -119,6 +119,11 @@ class Comparison:
             start = self._parting(start, other)
         self._check_rest(start, family)
         return replace(start, copied=False)
+
+    def _rivals(self, cursors: Iterable[Cursor]) -> list[Cursor]:
+        """Keep the cursors that may have counted this file's lines: those of text, and not of another partition."""
+        partition = partition_of(self._entry.path)
+        return [cursor for cursor in cursors if not table_of(cursor) and not is_elsewhere(cursor, partition)]
 
     def _find_begun(self, cursors: Iterable[Cursor]) -> list[Cursor]:
         """Find those with all of whose content the file begins, the likeliest to be its own first."""
@@ -234,7 +239,7 @@ class Comparison:
         for chunk in Tape(self._file.content()).after(start.size) if self._cursors else ():
             lines = samples.line_hashes(chunk)
             packed, distinct, repeats = array("Q", lines).tobytes(), set(lines), samples.is_repetitive(lines)
-            for other in (*family, *self._cursors.sharing(distinct)):
+            for other in (*family, *self._rivals(self._cursors.sharing(distinct))):
                 repetitive = repeats or self._is_repetitive(other)
                 for end in samples.sampled(other):
                     common = 0 if repetitive else len(distinct.intersection(end))
