@@ -80,7 +80,7 @@ def _as_polars(frame: Any) -> pl.DataFrame:
         columns = zip(distinct_names(list(map(str, frame.columns))), frame.items(), strict=True)
         return pl.DataFrame(
             from_values(name, column.tolist())
-            if column.dtype in (object, "category")
+            if column.dtype in (object, "category") or column.dtype.kind == "c"
             else pl.Series(name, column, nan_to_null=True)
             for name, (_, column) in columns
         )

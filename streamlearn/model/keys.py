@@ -9,7 +9,7 @@ from datetime import UTC, datetime, time
 import numpy as np
 import polars as pl
 
-_FLOAT = r"-?(?:0|[1-9][0-9]{0,15})\.0|-?[1-9](?:\.[0-9]+)?e-[0-9]{2}"  # As Python and pandas print one
+_FLOAT = r"-?(?:0|[1-9][0-9]{0,15})\.0|-?[1-9](?:\.[0-9]+)?e-[0-9]{1,2}"  # As pandas and polars print one
 _TIME = (
     r"(?P<clock>[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2})(?:\.(?P<fraction>[0-9]{1,9}))?"
     r"(?: ?(?P<zone>Z|UTC|[+-][0-9]{2}(?::?[0-9]{2})?))?"

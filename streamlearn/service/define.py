@@ -19,6 +19,7 @@ from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.records import Types
 from streamlearn.store import backfills, catalog, published
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
@@ -79,14 +80,14 @@ def read_definitions(path: Path) -> list[Definition]:
 
 def create(context: Context, definitions: list[Definition]) -> list[Created]:
     """Define all of these models or none. Each then learns from its stream's whole log."""
-    for definition in definitions:
-        _check_log(context, definition)
+    remarks = [_check_log(context, definition) for definition in definitions]
     with context.store.write(exclusive=True) as connection:
         stored = [_add(connection, definition) for definition in definitions]
         positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
     results = []
-    for definition, (model, new), position in zip(definitions, stored, positions, strict=True):
-        notes = _learn(context, model, position) if new and position else []
+    for definition, (model, new), position, notes in zip(definitions, stored, positions, remarks, strict=True):
+        if new and position:
+            notes += _learn(context, model, position)
         results.append(
             Created(
                 model=model.name, stream=definition.stream, spec=model.spec, created=new, position=position, notes=notes
@@ -124,26 +125,25 @@ def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, b
     return catalog.add_model(connection, name, found.id, spec), True
 
 
-def _check_log(context: Context, definition: Definition) -> None:
-    """Refuse a new model that could never learn from what its stream holds."""
+def _check_log(context: Context, definition: Definition) -> list[str]:
+    """Refuse a new model that could never learn from what its stream holds, or return notes on that."""
     with context.store.read() as connection:
-        found = (
-            []
-            if catalog.find_models(connection, definition.name)
-            else catalog.find_streams(connection, definition.stream)
+        streams = catalog.find_streams(connection, definition.stream)
+        if not streams or catalog.find_models(connection, definition.name):
+            return []
+        [stream] = streams
+        types = catalog.types_of(stream, catalog.models_of(connection, stream.id))
+    log = context.log(stream.id)
+    if backfilled.counts_events(definition.spec) and log.backfills(0, stream.position):
+        raise SpecError(
+            f"A half-life in events needs the events themselves, and {stream.name!r} holds a backfill; "
+            "give one in time, as in --time FIELD --half-life 7d, or 'feed' another stream."
         )
-    for stream in found:
-        log = context.log(stream.id)
-        if backfilled.counts_events(definition.spec) and log.backfills(0, stream.position):
-            raise SpecError(
-                f"A half-life in events needs the events themselves, and {stream.name!r} holds a backfill; "
-                "give one in time, as in --time FIELD --half-life 7d, or 'feed' another stream."
-            )
-        _check_values(log, stream, definition.spec)
+    return _check_values(log, stream, types, definition.spec)
 
 
-def _check_values(log: Log, stream: Stream, spec: Spec) -> None:
-    """Refuse a model that would misread stored values.
+def _check_values(log: Log, stream: Stream, types: Types, spec: Spec) -> list[str]:
+    """Refuse a model that would misread stored values, or return notes on them.
 
     Segments of one layout have the same types and conventions, so one of each shows which need a closer look.
     """
@@ -151,20 +151,25 @@ def _check_values(log: Log, stream: Stream, spec: Spec) -> None:
     for outline in log.outlines(0, stream.position):
         if outline.kind == "events":
             firsts.setdefault(outline.layout, outline)
-    stored_as_numbers, holds_money = False, False
+    stored_as_numbers, holds_money = set[str](), False
     for number, outline in enumerate(firsts.values()):
         events = next(log.read(outline.start, outline.position, spec.numbers)).events
         holds_money |= any(currencies_in(events, spec).values())
-        stored_as_numbers |= any(events.typed.schema.get(name) == pl.Float64 for name in spec.texts)
+        stored_as_numbers |= {name for name in spec.texts if events.typed.schema.get(name) == pl.Float64}
         if number == 0 and (doubt := unit_doubt(spec, events)):
             raise SpecError(
                 f"In {stream.name!r}, {doubt.cause}; feed a new stream, with --time-format {doubt.time_format}, "
                 "or else seconds or milliseconds."
             )
-    for run in log.read(0, stream.position, ()) if stored_as_numbers else ():
-        check_spelling(stream.name, run.events, spec.texts)
+    still_numbers = [name for name in stored_as_numbers if types.get(name) in ("number", "flag")]
+    for run in log.read(0, stream.position, ()) if still_numbers else ():
+        check_spelling(stream.name, run.events, still_numbers)
     if holds_money:
         _check_currencies(log, stream, spec)
+    return [
+        f"Earlier values of {name} were stored as numbers, so they are spelt as numbers: 007 as 7, and 2.50 as 2.5."
+        for name in sorted(stored_as_numbers)
+    ]
 
 
 def _check_currencies(log: Log, stream: Stream, spec: Spec) -> None:

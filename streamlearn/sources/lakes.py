@@ -1,6 +1,7 @@
 """Which files of a data lake hold its rows, and which are drafts, marks, or old versions of a table."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -12,7 +13,9 @@ from urllib.parse import unquote
 
 from streamlearn.errors import InputError
 
-_DRAFT_ENDINGS = ("._COPYING_", "_$folder$", ".inprogress", ".tmp")  # Of Hadoop, EMR, Flink and Flume
+# Hadoop, EMR, Flink, Flume, rclone and browsers leave these. Dask's own output may end in ".part" after a number.
+_DRAFT_ENDINGS = ("._COPYING_", "_$folder$", ".inprogress", ".tmp", ".partial", ".crdownload")
+_PARTIAL_DOWNLOAD = re.compile(r"\.[a-z]\w*\.part$")
 
 # A table's log says which files hold it, and the others hold rows that have since been changed or deleted.
 _DELTA_LOG = "_delta_log"
@@ -24,9 +27,11 @@ def is_data(name: str) -> bool:
 
     >>> [is_data(name) for name in ("part-0.csv", "_day=1", "_temporary", ".spark-staging-7", "a.csv._COPYING_")]
     [True, True, False, False, False]
+    >>> [is_data(name) for name in ("00.part", "a.parquet.part", "a.parquet.crdownload")]
+    [True, False, False]
     """
     hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-    return not hidden and not name.endswith(_DRAFT_ENDINGS)
+    return not hidden and not name.endswith(_DRAFT_ENDINGS) and not _PARTIAL_DOWNLOAD.search(name)
 
 
 def is_wanted(path: str, pattern: str) -> bool:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import streamlearn
-from streamlearn.errors import InputError
+from streamlearn.errors import InputError, SpecError
 from tests.program import digests, sqlite_only
 from tests.server.daemon import Daemon
 
@@ -24,6 +24,18 @@ def test_a_type_ends_with_the_last_model_that_reads_the_field(db):
     assert (db.feed("s", PLANS).accepted, db.status().streams[0].fields) == (120, {"c": "flag"})
     db.create("right", "regression", "c ~ C(plan)", stream="s")
     assert (learned(db, "rate"), learned(db, "right")) == (121, 120)
+
+
+@sqlite_only
+def test_fractions_can_be_keys_once_no_model_reads_them_as_numbers(db):
+    db.create("slip", "regression", "c ~ plan", stream="s")
+    db.feed("s", {"c": 1, "plan": "2.5"})
+    with pytest.raises(SpecError, match="lost the spelling"):
+        db.create("right", "beta", "c", by="plan", stream="s")
+    db.drop("slip")
+    assert "stored as numbers" in db.create("right", "beta", "c", by="plan", stream="s").notes[0]
+    db.feed("s", {"c": 1, "plan": "2.5"})
+    assert [(found.key, found.n) for found in db.posterior("right").posteriors] == [({"plan": "2.5"}, 2)]
 
 
 @pytest.mark.parametrize("through", ["python", "client"])

@@ -33,7 +33,7 @@ def test_a_table_counts_once_and_has_the_same_keys_in_every_format(db, tmp_path,
     sources = [tmp_path / "pandas.csv", tmp_path / "a.parquet", frame, frame.to_dict("records")]
     if kind == "uuid":
         sources.append(frame.assign(id=frame["id"].astype(str).str.upper()))
-    elif kind != "small float":
+    else:
         pl.read_parquet(tmp_path / "a.parquet").write_csv(tmp_path / "polars.csv")
         sources.append(tmp_path / "polars.csv")
     db.create("once", "beta", "won", id="id")
