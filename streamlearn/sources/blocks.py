@@ -26,19 +26,21 @@ INCOMPLETE = (_TOO_LONG, _STOPPED)  # How the reasons begin for which only a par
 _SHORT_LINE_BYTES = 16
 _FEWER_LINES = 2**16
 _SAMPLE_BYTES = 2**14
+_PIECE_BYTES = 2**19  # A piece of this size stays in the processor's cache.
 
 
 def count(data: bytes, byte: int) -> int:
-    """Ten times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
-    values, piece = np.frombuffer(data, np.uint8), 2**19
+    """Count a byte, ten times as fast as `bytes.count` does."""
+    values, piece = np.frombuffer(data, np.uint8), _PIECE_BYTES
     return sum(int(np.count_nonzero(values[start : start + piece] == byte)) for start in range(0, len(data), piece))
 
 
 def line_spans(data: bytes) -> Ints:
     """Return where each line starts, and where it ends before its line feed."""
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
-    if data and not data.endswith(b"\n"):
-        ends = np.append(ends, len(data))
+    values, last = np.frombuffer(data, np.uint8), [len(data)] if data and not data.endswith(b"\n") else []
+    starts = range(0, len(data), _PIECE_BYTES)
+    pieces = [start + np.flatnonzero(values[start : start + _PIECE_BYTES] == NEWLINE) for start in starts]
+    ends = np.concatenate([*pieces, np.array(last, np.int64)])
     return np.column_stack([np.append(0, ends + 1)[:-1], ends])
 
 

@@ -37,26 +37,28 @@ class RowSplitter:
         self._is_aligned = layout.separator in ALIGNED
         self.separator = "\t" if self._is_aligned else layout.separator  # That of the plain CSV
         mark = f"\\x{ord(self.separator):02x}"
-        plain = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
-        self._plain_row = f"^{plain}(?:{mark}{plain}){{{layout.width - 1}}}\r?$"
+        plain = f'(?:"(?:[^"\n]|"")*"|[^"{mark}\n]*)'
+        self._plain_row = f"{plain}(?:{mark}{plain}){{{layout.width - 1}}}\r?"
         inside = '"[^"]*+(?:""[^"]*+)*+'
         self._cell = re.compile(f'(?: *({inside}")[ \r]*|([^{mark}\n]*))({mark}|\n|\\Z)')
         self._unclosed = re.compile(f' *{inside}(?:"[ \r]*)?\\Z')
 
     def split(self, data: bytes, final: bool) -> Cut:
         """Return the whole rows that `data` begins with. Each span has a third entry, the number of the row's cells."""
-        spans = line_spans(data if final else data[: data.rfind(b"\n") + 1])
-        text = data.decode(errors="replace")
+        data = data if final else data[: data.rfind(b"\n") + 1]
+        spans, text = line_spans(data), data.decode(errors="replace")
+        if self._is_all_plain(text):
+            return Cut(len(data), np.column_stack([spans, np.full(len(spans), self._layout.width)]), data)
         lines = pl.Series([text]).str.split("\n").explode().head(len(spans))
         if self._is_aligned or "\ufeff" in text:
             lines = lines.str.strip_prefix("\ufeff")  # A file that was appended may begin with a byte order mark.
             lines = self._tabbed(lines) if self._is_aligned else lines
             text = "".join(lines + "\n")
         is_row = (lines.str.strip_chars(f"{self.separator} \t\r") != "").to_numpy(writable=True)
-        is_plain = lines.str.contains(self._plain_row, strict=False).fill_null(False).to_numpy()
+        is_plain = lines.str.contains(f"^{self._plain_row}$", strict=False).fill_null(False).to_numpy()
         widths = np.full(len(lines), self._layout.width)
         starts = np.append(0, np.cumsum(lines.str.len_chars().to_numpy() + 1, dtype=np.int64))
-        rewritten, end = dict[int, str](), len(data) if final else data.rfind(b"\n") + 1
+        rewritten, end = dict[int, str](), len(data)
         for line in np.flatnonzero(is_row & ~is_plain).tolist():
             if not is_row[line]:
                 continue
@@ -77,6 +79,12 @@ class RowSplitter:
     def is_sound(self, widths: Ints) -> Mask:
         """Tell which of these numbers of cells a row may have."""
         return np.isin(widths, [self._layout.width, len(self._layout.names)])
+
+    def _is_all_plain(self, text: str) -> bool:
+        """Tell whether polars can read all the lines as they are, each as one row."""
+        if self._is_aligned or not 1 < self._layout.width == len(self._kinds) or "\ufeff" in text or "\ufffd" in text:
+            return False
+        return bool(pl.Series([text]).str.contains(f"^(?:{self._plain_row}\n)*$", strict=False).item())
 
     def _tabbed(self, lines: pl.Series) -> pl.Series:
         """Return lines that are aligned by spaces with tabs between their cells."""

@@ -168,9 +168,7 @@ class _TableParser:
     def totals(self, block: Block, records: Records, types: Types, is_whole: bool) -> Totals:
         """Find the totals among a block's records, and give them by their lines."""
         frame = records.frame
-        if POSITION in frame or (pl.String not in frame.dtypes and not is_whole):
-            return Totals()
-        if not is_whole and not may_hold_labels(block.data):
+        if POSITION in frame or not (is_whole or may_hold_labels(frame)):
             return Totals()
         sound = np.delete(np.arange(len(frame)), list(records.malformed))
         found = find_totals(frame[sound], types, is_whole, is_last=not block.data.endswith(b"\n"))

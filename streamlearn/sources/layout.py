@@ -268,7 +268,8 @@ def _candidates(
 def _has_row_names(header: list[str], rows: list[list[str]], lines: list[str], separator: str) -> bool:
     """Tell whether each row begins with a name of its own that the header has no cell for, as R writes tables."""
     longer = [row for row in rows if len(row) == len(header) + 1]
-    if not longer or len(longer) < 0.9 * len(rows) or not any(row[-1].strip() for row in longer):
+    last_name = max((place for place, name in enumerate(header) if name.strip()), default=0)
+    if not longer or len(longer) < 0.9 * len(rows) or not any(row[last_name + 1].strip() for row in longer):
         return False
     if not are_names([*header, "name"]) or len({row[0] for row in longer}) < len(longer):
         return False

@@ -50,9 +50,10 @@ def is_label(text: str) -> bool:
     return bool(_matches(pl.Series([text]), f"{_CLEAR}|{_BARE}")[0])
 
 
-def may_hold_labels(data: bytes) -> bool:
+def may_hold_labels(frame: pl.DataFrame) -> bool:
     """Rule out quickly the many blocks in which no word for a total occurs."""
-    return bool(pl.Series([data.decode(errors="replace")]).str.contains("|".join(_HINTS)).item())
+    texts = pl.DataFrame([column.alias(str(n)) for n, column in enumerate(frame) if column.dtype == pl.String])
+    return bool(texts.width) and any(texts.select(pl.all().str.join().str.contains("|".join(_HINTS))).row(0))
 
 
 def leading_totals(frame: pl.DataFrame, types: Types) -> dict[int, str]:
@@ -154,6 +155,8 @@ class _Signs:
 
 def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
     """Judge the first and the last of these rows, which hold no label of a total."""
+    while len(rows) and not table.numbers[rows[0]].any():  # A row of units may stand under the header.
+        rows = rows[1:]
     if len(rows) < 2:
         return
     for row, others in ((rows[0], rows[1:]), (rows[-1], rows[:-1])):

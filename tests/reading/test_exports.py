@@ -56,6 +56,7 @@ FILES = {
     "a bad row among blank lines": ("k,v\n\na,1\n\nb,oops\n\nc,3\n\n", [1, 3], 1),
     "paragraphs": ('k,v,text\na,1,"One\n\nk,w,z\nb,9,c"\nd,2,e\n', [1, 2], 0),
     "row names": ('"k","v"\n"1","a",20.5\n"2","b",21.5\n', [20.5, 21.5], 0),
+    "row names and empty ends": ("w,v,\n1,5,20,\n2,6,21.5,\n", [20, 21.5], 0),
     "row names with tabs": ("v\tw\nBRCA1\t3\t4\nTP53\t5\t6\n", [3, 5], 0),
     "row names with spaces": ('"k" "v"\n"1" "a b" 2\n"2" "c" 3\n', [2, 3], 0),
     "unquoted decimal commas": ("k,v\n1,2,5\n2,3,5\n" + "".join(f"{k},1,5\n" for k in range(3, 20)) + "a,4\n", [4], 19),
