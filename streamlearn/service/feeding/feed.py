@@ -28,6 +28,7 @@ from streamlearn.store.segments import Blobs
 
 _PARSERS = 2  # polars uses every core, but not all the time.
 _COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
+_CELL_BYTES = 16  # polars leaves the view of each text out of its estimate.
 
 
 class Admitted(NamedTuple):
@@ -43,9 +44,10 @@ class Committed(NamedTuple):
     receipt: Receipt
     seconds: float
     share: float | None
+    unread_bytes: int  # The memory of the fields that no model reads, which the receipt holds too
 
     def cost(self) -> int:
-        return self.receipt.cost
+        return self.receipt.cost + self.unread_bytes
 
 
 class Feed:
@@ -137,7 +139,9 @@ class Feed:
                 receipt = committer.commit(batch, blobs, step.cursor, step.voids)
             receipt.tally.tombstones = step.tombstones
             receipt.tally.notes = list(records.notes)  # A daemon does not hear of them from its client.
-            yield Committed(receipt, time.perf_counter() - began, step.share)
+            unread = batch.events.unread
+            unread_bytes = int(unread.estimated_size()) + _CELL_BYTES * unread.width * unread.height
+            yield Committed(receipt, time.perf_counter() - began, step.share, unread_bytes)
 
     def _fold(self, commit: Committed) -> None:
         self._destination.learn(commit.receipt, commit.seconds)
