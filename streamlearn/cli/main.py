@@ -84,6 +84,7 @@ def _tune_process() -> None:
     gc.set_threshold(200_000)  # Imports make few cycles, and much to sift for them.
     sys.setswitchinterval(0.0002)  # The stages of a feed need the GIL only for moments, and should not queue for it.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # Its idle threads would spin for a tenth of a second.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # A pool of its own would keep 100 MB more.
     with suppress(AttributeError):  # glibc would hand each block's memory back, and fault it in again for the next.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**25)

@@ -19,7 +19,7 @@ from xopen import xopen
 
 from streamlearn.errors import InputError
 
-CHUNK_BYTES = 2**23
+CHUNK_BYTES = 6 * 2**20  # Larger ones would take a feed of many texts past 600 MB.
 
 _GATHER_SECONDS = 0.03  # The longest that bytes from a pipe wait for more
 _PAUSE_SECONDS = 0.002

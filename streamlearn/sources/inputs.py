@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -60,6 +60,14 @@ class Request:
     stop: Event
     known: Callable[[str, bytes], Known] = lambda path, start: Known()
     again: bool = False
+    # If parts are parsed after the last has been yielded, this keeps their file open, since parsing may look ahead.
+    open_files: ExitStack | None = None
+
+    @contextmanager
+    def files(self) -> Iterator[ExitStack]:
+        """Give the stack on which a source opens its files."""
+        with ExitStack() as own:
+            yield self.open_files or own
 
 
 class Values:
@@ -96,7 +104,8 @@ class Pipe:
             self._descriptor = file.fileno() if file else 0
             start, chunks = peek(pipe_chunks(self._descriptor, request.stop), bytes.strip)
             if table := table_format(self._path, start, request.options):
-                with spooled(chunks) as whole:
+                with request.files() as files:
+                    whole = files.enter_context(spooled(chunks))
                     reader = FileReader(self.name, partial(alongside, whole), replace(request.options, format=table))
                     yield from whole_file_parts(reader, request)
                 return
@@ -114,7 +123,8 @@ class File:
         self.start: Cursor | None = None  # Where the last reading began
 
     def parts(self, request: Request) -> Iterator[Part]:
-        with read_errors(self.name), Path(self._path).open("rb") as file:
+        with read_errors(self.name), request.files() as files:
+            file = files.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
             reader = FileReader(self.name, partial(alongside, file), request.options)
             # A damaged archive shows only at its end, so that is reached before any of it is believed.
             size = sum(map(len, reader.unpacked())) if reader.is_compressed else os.fstat(file.fileno()).st_size
@@ -122,10 +132,10 @@ class File:
             known = request.known(path, start)
             self.start = cursor = starting_cursor(self.name, path, start, reader.chunks(), known, request.again)
             if reader.table:
-                with reader.open_table() as table:
-                    survey = table.survey(cursor.conventions)
-                    cursor = replace(reader.table_cursor(cursor), conventions=survey.kept)
-                    yield from _table_parts(survey, table.frames(survey), cursor)
+                table = files.enter_context(reader.open_table())
+                survey = table.survey(cursor.conventions)
+                cursor = replace(reader.table_cursor(cursor), conventions=survey.kept)
+                yield from _table_parts(survey, table.frames(survey), cursor)
                 return
             form, consumed = reader.text_format(request.types(), cursor.conventions), Consumed()
             cursor = replace(cursor, conventions=form.survey.kept)

@@ -16,6 +16,7 @@ from streamlearn.sources.totals import is_label
 
 OTHER_TABLE = "the row is part of"
 
+_HEADER_LINES = 5  # A header may take several lines, if its names hold line breaks.
 _MOST_TABLES = 500  # They are all stored with the file's cursor.
 
 
@@ -55,12 +56,14 @@ class TableStack:
                 continue
             after_gap = first_line + start == self._after_gap[0]
             commented = after_gap and self._after_gap[1]
-            place, title, cells = start, None, list[str]()
+            place, title, cells, height = start, None, list[str](), 1
             while place < len(lines):  # Find the first row of several cells.
                 if is_gap(line := text(place)):
                     after_gap, commented = True, commented or is_comment(line)
                 else:
-                    cells = [cell.strip() for cell in read_row([line], table.separator)[0]]
+                    ahead = (text(n) + "\n" for n in range(place, min(place + _HEADER_LINES, len(lines))))
+                    cells, height = read_row(list(ahead) if line.count('"') % 2 else [line], table.separator)
+                    cells = [cell.strip() for cell in cells]
                     if not (after_gap and table.width > 1 and filled(cells) == 1 and are_names([*cells, "name"])):
                         break
                     title = place if title is None else title
@@ -68,11 +71,13 @@ class TableStack:
             first = place if title is None else title
             header = Layout(table.separator, first_line + place, cells, len(cells), title_lines=place - first)
             is_other = place < len(lines) and are_names(cells) and _in_order(header) != _in_order(table)
-            if after_gap and not final and (place == len(lines) or (is_other and place == len(lines) - 1)):
+            is_unclosed = not cells and place + _HEADER_LINES > len(lines)
+            needs_more = place == len(lines) or is_unclosed or (is_other and place + height == len(lines))
+            if after_gap and needs_more and not final:
                 self._after_gap = (first_line + first, commented)  # The lines that are yet to come will tell.
                 return int(lines[first, 0]) if first < len(lines) else len(data)
             if is_other:
-                below = text(place + 1) if place + 1 < len(lines) else ""
+                below = text(place + height) if place + height < len(lines) else ""
                 if self._is_known(header) or (after_gap and self._is_header(header, below, commented)):
                     self._add(header)
                     return int(lines[first, 0])

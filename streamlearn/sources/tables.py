@@ -55,7 +55,7 @@ def parquet_frames(
     with table_errors(source):
         parquet = pq.ParquetFile(
             file,
-            buffer_size=2**20,
+            buffer_size=2**19,  # Each column has one.
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us" if rules >= 2 else "ns",  # Nanoseconds wrap around after the year 2262.

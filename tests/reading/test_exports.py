@@ -50,6 +50,7 @@ FILES = {
     "first table": (ANALYTICS.format("v", 10, 12, "Total revenue", 900, 1100), [10, 12], 2),
     "second table": (ANALYTICS.format("Users", 10, 12, "v", 900, 1100), [900, 1100], 0),
     "far table": (f"Nth day,Users\n{DAYS}\nk,Users,v\na,1,2\nb,3,4\n\nk,w\nc,5\n", [2, 4], 1),
+    "a header of two lines": ('k,v\na,1\n\n# Revenue\nk,"Total\nrevenue"\na,900\n', [1], 1),
     "two breakdowns": ("k,v\na,1\nb,2\n\nDevice,v\nPC,3\n", [1, 2], 1),
     "tables under titles": ("k,v,\r\na,1,\r\n,,\r\nPages,,\r\nPage,Views,\r\n/,30,\r\n", [1], 1),
     "a table that goes on": ("k,v\na,1\n\nPage,Views\n/,30\n\n# More\nv,k\n2,b\n", [1, 2], 1),

@@ -92,9 +92,10 @@ class Feed:
     def _feed(self, reading: Reading) -> None:
         halt, committer = _Either(self._stop), Committer(self._destination)
         options = self._destination.fitted(self._options)
-        request = Request(options, self._destination.types, halt, committer.known, self._again)
+        open_files = ExitStack()
+        request = Request(options, self._destination.types, halt, committer.known, self._again, open_files)
         steps = reading.steps(request, committer)
-        with ExitStack() as stages:
+        with open_files, ExitStack() as stages:
             admits = self._parse(reading, steps, halt)
             if reading.reads_ahead:
                 parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
