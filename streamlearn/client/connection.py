@@ -13,6 +13,7 @@ from math import isfinite
 from random import uniform
 from typing import Any, TypeVar
 from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import numpy as np
@@ -73,10 +74,7 @@ class DaemonConnection:
         credentials = {b"authorization": b"Bearer " + token.encode()} if token else {}
         self._headers = httpx.Headers({b"host": address.netloc, **credentials})  # Its repr hides the token.
         self._timeout = httpx.Timeout(self._settings.reply_seconds, connect=_CONNECT_SECONDS).as_dict()
-        self._http = httpx.Client(
-            follow_redirects=False,
-            trust_env=address.scheme == "https",  # Without TLS, the environment's proxy would see the token.
-        )
+        self._transport, self._is_closed = _transport_to(address), False
         try:  # This is not retried, so that a wrong address shows at once.
             self.server = self._attempt(self._request("GET", "/server", b"", []), partial(self._read, Server))
         except BaseException as error:
@@ -90,7 +88,8 @@ class DaemonConnection:
 
     def close(self) -> None:
         if os.getpid() == self._process:
-            self._http.close()
+            self._is_closed = True
+            self._transport.close()
 
     def call(self, result: type[Reply], verb: str, path: str, body: Body = None, **options: Any) -> Reply:
         """Send a request, and read its answer as a `result`."""
@@ -136,7 +135,6 @@ class DaemonConnection:
             )
 
     def _request(self, verb: str, path: str, content: bytes, headers: list[tuple[bytes, bytes]]) -> httpx.Request:
-        """Build a request directly, since httpx's merging of URLs, headers and cookies takes longer than an answer."""
         url, stream = _parsed_url(self.name + path), httpx.ByteStream(content)
         return httpx.Request(
             verb, url, headers=self._headers.raw + headers, stream=stream, extensions={"timeout": self._timeout}
@@ -145,10 +143,10 @@ class DaemonConnection:
     def _attempt(self, request: httpx.Request, read: Callable[[httpx.Response], Outcome]) -> Outcome:
         if os.getpid() != self._process:
             raise StoreError(f"The database {self.name} was opened before a fork; open it anew in each process.")
-        if self._http.is_closed:
+        if self._is_closed:
             raise StoreError(f"The database {self.name} has been closed.")
         try:
-            response = self._http.send(request, stream=True)
+            response = self._transport.handle_request(request)
             try:
                 if not response.is_success:
                     raise self._error(response)
@@ -192,6 +190,15 @@ class DaemonConnection:
             return result.model_construct(exact.model_fields_set, **vars(exact))
         except (ValueError, LookupError):
             raise StoreError(f"The answer of {self.name} is not one of this version of streamlearn.") from None
+
+
+def _transport_to(address: httpx.URL) -> httpx.HTTPTransport:
+    """Use httpx without its `Client`, whose cookies, redirects and merging of URLs take longer than an answer."""
+    if address.scheme != "https":  # Without TLS, the environment's proxy would see the token.
+        return httpx.HTTPTransport(trust_env=False)
+    proxies = {} if proxy_bypass(address.netloc.decode()) else getproxies()
+    proxy = proxies.get("https") or proxies.get("all")
+    return httpx.HTTPTransport(proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy)
 
 
 def _address(url: str) -> httpx.URL:

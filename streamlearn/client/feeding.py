@@ -58,7 +58,7 @@ class RemoteDestination(Destination):
         return self._connection.call(RowHashes, "GET", f"{self._path}/hashes/{start}/{stop}").rows()
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
-        events, self._fresh_until = Columns.of(batch.events), 0
+        events, self._fresh_until = Columns.of(batch.events, blobs), 0
         message = SourceBatch(
             stream_id=self.stream.id,
             events=events,
@@ -75,7 +75,7 @@ class RemoteDestination(Destination):
             if claim:  # A cursor stands only at the end of a block, so the rest is read again in smaller ones.
                 self._block_bytes //= 4
                 raise CursorMoved from None
-            first, second = (self.commit(half, blobs, None) for half in _halves(batch))
+            first, second = (self.commit(half, Blobs.of(half.events), None) for half in _halves(batch))
             first.tally.add(second.tally)
             return Receipt(second.position, first.tally, notes=second.notes)
         return Receipt(appended.position, appended.tally, notes=appended.notes)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 from urllib.parse import parse_qs
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from streamlearn.errors import QueryError, StreamlearnError
 from streamlearn.server.access import Headers, media_type, require_json
@@ -19,7 +20,7 @@ from streamlearn.service.asking import sizes
 from streamlearn.service.requests import PredictAtRequest, PredictRequest, adapter, reading_options
 from streamlearn.service.serving.daemon import Daemon
 from streamlearn.service.serving.events import JSON, PostedEvents
-from streamlearn.service.serving.predictions import AnyPredictRequest
+from streamlearn.service.serving.predictions import AnyPredictRequest, SeparatePredictions
 from streamlearn.service.wire import entry_kind
 
 # A page on another origin can send none of these without asking first, and is then refused.
@@ -42,6 +43,7 @@ _PARSERS = 2
 _GROUPED_BYTES = 2**12  # A larger request for predictions is no quicker in a group, and would hold that up.
 _WORTH_COLUMNS = 8  # So many predictions are quicker together, where each alone is slow.
 _MOST_FAULTS = 10_000  # To list more would take much memory.
+_ONE_PREDICTION = b'{"notes":%b,"model":%b,"position":%d,"predictions":[%b],"unusable":0}'
 
 
 class Reply(NamedTuple):
@@ -144,16 +146,16 @@ class ShortRoutes:
             return Reply.of(self._predictor.predict(post.name, _parsed(kind, post.body)))
 
     def _predict_at_once(self, key: tuple[Any, ...], requests: list[AnyPredictRequest]) -> list[Reply]:
-        return [Reply.of(found) for found in self._predictor.predict_at_once(key[0], requests)]
+        return _replies(key[0], self._predictor.predict_at_once(key[0], requests))
 
     def _predict_group(self, key: tuple[Any, ...], requests: list[AnyPredictRequest]) -> Sequence[Reply | Exception]:
-        """The first is always answered alone, which loads the kernels that an answer on the loop needs."""
+        """Answer a group in a thread. The first goes alone, which loads the kernels that the loop will need."""
         name, kind = key[:2]
         first, rest = self._predict_alone(name, requests[0]), requests[1:]
         if kind is PredictRequest and len(rest) >= _WORTH_COLUMNS:
             with suppress(StreamlearnError), self._memory.request():  # Each alone may fit where all do not.
                 if together := self._predictor.predict_together(name, cast(list[PredictRequest], rest)):
-                    return [first, *map(Reply.of, together)]
+                    return [first, *_replies(name, together)]
         return [first, *(self._predict_alone(name, request) for request in rest)]
 
     def _predict_alone(self, name: str, request: AnyPredictRequest) -> Reply | Exception:
@@ -183,6 +185,16 @@ async def outcome_of(start: Callable[[Respond], None]) -> Reply:
     if isinstance(outcome, Exception):
         raise outcome
     return Reply(outcome) if isinstance(outcome, bytes) else outcome
+
+
+def _replies(name: str, found: SeparatePredictions) -> list[Reply]:
+    """Write each entry as the JSON of a `Predictions`, without the cost of making one."""
+    replies, model = [], to_json(name)
+    for entry in found.entries:
+        text = entry.__pydantic_serializer__.to_json(entry, exclude_unset=True)
+        notes = to_json(entry.notes) if entry.notes else b"[]"
+        replies.append(Reply(_ONE_PREDICTION % (notes, model, found.position, text), type(entry).__name__))
+    return replies
 
 
 def _parsed(kind: type[AnyPredictRequest], body: bytes) -> AnyPredictRequest:

@@ -32,12 +32,15 @@ from streamlearn.sources.options import Options
 from streamlearn.sources.tables import table_errors, unpacked_bytes
 from streamlearn.sources.validation import RETRACTED
 from streamlearn.store.catalog import StoredModel, Stream
+from streamlearn.store.decimals import unpacked
 from streamlearn.store.samples import Stretch
+from streamlearn.store.segments import Blobs
 
 RESULT_HEADER = "Streamlearn-Result"  # It holds the result where the body is a file.
 ENTRY_HEADER = "Streamlearn-Entry"
 SOURCE = "the request"
 
+_UNPACKS_TOO_LARGE = "Unpacked, the request is larger than STREAMLEARN_MAX_BODY_BYTES allows."
 _CONVENTIONS = ("decimal", "time_format", "timezone")
 _MOST_EVENTS = 2**24  # Those without fields take no room in a body, but would in memory.
 
@@ -76,14 +79,19 @@ class Columns(Message, frozen=True):
     typed: bytes
     unread: bytes
     conventions: dict[str, str]
+    decimals: dict[str, Annotated[int, Field(ge=0, le=15)]] = Field(
+        {}, description="These typed columns hold numbers of so many decimals, as integers."
+    )
 
     @classmethod
-    def of(cls, events: Events) -> Self:
-        # Arrow has no integers of 128 bits.
+    def of(cls, events: Events, blobs: Blobs | None = None) -> Self:
+        """Encode events, or reuse `blobs` if they have been encoded already. Arrow has no integers of 128 bits."""
         wide = [written(column) for column in events.unread if column.dtype in (pl.Int128, pl.UInt128)]
-        unread = events.unread.with_columns(wide) if wide else events.unread
-        typed = to_arrow(events.stored())
-        return cls(count=events.count, typed=typed, unread=to_arrow(unread), conventions=events.conventions)
+        if blobs is None or wide:
+            typed, unread, decimals = to_arrow(events.stored()), to_arrow(events.unread.with_columns(wide)), {}
+        else:
+            typed, unread, decimals = blobs.typed, blobs.unread, json.loads(blobs.decimals)
+        return cls(count=events.count, typed=typed, unread=unread, conventions=events.conventions, decimals=decimals)
 
     def events(self) -> Events:
         typed, unread = _frame_of(self.typed), _frame_of(self.unread)
@@ -92,7 +100,11 @@ class Columns(Message, frozen=True):
             raise InputError("The request's columns must have names of their own, and a row for each event.")
         if self.conventions.keys() - _CONVENTIONS:
             raise InputError(f"The conventions of a source are {', '.join(_CONVENTIONS)}.")
-        events = Events.from_stored(self.count, typed, unread, self.conventions)
+        if not all(name in typed and typed[name].dtype.is_integer() for name in self.decimals):
+            raise InputError("In the request, a column with decimals must be a typed one of integers.")
+        if 8 * self.count * len(self.decimals) > settings().max_body_bytes:
+            raise LimitError(_UNPACKS_TOO_LARGE)
+        events = Events.from_stored(self.count, unpacked(typed, self.decimals), unread, self.conventions)
         if any(column.name not in events.typed or column.dtype != pl.String for column in events.invalid):
             raise InputError("In the request, invalid values must be text, and belong to a typed column.")
         spelling = events.spelling
@@ -107,7 +119,7 @@ def _frame_of(data: bytes) -> pl.DataFrame:
     if not data:
         return pl.DataFrame()
     if unpacked_bytes("arrow", SOURCE, data) > settings().max_body_bytes:
-        raise LimitError("Unpacked, the request is larger than STREAMLEARN_MAX_BODY_BYTES allows.")
+        raise LimitError(_UNPACKS_TOO_LARGE)
     with table_errors(SOURCE):
         pa.ipc.open_stream(data).read_all().validate(full=True)
         return from_arrow(data)

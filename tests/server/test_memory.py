@@ -109,7 +109,7 @@ def test_many_rejects_are_neither_taken_nor_listed_at_once(frugal):
 
     assert_problem(send('{"x": 1, "y": 1}\n' * 1000 + "?\n" * 5000), 413, "send smaller bodies")
     assert frugal.http.get("/streams/line").json()["streams"][0]["position"] == 20
-    assert send(("?" * 50_000 + "\n") * 4).json()["rejected"] == 4
+    assert send('{"x": 1, "y": 1}\n' + ("?" * 50_000 + "\n") * 4).json()["rejected"] == 4
     assert_problem(frugal.http.get("/streams/line/rejects"), 413, "lower the limit")
     assert len(frugal.http.get("/streams/line/rejects?limit=2").json()["rejects"]) == 2
 

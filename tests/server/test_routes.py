@@ -219,6 +219,7 @@ def test_a_parcel_is_checked_before_it_is_logged(daemon, served):
         ("a row for each event", send(*sound, count=2)),
         ("names of their own", send(*sound, {"_position": [1]})),
         ("as a table", send(*sound, typed="QVJST1cx")),
+        ("typed one of integers", send(*sound, decimals={"x": 2})),
         ("no time zone", send(*sound, conventions={"timezone": "Mars"})),
         ("conventions of a source", send(*sound, conventions={"format": "csv"})),
         ("cannot be stored", send(*sound, rejects=[["a", 2**63, "b", ""]])),

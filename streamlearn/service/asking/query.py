@@ -1,7 +1,6 @@
 """Posteriors and predictions at any position."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from streamlearn.families.contract import Entry
 from streamlearn.model import answers
@@ -9,7 +8,7 @@ from streamlearn.service.asking import sizes
 from streamlearn.service.requests import PosteriorRequest, PredictAtRequest
 from streamlearn.service.results import Posteriors, Predictions, entry_notes
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import View, statistics_at
+from streamlearn.service.state.view import statistics_at
 
 
 def posterior(context: Context, name: str, request: PosteriorRequest) -> Posteriors:
@@ -24,14 +23,10 @@ def predict_at(context: Context, name: str, request: PredictAtRequest) -> Predic
     point = request.values
     with statistics_at(context, name, request, point) as view:
         sizes.reserve_for_entries(view.statistics, point, view.model.spec.likelihood.prediction_type)
-        return predict_in_view(view, point)
-
-
-def predict_in_view(view: View, point: Mapping[str, Any]) -> Predictions:
-    answers.check_names(point, list(dict(view.model.spec.reads)), "field")
-    found = answers.predict_at(view.statistics, point, view.query)
+        answers.check_names(point, list(dict(view.model.spec.reads)), "field")
+        found = answers.predict_at(view.statistics, point, view.query)
     notes = view.notes + _key_notes(found)
-    return Predictions(model=view.model.name, position=view.position, notes=notes, predictions=found, unusable=0)
+    return Predictions(model=name, position=view.position, notes=notes, predictions=found, unusable=0)
 
 
 def _key_notes(found: Sequence[Entry]) -> list[str]:

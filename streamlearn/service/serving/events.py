@@ -166,7 +166,7 @@ def _answer(definition: StreamDefinition, posted: PostedEvents, receipt: Receipt
     name, tally, position = definition.stream.name, receipt.tally, receipt.position
     if posted.source:
         return to_json(Appended(position=position, tally=tally, notes=receipt.notes))
-    if tally.duplicates or tally.rejected or tally.skipped or receipt.notes:
+    if receipt.notes or tally != Tally(tally.accepted):
         return to_json(tally.fields(name, position, definition.named, receipt.notes) | {"rejects": receipt.rejects})
     return b"%b%d}" % (_start_of_answer(name, tally.accepted, *definition.named), position)
 
