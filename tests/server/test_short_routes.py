@@ -10,6 +10,9 @@ from itertools import product
 import pytest
 
 import streamlearn
+from streamlearn.model.statistics import Statistics
+from streamlearn.service.serving.events import JSON, PostedEvents
+from streamlearn.service.state.stream import WouldBlock
 from tests.program import Program, digests, wait_until
 from tests.server.daemon import Daemon
 from tests.server.test_connections import HEALTH, answer, is_readable, post, rest
@@ -96,3 +99,20 @@ def test_the_client_feeds_dicts_as_a_local_feed_does(daemon, db, tmp_path):
             assert remote.feed("s", records) == local.feed("s", records)
         found = [[(r.source, r.line, r.record) for r in each.rejects("s").rejects] for each in (remote, local)]
         assert (found[0], digests(remote)) == (found[1], digests(local))
+
+
+def test_events_whose_kernel_is_not_loaded_are_stored_once_and_learned_later(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise WouldBlock
+
+    with streamlearn.open(tmp_path / "local.db") as db:
+        create(db)
+        writer, records = db.daemon().writer, events(4)
+        first, second, *group = [PostedEvents(json.dumps(record).encode(), JSON) for record in records]
+        writer.commit("s", [first])
+        with monkeypatch.context() as patch:
+            patch.setattr(Statistics, "fold_one", refuse)
+            assert writer.commit_at_once("s", [second]) == []
+        assert db.status("s").streams[0].position == 2
+        assert [json.loads(reply)["position"] for reply in writer.commit("s", [second, *group])] == [2, 3, 4]
+        assert digests(db) == expected_digests(records)
