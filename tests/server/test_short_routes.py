@@ -107,12 +107,13 @@ def test_events_whose_kernel_is_not_loaded_are_stored_once_and_learned_later(tmp
 
     with streamlearn.open(tmp_path / "local.db") as db:
         create(db)
-        writer, records = db.daemon().writer, events(4)
-        first, second, *group = [PostedEvents(json.dumps(record).encode(), JSON) for record in records]
-        writer.commit("s", [first])
+        writer, records = db.daemon().writer, events(5)
+        late, *group = [PostedEvents(json.dumps(record).encode(), JSON) for record in records[2:]]
+        for record in records[:2]:
+            db.feed("s", record)
         with monkeypatch.context() as patch:
             patch.setattr(Statistics, "fold_one", refuse)
-            assert writer.commit_at_once("s", [second]) == []
-        assert db.status("s").streams[0].position == 2
-        assert [json.loads(reply)["position"] for reply in writer.commit("s", [second, *group])] == [2, 3, 4]
+            assert writer.commit_at_once("s", [late]) == []
+        assert db.status("s").streams[0].position == 3
+        assert [json.loads(reply)["position"] for reply in writer.commit("s", [late, *group])] == [3, 4, 5]
         assert digests(db) == expected_digests(records)
