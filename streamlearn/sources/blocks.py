@@ -1,4 +1,4 @@
-"""Bytes cut at the ends of records, in bounded memory."""
+"""Cuts bytes at the ends of records, in bounded memory."""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from streamlearn.limits import settings
 from streamlearn.model.conventions import Conventions
 from streamlearn.numerics import Ints
 from streamlearn.sources.records import Records, Types
-from streamlearn.sources.survey import WINDOW_BYTES, Survey
+from streamlearn.sources.sniffer import WINDOW_BYTES, Sniffer
 
 NEWLINE = ord("\n")
 _TOO_LONG, _STOPPED = "the record is longer than", "the feed was stopped before the record's end"
@@ -57,7 +57,7 @@ class Consumed:
     line_end: bytes | None = None  # CR if the first line ends in that alone, else LF
 
     def with_line_feeds(self, data: bytes) -> bytes:
-        """The next bytes, with lines that end in LF however the source ends them."""
+        """Return the next bytes, with lines that end in LF however the source ends them."""
         if self.line_end is None and (end := re.search(rb"\n|\r(?=[^\n])", data)):
             self.line_end = end[0]
         return data.replace(b"\r", b"\n") if self.line_end == b"\r" else data
@@ -75,7 +75,7 @@ class Consumed:
 
 
 class Cut(NamedTuple):
-    """How many bytes are whole records, and what else finding that out has shown."""
+    """The end of the whole records in some bytes, and what else the search for that end has shown."""
 
     end: int
     spans: Ints | None = None  # Rows that start with a record's first byte and its end
@@ -84,7 +84,7 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Whole records."""
+    """Some whole records, as their source wrote them."""
 
     data: bytes
     first_line: int
@@ -99,7 +99,7 @@ class Block:
 
     @cached_property
     def lines(self) -> Ints:
-        """The span of each line."""
+        """The start and the end of each line."""
         return line_spans(self.data)
 
     def locate(self, spans: Ints) -> Iterator[tuple[int, bytes]]:
@@ -113,8 +113,8 @@ class TextFormat(ABC):
 
     line_based = True
 
-    def __init__(self, survey: Survey) -> None:
-        self.survey, self.source = survey, survey.source
+    def __init__(self, sniffer: Sniffer) -> None:
+        self.sniffer, self.source = sniffer, sniffer.source
         self.faulty = False  # Whether much of the last block parsed was malformed
         self.limit = settings().max_record_bytes
         self.too_long = f"{_TOO_LONG} the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
@@ -126,7 +126,7 @@ class TextFormat(ABC):
         """Raise if a source may not end with these bytes after its last record."""
 
     def holds_record(self, rest: bytes) -> bool:
-        """Whether these bytes after the last whole record begin another."""
+        """Tell whether these bytes after the last whole record begin another."""
         return bool(rest.strip())
 
     @abstractmethod
@@ -135,8 +135,8 @@ class TextFormat(ABC):
     def records(self, block: Block, types: Types) -> Records:
         if block.fault is None:
             if len(block.data) > 8 * WINDOW_BYTES:
-                self.survey.glance(types)
-            records = self.survey.read(partial(self.parse, block), types)
+                self.sniffer.glance(types)
+            records = self.sniffer.read(partial(self.parse, block), types)
             self.faulty = 4 * len(records.malformed) > len(records.frame)
             return records
 
@@ -157,7 +157,10 @@ class TextFormat(ABC):
 def blocks(
     chunks: Iterable[bytes], form: TextFormat, consumed: Consumed, stopped: Callable[[], bool] = lambda: False
 ) -> Iterator[Block]:
-    """At each block, `consumed` stands at its end. `stopped` tells whether the chunks ended before the source did."""
+    """Cut chunks into blocks. As each is yielded, `consumed` stands at its end.
+
+    `stopped` tells whether the chunks ended before the source did.
+    """
     held, rest = b"", (piece for chunk in chunks for piece in _pieces(chunk, form))
 
     def take(final: bool) -> Iterator[Block]:
@@ -198,6 +201,6 @@ def _pieces(chunk: bytes, form: TextFormat) -> Iterator[bytes]:
     line_bytes, start = _SAMPLE_BYTES // (chunk.count(b"\n", 0, _SAMPLE_BYTES) + 1) + 1, 0
     while start < len(chunk):
         size = _FEWER_LINES * line_bytes if form.faulty or line_bytes < _SHORT_LINE_BYTES else len(chunk)
-        size = min(size, form.survey.block_bytes or size)
+        size = min(size, form.sniffer.block_bytes or size)
         yield chunk[start : start + size]
         start += size

@@ -17,9 +17,9 @@ from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count, l
 from streamlearn.sources.csv_rows import BAD_QUOTE, RowSplitter
 from streamlearn.sources.layout import ALIGNED, Layout, are_names, find_header, is_comment, not_utf8
 from streamlearn.sources.records import NOT_UTF8, Records, Types, kinds_by_folded_name
+from streamlearn.sources.sniffer import WINDOW_BYTES, Sniffer
 from streamlearn.sources.spreadsheet import unguarded
 from streamlearn.sources.stacked import OTHER_TABLE, TableStack
-from streamlearn.sources.survey import WINDOW_BYTES, Survey
 from streamlearn.sources.totals import MAYBE_TOTAL, Totals, find_totals, leading_totals, may_hold_labels
 
 _NO_ROWS = np.zeros((0, 3), np.int64)
@@ -28,13 +28,13 @@ _NO_ROWS = np.zeros((0, 3), np.int64)
 class Delimited(TextFormat):
     """Cuts text into blocks that each lie in one table. A header, with what lies above it, is a block without rows.
 
-    The survey keeps the first table's layout, and in it the tables `above` and `below` that one.
+    The sniffer keeps the first table's layout, and in it the tables `above` and `below` that one.
     """
 
-    def __init__(self, survey: Survey, separators: Sequence[str], fields: Types, start: bytes, live: bool) -> None:
-        super().__init__(survey)
+    def __init__(self, sniffer: Sniffer, separators: Sequence[str], fields: Types, start: bytes, live: bool) -> None:
+        super().__init__(sniffer)
         self._separators, self._fields, self._start, self._live = separators, fields, start, live
-        kept = dict(survey.kept["layout"] or {})
+        kept = dict(sniffer.kept["layout"] or {})
         self._above: list[str] = kept.pop("above", [])
         below = kept.pop("below", [])
         self._stack = TableStack(self.source, [Layout(**table) for table in (kept, *below) if table], fields)
@@ -50,7 +50,7 @@ class Delimited(TextFormat):
             return Cut(min(int(lines[-1, 1]) + 1, len(data)) if len(lines) else 0, _NO_ROWS)
         splitter = self._parser(table).splitter
         cut = splitter.split(data, final) if b'"' in data else super().cut(data, first_line, final)
-        if self.survey.rules < 2:
+        if self.sniffer.rules < 2:
             return cut
         known = len(self._stack.tables)
         end = self._stack.table_end(data[: cut.end], first_line, cut.spans, final)
@@ -74,7 +74,7 @@ class Delimited(TextFormat):
 
     def _keep_layout(self) -> None:
         first, *below = map(asdict, self._stack.tables)
-        self.survey.kept["layout"] = first | {"above": self._above, "below": below}
+        self.sniffer.kept["layout"] = first | {"above": self._above, "below": below}
 
     def _parser(self, table: Layout) -> "_TableParser":
         if table.header_line not in self._parsers:
@@ -92,7 +92,7 @@ class Delimited(TextFormat):
         if not table.is_read:
             reasons = dict.fromkeys(range(len(records.frame)), f"{OTHER_TABLE} {table.description}, which is not read")
             return replace(records, frame=pl.DataFrame(height=len(reasons)), malformed=reasons, notes=notes)
-        if self.survey.rules < 2:
+        if self.sniffer.rules < 2:
             return replace(records, malformed=leading_totals(records.frame, types) | records.malformed)
         if len(records.frame) and len(self._start) < WINDOW_BYTES and block.data in self._start:
             totals = self._totals_of_small_table(table, types, conventions)
@@ -132,7 +132,7 @@ class _TableParser:
         self._names = layout.column_names()
         self._wordy: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text
         kinds = {folded(name.partition(".")[0]): "text" for name in fields} | kinds_by_folded_name(fields)
-        self._is_old = form.survey.rules < 2  # Rules 1 know no comments, other headers or quotes within cells.
+        self._is_old = form.sniffer.rules < 2  # Rules 1 know no comments, other headers or quotes within cells.
         unread = "text" if self._is_old else None
         self.splitter = RowSplitter(layout, [kinds.get(folded(name), unread) for name in self._names], form.limit)
 

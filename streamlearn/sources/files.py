@@ -27,7 +27,7 @@ from streamlearn.sources.formats import table_format, text_format
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Types
 from streamlearn.sources.resume import head_hash
-from streamlearn.sources.survey import WINDOW_BYTES, Survey
+from streamlearn.sources.sniffer import WINDOW_BYTES, Sniffer
 from streamlearn.sources.tables import arrow_frames, from_frames, group_rows, parquet_frames
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]  # Each call gives the file from its start.
@@ -88,17 +88,17 @@ class FileReader:
         return ChunkBuffer(chunks if self.table else as_utf8(chunks, self._options.encoding)).after(offset)
 
     def text_format(self, types: Types, kept: Mapping[str, Any] | None = None, live: bool = False) -> TextFormat:
-        """Return the format of the text, with a survey that can look ahead in the file."""
+        """Return the format of the text, with a sniffer that can look ahead in the file."""
         form = text_format(self.name, self.start(), self._options, live, types, kept)
 
         def ahead() -> Iterator[Parser]:
-            scout = text_format(self.name, b"", self._options, True, types, form.survey.kept)
+            scout = text_format(self.name, b"", self._options, True, types, form.sniffer.kept)
             with suppress(InputError, LimitError):  # Faults are left to the reading proper.
                 for block in blocks(self.chunks(WINDOW_BYTES), scout, Consumed()):
                     if not block.fault:
                         yield partial(scout.parse, block)
 
-        form.survey.ahead = ahead
+        form.sniffer.ahead = ahead
         return form
 
     def text_after(self, cursor: Cursor, consumed: Consumed) -> ChunkBuffer:
@@ -135,12 +135,12 @@ class TableFile:
     def __init__(self, name: str, opener: Opener, table: str, options: Options) -> None:
         self._name, self.open, self._table, self._options = name, opener, table, options
 
-    def frames(self, survey: Survey, groups: range | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, sniffer: Sniffer, groups: range | None = None) -> Iterator[pl.DataFrame]:
         with self.open() as file:
             if self._table == "arrow":
                 yield from arrow_frames(file, self._name)
             else:
-                yield from parquet_frames(file, self._name, groups, survey.rules)
+                yield from parquet_frames(file, self._name, groups, sniffer.rules)
 
     def group_rows(self) -> list[int]:
         """Return how many rows each row group holds."""
@@ -149,11 +149,11 @@ class TableFile:
                 return [sum(map(len, arrow_frames(file, self._name)))]
             return group_rows(file, self._name)
 
-    def survey(self, kept: Mapping[str, Any]) -> Survey:
-        """Return a survey that can look ahead in the table."""
-        survey = Survey(self._name, self._options, {**kept, "format": self._table.title()})
-        survey.ahead = lambda: (records.parser for records in from_frames(self.frames(survey)))
-        return survey
+    def sniffer(self, kept: Mapping[str, Any]) -> Sniffer:
+        """Return a sniffer that can look ahead in the table."""
+        sniffer = Sniffer(self._name, self._options, {**kept, "format": self._table.title()})
+        sniffer.ahead = lambda: (records.parser for records in from_frames(self.frames(sniffer)))
+        return sniffer
 
 
 def advanced(cursor: Cursor, consumed: Consumed) -> Cursor:

@@ -1,4 +1,4 @@
-"""Which format a source is in, and the reader for it."""
+"""Tells which format a source is in."""
 
 import codecs
 import re
@@ -13,7 +13,7 @@ from streamlearn.sources.jsonlines import JsonArray, JsonLines, JsonObjects
 from streamlearn.sources.layout import ALIGNED, SEPARATORS
 from streamlearn.sources.options import FORMATS, Options
 from streamlearn.sources.records import Types
-from streamlearn.sources.survey import WINDOW_BYTES, Survey
+from streamlearn.sources.sniffer import WINDOW_BYTES, Sniffer
 from streamlearn.sources.tables import arrow_frames, parquet_frames
 
 TABLES = {"parquet": parquet_frames, "arrow": arrow_frames}
@@ -29,7 +29,8 @@ _REMARKED = re.compile(rb"(?:(?://|#|```)[^\n]*\n\s*)+(?:\[|\{\s*\n)")  # The re
 
 
 def uncompressed_name(path: str) -> str:
-    """
+    """Return a path without the suffix of its compression.
+
     >>> uncompressed_name("logs/a.csv.GZ")
     'logs/a.csv'
     """
@@ -42,7 +43,7 @@ def named_format(path: str) -> str | None:
 
 
 def table_format(path: str, start: bytes, options: Options) -> str | None:
-    """ "parquet" or "arrow", or None for text."""
+    """Return "parquet" or "arrow" for such a file, and None for text."""
     if start.startswith(_WORKBOOKS):
         raise InputError(f"{path} is a workbook or a zip archive; save the sheet as CSV, or unpack it.")
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
@@ -58,18 +59,18 @@ def text_format(
     fields: Types | None = None,
     kept: Mapping[str, Any] | None = None,
 ) -> TextFormat:
-    """By what was `kept` with its cursor, else the user's word, else the suffix, else the first bytes.
+    """Choose a text's format by what was `kept` with its cursor, or else by the options, the suffix or its start.
 
     A header is told from a title by the `fields` that it names. With `kept`, blocks may begin at any record.
     """
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[:8].count(0) > 2:
         raise InputError(f"{path} is not UTF-8 text; name its encoding, as in --encoding utf-16.")
-    survey, start = Survey(path, options, kept), Consumed().with_line_feeds(start[:WINDOW_BYTES])
+    sniffer, start = Sniffer(path, options, kept), Consumed().with_line_feeds(start[:WINDOW_BYTES])
     name = options.format or named_format(path) or ("csv" if options.separator else None)
-    found = survey.kept["format"] = survey.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
+    found = sniffer.kept["format"] = sniffer.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
     if found in _JSON:
-        return _JSON[found](survey)
-    return Delimited(survey, _separators(name, options), fields or {}, start, live)
+        return _JSON[found](sniffer)
+    return Delimited(sniffer, _separators(name, options), fields or {}, start, live)
 
 
 def _separators(name: str | None, options: Options) -> Sequence[str]:

@@ -1,5 +1,6 @@
-"""Reads Python's values, pipes and files as runs of records."""
+"""Reads Python's values, pipes, files and HTTP bodies as runs of records."""
 
+import io
 import os
 import re
 import stat
@@ -16,27 +17,30 @@ import polars as pl
 from streamlearn import forks
 from streamlearn.batch import Cursor
 from streamlearn.database_files import refuse_database_file
-from streamlearn.errors import InputError
+from streamlearn.errors import InputError, LimitError
+from streamlearn.limits import settings
 from streamlearn.model.frames import from_frame, is_frame
-from streamlearn.sources.blocks import Consumed, blocks
+from streamlearn.sources.blocks import NEWLINE, Block, Consumed, blocks, count
 from streamlearn.sources.chunks import (
     alongside,
     as_utf8,
+    decompressed,
     has_no_writer,
+    is_packed,
     peek,
     pipe_chunks,
     read_errors,
     spooled,
 )
 from streamlearn.sources.files import FileReader, after_text
-from streamlearn.sources.files import advanced as advanced
 from streamlearn.sources.formats import table_format, text_format
+from streamlearn.sources.jsonlines import JsonLines
 from streamlearn.sources.kafka.address import is_address
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types, from_dicts
 from streamlearn.sources.resume import Known, cursor_path, is_rewound, shown_path, starting_cursor
-from streamlearn.sources.survey import Survey
-from streamlearn.sources.tables import from_frames, table_errors
+from streamlearn.sources.sniffer import Sniffer
+from streamlearn.sources.tables import from_frames, table_errors, unpacked_bytes
 
 _LARGE_ROWS = 2**17
 _TELLING_START = re.compile(rb"\s*(\[|\S.*[\r\n])")  # Enough to tell the format by
@@ -52,7 +56,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a source needs to know in order to be read."""
 
     options: Options
@@ -79,14 +83,14 @@ class Values:
         self._values = [values] if isinstance(values, Mapping) else values
         self.is_large_frame = is_frame(values) and isinstance(values, Sized) and len(values) > _LARGE_ROWS
 
-    def parts(self, request: Request) -> Iterator[Part]:
-        survey = Survey(self.name, request.options)
+    def parts(self, request: ReadRequest) -> Iterator[Part]:
+        sniffer = Sniffer(self.name, request.options)
         if not is_frame(self._values):
-            return (Part(partial(survey.read, parse)) for parse in from_dicts(self._values))
+            return (Part(partial(sniffer.read, parse)) for parse in from_dicts(self._values))
         with table_errors(self.name):
             frame = from_frame(self._values)
-        survey.ahead = lambda: (records.parser for records in from_frames([frame]))
-        return _table_parts(survey, [frame])
+        sniffer.ahead = lambda: (records.parser for records in from_frames([frame]))
+        return _table_parts(sniffer, [frame])
 
 
 class Pipe:
@@ -99,7 +103,7 @@ class Pipe:
     def ended(self) -> bool:
         return has_no_writer(self._descriptor)
 
-    def parts(self, request: Request) -> Iterator[Part]:
+    def parts(self, request: ReadRequest) -> Iterator[Part]:
         with read_errors(self.name), nullcontext() if self._path == "-" else Path(self._path).open("rb", 0) as file:
             self._descriptor = file.fileno() if file else 0
             start, chunks = peek(pipe_chunks(self._descriptor, request.stop), bytes.strip)
@@ -107,7 +111,7 @@ class Pipe:
                 with request.files() as files:
                     whole = files.enter_context(spooled(chunks))
                     reader = FileReader(self.name, partial(alongside, whole), replace(request.options, format=table))
-                    yield from whole_file_parts(reader, request)
+                    yield from _whole_file_parts(reader, request)
                 return
             start, chunks = peek(as_utf8(chunks, request.options.encoding), _TELLING_START.match)
             form = text_format(self.name, start, request.options, live=True, fields=request.types())
@@ -122,7 +126,7 @@ class File:
         self._path, self.name = path, shown_path(path)
         self.start: Cursor | None = None  # Where the last reading began
 
-    def parts(self, request: Request) -> Iterator[Part]:
+    def parts(self, request: ReadRequest) -> Iterator[Part]:
         with read_errors(self.name), request.files() as files:
             file = files.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
             reader = FileReader(self.name, partial(alongside, file), request.options)
@@ -133,12 +137,12 @@ class File:
             self.start = cursor = starting_cursor(self.name, path, start, reader.chunks(), known, request.again)
             if reader.table:
                 table = files.enter_context(reader.open_table())
-                survey = table.survey(cursor.conventions)
-                cursor = replace(reader.table_cursor(cursor), conventions=survey.kept)
-                yield from _table_parts(survey, table.frames(survey), cursor)
+                sniffer = table.sniffer(cursor.conventions)
+                cursor = replace(reader.table_cursor(cursor), conventions=sniffer.kept)
+                yield from _table_parts(sniffer, table.frames(sniffer), cursor)
                 return
             form, consumed = reader.text_format(request.types(), cursor.conventions), Consumed()
-            cursor = replace(cursor, conventions=form.survey.kept)
+            cursor = replace(cursor, conventions=form.sniffer.kept)
             for block in blocks(reader.text_after(cursor, consumed), form, consumed):
                 share = min(consumed.size / max(size, 1), 1)
                 yield Part(partial(form.records, block), after_text(cursor, consumed, form), share, is_rewound(cursor))
@@ -168,21 +172,59 @@ def parsed(records: Records, cursor: Cursor | None = None, share: float | None =
     return Part(lambda types: records, cursor, share, voids)
 
 
-def _table_parts(survey: Survey, frames: Iterable[pl.DataFrame], cursor: Cursor | None = None) -> Iterator[Part]:
+def _table_parts(sniffer: Sniffer, frames: Iterable[pl.DataFrame], cursor: Cursor | None = None) -> Iterator[Part]:
     """Yield the rows after the cursor."""
-    for records in from_frames(frames, cursor.lines if cursor else 0, survey.block_bytes):
+    for records in from_frames(frames, cursor.lines if cursor else 0, sniffer.block_bytes):
         if cursor:
             cursor = replace(cursor, lines=cursor.lines + len(records.frame))
-        yield Part(partial(survey.read, records.parser), cursor)
+        yield Part(partial(sniffer.read, records.parser), cursor)
 
 
-def whole_file_parts(reader: FileReader, request: Request) -> Iterator[Part]:
+def _whole_file_parts(reader: FileReader, request: ReadRequest) -> Iterator[Part]:
     """Yield all of a file that has no cursor, and cannot be sent again with other options."""
     if reader.table:
         with reader.open_table() as table:
-            survey = table.survey({})
-            yield from _table_parts(survey, table.frames(survey))
+            sniffer = table.sniffer({})
+            yield from _table_parts(sniffer, table.frames(sniffer))
     else:
         form = reader.text_format(request.types(), live=True)
         for block in blocks(reader.chunks(), form, Consumed()):
             yield Part(partial(form.records, block))
+
+
+class IndependentLines:
+    """Reads JSON Lines from different senders, so that no line may bear on how another is read."""
+
+    def __init__(self, name: str, options: Options | None = None, kept: Mapping[str, Any] | None = None) -> None:
+        sniffer = Sniffer(name, options or Options(), kept)
+        sniffer.questions = []
+        self._form, self.kept = JsonLines(sniffer), sniffer.kept
+
+    def records(self, data: bytes, types: Types) -> Records:
+        return self._form.records(Block(data, 1, count(data, NEWLINE)), types)
+
+
+class Body:
+    """The body of an HTTP request, which is read as a file is."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self._data = name, data
+
+    def parts(self, request: ReadRequest) -> Iterator[Part]:
+        with read_errors(self.name):
+            chunks, size = [], 0
+            for chunk in decompressed(io.BytesIO(self._data)) if is_packed(self._data[:16]) else [self._data]:
+                size += len(chunk)
+                self._check_size(size)
+                chunks.append(chunk)
+            data = b"".join(chunks)
+            reader = FileReader(self.name, partial(io.BytesIO, data), request.options)
+            reader.is_compressed = False  # Unpacking it twice would evade the limit.
+            if reader.table:
+                self._check_size(unpacked_bytes(reader.table, self.name, data))
+            yield from _whole_file_parts(reader, request)
+
+    def _check_size(self, size: int) -> None:
+        limit = settings().max_body_bytes
+        if size > limit:
+            raise LimitError(f"Unpacked, {self.name} is larger than the {limit:,} bytes of STREAMLEARN_MAX_BODY_BYTES.")

@@ -1,4 +1,4 @@
-"""JSON Lines, JSON arrays, and objects that follow each other over any number of lines.
+"""Reads JSON Lines, JSON arrays, and objects that follow each other over any number of lines.
 
 Python's `json` defines what a line means. polars is ten times as fast, but drops the fields that it was not told of
 and fails a whole block for one bad line, so it gets only lines whose result can be shown to be the same.
@@ -30,7 +30,7 @@ from streamlearn.sources.records import (
     may_nest,
     with_nested_marked,
 )
-from streamlearn.sources.survey import Survey
+from streamlearn.sources.sniffer import Sniffer
 
 Shape = dict[str, pl.DataType]  # The fields that polars is told of
 
@@ -52,8 +52,8 @@ _PLAIN = {
 
 
 class JsonLines(TextFormat):
-    def __init__(self, survey: Survey) -> None:
-        super().__init__(survey)
+    def __init__(self, sniffer: Sniffer) -> None:
+        super().__init__(sniffer)
         # Hints from the last block. They change how fast a block is read, and never what it holds.
         self._learned: tuple[Shape, Types] = {}, {}
         self._clean = True
@@ -94,7 +94,7 @@ class JsonLines(TextFormat):
         return Records(others, malformed, lambda rows: block.locate(block.lines[lines[rows]]))
 
     def _load(self, line: bytes, types: Types) -> dict[str, Any] | str:
-        """The record, or why it is malformed."""
+        """Return the record, or why it is malformed."""
         if len(line) > self.limit:
             return self.too_long
         try:
@@ -126,12 +126,12 @@ class JsonLines(TextFormat):
 
 
 class JsonObjects(JsonLines):
-    """Each object becomes one line."""
+    """Reads objects that may span lines, by writing each as one line."""
 
     line_based = False
 
     def cut(self, data: bytes, first_line: int, final: bool) -> Cut:
-        from streamlearn.sources.splitter import split_values
+        from streamlearn.sources.json_splitter import split_values
 
         spans, lines = np.empty((len(data) + 1, 2), np.int64), np.empty(2 * len(data) + 1, np.uint8)
         found, used = split_values(np.frombuffer(data, np.uint8), spans, lines)
@@ -160,12 +160,12 @@ class JsonArray(JsonObjects):
 
 
 def _room(block: Block, types: Types) -> int:
-    """How many columns keep the table within a few times the block's size."""
+    """Return how many columns keep the table within a few times the block's size."""
     return len(types) + len(block.data) // (4 * block.line_count)
 
 
 def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame | None:
-    """All lines through polars, or None if `json` might read any of them otherwise."""
+    """Read all lines with polars, or return None if `json` might read any of them otherwise."""
     try:
         frame = pl.read_ndjson(data, schema=shape) if shape and data[:64].lstrip()[:1] == b"{" else None
     except pl.exceptions.PolarsError:
@@ -195,7 +195,7 @@ def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame |
 
 
 def _read_plain_lines(block: Block, shape: Shape, types: Types) -> tuple[Ints, pl.DataFrame | None]:
-    """The lines that hold nothing but known fields with plain values, and their frame."""
+    """Return the lines that hold nothing but known fields with plain values, and their frame."""
     members = []
     for dtype, value in _PLAIN.items():
         if names := [pl.escape_regex(json.dumps(name, ensure_ascii=False)) for name in shape if shape[name] == dtype]:
@@ -229,7 +229,7 @@ def _sample(data: bytes) -> Iterator[bytes]:
 
 
 def _like(column: pl.Series, frame: pl.DataFrame, types: Types) -> pl.Series:
-    """A column in the type that it has in `frame`, where that is free, which saves turning both into text."""
+    """Cast a column to its type in `frame` where that loses nothing, which saves turning both into text."""
     dtype = frame.schema.get(column.name, column.dtype)
     widens = column.dtype == pl.Int64 and dtype == pl.Float64 and column.name in types
     return column.cast(dtype) if widens or not column.count() else column

@@ -1,4 +1,4 @@
-"""Which files of a data lake hold its rows, and which are drafts, marks, or old versions of a table."""
+"""Tells which files of a data lake hold its rows, and which are drafts, marks, or old versions of a table."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _TABLE_LOGS = {_DELTA_LOG: "a Delta Lake", ".hoodie": "a Hudi"}
 
 
 def is_data(name: str) -> bool:
-    """Whether a file or folder is not one of the marks, checksums and drafts that writers leave among their files.
+    """Tell whether a name is none of the marks, checksums and drafts that writers leave among their files.
 
     >>> [is_data(name) for name in ("part-0.csv", "_day=1", "_temporary", ".spark-staging-7", "a.csv._COPYING_")]
     [True, True, False, False, False]
@@ -35,7 +35,7 @@ def is_data(name: str) -> bool:
 
 
 def is_wanted(path: str, pattern: str) -> bool:
-    """Whether a pattern's match is data. A wildcard stands for no draft, unless its part of the pattern spells one.
+    """Tell whether a match is data. A wildcard stands for no draft, unless its part of the pattern spells one.
 
     >>> [is_wanted("_old/_temporary/a.csv", pattern) for pattern in ("_old/**/*.csv", "_old/_*/*.csv")]
     [False, True]
@@ -94,7 +94,7 @@ class TableGuard:
         return None
 
     def _outdated_files(self, table: PurePosixPath) -> set[str]:
-        """The files that the table's commits have removed, or have deleted rows from."""
+        """Return the files that the table's commits have removed, or have deleted rows from."""
         if table not in self._outdated:
             is_current: dict[str, bool] = {}
             names = self._system.ls(str(table / _DELTA_LOG), detail=False)

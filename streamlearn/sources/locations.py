@@ -1,14 +1,16 @@
-"""Files named by a path, a glob pattern or an fsspec URL. A URL's credentials stay out of every name and message."""
+"""Finds the files that a path, a glob pattern or an fsspec URL names. No name or message shows a URL's credentials."""
 
 import glob
 import io
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+from urllib.parse import unquote
 
 from streamlearn.database_files import is_database_file, refuse_database_file
 from streamlearn.errors import InputError, StreamlearnError
@@ -16,7 +18,6 @@ from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.formats import uncompressed_name
 from streamlearn.sources.lakes import TableGuard, is_data, is_wanted
 from streamlearn.sources.resume import cursor_path, shown_path
-from streamlearn.sources.urls import links, public, scrubbed
 
 _LOCAL_SCHEMES = ("file://", "local://")
 _READ_AHEAD_BYTES = 2**20  # Object stores would fetch tens of megabytes for a look at a file's first bytes.
@@ -24,7 +25,7 @@ _READ_AHEAD_BYTES = 2**20  # Object stores would fetch tens of megabytes for a l
 
 @dataclass(frozen=True)
 class Location:
-    """Where a file is. Only `name` may be shown or stored."""
+    """The place of a file. Only `name` may be shown or stored."""
 
     name: str
     path: str = field(repr=False)  # Within its file system
@@ -32,14 +33,14 @@ class Location:
 
     @property
     def cursor_path(self) -> str:
-        """What `feed` would call it."""
+        """The path by which `feed` would know the file."""
         if self.url is None:
             return cursor_path(self.path)
         return self.name[: len(self.name) - len(Path(self.name).name)] + uncompressed_name(Path(self.name).name)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """An archive closes its files once its file system is let go of, so that is held here."""
+        """Open the file. Its file system is held meanwhile, since an archive would otherwise close it."""
         if self.url is None:
             with Path(self.path).open("rb") as file:
                 yield file
@@ -53,7 +54,7 @@ class Location:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """Whatever goes wrong names the file. Each file system has errors of its own, which may quote its URL."""
+        """Make any error name the file. Each file system has errors of its own, which may quote its URL."""
         try:
             with read_errors(self.name):
                 yield
@@ -96,7 +97,7 @@ class _Apart(io.RawIOBase):
 
 
 def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
-    """The files in the order given, each once. Those of one pattern or folder go by name."""
+    """Return the files in the order given, each once. Those of one pattern or folder go by name."""
     found: dict[object, Location] = {}
     guards: dict[object, TableGuard] = {}  # One for each file system, so that each folder is looked at once
     for pattern in map(_as_text, patterns):
@@ -132,7 +133,7 @@ def _refuse_database(given: Location) -> None:
 
 
 def _file_system(url: str) -> tuple[Any, str]:
-    """A URL's file system and its path there. fsspec shares file systems, and they never forget a folder's listing."""
+    """Return a URL's file system and its path there. A shared one would never forget a folder's listing."""
     from fsspec import url_to_fs
 
     chain = links(url)
@@ -177,7 +178,7 @@ def _local_matches(given: Location) -> list[Location]:
 
 
 def _files_at(path: Path, seen: set[Path]) -> Iterator[str]:
-    """The file, or those of the folder. Links are followed, and whatever cannot be read is an error, never a gap."""
+    """Find the file, or those of the folder. Links are followed, and whatever cannot be read is an error."""
     with read_errors(name := shown_path(str(path))):
         mode = path.stat().st_mode
         if stat.S_ISREG(mode):
@@ -209,3 +210,45 @@ def _remote_matches(given: Location, system: Any, pattern: str) -> list[Location
     first, *chain = links(given.name)
     before = first.rstrip("/").removesuffix(public(pattern).strip("/"))
     return [Location("::".join([before + public(path).lstrip("/"), *chain]), path, given.url) for path in sorted(paths)]
+
+
+# A password may hold any mark, so one reaches up to the last "@". What Azure writes there is a container.
+_USER = re.compile(r"(?<=://)(?:[^/@:\[]*:(?!\d+/).*|[^/]*(?!@\w+\.\w+\.core\.windows\.net))@")
+_QUERY = re.compile(r"\?[\w.%-]+=.*")
+_HTTP_QUERY = re.compile(r"\?.*")
+# Between the URLs of a chain, as in zip://*.csv::s3://logs/a.zip; but not in an IPv6 address or a password
+_LINK = re.compile(r"::(?![\w:]*\]|[^/]*@)")
+
+
+def links(url: str) -> list[str]:
+    return _LINK.split(url)
+
+
+def public(url: str) -> str:
+    """Return a URL without its user, password and query.
+
+    >>> public("zip://a?.csv::sftp://ann:p@ss/word@host:22/logs.zip"), public("https://host/a@b.csv?signature=f00")
+    ('zip://a?.csv::sftp://host:22/logs.zip', 'https://host/a@b.csv')
+    """
+    return shown_path("::".join(_split(link)[0] for link in links(url)))
+
+
+def scrubbed(text: str, url: str, name: str) -> str:
+    """Remove a URL's secrets from a text, whole or in pieces. What stands in its file's name is no secret."""
+    found = [secret for link in links(url) for secret in _split(link)[1]]
+    pieces = [piece for secret in found for piece in re.split("[:@?&=]", secret) if len(piece) > 7]
+    passwords = [secret[:-1].partition(":")[2] for secret in found if secret.endswith("@")]
+    spellings = {spelling for secret in (*found, *pieces, *passwords) for spelling in (secret, unquote(secret))}
+    for secret in sorted(spellings, key=len, reverse=True):
+        if secret not in name:
+            text = text.replace(secret, "***")
+    return text
+
+
+def _split(url: str) -> tuple[str, list[str]]:
+    """Split a URL into what may be shown and what may not."""
+    secrets = []
+    for pattern in _USER, _HTTP_QUERY if url.startswith(("http:", "https:")) else _QUERY:
+        secrets += pattern.findall(url)
+        url = pattern.sub("", url)
+    return url, secrets

@@ -1,4 +1,4 @@
-"""What the user says about a source."""
+"""Holds and checks what the user says about a source."""
 
 import re
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%
 
 @dataclass(frozen=True)
 class Options:
-    """Whatever is left out is taken from the source's cursor, or else from the source itself."""
+    """The options for reading a source. Whatever is left out is taken from its cursor, or else from the source."""
 
     format: str | None = None
     encoding: str | None = None
@@ -53,7 +53,7 @@ def _separator(text: str) -> str:
 
 
 def _time_format(text: str) -> str:
-    """A pattern must give the year back, and may not use the machine's names for zones."""
+    """Check a time format. A pattern must give the year back, and may not use the machine's names for zones."""
     pattern = re.sub("%.", lambda code: _SHORTHANDS.get(code[0], code[0]), text)
     sample = datetime(2001, 2, 3, tzinfo=UTC)
     try:

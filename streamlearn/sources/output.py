@@ -1,4 +1,4 @@
-"""Frames written as JSON Lines, CSV or Parquet. A file appears whole or not at all."""
+"""Writes frames as JSON Lines, CSV or Parquet. A file appears whole or not at all."""
 
 import fcntl
 import os
@@ -37,7 +37,7 @@ def output_format(path: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A place to write, which durably becomes `path` if all goes well.
+    """Give a place to write, which durably becomes `path` if all goes well.
 
     It is for its owner alone, as the database is, unless it takes the place of a file that others could read.
     """
@@ -118,7 +118,7 @@ def write_frames(
     metadata: str = "",
     attachments: Mapping[str, str] | None = None,
 ) -> None:
-    """For CSV and Parquet, all frames must have this schema. Only Parquet keeps `metadata` and `attachments`."""
+    """Write the frames. CSV and Parquet need this schema of all; only Parquet keeps `metadata` and `attachments`."""
     name, empty = output_format(path), pl.DataFrame(schema=schema)
     with replacing(path) as draft:
         if name == "parquet":
@@ -155,7 +155,7 @@ def write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.D
 
 
 def _textual(frame: pl.DataFrame, nested: bool) -> pl.DataFrame:
-    """With text for the values that the format would lose or spell otherwise than a model reads them."""
+    """Put text for the values that the format would lose, or spell otherwise than a model reads them."""
 
     def plain(column: pl.Series) -> bool:
         if column.dtype == pl.Float64:

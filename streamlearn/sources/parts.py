@@ -20,7 +20,7 @@ from streamlearn.sources.locations import Location
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import Known, is_rewound, starting_cursor
-from streamlearn.sources.survey import Survey
+from streamlearn.sources.sniffer import Sniffer
 from streamlearn.sources.tables import from_frames
 from streamlearn.sources.validation import Reads, RecordValidator
 
@@ -105,10 +105,10 @@ class PartedFile(ABC):
         """Yield the records of each of the plan's parts, which must be adjacent and be read in order."""
 
     def _planned(
-        self, start: Cursor, end: Cursor, parts: list[FilePart], survey: Survey, line_end: bytes | None = None
+        self, start: Cursor, end: Cursor, parts: list[FilePart], sniffer: Sniffer, line_end: bytes | None = None
     ) -> Plan:
-        questions = tuple(question.convention for question in survey.questions)
-        return Plan(start, replace(end, conventions=survey.kept), parts, self._reader.seekable, questions, line_end)
+        questions = tuple(question.convention for question in sniffer.questions)
+        return Plan(start, replace(end, conventions=sniffer.kept), parts, self._reader.seekable, questions, line_end)
 
     def _verify(self, found: str, part: FilePart) -> None:
         if found != part.hash:
@@ -138,7 +138,7 @@ class _Text(PartedFile):
         if started and consumed.size > consumed.part_start:
             parts.append(consumed.cut())
         end = replace(after_text(start, consumed, form), open_start=None)  # No backfilled event can be voided.
-        return self._planned(start, end, parts, form.survey, consumed.line_end)
+        return self._planned(start, end, parts, form.sniffer, consumed.line_end)
 
     def read(self, plan: Plan) -> Iterator[Iterator[Records]]:
         text = ChunkBuffer(self._reader.chunks(offset=plan.parts[0].start))
@@ -146,7 +146,7 @@ class _Text(PartedFile):
 
     def _lines(self, text: ChunkBuffer, plan: Plan, part: FilePart) -> Iterator[Records]:
         form, consumed = self._form(plan.end), Consumed(lines=part.lines, line_end=plan.line_end)
-        _narrowed(form.survey, plan)
+        _narrowed(form.sniffer, plan)
         for block in blocks(_closed(text.take(part.stop - part.start), form), form, consumed):
             yield form.records(block, self._recipe.types)
         self._verify(consumed.hasher.hexdigest(), part)
@@ -160,25 +160,25 @@ class _Table(PartedFile):
 
     def _scan(self, start: Cursor, size: int | None, check: Check | None) -> Plan:
         with self._reader.open_table() as table:
-            footer, survey, groups = _footer_hash(table), table.survey(start.conventions), table.group_rows()
+            footer, sniffer, groups = _footer_hash(table), table.sniffer(start.conventions), table.group_rows()
             parts = [FilePart(*run, footer) for run in _gathered(groups, start.lines, self._recipe.part_rows)]
             if not parts:
                 return Plan(start, start)
-            records = next(self._rows(table, survey, start, parts[0]), None)
+            records = next(self._rows(table, sniffer, start, parts[0]), None)
             if records and check:
                 check(records)
-        return self._planned(start, replace(self._reader.table_cursor(start), lines=sum(groups)), parts, survey)
+        return self._planned(start, replace(self._reader.table_cursor(start), lines=sum(groups)), parts, sniffer)
 
     def read(self, plan: Plan) -> Iterator[Iterator[Records]]:
         with self._reader.open_table() as table:
             self._verify(_footer_hash(table), plan.parts[0])
             for part in plan.parts:
-                yield self._rows(table, _narrowed(table.survey(plan.end.conventions), plan), plan.start, part)
+                yield self._rows(table, _narrowed(table.sniffer(plan.end.conventions), plan), plan.start, part)
 
-    def _rows(self, table: TableFile, survey: Survey, start: Cursor, part: FilePart) -> Iterator[Records]:
-        frames = table.frames(survey, range(part.start, part.stop))
+    def _rows(self, table: TableFile, sniffer: Sniffer, start: Cursor, part: FilePart) -> Iterator[Records]:
+        frames = table.frames(sniffer, range(part.start, part.stop))
         for records in from_frames(frames, start.lines, first=part.lines):
-            yield survey.read(records.parser, self._recipe.types)
+            yield sniffer.read(records.parser, self._recipe.types)
 
 
 @dataclass
@@ -227,7 +227,7 @@ def _footer_hash(table: TableFile) -> str:
         return f"{size}:{xxhash.xxh3_128_hexdigest(file.read())}"
 
 
-def _narrowed(survey: Survey, plan: Plan) -> Survey:
+def _narrowed(sniffer: Sniffer, plan: Plan) -> Sniffer:
     """Spare each part the search for answers that the file does not hold."""
-    survey.questions = [question for question in survey.questions if question.convention in plan.questions]
-    return survey
+    sniffer.questions = [question for question in sniffer.questions if question.convention in plan.questions]
+    return sniffer

@@ -1,4 +1,4 @@
-"""Records as parsed, before any field has its type."""
+"""Holds records as they were parsed, before any field has its type."""
 
 import json
 import time
@@ -28,14 +28,14 @@ _PATIENCE_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Records:
-    """One row for each record, in order. A malformed record's row is empty."""
+    """Parsed records, with one row for each in their order. A malformed record's row is empty."""
 
     frame: pl.DataFrame
     malformed: dict[int, str]  # Row → reason
     locate: Locate  # Rows → the line and the text of each
     tabular: bool = False  # Whether every record has the same fields
     conventions: Conventions = PLAIN
-    kept: Mapping[str, Any] = field(default_factory=dict)  # All that the survey knows of the source
+    kept: Mapping[str, Any] = field(default_factory=dict)  # All that the sniffer knows of the source
     notes: Sequence[str] = ()  # What the user should know about how they were read
 
     def parser(self, types: Types, conventions: Conventions) -> "Records":
@@ -47,7 +47,7 @@ Parser = Callable[[Types, Conventions], Records]
 
 
 def fault_of(record: Record) -> str | None:
-    """What keeps a dict from being an event, if anything."""
+    """Return what keeps a dict from being an event, if anything."""
     for name, value in record.items():
         if not isinstance(name, str):
             return "a field's name is not text"
@@ -63,7 +63,7 @@ def fault_of(record: Record) -> str | None:
 
 
 def with_nested_marked(record: Record, types: Types) -> dict[str, Any]:
-    """The record with a mark on each nested value that a model reads, so that its JSON cannot pass for a key."""
+    """Mark each nested value that a model reads, so that its JSON cannot pass for a key."""
     marked = dict(record)
     for name, value in record.items():
         if isinstance(value, dict | list | tuple) and _wanted(name, types):
@@ -72,7 +72,7 @@ def with_nested_marked(record: Record, types: Types) -> dict[str, Any]:
 
 
 def kinds_by_folded_name(types: Types) -> dict[str, FieldType]:
-    """Where two fields differ only in spelling, a column is parsed so that it can serve both."""
+    """Return the type of each folded name. Where two fields share one, it is the type that can serve both."""
     return {folded(name): kind for name, kind in sorted(types.items(), key=lambda item: item[1])}
 
 
@@ -89,7 +89,7 @@ def _deeper_than(levels: int, value: Any) -> bool:
 
 
 def from_dicts(events: Iterable[Any]) -> Iterator[Parser]:
-    """Python's own records. What a slow or failing iterator has already given is not held back."""
+    """Yield Python's own records in runs. What a slow or failing iterator has already given is not held back."""
     first, run, values, deadline = 1, [], 0, time.monotonic() + _PATIENCE_SECONDS
     try:
         for event in events:
@@ -146,7 +146,7 @@ def _may_open(texts: pl.Series) -> bool:
 
 
 def may_nest(frame: pl.DataFrame, types: Types) -> bool:
-    """Whether any text may stand for a nested value that must be marked or refused."""
+    """Tell whether any text may stand for a nested value that must be marked or refused."""
     for column in frame.get_columns():
         if column.dtype == pl.String and _may_open(column):
             texts = column.alias("")  # polars might take its name for a pattern.

@@ -1,4 +1,4 @@
-"""Where to go on in a file: feeding it twice counts it once, and what is ambiguous is refused."""
+"""Finds where to go on in a file: feeding it twice counts it once, and what is ambiguous is refused."""
 
 import os
 import re
@@ -30,12 +30,12 @@ class Known:
 
 
 def shown_path(path: str) -> str:
-    """As messages, rejects and cursors spell it."""
+    """Spell a path as messages, rejects and cursors do."""
     return printable(os.fsencode(path).decode(errors="backslashreplace"))
 
 
 def cursor_path(path: str) -> str:
-    """The same for a local file however it is reached, and once it is compressed."""
+    """Return a path that is the same however a local file is reached, and once it is compressed."""
     return shown_path(uncompressed_name(os.path.realpath(path)))
 
 
@@ -62,7 +62,7 @@ def is_elsewhere(cursor: Cursor, partition: Mapping[str, str | None]) -> bool:
 
 
 def table_of(cursor: Cursor) -> str | None:
-    """The format of its file, if that is Parquet or Arrow."""
+    """Return the format of a cursor's file, if that is Parquet or Arrow."""
     name = str(cursor.conventions.get("format")).lower()
     return name if name in TABLES else None
 
@@ -123,7 +123,7 @@ def is_rewound(cursor: Cursor) -> bool:
 
 
 def half_written(source: str, cursor: Cursor) -> InputError:
-    """The error for a line that was backfilled, or fed in format 1, so that its event cannot be found."""
+    """Return the error for a line that was backfilled, or fed in format 1, so that its event cannot be found."""
     return InputError(
         f"{source} was read while its line {cursor.lines + 1:,} was half written, and that has grown; move the lines "
         "after it to a new file, or name it alone with --again to count all of it as new."
@@ -131,12 +131,12 @@ def half_written(source: str, cursor: Cursor) -> InputError:
 
 
 def _ambiguous(source: str, cause: str) -> InputError:
-    """--again holds for every file of its command, so the others would count twice."""
+    """Return the error for a file in doubt. It must be named alone, since --again holds for all of a command."""
     return InputError(f"{source} {cause}; leave it out, or name it alone with --again to count all of it as new.")
 
 
 def matches(chunks: Iterable[bytes], cursors: Sequence[Cursor]) -> Iterator[tuple[Cursor, bytes]]:
-    """The cursors whose consumed bytes begin the content, each with the byte that follows."""
+    """Yield the cursors whose consumed bytes begin the content, each with the byte that follows."""
     hasher, offset, rest, held = xxhash.xxh3_128(), 0, iter(chunks), b""
     for cursor in sorted(cursors, key=lambda cursor: cursor.size):
         while offset < cursor.size and (held := held or next(rest, b"")):
@@ -149,5 +149,5 @@ def matches(chunks: Iterable[bytes], cursors: Sequence[Cursor]) -> Iterator[tupl
 
 
 def _distinctive(start: bytes) -> bool:
-    """False for a start that other files may share, such as a long header or one record over and over."""
+    """Tell whether other files are unlikely to share this start, as they may a long header or one repeated record."""
     return sum(a != b for a, b in pairwise(start[:HEAD_BYTES].splitlines())) >= _DISTINCTIVE_CHANGES

@@ -1,4 +1,4 @@
-"""Text in CSV that stays text when a spreadsheet opens it."""
+"""Keeps text in CSV from turning into a formula when a spreadsheet opens it."""
 
 import polars as pl
 
@@ -20,7 +20,7 @@ def guarded(text: pl.Series) -> pl.Series:
 
 @whatever_its_name
 def unguarded(text: pl.Series) -> pl.Series:
-    """The reverse of `guarded`.
+    """Remove the apostrophes that `guarded` has added.
 
     >>> unguarded(pl.Series(["'=1+1", "-5", "''=x", "'tis"])).to_list()
     ['=1+1', '-5', "'=x", "'tis"]

@@ -24,7 +24,7 @@ from streamlearn.service.results import Predictions, PredictionsWritten, counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
 from streamlearn.service.state.view import View, statistics_at
-from streamlearn.sources.inputs import Request, Source
+from streamlearn.sources.inputs import ReadRequest, Source
 from streamlearn.sources.options import Options
 from streamlearn.sources.output import write_frames
 from streamlearn.sources.validation import RecordValidator
@@ -77,7 +77,7 @@ def predict_rows(
     def parts() -> Iterator[PredictedRows]:
         nonlocal rows, faulty
         types, validator = field_types([spec]), RecordValidator(source.name, options.missing)
-        for part in source.parts(Request(options, lambda: types, Event())):
+        for part in source.parts(ReadRequest(options, lambda: types, Event())):
             records = part.parse(types)
             if not len(records.frame):
                 continue

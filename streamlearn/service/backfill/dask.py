@@ -21,8 +21,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, Security, rp
 from streamlearn.errors import ClusterError, StreamlearnError
 from streamlearn.limits import Settings, settings
 from streamlearn.service.backfill.tasks import Arguments, TaskRunner
-from streamlearn.sources.locations import Location
-from streamlearn.sources.urls import public
+from streamlearn.sources.locations import Location, public
 
 T = TypeVar("T")
 

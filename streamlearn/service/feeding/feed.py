@@ -20,7 +20,7 @@ from streamlearn.service.pipeline import ahead
 from streamlearn.service.results import Fed, counted
 from streamlearn.service.state.appending import Receipt
 from streamlearn.service.tally import Tally
-from streamlearn.sources.inputs import Request
+from streamlearn.sources.inputs import ReadRequest
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.validation import RecordValidator
@@ -93,7 +93,7 @@ class Feed:
         halt, committer = _Either(self._stop), Committer(self._destination)
         options = self._destination.fitted(self._options)
         open_files = ExitStack()
-        request = Request(options, self._destination.types, halt, committer.known, self._again, open_files)
+        request = ReadRequest(options, self._destination.types, halt, committer.known, self._again, open_files)
         steps = reading.steps(request, committer)
         with open_files, ExitStack() as stages:
             admits = self._parse(reading, steps, halt)

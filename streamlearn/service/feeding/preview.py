@@ -17,7 +17,7 @@ from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
-from streamlearn.sources.inputs import Request
+from streamlearn.sources.inputs import ReadRequest
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Records
 
@@ -38,7 +38,7 @@ def preview(
     types, stored = destination.types(), destination.stream
     validator = destination.definition.validator(source.name, options.missing)
     reading, committer = reading_of(source, destination, dry=True), Committer(destination)
-    request = Request(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
+    request = ReadRequest(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
     invalid, read_notes = Counter[str](), dict[str, None]()
@@ -93,7 +93,7 @@ def preview(
     )
 
 
-def _steps(reading: Reading, request: Request, committer: Committer) -> Iterator[Step]:
+def _steps(reading: Reading, request: ReadRequest, committer: Committer) -> Iterator[Step]:
     """Yield the reading's steps once. Since nothing is stored, a reading cannot start over without repeating itself."""
     with closing(reading):
         try:

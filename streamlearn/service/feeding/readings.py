@@ -10,7 +10,7 @@ from streamlearn.errors import InputError
 from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.state.appending import SourceUpdate
 from streamlearn.sources.follow.source import SETTLE_SECONDS, Followed
-from streamlearn.sources.inputs import File, Part, Pipe, Request, Source, Values
+from streamlearn.sources.inputs import File, Part, Pipe, ReadRequest, Source, Values
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import is_rewound
 from streamlearn.sources.validation import RecordValidator
@@ -56,7 +56,7 @@ class Reading(ABC):
         return False
 
     @abstractmethod
-    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+    def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         """Yield the steps from the stored cursor on. After a `CursorMoved` they are asked for again."""
 
     def is_whole(self) -> bool:
@@ -82,7 +82,7 @@ class Cursorless(Reading):
         super().__init__(source.name)
         self._source = source
 
-    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+    def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         return (_step(self.name, part) for part in self._source.parts(request))
 
 
@@ -107,7 +107,7 @@ class FileReading(Reading):
         super().__init__(file.name)
         self.file = file
 
-    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+    def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         return (_step(self.name, part) for part in self.file.parts(request))
 
     @property
@@ -133,7 +133,7 @@ class FollowedReading(Reading):
         self._source = source
         self._cursor: Cursor | None = None
 
-    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+    def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         for part in self._source.follow(request, committer.all_cursors()):
             self._cursor = part.cursor
             yield _step(part.cursor.path if part.cursor else self.name, part)

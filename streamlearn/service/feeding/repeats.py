@@ -23,7 +23,7 @@ from streamlearn.service.feeding.destination import Destination
 from streamlearn.service.feeding.readings import FileReading, Reading
 from streamlearn.service.results import counted
 from streamlearn.service.state.sampling import extend
-from streamlearn.sources.inputs import File, Request
+from streamlearn.sources.inputs import File, ReadRequest
 from streamlearn.sources.records import Records
 from streamlearn.store.samples import Stretch, end_of
 from streamlearn.store.segments import Blobs
@@ -51,7 +51,7 @@ class RepeatGuard:
         self._destination, self._dry = destination, dry
         self._stretches: list[Stretch] = []  # These cover the log, unless another process has added to it.
 
-    def screened(self, reading: Reading, request: Request, items: Iterable[Item]) -> Iterable[Item]:
+    def screened(self, reading: Reading, request: ReadRequest, items: Iterable[Item]) -> Iterable[Item]:
         """Yield the items, up to an error if they repeat the stream's rows. Commit each before taking the next."""
         if not isinstance(reading, FileReading) or request.again or self._destination.stream.id_field:
             return items
@@ -65,7 +65,7 @@ class RepeatGuard:
     def _is_current(self) -> bool:
         return bool(self._stretches) and end_of(self._stretches) == self._destination.read_definition().stream.position
 
-    def _screened(self, reading: FileReading, request: Request, items: Iterator[Item]) -> Iterator[Item]:
+    def _screened(self, reading: FileReading, request: ReadRequest, items: Iterator[Item]) -> Iterator[Item]:
         """Screen one file.
 
         An item is held until the next has passed, since a few repeated rows at its end may not show alone.
@@ -113,7 +113,7 @@ class _FileCheck:
     """This compares one file with what the stream held before it."""
 
     def __init__(
-        self, destination: Destination, reading: FileReading, request: Request, stretches: list[Stretch], dry: bool
+        self, destination: Destination, reading: FileReading, request: ReadRequest, stretches: list[Stretch], dry: bool
     ) -> None:
         self._destination, self._reading, self._request, self._dry = destination, reading, request, dry
         self._known = StreamRows([stretch.sample for stretch in stretches])

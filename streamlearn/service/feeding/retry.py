@@ -18,7 +18,7 @@ from streamlearn.service.feeding.updates import CompareAndSet
 from streamlearn.service.results import counted
 from streamlearn.sources.blocks import INCOMPLETE, Block
 from streamlearn.sources.formats import text_format
-from streamlearn.sources.inputs import Request
+from streamlearn.sources.inputs import ReadRequest
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import NOT_UTF8, Records, Types
 from streamlearn.sources.resume import cursor_path
@@ -42,7 +42,7 @@ class RejectsReading(Reading):
         self._done, self._last = 0, self._store.reading(partial(rejects.last_number, stream=self._stream))
         self._left = 0
 
-    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+    def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         while rows := self._store.reading(
             partial(rejects.page, stream=self._stream, after=self._done, last=self._last)
         ):
@@ -96,7 +96,7 @@ def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Type
         layout = layout | {"separator": options.separator}
     known = kept | {"format": "CSV" if layout else "JSON Lines", "layout": layout}
     form = text_format("a reject", b"", replace(options, format=None), live=True, fields=types, kept=known)
-    form.survey.questions = []  # No reject may bear on how another is read.
+    form.sniffer.questions = []  # No reject may bear on how another is read.
     lines = [_as_line(row, options.encoding, is_json=not layout) for row in rows]
 
     has_tables = bool(layout and layout.get("below"))  # Then a reject's line tells which header it stands under.

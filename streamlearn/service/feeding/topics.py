@@ -22,8 +22,7 @@ from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.updates import CompareAndSet, CursorMoved
 from streamlearn.service.results import counted
-from streamlearn.sources.body import Lines
-from streamlearn.sources.inputs import Request
+from streamlearn.sources.inputs import IndependentLines, ReadRequest
 from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.cluster import Cluster, UnknownTopic, Unreachable, leaderless
 from streamlearn.sources.kafka.consumers import BATCH_SECONDS, Fetcher, Member
@@ -113,7 +112,7 @@ class TopicReading(Reading):
         self._unknown_since: float | None = None
         self._missed, self._resumed, self._away = 0, False, False
 
-    def steps(self, request: Request, committer: Committer) -> Iterator[Step]:
+    def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         if request.options.format not in (None, "json", "jsonl"):
             raise InputError(f"The messages of {self.name} are read as JSON, so --format does not apply.")
         try:
@@ -176,13 +175,13 @@ class TopicReading(Reading):
         self._resumed = bool(topic.conventions)
         return topic
 
-    def _read(self, topic: Topic, request: Request) -> Iterator[Step]:
+    def _read(self, topic: Topic, request: ReadRequest) -> Iterator[Step]:
         fetcher, member = self._connect(topic)
         self._share = share = member.share() if self.live else set(self._goal)
         if not share <= topic.partitions.keys():
             raise CursorMoved
         fetcher.start({number: topic.partitions[number] for number in share})
-        lines = Lines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
+        lines = IndependentLines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
         if self._address.registry:
             lines.kept["registry"] = True
         self._due = self._short(topic, self._goal)
@@ -297,7 +296,9 @@ class TopicReading(Reading):
         return sum(self._goal[n] - topic.partitions[n].next_offset for n in self._short(topic, self._goal))
 
 
-def _records(lines: Lines, messages: Messages, encoding: str | None, is_first: bool, types: Types) -> Records:
+def _records(
+    lines: IndependentLines, messages: Messages, encoding: str | None, is_first: bool, types: Types
+) -> Records:
     """Parse some messages. A topic loses nothing by a refusal, so its first ones are judged even if it is followed."""
     records = lines.records(messages.lines(encoding), types)
     records = replace(records, malformed=records.malformed | messages.faults)

@@ -19,8 +19,7 @@ from streamlearn.service.state.context import Context
 from streamlearn.service.state.stream import ResidentStream, StreamDefinition
 from streamlearn.service.tally import Tally
 from streamlearn.service.wire import SOURCE, Appended, SourceBatch
-from streamlearn.sources.body import Body, Lines
-from streamlearn.sources.inputs import Request, Values
+from streamlearn.sources.inputs import Body, IndependentLines, ReadRequest, Values
 from streamlearn.sources.options import Options
 from streamlearn.sources.plain import plain_json
 from streamlearn.store.segments import Blobs
@@ -133,9 +132,11 @@ def _parse(definition: StreamDefinition, posted: PostedEvents, is_empty: bool) -
     source = _dicts(body) if posted.are_dicts else Body(SOURCE, body)
     validator = definition.validator(Values.name if posted.are_dicts else SOURCE)
     if posted.is_small and not posted.are_dicts and body.startswith(b"{") and b"\n" not in body.rstrip():
-        parts = iter([Lines(SOURCE).records(body.rstrip() + b"\n", types)])  # Whatever it holds, it is one record.
+        parts = iter(
+            [IndependentLines(SOURCE).records(body.rstrip() + b"\n", types)]
+        )  # Whatever it holds, it is one record.
     else:
-        parts = (part.parse(types) for part in source.parts(Request(posted.options, lambda: types, Event())))
+        parts = (part.parse(types) for part in source.parts(ReadRequest(posted.options, lambda: types, Event())))
     batches: list[tuple[Batch, Blobs]] = []
     for records in parts:
         if not len(records.frame):

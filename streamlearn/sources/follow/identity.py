@@ -8,11 +8,11 @@ from itertools import count, islice
 
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.errors import InputError
+from streamlearn.sources.chunks import ChunkBuffer
 from streamlearn.sources.follow import samples
 from streamlearn.sources.follow.files import oldest_first, rotation
 from streamlearn.sources.follow.tail import LogFile, Sampled
 from streamlearn.sources.resume import Known, head_hash, is_elsewhere, matches, partition_of, shown_path, table_of
-from streamlearn.sources.tape import Tape
 
 GONE = "deleted"  # A cursor's inode once its file has gone, since the file system gives that number to another
 
@@ -74,7 +74,7 @@ class Comparison:
 
     def __init__(self, file: LogFile, cursors: Cursors) -> None:
         self._file, self._entry, self._cursors = file, file.entry, cursors
-        self.start = b"".join(Tape(file.content()).take(_START_BYTES))
+        self.start = b"".join(ChunkBuffer(file.content()).take(_START_BYTES))
         self._lines = samples.line_hashes(self.start[: self.start.rfind(b"\n") + 1 or None])
         self._repetitive = samples.is_repetitive(self._lines)
         self._begun: set[str] = set()  # The cursors with all of whose content the file begins
@@ -220,10 +220,10 @@ class Comparison:
             prefix = replace(self._prefix(other, samples.header_lines(other) + shared), name="")
             return max(start, prefix, key=lambda cursor: cursor.size)
         if start.size:
-            consumed, tape = Sampled(), Tape(self._file.content())
-            for chunk in tape.take(start.size):
+            consumed, buffer = Sampled(), ChunkBuffer(self._file.content())
+            for chunk in buffer.take(start.size):
                 consumed.add(chunk)
-            line, end, _ = next(iter(tape), b"").partition(b"\n")
+            line, end, _ = next(iter(buffer), b"").partition(b"\n")
             consumed.add(line + end)
             if not end:
                 return start
@@ -236,7 +236,7 @@ class Comparison:
 
     def _check_rest(self, start: Cursor, family: list[Cursor]) -> None:
         """Refuse a file that holds counted lines after `start`."""
-        for chunk in Tape(self._file.content()).after(start.size) if self._cursors else ():
+        for chunk in ChunkBuffer(self._file.content()).after(start.size) if self._cursors else ():
             lines = samples.line_hashes(chunk)
             packed, distinct, repeats = array("Q", lines).tobytes(), set(lines), samples.is_repetitive(lines)
             for other in (*family, *self._rivals(self._cursors.sharing(distinct))):

@@ -20,7 +20,7 @@ from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.follow.files import Entry, folders, is_match, list_files, oldest_first, original_path, rotation
 from streamlearn.sources.follow.identity import GONE, Ambiguous, Comparison, Cursors
 from streamlearn.sources.follow.tail import LogFile, Tail, placed
-from streamlearn.sources.inputs import Part, Request, parsed
+from streamlearn.sources.inputs import Part, ReadRequest, parsed
 from streamlearn.sources.records import Records
 from streamlearn.sources.resume import head_hash, in_partition, is_rewound, matches, partition_of, resumed, shown_path
 
@@ -59,7 +59,7 @@ class Followed:
         self.reading: Entry | None = None  # The file whose records are being committed
         self.lag_bytes = 0
 
-    def follow(self, request: Request, stored: Sequence[Cursor]) -> Iterator[Part]:
+    def follow(self, request: ReadRequest, stored: Sequence[Cursor]) -> Iterator[Part]:
         """Each part must be committed before the next is asked for."""
         follower = Follower(self, request, stored)
         try:
@@ -93,7 +93,7 @@ class Follower:
     new the rotated files were when the patterns were first followed: those are history, and are left unread.
     """
 
-    def __init__(self, source: Followed, request: Request, stored: Sequence[Cursor]) -> None:
+    def __init__(self, source: Followed, request: ReadRequest, stored: Sequence[Cursor]) -> None:
         self._source, self._request, self._cursors = source, request, Cursors()
         for cursor in stored:
             self._cursors.put(cursor)

@@ -15,10 +15,11 @@ from streamlearn.errors import InputError
 from streamlearn.model.names import folded
 from streamlearn.sources.blocks import Block, Consumed, TextFormat, blocks
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, file_chunks, is_compressed
+from streamlearn.sources.files import advanced
 from streamlearn.sources.follow.files import Entry
 from streamlearn.sources.follow.samples import sample_of
 from streamlearn.sources.formats import table_format, text_format
-from streamlearn.sources.inputs import Part, Request, advanced, parsed
+from streamlearn.sources.inputs import Part, ReadRequest, parsed
 from streamlearn.sources.resume import is_rewound, matches, shown_path
 
 _WITNESS_BYTES = 1024  # So many are read twice, to notice a file that was emptied and has grown again.
@@ -88,7 +89,7 @@ class Tail:
     """Reads a file on from a cursor, which moves by whole lines: the end of a half-written one is waited for."""
 
     def __init__(
-        self, file: LogFile, cursor: Cursor, request: Request, find_predecessor: Callable[[], Cursor | None]
+        self, file: LogFile, cursor: Cursor, request: ReadRequest, find_predecessor: Callable[[], Cursor | None]
     ) -> None:
         self._file, self.cursor, self._request, self._find_predecessor = file, cursor, request, find_predecessor
         self.truncated = False
@@ -142,7 +143,7 @@ class Tail:
                 self.truncated = self._consumed.hasher.hexdigest() != self.cursor.hash
         for block in () if self.truncated else self._blocks(form, final):
             if len((records := form.records(block, self._request.types())).frame):
-                start = replace(self.cursor, conventions=form.survey.kept, following=True)
+                start = replace(self.cursor, conventions=form.sniffer.kept, following=True)
                 self.cursor = self._consumed.cursor(start, self._file.entry)
                 yield parsed(records, self.cursor, voids=is_rewound(start))
 

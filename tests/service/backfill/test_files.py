@@ -13,9 +13,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import streamlearn
 from streamlearn.errors import InputError, LimitError
-from streamlearn.sources.locations import locations
+from streamlearn.sources.locations import locations, public
 from streamlearn.sources.tables import from_frames
-from streamlearn.sources.urls import public
 from tests.program import digests, sqlite_only
 from tests.service.backfill.history import assert_as_fed, counts, create, parquet, rows
 

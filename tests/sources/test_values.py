@@ -21,8 +21,8 @@ from streamlearn.model import values
 from streamlearn.model.conventions import Conventions
 from streamlearn.model.values import as_number, convert
 from tests.program import Program, wait_until
-from tests.reading.test_paths import outcome, outcomes
 from tests.server.daemon import Daemon
+from tests.sources.test_paths import outcome, outcomes
 
 KINDS = {"csv": "text/csv", "jsonl": "application/x-ndjson", "parquet": "application/vnd.apache.arrow.stream"}
 NEVER = 2**63 - 1

@@ -1,4 +1,4 @@
-"""Where records begin and end, in the formats whose records can span lines."""
+"""Finds the elements of a JSON array that is too long to parse at once, and that may hold broken ones."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from streamlearn.numerics.jit import kernel
 
 Bytes = NDArray[np.uint8]
 
-_LF, _CR, _QUOTE, _BACKSLASH, _COMMA, _SPACE, _TAB, _COLON = b'\n\r"\\, \t:'
+_LF, _QUOTE, _BACKSLASH, _COMMA, _SPACE, _COLON = b'\n"\\, :'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b"{}[]"
 
 

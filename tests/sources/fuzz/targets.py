@@ -37,7 +37,7 @@ def _read(chunks, data, separator):
         events += batch.events.typed.rows()
         rejects += [(reject.line, reject.record) for reject in batch.rejects]
     assert consumed.size == len(data) or not form.holds_record(data[consumed.size :])
-    return (events, rejects), form.survey.kept
+    return (events, rejects), form.sniffer.kept
 
 
 def formula(data):

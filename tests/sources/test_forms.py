@@ -18,7 +18,7 @@ import pytest
 from xopen import xopen
 
 import streamlearn
-from tests.reading.expected import digest_of
+from tests.sources.expected import digest_of
 
 MODEL = {"formula": "y ~ x", "by": "café", "time": "when", "half_life": "400d"}
 SHOPS = ["a", "é", "b, c; d|e", 'say "hi"', "two\nlines", "007", "=1+1", "NA"]

@@ -16,7 +16,7 @@ from streamlearn.sources.blocks import Consumed, blocks
 from streamlearn.sources.formats import text_format
 from streamlearn.sources.options import Options
 from streamlearn.sources.validation import RecordValidator
-from tests.reading.fuzz.targets import SEEDS
+from tests.sources.fuzz.targets import SEEDS
 
 PIECES = [*"0123456789" * 2, *".,.,-+eE _'−\u00a0", "000", "inf", "nan", "NA", "true", "Y", "e\u0301", "0x", "٣"]
 TIMES = [

@@ -10,11 +10,10 @@ import pytest
 from xopen import xopen
 
 from streamlearn.errors import InputError, LimitError
-from streamlearn.sources.body import Body, Lines
-from streamlearn.sources.inputs import Request
+from streamlearn.sources.inputs import Body, IndependentLines, ReadRequest
 from streamlearn.sources.options import Options
 from streamlearn.sources.validation import RecordValidator
-from tests.reading.expected import digest_of, pairs
+from tests.sources.expected import digest_of, pairs
 
 TIMED = {"time": "t", "half_life": "1d"}
 BAD = {
@@ -203,15 +202,17 @@ def test_a_preview_shows_the_reading_and_stores_nothing(bench):
 
 def numbers_of(body):
     types = {"x": "number"}
-    parts = body.parts(Request(Options(), lambda: types, None))
+    parts = body.parts(ReadRequest(Options(), lambda: types, None))
     return [x for part in parts for (x,) in RecordValidator("a").admit(part.parse(types), types).events.typed.rows()]
 
 
-def test_a_body_is_surveyed_unless_its_lines_are_separate():
+def test_a_body_is_sniffed_unless_its_lines_are_separate():
     types = {"x": "number"}
     lines = b'{"x": "1,5"}\n{"x": "2,5"}\n{"x": "1.234"}\n'
     assert numbers_of(Body("a", gzip.compress(lines))) == [1.5, 2.5, 1234]
-    assert RecordValidator("a").admit(Lines("a").records(lines, types), types).events.typed.rows() == [(1.234,)]
+    assert RecordValidator("a").admit(IndependentLines("a").records(lines, types), types).events.typed.rows() == [
+        (1.234,)
+    ]
 
 
 def test_a_body_is_limited_as_it_is_when_unpacked(monkeypatch):

@@ -21,7 +21,7 @@ from streamlearn.model.values import written
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Parser, Records, Types
 
-WINDOW_BYTES = 2**18  # A file is surveyed in pieces of this size, whatever the size of the blocks that are fed.
+WINDOW_BYTES = 2**18  # A file is sniffed in pieces of this size, whatever the size of the blocks that are fed.
 
 _CARRIED = ("currencies", "partition", "registry", "rules")  # What only some cursors hold
 _GLANCE = 16  # So many of an unread field's values show whether it is worth polling.
@@ -55,7 +55,7 @@ _ORDER = _Question(
 )
 
 
-class Survey:
+class Sniffer:
     """Finds out how one source is written.
 
     `kept` is all that is known of that, as JSON for the source's cursor. It fills in as blocks are read.

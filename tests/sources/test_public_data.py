@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from tests.reading.expected import digest_of
+from tests.sources.expected import digest_of
 
 AIR = {"sep": ";", "decimal": ",", "na_values": ["-200", "-200,0"], "parse_dates": ["Date"], "dayfirst": True}
 SEOUL = {"encoding": "latin-1", "parse_dates": ["Date"], "dayfirst": True}

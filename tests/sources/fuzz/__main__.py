@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing: python -m tests.reading.fuzz splitter|formula|prior -max_total_time=600
+"""Coverage-guided fuzzing: python -m tests.sources.fuzz splitter|formula|prior -max_total_time=600
 
 It needs atheris. Kernels run as plain Python, so that their branches count and an index past an array's end raises.
 """
@@ -14,8 +14,8 @@ if __name__ == "__main__":
 
     os.environ["NUMBA_DISABLE_JIT"] = "1"
     with atheris.instrument_imports(include=["streamlearn.sources", "streamlearn.model", "streamlearn.families"]):
-        import_module("streamlearn.sources.splitter")
-        targets = import_module("tests.reading.fuzz.targets")
+        import_module("streamlearn.sources.json_splitter")
+        targets = import_module("tests.sources.fuzz.targets")
     target = getattr(targets, sys.argv.pop(1))
     with TemporaryDirectory() as corpus:
         for place, seed in enumerate(targets.SEEDS[target]):

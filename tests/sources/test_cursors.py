@@ -9,7 +9,7 @@ import pytest
 import streamlearn
 from streamlearn.errors import InputError
 from streamlearn.service.feeding.destination import LocalDestination
-from tests.reading.expected import pairs
+from tests.sources.expected import pairs
 
 
 def table(rows, first=0):
