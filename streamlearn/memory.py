@@ -88,7 +88,7 @@ class Model:
         """Add what `other` has learned to this model, whose prior still counts once."""
         if not self.spec.same_statistics(other.spec):
             raise SpecError("Models can be merged only if they differ in nothing but their priors.")
-        first, second = sorted((self, other), key=id)
+        first, second = (self, other) if id(self) < id(other) else (other, self)
         with first._locked(), second._locked():
             self._statistics.merge(other._statistics)
             self._position += other._position

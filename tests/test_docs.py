@@ -49,7 +49,7 @@ def test_a_new_family_needs_only_what_its_page_shows(tmp_path, monkeypatch):
     (families / "__init__.py").write_text(importing + registry.replace("}\n", registering + "}\n"))
 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    files = ["tests/new_family.py", "tests/maths/test_contract.py", "tests/decisions/test_evaluate.py"]
+    files = ["tests/new_family.py", "tests/families/test_contract.py", "tests/analysis/test_evaluate.py"]
     options = "-v --tb=short --basetemp=temp -k 'exponential and not postgresql'"
     report = output_of(f"python -m pytest {options} {' '.join(files)}", tmp_path)
     assert [file for file in files if not re.search(rf"{file}::.* PASSED", report)] == []

@@ -63,7 +63,7 @@ class _PendingChoice(Choice, frozen=True):
     __slots__ = ()
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         fields: dict[str, Any] = _FIELDS.__get__(self)
         pending = fields["propensity"]
         if type(pending) is tuple:

@@ -42,10 +42,10 @@ class Beliefs(ABC):
         """Give E[x], or the centre of a symmetric distribution that has no mean."""
 
     @abstractmethod
-    def cdf(self, x: Any) -> Floats: ...
+    def cdf(self, x: Any) -> Numbers: ...
 
     @abstractmethod
-    def quantile(self, p: Any) -> Floats: ...
+    def quantile(self, p: Any) -> Numbers: ...
 
     @abstractmethod
     def quantity(self, u: Numbers) -> Numbers:
@@ -82,11 +82,11 @@ class BetaBeliefs(Beliefs):
     def mean(self) -> Floats:
         return self.a / (self.a + self.b)
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Any) -> Numbers:
         x = np.clip(x, 0, 1)
         return beta_cdf(self.a, self.b, x, 1 - x)
 
-    def quantile(self, p: Any) -> Floats:
+    def quantile(self, p: Any) -> Numbers:
         return beta_quantile(self.a, self.b, p)
 
     def quantity(self, u: Numbers) -> Numbers:
@@ -128,10 +128,10 @@ class GammaBeliefs(Beliefs):
     def mean(self) -> Floats:
         return self.shape / self.rate
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Any) -> Numbers:
         return gamma_cdf(self.shape, np.maximum(x, 0) * self.rate)
 
-    def quantile(self, p: Any) -> Floats:
+    def quantile(self, p: Any) -> Numbers:
         return gamma_quantile(self.shape, p) / self.rate
 
     def quantity(self, u: Numbers) -> Numbers:
@@ -169,11 +169,11 @@ class StudentBeliefs(Beliefs):
     def mean(self) -> Floats:
         return self.centre
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Any) -> Numbers:
         z = (x - self.centre) / self.scale
         return _special("ndtr", z) if np.isinf(self.df).all() else _special("stdtr", self.df, z)
 
-    def quantile(self, p: Any) -> Floats:
+    def quantile(self, p: Any) -> Numbers:
         return self.centre + self.scale * _special("stdtrit", self._df(), p)
 
     def quantity(self, u: Numbers) -> Numbers:

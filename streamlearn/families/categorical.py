@@ -25,7 +25,7 @@ from streamlearn.families.contract import (
     Values,
 )
 from streamlearn.families.priors import parse_prior
-from streamlearn.families.quantiles import beta_interval
+from streamlearn.families.quantiles import beta_ends
 from streamlearn.families.terms import Formula
 from streamlearn.numerics import Floats, Ints
 from streamlearn.numerics.elementwise import (
@@ -173,16 +173,16 @@ def _later_of_one(counts: list[float]) -> list[float]:
 
 def _marginal(a: Numbers, others: Numbers, level: float) -> tuple[Numbers, Numbers, Any]:
     """Give the mean, sd and interval of a level's probability, which is Beta(its a, the sum of the others')."""
-    return a / (a + others), sqrt(beta_variance(a, others)), beta_interval(a, others, level)
+    return a / (a + others), sqrt(beta_variance(a, others)), beta_ends(a, others, level)
 
 
 def _marginals(a: Floats, level: float) -> dict[str, Any]:
     others = _later(a) + _running_totals(a)[:, :-1]  # Subtracting from the total would cancel beside a huge count.
-    mean, sd, interval = _marginal(a, others, level)
-    return {"mean": mean, "sd": sd, "interval": np.where(others[..., np.newaxis] > 0, interval, 1.0)}
+    mean, sd, ends = _marginal(a, others, level)
+    return {"mean": mean, "sd": sd, "interval": np.where(others[..., np.newaxis] > 0, np.stack(ends, axis=-1), 1.0)}
 
 
 def _marginals_of_one(a: list[float], level: float) -> dict[str, Any]:
     others = map(add, _later_of_one(a), accumulate(a, initial=0.0))
-    mean, sd, interval = zip(*map(_marginal, a, others, repeat(level)), strict=True)
+    mean, sd, interval = zip(*map(_marginal, a, others, repeat(level)))  # noqa: B905  # A keyword doubles the cost.
     return {"mean": mean, "sd": sd, "interval": interval}

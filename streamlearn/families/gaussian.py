@@ -183,7 +183,7 @@ class Gaussian(Family):
         given, parts = ~np.isnan(self.observe(points.numbers)), []
         for alike in grouped(*given):
             firsts, places = distinct(points.rows[alike])
-            own_sums, own_given = sums[points.rows[alike[firsts]]], given[:, alike[:1]].all(axis=1).tolist()
+            own_sums, own_given = sums[points.rows[alike[firsts]]], [bool(row[alike[:1]].all()) for row in given]
             for at, fit, own in self._fits(own_sums, points.some(alike, places), prior, own_given):
                 parts.append((alike[at], *fit.condition(own, level)))
         return replace(Answer.of_parts(len(points.rows), parts), terms=self.terms)
@@ -334,7 +334,7 @@ class Fit:
         if self._one_point is None:
             self._one_point = self._solver(np.zeros(1, np.int64), np.zeros((self.size, 1)))
         buffer, found, solve = self._one_point
-        struct.pack_into(f"{self.size}d", buffer, 0, *values)
+        struct.pack_into(f"{self.size}d", buffer.data, 0, *values)
         solve()
         return found.ravel().tolist()
 

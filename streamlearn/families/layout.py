@@ -33,6 +33,8 @@ class Layout:
                 self.blocks.setdefault(factor, []).append(self.columns[monomial])
         self.dense = len(self.columns)
         self.variables = [monomial[0] for monomial in self.columns if len(monomial) == 1]
+        self._fields = [variable.field for variable in self.variables]
+        self.transformed = [(place, each) for place, each in enumerate(self.variables) if each.function]
         self.linear = np.array([self.columns[variable,] for variable in self.variables])
 
         self._numbers = {variable: number for number, variable in enumerate(self.variables)}
@@ -50,7 +52,10 @@ class Layout:
 
     def values(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
         """Compute each variable from the fields' numbers."""
-        return [each.at(numbers) if each.function else numbers[each.field] for each in self.variables]
+        values = list(map(numbers.__getitem__, self._fields))
+        for place, variable in self.transformed:
+            values[place] = variable.at(numbers)
+        return values
 
     @cached_property
     def degrees(self) -> dict[str, int]:
@@ -62,11 +67,12 @@ class Layout:
 
     @cached_property
     def powers(self) -> Floats:
-        """Of each variable in each dense column, with a row for each variable; 0 for a function of a field."""
+        """The power of each variable, a row, in each dense column. It is 0 for a function of a field."""
         powers = np.zeros((len(self.variables), self.dense))
         for monomial, column in self.columns.items():
             for variable in monomial:
-                powers[self._numbers[variable], column] += not variable.function
+                if not variable.function:
+                    powers[self._numbers[variable], column] += 1
         return powers
 
     @cached_property
@@ -75,21 +81,22 @@ class Layout:
         return np.array([[variable in monomial for variable in self.variables] for monomial in self.columns])
 
     def places(self, levels: Sequence[int] = ()) -> Ints:
-        """Where each dense column stands in z, or −1: a row for the dense part, then one for each level's block."""
+        """Give where each dense column stands in z, or −1: a row for the dense part, then one for each level's block."""
         places, start = [np.arange(self.dense)[np.newaxis]], self.dense
         for block, count in zip(self.blocks.values(), levels, strict=False):
             places.append(np.full((count, self.dense), -1))
-            places[-1][:, block] = np.arange(start, start := start + count * len(block)).reshape(count, len(block))
+            places[-1][:, block] = start + np.arange(count * len(block)).reshape(count, len(block))
+            start += count * len(block)
         return np.concatenate(places)
 
     def move(self, columns: Floats, source: Floats, target: Floats, places: Ints) -> Floats:
-        """Each key's `columns` z about the origins `target`, given them about `source`. All are double-double."""
+        """Give each key's `columns` z about the origins `target`, given them about `source`. All are double-double."""
         from streamlearn.numerics.powers import shifted
 
         return shifted(columns, source, target, self.steps, places)
 
     def move_sums(self, grams: Floats, source: Floats, target: Floats, places: Ints) -> Floats:
-        """As `move`, for Σ w·zzᵀ."""
+        """Do as `move`, for Σ w·zzᵀ."""
         return self.move(self.move(grams, source, target, places).swapaxes(1, 3), source, target, places)
 
     @cached_property

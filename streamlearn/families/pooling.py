@@ -31,7 +31,7 @@ class Pool:
     hyperprior: Callable[[Floats], tuple[Floats, Floats]]
 
     def mode(self, first: Floats, second: Floats, guess: float) -> tuple[float, float]:
-        """The centre, which lies near `guess`, and κ."""
+        """Give the centre, which lies near `guess`, and κ."""
         keys = np.sort((first + 1j * second)[(first > 0) | (second > 0)])
         distinct, copies = np.unique(keys, return_counts=True)
         everyone = sample = _Objective(self, distinct, copies.astype(np.float64))
@@ -43,7 +43,7 @@ class Pool:
 
 
 class _Objective:
-    """Its arguments may be arrays of points."""
+    """The objective is the log posterior of the centre and log κ. Its arguments may be arrays of points."""
 
     def __init__(self, pool: Pool, keys: np.ndarray, copies: Floats) -> None:
         self.pool, self.first, self.second, self.copies = pool, keys.real.copy(), keys.imag.copy(), copies
@@ -70,7 +70,7 @@ class _Objective:
         return np.array([centres[best], _GRID[best]])
 
     def climb(self, point: Floats) -> Floats:
-        """Newton's method, always uphill. A step that overshoots halves the longest that is allowed."""
+        """Use Newton's method, always uphill. A step that overshoots halves the longest that is allowed."""
         longest, last = 1.0, np.zeros(2)
         for _ in range(_MAX_STEPS):
             slopes = self._slopes(point)
@@ -78,9 +78,13 @@ class _Objective:
             drift = -by_kappa[0] / by_centre[0]  # How the best centre moves with log κ
             along = (slopes[1] + drift * slopes[0]) / abs(by_kappa[1] + drift * by_kappa[0])
             step = np.nan_to_num([slopes[0] / abs(by_centre[0]) + drift * along, along], posinf=1.0, neginf=-1.0)
-            if (size := np.abs(step).max()) < _PRECISION or longest < _PRECISION:
-                return np.asarray(point + step * (size < _PRECISION))
+            size = np.abs(step).max()
+            if size < _PRECISION:
+                return np.asarray(point + step)
+            if longest < _PRECISION:
+                return point
             if step @ last < 0:
                 longest = min(longest, np.abs(last).max()) / 2
-            point = point + (last := step * min(1, longest / size))
+            last = step * min(1, longest / size)
+            point = point + last
         return point

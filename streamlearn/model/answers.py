@@ -114,7 +114,7 @@ def key_posterior(statistics: Statistics, key: Mapping[str, Any], query: Query) 
     if len(key) != len(by) or (text := statistics.reader.joined(key, by)) is None:
         return None
     with statistics.lock:
-        answers = key_answers(statistics, query)
+        answers = statistics.prepared.get(query.prior) or key_answers(statistics, query)
         if answers is None:
             return None
         row, now = statistics.keys.code(text), statistics.now(query.now)
@@ -123,7 +123,7 @@ def key_posterior(statistics: Statistics, key: Mapping[str, Any], query: Query) 
         except ArithmeticError:
             return None
         count = statistics.state.counts.item(row)
-    return answer and entry(answers.family.posterior_type, key_fields(by, text), count, answer)
+    return None if answer is None else entry(answers.family.posterior_type, key_fields(by, text), count, answer)
 
 
 def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Query) -> Prediction | None:
@@ -135,7 +135,7 @@ def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Que
     if point is None or text is None:
         return None
     with statistics.lock:
-        answers = key_answers(statistics, query)
+        answers = statistics.prepared.get(query.prior) or key_answers(statistics, query)
         if answers is None:
             return None
         row, now = statistics.keys.code(text), statistics.now(query.now)
@@ -144,7 +144,7 @@ def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Que
         except ArithmeticError:
             return None
         count = statistics.state.counts.item(row)
-    return answer and entry(answers.family.prediction_type, key_fields(by, text), count, answer)
+    return None if answer is None else entry(answers.family.prediction_type, key_fields(by, text), count, answer)
 
 
 def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import repeat
 from math import hypot, inf, isnan, nan
 from operator import itemgetter
 from typing import Any
@@ -185,7 +186,8 @@ class RecordReader:
     def joined(self, record: Mapping[str, Any], names: Sequence[str]) -> str | None:
         """Give a key or level of these fields as one text, or None if one is missing or cannot be read."""
         if len(names) == 1:
-            return self.text(record.get(names[0]))
+            value = record.get(names[0])
+            return _remembered_text(value, self._canonical) if type(value) is str else self.text(value)
         parts: list[Any] = [self.text(record.get(name)) for name in names]
         return None if None in parts else SEPARATOR.join(parts)
 
@@ -221,11 +223,14 @@ class RecordReader:
     def plain_event(self, record: dict[str, Any], arrival: int) -> Observation | None:
         weight, time = 1.0, 0.0
         try:
-            values = self._values(record)
-            if not self._are_plain(self._names, values):
+            values: Sequence[float] = self._values(record)
+            if values and not self._are_plain(self._names, values):
                 return None
             if not self._as_given:
-                numbers = dict(zip(self._names, map(float, values)))  # noqa: B905  # A keyword doubles the cost.
+                if len(values) == 1:  # The usual model of one field is spared the iterators.
+                    numbers = {self._names[0]: float(values[0])}
+                else:
+                    numbers = dict(zip(self._names, map(float, values)))  # noqa: B905  # A keyword doubles the cost.
                 if self._times:
                     time = self._add_times(record, numbers, ())
                 if time > arrival + self._lead or self._has_fault(numbers):
@@ -236,7 +241,7 @@ class RecordReader:
         except (KeyError, OverflowError, ValueError):
             return None
         key = self.joined(record, self._by) if self._by else ""
-        levels: Any = [self.joined(record, factor) for factor in self._factors] if self._factors else ()
+        levels: Any = [*map(self.joined, repeat(record), self._factors)] if self._factors else ()
         return None if key is None or None in levels else (key, weight, values, levels, time)
 
     def event(self, record: Mapping[str, Any], arrival: int) -> Observation | str:
@@ -281,7 +286,7 @@ class RecordReader:
                 self._add_times(record, numbers, self._unknown)
         except (KeyError, OverflowError, ValueError):
             return None
-        if (scored or values or self._times) and self._has_fault(numbers):
+        if not self._as_given and (scored or values or self._times) and self._has_fault(numbers):
             return None
         if not self._unrelated.issuperset(record) and self._may_respell(record):
             return None

@@ -24,7 +24,7 @@ FOLD_VERSION = 1  # Raise it whenever the same events would give other bits. Old
 class Statistics:
     """The state of all keys, or, for a query that needs no more, of the key `only`.
 
-    Nothing may read the statistics while a fold changes them. Queries that share working space hold `lock`.
+    One thread at a time may use them. The short path holds `lock` by itself, as it shares its working space.
     """
 
     def __init__(
@@ -80,7 +80,8 @@ class Statistics:
         key, weight, values, levels, time = observation
         self.version += 1
         places = self.levels.places(levels) if levels else ()
-        self.check_room()
+        if levels or self._overfull:
+            self.check_room()
         if places is None:
             return self._skip(self._no_room_for_level())
         if self._timed and (self.newest is None or time > self.newest):

@@ -25,6 +25,7 @@ class Vocabulary:
         self._stored = len(self._texts)
         self._added: list[str] = []  # Texts that came one at a time, and are not yet in the column
         self._recent: dict[str, int] = {}  # The numbers of those, and of others that were asked for one at a time
+        self._listed = 0  # All texts before this one are among the recent, unless there are too many for that.
         self._seed = self._questions = 0
         self._slots = np.zeros(0, np.int32)  # Built at the first look-up, which most queries never make
         self._hashes = np.zeros(0, np.int64)
@@ -57,7 +58,8 @@ class Vocabulary:
         if len(self._recent) == len(self):
             return -1
         if len(self) <= _MAX_RECENT and (len(self) <= _FEW or self._questions > _SCANS):
-            self._recent = dict(zip(self.texts.to_list(), range(len(self)), strict=True))
+            self._recent.update(zip(self.texts[self._listed :].to_list(), range(self._listed, len(self)), strict=True))
+            self._listed = len(self)
             return self._recent.get(text, -1)
         code = self._probe(text) if self.worth_asking() else self._texts.index_of(text)
         if code is None:
@@ -81,7 +83,7 @@ class Vocabulary:
     def _remember(self, text: str, code: int) -> None:
         if len(self._recent) >= _MAX_RECENT:
             self._store(self.texts)
-            self._recent.clear()
+            self._recent, self._listed = {}, 0
         self._recent[text] = code
 
     def order(self) -> Ints:

@@ -19,10 +19,12 @@ Flags = Any  # A bool, or an array of them
 _LARGEST_EXPONENT = 709.78  # numpy would warn of an overflow just past it.
 
 
-@cache
-def special(kind: type) -> Any:
+def _import_special(kind: type) -> Any:
     """Give scipy's special functions for arguments of this type. They take long to import, so that is done late."""
     return import_module("scipy.special.cython_special" if kind is float else "scipy.special")
+
+
+special: Callable[[type], Any] = cache(_import_special)
 
 
 def where(condition: Flags, yes: Numbers, no: Numbers) -> Numbers:

@@ -124,7 +124,7 @@ def fill_digits(upper: Floats, pivots: Floats, sizes: Floats, terms: int, rows: 
         for i in range(j + 1):
             reach += sizes[i] * abs(rows[i, 0, j])
         shares[j] = pivots[0, 0, j] / (reach * reach) if pivots[0, 0, j] > 0 and reach > 0 else np.inf
-    return min(30.0, 31 - np.log10(terms + 1) / 2)  # type: ignore[no-any-return]
+    return min(30.0, 31 - np.log10(terms + 1) / 2)
 
 
 @inline

@@ -187,7 +187,8 @@ class ChartContext:
 
     def sums(self, keys: pl.Series | None) -> Sums:
         if keys is None or not len(keys):
-            return self.statistics.at(np.array([-1]), self.query.now)
+            empty: Sums = self.statistics.at(np.array([-1]), self.query.now)
+            return empty
         return answers.sums_of(self.statistics, keys, self.query)
 
     def points(self, sums: Sums, rows: Ints, given: Mapping[str, Any]) -> Points:

@@ -12,7 +12,7 @@ import streamlearn
 from streamlearn.errors import BackfilledError, NotFoundError, QueryError
 from streamlearn.service import publish
 from streamlearn.store import published
-from tests.maths.test_contract import CASES, LEVELS
+from tests.families.test_contract import CASES, LEVELS
 from tests.program import postgres_only, sqlite_only, wait_until
 from tests.server.daemon import Daemon
 from tests.service.events import create, events, lines

@@ -36,7 +36,7 @@ from streamlearn.families.terms import Formula
 from streamlearn.numerics import Floats, Ints
 from streamlearn.numerics.elementwise import Flags, Numbers
 
-_WIDE_COLUMNS = 16  # With more, a fit from the sums costs more than keeping one.
+_WIDE_COLUMNS = 16  # With more, it pays to keep a fit that can learn; and any fit, with three times as many.
 _MAX_KEPT, _MAX_KEPT_CELLS = 1024, 2**20  # Of each store of fits. A cell takes about 60 bytes.
 _MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
@@ -102,7 +102,6 @@ class Regression(Family):
         features = list(formula.features())
         layout = self._lay_out(Layout(features, formula.outcomes))
         self.terms = Terms(layout, features, formula.intercept, formula.logged)
-        self._transformed = [variable for variable in layout.variables if variable.function]
         self.fields |= {atom.variable.field: "time" for atom in formula.atoms if atom.period.is_duration}
         self.predictors = [name for name in self.fields if name != formula.outcome]
         self.prediction_type = LogPrediction if formula.logged else StudentPrediction
@@ -144,7 +143,7 @@ class Regression(Family):
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         faults = {}
-        for name, function, period, harmonic in self._transformed:
+        for _, (name, function, period, harmonic) in self.layout.transformed:
             if function == "log":
                 faults[f"{name} is not positive, so it has no log"] = numbers[name] <= 0
             elif function == "sin" and harmonic == 1:
@@ -234,11 +233,12 @@ class _KeyAnswers(KeyAnswers):
         if self.may_borrow and key_is_constant(sums, self.family.width, 1):
             return None
         design = self._design(sums)
-        if design.columns.size > _WIDE_COLUMNS:
+        if design.columns.size > (_WIDE_COLUMNS if self._incremental else 3 * _WIDE_COLUMNS):
             return self._wide_fit(row, now, design, sums, kept)
         fit = self._fits.get(design.columns)
         if fit is None:
-            fit = self._fits[design.columns] = Fit(design, sums, self.prior, single=True)
+            fit = Fit(design, sums, self.prior, single=True)
+            _keep(self._fits, design.columns, fit, design.columns.size**2)
         elif fit.design is not design:
             fit.design, fit.picked[:] = design, design.picked
         return fit.computed()
@@ -284,11 +284,11 @@ class _KeyAnswers(KeyAnswers):
 
     def posterior(self, row: int, now: float, level: float) -> Answer | None:
         fit = self._fit(row, now, may_learn=False)
-        return fit and Answer(*fit.describe(level, matrix=False))
+        return None if fit is None else Answer(*fit.describe(level, matrix=False))
 
     def predict(self, row: int, now: float, point: Point, level: float) -> Answer | None:
         fit = self._fit(row, now, may_learn=True)
-        return fit and Answer(*fit.predict(point, level))
+        return None if fit is None else Answer(*fit.predict(point, level))
 
     def beliefs(self, rows: Ints, now: float, point: Point) -> None:
         return None

@@ -280,13 +280,19 @@ class Fit:
         rows, fill = self.row_filler(buffer[:count].reshape(-1, 1), key, buffer[count:].view(np.int64).reshape(-1, 1))
         found, project = self._projector(key, 1, rows)
         # The outcome and the block of the dense part stay 0.
-        return partial(struct.Struct(f"{count - 1}d16x{factors}q").pack_into, buffer, 0), fill, project, found.ravel()
+        return (
+            partial(struct.Struct(f"{count - 1}d16x{factors}q").pack_into, buffer.data, 0),
+            fill,
+            project,
+            found.ravel(),
+        )
 
     def _locate(
         self, points: Points | Point, values: list[Numbers]
     ) -> tuple[Numbers, Numbers, Numbers, dict[str, Flags]]:
         """Give m(x), its low part and φᵀSφ / σ² at each point, with notes."""
-        design, unseen = self.design, False
+        design = self.design
+        unseen: Flags = False
         if isinstance(points, Point):
             blocks = []
             if points.levels:
@@ -314,7 +320,7 @@ class Fit:
             )
             unseen = (design.other_blocks == chosen[1:].T).any(axis=1)
 
-        lost = leverage != leverage
+        lost: Flags = leverage != leverage
         if self.prior.kind == "flat":
             return where(lost, nan, mean), low, leverage, {_UNDETERMINED: lost}
         informed = (points.pick(self.figures.weight)[0] > 0) | (self.prior.kind == "fixed")
@@ -333,7 +339,8 @@ class Fit:
         fields = student_prediction(prior.spread_df(self.df), points, level, mean, noise, noise * leverage, error)
         if self.design.terms.logged:
             _exponentiate(fields, values[-1], 1 / prior.beta if prior.beta else None)
-            notes[_NO_MEAN] = prior.beta is None
+            if prior.beta is None:
+                notes[_NO_MEAN] = True
         return fields, points.pick_notes(self.notes()) | notes
 
     def expect(self, points: Points) -> Fields:
@@ -375,6 +382,7 @@ class Fit:
         project()
         df, reach, variance = standard_student(prior.spread_df(self.df), level)
         notes = self.notes()
+        fields: dict[str, Any]
         if self.single:
             means, _, leverages = found.tolist()
             if not sum(leverages) < inf:

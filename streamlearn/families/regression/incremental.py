@@ -46,7 +46,7 @@ class IncrementalFit:
     def _one_event(self) -> tuple[Callable[..., None], Floats, Sequence[Callable[[], None]]]:
         buffer, key = np.zeros(1 + len(self.fit.layout.variables)), np.zeros(1, np.int64)
         met, calls = self.learner(buffer[1:].reshape(-1, 1), key, key.reshape(1, 1), buffer[:1], np.ones(1), 0.0)
-        return partial(struct.Struct(f"{len(buffer)}d").pack_into, buffer, 0), met, calls
+        return partial(struct.Struct(f"{len(buffer)}d").pack_into, buffer.data, 0), met, calls
 
     def catch_up(self, journal: Journal) -> bool:
         """Let a single fit without levels learn some events, and tell whether its digits can still be trusted."""

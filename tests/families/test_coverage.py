@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from tests.maths.reference import learned
+from tests.families.reference import learned
 
 EVENTS = 6
 

@@ -29,7 +29,26 @@ FIELDS = {
     "t": st.integers(0, 3000).map(float),
 }
 SCHEMA = {name: pl.String if name in "kc" else pl.Float64 for name in FIELDS}
-EVENTS = st.lists(st.fixed_dictionaries(FIELDS), max_size=14)
+
+
+def stream(seed, count):
+    """Give events like those of `FIELDS`, quickly enough for thousands."""
+    random = np.random.default_rng(seed)
+    columns = {
+        "k": random.choice(["a", "b"], count),
+        "c": random.choice(["p", "q", "r"], count),
+        "x": random.integers(1, 41, count) / 7,
+        "u": random.integers(-9, 10, count).astype(float),
+        "y": np.where(random.random(count) < 0.05, None, random.integers(0, 5, count).astype(float)),
+        "m": random.integers(3, 10, count).astype(float),
+        "w": random.integers(0, 4, count).astype(float),
+        "t": np.linspace(0, 3000, count).round() + random.integers(0, 60, count),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
+
+
+SHORT = st.lists(st.fixed_dictionaries(FIELDS), max_size=14)
+EVENTS = SHORT | st.builds(stream, st.integers(0, 2**32), st.sampled_from([100, 500, 2000]))
 POINT = {"k": "a", "c": "q", "x": 2.0, "u": 1.0, "y": 1.0, "m": 5.0, "t": 7.0}
 LEVELS = [POINT | {"c": c, "w": 1.0} for c in "pqr"]  # So that no level is new
 NULL_BY_DEFINITION = {"df"}  # Of a Gaussian
@@ -68,7 +87,7 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.fam
 every_memory = pytest.mark.parametrize(
     "memory", [{}, {"half_life": 0.1}, {"half_life": "20s", "time": "t"}], ids=["whole", "by events", "by time"]
 )
-few = settings(max_examples=6)
+few = settings(max_examples=8)
 
 
 def answered(model, prior=None):
@@ -89,8 +108,9 @@ def assert_same_answers(one, other):
 @every_memory
 @every_case
 @few
-@given(EVENTS, st.integers(1, 5))
-def test_the_digest_ignores_batching_and_the_interface(case, memory, events, size):
+@given(EVENTS, st.integers(2, 9))
+def test_the_digest_ignores_batching_and_the_interface(case, memory, events, parts):
+    size = len(events) // parts + 1
     single = case.model(weight="w", **memory)
     for event in events:
         single.learn_one(event)

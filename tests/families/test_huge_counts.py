@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.maths.reference import close, learned, mp
+from tests.families.reference import close, learned, mp
 from tests.program import sqlite_only
 
 Z = stats.norm.ppf(0.975)

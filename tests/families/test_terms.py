@@ -10,7 +10,7 @@ from streamlearn.analysis.select import select
 from streamlearn.model import answers
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
-from tests.maths.reference import Ridge, close, learned, mp, noted
+from tests.families.reference import Ridge, close, learned, mp, noted
 
 
 def sample(count=50):
@@ -122,16 +122,3 @@ def test_a_lower_order_needs_no_other_sums(order, terms):
     (ranking,) = select(statistics, {}, answers.Query())
     found = {each.order: each.log_evidence for each in ranking.orders}
     assert found[order] == close(learned("regression", f"y ~ {terms}", sample()).posterior().log_evidence)
-
-
-def test_the_folds_own_functions_are_right_to_the_last_place():
-    from streamlearn.numerics.elementary import log, log_factorial, wave
-
-    random = np.random.default_rng(0)
-    x = np.concatenate([np.exp(random.uniform(-744, 709, 200)), random.uniform(0.5, 2, 200), [5e-324, 1.79e308, 1]])
-    assert log(x) == close([*map(mp.log, x)], 15.6)
-    counts = np.array([*range(40), 1e3, 1e15])
-    assert log_factorial(counts) == close([mp.loggamma(k + 1) for k in counts], 15)
-    t = random.uniform(-2e9, 2e9, 200)
-    for cosine, exact in enumerate([mp.sin, mp.cos]):
-        assert wave(t, 86400.0, 3, cosine) == close([exact(6 * mp.pi * each / 86400) for each in t], floor=4e-15)

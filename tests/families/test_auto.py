@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy.optimize import minimize_scalar
 
-from tests.maths.reference import close, learned, noted
+from tests.families.reference import close, learned, noted
 from tests.program import sqlite_only
 
 BIKES = "cnt ~ temp + hum + windspeed + workingday + yr + C(hr) + C(weathersit) + C(season)"

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import streamlearn
 from streamlearn import Model
-from tests.maths.reference import close, learned, noted
+from tests.families.reference import close, learned, noted
 
 MODELS = [("gaussian", "y", None), ("regression", "y ~ 1", None), ("regression", "y ~ 1", "flat")]
 

@@ -7,7 +7,7 @@ import pytest
 from streamlearn import Model, Spec
 from streamlearn.errors import LimitError, SpecError
 from streamlearn.model.vocabulary import Vocabulary
-from tests.maths.reference import close, learned, noted
+from tests.families.reference import close, learned, noted
 
 
 def test_values_past_the_limit_are_skipped_and_those_at_it_are_safe():

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from streamlearn import Model
-from tests.maths.reference import Ridge, close, learned, mp, noted, powers
+from tests.families.reference import Ridge, close, learned, mp, noted, powers
 from tests.program import sqlite_only
 
 
@@ -163,10 +163,16 @@ def test_years_and_unix_times_keep_their_digits(start, span, order):
 
 @pytest.mark.parametrize("first", [0.0, 1000.0, 1900.0, 1e6, 1.6e9])
 @pytest.mark.parametrize(("start", "span", "order"), [(1990, 35, 5), (1.7e9, 86400, 3)])
-def test_an_outlying_first_value_keeps_11_digits_or_says_so(start, span, order, first):
+def test_an_outlying_first_value_keeps_11_digits_or_as_many_as_its_note_says(start, span, order, first):
     model, exact, x = curve(start, span, order, first)
     found = model.predict_one({"x": x})
-    assert found.notes or found.mean == close(exact.at(powers(x, order))[0], 11)
+    promised = [int(digits) for note in found.notes for digits in re.findall(r"trust about (\d+) digits", note)]
+    if found.mean is None:
+        assert noted(found, "cannot be told apart") and noted(found, "do not determine")
+    elif noted(found, "cannot be told apart"):  # A power is left out, and what remains still follows the data.
+        assert found.mean == close(exact.at(powers(x, order))[0], 1)
+    else:
+        assert found.mean == close(exact.at(powers(x, order))[0], min(promised, default=11))
     if first == 1900 and start == 1990:
         assert not found.notes
 

@@ -6,7 +6,7 @@ from streamlearn import Model
 from streamlearn.model import answers
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
-from tests.maths.reference import close, learned, noted
+from tests.families.reference import close, learned, noted
 
 EVENTS = [{"c": c} for c in "rgrrbg"]
 

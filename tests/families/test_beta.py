@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from streamlearn import Model
-from tests.maths.reference import close, learned, mp, noted
+from tests.families.reference import close, learned, mp, noted
 from tests.program import sqlite_only
 
 

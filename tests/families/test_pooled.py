@@ -5,7 +5,7 @@ from scipy import special, stats
 from scipy.optimize import minimize
 
 from streamlearn import Model
-from tests.maths.reference import close, learned, noted
+from tests.families.reference import close, learned, noted
 
 SIZES = {"beta": "trials", "poisson": "exposure"}
 

@@ -12,7 +12,7 @@ from streamlearn import Model
 from streamlearn.errors import InputError, QueryError
 
 FIXED, UNKNOWN_NOISE = "alpha=0.5,beta=2,mean=0.3", "alpha=0.5,a=2,b=3"
-RUNNING = [
+MODELS = [
     ("y ~ x + u + v", {}),
     ("y ~ x + log(v) + fourier(u, 7, 2)", {}),
     ("y ~ x + u", {"by": "shop", "weight": "w"}),
@@ -24,8 +24,6 @@ RUNNING = [
     ("y ~ year + x", {}),
     ("y ~ poly(year, 3)", {"prior": "flat"}),
     ("y ~ 1", {"prior": UNKNOWN_NOISE}),
-]
-GENERAL = [
     ("y ~ poly(x, 2)", {}),
     ("y ~ x - 1", {}),
     ("y ~ x + C(shop)", {"prior": FIXED}),
@@ -33,6 +31,10 @@ GENERAL = [
     ("y ~ x + v", {"prior": FIXED, "weight": "v"}),
     ("y ~ x + size", {"prior": FIXED, "by": "size"}),
     ("log(v) ~ x", {"prior": FIXED}),
+    ("y ~ fourier(u, 7, 5) + fourier(x, 3, 4)", {"prior": FIXED, "by": "shop", "weight": "w"}),
+    ("y ~ fourier(u, 2, 5) + fourier(x, 1, 4) - 1", {"prior": "flat"}),
+    ("log(v) ~ fourier(u, 2, 5) + fourier(x, 1, 4)", {"prior": UNKNOWN_NOISE}),
+    ("y ~ fourier(u, 2, 13) + fourier(x, 1, 12) + C(shop)", {"half_life": 200}),
 ]
 ODD = [None, float("nan"), float("inf"), -1e61, -2.0, 0, "1.5", "NA", True, Decimal("0.25"), np.float32(0.1)]
 
@@ -64,14 +66,14 @@ def assert_alike(found, expected):
             np.testing.assert_allclose(np.array(found[name], float), np.array(value, float), 1e-11, 1e-13, err_msg=name)
 
 
-@pytest.mark.parametrize(("formula", "options"), RUNNING + GENERAL, ids=str)
+@pytest.mark.parametrize(("formula", "options"), MODELS, ids=str)
 def test_a_prediction_does_not_depend_on_earlier_ones(formula, options):
     asked, fresh = (Model("regression", formula, **options) for _ in range(2))
     for number, event in enumerate(events(120)):
         point = event if number % 2 else {name: value for name, value in event.items() if name not in "yw"}
         level = 0.8 if number % 5 == 0 else 0.95
         if number % 7:
-            expected = outcome_of(fresh, point, level=level, prior=fresh.spec.prior)  # A given prior is fitted anew.
+            expected = outcome_of(copy.copy(fresh), point, level=level)  # A copy keeps no fits.
             assert_alike(outcome_of(asked, point, level=level), expected)
         asked.learn_one(event)
         fresh.learn_many([event])
@@ -88,13 +90,14 @@ def test_auto_from_no_effect_to_a_tight_fit_and_nearly_equal_features(signal, ga
         x[1] = x[0] + gap * x[1] / 10
         event = dict(zip(names, x + 1e3 * (np.arange(12) > 5), strict=True))
         event["y"] = signal * x @ 10.0 ** -np.arange(-6, 6) + random.normal()
-        assert_alike(outcome_of(model, event), outcome_of(model, event, prior="auto"))
+        assert_alike(outcome_of(model, event), model.predict_many([event])[0].model_dump(exclude_unset=True))
         model.learn_one(event)
 
 
 @pytest.mark.parametrize("change", ["learn_many", "merge", "many events"])
 def test_other_ways_of_learning_are_seen_at_once(change):
-    model, other, more = Model("regression", "y ~ x + u"), Model("regression", "y ~ x + u"), list(events(300, seed=2))
+    model, other = (Model("regression", "y ~ fourier(u, 7, 5) + fourier(x, 3, 4)", prior=FIXED) for _ in range(2))
+    more = list(events(300, seed=2))
     model.learn_many(events(30))
     other.learn_many(more)
     before = model.predict_one({"x": 1, "u": 2})
@@ -105,7 +108,7 @@ def test_other_ways_of_learning_are_seen_at_once(change):
         model.learn_many(more) if change == "learn_many" else model.merge(other)
     after = outcome_of(model, {"x": 1, "u": 2})
     assert after["n"] > before.n + 250
-    assert_alike(after, outcome_of(model, {"x": 1, "u": 2}, prior="auto"))
+    assert_alike(after, outcome_of(copy.copy(model), {"x": 1, "u": 2}))
 
 
 @pytest.mark.parametrize("value", [*ODD, 2**53 + 1, 10**400, np.int64(3), np.bool_(True)], ids=lambda v: repr(v)[:20])

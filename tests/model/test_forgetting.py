@@ -8,7 +8,7 @@ from streamlearn.model import answers, snapshot
 from streamlearn.model.events import Events
 from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.statistics import Statistics
-from tests.maths.reference import Ridge, close, learned, mp, noted, powers
+from tests.families.reference import Ridge, close, learned, mp, noted, powers
 
 
 def folded(spec, arrivals=None, **columns):
