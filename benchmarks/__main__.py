@@ -16,6 +16,7 @@ from benchmarks import (
     files,
     kafka,
     memory,
+    one_at_a_time,
     publishing,
     shapes,
     startup,
@@ -27,7 +28,7 @@ PARTS = {
     part.__name__: part
     for part in [
         *(files.regression, files.categories, files.past, files.growth),
-        *(memory.memory, startup.startup, startup.compiling),
+        *(one_at_a_time.one_at_a_time, memory.memory, startup.startup, startup.compiling),
         *(durable.durable, daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
         *(families.families, families.pooling, decisions.decisions, untidy.untidy),
         *(kafka.kafka, backfill.backfill, publishing.publishing),

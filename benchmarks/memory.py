@@ -33,7 +33,6 @@ class Loops:
             if predicting:
                 model.predict_one(x)
             model.learn_one(event)
-        return model.digest  # Nothing is left waiting.
 
     def river(self, predicting):
         model = BayesianLinearRegression()

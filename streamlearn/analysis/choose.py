@@ -138,8 +138,6 @@ def choose(
 
     If a lone choice is made `lazily`, its propensity is computed when it is first read.
     """
-    if isinstance(seed, np.random.Generator):
-        seed = seed.bit_generator.seed_seq.entropy
     (keys, texts, rows, _), sign = _candidates(statistics, values, among), -1 if minimize else 1
     if top != 1 and not 1 <= top <= len(keys):
         raise QueryError(f"--top must be from 1 to the number of eligible keys, {len(keys):,}, not {top}.")
@@ -147,7 +145,7 @@ def choose(
     if beliefs is not None and top == 1 and lazily:
         draws = beliefs.draw(seed)
         best = int(draws.argmin() if minimize else draws.argmax())  # Both stop at the NaN of an improper belief.
-        draw = beliefs.quantity(draws.item(best))
+        draw = float(beliefs.quantity(draws.item(best)))
         if isfinite(draw):
             key, count = key_fields(statistics.spec.by, texts[best]), statistics.state.counts.item(rows.item(best))
             return [

@@ -90,7 +90,7 @@ class BetaBeliefs(Beliefs):
         return beta_quantile(self.a, self.b, p)
 
     def quantity(self, u: Numbers) -> Numbers:
-        return special(type(u)).expit(u)
+        return special(np.ndarray).expit(u)
 
     def draw(self, seed: int) -> Floats:
         return draws.draw(seed, draws.LOGIT_BETA, self.a, self.b)

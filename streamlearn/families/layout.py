@@ -81,7 +81,7 @@ class Layout:
         return np.array([[variable in monomial for variable in self.variables] for monomial in self.columns])
 
     def places(self, levels: Sequence[int] = ()) -> Ints:
-        """Give where each dense column stands in z, or −1: a row for the dense part, then one for each level's block."""
+        """Give each dense column's place in z, or −1: a row for the dense part, then one for each level's block."""
         places, start = [np.arange(self.dense)[np.newaxis]], self.dense
         for block, count in zip(self.blocks.values(), levels, strict=False):
             places.append(np.full((count, self.dense), -1))

@@ -22,11 +22,12 @@ class Variable(NamedTuple):
     harmonic: int = 0
 
     def at(self, numbers: Mapping[str, Numbers]) -> Numbers:
-        if not self.function:
-            return numbers[self.field]
+        values = numbers[self.field]
+        if not self.function or (type(values) is float and values != values):
+            return values
         if self.function == "log":
-            return kernels("elementary").log(numbers[self.field])
-        return kernels("elementary").wave(numbers[self.field], self.period, self.harmonic, self.function == "cos")
+            return kernels("elementary").log(values)
+        return kernels("elementary").wave(values, self.period, self.harmonic, self.function == "cos")
 
     def __str__(self) -> str:
         if self.period:

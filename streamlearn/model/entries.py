@@ -1,7 +1,7 @@
 """A family's answer as one pydantic entry for each key or point."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf, isfinite
 from typing import Any, TypeVar
 
@@ -40,20 +40,31 @@ def _is_infinite(value: Any) -> bool:
 
 
 def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
-    notes: list[list[str]] = [[] for _ in counts]
+    """Build an entry for each row. Whatever is made for a row is made late, so the garbage collector sees less."""
+    notes: list[tuple[str, ...]] = [()] * len(counts)
     for note, mask in answer.notes.items():
-        for row in np.flatnonzero(mask):
-            notes[row].append(note)
+        for row in np.flatnonzero(mask).tolist():
+            notes[row] += (note,)
     columns = {
-        "key": [{} if key is None else key_fields(spec.by, key) for key in keys.to_list()],
+        "key": ({} if key is None else key_fields(spec.by, key) for key in keys.to_list()),
         "n": counts.tolist(),
         "notes": notes,
-    } | {name: _plain(values) for name, values in answer.columns.items()}
+    } | {name: _rows(values) for name, values in answer.columns.items()}
     if answer.terms is not None:
         columns["terms"] = [answer.terms] * len(counts)
     validate = kind.__pydantic_validator__.validate_python
     rows = zip(*columns.values(), strict=True)
     return [validate(dict(zip(columns, row))) for row in rows]  # noqa: B905  # A keyword doubles the cost of zip.
+
+
+def _rows(column: Any) -> Iterable[Any]:
+    """Give a column's plain value for each row, from one flat list."""
+    if not isinstance(column, np.ndarray) or not column.size:
+        return _plain(column)  # type: ignore[no-any-return]
+    rows: Iterator[Any] = iter(_plain(column.ravel()))
+    for length in reversed(column.shape[1:]):
+        rows = zip(*[rows] * length, strict=True)  # Each tuple takes the next `length` of them.
+    return rows
 
 
 def _plain(value: Any) -> Any:

@@ -23,7 +23,7 @@ _interpreted = 0
 
 
 def _fill(seed: int, kind: int, first: Floats, second: Floats, found: Floats) -> None:
-    state, spare = np.uint64(seed), nan
+    state, spare = np.uint64(seed) * _FIRST, nan  # Consecutive seeds must start far apart.
 
     def uniform() -> float:
         nonlocal state

@@ -318,7 +318,7 @@ class Fit:
             mean, low, leverage = np.hstack(
                 [self._project(stacked[:, at], points.rows[at], chosen[:, at])[1] for at in parts]
             )
-            unseen = (design.other_blocks == chosen[1:].T).any(axis=1)
+            unseen = np.equal(chosen[1:].T, design.other_blocks).any(axis=1)
 
         lost: Flags = leverage != leverage
         if self.prior.kind == "flat":

@@ -1,17 +1,16 @@
 """Decisions at any position: compare, choose, evaluate and select."""
 
-import secrets
 from collections.abc import Iterator, Sized
 from typing import Any
 
-import numpy as np
 import polars as pl
-from pydantic import SerializeAsAny
 
 from streamlearn.analysis import choose as choosing
 from streamlearn.analysis import compare as comparing
 from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
+from streamlearn.analysis.choose import Chosen as Chosen
+from streamlearn.analysis.compare import Compared as Compared
 from streamlearn.errors import QueryError
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import sizes
@@ -21,29 +20,6 @@ from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
 from streamlearn.store.run import Run
 from streamlearn.tabular import records_frame
-
-_SEED_BITS = 53  # Every reader of JSON keeps so many.
-
-
-class Compared(Result, frozen=True):
-    model: str
-    position: int
-    minimize: bool
-    keys: list[SerializeAsAny[comparing.Standing]]
-
-
-class Chosen(Result, frozen=True):
-    """The same `seed` at the same position gives the same choices."""
-
-    model: str
-    position: int
-    seed: int
-    choices: list[choosing.Choice]
-
-    @property
-    def key(self) -> dict[str, str]:
-        """The first choice."""
-        return self.choices[0].key
 
 
 class Evaluated(evaluating.Evaluation, Result, frozen=True):
@@ -71,27 +47,23 @@ class Selected(Result, frozen=True):
 
 def compare(context: Context, name: str, request: CompareRequest) -> Compared:
     values, minimize = request.values, request.minimize
-    within = [request.within] if isinstance(request.within, str) else request.within
     with statistics_at(context, name, request, values) as view:
         sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES)
         keys = comparing.compare(
-            view.statistics, values, view.query, minimize=minimize, against=request.against, within=within
+            view.statistics, values, view.query, minimize=minimize, against=request.against, within=request.within
         )
         return Compared(**view.heading(entry_notes(keys, "key")), minimize=minimize, keys=keys)
 
 
 def choose(context: Context, name: str, request: ChooseRequest) -> Chosen:
-    seed = secrets.randbits(_SEED_BITS) if request.seed is None else request.seed
-    if seed < 0:
-        raise QueryError(f"The seed must be a whole number from 0 up, not {seed}.")
-    values, top, random = request.values, request.top, np.random.default_rng(seed)
+    values, top, seed = request.values, request.top, choosing.checked_seed(request.seed)
     among: Any = [request.among] if isinstance(request.among, str) else request.among
     with statistics_at(context, name, request, values) as view:
         sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES, top)
         if isinstance(among, Sized):
             sizes.reserve_for_named_keys(view.statistics, len(among))
         choices = choosing.choose(
-            view.statistics, values, view.query, random, among=among, top=top, minimize=request.minimize
+            view.statistics, values, view.query, seed, among=among, top=top, minimize=request.minimize
         )
         return Chosen(**view.heading(entry_notes(choices, "choice")), seed=seed, choices=choices)
 

@@ -14,7 +14,6 @@ import numpy as np
 from streamlearn.batch import HEAD_BYTES, Cursor, Reject
 from streamlearn.model import snapshot
 from streamlearn.model.events import Events
-from streamlearn.model.merge import merge
 from streamlearn.model.overlap import Numbered, StreamRows
 from streamlearn.model.roles import NEVER, check_spelling, is_believed, times_of
 from streamlearn.model.samples import Hasher, Sample
@@ -111,7 +110,7 @@ class FoldResult:
         """Add the result of the records that follow. `other` must not be used afterwards."""
         self.summary.add(other.summary)
         for ours, theirs in zip(self.statistics, other.statistics, strict=False):
-            merge(ours, theirs)
+            ours.merge(theirs)
         if not self.statistics:
             self.statistics = other.statistics
 

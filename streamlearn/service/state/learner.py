@@ -27,9 +27,7 @@ _ROWS_COST = 2**12  # So many bytes of log take as long to refold as a commit of
 def fold_run(statistics: Statistics, log: Log, model: StoredModel, run: Run) -> dict[str, Mask]:
     """Add a run of any kind to a model's statistics, and tell which of its events were skipped, by reason."""
     if run.kind == "backfill":
-        from streamlearn.model.merge import merge
-
-        merge(statistics, backfilled.stored(log, model, run.stop, statistics.only))
+        statistics.merge(backfilled.stored(log, model, run.stop, statistics.only))
         return {}
     return statistics.fold(run.events, run.arrivals) if run.events.count else {}
 
