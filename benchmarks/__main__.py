@@ -29,7 +29,15 @@ PARTS = {
     for part in [
         *(files.regression, files.categories, files.past, files.growth),
         *(one_at_a_time.one_at_a_time, memory.memory, startup.startup, startup.compiling),
-        *(durable.durable, daemon.pipe, daemon.http, daemon.ids, daemon.small_commits, dashboard.dashboard),
+        *(
+            durable.durable,
+            daemon.pipe,
+            daemon.http,
+            daemon.http_bulk,
+            daemon.ids,
+            daemon.small_commits,
+            dashboard.dashboard,
+        ),
         *(families.families, families.pooling, decisions.decisions, untidy.untidy),
         *(kafka.kafka, backfill.backfill, publishing.publishing),
         *(shapes.shapes, shapes.tenfold),

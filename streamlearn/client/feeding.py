@@ -36,7 +36,8 @@ _FRESH_SECONDS = 0.25
 
 class RemoteDestination(Destination):
     def __init__(self, connection: DaemonConnection, path: str, report: Reporter) -> None:
-        self._connection, self._path, self._block_bytes = connection, path, connection.block_bytes
+        self._connection, self._path = connection, path
+        self._block_bytes = 4 * connection.block_bytes  # Fewer commits are quicker; `commit` shrinks it if it must.
         self._fresh_until = 0.0
         super().__init__(self.read_definition(), report)
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
