@@ -21,6 +21,8 @@ from streamlearn.model.entries import entry_notes
 from streamlearn.model.events import Events
 from streamlearn.model.fields import EventBuffer, Fields, FirstEvents
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
+from streamlearn.model.numerals import two_currencies
+from streamlearn.model.roles import currencies_in
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import problem
@@ -205,6 +207,8 @@ class Model:
             buffer.add(event)
             if len(buffer.rows) >= buffer.room:
                 yield buffer.take()
+        for name, code in buffer.currencies.items():
+            self._fields.note_currency(name, code)
         if buffer.rows:
             yield buffer.take()
 
@@ -212,13 +216,18 @@ class Model:
         untyped, columns = Events.untyped(from_frame(events)), []
         for name, kind in self._types.items():
             written = untyped.written(name, self._types)
-            if name not in untyped.unread and not written.count():
+            if name not in untyped.unread and not written.count() and not ("." in name and untyped.has(name)):
                 raise InputError(f"The frame has no column {name!r}{suggestion(name, untyped.unread.columns)}.")
             column, wrong = untyped.read(name, kind, self._types)
             if wrong is not None:
                 value = written.filter(wrong)[0]
                 raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.")
             columns.append(column.alias(name))
+        for name, codes in currencies_in(untyped, self.spec).items():
+            if len(codes) > 1:
+                raise InputError(f"{name} {two_currencies(*codes[:2])}.")
+            if codes:
+                self._fields.note_currency(name, codes[0])
         if self._first.unseen and untyped.count:
             self._first.check_times(untyped)
             self._first.unseen = []

@@ -16,6 +16,7 @@ from streamlearn.model.frames import Record, from_records
 from streamlearn.model.inputs import PLAIN_NUMBERS
 from streamlearn.model.keys import canonical
 from streamlearn.model.names import UNREADABLE, at_path
+from streamlearn.model.numerals import currency_of, two_currencies
 from streamlearn.model.roles import unit_doubt
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.values import READERS, column_of, problem
@@ -29,6 +30,13 @@ class Fields:
 
     def __init__(self, types: Mapping[str, FieldType], names: Iterable[str]) -> None:
         self._named, self.types = set(types), {name: types[name] for name in names}
+        self.currencies: dict[str, str] = {}  # The one currency of each field that has held money
+
+    def note_currency(self, name: str, code: str) -> None:
+        """Raise an InputError if the field has held another currency."""
+        known = self.currencies.setdefault(name, code)
+        if known != code:
+            raise InputError(f"{name} {two_currencies(known, code)}.")
 
     def given(self, record: Record) -> dict[str, Any]:
         """Give those that the record has, as they are written."""
@@ -47,6 +55,8 @@ class Fields:
                 if value is UNREADABLE:
                     raise InputError(f"{name} has more than one value.") from None
                 raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.") from None
+            if kind in ("number", "flag") and isinstance(value, str) and (code := currency_of(value)):
+                self.note_currency(name, code)
             values.append(canonical(read) if kind == "text" and read else read)
         return tuple(values)
 
@@ -114,6 +124,7 @@ class EventBuffer:
     def __init__(self, types: Mapping[str, FieldType]) -> None:
         self._numbers = PackedNumbers(types, (name for name, kind in types.items() if kind in ("number", "flag")))
         self._others = Fields(types, (name for name in types if name not in self._numbers.types))
+        self.currencies = self._numbers.currencies
         self._paired = bool(self._others.types)
         self.room = min(_VALUES // len(types), _EVENTS)
         self.rows: list[Any] = []  # Each event's packed numbers; with its other values, if the model reads any

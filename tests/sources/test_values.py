@@ -177,6 +177,24 @@ def test_a_model_in_memory_reads_such_numbers():
     assert one_by_one.digest == at_once.digest == typed.digest
 
 
+def test_a_model_in_memory_keeps_to_one_currency():
+    model, mixed = Model("gaussian", "x"), [{"x": "€1"}, {"x": "£2"}]
+    for events in (mixed, pl.DataFrame(mixed)):
+        with pytest.raises(InputError, match="both EUR and GBP"):
+            model.learn_many(events)
+    model.learn_one({"x": "$1"})
+    for learn_euros, events in [(model.learn_one, mixed[0]), (model.learn_many, mixed[:1])]:
+        with pytest.raises(InputError, match="both USD and EUR"):
+            learn_euros(events)
+    assert model.posterior().n == 1
+
+
+def test_a_model_in_memory_skips_a_struct_of_nulls():
+    model = Model("gaussian", "s.v")
+    model.learn_many(pa.table({"s": pa.array([{"v": None}] * 3, pa.struct({"v": pa.int32()}))}))
+    assert sum(model.skipped.values()) == 3
+
+
 def test_typed_durations_are_seconds(learn):
     assert learn(parquet({"d": [timedelta(seconds=1.5), None, timedelta(days=1)]}), "parquet", "d") == (0, 2, 43200.75)
 
