@@ -97,7 +97,8 @@ def invalid_option(faults: Sequence[Mapping[str, Any]]) -> str:
     "The option 'at' is not valid: input should be a valid integer."
     """
     first = faults[0]
-    cause = "there is no such option" if first["type"] == "extra_forbidden" else first["msg"]
+    is_unknown = first["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+    cause = "there is no such option" if is_unknown else first["msg"]
     return f"The option {first['loc'][0]!r} is not valid: {cause[:1].lower()}{cause[1:]}."
 
 
