@@ -52,7 +52,7 @@ class Backlog:
         return pl.DataFrame(columns | {POSITION: pl.Series(run.positions), ARRIVAL: pl.Series(run.arrival_times)})
 
     def peek(self, count: int) -> Block | None:
-        """The next `count` events, or as many as are left; None if there are none."""
+        """Give the next `count` events, or as many as are left; None if there are none."""
         frames, held = [self._held] if len(self._held) else [], len(self._held)
         while held < count and (frame := next(self._frames, None)) is not None:
             frames.append(frame)

@@ -16,7 +16,7 @@ IMPROPER = "The events so far are too few or too alike for a proper posterior"
 
 
 def open_fields(spec: Spec, values: Mapping[str, Any]) -> list[str]:
-    """The key fields in which the contenders differ."""
+    """Give the key fields in which the contenders differ."""
     if not spec.by:
         raise QueryError("The model has no keys to decide between; define it with --by FIELD.")
     answers.check_names(
@@ -32,7 +32,7 @@ def matching(statistics: Statistics, values: Mapping[str, Any]) -> pl.Series:
 
 
 def named(spec: Spec, values: Mapping[str, Any], names: Iterable[Named]) -> pl.Series:
-    """These keys, sorted, whether or not they have events."""
+    """Give these keys, sorted, whether or not they have events."""
     fields = open_fields(spec, values)
     keys = {
         answers.whole_key(spec, answers.key_parts(spec, values) | parts(spec, fields, name, "--among"))
@@ -42,7 +42,7 @@ def named(spec: Spec, values: Mapping[str, Any], names: Iterable[Named]) -> pl.S
 
 
 def parts(spec: Spec, fields: list[str], name: Named, option: str) -> dict[str, str]:
-    """The value that `name` gives each of `fields`. A bare value will do for a single field."""
+    """Give the value that `name` gives each of `fields`. A bare value will do for a single field."""
     if not fields:
         raise QueryError(f"Every key field has its value already, which leaves nothing for {option} to name.")
     given = name if isinstance(name, Mapping) else {fields[0]: name}

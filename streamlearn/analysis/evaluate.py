@@ -70,7 +70,7 @@ def evaluate(
 
 
 def _scored(spec: Spec, found: Forecasts) -> Scored:
-    """The scores that the columns of a family's predictions allow."""
+    """Give the scores that the columns of a family's predictions allow."""
     inputs, columns, numbers = found.block.inputs, found.columns, found.points.numbers
     log_density, outcome = columns["log_density"], numbers.get(spec.parsed.outcome)
     if outcome is None:

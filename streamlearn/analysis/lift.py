@@ -17,18 +17,18 @@ _MOST_ITERATIONS = 200
 
 
 class Pairs:
-    """Each x with its own control y, independent of it."""
+    """Each x is paired with its own control y, independent of it."""
 
     def __init__(self, x: Beliefs, y: Beliefs) -> None:
         self.x, self.y = x, y
         self._x_nodes, self._y_nodes = x.quantile(_NODES), y.quantile(_NODES)
 
     def difference_interval(self, level: float) -> Floats:
-        """The equal-tailed interval of x − y."""
+        """Give the equal-tailed interval of x − y."""
         return self._interval(level, np.subtract, lambda rows, d: self._below(rows, d, np.ones_like(d)))
 
     def ratio_interval(self, level: float) -> Floats:
-        """The equal-tailed interval of x / y, for controls that are all but sure to be positive."""
+        """Give the equal-tailed interval of x / y, for controls that are all but sure to be positive."""
         return self._interval(level, np.divide, lambda rows, r: self._below(rows, np.zeros_like(r), r))
 
     def _interval(self, level: float, operation: np.ufunc, cdf: Callable[[Ints, Floats], Floats]) -> Floats:
@@ -40,7 +40,7 @@ class Pairs:
         return np.stack([_solve(cdf, p, low, high) for p in (tail, 1 - tail)], axis=1)
 
     def _below(self, rows: Ints, shift: Floats, factor: Floats) -> Floats:
-        """P(x ≤ shift + factor·y). It is averaged over the narrower side, along which the other's cdf is gentle."""
+        """Give P(x ≤ shift + factor·y), averaged over the narrower side, along which the other's cdf is gentle."""
         x, y, x_nodes, y_nodes = self.x[rows], self.y[rows], self._x_nodes[:, rows], self._y_nodes[:, rows]
         over_y = np.abs(factor) * _spread(y_nodes) <= _spread(x_nodes)
         found, over_x = np.empty(len(rows)), ~over_y
@@ -57,7 +57,7 @@ def _spread(nodes: Floats) -> Floats:
 
 
 def _mean_cdf(wide: Beliefs, narrow: Beliefs, nodes: Floats, shift: Floats, factor: Floats) -> Floats:
-    """E[F(shift + factor·narrow)], F being the cdf of `wide`, and `nodes` the quantiles of `narrow`.
+    """Give E[F(shift + factor·narrow)], F being the cdf of `wide`, and `nodes` the quantiles of `narrow`.
 
     F has kinks at the ends of a bounded range, so the rule is laid between them. Far out in a heavy tail of `narrow`,
     F rises like a step, so there the rule is laid on either side of that.
@@ -79,7 +79,7 @@ def _mean_cdf(wide: Beliefs, narrow: Beliefs, nodes: Floats, shift: Floats, fact
 
 
 def _solve(cdf: Callable[[Ints, Floats], Floats], p: float, low: Floats, high: Floats) -> Floats:
-    """Where each cdf reaches p, by the Illinois method on the probit scale, on which a cdf is nearly straight."""
+    """Find where each cdf reaches p, by the Illinois method on the probit scale, where a cdf is nearly straight."""
     from scipy.special import ndtri
 
     def miss(rows: Ints, x: Floats) -> Floats:

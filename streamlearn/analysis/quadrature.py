@@ -44,23 +44,23 @@ class Contests:
         self.copies = np.ones(sizes.sum(), np.int64) if copies is None else copies
 
     def __getitem__(self, keys: Mask) -> "Contests":
-        """Of these keys alone."""
+        """Give the contests of these keys alone."""
         sizes = np.add.reduceat(keys, self.starts, dtype=np.int64)
         return Contests(sizes[sizes > 0], self.copies[keys])
 
     def split(self, keys: int) -> Iterator[tuple[slice, "Contests"]]:
-        """Whole contests of about so many `keys` at a time, and their rows."""
+        """Give whole contests of about so many `keys` at a time, and their rows."""
         ends = self.starts + self.sizes
         for first, stop in pairwise([0, *np.diff(self.starts // keys).nonzero()[0] + 1, len(ends)]):
             rows = slice(self.starts[first], ends[stop - 1])
             yield rows, Contests(self.sizes[first:stop], self.copies[rows])
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        """For each key, the sum over all copies of the keys in its contest."""
+        """Give for each key the sum over all copies of the keys in its contest."""
         return self.shared(np.add, values * self.copies)
 
     def shared(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
-        """For each key, `operation` over the values of all keys in its contest."""
+        """Give for each key the `operation` over the values of all keys in its contest."""
         return np.asarray(operation.reduceat(values, self.starts, axis=-1).repeat(self.sizes, axis=-1))
 
 
@@ -78,7 +78,7 @@ class Panel:
 def sweep(
     beliefs: Beliefs, contests: Contests, sign: int, places: int, integrands: Callable[[Panel], list[Floats]]
 ) -> Floats:
-    """The integrals of the `integrands`, one row each, of which the first must be a density.
+    """Give the integrals of the `integrands`, one row each, of which the first must be a density.
 
     A `sign` of −1 turns the coordinate over. The integrands must vanish where `places` keys are sure to lie higher.
     """
@@ -114,7 +114,8 @@ def sweep(
         step = step * np.clip(0.85 * np.maximum(error, 1e-30) ** (-1 / 20), 0.3, 4)
 
         higher = contests.total((edge < peak - below) | (passed > 1 - _SMALLEST_CDF))
-        if (done := (higher >= places) | (contests.total(passed) > enough)).all():
+        done = (higher >= places) | (contests.total(passed) > enough)
+        if done.all():
             return totals
         if done.any():
             beliefs, contests, rows = beliefs[~done], contests[~done], rows[~done]
@@ -127,6 +128,6 @@ def sweep(
 
 
 def _running_integrals(values: Floats, nodes: slice) -> Floats:
-    """From a panel's top to each node. BLAS would spread a larger product over threads, and stall on a busy machine."""
+    """Integrate from a panel's top to each node. BLAS would spread a larger product over threads, and could stall."""
     step = _CELLS_A_PRODUCT // len(_NODES[nodes])
     return np.concatenate([_INTEGRALS[nodes] @ values[:, i : i + step] for i in range(0, values.shape[1], step)], 1)

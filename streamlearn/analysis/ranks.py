@@ -17,7 +17,7 @@ _FEW_KEYS = 32  # To sort out so few would take longer than to integrate them.
 
 
 def chances_and_losses(beliefs: Beliefs, sizes: Ints, sign: int = 1) -> tuple[Floats, Floats]:
-    """P(xₖ is the largest) and E[max x − xₖ], within consecutive contests of these sizes. A `sign` of −1 minimises.
+    """Give P(xₖ is the largest) and E[max x − xₖ] in consecutive contests of these sizes. A `sign` of −1 minimises.
 
     With Gₖ = Π Fⱼ over j ≠ k, the chance is pₖ = ∫ fₖ Gₖ. Integration by parts gives
 
@@ -34,7 +34,8 @@ def chances_and_losses(beliefs: Beliefs, sizes: Ints, sign: int = 1) -> tuple[Fl
         return np.zeros(0), np.zeros(0)
     rows, kinds, contests = _kinds(beliefs, sizes)
     beliefs, found = beliefs[rows], np.zeros((2, len(rows)))
-    hopeful = np.flatnonzero(chosen := _hopeful(beliefs, contests, sign, 1))
+    chosen = _hopeful(beliefs, contests, sign, 1)
+    hopeful = np.flatnonzero(chosen)
     for part, some in contests[chosen].split(_KEYS_AT_ONCE):
         found[:, hopeful[part]] = sweep(beliefs[hopeful[part]], some, sign, 1, _leading)
     chances, gains = found[0] / contests.total(found[0]), found[1]
@@ -44,7 +45,7 @@ def chances_and_losses(beliefs: Beliefs, sizes: Ints, sign: int = 1) -> tuple[Fl
 
 
 def _kinds(beliefs: Beliefs, sizes: Ints) -> tuple[Ints, Ints, Contests]:
-    """The first of each kind of key in each contest, each key's kind, and the contests of the kinds."""
+    """Give the first of each kind of key in each contest, each key's kind, and the contests of the kinds."""
     if len(beliefs) <= _FEW_KEYS:
         return np.arange(len(beliefs)), np.arange(len(beliefs)), Contests(sizes)
     owners = np.repeat(np.arange(len(sizes)), sizes)
@@ -53,7 +54,7 @@ def _kinds(beliefs: Beliefs, sizes: Ints) -> tuple[Ints, Ints, Contests]:
 
 
 def _hopeful(beliefs: Beliefs, contests: Contests, sign: int, places: int) -> Mask:
-    """Which keys may be among the first few. For more `places` than one, there is one contest."""
+    """Tell which keys may be among the first few. For more `places` than one, there is one contest."""
     if len(beliefs) <= _FEW_KEYS:
         return np.ones(len(beliefs), bool)
     peak, (below, above) = sign * beliefs.peak()[0], beliefs.reach()[::sign]
@@ -62,7 +63,7 @@ def _hopeful(beliefs: Beliefs, contests: Contests, sign: int, places: int) -> Ma
 
 
 def _leads(panel: Panel) -> Floats:
-    """fₖ·Gₖ"""
+    """Give fₖ·Gₖ."""
     return np.asarray(panel.density / panel.cdf * np.exp(panel.contests.total(np.log(panel.cdf))))
 
 
@@ -73,7 +74,7 @@ def _leading(panel: Panel) -> list[Floats]:
 
 
 def chances_among_first(beliefs: Beliefs, rows: Ints, sign: int = 1) -> Floats:
-    """For each of K `rows`, the probability that it is among the first K of all keys.
+    """Give for each of K `rows` the probability that it is among the first K of all keys.
 
     >>> from streamlearn.families.beliefs import BetaBeliefs
     >>> chances_among_first(BetaBeliefs(np.ones(5), np.ones(5)), np.array([3, 0])).round(12).tolist()
@@ -92,10 +93,10 @@ def chances_among_first(beliefs: Beliefs, rows: Ints, sign: int = 1) -> Floats:
 
 
 def _placing(places: int, panel: Panel) -> list[Floats]:
-    """fₖ · P(fewer than K of the others lie higher) for the first K keys, from counts before k and after it."""
+    """Give fₖ · P(fewer than K of the others lie higher) for the first K keys, from counts before k and after it."""
 
     def counted(counts: Floats, row: int) -> Floats:
-        """The distribution of how many keys lie higher, up to K − 1, with one more key."""
+        """Give the distribution of how many keys lie higher, up to K − 1, with one more key."""
         higher = counts * (1 - panel.cdf[:, row])
         return np.asarray(counts - np.diff(higher, axis=0, prepend=0))
 
@@ -112,7 +113,7 @@ def _placing(places: int, panel: Panel) -> list[Floats]:
 
 
 def _counts(cdf: Floats, copies: Ints, places: int) -> Floats:
-    """P(0), P(1), … P(`places` − 1 keys lie higher) at each node: the first coefficients of Π (F + (1 − F)·t)^copies.
+    """Give P(k keys lie higher) at each node for k < `places`: the first coefficients of Π (F + (1 − F)·t)^copies.
 
     >>> _counts(np.array([[0.5, 0.5]]), np.array([3, 1]), places=3)[:, 0].tolist()
     [0.0625, 0.25, 0.375]
@@ -131,7 +132,7 @@ def _counts(cdf: Floats, copies: Ints, places: int) -> Floats:
 
 
 def _times(a: Floats, b: Floats, most: int) -> Floats:
-    """The first coefficients of a product of polynomials. They run along the first axis."""
+    """Give the first coefficients of a product of polynomials. They run along the first axis."""
     found = np.zeros((min(len(a) + len(b) - 1, most), *a.shape[1:]))
     for power, coefficient in enumerate(a):
         found[power : power + len(b)] += coefficient * b[: len(found) - power]

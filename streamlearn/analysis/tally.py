@@ -144,7 +144,7 @@ def _totals(scored: Scored, level: float) -> Totals:
 
 
 def _inside(below: Floats | None, cdf: Floats, level: float) -> Floats:
-    """How much of an outcome's step in the cdf lies in the central `level` of the probability (Czado and others).
+    """Give how much of an outcome's step in the cdf lies in the central `level` (Czado and others).
 
     >>> _inside(np.array([0.0, 0.5]), np.array([0.5, 0.625]), level=0.5).tolist()
     [0.5, 1.0]

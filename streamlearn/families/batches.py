@@ -19,7 +19,7 @@ class Batch(NamedTuple):
 
 
 def batches(sums: Sums, columns: int, rows: Ints | None = None, seen: Iterable[Mask] = ()) -> Iterator[Batch]:
-    """Of these rising `rows`, or of all, for a fit of so many `columns`. Without any rows, one batch is empty."""
+    """Split these rising `rows`, or all, for a fit of so many `columns`. Without any rows, one batch is empty."""
     rows = np.arange(len(sums.counts)) if rows is None else rows
     step = max(1, min(_WORK // columns**3, _CELLS // sums.values.shape[2]))
     for start in range(0, len(rows) or 1, step):
@@ -28,7 +28,7 @@ def batches(sums: Sums, columns: int, rows: Ints | None = None, seen: Iterable[M
 
 
 def at_points(batches: Iterable[Batch], rows: Ints, keys: int) -> Iterator[tuple[Batch, Ints, Ints]]:
-    """Each batch of so many `keys`, with its points and their keys in it, given each point's row of the whole.
+    """Give each batch of so many `keys`, with its points and their keys in it, given each point's row of the whole.
 
     A key's points keep their order.
     """
@@ -46,12 +46,12 @@ def at_points(batches: Iterable[Batch], rows: Ints, keys: int) -> Iterator[tuple
 
 
 def joined(size: int, parts: Iterable[tuple[Ints, dict[str, Floats]]]) -> dict[str, Floats]:
-    """Columns of this `size`, from those of some entries at a time."""
+    """Build columns of this `size`, from those of some entries at a time."""
     return Answer.of_parts(size, ((rows, columns, {}) for rows, columns in parts)).columns
 
 
 def distinct(*columns: np.ndarray) -> tuple[Ints, Ints]:
-    """The first of each kind of row, in the order of the last column, and each row's kind.
+    """Give the first of each kind of row, in the order of the last column, and each row's kind.
 
     >>> [each.tolist() for each in distinct(np.array([5, 3, 5, 5]), np.array([1, 1, 1, 2]))]
     [[1, 0, 3], [1, 0, 1, 2]]
@@ -65,7 +65,7 @@ def distinct(*columns: np.ndarray) -> tuple[Ints, Ints]:
 
 
 def grouped(*columns: np.ndarray) -> list[Ints]:
-    """The rows of each kind, rising. Without any rows, one group is empty.
+    """Give the rows of each kind, rising. Without any rows, one group is empty.
 
     >>> [rows.tolist() for rows in grouped(np.array([5, 3, 5]))]
     [[1], [0, 2]]
@@ -77,7 +77,7 @@ def grouped(*columns: np.ndarray) -> list[Ints]:
 
 
 def _sorted(columns: tuple[np.ndarray, ...]) -> tuple[Ints, Mask]:
-    """The order of the rows, and where in it a new kind starts."""
+    """Give the order of the rows, and where in it a new kind starts."""
     order = np.lexsort(columns)
     starts = np.arange(len(order)) == 0
     for column in columns:

@@ -17,7 +17,7 @@ def stats() -> Any:
 
 
 def point(value: float) -> Any:
-    """A certain value. scipy's other distributions answer NaN where they have no spread."""
+    """Give a certain value. scipy's other distributions answer NaN where they have no spread."""
     return stats().rv_discrete(values=([value], [1.0]))()
 
 
@@ -32,7 +32,7 @@ def student(centre: float, scale: float, df: float | None) -> Any:
 
 
 def joint_student(centre: list[float], scale: list[float], like: list[list[float]], df: float | None) -> Any:
-    """With these marginal scales, and the correlations of the matrix `like`."""
+    """Give the distribution with these marginal scales, and the correlations of the matrix `like`."""
     with np.errstate(all="ignore"):
         ratios = np.array(scale) / np.sqrt(np.diag(like))
     shape = np.array(like) * np.outer(ratios, ratios)
@@ -52,7 +52,7 @@ def _root(shape: Floats) -> Floats:
 
 
 def log_student(median: float, scale: float, df: float | None) -> Any:
-    """Of y, where log y is a Student-t."""
+    """Give the distribution of y, where log y is a Student-t."""
     if not scale:
         return point(median)
     return stats().lognorm(scale, scale=median) if df is None else _log_t()(scale, df, scale=median)

@@ -54,7 +54,7 @@ class Feature:
         return tuple(sorted(part for part in self.parts if isinstance(part, str)))
 
     def name(self, level: Mapping[str, str]) -> str:
-        """As in a result's `terms`.
+        """Name the feature as in a result's `terms`.
 
         >>> Feature(((Variable("x"),) * 2, "shop")).name({"shop": "north"})
         'x^2:C(shop)[north]'
@@ -120,6 +120,6 @@ class Formula:
         )
 
     def features(self) -> Iterator[Feature]:
-        """In the formula's order, without the intercept."""
+        """Give the features in the formula's order, without the intercept."""
         for term in self.terms or ():
             yield from map(Feature, product(*(atom.parts() for atom in term)))

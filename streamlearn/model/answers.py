@@ -11,7 +11,17 @@ import polars as pl
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.borrowing import Outcomes, any_constant
-from streamlearn.families.contract import ABSENT, SEPARATOR, UNSEEN, Answer, KeyAnswers, Points, Posterior, Prediction
+from streamlearn.families.contract import (
+    ABSENT,
+    SEPARATOR,
+    UNSEEN,
+    Answer,
+    KeyAnswers,
+    Point,
+    Points,
+    Posterior,
+    Prediction,
+)
 from streamlearn.families.sums import Peers, Sums, WeightedSums
 from streamlearn.model.entries import OVERFLOW, entries, entry, key_fields
 from streamlearn.model.events import Events
@@ -110,41 +120,34 @@ def key_answers(statistics: Statistics, query: Query) -> KeyAnswers | None:
 
 def key_posterior(statistics: Statistics, key: Mapping[str, Any], query: Query) -> Posterior | None:
     """Give the posterior of one whole key by the short path, or None if that cannot."""
-    by = statistics.spec.by
-    if len(key) != len(by) or (text := statistics.reader.joined(key, by)) is None:
-        return None
-    with statistics.lock:
-        answers = statistics.prepared.get(query.prior) or key_answers(statistics, query)
-        if answers is None:
-            return None
-        row, now = statistics.keys.code(text), statistics.now(query.now)
-        try:
-            answer = answers.posterior(row, now, float(query.level))
-        except ArithmeticError:
-            return None
-        count = statistics.state.counts.item(row)
-    return None if answer is None else entry(answers.family.posterior_type, key_fields(by, text), count, answer)
+    return _key_entry(statistics, key, None, query) if len(key) == len(statistics.spec.by) else None
 
 
 def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Query) -> Prediction | None:
     """Give the prediction at a plain point that names a whole key by the short path, or None if that cannot."""
-    if type(record) is not dict:
-        return None
-    by, reader = statistics.spec.by, statistics.reader
-    point, text = reader.plain_point(record), reader.joined(record, by) if by else ""
-    if point is None or text is None:
+    point = statistics.reader.plain_point(record) if type(record) is dict else None
+    return None if point is None else _key_entry(statistics, record, point, query)
+
+
+def _key_entry(statistics: Statistics, record: Mapping[str, Any], point: Point | None, query: Query) -> Any:
+    by = statistics.spec.by
+    key = statistics.reader.joined(record, by) if by else ""
+    if key is None:
         return None
     with statistics.lock:
         answers = statistics.prepared.get(query.prior) or key_answers(statistics, query)
         if answers is None:
             return None
-        row, now = statistics.keys.code(text), statistics.now(query.now)
+        row, now, level = statistics.keys.code(key), statistics.now(query.now), float(query.level)
         try:
-            answer = answers.predict(row, now, point, float(query.level))
+            answer = answers.posterior(row, now, level) if point is None else answers.predict(row, now, point, level)
         except ArithmeticError:
             return None
         count = statistics.state.counts.item(row)
-    return None if answer is None else entry(answers.family.prediction_type, key_fields(by, text), count, answer)
+    if answer is None:
+        return None
+    kind = answers.family.posterior_type if point is None else answers.family.prediction_type
+    return entry(kind, key_fields(by, key) if by else {}, count, answer)
 
 
 def sums_of(statistics: Statistics, keys: pl.Series, query: Query) -> Sums:
