@@ -68,7 +68,7 @@ def test_exponential_over_http(db, cli):
     with Daemon(cli) as daemon, streamlearn.open(daemon.url) as remote:
         schemas = daemon.http.get("/openapi.json").json()["components"]["schemas"]
         assert {"ExponentialPosterior", "ExponentialPrediction"} <= schemas.keys()
-        assert "exponential" in schemas["NewModel"]["properties"]["family"]["enum"]
+        assert "exponential" in schemas["CreateRequest"]["properties"]["family"]["enum"]
 
         assert remote.create("again", "exponential", "wait", by="desk", stream="queue").created
         found = remote.posterior("again").posteriors

@@ -172,6 +172,7 @@ class RecordReader:
         self._needed_values, self._unknown = _getter(self._needed), dict.fromkeys(spec.optional & {*spec.numbers}, nan)
         self._optional = [name for name in self._names if name in spec.optional]
         self._outcomes = [each.field for each in spec.parsed.outcomes if each.field in spec.numbers]
+        self._needs_time = any(name != spec.time or name not in spec.optional for name in spec.times)
         self._needs_levels = bool(spec.parsed.factors)
         self._unrelated = {name for name, _ in spec.reads}  # Names that are no other spelling of a field
         self._spellings = {folded(name) for name in self._unrelated}
@@ -201,7 +202,7 @@ class RecordReader:
     def _has_fault(self, numbers: Mapping[str, float]) -> bool:
         if self._weight and numbers[self._weight] < 0:
             return True
-        return any(self._family.faults(numbers if self._elementwise else _as_arrays(numbers)).values())
+        return True in self._family.faults(numbers if self._elementwise else _as_arrays(numbers)).values()
 
     def _observed(self, numbers: Mapping[str, float]) -> Sequence[float]:
         if self._elementwise:
@@ -237,7 +238,7 @@ class RecordReader:
                     return None
                 if self._weight:
                     weight = numbers[self._weight]
-                values = self._observed(numbers)
+                values = self._family.observe(numbers) if self._elementwise else self._observed(numbers)
         except (KeyError, OverflowError, ValueError):
             return None
         key = self.joined(record, self._by) if self._by else ""
@@ -270,7 +271,7 @@ class RecordReader:
     def plain_point(self, record: dict[str, Any]) -> Point | None:
         """Read a point, apart from its key."""
         try:
-            values = self._needed_values(record)
+            values = self._needed_values(record) if self._needed else ()
             numbers, scored = self._unknown.copy(), False
             if values:
                 if not self._are_plain(self._needed, values):
@@ -282,11 +283,12 @@ class RecordReader:
                     if type(value) not in PLAIN_NUMBERS or not abs(float(value)) <= self._bounds[name]:
                         return None
                     numbers[name], scored = float(value), True
-            if self._times:
+            timed = self._needs_time or (self._time is not None and record.get(self._time) is not None)
+            if timed:
                 self._add_times(record, numbers, self._unknown)
         except (KeyError, OverflowError, ValueError):
             return None
-        if not self._as_given and (scored or values or self._times) and self._has_fault(numbers):
+        if not self._as_given and (scored or values or timed) and self._has_fault(numbers):
             return None
         if not self._unrelated.issuperset(record) and self._may_respell(record):
             return None
@@ -294,7 +296,7 @@ class RecordReader:
             scored = not isnan(sum(map(numbers.__getitem__, self._outcomes)))
         if not self._factors:
             return Point(numbers, (), scored)
-        levels = [self.joined(record, factor) for factor in self._factors]
+        levels = [*map(self.joined, repeat(record), self._factors)]
         if None in levels and (self._needs_levels or record.get(self._factors[0][0]) is not None):
             return None
         return Point(numbers, levels, scored if self._outcomes else None not in levels)

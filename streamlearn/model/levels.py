@@ -50,13 +50,14 @@ class Levels:
     def places(self, names: Sequence[str]) -> list[int] | None:
         """Give all the columns of one event's levels, adding any that are new; or None if those do not fit."""
         places: list[int] = []
-        for name, known, width in zip(names, self._columns, self._widths, strict=True):
+        for factor, name in enumerate(names):
+            known = self._columns[factor]
             if name not in known:
                 levels = [[each] for each in names]
                 if not self.fit(levels):
                     return None
                 self.extend(levels)
-            places += range(known[name], known[name] + width)
+            places += range(known[name], known[name] + self._widths[factor])
         return places
 
     def spread(self, firsts: Ints) -> Ints:

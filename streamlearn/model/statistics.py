@@ -227,7 +227,8 @@ class Statistics:
 
     def now(self, asked: int | None) -> float:
         """Give the time at which a query weighs events: the one `asked` for, or else that of the newest event."""
-        self.check_room()
+        if self._overfull or self.levels.size:
+            self.check_room()
         if asked is None:
             return float(self.newest or 0)
         if self._by_time and self.newest is not None and asked < self.newest:

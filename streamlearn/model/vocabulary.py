@@ -7,6 +7,7 @@ from streamlearn.numerics import Ints
 
 _MAX_CHUNKS = 32
 _SCANS, _SCANNED = 8, 10_000
+_LONE_SCANS = 64  # So many scans for one text take about as long as loading the kernel.
 _FEW, _MAX_RECENT = 1000, 2**17  # An entry of a dict costs about 120 bytes.
 
 
@@ -57,11 +58,13 @@ class Vocabulary:
             return code
         if len(self._recent) == len(self):
             return -1
-        if len(self) <= _MAX_RECENT and (len(self) <= _FEW or self._questions > _SCANS):
+        if len(self) <= _MAX_RECENT and (len(self) <= _FEW or self._questions >= _SCANS):
             self._recent.update(zip(self.texts[self._listed :].to_list(), range(self._listed, len(self)), strict=True))
             self._listed = len(self)
             return self._recent.get(text, -1)
-        code = self._probe(text) if self.worth_asking() else self._texts.index_of(text)
+        self._questions += 1
+        indexed = len(self._slots) > 0 or self._questions > _LONE_SCANS
+        code = self._probe(text) if indexed else self._texts.index_of(text)
         if code is None:
             return -1
         self._remember(text, code)

@@ -295,12 +295,9 @@ class Fit:
         unseen: Flags = False
         if isinstance(points, Point):
             blocks = []
-            if points.levels:
-                for known, level, other in zip(
-                    design.first_key_blocks, points.levels, design.other_blocks, strict=True
-                ):
-                    blocks.append(known.get(level, other))
-                    unseen |= blocks[-1] == other
+            for factor, level in enumerate(points.levels):
+                blocks.append(design.first_key_blocks[factor].get(level, design.other_blocks[factor]))
+                unseen |= blocks[-1] == design.other_blocks[factor]
             pack, fill, project, found = self._one_point
             pack(*values[:-1], *blocks)
             fill()
