@@ -105,7 +105,7 @@ class Delimited(TextFormat):
         for line in totals.doubtful:
             if line in rows:
                 notes.append(
-                    f"Line {line:,} of {self.source} equals the sum of the other rows, and counts as an event; if it "
+                    f"Line {line:,} of {self.source} reaches the sum of the other rows, and counts as an event; if it "
                     "is a total, retract it."
                 )
         return replace(records, malformed=records.malformed | reasons, notes=notes)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 from typing import NamedTuple
 
 import polars as pl
@@ -22,6 +22,7 @@ SEPARATORS = (",", ";", "\t", "|")
 ALIGNED = {"  ": r'"(?:[^"]|"")*"|\S+(?: \S+)*', " ": r'"(?:[^"]|"")*"|\S+'}
 
 _LINES, _BYTES = 100, 2**18  # A header is looked for in the first lines, and after each gap in the first bytes.
+_WIDEST_FIXED = 1000
 _DECLARED = re.compile(r'"?sep=([ -~\t])"?[,;\t|]*\s*', re.IGNORECASE)  # Excel's first line
 _COMMENT = re.compile(r'\ufeff?"?#(?:[-=#\s,;|]|$)')
 _RULE = re.compile(r"[+\s]*[-=]{2}[-=+\s]*")  # A line of dashes under a header
@@ -85,6 +86,7 @@ class _Candidate(NamedTuple):
     separator: str
     cells: list[str]
     width: int
+    extents: Sequence[list[int]] = ()  # Those of columns that only their places tell apart
 
 
 def find_header(
@@ -124,7 +126,9 @@ def find_header(
     names = [cell.strip() for cell in best.cells]
     if names[0] == POSITION:
         names = unguarded(pl.Series(names)).to_list()
-    extents = _extents(lines[place : place + _LINES], best.separator, best.width) if best.separator in ALIGNED else []
+    extents = list(best.extents)
+    if best.separator in ALIGNED and not extents:
+        extents = _extents(lines[place : place + _LINES], best.separator, best.width)
     layout = Layout(best.separator, place + 1, names, best.width, extents)
     return Header(layout, ends[best.lines - 1], list(_tables(lines[:place], best.separator)))
 
@@ -211,11 +215,44 @@ def _best_candidate(
                 best = max(_candidates(lines, table.header_line - 1, mark, wanted, 0), default=best)
     if len(separators) > len(ALIGNED):  # Spaces separate cells only where no mark does.
         marked = {row.earliness for row in found if row.is_table}
-        spaced = [row for mark in ALIGNED for row in _candidates(lines, 0, mark, wanted, len(mark))]
+        spaced = [row for mark in ALIGNED for row in _candidates(lines, 0, mark, wanted, 2 * len(mark))]
+        spaced += _fixed_candidates(lines[:_LINES], wanted)
         known = best.fields if best else 0
         spaced = [row for row in spaced if row.fields > known and row.is_table and row.earliness not in marked]
         best = max(spaced, key=lambda row: (row.fields, row.earliness, row.preference), default=best)
     return best
+
+
+def _fixed_candidates(lines: list[str], wanted: set[str]) -> Iterator[_Candidate]:
+    """Yield the headers of columns that keep their places, where counting the words of each line would mislead."""
+    for place, header in enumerate(lines):
+        if not any(name in folded(header) for name in wanted):
+            continue
+        rows = [line.rstrip() for line in lines[place + 1 :] if line.strip() and not _RULE.fullmatch(line)]
+        if len({len(row.split()) for row in rows}) < 2 or max(map(len, rows)) > _WIDEST_FIXED:
+            continue
+        taken = "".join("x" if "".join(column).strip() else " " for column in zip_longest(header, *rows, fillvalue=""))
+        extents: list[list[int]] = []
+        for run in re.finditer("x+", taken):
+            if extents and _is_one_column(header, rows, slice(*extents[-1]), slice(*run.span())):
+                extents[-1][1] = run.end()
+            else:
+                extents.append(list(run.span()))
+        cells = [header[start:end].strip() for start, end in extents]
+        fields = len(wanted.intersection(map(folded, cells)))
+        yield _Candidate(
+            fields, len(cells) > 1, True, -place, filled(cells), 3, place + 1, "  ", cells, len(cells), extents
+        )
+
+
+def _is_one_column(header: str, rows: list[str], left: slice, right: slice) -> bool:
+    """Tell whether the blank between two runs of text lies inside a name or a cell. Row names have no name."""
+    if right.start > left.stop + 1:
+        return False
+    on_left, on_right = ([bool(row[side].strip()) for row in rows] for side in (left, right))
+    are_row_names = left.start == 0 and all(on_left)
+    is_unnamed = not header[right].strip() or not (header[left].strip() or are_row_names)
+    return is_unnamed or not any(on_left) or not any(on_right)
 
 
 def _tables(lines: Sequence[str], separator: str) -> Iterator[Layout]:

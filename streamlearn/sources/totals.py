@@ -35,7 +35,7 @@ _TELLING_ROWS = 50  # Fewer rows from the middle of a table say nothing about it
 
 @dataclass
 class Totals:
-    """The rows that are no events, each with its reason, and the rows that count though they equal a sum."""
+    """The rows that are no events, each with its reason, and the rows that count though they may be totals."""
 
     reasons: dict[int, str] = field(default_factory=dict)
     doubtful: list[int] = field(default_factory=list)
@@ -166,7 +166,9 @@ def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
         if table.is_emptier(others)[row] and agreement >= 10 and (len(others) > 1 or columns > 1):
             totals.reasons[int(row)] = MAYBE_TOTAL
             return
-        if len(others) > 1 and agreement >= 100 and 2 * columns > len(values):
+        lacks_label = row == rows[-1] and table.is_emptier(others)[row]
+        exceeds = lacks_label and (values > terms.sum(axis=0)).any() and (values >= terms.min(axis=0)).all()
+        if len(others) > 1 and (exceeds or (agreement >= 100 and 2 * columns > len(values))):
             totals.doubtful.append(int(row))
 
 
@@ -179,8 +181,9 @@ def _agrees(values: Floats, sums: Floats, terms: Ints | int) -> Mask:
 
 def _agreement(values: Floats, sums: Floats, terms: Ints | int) -> Floats:
     """Return the product of a row's values that equal their sums. The greater it is, the less likely is chance."""
+    sizes = np.abs(values) * np.where(values % 1 == 0, 1, 10)  # A fraction has at least one more digit.
     with np.errstate(over="ignore"):
-        return np.asarray(np.where(_agrees(values, sums, terms), np.maximum(np.abs(values), 1), 1).prod(axis=-1))
+        return np.asarray(np.where(_agrees(values, sums, terms), np.maximum(sizes, 1), 1).prod(axis=-1))
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:

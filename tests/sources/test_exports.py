@@ -7,6 +7,8 @@ from subprocess import run
 import pytest
 
 from streamlearn.errors import InputError
+from tests.program import Program
+from tests.server.daemon import Daemon
 
 ADS = """Campaign report
 "March 1, 2025 - March 31, 2025"
@@ -67,6 +69,8 @@ FILES = {
         [10, 20],
         0,
     ),
+    "printed by pandas": ("       k  New users   v\nNew York         10 1.5\n    Rome        200 2.5\n", [1.5, 2.5], 0),
+    "printed by R": ("              v cyl\nMazda RX4  21.0   6\nValiant    18.1   6\n", [21, 18.1], 0),
     "single spaces": ("k v\r\na 1\r\nb 2\r\n", [1, 2], 0),
     "stray quotes": (
         'k,item,v\na,12" pizza,1\nb,"big" one,2\nc,"open,3\nd,"say "hi"",4\ne,"f,g",5\n',
@@ -106,6 +110,24 @@ def test_an_export_gives_its_events_by_every_way_in(bench, block_size, name):
         assert (learned(db, fed.stream), fed.rejected) == (expected(values), rejected)
     assert db.rejects(fed.stream, retry=True).accepted == 0
     assert len(db.rejects(fed.stream).rejects) == rejected
+
+
+def test_an_export_gives_its_events_over_http(bench):
+    with Daemon(Program(str(bench.folder / "reading.db"), bench.folder)) as daemon:
+        for name, (text, values, rejected) in FILES.items():
+            stream = bench.stream("v", "gaussian")
+            if name != "a brand":  # Only as a key can "Total" start a row that counts.
+                answer = daemon.post(text.encode("utf-16"), "text/csv", stream).json()
+                assert (name, learned(bench.db, stream), answer["rejected"]) == (name, expected(values), rejected)
+        text = ANALYTICS.format("Users", 10, 12, "v", 900, 1100)
+        assert "Passed over" in daemon.post(text, "text/csv", stream).json()["notes"][0]
+
+
+def test_aligned_keys_keep_their_spaces(bench):
+    text = "    city  New users   v\nNew York         10 1.5\n    Rome        200 2.5\nSan Jose       3000 3.5\n"
+    fed = bench.feed(text, model={"family": "gaussian", "formula": "v", "by": "city"})
+    means = {entry.key["city"]: entry.mean for entry in bench.db.posterior(fed.stream).posteriors}
+    assert means == {"New York": 1.5, "Rome": 2.5, "San Jose": 3.5}
 
 
 @pytest.mark.parametrize("end", ["", "\n"])

@@ -60,6 +60,8 @@ SEEDS = {
     splitter: [
         b'\x03x,k\n1,"a\n""b"""\r\n2, "c" \n3,"d\n,\n4,e,\n',
         b'\x01x,k\n1,"a"\n\r ,\n',
+        b'\x02x,k,z\n1,a,2" b\nTotal: All,,\n\n# c\nx,w\n3,4\n\nk,x\nb,5\n',
+        b"\x04  x  k\n  -- --\n  1  a b\n 22\n",
         b"\x07sep=;\rTitle\r\rk;X;\ra;1;\r",
         b'\x02[{"x": 1, "k": "a\\"]"},\n {"x": [2]}, 3]',
         b'\x05{\n "x": 1\n}\n{\n "k": {"a": 1}\n}',
