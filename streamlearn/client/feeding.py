@@ -47,7 +47,7 @@ class RemoteDestination(Destination):
         if time.monotonic() < self._fresh_until:
             return self.definition
         readers = self._connection.call(Readers, "GET", f"{self._path}/readers")
-        return StreamDefinition(readers.stream, readers.models)
+        return StreamDefinition(readers.stream, readers.models, readers.counts_seconds)
 
     def look_up(self, source: Lookup) -> Found:
         return self._connection.call(Found, "POST", f"{self._path}/cursors", source)

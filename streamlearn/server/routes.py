@@ -436,7 +436,9 @@ def _add_client_routes(api: APIRouter, daemon: Daemon, short_routes: ShortRoutes
     def readers(stream: str) -> Response:
         """Get a stream and its models, which decide how a source is read."""
         definition = daemon.destination(stream).definition
-        return as_json(wire.Readers(stream=definition.stream, models=definition.models))
+        return as_json(
+            wire.Readers(stream=definition.stream, models=definition.models, counts_seconds=definition.counts_seconds)
+        )
 
     @api.post("/streams/{stream}/cursors", response_model=wire.Found, dependencies=JSON_BODY)
     def look_up(stream: str, body: wire.Lookup) -> Response:

@@ -130,6 +130,7 @@ class Readers(Message, frozen=True):
 
     stream: Stream
     models: list[StoredModel]
+    counts_seconds: bool
 
 
 class Lookup(Message, frozen=True):

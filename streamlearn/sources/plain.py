@@ -43,8 +43,8 @@ class _Shape(NamedTuple):
 class PlainReader:
     """Reads records into rows for one stream's field types."""
 
-    def __init__(self, types: Types, id_field: str | None) -> None:
-        self._types, self._id_field = types, id_field
+    def __init__(self, types: Types, id_field: str | None, counts_seconds: bool = False) -> None:
+        self._types, self._id_field, self._counts_seconds = types, id_field, counts_seconds
         self._shape_of = lru_cache(_SHAPES)(self._find_shape)
 
     def read(self, records: Iterable[Any]) -> EventRows | None:
@@ -74,8 +74,10 @@ class PlainReader:
             value = at_path(record, name) if is_nested else record.get(key)  # type: ignore[arg-type]
             if type(value) is float and kind == "number":
                 typed[name] = value if value == value else None
-            else:
-                typed[name] = _as_typed(value, kind)
+                continue
+            if kind == "time" and not self._counts_seconds and MAY_NOT_BE_UNIX.match((as_written(value) or "").strip()):
+                raise ValueError(value)
+            typed[name] = _as_typed(value, kind)
         if self._id_field and typed[self._id_field] is None:
             raise ValueError("no id")
         return typed
@@ -103,8 +105,6 @@ def _as_typed(value: Any, kind: FieldType) -> Any:
     if kind != "text" and isinstance(value, str) and _NEEDS_A_CONVENTION.match(value):
         raise ValueError(value)
     if kind in ("number", "flag") and isinstance(value, str) and CURRENCY.search(value):  # Others may be in another.
-        raise ValueError(value)
-    if kind == "time" and MAY_NOT_BE_UNIX.match((as_written(value) or "").strip()):
         raise ValueError(value)
     return READERS[kind](value)
 

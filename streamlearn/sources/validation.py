@@ -42,6 +42,7 @@ class RecordValidator:
     missing: Sequence[str] = ()  # Further spellings of a missing value
     id_field: str | None = None
     readers: Sequence[Reads] = ()  # A mistyped value rejects its record unless one of these can do without it.
+    counts_seconds: bool = False  # The stream has shown that small numbers are Unix times.
 
     def admit(self, records: Records, types: Types) -> Batch:
         """Return the records as a batch of typed events and rejects."""
@@ -175,7 +176,7 @@ class RecordValidator:
 
     def _check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse first records whose times are numbers of an unclear unit."""
-        timed = [spec for spec in specs if spec.times]
+        timed = [] if self.counts_seconds else [spec for spec in specs if spec.times]
         fields = self.fields(records, types) if timed else None
         for spec in timed:
             if fields and (doubt := unit_doubt(spec, fields)):

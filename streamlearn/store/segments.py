@@ -35,6 +35,7 @@ from streamlearn.store.tables import segments
 
 FORMAT = 2
 
+_LAST_SEGMENTS = 32
 _BODY_CHECKSUM_LENGTH = 32  # Since format 2, a checksum of the outline follows.
 
 _PLAIN_CONVENTIONS = json.dumps({"rules": RULES})
@@ -184,6 +185,15 @@ def _checked_outlines(connection: Connection, stream_id: int, rows: Sequence[Row
         if stored and stored != _outline_checksum(outline):
             raise _damaged(connection, stream_id, outline.start, outline.position, "fails its checksum")
     return found
+
+
+def last_times(connection: Connection, stream_id: int, position: int) -> list[int]:
+    """Return the greatest value of each time field in the last segment up to a position that has any."""
+    query = select(segments.c.times).where(_WITHIN).order_by(segments.c.position.desc()).limit(_LAST_SEGMENTS)
+    for times in connection.scalars(query, {"stream": stream_id, "start": 0, "stop": position}).all():
+        if greatest := [ends[1] for ends in json.loads(times).values() if ends[1] is not None]:
+            return greatest
+    return []
 
 
 def mark_at(connection: Connection, stream_id: int, position: int) -> Mark | None:

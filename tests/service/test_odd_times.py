@@ -109,3 +109,13 @@ def test_one_event_of_a_running_stream_needs_its_unit_too(db, time):
     with pytest.raises(InputError, match="may not be Unix times"):
         db.feed("s", {"year": time, "count": 1})
     assert db.feed("s", {"year": 1_700_000_000, "count": 1}).position == 2
+
+
+def test_a_simulated_clock_runs_on_through_numbers_that_look_like_years(db, cli):
+    db.create("s", "beta", "won", time="t")
+    with Daemon(cli) as daemon, streamlearn.open(daemon.url) as client:
+        assert daemon.post({"t": 5, "won": 1}).status_code == 200
+        assert daemon.post({"t": 1851, "won": 1}).status_code == 200
+        db.feed("s", {"t": 20454, "won": 1})
+        client.feed("s", iter([{"t": 45322, "won": 1}]))
+    assert db.posterior("s", until="1970-01-02").posteriors[0].n == 4

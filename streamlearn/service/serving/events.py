@@ -56,7 +56,7 @@ class HttpWriter:
 
     def prepare(self, name: str, posted: PostedEvents) -> None:
         stream = self._context.stream_named(name)
-        posted.batches = _parse(stream.definition, posted, is_empty=not stream.head.position)
+        posted.batches = _parse(stream.definition_for_parsing(), posted, is_empty=not stream.head.position)
 
     def prepare_batch(self, message: SourceBatch, body: bytes, key: str | None) -> PostedEvents:
         """Check and encode a part of a source that a client has read."""
@@ -123,7 +123,7 @@ def _request(stream: ResidentStream, posted: PostedEvents) -> AppendRequest:
     if request := _plain_request(stream, posted):
         return request
     if posted.batches is None:
-        posted.batches = _parse(stream.definition, posted, is_empty=not stream.head.position)
+        posted.batches = _parse(stream.definition_for_parsing(), posted, is_empty=not stream.head.position)
     return AppendRequest(None, posted.batches, posted.source, posted.idempotency_key())
 
 
@@ -132,9 +132,8 @@ def _parse(definition: StreamDefinition, posted: PostedEvents, is_empty: bool) -
     source = _dicts(body) if posted.are_dicts else Body(SOURCE, body)
     validator = definition.validator(Values.name if posted.are_dicts else SOURCE)
     if posted.is_small and not posted.are_dicts and body.startswith(b"{") and b"\n" not in body.rstrip():
-        parts = iter(
-            [IndependentLines(SOURCE).records(body.rstrip() + b"\n", types)]
-        )  # Whatever it holds, it is one record.
+        # Whatever such a line holds, it is one record.
+        parts = iter([IndependentLines(SOURCE).records(body.rstrip() + b"\n", types)])
     else:
         parts = (part.parse(types) for part in source.parts(ReadRequest(posted.options, lambda: types, Event())))
     batches: list[tuple[Batch, Blobs]] = []

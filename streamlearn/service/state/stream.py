@@ -10,11 +10,12 @@ from streamlearn.model.spec import Spec
 from streamlearn.service.state.learner import Learner, Reporter
 from streamlearn.sources.plain import PlainReader
 from streamlearn.sources.validation import RecordValidator
-from streamlearn.store import catalog
+from streamlearn.store import catalog, segments
 from streamlearn.store.catalog import Head, StoredModel, Stream
 from streamlearn.store.connection import Connection, Store
 from streamlearn.store.log import Log
 
+_NEAR_1970 = 10**14  # This is about three years, in microseconds.
 _WAIT_SECONDS = 0.05  # After so long, loading another learner is better than queueing behind a long query.
 
 
@@ -28,10 +29,14 @@ class StreamDefinition:
 
     stream: Stream
     models: list[StoredModel]
+    counts_seconds: bool  # Its last times lie near 1970, as on a simulated clock, so 1851 means seconds and no year.
 
     @classmethod
     def read(cls, connection: Connection, stream_id: int) -> "StreamDefinition":
-        return cls(catalog.stream(connection, stream_id), catalog.models_of(connection, stream_id))
+        stream, models = catalog.stream(connection, stream_id), catalog.models_of(connection, stream_id)
+        is_timed = any(model.spec.times for model in models)
+        latest = segments.last_times(connection, stream_id, stream.position) if is_timed else []
+        return cls(stream, models, any(0 <= time < _NEAR_1970 for time in latest))
 
     @cached_property
     def types(self) -> dict[str, FieldType]:
@@ -47,10 +52,11 @@ class StreamDefinition:
 
     @cached_property
     def plain_reader(self) -> PlainReader:
-        return PlainReader(self.types, self.stream.id_field)
+        return PlainReader(self.types, self.stream.id_field, self.counts_seconds)
 
     def validator(self, source: str, missing: Sequence[str] = ()) -> RecordValidator:
-        return RecordValidator(source, missing, self.stream.id_field, [model.spec.reads for model in self.models])
+        readers = [model.spec.reads for model in self.models]
+        return RecordValidator(source, missing, self.stream.id_field, readers, counts_seconds=self.counts_seconds)
 
 
 class ResidentStream:
@@ -86,6 +92,14 @@ class ResidentStream:
             if learner.model not in definition.models:
                 self.forget(learner.model)
         return definition
+
+    def definition_for_parsing(self) -> StreamDefinition:
+        """Return the definition, read anew if the events since may have shown that the stream counts seconds."""
+        definition = self.definition
+        if definition.counts_seconds or "time" not in definition.types.values():
+            return definition
+        fresh = self.store.reading(lambda connection: StreamDefinition.read(connection, self.id))
+        return self.reload() if fresh.counts_seconds else definition
 
     def is_loaded(self, model: StoredModel) -> bool:
         return model.id in self._learners
