@@ -104,7 +104,7 @@ class Fit:
     """
 
     def __init__(self, design: Design, sums: Sums, prior: Prior, single: bool = False, lasting: bool = False) -> None:
-        """A `lasting` fit keeps the prior's rows, so that they can be added again as they fade."""
+        """A `lasting` fit only starts an incremental one: it keeps the prior's rows, and finds no noise or notes."""
         self.design, self.sums, self.prior, self.single = design, sums, prior, single
         self.columns, self.layout, self.kernels = design.columns, design.terms.layout, kernels("regression")
         self.bind: Callable[..., Any] = kernels("jit").prepared if single else partial
@@ -183,6 +183,8 @@ class Fit:
             ]
         if self.prior.kind != "flat" or self.prior_rows.size:
             stages.append(bind(run.add_prior, *factors, self.prior.mean, *self._moves, self.prior_rows, rows, weights))
+        if self.prior_rows.size:
+            return stages
         data = self._lifetime, sums.counts, sums.origins, layout.linear, columns.monomial
         return [*stages, bind(run.check_digits, *data, *factors[:3], records, rows)]
 
