@@ -14,7 +14,7 @@ from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.numerics import Ints, Mask
 
 
-class Run(Protocol):
+class EventRun(Protocol):
     @property
     def events(self) -> Events: ...
 
@@ -26,7 +26,7 @@ class Run(Protocol):
 
 
 @dataclass(frozen=True)
-class Block:
+class BacklogBlock:
     inputs: ModelInputs
     positions: Ints
     wanted: Mask  # The events that are to be scored
@@ -42,16 +42,16 @@ class _Read(Events):
 class Backlog:
     """Events are wanted if their key agrees with `parts`."""
 
-    def __init__(self, spec: Spec, runs: Iterable[Run], parts: Mapping[str, str]) -> None:
+    def __init__(self, spec: Spec, runs: Iterable[EventRun], parts: Mapping[str, str]) -> None:
         self._spec, self._parts, self._frames = spec, parts, map(self._frame, runs)
         self._held = pl.DataFrame()
         self.taken = 0
 
-    def _frame(self, run: Run) -> pl.DataFrame:
+    def _frame(self, run: EventRun) -> pl.DataFrame:
         columns = {f"{kind} {name}": run.events.read(name, kind)[0] for name, kind in self._spec.reads}
         return pl.DataFrame(columns | {POSITION: pl.Series(run.positions), ARRIVAL: pl.Series(run.arrival_times)})
 
-    def peek(self, count: int) -> Block | None:
+    def peek(self, count: int) -> BacklogBlock | None:
         """Give the next `count` events, or as many as are left; None if there are none."""
         frames, held = [self._held] if len(self._held) else [], len(self._held)
         while held < count and (frame := next(self._frames, None)) is not None:
@@ -65,8 +65,8 @@ class Backlog:
         inputs, wanted = ModelInputs(self._spec, _Read(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
         for name, value in self._parts.items():
             wanted &= inputs.texts[name].eq_missing(value).to_numpy()
-        return Block(inputs, frame[POSITION].to_numpy(), wanted)
+        return BacklogBlock(inputs, frame[POSITION].to_numpy(), wanted)
 
-    def drop(self, block: Block) -> None:
+    def drop(self, block: BacklogBlock) -> None:
         self._held = self._held.slice(len(block.positions))
         self.taken += len(block.positions)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from streamlearn.analysis import forecasts
-from streamlearn.analysis.backlog import Backlog, Run
+from streamlearn.analysis.backlog import Backlog, EventRun
 from streamlearn.analysis.forecasts import Forecasts, weights_of
-from streamlearn.analysis.tally import Period, Scored, Scores, Tally
+from streamlearn.analysis.scorecard import Period, Scorecard, Scored, Scores
 from streamlearn.analysis.verdict import warnings
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
@@ -34,10 +34,10 @@ class Evaluation(Scores, frozen=True):
 
 
 def evaluate(
-    statistics: Statistics, runs: Iterable[Run], values: Mapping[str, Any], query: Query, *, learn: bool
+    statistics: Statistics, runs: Iterable[EventRun], values: Mapping[str, Any], query: Query, *, learn: bool
 ) -> Evaluation:
     """Score the events of the keys that match `values`. If they are to `learn`, the statistics take in every event."""
-    spec, tally, unscored, skipped = statistics.spec, Tally(query.level), 0, 0
+    spec, scorecard, unscored, skipped = statistics.spec, Scorecard(query.level), 0, 0
     answers.check_names(values, list(spec.by), "key field")
     parts, predict = answers.key_parts(spec, values), forecasts.one_step_ahead if learn else forecasts.held_out
     with np.errstate(all="ignore"):
@@ -48,9 +48,9 @@ def evaluate(
                 scored = _scored(spec, found)
                 counted, proper = wanted[inputs.usable] & (scored.weights > 0), np.isfinite(scored.log_density)
                 unscored += int(np.count_nonzero(counted & ~proper))
-                tally.add(scored if (counted & proper).all() else scored[counted & proper])
+                scorecard.add(scored if (counted & proper).all() else scored[counted & proper])
 
-    totals, periods = tally.totals(), tally.periods()
+    totals, periods = scorecard.totals(), scorecard.periods()
     scores, notes = totals.scores(), warnings(spec, query, totals, [each for _, _, each in periods])
     calibrated = not notes if scores.n else None
     if totals.mean("placed") not in (None, 1):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamlearn.analysis.backlog import Backlog, Block
+from streamlearn.analysis.backlog import Backlog, BacklogBlock
 from streamlearn.families.batches import joined
 from streamlearn.families.contract import UNSEEN, Points, Steps
 from streamlearn.families.sums import Peers
@@ -27,7 +27,7 @@ _GROWTH = 8  # A prior that depends on the events is fitted anew when they have 
 class Forecasts:
     """A family's predictions of the usable events of a block."""
 
-    block: Block
+    block: BacklogBlock
     points: Points
     columns: dict[str, Floats]
 
@@ -99,7 +99,7 @@ def _block_size(statistics: Statistics) -> int:
     return max(1, min(_BLOCK_EVENTS, _BLOCK_BYTES // each))
 
 
-def _from_now(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
+def _from_now(statistics: Statistics, block: BacklogBlock, query: Query, prior: Any) -> Forecasts:
     keys = block.inputs.usable_texts(block.inputs.keys())
     distinct = keys.unique() if len(keys) else pl.Series([""])
     sums = answers.sums_of(statistics, distinct, query)
@@ -116,13 +116,13 @@ def _before_new_level(statistics: Statistics, inputs: ModelInputs) -> int | None
     return int(usable[new][0]) if new.any() else None
 
 
-def _first_of_level(statistics: Statistics, block: Block, query: Query, prior: Any) -> Forecasts:
+def _first_of_level(statistics: Statistics, block: BacklogBlock, query: Query, prior: Any) -> Forecasts:
     forecasts = _from_now(statistics, block, query, prior)
     statistics.trace(block.inputs)
     return forecasts
 
 
-def _by_trace(statistics: Statistics, block: Block, prior: Any, peers: Peers | None) -> Forecasts:
+def _by_trace(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Peers | None) -> Forecasts:
     """The fold tells which sums each event met, and the family predicts from those as if each were a key."""
     sums = statistics.trace(block.inputs)
     if peers is not None:
@@ -131,7 +131,7 @@ def _by_trace(statistics: Statistics, block: Block, prior: Any, peers: Peers | N
     return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior))
 
 
-def _in_turn(statistics: Statistics, block: Block, prior: Any, peers: Peers | None) -> Forecasts:
+def _in_turn(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Peers | None) -> Forecasts:
     """An incremental family is fitted at a few of a key's events, and carried on from each to the next."""
     spec, family, inputs = statistics.spec, statistics.spec.likelihood, block.inputs
     statistics.admit(inputs)

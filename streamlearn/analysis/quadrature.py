@@ -65,7 +65,7 @@ class Contests:
 
 
 @dataclass(frozen=True)
-class Panel:
+class Nodes:
     """All of a panel or some of its nodes: one row a node, and one column a key."""
 
     beliefs: Beliefs
@@ -76,7 +76,7 @@ class Panel:
 
 
 def sweep(
-    beliefs: Beliefs, contests: Contests, sign: int, places: int, integrands: Callable[[Panel], list[Floats]]
+    beliefs: Beliefs, contests: Contests, sign: int, places: int, integrands: Callable[[Nodes], list[Floats]]
 ) -> Floats:
     """Give the integrals of the `integrands`, one row each, of which the first must be a density.
 
@@ -101,7 +101,7 @@ def sweep(
             np.exp(height + beliefs.log_fall(sign * (ahead - step * _NODES[nodes])), out=density[nodes])
         for nodes in parts:
             cdf = (1 - passed - step * _running_integrals(density, nodes)).clip(_SMALLEST_CDF, 1)
-            values = integrands(Panel(beliefs, contests, sign * (ahead - step * _NODES[nodes]), density[nodes], cdf))
+            values = integrands(Nodes(beliefs, contests, sign * (ahead - step * _NODES[nodes]), density[nodes], cdf))
             integrals = integrals + np.array([_WEIGHTS[nodes] @ value for value in values])
             tails = tails + _COEFFICIENTS[-2:, nodes] @ values[0]
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from streamlearn.analysis.quadrature import Contests, Panel, sweep
+from streamlearn.analysis.quadrature import Contests, Nodes, sweep
 from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.numerics import Floats, Ints, Mask
@@ -62,12 +62,12 @@ def _hopeful(beliefs: Beliefs, contests: Contests, sign: int, places: int) -> Ma
     return np.asarray(peak + above >= bar)
 
 
-def _leads(panel: Panel) -> Floats:
+def _leads(panel: Nodes) -> Floats:
     """Give fₖ·Gₖ."""
     return np.asarray(panel.density / panel.cdf * np.exp(panel.contests.total(np.log(panel.cdf))))
 
 
-def _leading(panel: Panel) -> list[Floats]:
+def _leading(panel: Nodes) -> list[Floats]:
     hazard, leads = panel.density / panel.cdf, _leads(panel)
     rivals = panel.contests.total(hazard) - hazard  # The slope of log Gₖ
     return [leads, leads * rivals * panel.beliefs.excess(panel.offsets)]
@@ -92,7 +92,7 @@ def chances_among_first(beliefs: Beliefs, rows: Ints, sign: int = 1) -> Floats:
     return np.clip(chances[0, : len(rows)], 0, 1)
 
 
-def _placing(places: int, panel: Panel) -> list[Floats]:
+def _placing(places: int, panel: Nodes) -> list[Floats]:
     """Give fₖ · P(fewer than K of the others lie higher) for the first K keys, from counts before k and after it."""
 
     def counted(counts: Floats, row: int) -> Floats:

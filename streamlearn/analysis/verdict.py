@@ -4,7 +4,7 @@ from math import sqrt
 
 import numpy as np
 
-from streamlearn.analysis.tally import Totals
+from streamlearn.analysis.scorecard import ScoreSums
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
 
@@ -16,7 +16,7 @@ _WRONG_CHANCE = 0.2  # Of the smaller of a probability and its complement
 _SHARE_OF_TRIALS = 0.05  # Fewer may be no more than each key's start from its prior.
 
 
-def warnings(spec: Spec, query: Query, totals: Totals, periods: list[Totals]) -> list[str]:
+def warnings(spec: Spec, query: Query, totals: ScoreSums, periods: list[ScoreSums]) -> list[str]:
     """Warn about all the events; or, if they pass, about the last period, which says most about the next."""
     checks = [(totals, "the outcomes", _TOO_MANY_MISSES)]
     if len(periods) > 1:
@@ -27,7 +27,7 @@ def warnings(spec: Spec, query: Query, totals: Totals, periods: list[Totals]) ->
     return []
 
 
-def _intervals(spec: Spec, query: Query, totals: Totals, which: str, too_many: float) -> str | None:
+def _intervals(spec: Spec, query: Query, totals: ScoreSums, which: str, too_many: float) -> str | None:
     if (held := totals.mean("calibrated", over="placed")) is None:
         return None
     missed, due = 1 - held, 1 - query.level
@@ -42,7 +42,7 @@ def _intervals(spec: Spec, query: Query, totals: Totals, which: str, too_many: f
     return None
 
 
-def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
+def _chances(spec: Spec, totals: ScoreSums, which: str) -> str | None:
     if "chances" not in totals:
         return None
     trials, expected, observed, variance = totals["chances"][:, totals["chances"][0] > 0]
@@ -57,7 +57,7 @@ def _chances(spec: Spec, totals: Totals, which: str) -> str | None:
     return f"{finding} of the time. If the rates drift, {_forget(spec)}. If keys are many and small, the prior matters."
 
 
-def _remedies(spec: Spec, query: Query, totals: Totals, narrow: bool) -> str:
+def _remedies(spec: Spec, query: Query, totals: ScoreSums, narrow: bool) -> str:
     drift = f"If the process drifts, {_forget(spec)}."
     if spec.forgetting and not narrow:
         drift = "If the model forgets faster than the process drifts, try a longer --half-life."

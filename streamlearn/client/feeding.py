@@ -16,15 +16,15 @@ from streamlearn.service.state.learner import Reporter
 from streamlearn.service.state.stream import StreamDefinition
 from streamlearn.service.wire import (
     Appended,
+    ArrowEvents,
     Claim,
-    Columns,
     Ending,
     Found,
     Lookup,
     Readers,
     RowHashes,
-    Sampled,
     SourceBatch,
+    StreamSamples,
 )
 from streamlearn.sources.options import Options
 from streamlearn.store.samples import Stretch
@@ -53,13 +53,13 @@ class RemoteDestination(Destination):
         return self._connection.call(Found, "POST", f"{self._path}/cursors", source)
 
     def stretches(self) -> list[Stretch]:
-        return self._connection.call(Sampled, "GET", f"{self._path}/samples").stretches
+        return self._connection.call(StreamSamples, "GET", f"{self._path}/samples").stretches
 
     def logged_rows(self, start: int, stop: int) -> Numbered:
         return self._connection.call(RowHashes, "GET", f"{self._path}/hashes/{start}/{stop}").rows()
 
     def commit(self, batch: Batch, blobs: Blobs, claim: Claim | None) -> Receipt:
-        events, self._fresh_until = Columns.of(batch.events, blobs), 0
+        events, self._fresh_until = ArrowEvents.of(batch.events, blobs), 0
         message = SourceBatch(
             stream_id=self.stream.id,
             events=events,

@@ -24,7 +24,7 @@ from streamlearn.service.history.manifest import read_manifest
 from streamlearn.service.requests import ModelOptions, QueryRequest, ReadingOptions
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
-from streamlearn.service.wire import RESULT_HEADER, Columns, RowsAnswered, RowsRequest
+from streamlearn.service.wire import RESULT_HEADER, ArrowEvents, RowsAnswered, RowsRequest
 from streamlearn.sources.inputs import source_of
 from streamlearn.sources.options import Options
 from streamlearn.sources.output import output_format, replacing
@@ -141,7 +141,7 @@ class RemoteDatabase(Database):
 
         def answer(points: Events, malformed: Collection[int], as_table: bool) -> Iterator[PredictedRows]:
             needed = replace(points, unread=points.unread[[name for name in points.unread.columns if name in fields]])
-            part = replace(at_first, points=Columns.of(needed), malformed=list(malformed), as_table=as_table)
+            part = replace(at_first, points=ArrowEvents.of(needed), malformed=list(malformed), as_table=as_table)
             try:
                 found = self._connection.call(RowsAnswered, "POST", path, part)
             except TooLargeError:

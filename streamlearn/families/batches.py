@@ -12,22 +12,22 @@ _WORK = 2**18  # Keys × columns³. With much more, a refit for one key's new ev
 _CELLS = 2**16  # Of the keys' sums
 
 
-class Batch(NamedTuple):
+class KeyBatch(NamedTuple):
     rows: Ints  # Of the whole, rising
     sums: Sums
     seen: tuple[Mask, ...] = ()  # For each factor, which levels each key has
 
 
-def batches(sums: Sums, columns: int, rows: Ints | None = None, seen: Iterable[Mask] = ()) -> Iterator[Batch]:
+def batches(sums: Sums, columns: int, rows: Ints | None = None, seen: Iterable[Mask] = ()) -> Iterator[KeyBatch]:
     """Split these rising `rows`, or all, for a fit of so many `columns`. Without any rows, one batch is empty."""
     rows = np.arange(len(sums.counts)) if rows is None else rows
     step = max(1, min(_WORK // columns**3, _CELLS // sums.values.shape[2]))
     for start in range(0, len(rows) or 1, step):
         part = rows[start : start + step]
-        yield Batch(part, sums if len(part) == len(sums.counts) else sums[part], tuple(each[part] for each in seen))
+        yield KeyBatch(part, sums if len(part) == len(sums.counts) else sums[part], tuple(each[part] for each in seen))
 
 
-def at_points(batches: Iterable[Batch], rows: Ints, keys: int) -> Iterator[tuple[Batch, Ints, Ints]]:
+def at_points(batches: Iterable[KeyBatch], rows: Ints, keys: int) -> Iterator[tuple[KeyBatch, Ints, Ints]]:
     """Give each batch of so many `keys`, with its points and their keys in it, given each point's row of the whole.
 
     A key's points keep their order.

@@ -57,7 +57,7 @@ from streamlearn.numerics.gamma import log_rising
 _MAX_KEPT_FITS = 64
 
 
-class Prior(NamedTuple):
+class GaussianPrior(NamedTuple):
     """Each variance is InverseGamma(a, b), and the means are N(mean, Σ/α). All zeros stand for `flat`."""
 
     alpha: float = 0.0
@@ -150,32 +150,36 @@ class Gaussian(Family):
         self.prediction_type = JointPrediction if self.joint else StudentPrediction
         self.terms = list(self.fields) if self.joint else None
 
-    def parse_prior(self, text: str) -> Prior:
+    def parse_prior(self, text: str) -> GaussianPrior:
         prior = parse_prior(text, ["flat", "alpha=A,a=A,b=B", "alpha=A,a=A,b=B,mean=M"], signed=frozenset({"mean"}))
-        return Prior() if isinstance(prior, str) else Prior(**prior)
+        return GaussianPrior() if isinstance(prior, str) else GaussianPrior(**prior)
 
-    def borrows(self, prior: Prior) -> bool:
+    def borrows(self, prior: GaussianPrior) -> bool:
         return not prior.alpha
 
-    def key_answers(self, state: Any, prior: Prior) -> KeyAnswers:
+    def key_answers(self, state: Any, prior: GaussianPrior) -> KeyAnswers:
         return _KeyAnswers(self, state, prior)
 
     def _fits(
-        self, sums: Sums, points: Points, prior: Prior, given: Sequence[bool] = ()
-    ) -> Iterator[tuple[Ints, "Fit", Points]]:
+        self, sums: Sums, points: Points, prior: GaussianPrior, given: Sequence[bool] = ()
+    ) -> Iterator[tuple[Ints, "GaussianFit", Points]]:
         """Give fits of some keys at a time, each with the places of its points, and those points."""
         for batch, at, keys in at_points(batches(sums, self.width), points.rows, len(sums.counts)):
-            yield at, Fit(self, batch.sums, prior, given).computed(), points.some(at, keys)
+            yield at, GaussianFit(self, batch.sums, prior, given).computed(), points.some(at, keys)
 
-    def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
+    def posteriors(self, sums: Sums, prior: GaussianPrior, level: float, matrix: bool) -> Answer:
         parts = []
         for batch in batches(sums, self.width):
-            fit = Fit(self, batch.sums, prior).computed()
-            own = Fit(self, replace(batch.sums, peers=None), Prior()).computed() if prior.alpha or sums.peers else fit
+            fit = GaussianFit(self, batch.sums, prior).computed()
+            own = (
+                GaussianFit(self, replace(batch.sums, peers=None), GaussianPrior()).computed()
+                if prior.alpha or sums.peers
+                else fit
+            )
             parts.append((batch.rows, *fit.describe(own, level)))
         return replace(Answer.of_parts(len(sums.counts), parts), terms=self.terms)
 
-    def predict(self, sums: Sums, points: Points, prior: Prior, level: float) -> Answer:
+    def predict(self, sums: Sums, points: Points, prior: GaussianPrior, level: float) -> Answer:
         """For several fields, the points that give the same ones are taken together."""
         if not self.joint:
             fits = self._fits(sums, points, prior)
@@ -188,18 +192,18 @@ class Gaussian(Family):
                 parts.append((alike[at], *fit.condition(own, level)))
         return replace(Answer.of_parts(len(points.rows), parts), terms=self.terms)
 
-    def scores(self, sums: Sums, points: Points, prior: Prior) -> dict[str, Floats]:
+    def scores(self, sums: Sums, points: Points, prior: GaussianPrior) -> dict[str, Floats]:
         fits = self._fits(sums, points, prior, [True] * len(self.fields))
         return joined(len(points.rows), ((at, fit.scores(own)) for at, fit, own in fits))
 
-    def beliefs(self, sums: Sums, points: Points, prior: Prior) -> Beliefs:
+    def beliefs(self, sums: Sums, points: Points, prior: GaussianPrior) -> Beliefs:
         if self.joint:
             return super().beliefs(sums, points, prior)
         parts = ((at, fit.expect(own)) for at, fit, own in self._fits(sums, points, prior))
         return StudentBeliefs(**joined(len(points.rows), parts))
 
 
-class Fit:
+class GaussianFit:
     """The sums of some keys, each joined with the prior, with the `given` fields first.
 
     Its figures are arrays over the keys. A `single` fit has plain floats, and can be computed again when its one key's
@@ -207,7 +211,7 @@ class Fit:
     """
 
     def __init__(
-        self, family: Gaussian, sums: Sums, prior: Prior, given: Sequence[bool] = (), single: bool = False
+        self, family: Gaussian, sums: Sums, prior: GaussianPrior, given: Sequence[bool] = (), single: bool = False
     ) -> None:
         self.family, self.sums, self.prior, self.single = family, sums, prior, single
         self.size, keys, layout = len(family.fields), len(sums.counts), family.layout
@@ -248,7 +252,7 @@ class Fit:
         lacking = lent * (own.weight - self.size) - own.variance * own.weight
         return np.ascontiguousarray(np.where(own.constant & (lacking > 0), lacking, 0.0))
 
-    def computed(self) -> "Fit":
+    def computed(self) -> "GaussianFit":
         self._fit()
         figures = self._figures.ravel().tolist() if self.single else list(self._figures)
         self.weight, self._digits, self._smallest, self._least_pivot = figures[:4]
@@ -268,7 +272,7 @@ class Fit:
         rest = self._upper[:, 1:, 0, 1:]
         return rest.swapaxes(1, 2) @ (self._pivots[:, 0, 1:, np.newaxis] * rest)
 
-    def describe(self, own: "Fit", level: float) -> tuple[dict[str, Any], dict[str, Flags]]:
+    def describe(self, own: "GaussianFit", level: float) -> tuple[dict[str, Any], dict[str, Flags]]:
         """Give the fields of a posterior, and its notes. `own` is the fit of the events alone."""
         (df, reach, variance), (low, high) = standard_student(self.df, level), gamma_ends(positive(self.df) / 2, level)
         noises = [self._noise(field, df) for field in range(self.size)]
@@ -416,21 +420,21 @@ class Fit:
 class _KeyAnswers(KeyAnswers):
     """This keeps a fit's working space for each prior and set of given fields, and computes it anew for each answer."""
 
-    def __init__(self, family: Gaussian, state: Any, prior: Prior) -> None:
+    def __init__(self, family: Gaussian, state: Any, prior: GaussianPrior) -> None:
         super().__init__(family, state, prior)
-        self._fits: dict[tuple[bool, tuple[bool, ...]], Fit] = {}
+        self._fits: dict[tuple[bool, tuple[bool, ...]], GaussianFit] = {}
 
     def _sums(self, row: int, now: float) -> Sums | None:
         sums: Sums = self.state.one_at(row, now)
         width = self.family.width
         return None if self.may_borrow and key_is_constant(sums, width, width - 1) else sums
 
-    def _fit(self, sums: Sums, given: tuple[bool, ...] = (), with_prior: bool = True) -> Fit:
+    def _fit(self, sums: Sums, given: tuple[bool, ...] = (), with_prior: bool = True) -> GaussianFit:
         fit = self._fits.get((with_prior, given))
         if fit is None or fit.sums is not sums:
             if len(self._fits) > _MAX_KEPT_FITS:
                 self._fits.clear()
-            fit = Fit(self.family, sums, self.prior if with_prior else Prior(), given, single=True)
+            fit = GaussianFit(self.family, sums, self.prior if with_prior else GaussianPrior(), given, single=True)
             self._fits[with_prior, given] = fit
         return fit.computed()
 

@@ -445,10 +445,10 @@ def _add_client_routes(api: APIRouter, daemon: Daemon, short_routes: ShortRoutes
         """Find how far the sources that could be this one have been read."""
         return as_json(daemon.destination(stream).look_up(body))
 
-    @api.get("/streams/{stream}/samples", response_model=wire.Sampled)
+    @api.get("/streams/{stream}/samples", response_model=wire.StreamSamples)
     def samples(stream: str) -> Response:
         """Get samples of the hashes of a stream's rows, by which a file that repeats them is known."""
-        return as_json(wire.Sampled(stretches=daemon.destination(stream).stretches()))
+        return as_json(wire.StreamSamples(stretches=daemon.destination(stream).stretches()))
 
     @api.get("/streams/{stream}/hashes/{start}/{stop}", response_model=wire.RowHashes)
     def hashes(stream: str, start: NonNegativeInt, stop: NonNegativeInt) -> Response:

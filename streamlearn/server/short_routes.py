@@ -46,14 +46,14 @@ _MOST_FAULTS = 10_000  # To list more would take much memory.
 _ONE_PREDICTION = b'{"notes":%b,"model":%b,"position":%d,"predictions":[%b],"unusable":0}'
 
 
-class Reply(NamedTuple):
+class JsonAnswer(NamedTuple):
     """This is the JSON of a result, and the class of its entries if it has any."""
 
     body: bytes
     entry_kind: str | None = None
 
     @classmethod
-    def of(cls, result: BaseModel) -> "Reply":
+    def of(cls, result: BaseModel) -> "JsonAnswer":
         return cls(result.__pydantic_serializer__.to_json(result, exclude_unset=True), entry_kind(result))
 
 
@@ -66,7 +66,7 @@ class Post(NamedTuple):
     body: bytes
 
 
-Outcome = Reply | bytes | Exception
+Outcome = JsonAnswer | bytes | Exception
 Respond = Callable[[Outcome], None]
 ShortRoute = Callable[[Post, Respond], None]  # It either raises an error, or responds once in a later turn of the loop.
 
@@ -76,10 +76,10 @@ class ShortRoutes:
         self._writer, self._predictor, self._memory = daemon.writer, daemon.predictor, memory
         self._parsers = ThreadPoolExecutor(_PARSERS)
         self._commits = Batcher[str, PostedEvents, bytes](self._writer.commit, self._writer.commit_at_once)
-        self._predictions = Batcher[tuple[Any, ...], AnyPredictRequest, Reply](
+        self._predictions = Batcher[tuple[Any, ...], AnyPredictRequest, JsonAnswer](
             self._predict_group, self._predict_at_once
         )
-        self._tasks: set[asyncio.Task[Reply | bytes]] = set()
+        self._tasks: set[asyncio.Task[JsonAnswer | bytes]] = set()
         self.by_path: dict[tuple[str, str], ShortRoute] = {
             ("streams", "events"): self.feed,
             ("streams", "records"): self.feed_dicts,
@@ -140,15 +140,17 @@ class ShortRoutes:
         options = request.at, request.since, request.until, request.prior, request.level
         self._predictions.submit((post.name, kind, options, *request.inputs[0]), request, respond)
 
-    def _parse_and_predict(self, kind: type[AnyPredictRequest], post: Post) -> Reply:
+    def _parse_and_predict(self, kind: type[AnyPredictRequest], post: Post) -> JsonAnswer:
         with self._memory.request():
             sizes.reserve_for_json(post.body)
-            return Reply.of(self._predictor.predict(post.name, _parsed(kind, post.body)))
+            return JsonAnswer.of(self._predictor.predict(post.name, _parsed(kind, post.body)))
 
-    def _predict_at_once(self, key: tuple[Any, ...], requests: list[AnyPredictRequest]) -> list[Reply]:
+    def _predict_at_once(self, key: tuple[Any, ...], requests: list[AnyPredictRequest]) -> list[JsonAnswer]:
         return _replies(key[0], self._predictor.predict_at_once(key[0], requests))
 
-    def _predict_group(self, key: tuple[Any, ...], requests: list[AnyPredictRequest]) -> Sequence[Reply | Exception]:
+    def _predict_group(
+        self, key: tuple[Any, ...], requests: list[AnyPredictRequest]
+    ) -> Sequence[JsonAnswer | Exception]:
         """Answer a group in a thread. The first goes alone, which loads the kernels that the loop will need."""
         name, kind = key[:2]
         first, rest = self._predict_alone(name, requests[0]), requests[1:]
@@ -158,15 +160,15 @@ class ShortRoutes:
                     return [first, *_replies(name, together)]
         return [first, *(self._predict_alone(name, request) for request in rest)]
 
-    def _predict_alone(self, name: str, request: AnyPredictRequest) -> Reply | Exception:
+    def _predict_alone(self, name: str, request: AnyPredictRequest) -> JsonAnswer | Exception:
         try:
             with self._memory.request():
-                return Reply.of(self._predictor.predict(name, request))
+                return JsonAnswer.of(self._predictor.predict(name, request))
         except StreamlearnError as error:
             return error
 
-    def _start(self, work: Coroutine[Any, Any, Reply | bytes], respond: Respond) -> None:
-        def finish(task: asyncio.Task[Reply | bytes]) -> None:
+    def _start(self, work: Coroutine[Any, Any, JsonAnswer | bytes], respond: Respond) -> None:
+        def finish(task: asyncio.Task[JsonAnswer | bytes]) -> None:
             self._tasks.discard(task)
             if not task.cancelled():
                 error = task.exception()
@@ -177,23 +179,23 @@ class ShortRoutes:
         self._tasks.add(task)
 
 
-async def outcome_of(start: Callable[[Respond], None]) -> Reply:
+async def outcome_of(start: Callable[[Respond], None]) -> JsonAnswer:
     """Wait for the response to some work, and raise it if it is an error."""
     future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
     start(lambda outcome: None if future.cancelled() else future.set_result(outcome))
     outcome = await future
     if isinstance(outcome, Exception):
         raise outcome
-    return Reply(outcome) if isinstance(outcome, bytes) else outcome
+    return JsonAnswer(outcome) if isinstance(outcome, bytes) else outcome
 
 
-def _replies(name: str, found: SeparatePredictions) -> list[Reply]:
+def _replies(name: str, found: SeparatePredictions) -> list[JsonAnswer]:
     """Write each entry as the JSON of a `Predictions`, without the cost of making one."""
     replies, model = [], to_json(name)
     for entry in found.entries:
         text = entry.__pydantic_serializer__.to_json(entry, exclude_unset=True)
         notes = to_json(entry.notes) if entry.notes else b"[]"
-        replies.append(Reply(_ONE_PREDICTION % (notes, model, found.position, text), type(entry).__name__))
+        replies.append(JsonAnswer(_ONE_PREDICTION % (notes, model, found.position, text), type(entry).__name__))
     return replies
 
 

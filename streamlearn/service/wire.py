@@ -62,7 +62,7 @@ Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 StorableCursor = Annotated[Cursor, AfterValidator(_storable)]
 
 
-class Message(BaseModel, frozen=True):
+class WireMessage(BaseModel, frozen=True):
     model_config = ConfigDict(extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -72,7 +72,7 @@ class Server(BaseModel, frozen=True, defer_build=True):
     key_lifetime_seconds: float
 
 
-class Columns(Message, frozen=True):
+class ArrowEvents(WireMessage, frozen=True):
     """These are events as Arrow IPC, in base64: the typed fields, and the others as they were written."""
 
     count: int = Field(ge=0, le=_MOST_EVENTS)
@@ -125,7 +125,7 @@ def _frame_of(data: bytes) -> pl.DataFrame:
         return from_arrow(data)
 
 
-class Readers(Message, frozen=True):
+class Readers(WireMessage, frozen=True):
     """A stream and its models decide how a source is read."""
 
     stream: Stream
@@ -133,27 +133,27 @@ class Readers(Message, frozen=True):
     counts_seconds: bool
 
 
-class Lookup(Message, frozen=True):
+class Lookup(WireMessage, frozen=True):
     """This has a source's first bytes, in base64, and its name, which is only compared with those that are stored."""
 
     path: Text = ""
     start: bytes | None = Field(default=None, description="Without it, the answer holds all the stream's cursors.")
 
 
-class Found(Message, frozen=True):
+class Found(WireMessage, frozen=True):
     """These are the cursors that could be a source's, and the one last fed under its name."""
 
     cursors: list[Cursor]
     at_path: str | None
 
 
-class Sampled(Message, frozen=True):
+class StreamSamples(WireMessage, frozen=True):
     """These samples of the hashes of a stream's rows tell when a file repeats them."""
 
     stretches: list[Stretch]
 
 
-class RowHashes(Message, frozen=True):
+class RowHashes(WireMessage, frozen=True):
     """These are the positions and hashes of some live events, as little-endian 64-bit integers in base64."""
 
     positions: bytes
@@ -167,7 +167,7 @@ class RowHashes(Message, frozen=True):
         return Numbered(np.frombuffer(self.positions, "<i8"), np.frombuffer(self.hashes, "<u8"))
 
 
-class Claim(Message, frozen=True):
+class Claim(WireMessage, frozen=True):
     """This is a cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen.
 
     With `voids`, what the stored cursor's half-written record became is voided.
@@ -179,11 +179,11 @@ class Claim(Message, frozen=True):
     voids: bool = False
 
 
-class SourceBatch(Message, frozen=True):
+class SourceBatch(WireMessage, frozen=True):
     """This part of a source is committed whole. A reject is its source, line, reason, and record in base64."""
 
     stream_id: int
-    events: Columns
+    events: ArrowEvents
     types: dict[str, FieldType]
     rejects: list[Annotated[Reject, AfterValidator(_storable)]]
     reading: Annotated[dict[str, Any], AfterValidator(lambda reading: _storable((reading,))[0])] = {}
@@ -200,13 +200,13 @@ class SourceBatch(Message, frozen=True):
         return Batch(events, self.types, self.rejects, self.reading)
 
 
-class Appended(Message, frozen=True):
+class Appended(WireMessage, frozen=True):
     position: int
     tally: Tally
     notes: list[str]
 
 
-class Ending(Message, frozen=True):
+class Ending(WireMessage, frozen=True):
     """This names the cursors at which a feed's files began, and the position where its models get a snapshot."""
 
     stream_id: int
@@ -218,14 +218,14 @@ class Ending(Message, frozen=True):
 class RowsRequest(QueryRequest):
     """This asks for predictions at points that come in columns."""
 
-    points: Columns | None = None
+    points: ArrowEvents | None = None
     malformed: Annotated[list[StrictInt], Field(description="These rows could not be parsed.")] = field(
         default_factory=list
     )
     as_table: Annotated[StrictBool, Field(description="Answer in `table`, and not in `predictions`.")] = False
 
 
-class RowsAnswered(Result, Message, frozen=True):
+class RowsAnswered(Result, WireMessage, frozen=True):
     """`table` is Arrow IPC, in base64. `counts` tells how many of the points each of their notes is about."""
 
     model: str

@@ -12,7 +12,7 @@ import polars as pl
 
 from streamlearn.numerics import Ints, Mask
 from streamlearn.sources.blocks import Cut, line_spans
-from streamlearn.sources.layout import ALIGNED, Layout, aligned_cells
+from streamlearn.sources.layout import ALIGNED, TableLayout, aligned_cells
 
 BAD_QUOTE = -1  # This stands for the number of cells in a row with a stray or unclosed quote.
 
@@ -32,7 +32,7 @@ class RowSplitter:
     text. No number or time spans lines, so there an unclosed quote is stray.
     """
 
-    def __init__(self, layout: Layout, kinds: Sequence[str | None], limit: int) -> None:
+    def __init__(self, layout: TableLayout, kinds: Sequence[str | None], limit: int) -> None:
         self._layout, self._kinds, self._limit = layout, kinds, limit
         self._is_aligned = layout.separator in ALIGNED
         self.separator = "\t" if self._is_aligned else layout.separator  # That of the plain CSV

@@ -15,7 +15,7 @@ from streamlearn.model.values import convert
 from streamlearn.numerics import Ints, Mask
 from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count, line_spans
 from streamlearn.sources.csv_rows import BAD_QUOTE, RowSplitter
-from streamlearn.sources.layout import ALIGNED, Layout, are_names, find_header, is_comment, not_utf8
+from streamlearn.sources.layout import ALIGNED, TableLayout, are_names, find_header, is_comment, not_utf8
 from streamlearn.sources.records import NOT_UTF8, Records, Types, kinds_by_folded_name
 from streamlearn.sources.sniffer import WINDOW_BYTES, Sniffer
 from streamlearn.sources.spreadsheet import unguarded
@@ -37,7 +37,7 @@ class Delimited(TextFormat):
         kept = dict(sniffer.kept["layout"] or {})
         self._above: list[str] = kept.pop("above", [])
         below = kept.pop("below", [])
-        self._stack = TableStack(self.source, [Layout(**table) for table in (kept, *below) if table], fields)
+        self._stack = TableStack(self.source, [TableLayout(**table) for table in (kept, *below) if table], fields)
         self._parsers: dict[int, _TableParser] = {}  # By the line of the header
         self._small_totals: dict[int, Totals] = {}  # Likewise
 
@@ -76,7 +76,7 @@ class Delimited(TextFormat):
         first, *below = map(asdict, self._stack.tables)
         self.sniffer.kept["layout"] = first | {"above": self._above, "below": below}
 
-    def _parser(self, table: Layout) -> "_TableParser":
+    def _parser(self, table: TableLayout) -> "_TableParser":
         if table.header_line not in self._parsers:
             self._parsers[table.header_line] = _TableParser(self, table, self._fields, self._live)
         return self._parsers[table.header_line]
@@ -110,7 +110,7 @@ class Delimited(TextFormat):
                 )
         return replace(records, malformed=records.malformed | reasons, notes=notes)
 
-    def _totals_of_small_table(self, table: Layout, types: Types, conventions: Conventions) -> Totals:
+    def _totals_of_small_table(self, table: TableLayout, types: Types, conventions: Conventions) -> Totals:
         """Judge a table that lies within the source's start as a whole, however that is cut into blocks."""
         if table.header_line not in self._small_totals:
             line, parser = table.first_row_line, self._parser(table)
@@ -127,7 +127,7 @@ class Delimited(TextFormat):
 class _TableParser:
     """Parses the blocks of one table."""
 
-    def __init__(self, form: TextFormat, layout: Layout, fields: Types, live: bool) -> None:
+    def __init__(self, form: TextFormat, layout: TableLayout, fields: Types, live: bool) -> None:
         self._form, self._layout, self._live = form, layout, live
         self._names = layout.column_names()
         self._wordy: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text

@@ -30,7 +30,7 @@ _VALUE = re.compile(r"[\W_]*\d[\W\dTZEe]*|(?i:n/?a|nan|null|true|false|yes|no|--
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """How one table is written."""
 
     separator: str
@@ -58,19 +58,19 @@ class Layout:
     def column_names(self) -> list[str]:
         """Return a name for each cell that a row may have.
 
-        >>> Layout(",", 1, ["", "x"], 3).column_names()
+        >>> TableLayout(",", 1, ["", "x"], 3).column_names()
         ['column_1', 'x', 'column_3']
         """
         names = self.names + [""] * (self.width - len(self.names))
         return distinct_names([name or f"column_{place}" for place, name in enumerate(names, start=1)])
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     """The layout of the table to read first, the bytes up to its header's end, and the tables above it."""
 
-    layout: Layout
+    layout: TableLayout
     end: int
-    above: list[Layout]
+    above: list[TableLayout]
 
 
 class _Candidate(NamedTuple):
@@ -91,11 +91,11 @@ class _Candidate(NamedTuple):
 
 def find_header(
     source: str, data: bytes, separators: Sequence[str], fields: Collection[str], final: bool
-) -> Header | None:
+) -> TableHeader | None:
     """Find the header that names most of the fields, or return None if that takes more of the source than `data`.
 
     >>> find_header("a.csv", b"Sales, by day\\n\\nday;Sum\\n1;2,5\\n", SEPARATORS, ["sum"], final=True)
-    Header(layout=Layout(separator=';', header_line=3, names=['day', 'Sum'], width=2), end=23, above=[])
+    TableHeader(layout=TableLayout(separator=';', header_line=3, names=['day', 'Sum'], width=2), end=23, above=[])
     """
     *ended, rest = data.split(b"\n", max(3, data.count(b"\n", 0, _BYTES) + 1))
     raw = [line + b"\n" for line in ended]
@@ -129,8 +129,8 @@ def find_header(
     extents = list(best.extents)
     if best.separator in ALIGNED and not extents:
         extents = _extents(lines[place : place + _LINES], best.separator, best.width)
-    layout = Layout(best.separator, place + 1, names, best.width, extents)
-    return Header(layout, ends[best.lines - 1], list(_tables(lines[:place], best.separator)))
+    layout = TableLayout(best.separator, place + 1, names, best.width, extents)
+    return TableHeader(layout, ends[best.lines - 1], list(_tables(lines[:place], best.separator)))
 
 
 def wanted_names(fields: Collection[str]) -> set[str]:
@@ -177,10 +177,10 @@ def read_row(lines: Sequence[str], separator: str) -> tuple[list[str], int]:
     return [], 1
 
 
-def aligned_cells(line: str, layout: Layout) -> list[str]:
+def aligned_cells(line: str, layout: TableLayout) -> list[str]:
     """Split an aligned line by where its words stand, which finds empty cells and cells that hold spaces.
 
-    >>> aligned_cells("New York      7", Layout(" ", 1, ["city", "x", "y"], 3, [[0, 8], [9, 11], [13, 15]]))
+    >>> aligned_cells("New York      7", TableLayout(" ", 1, ["city", "x", "y"], 3, [[0, 8], [9, 11], [13, 15]]))
     ['New York', '', '7']
     """
     if _RULE.fullmatch(line):
@@ -255,7 +255,7 @@ def _is_one_column(header: str, rows: list[str], left: slice, right: slice) -> b
     return is_unnamed or not any(on_left) or not any(on_right)
 
 
-def _tables(lines: Sequence[str], separator: str) -> Iterator[Layout]:
+def _tables(lines: Sequence[str], separator: str) -> Iterator[TableLayout]:
     """Yield the tables that begin the lines or follow a gap, and have names above a row of values."""
     after_gap = True
     for place, line in enumerate(lines[:-1]):
@@ -264,7 +264,7 @@ def _tables(lines: Sequence[str], separator: str) -> Iterator[Layout]:
         elif after_gap and not is_gap(lines[place + 1]):
             names, below = read_row([line], separator)[0], read_row([lines[place + 1]], separator)[0]
             if are_names(names) and len(below) == len(names) and filled(below) > 1 and not are_names(below):
-                yield Layout(separator, place + 1, [name.strip() for name in names], len(names))
+                yield TableLayout(separator, place + 1, [name.strip() for name in names], len(names))
             after_gap = filled(names) < 2  # A title may stand above the header.
         else:
             after_gap = False

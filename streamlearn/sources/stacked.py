@@ -10,7 +10,7 @@ from streamlearn.errors import LimitError
 from streamlearn.model.names import folded
 from streamlearn.numerics import Ints
 from streamlearn.sources.blocks import line_spans
-from streamlearn.sources.layout import Layout, are_names, filled, is_comment, is_gap, read_row, wanted_names
+from streamlearn.sources.layout import TableLayout, are_names, filled, is_comment, is_gap, read_row, wanted_names
 from streamlearn.sources.records import Types
 from streamlearn.sources.totals import is_label
 
@@ -27,14 +27,14 @@ class TableStack:
     had yet and repeats no number that they have had. A report breaks the same numbers down in several ways.
     """
 
-    def __init__(self, source: str, tables: Sequence[Layout], fields: Types) -> None:
+    def __init__(self, source: str, tables: Sequence[TableLayout], fields: Types) -> None:
         self.tables = list(tables)
         self._source = source
         self._wanted = wanted_names(fields)
         self._numbers = wanted_names([name for name, kind in fields.items() if kind in ("number", "flag")])
         self._after_gap = (0, False)  # A line that follows a gap, and whether that gap held a comment
 
-    def table_at(self, line: int) -> Layout:
+    def table_at(self, line: int) -> TableLayout:
         place = bisect_right(self.tables, line, key=lambda table: table.first_line)
         return self.tables[max(place - 1, 0)]
 
@@ -69,7 +69,7 @@ class TableStack:
                     title = place if title is None else title
                 place += 1
             first = place if title is None else title
-            header = Layout(table.separator, first_line + place, cells, len(cells), title_lines=place - first)
+            header = TableLayout(table.separator, first_line + place, cells, len(cells), title_lines=place - first)
             is_other = place < len(lines) and are_names(cells) and _in_order(header) != _in_order(table)
             is_unclosed = not cells and place + _HEADER_LINES > len(lines)
             needs_more = place == len(lines) or is_unclosed or (is_other and place + height == len(lines))
@@ -101,7 +101,7 @@ class TableStack:
             places = places[~in_quotes]
         yield from places.tolist()
 
-    def _is_header(self, header: Layout, below: str, commented: bool) -> bool:
+    def _is_header(self, header: TableLayout, below: str, commented: bool) -> bool:
         """Tell a header from a faulty record that happens to follow a gap."""
         table = self.tables[-1]
         shares_names = bool(_columns(header) & (self._wanted | _columns(table)))
@@ -116,10 +116,10 @@ class TableStack:
             return shares_names or commented
         return len(read_row([below], table.separator)[0]) == header.width
 
-    def _is_known(self, header: Layout) -> bool:
+    def _is_known(self, header: TableLayout) -> bool:
         return any(_columns(header) == _columns(table) for table in self.tables)
 
-    def _add(self, header: Layout) -> None:
+    def _add(self, header: TableLayout) -> None:
         if len(self.tables) >= _MOST_TABLES:
             raise LimitError(f"{self._source} holds more than {_MOST_TABLES} tables; feed each from a file of its own.")
         read = [_columns(table) for table in self.tables if table.is_read]
@@ -128,9 +128,9 @@ class TableStack:
         self.tables.append(replace(header, is_read=is_read))
 
 
-def _columns(table: Layout) -> set[str]:
+def _columns(table: TableLayout) -> set[str]:
     return set(_in_order(table))
 
 
-def _in_order(table: Layout) -> list[str]:
+def _in_order(table: TableLayout) -> list[str]:
     return [folded(name) for name in table.names if name]

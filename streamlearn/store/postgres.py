@@ -148,7 +148,7 @@ class PostgreSQL(Backend):
             if exclusive:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK}) IS NULL")
             if timeout < self._timeout:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {int(timeout * 1000)}")
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {max(1, int(timeout * 1000))}")  # 0 is no limit.
             yield connection
             if marked:
                 self._mark(connection)

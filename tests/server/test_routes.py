@@ -16,7 +16,7 @@ from schemathesis import checks
 from schemathesis.specs.openapi import checks as openapi
 
 from streamlearn.model.events import Events
-from streamlearn.service.wire import Columns
+from streamlearn.service.wire import ArrowEvents
 from tests.program import Program, digests, wait_until
 from tests.server.daemon import assert_problem
 from tests.service.events import MODELS, create, events, expected_digests, lines, logged
@@ -207,7 +207,7 @@ def test_a_parcel_is_checked_before_it_is_logged(daemon, served):
     stream_id, frame = daemon.http.get("/streams/s/readers").json()["stream"]["id"], pl.DataFrame
 
     def send(values, types, unread=None, conventions=None, rejects=(), **changes):
-        columns = Columns.of(Events(1, frame(values), frame(unread), conventions or {})).model_dump(mode="json")
+        columns = ArrowEvents.of(Events(1, frame(values), frame(unread), conventions or {})).model_dump(mode="json")
         body = {"stream_id": stream_id, "events": columns | changes, "types": types, "rejects": rejects, "claim": None}
         return daemon.http.post("/streams/s/parcels", json=body)
 

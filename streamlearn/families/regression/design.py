@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
-from streamlearn.families.batches import Batch, batches, grouped
+from streamlearn.families.batches import KeyBatch, batches, grouped
 from streamlearn.families.contract import SEPARATOR, Points
 from streamlearn.families.layout import Layout
 from streamlearn.families.sums import Sums
@@ -75,7 +75,7 @@ def seen_levels(layout: Layout, sums: Sums) -> list[Mask]:
     return seen
 
 
-def alike(terms: Terms, sums: Sums, ahead: Points | None = None) -> Iterator[Batch]:
+def alike(terms: Terms, sums: Sums, ahead: Points | None = None) -> Iterator[KeyBatch]:
     """Give batches of keys that have seen equally many levels of each factor, counting those of the points `ahead`."""
     if not sums.levels:
         yield from batches(sums, terms.layout.dense)

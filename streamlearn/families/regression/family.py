@@ -12,7 +12,7 @@ import xxhash
 
 from streamlearn.errors import QueryError, SpecError
 from streamlearn.families import frozen
-from streamlearn.families.batches import Batch, at_points
+from streamlearn.families.batches import KeyBatch, at_points
 from streamlearn.families.beliefs import StudentBeliefs
 from streamlearn.families.borrowing import key_is_constant
 from streamlearn.families.contract import (
@@ -178,7 +178,7 @@ class Regression(Family):
         return Answer.of_parts(len(points.rows), parts)
 
 
-def _fitted(terms: Terms, batch: Batch, prior: Prior) -> Fit:
+def _fitted(terms: Terms, batch: KeyBatch, prior: Prior) -> Fit:
     return Fit(Design(terms, batch.sums, batch.seen), batch.sums, prior).computed()
 
 
@@ -193,7 +193,7 @@ _recent_fits: dict[Hashable, Fit] = {}
 _recent_fits_lock = Lock()
 
 
-def _recently_fitted(terms: Terms, batch: Batch, prior: Prior) -> Fit:
+def _recently_fitted(terms: Terms, batch: KeyBatch, prior: Prior) -> Fit:
     """Reuse a wide fit of the same sums, if there is one. Others share the result, so it must not be changed."""
     sums = batch.sums
     if sums.values.shape[2] < _WIDE_COLUMNS**2:

@@ -36,7 +36,7 @@ _RETRY_SECONDS = 2
 logger = logging.getLogger("streamlearn")
 
 
-class Follower:
+class FollowedSource:
     """This follows files or a topic for the daemon, and outlives any one failure."""
 
     def __init__(self, context: Context, stream: str, pattern: str, source: Feedable, options: Options) -> None:
@@ -74,7 +74,7 @@ class Daemon:
         self.context, self._store = context, context.store
         self.writer, self.predictor = HttpWriter(context), Predictor(context)
         self.idempotent_writes = IdempotentWrites(context)
-        self.followed: list[Follower] = []
+        self.followed: list[FollowedSource] = []
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
     def observe(self, observer: Observer) -> None:
@@ -85,7 +85,7 @@ class Daemon:
     ) -> None:
         self._store.reading(lambda connection: catalog.stream_named(connection, stream))
         (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
-        self.followed.append(Follower(self.context, stream, pattern, source, reading_options(reading)))
+        self.followed.append(FollowedSource(self.context, stream, pattern, source, reading_options(reading)))
 
     def publish_every(self, seconds: float) -> None:
         self._chores.append(partial(keep_published, self.context, seconds))

@@ -18,7 +18,7 @@ _MARK = r"(?P<mark>\.[0-9]+|[._-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9._T-]*?)"  # A 
 _ROTATED = [re.compile(rf"(?P<stem>.+?){_MARK}(?P<suffix>{suffix})") for suffix in ("", r"\.[A-Za-z]\w*")]
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     """A file as it was listed. It is `matched` if a pattern names it."""
 
     name: str
@@ -67,9 +67,9 @@ def is_match(name: str, pattern: str) -> bool:
     return name == pattern or (fnmatchcase(name, pattern) and (pattern[0] == "." or name[0] != "."))
 
 
-def list_files(patterns: Sequence[Path], inodes: Container[str | int]) -> dict[tuple[int, int], Entry]:
+def list_files(patterns: Sequence[Path], inodes: Container[str | int]) -> dict[tuple[int, int], ListedFile]:
     """List each file once, by device and inode. Those with one of `inodes` are listed under any name."""
-    found: dict[tuple[int, int], Entry] = {}
+    found: dict[tuple[int, int], ListedFile] = {}
     for folder, pattern in folders(patterns):
         with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: (not entry.is_symlink(), entry.name)):
@@ -79,11 +79,11 @@ def list_files(patterns: Sequence[Path], inodes: Container[str | int]) -> dict[t
                         state = entry.stat()
                         key = state.st_dev, state.st_ino
                         if entry.is_file() and (matched or key not in found):
-                            found[key] = Entry(entry.path, state.st_ino, state.st_size, state.st_mtime_ns, matched)
+                            found[key] = ListedFile(entry.path, state.st_ino, state.st_size, state.st_mtime_ns, matched)
     return found
 
 
-def oldest_first(entries: Sequence[Entry]) -> list[Entry]:
+def oldest_first(entries: Sequence[ListedFile]) -> list[ListedFile]:
     """Names are trusted over times, which a late write or compression can move."""
     counted: dict[str, list[tuple[int, int]]] = {}
     for entry in entries:
@@ -93,7 +93,7 @@ def oldest_first(entries: Sequence[Entry]) -> list[Entry]:
     # logrotate gives the newest file the lowest counter, and some loggers give it the highest.
     falling = {name for name, files in counted.items() if max(files)[1] <= min(files)[1]}
 
-    def order(entry: Entry) -> tuple[str, bool, list[int], str]:
+    def order(entry: ListedFile) -> tuple[str, bool, list[int], str]:
         name, mark = rotation(entry.name)
         numbers = [int(digits) for digits in re.findall("[0-9]+", mark)]
         return name, not mark, [-numbers[0]] if name in falling and 0 < len(mark) <= 4 else numbers, entry.name

@@ -17,7 +17,15 @@ from streamlearn.batch import Cursor
 from streamlearn.database_files import is_database_file
 from streamlearn.errors import InputError
 from streamlearn.sources.chunks import read_errors
-from streamlearn.sources.follow.files import Entry, folders, is_match, list_files, oldest_first, original_path, rotation
+from streamlearn.sources.follow.files import (
+    ListedFile,
+    folders,
+    is_match,
+    list_files,
+    oldest_first,
+    original_path,
+    rotation,
+)
 from streamlearn.sources.follow.identity import GONE, Ambiguous, Comparison, Cursors
 from streamlearn.sources.follow.tail import LogFile, Tail, placed
 from streamlearn.sources.inputs import Part, ReadRequest, parsed
@@ -36,12 +44,12 @@ logger = logging.getLogger("streamlearn")
 
 class Fault(NamedTuple):
     error: InputError
-    entry: Entry
+    entry: ListedFile
     since: float  # When the file first had one
     found: float
     rest: float  # For so many seconds the file is left alone, and for far longer unless it changes
 
-    def is_due(self, entry: Entry) -> bool:
+    def is_due(self, entry: ListedFile) -> bool:
         rest = GRACE_SECONDS + 25 * self.rest if entry == self.entry else self.rest
         return entry.inode != self.entry.inode or time.monotonic() >= self.found + rest
 
@@ -56,7 +64,7 @@ class Followed:
         self.patterns = [path.parent.resolve() / path.name for path in paths]
         self.name = ", ".join(shown_path(str(path)) for path in paths)
         self.faults: dict[str, Fault] = {}  # By the file's name
-        self.reading: Entry | None = None  # The file whose records are being committed
+        self.reading: ListedFile | None = None  # The file whose records are being committed
         self.lag_bytes = 0
 
     def follow(self, request: ReadRequest, stored: Sequence[Cursor]) -> Iterator[Part]:
@@ -75,7 +83,7 @@ class Followed:
         finally:
             follower.close()
 
-    def set_aside(self, entry: Entry, error: InputError, seconds: float) -> None:
+    def set_aside(self, entry: ListedFile, error: InputError, seconds: float) -> None:
         """Stop reading a file for at least so many seconds, so that it holds up no other."""
         now, earlier = time.monotonic(), self.faults.get(entry.name)
         self.faults[entry.name] = Fault(error, entry, earlier.since if earlier else now, now, seconds)

@@ -16,7 +16,7 @@ from streamlearn.model.names import folded
 from streamlearn.sources.blocks import Block, Consumed, TextFormat, blocks
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, file_chunks, is_compressed
 from streamlearn.sources.files import advanced
-from streamlearn.sources.follow.files import Entry
+from streamlearn.sources.follow.files import ListedFile
 from streamlearn.sources.follow.samples import sample_of
 from streamlearn.sources.formats import table_format, text_format
 from streamlearn.sources.inputs import Part, ReadRequest, parsed
@@ -29,9 +29,9 @@ _SAMPLE_BYTES = 2**15
 class LogFile:
     """A followed file. While it is open, it stays the same one whatever becomes of its name."""
 
-    def __init__(self, entry: Entry, encoding: str | None) -> None:
+    def __init__(self, entry: ListedFile, encoding: str | None) -> None:
         self.entry, self._encoding = entry, encoding
-        self.done: Entry | None = None  # How it stood when it was last dealt with
+        self.done: ListedFile | None = None  # How it stood when it was last dealt with
         self.listed = True
         self.may_grow = False  # Whether it must be read once more when it has become quiet
         self.cursor_name: str | None = None
@@ -76,12 +76,12 @@ class Sampled(Consumed):
         self.last = (self.last + data[-_SAMPLE_BYTES:])[-_SAMPLE_BYTES:]
         return super().add(data)
 
-    def cursor(self, start: Cursor, entry: Entry) -> Cursor:
+    def cursor(self, start: Cursor, entry: ListedFile) -> Cursor:
         cursor = replace(advanced(start, self), open_line=self.open_line, open_start=self.open_start, again=False)
         return placed(replace(cursor, sample=sample_of(cursor, self.first, self.last)), entry)
 
 
-def placed(cursor: Cursor, entry: Entry) -> Cursor:
+def placed(cursor: Cursor, entry: ListedFile) -> Cursor:
     return replace(cursor, inode=str(entry.inode), modified=entry.modified, host=socket.gethostname())
 
 

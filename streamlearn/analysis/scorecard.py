@@ -64,11 +64,11 @@ class Period(Scores, frozen=True):
     last: int
 
 
-class Totals(dict[str, Floats]):
+class ScoreSums(dict[str, Floats]):
     """Sums by name, which add up. "placed" is the weight of the events whose cdf is known."""
 
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(self | other | {name: self[name] + other[name] for name in self.keys() & other.keys()})
+    def __add__(self, other: "ScoreSums") -> "ScoreSums":
+        return ScoreSums(self | other | {name: self[name] + other[name] for name in self.keys() & other.keys()})
 
     def mean(self, name: str, over: str = "weight") -> float | None:
         known = name in self and self[over] > 0 and np.isfinite(self[name])
@@ -93,12 +93,12 @@ class Totals(dict[str, Floats]):
         )
 
 
-class Tally:
+class Scorecard:
     """Periods hold equally many events, but for the last. When they grow too many, neighbours are joined."""
 
     def __init__(self, level: float) -> None:
         self._level, self._length, self._count = level, _SHORTEST_PERIOD, 0
-        self._periods: list[tuple[int, int, Totals]] = []
+        self._periods: list[tuple[int, int, ScoreSums]] = []
 
     def add(self, scored: Scored) -> None:
         size = len(scored.positions)
@@ -111,23 +111,23 @@ class Tally:
             self._periods.append(_joined([self._periods.pop(), period]) if self._count % self._length else period)
             self._count += stop - start
 
-    def totals(self) -> Totals:
-        return sum((totals for _, _, totals in self._periods), Totals())
+    def totals(self) -> ScoreSums:
+        return sum((totals for _, _, totals in self._periods), ScoreSums())
 
-    def periods(self) -> list[tuple[int, int, Totals]]:
+    def periods(self) -> list[tuple[int, int, ScoreSums]]:
         """A last period of less than half the length joins the one before it."""
         short = 0 < self._count % self._length < self._length / 2
         return [*self._periods[:-2], _joined(self._periods[-2:])] if short else self._periods
 
 
-def _joined(periods: list[tuple[int, int, Totals]]) -> tuple[int, int, Totals]:
-    return periods[0][0], periods[-1][1], sum((totals for _, _, totals in periods), Totals())
+def _joined(periods: list[tuple[int, int, ScoreSums]]) -> tuple[int, int, ScoreSums]:
+    return periods[0][0], periods[-1][1], sum((totals for _, _, totals in periods), ScoreSums())
 
 
-def _totals(scored: Scored, level: float) -> Totals:
+def _totals(scored: Scored, level: float) -> ScoreSums:
     weights, cdf, below = scored.weights, scored.cdf, scored.below
     means = {"log_density": scored.log_density, "squared_error": scored.squared_error, "sign": scored.sign}
-    totals = Totals(n=np.array(len(weights)), weight=weights.sum())
+    totals = ScoreSums(n=np.array(len(weights)), weight=weights.sum())
     if cdf is not None:
         tail, known = (1 - level) / 2, np.where(np.isnan(cdf), 0, weights)
         totals["placed"], totals["placed_squared"] = known.sum(), (known**2).sum()
@@ -140,7 +140,7 @@ def _totals(scored: Scored, level: float) -> Totals:
         sums = np.array([trials, expected, hits, weights * variance]).compress(~np.isnan(expected), axis=1)
         classes = np.searchsorted(_CLASSES, sums[1] / sums[0])
         totals["chances"] = np.array([np.bincount(classes, values, len(_CLASSES) + 1) for values in sums], float)
-    return totals + Totals({name: (weights * values).sum() for name, values in means.items() if values is not None})
+    return totals + ScoreSums({name: (weights * values).sum() for name, values in means.items() if values is not None})
 
 
 def _inside(below: Floats | None, cdf: Floats, level: float) -> Floats:
