@@ -171,7 +171,13 @@ class _TableParser:
         if POSITION in frame or not (is_whole or may_hold_labels(frame)):
             return Totals()
         sound = np.delete(np.arange(len(frame)), list(records.malformed))
-        found = find_totals(frame[sound], types, is_whole, is_last=not block.data.endswith(b"\n"))
+        found = find_totals(
+            frame[sound],
+            types,
+            self._form.sniffer.conventions.decimal,
+            is_whole,
+            is_last=not block.data.endswith(b"\n"),
+        )
         rows = [*found.reasons, *found.doubtful]
         lines = dict(zip(rows, (line for line, _ in records.locate(sound[rows].tolist())), strict=True))
         reasons = {lines[row]: reason for row, reason in found.reasons.items()}

@@ -7,7 +7,7 @@ import polars as pl
 
 from streamlearn.model.conventions import COMMA, POINT, Conventions
 from streamlearn.model.names import folded
-from streamlearn.model.values import convert
+from streamlearn.model.values import FEW, convert
 from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.sources.records import Types
 
@@ -65,7 +65,7 @@ def leading_totals(frame: pl.DataFrame, types: Types) -> dict[int, str]:
     return dict.fromkeys(frame.to_series().alias("").is_in(labels).arg_true(), TOTAL)
 
 
-def find_totals(frame: pl.DataFrame, types: Types, is_whole: bool, is_last: bool) -> Totals:
+def find_totals(frame: pl.DataFrame, types: Types, decimal: str | None, is_whole: bool, is_last: bool) -> Totals:
     """Find the totals among a table's sound rows.
 
     `is_whole` says that the frame holds all of the table, and `is_last` that nothing follows it. A word such as "Total"
@@ -82,7 +82,7 @@ def find_totals(frame: pl.DataFrame, types: Types, is_whole: bool, is_last: bool
     is_small = is_whole and 1 < len(frame) <= _SMALL_TABLE_ROWS
     if frame.width < 2 or not (labels or is_small):
         return Totals()
-    table = _Table(frame)
+    table = _Table(frame, decimal)
     is_total = np.zeros(len(frame), dtype=bool)
     is_total[list(leading)] = True
     if labels:
@@ -107,13 +107,13 @@ def find_totals(frame: pl.DataFrame, types: Types, is_whole: bool, is_last: bool
 class _Table:
     """A frame as two matrices: the values in its columns of numbers, and which cells of the others are empty."""
 
-    def __init__(self, frame: pl.DataFrame) -> None:
+    def __init__(self, frame: pl.DataFrame, decimal: str | None) -> None:
         numbers, empty = list[Floats](), list[Mask]()
         for column in frame:
             is_empty = column.is_null()
             if column.dtype == pl.String:
                 is_empty |= column.str.strip_chars().is_in(_EMPTY).fill_null(True)
-            values = _as_numbers(column)
+            values = _as_numbers(column, decimal)
             is_numeric = 2 * values.count() > len(frame) - is_empty.sum()
             if is_numeric:
                 numbers.append(np.nan_to_num(values.to_numpy(), posinf=0, neginf=0).clip(-1e100, 1e100))
@@ -186,16 +186,19 @@ def _agreement(values: Floats, sums: Floats, terms: Ints | int) -> Floats:
         return np.asarray(np.where(_agrees(values, sums, terms), np.maximum(sizes, 1), 1).prod(axis=-1))
 
 
-def _as_numbers(column: pl.Series) -> pl.Series:
+def _as_numbers(column: pl.Series, decimal: str | None) -> pl.Series:
     """Read a column with the decimal mark that suits it best, since its source may not have settled that yet."""
-    values = convert(column, "number", Conventions(POINT))[0]
-    if column.dtype != pl.String:
+    values = column.cast(pl.Float64, strict=False)
+    marks = (POINT, COMMA) if decimal in (None, POINT) else (COMMA, POINT)
+    if column.dtype != pl.String or (values.count() == column.count() and marks[0] == POINT):
         return values
-    readings = [values]
-    if column.str.contains(COMMA, literal=True).any():
-        readings.append(convert(column, "number", Conventions(COMMA))[0])
+    probes = column.gather_every(len(column) // FEW + 1)  # Text is slow to fail as a number, so a few values decide.
+    counts = {mark: convert(probes, "number", Conventions(mark))[0].count() for mark in marks}
+    mark = max(counts, key=counts.__getitem__)
+    if not counts[mark]:
+        return values
     has_digits = column.str.contains(r"\d").fill_null(False)  # Yes and no are not summed.
-    return max(readings, key=pl.Series.count).set(~has_digits, None)
+    return convert(column, "number", Conventions(mark))[0].set(~has_digits, None)
 
 
 def _matches(column: pl.Series, pattern: str) -> Mask:

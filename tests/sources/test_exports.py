@@ -42,6 +42,7 @@ FILES = {
     "total among the keys": ("k,v\na,3\nb,5\nTotal,8", [3, 5], 1),
     "total of distinct users": ("k,v\nTOTAL,70\na,30\nb,50\n", [30, 50], 1),
     "total in German": ("k;v\na;3,5\nb;5,5\nGesamt: Konto;9,0\n", [3.5, 5.5], 1),
+    "a sum with points for thousands": ("k;v;w\na;1.200;0,5\nb;900;0,5\n;2.100;0,5\n", [1200, 900], 1),
     "subtotals": ("k,v\nEast,4\nEast,7\nEast Total,11\nWest,20\nWest Total,20\nGrand Total,31\n", [4, 7, 20], 3),
     "unlabelled first": ("day,k,n,v\n2025-03-01,,400,40\n2025-03-01,a,100,10\n2025-03-01,b,300,30\n", [10, 30], 1),
     "unlabelled last": ('k,v\na,"1,200.10"\nb,300.21\n,"1,500.30"', [1200.1, 300.21], 1),
