@@ -15,7 +15,8 @@ from streamlearn.model.values import as_written, written
 from streamlearn.sources.records import Records
 
 _CELLS_AT_ONCE = 2**19
-_BYTES_AT_ONCE = 2**23
+_BYTES_AT_ONCE = 6 * 2**20
+_THREADED_COLUMNS = 16  # Threads would take a feed of many more past 600 MB.
 _LZ4_MARK, _ZSTD_MARK = 0x184D2204, 0xFD2FB528
 
 
@@ -65,7 +66,8 @@ def parquet_frames(
             rows = min(
                 _CELLS_AT_ONCE // (size.num_columns or 1), _BYTES_AT_ONCE * size.num_rows // (size.total_byte_size or 1)
             )
-            yield from map(from_frame, parquet.iter_batches(max(rows, 1), row_groups=[group]))
+            is_narrow = size.num_columns <= _THREADED_COLUMNS
+            yield from map(from_frame, parquet.iter_batches(max(rows, 1), row_groups=[group], use_threads=is_narrow))
 
 
 def arrow_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
