@@ -61,15 +61,15 @@ def regression(folder, rows):
         contestants["polars + river learn_many"] = partial(peer, "river_many", paths["jsonl"])
         show, more = partial(compare, rows, best_of_rounds(contestants)), ", 3 unread fields" * unread
         for row, work, us, them, target in [
-            (1, "feed JSON Lines", "jsonl", "Vowpal Wabbit", 1),
-            (1, "feed JSON Lines", "jsonl", "polars parsing jsonl", 0.65),
-            (1, "feed JSON Lines", "jsonl", "polars + river learn_many", None),
-            (2, "feed CSV", "csv", "Vowpal Wabbit", 2),
-            (2, "feed CSV", "csv", "polars parsing csv", None),
-            (2, "feed Parquet", "parquet", "Vowpal Wabbit", 2),
-            (2, "feed Parquet", "parquet", "polars parsing parquet", None),
-            (3, "feed JSON Lines", "jsonl", "river", 20),
-            (6, "replay", "replay", "Vowpal Wabbit", 4),
+            (13, "feed JSON Lines", "jsonl", "Vowpal Wabbit", 2),
+            ("", "feed JSON Lines", "jsonl", "polars parsing jsonl", 0.65),
+            ("", "feed JSON Lines", "jsonl", "polars + river learn_many", None),
+            (14, "feed CSV", "csv", "Vowpal Wabbit", 3),
+            ("", "feed CSV", "csv", "polars parsing csv", None),
+            (14, "feed Parquet", "parquet", "Vowpal Wabbit", 3),
+            ("", "feed Parquet", "parquet", "polars parsing parquet", None),
+            ("", "feed JSON Lines", "jsonl", "river", 20),
+            (15, "replay", "replay", "Vowpal Wabbit", 6),
         ]:
             # Vowpal Wabbit's input has no unread fields, so no target is set against it for ours that has.
             show(row, work + more, us, them, None if unread and them == "Vowpal Wabbit" else target)
@@ -77,8 +77,8 @@ def regression(folder, rows):
 
 def categories(folder, rows):
     for row, shape, work, name, sample, target in [
-        (4, "keys", "feed, Beta, 100,000 keys", "river_betas", 3_000_000, 8),
-        (5, "levels", "feed, 5 fields of 100 levels", "river_one_hot", 10_000, 400),
+        ("", "keys", "feed, Beta, 100,000 keys", "river_betas", 3_000_000, 8),
+        ("", "levels", "feed, 5 fields of 100 levels", "river_one_hot", 10_000, 400),
     ]:
         for unread in (False, True):
             path = path_of(folder, shape, "jsonl", rows, unread)
@@ -100,7 +100,7 @@ def past(folder, rows):
         best = best_of_rounds({"refold": partial(call, db.replay, "m"), **queries})
     refold, slowest = best.pop("refold").seconds, max(timing.seconds for timing in best.values())
     report(
-        13,
+        "",
         "query --at, the slowest of 40 positions",
         f"{slowest * 1e3:.1f} ms",
         f"refolding {refold:.2f} s",

@@ -56,9 +56,8 @@ def memory(folder, rows):
     for size, events in EVENTS.items():
         loops, timed = Loops(size), partial(partial, each, events)
         contests = [
-            (7, "learn_one", timed(loops.ours, None, False), "river", timed(loops.river, False), 3),
+            ("learn_one", timed(loops.ours, None, False), "river", timed(loops.river, False), 3),
             (
-                8,
                 "predict_one, learn_one",
                 timed(loops.ours, "alpha=1,beta=1", True),
                 "river",
@@ -68,7 +67,7 @@ def memory(folder, rows):
         ]
         if size <= 32:
             bandits = partial(each, BANDIT_EVENTS, loops.bandits)
-            contests += [(9, "the same under auto", timed(loops.ours, None, True), "bayesianbandits", bandits, 2)]
-        for row, work, ours, name, theirs, target in contests:
+            contests += [("the same under auto", timed(loops.ours, None, True), "bayesianbandits", bandits, 2)]
+        for work, ours, name, theirs, target in contests:
             us, them = (timing.seconds * 1e6 for timing in best_of_rounds({"us": ours, "them": theirs}).values())
-            report(row, f"{work}, {size} numbers", f"{us:.3g} µs", f"{name} {them:.3g} µs", them / us, target)
+            report("", f"{work}, {size} numbers", f"{us:.3g} µs", f"{name} {them:.3g} µs", them / us, target)

@@ -26,7 +26,7 @@ def startup(folder, rows):
             feed(folder, MODELS[shape], path_of(folder, shape, "jsonl", rows))
         us, them = best_of_rounds({"us": partial(streamlearn_on, *words), "river": river}).values()
         beside = f"importing river {them.seconds:.2f} s"
-        report(14, f"CLI, {work}", f"{us.seconds:.2f} s", beside, us.seconds / them.seconds, target, at_most=True)
+        report("", f"CLI, {work}", f"{us.seconds:.2f} s", beside, us.seconds / them.seconds, target, at_most=True)
 
 
 def compiling(folder, rows):
