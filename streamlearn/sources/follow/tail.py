@@ -14,7 +14,7 @@ from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
 from streamlearn.model.names import folded
 from streamlearn.sources.blocks import Block, Consumed, TextFormat, blocks
-from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, file_chunks, is_compressed
+from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, encoding_of, file_chunks, is_compressed
 from streamlearn.sources.files import advanced
 from streamlearn.sources.follow.files import ListedFile
 from streamlearn.sources.follow.samples import sample_of
@@ -85,6 +85,14 @@ def placed(cursor: Cursor, entry: ListedFile) -> Cursor:
     return replace(cursor, inode=str(entry.inode), modified=entry.modified, host=socket.gethostname())
 
 
+def _decoder(encoding: str | None) -> Callable[[bytes], bytes]:
+    """Return a function that turns each next piece of a text into UTF-8."""
+    if encoding is None:
+        return bytes
+    decoder = codecs.getincrementaldecoder(encoding)()
+    return lambda chunk: decoder.decode(chunk).encode()
+
+
 class Tail:
     """Reads a file on from a cursor, which moves by whole lines: the end of a half-written one is waited for."""
 
@@ -97,7 +105,7 @@ class Tail:
         self._form: TextFormat | None = None
         self.is_compressed = is_compressed(file.open())
         self._archive = file_chunks(file.open()) if self.is_compressed else None
-        self._decoder = codecs.getincrementaldecoder(request.options.encoding)() if request.options.encoding else None
+        self._decode: Callable[[bytes], bytes] | None = None  # The file's first bytes choose it.
         self._offset, self._witness, self._held = 0, b"", b""
         self._overlong: Block | None = None
         self._overlong_start = 0
@@ -109,7 +117,8 @@ class Tail:
     def parts(self, final: bool = False) -> Iterator[Part]:
         """Read as far as the file reached when it was listed. If that is `final`, a line without its end counts."""
         while not self._request.stop.is_set() and (chunk := self._read()):
-            self._held += self._decoder.decode(chunk).encode() if self._decoder else chunk
+            self._decode = self._decode or _decoder(encoding_of(chunk, self._request.options.encoding))
+            self._held += self._decode(chunk)
             yield from self._take(final=False)
         if self._request.stop.is_set() or self.truncated:
             return

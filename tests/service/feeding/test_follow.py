@@ -628,3 +628,16 @@ class TestContentDecides:
             logs.move("app.log", name)
         logs.catch_up("app.log")
         assert logs.numbers() == list(range(4 * size))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-8"])
+def test_a_followed_file_is_read_in_the_encoding_of_its_byte_order_mark(db, tmp_path, monkeypatch, encoding):
+    db.create("s", "beta", "won", by="town")
+    path = tmp_path / "app.csv"
+    path.write_bytes("\ufefftown,won\r\nZürich,1\r\n".encode(encoding))
+    for line in ["Zürich,0\r\n", "Genève,1\r\n"]:
+        with Stepped(monkeypatch, db, path) as follower:
+            with path.open("ab") as file:
+                file.write(line.encode(encoding))
+            follower.settle()
+    assert {entry.key["town"]: entry.n for entry in db.posterior("s").posteriors} == {"Genève": 1, "Zürich": 2}
