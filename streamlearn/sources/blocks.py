@@ -95,7 +95,8 @@ class Block:
 
     @property
     def line_count(self) -> int:
-        return self.newlines + (not self.data.endswith(b"\n"))
+        has_open_line = bool(self.data) and not self.data.endswith(b"\n")
+        return self.newlines + 1 if has_open_line else self.newlines
 
     @cached_property
     def lines(self) -> Ints:
