@@ -62,7 +62,7 @@ def _remedies(spec: Spec, query: Query, totals: ScoreSums, narrow: bool) -> str:
     if spec.forgetting and not narrow:
         drift = "If the model forgets faster than the process drifts, try a longer --half-life."
     always_positive = bool(totals.get("sign") == totals["weight"])
-    return " ".join([*spec.likelihood.remedies(query.prior_for(spec), narrow, always_positive), drift])
+    return " ".join([drift, *spec.likelihood.remedies(query.prior_for(spec), narrow, always_positive)])
 
 
 def _forget(spec: Spec) -> str:

@@ -84,7 +84,8 @@ def test_a_direct_connection_prepares_its_statements(server):
         create(db)
         for record in events(10):
             db.feed("s", record)
-        assert sql(db, "SELECT count(*) FROM pg_prepared_statements") > [(0,)]
+        statements = db._context.store._backend._run_alone("SELECT statement FROM pg_prepared_statements", {})
+        assert any("INSERT INTO segments" in statement for (statement,) in statements)
 
 
 def test_of_several_hosts_the_one_that_takes_writes_is_used(server):
