@@ -19,13 +19,12 @@ from streamlearn.model import answers, snapshot
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import entry_notes
 from streamlearn.model.events import Events
-from streamlearn.model.fields import EventBuffer, Fields, FirstEvents
+from streamlearn.model.fields import EventBuffer, Fields, FirstEvents, mistyped
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import currencies_in
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.values import problem
 
 _RUN_ROWS = 2**16
 _USUAL_QUERY = Query()
@@ -221,7 +220,7 @@ class Model:
             column, wrong = untyped.read(name, kind, self._types)
             if wrong is not None:
                 value = written.filter(wrong)[0]
-                raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.")
+                raise mistyped(name, value, kind)
             columns.append(column.alias(name))
         for name, codes in currencies_in(untyped, self.spec).items():
             if len(codes) > 1:

@@ -1,5 +1,6 @@
 """The records that a model in memory is given, whose fields may be spelt in any way that `feed` would take."""
 
+import re
 import struct
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -21,8 +22,15 @@ from streamlearn.model.roles import unit_doubt
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.values import READERS, column_of, problem
 
+_OPTION = re.compile(r"\(see --[^)]*\)")
 _TELLING_EVENTS = 100
 _VALUES, _EVENTS = 2**20, 2**14
+
+
+def mistyped(name: str, value: Any, kind: FieldType) -> InputError:
+    """Return the error for a value that cannot be read. A model in memory has no reading options to point to."""
+    remedy = "(give a datetime)" if kind == "time" else "(give a number, not text)"
+    return InputError(f"{name} {_OPTION.sub(remedy, problem(value, kind))}: {value!r:.80}.")
 
 
 class Fields:
@@ -54,7 +62,7 @@ class Fields:
             except ValueError:
                 if value is UNREADABLE:
                     raise InputError(f"{name} has more than one value.") from None
-                raise InputError(f"{name} {problem(value, kind)}: {value!r:.80}.") from None
+                raise mistyped(name, value, kind) from None
             if kind in ("number", "flag") and isinstance(value, str) and (code := currency_of(value)):
                 self.note_currency(name, code)
             values.append(canonical(read) if kind == "text" and read else read)

@@ -58,6 +58,8 @@ _SIGNS = "|".join(map(re.escape, sorted(_CODE_OF, key=len, reverse=True)))
 # A numeral is the digits of a quantity. The point of "Rs.5" is no part of it, and that of "$.5" is.
 _NUMERAL = re.compile(rf"(?:\B[.,])?[0-9](?:[0-9.,{_GAPS}]*[0-9])?", re.ASCII)
 _NUMERAL_IN_POLARS = _NUMERAL.pattern.replace(r"\B", r"(?-u:\B)")
+_LIKE_THOUSANDS = re.compile(r"^[1-9][0-9]{0,2}\.[0-9]{3}$")  # Money seldom has three decimals.
+_AMBIGUOUS = "is ambiguous, as its mark may be for decimals or for thousands (see --decimal)"
 _PLACE = "0"  # This stands for the numeral in a quantity's notation.
 CURRENCY = re.compile(f"(?P<code>{_CODES})|(?P<sign>{_SIGNS})")
 _SIGNED = re.compile(r"[+-]?¤?0¤?|¤[+-]0¤?|¤?0-¤?|0¤-|\(¤?0¤?\)|¤\(0\)|\(0\)¤")  # ¤ is a currency or a percent sign.
@@ -107,7 +109,7 @@ def read_number(text: str, decimal: str | None = None, exponent: str = "") -> fl
     if not readings:
         raise ValueError(text)
     if len(readings) > 1:
-        raise Doubt("is ambiguous, as its mark may be for decimals or for thousands (see --decimal)")
+        raise Doubt(_AMBIGUOUS)
     if decimal != EITHER:
         raise Doubt("has another decimal mark than its source (see --decimal)")
     return readings.pop()
@@ -151,6 +153,8 @@ def read_quantity(text: str, decimal: str | None = None) -> float:
     except ValueError:
         numeral = _NUMERAL.search(text)
     if numeral and (notation := _notation(_NUMERAL.sub(_PLACE, text, count=1))):
+        if decimal is None and notation.currency and _LIKE_THOUSANDS.match(numeral[0]):
+            raise Doubt(_AMBIGUOUS)
         return notation.sign * read_number(numeral[0], decimal, "e-2" if notation.is_percent else "")
     if _ACCOUNTING_ZERO.fullmatch(text):
         return 0.0
@@ -206,6 +210,9 @@ def _read_notations(texts: pl.Series, decimal: str | None) -> pl.Series:
         alike = shapes.is_in([shape for shape, found in notations.items() if found[:2] == (sign, is_percent)])
         numerals = texts.filter(alike).str.extract(_NUMERAL_IN_POLARS, 0)
         numbers.scatter(alike.arg_true(), sign * read_numbers(numerals, decimal, "e-2" if is_percent else ""))
+    if decimal is None and (amounts := [shape for shape, found in notations.items() if found.currency]):
+        is_doubtful = texts.str.extract(_NUMERAL_IN_POLARS, 0).str.contains(_LIKE_THOUSANDS.pattern)
+        return numbers.set((shapes.is_in(amounts) & is_doubtful).fill_null(False), None)
     return numbers
 
 

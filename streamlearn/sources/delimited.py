@@ -13,6 +13,7 @@ from streamlearn.model.names import folded
 from streamlearn.model.spec import POSITION
 from streamlearn.model.values import convert
 from streamlearn.numerics import Ints, Mask
+from streamlearn.readable import counted
 from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count, line_spans
 from streamlearn.sources.csv_rows import BAD_QUOTE, RowSplitter
 from streamlearn.sources.layout import ALIGNED, TableLayout, are_names, find_header, is_comment, not_utf8
@@ -37,9 +38,12 @@ class Delimited(TextFormat):
         kept = dict(sniffer.kept["layout"] or {})
         self._above: list[str] = kept.pop("above", [])
         below = kept.pop("below", [])
-        self._stack = TableStack(self.source, [TableLayout(**table) for table in (kept, *below) if table], fields)
+        self._stack = self._stack_of([TableLayout(**table) for table in (kept, *below) if table])
         self._parsers: dict[int, _TableParser] = {}  # By the line of the header
         self._small_totals: dict[int, Totals] = {}  # Likewise
+
+    def _stack_of(self, tables: Sequence[TableLayout]) -> TableStack:
+        return TableStack(self.source, tables, self._fields, self.sniffer.kept["missing"] or ())
 
     def cut(self, data: bytes, first_line: int, final: bool) -> Cut:
         if not self._stack.tables:
@@ -90,7 +94,8 @@ class Delimited(TextFormat):
         records = parser.parse(block, types, conventions)
         notes = [f"Passed over {description} of {self.source}." for description in self._above]
         if not table.is_read:
-            reasons = dict.fromkeys(range(len(records.frame)), f"{OTHER_TABLE} {table.description}, which is not read")
+            reason = f"{OTHER_TABLE} {table.description}, which is not read (if that is no header, feed its rows alone)"
+            reasons = dict.fromkeys(range(len(records.frame)), reason)
             return replace(records, frame=pl.DataFrame(height=len(reasons)), malformed=reasons, notes=notes)
         if self.sniffer.rules < 2:
             return replace(records, malformed=leading_totals(records.frame, types) | records.malformed)
@@ -106,7 +111,7 @@ class Delimited(TextFormat):
             if line in rows:
                 notes.append(
                     f"Line {line:,} of {self.source} reaches the sum of the other rows, and counts as an event; if it "
-                    "is a total, retract it."
+                    "is a total, find its position with export, and retract that."
                 )
         return replace(records, malformed=records.malformed | reasons, notes=notes)
 
@@ -116,7 +121,7 @@ class Delimited(TextFormat):
             line, parser = table.first_row_line, self._parser(table)
             data = b"".join(self._start.split(b"\n", line - 1)[line - 1 :])
             rows = parser.splitter.split(data, final=True).spans if b'"' in data else None
-            stack = TableStack(self.source, self._stack.tables, self._fields)
+            stack = self._stack_of(self._stack.tables)
             data = data[: stack.table_end(data, line, rows, final=True)]
             block = Block(data, line, count(data, NEWLINE))
             records = parser.parse(block, types, conventions)
@@ -217,8 +222,10 @@ class _TableParser:
     def _faults(self, block: Block, spans: Ints) -> Iterator[tuple[int, str]]:
         width, cells = self._layout.width, spans[:, 2]
         for row in np.flatnonzero(~self.splitter.is_sound(cells)).tolist():
-            stray = cells[row] == BAD_QUOTE
-            yield row, "a quote is stray or unclosed" if stray else f"the row has {cells[row]} cells, not {width}"
+            if cells[row] == BAD_QUOTE:
+                yield row, "a quote is stray or unclosed"
+            else:
+                yield row, f"the row has {counted(int(cells[row]), 'cell')}, not {width}"
         if len(spans) and not _is_utf8(block.data):
             for row, (line, text) in enumerate(block.locate(spans)):
                 if not _is_utf8(text):

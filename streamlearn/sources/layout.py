@@ -26,6 +26,7 @@ _WIDEST_FIXED = 1000
 _DECLARED = re.compile(r'"?sep=([ -~\t])"?[,;\t|]*\s*', re.IGNORECASE)  # Excel's first line
 _COMMENT = re.compile(r'\ufeff?"?#(?:[-=#\s,;|]|$)')
 _RULE = re.compile(r"[+\s]*[-=]{2}[-=+\s]*")  # A line of dashes under a header
+_QUOTED_CLOSELY = re.compile(r'^"[^"]*" "[^"]*"( |\s*$)')  # R's header: one space stands between all its cells.
 _VALUE = re.compile(r"[\W_]*\d[\W\dTZEe]*|(?i:n/?a|nan|null|true|false|yes|no|--?)")
 
 
@@ -218,6 +219,8 @@ def _best_candidate(
         spaced = [row for mark in ALIGNED for row in _candidates(lines, 0, mark, wanted, 2 * len(mark))]
         spaced += _fixed_candidates(lines[:_LINES], wanted)
         known = best.fields if best else 0
+        if any(_QUOTED_CLOSELY.search(line) for line in lines[:_LINES]):
+            spaced = [row for row in spaced if row.separator == " " or row.extents]
         spaced = [row for row in spaced if row.fields > known and row.is_table and row.earliness not in marked]
         best = max(spaced, key=lambda row: (row.fields, row.earliness, row.preference), default=best)
     return best

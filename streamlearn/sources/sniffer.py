@@ -15,7 +15,7 @@ from streamlearn.model.conventions import COMMA, DAY_FIRST, EITHER, MONTH_FIRST,
 from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.names import folded
-from streamlearn.model.numerals import NUMBER_LIKE, PLAIN_NUMBER_LIKE, decimal_votes
+from streamlearn.model.numerals import NUMBER_LIKE, PLAIN_NUMBER_LIKE, currency_of, decimal_votes
 from streamlearn.model.times import DATE_LIKE, order_votes
 from streamlearn.model.values import written
 from streamlearn.sources.options import Options
@@ -118,7 +118,8 @@ class Sniffer:
                 for votes, recount in zip((read, unread), quoted, strict=True):
                     votes.counts[POINT] = recount.counts[POINT]
             doubtful = doubtful or read.doubtful
-            trusted = doubtful and COMMA not in doubtful and question is not _ORDER and not self.conventions.decimal
+            is_plain = doubtful and COMMA not in doubtful and not currency_of(doubtful)  # It is like 1.234.
+            trusted = is_plain and question is not _ORDER and not self.conventions.decimal
             if answer := _leader(read) or (POINT if trusted else _leader(unread)):
                 self.kept[question.convention] = answer
                 return

@@ -1,5 +1,6 @@
 """Follows the tables that stand one below another in a CSV file, as in the reports of Google Analytics."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from streamlearn.errors import LimitError
+from streamlearn.model.conventions import EITHER, Doubt
 from streamlearn.model.names import folded
+from streamlearn.model.numerals import read_quantity
 from streamlearn.numerics import Ints
 from streamlearn.sources.blocks import line_spans
 from streamlearn.sources.layout import TableLayout, are_names, filled, is_comment, is_gap, read_row, wanted_names
@@ -17,6 +20,8 @@ from streamlearn.sources.totals import is_label
 OTHER_TABLE = "the row is part of"
 
 _HEADER_LINES = 5  # A header may take several lines, if its names hold line breaks.
+# People and spreadsheets write these in place of a number.
+_NO_NUMBER = re.compile(r"#[A-Z/0!?]+|(?i:none|unknown|missing|pending|tb[acd]|undefined|invalid|cancell?ed|n\.a\.)")
 _MOST_TABLES = 500  # They are all stored with the file's cursor.
 
 
@@ -27,9 +32,9 @@ class TableStack:
     had yet and repeats no number that they have had. A report breaks the same numbers down in several ways.
     """
 
-    def __init__(self, source: str, tables: Sequence[TableLayout], fields: Types) -> None:
+    def __init__(self, source: str, tables: Sequence[TableLayout], fields: Types, missing: Sequence[str]) -> None:
         self.tables = list(tables)
-        self._source = source
+        self._source, self._missing = source, set(missing)
         self._wanted = wanted_names(fields)
         self._numbers = wanted_names([name for name, kind in fields.items() if kind in ("number", "flag")])
         self._after_gap = (0, False)  # A line that follows a gap, and whether that gap held a comment
@@ -70,7 +75,8 @@ class TableStack:
                 place += 1
             first = place if title is None else title
             header = TableLayout(table.separator, first_line + place, cells, len(cells), title_lines=place - first)
-            is_other = place < len(lines) and are_names(cells) and _in_order(header) != _in_order(table)
+            has_names = are_names([*cells, "name"] if table.width == 1 else cells)
+            is_other = place < len(lines) and has_names and _in_order(header) != _in_order(table)
             is_unclosed = not cells and place + _HEADER_LINES > len(lines)
             needs_more = place == len(lines) or is_unclosed or (is_other and place + height == len(lines))
             if after_gap and needs_more and not final:
@@ -106,7 +112,7 @@ class TableStack:
         table = self.tables[-1]
         shares_names = bool(_columns(header) & (self._wanted | _columns(table)))
         numbers = [cell for cell, name in zip(header.names, table.names, strict=False) if folded(name) in self._numbers]
-        has_words = any(len(cell) > 1 or folded(cell) in self._wanted for cell in numbers)  # A letter may be a flag.
+        has_words = any(map(self._is_word, numbers))
         is_no_record = not table.is_read or header.width != table.width or has_words
         if not (is_no_record or (shares_names and commented)):
             return False
@@ -115,6 +121,18 @@ class TableStack:
         if is_gap(below):
             return shares_names or commented
         return len(read_row([below], table.separator)[0]) == header.width
+
+    def _is_word(self, cell: str) -> bool:
+        """Tell whether a cell in a column of numbers is likelier a name than a value. One letter may be a flag."""
+        if folded(cell) in self._wanted:
+            return True
+        if len(cell) < 2 or cell in self._missing or _NO_NUMBER.fullmatch(cell):
+            return False
+        try:
+            read_quantity(cell, EITHER)
+        except ValueError as error:
+            return not isinstance(error, Doubt)
+        return False
 
     def _is_known(self, header: TableLayout) -> bool:
         return any(_columns(header) == _columns(table) for table in self.tables)

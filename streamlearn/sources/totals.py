@@ -22,12 +22,13 @@ _GRAND = (
 _CLEAR = rf"(?:{_GRAND}) ?:?|{_WORD}\s?[:\x{{ff1a}}](?:\s*[^\d\s].*)?"  # Such as "Grand total" or "Total: Account"
 # A shop may have a name like these.
 _BARE = rf"sub[- ]?totals?:?|{_WORD}(?: (?:[-\x{{2013}}\x{{2014}}] |\(|for |of ).*| results)?"
-_SUFFIXED = r".+ (?:sub)?total"  # A spreadsheet labels its subtotals like "East Total".
-_HINTS = [
-    case(word)
-    for word in ("total", "totaal", "gesamt", "sum", "razem", "итог", "всего", "合計", "合计", "总计", "総計", "합계")
-    for case in (str, str.title, str.upper)
-]
+# Only a row that equals a sum is a total under labels such as "East Total" and "Total Income".
+_SUMMED = (
+    r".+ (?:sub)?total|overall|total (?:[a-z]+ )?"
+    "(?:sales|revenues?|income|expenses?|costs?|spend|amount|assets|liabilities|equity|orders|units|hours)"
+)
+_STEMS = "total|totaal|gesamt|sum|overall|razem|итог|всего|合計|合计|总计|総計|합계"
+_HINTS = "|".join([_STEMS, _STEMS.title(), _STEMS.upper()])
 _EMPTY = ["", "-", "--", "\u2014"]
 _SMALL_TABLE_ROWS = 10_000
 _TELLING_ROWS = 50  # Fewer rows from the middle of a table say nothing about its totals.
@@ -53,7 +54,7 @@ def is_label(text: str) -> bool:
 def may_hold_labels(frame: pl.DataFrame) -> bool:
     """Rule out quickly the many blocks in which no word for a total occurs."""
     texts = pl.DataFrame([column.alias(str(n)) for n, column in enumerate(frame) if column.dtype == pl.String])
-    return bool(texts.width) and any(texts.select(pl.all().str.join().str.contains("|".join(_HINTS))).row(0))
+    return bool(texts.width) and any(texts.select(pl.all().str.join().str.contains(_HINTS)).row(0))
 
 
 def leading_totals(frame: pl.DataFrame, types: Types) -> dict[int, str]:
@@ -77,7 +78,7 @@ def find_totals(frame: pl.DataFrame, types: Types, decimal: str | None, is_whole
     labels = {
         column.name: found
         for column in frame
-        if column.dtype == pl.String and (found := _matches(column, f"{_CLEAR}|{_BARE}|{_SUFFIXED}")).any()
+        if column.dtype == pl.String and (found := _matches(column, f"{_CLEAR}|{_BARE}|{_SUMMED}")).any()
     }
     is_small = is_whole and 1 < len(frame) <= _SMALL_TABLE_ROWS
     if frame.width < 2 or not (labels or is_small):
@@ -92,14 +93,16 @@ def find_totals(frame: pl.DataFrame, types: Types, decimal: str | None, is_whole
             clear, bare = _matches(column, _CLEAR), _matches(column, _BARE)
             is_total |= clear & (is_first | signs.at_end | signs.emptier | signs.sums_run)
             if is_whole or len(frame) >= _TELLING_ROWS:
-                shown = bare & (signs.emptier | signs.sums_run | signs.outweighs)
+                shown = bare & (signs.emptier | signs.sums_run)
+                if not (bare & ~shown & ~signs.at_end).any():  # Size says little of a word that is a value elsewhere.
+                    shown |= bare & signs.outweighs
                 if 2 * shown.sum() >= bare.sum():  # Otherwise the word is one of the column's values.
                     is_total |= bare if shown.sum() > 1 else shown
                 is_total |= (bare & signs.sums_all) | (labels[name] & ~bare & signs.sums_run)
             elif is_last:
                 is_total[-1] |= bare[-1] and (is_first or table.empty[-1].any())
     totals = Totals(dict.fromkeys(np.flatnonzero(is_total).tolist(), TOTAL))
-    if is_small:
+    if is_small and not _add_rollups(totals, table, is_total):
         _add_unlabelled(totals, table, np.flatnonzero(~is_total))
     return totals
 
@@ -153,6 +156,18 @@ class _Signs:
         self.outweighs = self.at_end & great.any(axis=1)
 
 
+def _add_rollups(totals: Totals, table: _Table, is_total: Mask) -> bool:
+    """Add the subtotals that SQL's ROLLUP writes with empty labels, and tell whether the table has such."""
+    unlabelled = table.empty.any(axis=1) & ~is_total
+    if unlabelled.sum() < 2:
+        return False
+    summed = unlabelled & _Signs(table, unlabelled | is_total).sums_run
+    if summed.sum() < 3 or 2 * summed.sum() <= unlabelled.sum():
+        return False
+    totals.reasons |= dict.fromkeys(np.flatnonzero(summed).tolist(), MAYBE_TOTAL)
+    return True
+
+
 def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
     """Judge the first and the last of these rows, which hold no label of a total."""
     while len(rows) and not table.numbers[rows[0]].any():  # A row of units may stand under the header.
@@ -168,7 +183,8 @@ def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
             return
         lacks_label = row == rows[-1] and table.is_emptier(others)[row]
         exceeds = lacks_label and (values > terms.sum(axis=0)).any() and (values >= terms.min(axis=0)).all()
-        if len(others) > 1 and (exceeds or (agreement >= 100 and 2 * columns > len(values))):
+        is_telling = agreement >= (10 if len(others) > 2 else 100)
+        if len(others) > 1 and (exceeds or (is_telling and 2 * columns > len(values))):
             totals.doubtful.append(int(row))
 
 

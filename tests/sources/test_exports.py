@@ -6,6 +6,7 @@ from subprocess import run
 
 import pytest
 
+from streamlearn import Model
 from streamlearn.errors import InputError
 from tests.program import Program
 from tests.server.daemon import Daemon
@@ -64,6 +65,14 @@ FILES = {
     "row names with tabs": ("v\tw\nBRCA1\t3\t4\nTP53\t5\t6\n", [3, 5], 0),
     "row names with spaces": ('"k" "v"\n"1" "a b" 2\n"2" "c" 3\n', [2, 3], 0),
     "unquoted decimal commas": ("k,v\n1,2,5\n2,3,5\n" + "".join(f"{k},1,5\n" for k in range(3, 20)) + "a,4\n", [4], 19),
+    "row names before two numbers": ('"x" "v"\n"1" 5 100\n"2" 6 200\n"3" 7 300\n', [100, 200, 300], 0),
+    "a word for no number after a gap": ("k,v\na,10\nb,12\n\nc,pending\nd,14\ne,16\n", [10, 12, 14, 16], 1),
+    "an amount after a gap": ("k,v\na,USD 10\n\nc,USD 12\nd,USD 14\n", [10, 12, 14], 0),
+    "tables of one column": ("v\n10\n12\n\nRevenue\n1000\n2000\n", [10, 12], 2),
+    "accounts": ("k,v\na,20\nb,35\nTotal Income,55\nc,10\nd,20\nTotal Expenses,30\n", [20, 35, 10, 20], 2),
+    "overall": ("k,v\na,10\nb,20\nc,60\nOverall,90\n", [10, 20, 60], 1),
+    "a rollup": ("k,w,v\nE,a,10\nE,b,20\nE,,30\nW,a,5\nW,b,7\nW,,12\n,,42\n", [10, 20, 5, 7], 3),
+    "a kind of surgery": ("w,k,v\na,Part,10\nb,Total,30\nc,Part,4\nd,Total,33\ne,Total,12\n", [10, 30, 4, 33, 12], 0),
     "aligned": ("  k    day      v\n  001  1997-01-01  11.75\n  002  1997-01-12  12.00\n", [11.75, 12], 0),
     "aligned under a rule": (
         "k         No. of  v\n--------  ------  --\nNew York       1  10\nRome" + " " * 14 + "20\n",
@@ -144,6 +153,25 @@ def test_a_row_that_may_be_a_total_is_named(bench):
     assert "line 2 may be a total" in bench.feed("k,v\n,40\na,10\nb,30\n", model=model).notes[0]
     fed = bench.feed("k,n,v\na,100,10\nb,300,30\nAll,400,40\n", model=model)
     assert (fed.accepted, fed.notes[0][:9]) == (3, "Line 4 of")
+
+
+def test_a_word_that_is_named_as_missing_begins_no_table(bench):
+    stream, path = bench.stream("v", "gaussian"), bench.file("k,v\na,10\n\nb,lost\nc,14\n")
+    bench.db.feed(stream, path, missing=["lost"])
+    assert learned(bench.db, stream) == (2, 12)
+
+
+def test_an_amount_whose_point_may_mark_thousands_is_not_guessed(bench):
+    stream, path = bench.stream("v", "gaussian"), bench.file("k,v\na,950 €\nb,1.200 €\nc,12.400 €\n")
+    for way in (bench.db.feed, bench.db.backfill):
+        with pytest.raises(InputError, match=r"ambiguous.*--decimal"):
+            way(stream, path)
+    bench.db.feed(stream, path, decimal=",")
+    assert learned(bench.db, stream) == (3, 4850)
+    assert bench.db.feed(stream, {"v": "1.200 €"}).rejected == 1
+    for learn in (Model("gaussian", "v").learn_one, lambda event: Model("gaussian", "v").learn_many([event])):
+        with pytest.raises(InputError, match=r"ambiguous.*give a number"):
+            learn({"v": "Rp 15.000"})
 
 
 def test_what_is_passed_over_is_said(bench):

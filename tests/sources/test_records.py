@@ -19,7 +19,7 @@ TIMED = {"time": "t", "half_life": "1d"}
 BAD = {
     "csv": {
         "1,abc": "y is not a number",
-        "1": "the row has 1 cells, not 2",
+        "1": "the row has 1 cell, not 2",
         "1,2,3": "the row has 3 cells, not 2",
         "1,2,": "the row has 3 cells, not 2",
         '1,"2': "a quote is stray or unclosed",
