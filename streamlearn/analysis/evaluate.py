@@ -7,9 +7,9 @@ import numpy as np
 
 from streamlearn.analysis import forecasts
 from streamlearn.analysis.backlog import Backlog, EventRun
+from streamlearn.analysis.calibration import warnings
 from streamlearn.analysis.forecasts import Forecasts, weights_of
 from streamlearn.analysis.scorecard import Period, Scorecard, Scored, Scores
-from streamlearn.analysis.verdict import warnings
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
