@@ -1,28 +1,38 @@
-"""Which key is best, what choosing each would lose, and how each stands against a control."""
+"""Which key is best, whether that is decided, what choosing each would lose, and how each stands against a control."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from pydantic import SerializeAsAny
+from pydantic import Field, SerializeAsAny
 
 from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
+from streamlearn.analysis.evidence import Counts, evidence_of
 from streamlearn.analysis.lift import Pairs
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.ranks import chances_and_losses
+from streamlearn.analysis.rules import Objection, Rules
+from streamlearn.analysis.verdicts import Verdict, decide
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry, Interval
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
-from streamlearn.model.entries import entries
+from streamlearn.model.entries import entries, entry_notes
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.tabular import Result
+
+_OWN_PRIOR = "The verdict rests on the events alone, while the other figures include the prior."
+_FORGETS = Objection(
+    "a half-life forgets old events, so sooner or later chance alone would name a winner; "
+    "compare a model without --half-life"
+)
 
 
 class Standing(Entry, frozen=True):
@@ -49,7 +59,16 @@ class Compared(Result, frozen=True):
     model: str
     position: int
     minimize: bool
+    verdicts: list[Verdict] = Field(default_factory=list)
     keys: list[SerializeAsAny[Standing]]
+
+
+class Comparison(NamedTuple):
+    """The standing of each key, and the verdict on each group of keys. `notes` include those of the keys."""
+
+    keys: list[Standing]
+    verdicts: list[Verdict]
+    notes: list[str]
 
 
 def compare(
@@ -61,24 +80,57 @@ def compare(
     against: Named | None = None,
     within: str | Sequence[str] = (),
 ) -> list[Standing]:
-    """Give the standing of each key that matches `values`, among those with its values of the `within` fields."""
-    spec, sign = statistics.spec, -1 if minimize else 1
-    within = [within] if isinstance(within, str) else within
+    """Give the standings of `comparison` alone."""
+    return comparison(statistics, values, query, Rules(minimize), against=against, within=within).keys
+
+
+def comparison(
+    statistics: Statistics,
+    values: Mapping[str, Any],
+    query: Query,
+    rules: Rules,
+    *,
+    against: Named | None = None,
+    within: str | Sequence[str] = (),
+) -> Comparison:
+    """Compare each key that matches `values` with those that have its values of the `within` fields."""
+    spec, sign = statistics.spec, -1 if rules.minimize else 1
+    within = [within] if isinstance(within, str) else list(dict.fromkeys(within))
+    if spec.forgetting:
+        rules = replace(rules, objections=[_FORGETS, *rules.objections])
     answers.check_names(dict.fromkeys(within), list(spec.by), "key field")
     varying = [name for name in contenders.open_fields(spec, values) if name not in within]
     keys = contenders.matching(statistics, values)
     if len(keys) < 2 or not varying:
         raise QueryError(f"A comparison needs at least two keys, but {_too_few(spec, values, len(keys), varying)}.")
-    keys, contests = _grouped(spec, keys, list(dict.fromkeys(within)))
+    keys, contests = _grouped(spec, keys, within)
     beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
     with np.errstate(all="ignore"):
         answer = _standings(beliefs, contests, sign, query.level)
-        if against is None:
-            return entries(Standing, spec, keys, counts, answer)
-        controls = _controls(spec, keys, contests, contenders.parts(spec, varying, against, "--against"))
-        more = _against(beliefs, controls, sign, query.level, in_logs=spec.parsed.logged)
-    answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
-    return list(entries(StandingAgainst, spec, keys, counts, answer))
+        if against is not None:
+            controls = _controls(spec, keys, contests, contenders.parts(spec, varying, against, "--against"))
+            more = _against(beliefs, controls, sign, query.level, in_logs=spec.parsed.logged)
+            answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
+    standings = entries(Standing if against is None else StandingAgainst, spec, keys, counts, answer)
+    notes = entry_notes(standings, "key")
+
+    if (neutral := neutral_query(spec, query)) is not query:
+        beliefs, _ = answers.beliefs_at(statistics, keys, values, neutral)
+        notes.append(_OWN_PRIOR)
+    evidence = evidence_of(beliefs, counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
+    in_trials = isinstance(evidence, Counts) and spec.trials and not getattr(spec, "unit", None)
+    traffic = evidence.exposures if in_trials else counts.astype(np.float64)  # type: ignore[attr-defined]
+    columns = answers.key_columns(spec, keys)
+    verdicts = decide(evidence, traffic, columns.select(varying), columns.select(within), contests, rules)
+    return Comparison(standings, verdicts, notes)
+
+
+def neutral_query(spec: Spec, query: Query) -> Query:
+    """Give the query itself if its prior favours no key, and otherwise the same under the family's default prior."""
+    default = spec.likelihood.default_prior
+    if (query.prior or spec.prior) == "flat" or query.prior_for(spec) == spec.likelihood.parse_prior(default):
+        return query
+    return replace(query, prior=default)
 
 
 def _too_few(spec: Spec, values: Mapping[str, Any], found: int, varying: list[str]) -> str:

@@ -73,6 +73,10 @@ reading_options = _combine(
     click.option("--timezone", metavar="ZONE", help="The zone of times that name none.  [default: UTC]"),
 )
 minimize_option = click.option("--minimize", is_flag=True, help="Lower outcomes are better.")
+verdict_options = _combine(
+    click.option("--margin", metavar="LIFT", help="Also decide once no key can be this much better, such as 1%."),
+    click.option("--split", metavar="A=50,B=50|equal", help="Decide nothing if the traffic is not split like this."),
+)
 dask_option = click.option(
     "--dask", metavar="local|ADDRESS", help="Run the parts on new processes here, or on this scheduler's workers."
 )

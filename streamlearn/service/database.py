@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from pydantic import BaseModel
 
 from streamlearn.analysis.contenders import Named
+from streamlearn.analysis.rules import Margin, Split, parse_split
 from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
@@ -186,10 +187,13 @@ class Database:
         minimize: bool = False,
         against: Named | None = None,
         within: str | Sequence[str] = (),
+        margin: Margin = None,
+        split: Split = None,
         **options: Unpack[QueryOptions],
     ) -> decisions.Compared:
-        """Give each matching key's probability of being best, its expected loss, and its lift over `against`."""
+        """Give a verdict, and each matching key's probability of being best, expected loss and lift over `against`."""
         own: dict[str, Any] = {"minimize": minimize, "against": against, "within": within}
+        own |= {"margin": margin, "split": parse_split(split)}
         request = CompareRequest(inputs=[values or {}], **own, **query_options(options))
         return self._answer(name, request, decisions.compare, decisions.Compared)
 

@@ -25,6 +25,13 @@ Value = Text | StrictBool | StrictInt | StrictFloat | None
 KeyName = Value | dict[Text, Value]
 Point = Mapping[Text, Value]
 Time = Text | StrictFloat | SkipJsonSchema[Annotated[datetime, Strict()]]
+Margin = Annotated[
+    Text | StrictFloat | None, Field(description="Also decide once no key can be this much better, such as 1%.")
+]
+Split = Annotated[
+    Text | Mapping[Text, StrictFloat] | None,
+    Field(description="Check the traffic against these shares, such as a=50,b=50 or equal."),
+]
 Duration = SkipJsonSchema[Annotated[timedelta, Strict()]]
 
 
@@ -154,6 +161,8 @@ class CompareRequest(PointRequest):
     within: Annotated[Text | list[Text], Field(description="Compare apart for each value of these key fields.")] = (
         field(default_factory=list)
     )
+    margin: Margin = None
+    split: Split = None
 
 
 @dataclass(kw_only=True)

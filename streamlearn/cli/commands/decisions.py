@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.options import minimize_option, parse_pairs, query_options
+from streamlearn.cli.options import minimize_option, parse_pairs, query_options, verdict_options
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     "--against", metavar="FIELD=VALUE", multiple=True, callback=parse_pairs, help="Add each key's lift over this one."
 )
 @click.option("--within", metavar="FIELD", multiple=True, help="Compare apart for each value of this key field.")
+@verdict_options
 def compare(session: Session, name: str, values: dict[str, str], against: dict[str, str], **options: Any) -> "Result":
-    """Show each key's probability of being best, and expected loss.
+    """Say which key is best, and whether that is decided.
 
-    A regression's keys are compared at the given inputs.
+    The verdict stays valid however often you look. A regression's keys are compared at the given inputs.
 
     \b
     Example:

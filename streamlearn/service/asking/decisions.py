@@ -11,6 +11,7 @@ from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
 from streamlearn.analysis.choose import Chosen as Chosen
 from streamlearn.analysis.compare import Compared as Compared
+from streamlearn.analysis.rules import Objection, Rules
 from streamlearn.errors import QueryError
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import sizes
@@ -18,8 +19,14 @@ from streamlearn.service.requests import ChooseRequest, CompareRequest, Evaluate
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
+from streamlearn.service.state.window import _duration
 from streamlearn.store.run import Run
 from streamlearn.tabular import records_frame
+
+_SLIDES = Objection(
+    "a sliding window drops old events, so sooner or later chance alone would name a winner; "
+    "give --since the date on which the experiment began"
+)
 
 
 class Evaluated(evaluating.Evaluation, Result, frozen=True):
@@ -46,13 +53,23 @@ class Selected(Result, frozen=True):
 
 
 def compare(context: Context, name: str, request: CompareRequest) -> Compared:
-    values, minimize = request.values, request.minimize
-    with statistics_at(context, name, request, values) as view:
-        sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES)
-        keys = comparing.compare(
-            view.statistics, values, view.query, minimize=minimize, against=request.against, within=request.within
-        )
-        return Compared(**view.heading(entry_notes(keys, "key")), minimize=minimize, keys=keys)
+    with statistics_at(context, name, request, request.values) as view:
+        sizes.reserve_for_keys(view.statistics, request.values, sizes.ENTRY_BYTES)
+        keys, verdicts, notes = comparison(context, view, request)
+        return Compared(**view.heading(notes), minimize=request.minimize, verdicts=verdicts, keys=keys)
+
+
+def comparison(context: Context, view: View, request: CompareRequest) -> comparing.Comparison:
+    """Compare the keys of a view, with all that the service knows against a verdict. Remarks join the notes."""
+    objections: list[Objection] = []
+    remarks: list[str] = []
+    if _duration(request.since) is not None:
+        objections.append(_SLIDES)
+    rules = Rules.of(request.minimize, request.level, request.margin, request.split, objections)
+    found = comparing.comparison(
+        view.statistics, request.values, view.query, rules, against=request.against, within=request.within
+    )
+    return found._replace(notes=found.notes + remarks)
 
 
 def choose(context: Context, name: str, request: ChooseRequest) -> Chosen:

@@ -9,14 +9,16 @@ import polars as pl
 from pydantic import BaseModel, Field, SerializeAsAny
 
 from streamlearn.analysis import compare, contenders
+from streamlearn.analysis.verdicts import Verdict
 from streamlearn.errors import QueryError
 from streamlearn.families.contract import SEPARATOR, Entry, Family, Posterior, Prediction
 from streamlearn.model import answers
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
+from streamlearn.service.asking import decisions
 from streamlearn.service.asking.overview import inputs
-from streamlearn.service.requests import QueryRequest
+from streamlearn.service.requests import CompareRequest, QueryRequest, Value
 from streamlearn.service.results import Result, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, statistics_at
@@ -46,6 +48,12 @@ class Table(BaseModel, Generic[Row], frozen=True, defer_build=True):
     notes: list[str]
 
 
+class Standings(Table[compare.Standing], frozen=True):
+    """This is the comparison of a model's keys. If it has rows, it has a verdict."""
+
+    verdict: Verdict | None = None
+
+
 class Figures(Result, frozen=True):
     """These are the figures of a model's page.
 
@@ -62,7 +70,7 @@ class Figures(Result, frozen=True):
     offset: int
     page_size: int = KEYS_LISTED
     posteriors: Table[Posterior]
-    comparison: Table[compare.Standing] | None
+    comparison: Standings | None
     predictions: Table[Prediction]
 
 
@@ -86,7 +94,7 @@ def figures(context: Context, name: str, choices: Choices) -> Figures:
             matching=len(found),
             offset=offset,
             posteriors=_table(lambda: posteriors),
-            comparison=_table(lambda: _standings(view, every, choices)) if _comparable(spec) else None,
+            comparison=_comparison(context, view, every, choices) if _comparable(spec) else None,
             predictions=_table(lambda: _predictions(view, [entry.key for entry in posteriors], choices.point)),
         )
 
@@ -141,8 +149,18 @@ def _needed(spec: Spec, point: dict[str, str], purpose: str) -> dict[str, str]:
     return {name: point[name] for name in names}
 
 
-def _standings(view: View, every: pl.DataFrame, choices: Choices) -> list[compare.Standing]:
-    """Compare the keys, best first. A whole key is compared with those that differ from it in the last field alone."""
+def _comparison(context: Context, view: View, every: pl.DataFrame, choices: Choices) -> Standings:
+    """Compare the keys, best first."""
+    try:
+        keys, (verdict,), notes = decisions.comparison(context, view, _compare_request(view, every, choices))
+    except QueryError as error:
+        return Standings(rows=[], notes=[str(error)])
+    keys.sort(key=lambda row: (row.p_best is None, -(row.p_best or 0), row.expected_loss or 0))
+    return Standings(rows=keys, notes=notes, verdict=verdict)
+
+
+def _compare_request(view: View, every: pl.DataFrame, choices: Choices) -> CompareRequest:
+    """Say what to compare. A whole key is compared with those that differ from it in the last field alone."""
     spec = view.model.spec
     parts = answers.key_parts(spec, choices.key)
     if not contenders.open_fields(spec, parts):
@@ -154,9 +172,8 @@ def _standings(view: View, every: pl.DataFrame, choices: Choices) -> list[compar
             f"{f'{narrow}, or ' if narrow else ''}run 'streamlearn compare {view.model.name}'."
         )
     values = parts | _needed(spec, choices.point, "compare the keys")
-    against = {name: value for name, value in choices.against.items() if name not in parts}
-    found = compare.compare(view.statistics, values, view.query, minimize=choices.minimize, against=against or None)
-    return sorted(found, key=lambda row: (row.p_best is None, -(row.p_best or 0), row.expected_loss or 0))
+    against: dict[str, Value] = {name: value for name, value in choices.against.items() if name not in parts}
+    return CompareRequest(inputs=[values], minimize=choices.minimize, against=against or None, **choices.ask.options())
 
 
 def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) -> list[Prediction]:

@@ -23,7 +23,7 @@ export function comparisonSection({ spec }) {
 
   function show(figures) {
     if (figures) element.hidden = !figures.comparison;
-    const { rows = [], notes: remarks = [] } = figures?.comparison ?? {};
+    const { rows = [], notes: remarks = [], verdict } = figures?.comparison ?? {};
     const [chosen, filter] = [JSON.stringify(view.group("against")), view.group("key")];
     const whole = spec.by.every((name) => Object.hasOwn(filter, name));
     const open = whole ? spec.by.slice(-1) : spec.by.filter((name) => !Object.hasOwn(filter, name));
@@ -31,10 +31,13 @@ export function comparisonSection({ spec }) {
     const option = (value) => h("option", { value }, Object.values(JSON.parse(value)).join(", ") || "none");
     fill(control, [...new Set(["{}", ...[chosen, ...named].sort()])].map(option)).value = chosen;
     const marked = ({ key }) => whole && spec.by.every((name) => key[name] === filter[name]);
-    fill(body, table("Standings", [...keyColumns(open), ...columns(rows)], rows, marked), notes(remarks));
+    const standings = table("Standings", [...keyColumns(open), ...columns(rows)], rows, marked);
+    fill(body, verdict && sentence(verdict), standings, notes(remarks));
   }
   return { element, show, update: () => (minimize.checked = Boolean(view.get("minimize"))) };
 }
+
+const sentence = ({ decided, text }) => h("p", { class: decided ? "verdict decided" : "verdict" }, text);
 
 function columns(rows) {
   const interval = `${format.level(view.get("level"))} interval`;
