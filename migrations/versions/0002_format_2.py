@@ -55,6 +55,7 @@ def _chain_streams() -> None:
         streams.add_column(sa.Column("chain", sa.BigInteger, nullable=False, server_default="0"))
         streams.add_column(sa.Column("version", sa.BigInteger, nullable=False, server_default="0"))
         streams.add_column(sa.Column("backfills", sa.BigInteger, nullable=False, server_default="0"))
+        streams.add_column(sa.Column("conflicts", sa.BigInteger, nullable=False, server_default="0"))
     if last_id:
         op.execute("DELETE FROM sqlite_sequence WHERE name = 'streams'")
         op.execute(f"INSERT INTO sqlite_sequence VALUES ('streams', {int(last_id)})")

@@ -62,6 +62,8 @@ def _fed(result: results.Fed) -> str:
         "rejected": result.rejected,
         "position": result.position,
     }
+    if result.conflicts:
+        counts["duplicates with other values"] = result.conflicts
     counts |= {f"skipped by {name}": count for name, count in result.skipped.items() if count}
     hint = f"\n\nTo see the rejected records: streamlearn rejects {result.stream}" if result.rejected else ""
     return _table(list(counts), [list(counts.values())]) + hint

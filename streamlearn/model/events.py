@@ -16,7 +16,7 @@ from streamlearn.model.frames import from_records, from_values, side_by_side, st
 from streamlearn.model.names import ENTRY_FIELDS, UNREADABLE, as_object, at_path, folded, splits
 from streamlearn.model.spec import INVALID, REST
 from streamlearn.model.values import convert, dtype_of, written
-from streamlearn.numerics import Mask
+from streamlearn.numerics import Ints, Mask
 
 Column = tuple[pl.Series, pl.Series | None]  # The values, and where the written ones were not of the type
 
@@ -80,6 +80,10 @@ class Events:
         stored, unread = (part.filter(mask) if part.width else pl.DataFrame() for part in (self.stored(), self.unread))
         return Events.from_stored(int(keep.sum()), stored, unread, self.conventions)
 
+    def gather(self, rows: Ints) -> "Events":
+        stored, unread = (part[rows] if part.width else pl.DataFrame() for part in (self.stored(), self.unread))
+        return Events.from_stored(len(rows), stored, unread, self.conventions)
+
     @cached_property
     def _columns(self) -> Mapping[str, pl.Series]:
         return {column.name: column for column in (*self.typed.get_columns(), *self.unread.get_columns())}
@@ -137,7 +141,7 @@ class Events:
                 if (outer, path) not in self._at_paths:
                     self._at_paths[outer, path] = self._nested(self.column(outer), path)
                 found.append(self._at_paths[outer, path])
-        return self._first(found).alias(name) if found else pl.Series(name, [None] * self.count)
+        return self.first(found).alias(name) if found else pl.Series(name, [None] * self.count)
 
     @cached_property
     def _at_paths(self) -> dict[tuple[str, str], pl.Series]:
@@ -162,20 +166,21 @@ class Events:
         """Return the values under exactly one of `names`."""
         column = self._columns.get(name)
         if column is not None and name in self.invalid:
-            return self._first([self.invalid[name], column])
+            return self.first([self.invalid[name], column])
         if column is not None and name not in self._rare:
             return column
         rare = from_values(name, [rest.get(name) for rest in self._rests], self.spelling)
-        return rare if column is None else self._first([column, rare])
+        return rare if column is None else self.first([column, rare])
 
     def sole(self, columns: Sequence[pl.Series]) -> pl.Series:
         """Return each event's one value among these columns, or UNREADABLE if it has several."""
         if len(columns) == 1:
             return columns[0]
         several = pl.select(pl.sum_horizontal(pl.lit(column.is_not_null()) for column in columns) > 1).to_series()
-        return self._first(columns).set(several, UNREADABLE)
+        return self.first(columns).set(several, UNREADABLE)
 
-    def _first(self, columns: Sequence[pl.Series]) -> pl.Series:
+    def first(self, columns: Sequence[pl.Series]) -> pl.Series:
+        """Return each event's first value among these columns."""
         if len(columns) == 1:
             return columns[0]
         return pl.select(pl.coalesce(pl.lit(written(column, self.spelling)) for column in columns)).to_series()

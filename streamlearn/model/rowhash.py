@@ -80,6 +80,11 @@ def hash_rows(events: Events) -> HashedRows:
     return HashedRows(mixed(total), detail)
 
 
+def value_codes(column: pl.Series, conventions: Conventions) -> Hashes:
+    """Return a code for what each value means, which is 0 for a missing one."""
+    return _codes(column.alias(""), replace(conventions, rules=RULES))[0]
+
+
 def mixed(values: Hashes) -> Hashes:
     """Spread each value over all 64 bits, in place, with the finaliser of SplitMix64."""
     values ^= values >> np.uint64(30)
@@ -96,15 +101,15 @@ def _columns(events: Events) -> Iterator[pl.Series]:
     Nor are the row numbers that pandas and R write, which change with each export.
     """
     for column in (*events.typed.get_columns(), *events.invalid.get_columns(), *events.unread.get_columns()):
-        if column.name in _INDEX_NAMES and _holds_row_numbers(column) and column.name in events.unread:
+        if is_row_index(column) and column.name in events.unread:
             continue
         if not any(events.spellings(outer) for outer, _ in splits(column.name)):
             yield column
 
 
-def _holds_row_numbers(column: pl.Series) -> bool:
-    """An index of dates, names or long ids is data instead."""
-    return bool(written(column.head(_GLANCE)).str.contains("^[0-9]{1,8}$").all())
+def is_row_index(column: pl.Series) -> bool:
+    """Tell whether an unnamed column only numbers the rows. An index of dates, names or long ids is data instead."""
+    return column.name in _INDEX_NAMES and bool(written(column.head(_GLANCE)).str.contains("^[0-9]{1,8}$").all())
 
 
 def _mostly_distinct(codes: Hashes) -> bool:

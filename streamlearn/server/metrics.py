@@ -29,6 +29,7 @@ class Metrics(Collector):
 
         self._events = counter("events", "Events accepted")
         self._duplicates = counter("duplicates", "Events dropped because their id was taken")
+        self._conflicts = counter("conflicts", "Duplicates that held other values than the first event with their id")
         self._rejects = counter("rejects", "Records rejected")
         self._tombstones = counter("tombstones", "Kafka messages without a value")
         self._skips = counter("skips", "Accepted events of no use to a model", "model")
@@ -43,6 +44,7 @@ class Metrics(Collector):
         commit_seconds.observe(seconds)
         if tally.duplicates or tally.rejected or tally.tombstones:
             self._duplicates.labels(stream).inc(tally.duplicates)
+            self._conflicts.labels(stream).inc(tally.conflicts.count if tally.conflicts else 0)
             self._rejects.labels(stream).inc(sum(tally.rejected.values()))
             self._tombstones.labels(stream).inc(tally.tombstones)
         for model, reasons in tally.skipped.items():
@@ -50,7 +52,7 @@ class Metrics(Collector):
 
     def _add_stream(self, stream: str) -> tuple[Counter, Histogram]:
         """Start all of a stream's counters at 0, and return the two meters that every commit moves."""
-        for counter in self._duplicates, self._rejects, self._tombstones:
+        for counter in self._duplicates, self._conflicts, self._rejects, self._tombstones:
             counter.labels(stream)
         return self._events.labels(stream), self._seconds.labels(stream)
 

@@ -45,15 +45,17 @@ class Applied(Result, frozen=True):
 class Fed(Result, frozen=True):
     """This accounts for a feed, in which read = accepted + duplicates + rejected.
 
-    `skipped` counts the accepted events of no use to each model, and `unusable` those of them that had a value which
-    the model cannot use, rather than a missing one. `tombstones` are Kafka's messages without a value: they hold no
-    record, so they are not among those read.
+    `conflicts` counts those of the duplicates that held other values than the first event with their id. `skipped`
+    counts the accepted events of no use to each model, and `unusable` those of them that had a value which the model
+    cannot use, rather than a missing one. `tombstones` are Kafka's messages without a value: they hold no record, so
+    they are not among those read.
     """
 
     stream: str
     read: int
     accepted: int
     duplicates: int
+    conflicts: int = 0
     rejected: int
     position: int
     skipped: dict[str, int]
@@ -266,6 +268,7 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     stream: str
     position: int
     rejected: int
+    conflicts: int = 0  # Events that were dropped for a repeated id, though they held other values
     retracted: int
     id: str | None
     segments: int

@@ -3,8 +3,10 @@
 from datetime import datetime
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
+from streamlearn.model import conflicts
 from streamlearn.model.snapshot import digest
 from streamlearn.model.times import EPOCH, MICROSECOND
+from streamlearn.readable import counted
 from streamlearn.service.asking import sizes
 from streamlearn.service.results import (
     BackfillStatus,
@@ -57,12 +59,16 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         read = topics(connection, stream)
     stopped = {cursor.path: cursor.stopped for cursor in stored if cursor.stopped}
     notes.extend(f"{stream.name} has stopped following a file: {reason}" for reason in stopped.values())
+    if stream.conflicts and stream.id_field:
+        dropped = f"{stream.name} has dropped {counted(stream.conflicts, 'event')} with a repeated id but other values."
+        notes.append(f"{dropped} {conflicts.advice(stream.id_field)}")
     backfills = _backfills(context, stream, notes)
     events = stream.position - 2 * stream.retracted + sum(backfill.events - 1 for backfill in backfills)
     return StreamStatus(
         stream=stream.name,
         position=stream.position,
         rejected=stream.rejected,
+        conflicts=stream.conflicts,
         retracted=stream.retracted,
         id=stream.id_field,
         segments=count,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamlearn.batch import Batch
+from streamlearn.model.conflicts import Conflicts
 from streamlearn.service.results import counted, reason_notes, unusable
 
 
@@ -17,12 +18,13 @@ class Tally:
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # By model, then by reason
     tombstones: int = 0
     notes: list[str] = field(default_factory=list)  # About how the records were read
+    conflicts: Conflicts | None = None  # The duplicates that held other values
 
     @classmethod
-    def of(cls, batch: Batch, accepted: int) -> "Tally":
+    def of(cls, batch: Batch, accepted: int, conflicts: Conflicts | None = None) -> "Tally":
         """Count a batch of which so many events were not duplicates."""
         rejected = dict(Counter(reject.reason for reject in batch.rejects))
-        return cls(accepted, batch.events.count - accepted, rejected, notes=list(batch.notes))
+        return cls(accepted, batch.events.count - accepted, rejected, notes=list(batch.notes), conflicts=conflicts)
 
     @classmethod
     def sum(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -39,6 +41,8 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.accepted += other.accepted
         self.duplicates += other.duplicates
+        if other.conflicts:
+            self.conflicts = self.conflicts.plus(other.conflicts) if self.conflicts else other.conflicts
         self.tombstones += other.tombstones
         self.notes += [note for note in other.notes if note not in self.notes]
         _add(self.rejected, other.rejected)
@@ -49,6 +53,8 @@ class Tally:
         """Return the fields of a `Fed`."""
         rejected, skipped = sum(self.rejected.values()), {name: dict[str, int]() for name in models} | self.skipped
         notes = notes + self.notes
+        if self.conflicts:
+            notes.append(self.conflicts.note())
         if rejected:
             notes += reason_notes("Rejected", "record", self.rejected)
         for name, reasons in self.skipped.items():
@@ -60,6 +66,7 @@ class Tally:
             "read": self.accepted + self.duplicates + rejected,
             "accepted": self.accepted,
             "duplicates": self.duplicates,
+            "conflicts": self.conflicts.count if self.conflicts else 0,
             "rejected": rejected,
             "position": position,
             "skipped": {name: sum(reasons.values()) for name, reasons in skipped.items()},

@@ -12,10 +12,11 @@ from sqlalchemy import BigInteger, Connection, bindparam, case, insert, select, 
 
 from streamlearn.batch import Batch
 from streamlearn.errors import ConflictError, InputError
+from streamlearn.model.conflicts import Conflicts
 from streamlearn.model.events import Events
 from streamlearn.model.rows import EventRows
-from streamlearn.numerics import Ints, Mask
-from streamlearn.store import ids, rejects, replies, segments
+from streamlearn.numerics import Ints
+from streamlearn.store import conflicts, ids, rejects, replies, segments
 from streamlearn.store.catalog import Head, Stream
 from streamlearn.store.checksum import chained
 from streamlearn.store.connection import Store
@@ -89,19 +90,24 @@ class Extension(NamedTuple):
             statement.run(connection, self.parameters)
 
 
-def append(connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None) -> Run:
+def append(
+    connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None
+) -> tuple[Run, Conflicts | None]:
     """Add a batch's rejects, and its events but for those whose id has been seen. The caller has locked the stream."""
-    events = batch.events
+    events, firsts = batch.events, np.zeros(0, np.int64)
     keep_to_one_currency(connection, stream, batch.reading)
     if stream.id_field and events.count:
-        fresh = _claim_ids(connection, stream, events.typed.get_column(stream.id_field, default=None))
-        if not fresh.all():
-            events = events.filter(fresh)
+        firsts = _claim_ids(connection, stream, events.typed.get_column(stream.id_field, default=None))
+        if firsts.any():
+            events = events.filter(firsts == 0)
             blobs = Blobs.of(events)
     run = _extend(connection, stream, events, blobs, arrivals, len(batch.rejects))
     if batch.rejects:
         rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]), batch.reading)
-    return run
+    if not (stream.id_field and firsts.any()):
+        return run, None
+    differences = conflicts.record(connection, stream.id, batch.events, firsts)
+    return run, Conflicts.of(differences, batch.events.typed[stream.id_field])
 
 
 def keep_to_one_currency(connection: Connection, stream: Stream, reading: Mapping[str, Any]) -> None:
@@ -118,15 +124,30 @@ def keep_to_one_currency(connection: Connection, stream: Stream, reading: Mappin
             )
 
 
-def append_rows(connection: Connection, stream: Stream, rows: EventRows) -> tuple[Head, list[bool]]:
-    """Do for rows what `append` does for a batch. Return where the log then ends, and which rows were new."""
-    fresh = [True] * len(rows.typed)
+def append_rows(
+    connection: Connection, stream: Stream, parts: Sequence[EventRows]
+) -> tuple[Head, list[EventRows], list[Conflicts | None]]:
+    """Do as `append` does for several parts of rows, as one segment.
+
+    Return where the log then ends, and each part's new rows and conflicts.
+    """
+    typed, unread = [row for part in parts for row in part.typed], [row for part in parts for row in part.unread]
+    rows = EventRows(parts[0].types, typed, unread)
+    names, firsts = pl.Series(), np.zeros(len(typed), np.int64)
     if stream.id_field:
-        names = pl.Series([row.get(stream.id_field) for row in rows.typed], strict=False)
-        fresh = _claim_ids(connection, stream, names).tolist()
-    extension = Extension.of(stream.id, stream.head, Blobs.of_rows(rows.only(fresh)))
+        names = pl.Series(stream.id_field, [row.get(stream.id_field) for row in typed], strict=False)
+        firsts = _claim_ids(connection, stream, names)
+    extension = Extension.of(stream.id, stream.head, Blobs.of_rows(rows.only(firsts == 0)))
     extension.run(connection)
-    return extension.head, fresh
+    differences = conflicts.record(connection, stream.id, rows.in_columns(), firsts) if firsts.any() else {}
+    kept, found, start = [], [], 0
+    for part in parts:
+        own = slice(start, start + len(part.typed))
+        kept.append(part.only(firsts[own] == 0))
+        own_differences = {name: differs[own] for name, differs in differences.items()}
+        found.append(Conflicts.of(own_differences, names[own]) if differences else None)
+        start = own.stop
+    return extension.head, kept, found
 
 
 def try_append_rows(
@@ -170,7 +191,7 @@ def append_backfill(
     )
 
 
-def _claim_ids(connection: Connection, stream: Stream, names: pl.Series | None) -> Mask:
+def _claim_ids(connection: Connection, stream: Stream, names: pl.Series | None) -> Ints:
     if names is None or names.dtype != pl.String or names.has_nulls():
         raise ConflictError(
             f"{stream.name!r} was given an id field while these events were on their way; send them again."

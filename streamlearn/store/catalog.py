@@ -57,6 +57,7 @@ class Stream:
     chain: int  # A hash of all commits so far
     version: int  # It changes whenever the stream's name, id field or models do.
     backfills: int
+    conflicts: int = 0  # Events that were dropped for a repeated id, though they held other values
 
     @property
     def end(self) -> Mark:

@@ -12,7 +12,7 @@ from sqlalchemy import BigInteger, Connection, Integer, Text, bindparam, cast, d
 from sqlalchemy.types import UserDefinedType
 
 from streamlearn.model.keys import canonical, canonical_column
-from streamlearn.numerics import Ints, Mask
+from streamlearn.numerics import Ints
 from streamlearn.store.catalog import Stream
 from streamlearn.store.prepared import Prepared
 from streamlearn.store.tables import event_ids
@@ -49,24 +49,30 @@ def find(connection: Connection, stream: Stream, ids: Collection[str]) -> dict[s
     return {text: found[spelling] for text, spelling in spelt.items() if spelling in found}
 
 
-def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Mask:
-    """Tell which of the next events have a new id.
+def claim(connection: Connection, stream: Stream, ids: pl.Series) -> Ints:
+    """Return for each of the next events the position of the first event with its id, or 0 if its id is new.
 
-    Those ids are then taken, for the positions that the events will get.
+    The new ids are then taken, for the positions that their events will get.
     """
     ids = canonical_column(ids)
     order = _order(ids)
     ids, fresh = ids.gather(order), np.ones(len(ids), dtype=bool)
-    fresh[order[1:]] = (ids[1:] != ids[:-1]).to_numpy()
+    is_first = np.append(True, (ids[1:] != ids[:-1]).to_numpy())
+    holders = np.zeros(len(ids), np.int64)  # In the order of the sorted ids
     given = _given(stream, ids, order + stream.position + 1)
     overlap = connection.scalar(_ANY_BETWEEN, {"stream": stream.id, "low": ids[0], "high": ids[-1]}) is not None
-    if overlap and (taken := connection.scalars(_FIND, given).all()):
-        fresh[order[ids.is_in(taken).to_numpy()]] = False
-    if not fresh.all():
-        kept = fresh[order]
-        given = _given(stream, ids.filter(kept), fresh.cumsum()[order[kept]] + stream.position)
+    if overlap and (taken := connection.execute(_FIND, given).all()):
+        holders = ids.replace_strict(*map(list, zip(*taken, strict=True)), default=0, return_dtype=pl.Int64).to_numpy()
+    kept = is_first & (holders == 0)
+    firsts = np.zeros(len(ids), np.int64)
+    if not kept.all():
+        fresh[order] = kept
+        positions = fresh.cumsum()[order] + stream.position
+        given = _given(stream, ids.filter(kept), positions[kept])
+        holders = np.where(kept, positions, holders)[is_first][is_first.cumsum() - 1]
+        firsts[order] = np.where(kept, 0, holders)
     ADD.run(connection, given)
-    return fresh
+    return firsts
 
 
 def claims(ids: Sequence[Any], position: int) -> str | None:

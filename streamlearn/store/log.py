@@ -66,6 +66,18 @@ class _Special(NamedTuple):
 _NONE_KNOWN = _Special(Mark(), Retractions(), [])
 
 
+def read_page(
+    connection: Connection, stream_id: int, start: int, stop: int, fields: Collection[str] | None, limit: int
+) -> list[Run]:
+    """Read whole segments from position `start` towards `stop`: at least one, and at most `limit` or a few MB."""
+    last, size = stop, 0
+    for outline in segments.outlines(connection, stream_id, start, limit):
+        last, size = outline.position, size + outline.size
+        if last >= stop or size >= _PAGE_BYTES:
+            break
+    return segments.read(connection, stream_id, start, last, fields)
+
+
 class Log:
     """This reads one stream's log.
 
@@ -107,12 +119,7 @@ class Log:
     ) -> list[Run]:
         if after and not segments.holds(connection, self.stream_id, after):
             raise HistoryChanged
-        last, size = stop, 0
-        for outline in segments.outlines(connection, self.stream_id, start, limit):
-            last, size = outline.position, size + outline.size
-            if last >= stop or size >= _PAGE_BYTES:
-                break
-        return segments.read(connection, self.stream_id, start, last, fields)
+        return read_page(connection, self.stream_id, start, stop, fields, limit)
 
     def outlines(self, start: int, stop: int) -> Iterator[Outline]:
         while start < stop:

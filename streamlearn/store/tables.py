@@ -48,6 +48,7 @@ streams = Table(
     Column("chain", BigInteger, nullable=False, server_default="0"),
     Column("version", BigInteger, nullable=False, server_default="0"),
     Column("backfills", BigInteger, nullable=False, server_default="0"),
+    Column("conflicts", BigInteger, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 

@@ -86,12 +86,9 @@ def test_values_that_json_lacks_keep_their_meaning(db):
     ]
     frame = pl.DataFrame(records[3:]).drop("x\0").with_columns(id=4, large=pl.lit(2**100, pl.Int128))
     fed = db.feed("m", records, frame)
-    assert (fed.accepted, fed.duplicates, fed.skipped, fed.notes) == (
-        4,
-        1,
-        {"m": 1},
-        ["m skipped 1 event: x is missing."],
-    )
+    assert (fed.accepted, fed.duplicates, fed.conflicts, fed.skipped) == (4, 1, 1, {"m": 1})
+    assert "the difference is in x, who, x\\x00." in fed.notes[0]
+    assert fed.notes[1:] == ["m skipped 1 event: x is missing."]
 
     def mean(key, **window):
         return db.posterior("m", {"who": key}, **window).posteriors[0].mean_ml

@@ -79,6 +79,8 @@ def assert_goes_on(db, folder):
     (history := folder / "moved.csv").write_text(grown, "utf-8")
     assert db.feed("shop", history).accepted == 5
     assert [db.feed("orders", {"id": name, "y": 1}).accepted for name in "ab"] == [0, 1]
+
+    assert [db.feed("orders", {"id": "a", "y": y}).conflicts for y in (0, 1)] == [0, 1]
     [topic] = db.status("shop").streams[0].topics
     assert [partition.offset for partition in topic.partitions] == [10]
     db.create("notes", "categorical", "note", stream="shop")

@@ -140,7 +140,7 @@ def _append(
     if manifest.id_field:
         live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
         ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())
-    return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))
+    return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]
 
 
 def _retyped(column: pl.Series, kind: FieldType) -> pl.Series:

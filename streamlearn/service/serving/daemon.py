@@ -23,7 +23,7 @@ from streamlearn.service.serving.idempotency import IdempotentWrites
 from streamlearn.service.serving.predictions import Predictor
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
-from streamlearn.service.tally import Observer
+from streamlearn.service.tally import Observer, Tally
 from streamlearn.service.wire import Ending
 from streamlearn.sources.follow.source import Followed
 from streamlearn.sources.options import Options
@@ -78,7 +78,16 @@ class Daemon:
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
     def observe(self, observer: Observer) -> None:
-        self.context.observe = observer
+        """Tell the observer of each commit, and log each stream's first conflict, as a follower answers to nobody."""
+        warned: set[str] = set()
+
+        def observe(stream: str, tally: Tally, seconds: float) -> None:
+            observer(stream, tally, seconds)
+            if tally.conflicts and stream not in warned:
+                warned.add(stream)
+                logger.warning("%s", tally.conflicts.note(), extra={"fields": {"stream": stream}})
+
+        self.context.observe = observe
 
     def follow(
         self, stream: str, pattern: str, kafka_config: Path | None = None, **reading: Unpack[ReadingOptions]

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import groupby
 from random import Random
@@ -19,6 +19,7 @@ import numpy as np
 
 from streamlearn.batch import Batch, Reject
 from streamlearn.errors import BackfilledError, DamagedError, InputError, LimitError, StoreError
+from streamlearn.model.conflicts import Conflicts
 from streamlearn.model.rows import EventRows
 from streamlearn.service.results import Fed, RejectedRecord
 from streamlearn.service.state.context import Context
@@ -109,14 +110,16 @@ class Receipt:
         What the models skip is not known before the commit, so a retry works that out from the log.
         """
         tally, rejects = self.tally, [reject.model_dump() for reject in self.rejects]
-        return Reply(
-            key.request_hash, json.dumps([self.position, tally.accepted, tally.duplicates, tally.rejected, rejects])
-        )
+        facts = [self.position, tally.accepted, tally.duplicates, tally.rejected, rejects]
+        if tally.conflicts:
+            facts.append(asdict(tally.conflicts))
+        return Reply(key.request_hash, json.dumps(facts))
 
     @classmethod
     def of_reply(cls, reply: Reply) -> "Receipt":
-        position, accepted, duplicates, rejected, rejects = json.loads(reply.reply)
-        receipt = cls(position, Tally(accepted, duplicates, rejected), [RejectedRecord(**each) for each in rejects])
+        position, accepted, duplicates, rejected, rejects, *conflicts = json.loads(reply.reply)
+        tally = Tally(accepted, duplicates, rejected, conflicts=Conflicts(**conflicts[0]) if conflicts else None)
+        receipt = cls(position, tally, [RejectedRecord(**each) for each in rejects])
         receipt.is_repeat = True
         if accepted:
             receipt.unlearned.append(_Appended(None, Head(position, 0, 0, 0), accepted, None))
@@ -299,15 +302,12 @@ def _commit_locked(
 def _store_rows(connection: Connection, stream_id: int, parts: Sequence[EventRows]) -> list[Receipt]:
     """Store several requests' rows as one segment."""
     stream = catalog.stream(connection, stream_id)
-    typed, unread = [row for rows in parts for row in rows.typed], [row for rows in parts for row in rows.unread]
-    after, fresh = append_rows(connection, stream, EventRows(parts[0].types, typed, unread))
-    kept, receipts, position = [], [], stream.position
-    for rows in parts:
-        count = len(rows.typed)
-        kept.append(rows.only(fresh[:count]))
-        fresh, accepted = fresh[count:], len(kept[-1].typed)
+    after, kept, conflicts = append_rows(connection, stream, parts)
+    receipts, position = [], stream.position
+    for rows, fresh, found in zip(parts, kept, conflicts, strict=True):
+        accepted = len(fresh.typed)
         position += accepted
-        receipts.append(Receipt(position, Tally(accepted, count - accepted)))
+        receipts.append(Receipt(position, Tally(accepted, len(rows.typed) - accepted, conflicts=found)))
     _share_out(stream.head, after, kept, receipts)
     return receipts
 
@@ -319,9 +319,9 @@ def _store_batches(connection: Connection, stream_id: int, request: AppendReques
     receipt = Receipt(stream.position, Tally())
     for number, (batch, blobs) in enumerate(request.batches):
         stream = catalog.stream(connection, stream_id) if number else stream
-        run = append_batch(connection, stream, batch, blobs)
+        run, conflicts = append_batch(connection, stream, batch, blobs)
         receipt.position = run.stop
-        receipt.tally.add(Tally.of(batch, run.events.count))
+        receipt.tally.add(Tally.of(batch, run.events.count, conflicts))
         receipt.rejects += map(RejectedRecord.of, batch.rejects[: _REJECTS_SHOWN - len(receipt.rejects)])
         if run.events.count:
             end = Head(run.stop, run.end.chain, int(run.arrivals[-1, 1]), stream.version)
