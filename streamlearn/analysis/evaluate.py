@@ -81,11 +81,13 @@ def _scored(spec: Spec, found: Forecasts) -> Scored:
         scores = {"squared_error": (errors**2).mean(axis=1), "sign": np.sign(outcome), "cdf": columns["cdf"]}
         if spec.likelihood.discrete:
             scores["below"] = np.maximum(columns["cdf"] - np.exp(log_density), 0)
+        elif "below" in columns:
+            scores["below"] = columns["below"]
         if "probability" in columns:
             trials = numbers[spec.trials] if spec.trials else np.ones(len(outcome))
             scores["bets"] = _trial_bets(columns["probability"], outcome, trials, columns["variance"])
     weights = weights_of(inputs)
-    if spec.likelihood.discrete:  # Without trials or exposure, an event's count is no news.
+    if "below" in scores:  # Without trials or exposure, an event's outcome is no news.
         weights = np.where(columns["mean"] == 0, 0, weights)
     return Scored(found.block.positions[inputs.usable], weights, log_density, **scores)
 

@@ -1,5 +1,6 @@
 """Statistics + prior → posterior and predictive. A family is a subclass of `Family` and one line here."""
 
+from streamlearn.families.amount import Amount
 from streamlearn.families.beta import Beta
 from streamlearn.families.categorical import Categorical
 from streamlearn.families.contract import Family
@@ -13,4 +14,5 @@ FAMILIES: dict[str, type[Family]] = {
     "gaussian": Gaussian,
     "poisson": Poisson,
     "categorical": Categorical,
+    "amount": Amount,
 }

@@ -86,3 +86,38 @@ def _log_t() -> Any:
             return np.inf, np.inf, np.nan, np.nan
 
     return LogT(a=0.0, name="log_t")
+
+
+def hurdle_gamma(p_zero: float, shape: float, scale: float) -> Any:
+    """Give the distribution that is 0 with the probability `p_zero`, and otherwise a Gamma."""
+    return _hurdle_gamma()(p_zero, shape, scale=scale)
+
+
+@cache
+def _hurdle_gamma() -> Any:
+    """scipy has none, so this one is shaped like its `gamma`. Its `pdf` is of the part above 0."""
+    gamma, base = stats().gamma, stats().rv_continuous
+
+    class HurdleGamma(base):  # type: ignore[misc, valid-type]
+        def _argcheck(self, p: Floats, a: Floats) -> Any:
+            return (p >= 0) & (p < 1) & (a > 0)
+
+        def _open_support_mask(self, x: Floats, *_: Floats) -> Any:
+            return (x >= 0) & (x < np.inf)
+
+        def _pdf(self, x: Floats, p: Floats, a: Floats) -> Any:
+            return np.where(x > 0, (1 - p) * gamma.pdf(x, a), 0.0)
+
+        def _cdf(self, x: Floats, p: Floats, a: Floats) -> Any:
+            return p + (1 - p) * gamma.cdf(x, a)
+
+        def _sf(self, x: Floats, p: Floats, a: Floats) -> Any:
+            return (1 - p) * gamma.sf(x, a)
+
+        def _ppf(self, q: Floats, p: Floats, a: Floats) -> Any:
+            return gamma.ppf(np.maximum(q - p, 0) / (1 - p), a)
+
+        def _stats(self, p: Floats, a: Floats) -> tuple[Floats, Floats, None, None]:
+            return (1 - p) * a, (1 - p) * a * (1 + p * a), None, None
+
+    return HurdleGamma(a=0.0, name="hurdle_gamma")

@@ -76,6 +76,6 @@ def quantity_axis(spec: Spec, term: str = "") -> Axis:
         return Axis(label="share of events", scale="percent")
     if "probability" in family.prediction_type.model_fields:
         return Axis(label=f"{outcome} / {shorten(per)}" if per else f"probability of {outcome}", scale="percent")
-    if family.discrete:
+    if family.discrete or per:
         return Axis(label=f"{outcome} per {shorten(per or 'event')}")
     return Axis(label=family.quantity.format(outcome))

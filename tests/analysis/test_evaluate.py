@@ -22,6 +22,8 @@ MODELS = [
     ("gaussian", "x + y + t", {"prior": UNKNOWN_NOISE}),
     ("gaussian", "x + y", {}),
     ("poisson", "count", {"exposure": "size"}),
+    ("amount", "count", {"prior": "separate"}),
+    ("amount", "size", {"exposure": "count", "prior": "separate"}),
     ("categorical", "shop", {"prior": "a=0.5"}),
 ]
 MODELS += [(name, "count", {}) for name in sorted(FAMILIES.keys() - {family for family, _, _ in MODELS})]
@@ -130,7 +132,12 @@ def test_a_wide_model_that_forgets_says_that_it_is_nearly_exact(db, monkeypatch)
     assert "fade" not in exact.method
 
 
-REFITTED = [("regression", "y ~ x + C(shop)", "auto"), ("beta", "flag", "pooled"), ("poisson", "count", "pooled")]
+REFITTED = [
+    ("regression", "y ~ x + C(shop)", "auto"),
+    ("beta", "flag", "pooled"),
+    ("poisson", "count", "pooled"),
+    ("amount", "count", "shared"),
+]
 
 
 @pytest.mark.parametrize(("family", "formula", "prior"), REFITTED)

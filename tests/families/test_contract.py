@@ -58,7 +58,7 @@ NULL_BY_DEFINITION = {"df"}  # Of a Gaussian
 class Case:
     family: str
     formula: str
-    priors: list[str]  # The first is proper
+    priors: list[str]  # The first is proper, if any is, and leaves the keys independent
     options: dict = field(default_factory=dict)
 
     def model(self, *batches, **options):
@@ -72,6 +72,8 @@ REGRESSION_PRIORS = ["alpha=1,a=3,b=2", "alpha=1,beta=2", "flat", "auto"]
 CASES = [
     Case("beta", "y", ["a=2,b=3", "jeffreys", "pooled"], {"trials": "m"}),
     Case("poisson", "y", ["a=2,b=3", "jeffreys", "pooled"], {"exposure": "x"}),
+    Case("amount", "y", ["separate", "shared"]),
+    Case("amount", "x", ["separate", "shared"], {"exposure": "y"}),
     Case("categorical", "c", ["a=0.5"]),
     Case("gaussian", "y", ["alpha=2,a=3,b=2,mean=1", "flat"]),
     Case("gaussian", "x + u + y", ["alpha=2,a=3,b=2,mean=1", "flat"]),
@@ -178,7 +180,11 @@ def test_a_point_of_no_use_gets_an_unknown_prediction_in_its_place(case):
     assert known.log_density == pytest.approx(model.predict_one(POINT).log_density)
 
 
-@every_case
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if "log_evidence" in case.model().spec.likelihood.posterior_type.model_fields],
+    ids=lambda case: f"{case.family} {case.formula}",
+)
 @few
 @given(EVENTS)
 def test_a_density_is_a_ratio_of_evidences(case, events):
