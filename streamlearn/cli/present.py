@@ -3,7 +3,7 @@
 Nothing is wrapped or cut to a terminal's width, so that a pipe gets what a screen does.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import singledispatch
 from io import BytesIO
 from typing import Any
@@ -217,19 +217,25 @@ def _term_table(entry: Entry) -> str:
     """Write a line of an entry's single figures, a table with a row for each term, and any matrices."""
     fields = _figures(entry)
     single = {name: value for name, value in fields.items() if not isinstance(value, list) and (name != "df" or value)}
-    rows = zip(entry.terms, entry.mean, entry.sd, entry.interval, strict=True)
     parts = [
         "  ".join(f"{printable(name)}={cell(value)}" for name, value in [*entry.key.items(), *single.items()]),
-        _table(
-            ["term", "mean", "sd", "interval"],
-            ([term, cell(mean, sd), sd, cell(ends, sd)] for term, mean, sd, ends in rows),
-        ),
+        _table(["term", "effect" if "effect" in fields else "mean", "sd", "interval"], _term_rows(entry)),
     ]
     for name, heading in _MATRICES.items():
         if name in fields:
             matrix = ([term, *row] for term, row in zip(entry.terms, fields[name], strict=True))
             parts += ["", _table([heading, *entry.terms], matrix)]
     return "\n".join(parts)
+
+
+def _term_rows(entry: Entry) -> Iterator[list[Any]]:
+    """Give each term's figures. The coefficient of a level is arbitrary, so its effect takes its place."""
+    if getattr(entry, "effect", None) is None:
+        columns = entry.mean, entry.sd, entry.interval, [False] * len(entry.terms)
+    else:
+        columns = entry.effect, entry.effect_sd, entry.effect_interval, entry.reference
+    for term, mean, sd, ends, is_reference in zip(entry.terms, *columns, strict=True):
+        yield [term, "reference", "", ""] if is_reference else [term, cell(mean, sd), sd, cell(ends, sd)]
 
 
 @as_text.register

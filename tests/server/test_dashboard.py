@@ -14,7 +14,7 @@ from streamlearn.plots.chart import COLOURS
 from tests import browser as browsers
 from tests.program import Program, wait_until
 from tests.server.daemon import Daemon, assert_problem
-from tests.service.test_terms_by_key import EXPECTED, create_seasons
+from tests.service.test_terms_by_key import EFFECTS, create_seasons, effects_in
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -174,15 +174,19 @@ def test_the_sliders_figures_are_those_of_posterior_at(page, cli, db):
     assert (shown["a"][4], shown["b"][1], shown["b"][4]) == ("control", f"{b.p_best:.1%}", f"{b.p_beats_control:.1%}")
 
 
-def test_each_coefficient_stands_under_its_own_term(page, db):
+def test_each_effect_stands_under_its_own_term(page, db):
     create_seasons(db)
     page.visit(model="seasons")
     expect(rows(page, "Posteriors")).to_have_count(3)
     titles = page.get_by_role("group", name="Posteriors", exact=True).get_by_role("columnheader").all_text_contents()
     assert titles[2:-2] == ["1", "temp", *(f"C(month)[{month}]" for month in (1, 2, 3, 4, 9, 10, 12))]
-    for row in cells(page, "Posteriors"):
-        shown = {term: float(cell) for term, cell in zip(titles[2:-2], row[2:-2], strict=True) if cell != "–"}
-        assert shown == pytest.approx(EXPECTED[row[0]], rel=6e-6)
+    shown = {
+        (row[0], term): cell
+        for row in cells(page, "Posteriors")
+        for term, cell in zip(titles[2:-2], row[2:-2], strict=True)
+        if cell != "–"
+    }
+    assert effects_in(shown) == pytest.approx(EFFECTS, rel=6e-6)
     leave(page)
     db.drop("seasons", stream=True)
 

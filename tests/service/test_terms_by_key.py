@@ -35,6 +35,17 @@ def ridge(season):
 
 EXPECTED = {season: dict(zip(*ridge(season)[:2], strict=True)) for season in MONTHS}
 MEANS = {(season, term): mean for season, means in EXPECTED.items() for term, mean in means.items()}
+REFERENCES = {"autumn": "C(month)[10]", "spring": "C(month)[3]", "winter": "C(month)[1]"}
+EFFECTS = {
+    (season, term): mean + EXPECTED[season][REFERENCES[season]] * {"1": 1, "temp": 0}.get(term, -1)
+    for (season, term), mean in MEANS.items()
+}
+
+
+def effects_in(cells):
+    """Read the effects in a table's cells, which are given by season and term."""
+    assert {name for name, cell in cells.items() if cell == "reference"} == set(REFERENCES.items())
+    return {name: 0 if cell == "reference" else float(cell) for name, cell in cells.items()}
 
 
 def create_seasons(db):
@@ -60,8 +71,8 @@ def test_the_terminal(db, cli):
     shown = {}
     for block in cli.run("posterior", "seasons").stdout.split("season=")[1:]:
         heading, _, _, *lines = block.strip().splitlines()
-        shown |= {(heading.split()[0], line.split()[0]): float(line.split()[1]) for line in lines}
-    assert shown == pytest.approx(MEANS, rel=6e-6)
+        shown |= {(heading.split()[0], line.split()[0]): line.split()[1] for line in lines}
+    assert effects_in(shown) == pytest.approx(EFFECTS, rel=6e-6)
 
 
 def test_published_rows(db, location):

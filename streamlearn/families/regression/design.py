@@ -9,8 +9,10 @@ from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
+from streamlearn.families.averages import FeatureRows
 from streamlearn.families.batches import KeyBatch, batches, grouped
 from streamlearn.families.contract import SEPARATOR, Points
+from streamlearn.families.effects import LevelTerm, TreatmentCoding, treatment_coding
 from streamlearn.families.layout import Layout
 from streamlearn.families.sums import Sums
 from streamlearn.families.terms import Feature
@@ -75,13 +77,16 @@ def seen_levels(layout: Layout, sums: Sums) -> list[Mask]:
     return seen
 
 
-def alike(terms: Terms, sums: Sums, ahead: Points | None = None) -> Iterator[KeyBatch]:
-    """Give batches of keys that have seen equally many levels of each factor, counting those of the points `ahead`."""
+def alike(terms: Terms, sums: Sums, ahead: Points | FeatureRows | None = None) -> Iterator[KeyBatch]:
+    """Give batches of keys that have seen equally many levels of each factor, counting those that lie `ahead`."""
     if not sums.levels:
         yield from batches(sums, terms.layout.dense)
         return
     seen = seen_levels(terms.layout, sums)
-    if ahead is not None:
+    if isinstance(ahead, FeatureRows):
+        pairs = zip(seen, ahead.levels_used(), strict=True)
+        seen = [np.pad(own, [(0, 0), (0, used.shape[1] - own.shape[1])]) | used for own, used in pairs]
+    elif ahead is not None:
         for own, levels in zip(seen, ahead.levels, strict=True):
             own[ahead.rows, levels] = True
     counts = [each.sum(axis=1) for each in seen]
@@ -103,10 +108,15 @@ class Design:
             np.copyto(self._blocks[-1][:, :-1], start - 1 + np.cumsum(own, axis=1), where=own)
         self.other_blocks = [stop - 1 for stop in columns.starts[2:]]
 
-        sizes, levels = [len(names) for names in self._names], self._levels[:, columns.block]
-        held, firsts = (levels >= 0) | (columns.owner == 0), np.cumsum([1, 0, *sizes])[columns.owner]
-        places = terms.layout.places(sizes)[np.where(held, firsts + levels, 0), columns.monomial]
-        self.picked = np.ascontiguousarray(np.where(held, places, -1))  # Where each column stands in the sums, or −1
+        self.picked = self.places_among([len(names) for names in self._names])  # In the sums
+
+    def places_among(self, sizes: list[int]) -> Ints:
+        """Give where each column stands in a z that has so many levels of each factor, or −1."""
+        columns, levels = self.columns, self._levels[:, self.columns.block]
+        held = (columns.owner == 0) | ((levels >= 0) & (levels < np.array([0, *sizes])[columns.owner]))
+        firsts = np.cumsum([1, 0, *sizes])[columns.owner]
+        places = self.terms.layout.places(sizes)[np.where(held, firsts + levels, 0), columns.monomial]
+        return np.ascontiguousarray(np.where(held, places, -1))
 
     def blocks_at(self, points: Points) -> Ints:
         """Give each point's block of the dense part, and then of each factor."""
@@ -118,6 +128,20 @@ class Design:
         """For each factor, the first key's block of each level."""
         pairs = zip(self._names, self._blocks, strict=True)
         return [dict(zip(names, blocks[0, :-1].tolist(), strict=True)) for names, blocks in pairs]
+
+    @cached_property
+    def codings(self) -> list[tuple[Ints, TreatmentCoding]]:
+        """Groups of keys, each with its treatment coding. Only where factors cross does it matter which levels."""
+        crossed = any(len(factor) > 1 for factor in self.terms.layout.blocks)
+        groups = grouped(*self._levels.T) if crossed else [np.arange(len(self._levels))]
+        return [(keys, treatment_coding(self._terms_of(keys[0]))) for keys in groups if len(keys)]
+
+    def _terms_of(self, key: int) -> tuple[LevelTerm, ...]:
+        levels = self._levels[key].tolist()
+        return tuple(
+            (feature, tuple(self._names[owner - 1][levels[block]].split(SEPARATOR)) if owner else ())
+            for feature, owner, block in self.columns.terms
+        )
 
     @cached_property
     def names(self) -> list[tuple[str, ...]]:

@@ -12,6 +12,7 @@ import xxhash
 
 from streamlearn.errors import QueryError, SpecError
 from streamlearn.families import frozen
+from streamlearn.families.averages import FeatureRows
 from streamlearn.families.batches import KeyBatch, at_points
 from streamlearn.families.beliefs import StudentBeliefs
 from streamlearn.families.borrowing import key_is_constant
@@ -22,12 +23,13 @@ from streamlearn.families.contract import (
     KeyAnswers,
     Point,
     Points,
-    Posterior,
     Steps,
     StudentPrediction,
     Values,
 )
+from streamlearn.families.effects import EffectsPosterior
 from streamlearn.families.layout import Layout
+from streamlearn.families.linear import JointStudent, LinearFamily
 from streamlearn.families.regression.design import Columns, Design, Terms, alike, seen_levels
 from streamlearn.families.regression.fit import Fields, Fit, Prior
 from streamlearn.families.regression.incremental import IncrementalFit, scores_in_turn
@@ -41,7 +43,7 @@ _MAX_KEPT, _MAX_KEPT_CELLS = 1024, 2**20  # Of each store of fits. A cell takes 
 _MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
 
-class RegressionPosterior(Posterior, frozen=True):
+class RegressionPosterior(EffectsPosterior, frozen=True):
     """The weights, in the order of `terms`: a Student-t with `df` and `scale`, or a Gaussian if `df` is None.
 
     `flat` sets the two noise variances, a normal-inverse-gamma prior `a` and `b`, and `auto` its λ as `shrinkage`.
@@ -83,7 +85,7 @@ class LogPrediction(StudentPrediction, frozen=True):
         return frozen.log_student(*self._known(self.median, self.scale), self.df)
 
 
-class Regression(Family):
+class Regression(LinearFamily):
     """A regression keeps Σ w·zzᵀ for z = (φ(x), t), so that S⁻¹ = αI + β Σ φφᵀ is current after every event."""
 
     usage = (
@@ -164,6 +166,17 @@ class Regression(Family):
     def beliefs(self, sums: Sums, points: Points, prior: Prior) -> StudentBeliefs:
         """The beliefs are about the expected outcome; for a model of log(y), about the expected log."""
         return StudentBeliefs(**self._at_points(sums, points, prior, Fit.expect).columns)
+
+    def feature_totals(self, sums: Sums) -> FeatureRows:
+        return FeatureRows.totals_of(self.layout, sums)
+
+    def linear_predictors(self, sums: Sums, rows: FeatureRows, prior: Prior) -> JointStudent:
+        rows = rows.about(sums.origins)
+        parts = (
+            (batch.rows, *_fitted(self.terms, batch, prior).expect_jointly(rows, batch.rows))
+            for batch in alike(self.terms, sums, ahead=rows)
+        )
+        return JointStudent(**Answer.of_parts(len(sums.counts), parts).columns)
 
     def draws(self, sums: Sums, points: Points, prior: Prior, random: np.random.Generator, count: int) -> Floats:
         ask = partial(Fit.draw, random=random, count=count)

@@ -20,6 +20,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streamlearn.families.averages import FeatureRows
 from streamlearn.families.borrowing import BORROWED, Outcomes, borrowed_noise
 from streamlearn.families.caveats import TRUSTED_DIGITS, among, few_digits, least_safe_size, listed, tiny_values, worded
 from streamlearn.families.contract import Point, Points
@@ -27,7 +28,7 @@ from streamlearn.families.priors import parse_prior
 from streamlearn.families.regression.design import Design
 from streamlearn.families.student import HEAVY_TAILS, standard_student, student_prediction
 from streamlearn.families.sums import FADED, Sums
-from streamlearn.numerics import Floats, Ints, identity, kernels, transposed
+from streamlearn.numerics import Floats, Ints, Mask, identity, kernels, transposed
 from streamlearn.numerics.elementwise import (
     Flags,
     Numbers,
@@ -50,6 +51,10 @@ _CELLS_AT_ONCE = 2**15
 _NARROWEST = 1e-13  # Of its mean. float64 cannot integrate over a belief that is much narrower.
 _NO_MEAN = "Where log(y) is a Student-t, y has no mean or variance; the median and the intervals hold."
 _UNDETERMINED = "Under a flat prior, the events so far do not determine this prediction."
+_ONLY_EFFECTS = (
+    "An indicator for every level makes the design singular, so under a flat prior levels have an effect against a "
+    "reference, but no mean of their own, and there is no log_evidence."
+)
 _BLURRED = "A field's powers cannot be told apart: it has had few values, or its first lay very far out."
 _NEW_LEVEL = "A level has no events yet, so its effect comes from the prior."
 _MOVES_CONSTANT = (
@@ -343,14 +348,36 @@ class Fit:
         return fields, points.pick_notes(self.notes()) | notes
 
     def expect(self, points: Points) -> Fields:
-        """Give the fields of StudentBeliefs about the expected outcome at each point.
+        """Give the fields of StudentBeliefs about the expected outcome at each point."""
+        mean, _, leverage, _ = self._locate(points, self.layout.values(points.numbers))
+        noise, narrowest, df = points.pick(*self._least_spread(), self.df)
+        scale = np.maximum(np.sqrt(noise * leverage), np.where(narrowest, narrowest * np.abs(mean), 0))
+        return {"centre": mean, "scale": scale, "df": self.prior.spread_df(df)}, {}
+
+    def _least_spread(self) -> tuple[Floats, Floats]:
+        """Give each key's σ² for its beliefs, and their least scale as a share of their mean.
 
         A belief without any spread could not be ranked, so here an exact fit keeps its doubt under `flat` too.
         """
-        (mean, _, leverage, _), doubt = self._locate(points, self.layout.values(points.numbers)), self.figures.doubt
-        noise, doubt, df = points.pick(np.where(self.noise == 0, doubt / self.df, self.noise), doubt, self.df)
-        scale = np.maximum(np.sqrt(noise * leverage), np.where(doubt > 0, _NARROWEST * np.abs(mean), 0))
-        return {"centre": mean, "scale": scale, "df": self.prior.spread_df(df)}, {}
+        doubt = self.figures.doubt
+        return np.where(self.noise == 0, doubt / self.df, self.noise), np.where(doubt > 0, _NARROWEST, 0)
+
+    def expect_jointly(self, features: FeatureRows, keys: Ints) -> Fields:
+        """Give the fields of a stack of JointStudent at the rows of these `keys`, which are the fit's own."""
+        places, count = self.design.places_among(list(map(len, features.levels))), features.values.shape[-1]
+        picked = np.where(places[..., np.newaxis, np.newaxis] < 0, 0, features.values[keys[:, np.newaxis], places])
+        rows = transposed(picked)
+        found, project = self._projector(np.arange(len(keys)), count, rows.reshape(-1, 2, self.columns.size))
+        project()
+        mean, _, leverage = found.reshape(3, len(keys), count)
+        noise, narrowest = (each[:, np.newaxis] for each in self._least_spread())
+        root = rows[:, :, 0, :-1] * (np.sqrt(noise) * self._root_variances())[:, np.newaxis]
+        root = np.concatenate([root, (narrowest * np.abs(mean))[..., np.newaxis] * np.eye(count)], axis=2)
+        root = np.asarray(np.linalg.qr(np.nan_to_num(root).swapaxes(1, 2), mode="r")).swapaxes(1, 2)
+        root[np.isnan(leverage * noise)] = nan
+        if self.prior.kind != "fixed":
+            mean[np.isnan(leverage) if self.prior.kind == "flat" else self.figures.weight == 0] = nan
+        return {"centre": mean, "root": root, "df": self.prior.spread_df(self.df)}, {}
 
     def draw(self, points: Points, random: np.random.Generator, count: int) -> Fields:
         """Give m(x) + σ Σ y[j]·ε[j] / √D[j] at one key's points, for one σ and one ε a curve (Bishop, figure 3.9)."""
@@ -369,37 +396,68 @@ class Fit:
     @cached_property
     def _terms(self) -> tuple[Callable[[], None], Callable[[], None], Floats, Floats]:
         """These are the calls that fill a row for each key's terms and project it, and where they write."""
-        keys, places = len(self.upper), self.columns.of_terms
-        rows = np.empty((keys * len(places), 2, self.columns.size))
-        found, project = self._projector(np.arange(keys), len(places), rows)
-        return self.bind(self.kernels.fill_terms, self.anchors, places, *self._moves, rows), project, rows, found
+        project, rows, found = self._term_projector()
+        fill = self.bind(self.kernels.fill_terms, self.anchors, self.columns.of_terms, *self._moves, rows)
+        return fill, project, rows, found
 
-    def describe(self, level: float, matrix: bool) -> Fields:
-        """Give the fields of a RegressionPosterior for each key, and notes."""
-        prior, figures, names, (fill, project, rows, found) = self.prior, self.figures, self.design.names, self._terms
-        fill()
+    @cached_property
+    def _effects(self) -> tuple[Callable[[], None], Floats, Floats]:
+        return self._term_projector()
+
+    def _term_projector(self) -> tuple[Callable[[], None], Floats, Floats]:
+        """Give the call that projects a row for each key and term, the room for those rows, and where it writes."""
+        keys, count = len(self.upper), len(self.columns.terms)
+        rows = np.empty((keys * count, 2, self.columns.size))
+        found, project = self._projector(np.arange(keys), count, rows)
+        return project, rows, found
+
+    def _describe_effects(self, term_rows: Floats, reach: Numbers, sd: Numbers) -> dict[str, Any]:
+        """Give the fields of an EffectsPosterior. Each level has its own columns, so the coding rounds nothing."""
+        (project, rows, found), shape = self._effects, (len(self.upper), len(self.columns.terms), 2 * self.columns.size)
+        references: list[Any] = [None] * len(self.upper)
+        for keys, coding in self.design.codings:
+            own = slice(None) if len(keys) == len(references) else keys
+            rows.reshape(shape)[own] = coding.apply(term_rows.reshape(shape)[own])
+            for key in keys.tolist():
+                references[key] = coding.is_reference
         project()
-        df, reach, variance = standard_student(prior.spread_df(self.df), level)
-        notes = self.notes()
-        fields: dict[str, Any]
+        mean, spread, _, ends = self._weights(found, reach, sd)
+        reference = references[0] if self.single else references
+        return {"effect": mean, "effect_sd": spread, "effect_interval": ends, "reference": reference}
+
+    def _weights(self, found: Floats, reach: Numbers, sd: Numbers) -> tuple[Any, ...]:
+        """Give the figures of `_BY_TERM`, from what a projector has `found` of a row for each key and term."""
         if self.single:
             means, _, leverages = found.tolist()
             if not sum(leverages) < inf:
                 raise FloatingPointError("A term is not determined.")
-            weights = map(_weight, means, leverages, *map(repeat, (self.noise, reach, sqrt(variance))))
-            fields = dict(zip(_BY_TERM, zip(*weights, strict=True), strict=True), terms=names[0])
+            return tuple(zip(*map(_weight, means, leverages, *map(repeat, (self.noise, reach, sd))), strict=True))
+        means, _, leverages = found.reshape(3, len(self.upper), len(self.columns.terms))
+        spread = (np.reshape(each, (-1, 1)) for each in (self.noise, reach, sd))
+        return _weight(np.where(np.isnan(leverages), nan, means), leverages, *spread)
+
+    def describe(self, level: float, matrix: bool) -> Fields:
+        """Give the fields of a RegressionPosterior for each key, and notes."""
+        prior, figures, names, (fill, project, rows, found) = self.prior, self.figures, self.design.names, self._terms
+        df, reach, variance = standard_student(prior.spread_df(self.df), level)
+        fill()
+        fields = self._describe_effects(rows, reach, sqrt(variance)) if self.layout.blocks else {}
+        project()
+        fields.update(zip(_BY_TERM, self._weights(found, reach, sqrt(variance)), strict=True))
+        notes = self.notes()
+        if self.single:
+            fields["terms"] = names[0]
         else:
-            means, _, leverages = found.reshape(3, len(names), len(self.columns.terms))
-            lost = np.isnan(leverages)
-            spread = (np.reshape(each, (-1, 1)) for each in (self.noise, reach, sqrt(variance)))
-            fields = dict(zip(_BY_TERM, _weight(np.where(lost, nan, means), leverages, *spread), strict=True))
+            lost = np.isnan(fields["mean"])
+            no_effect = np.isnan(fields.get("effect", fields["mean"]))
             if matrix:
                 fields |= self._matrices(rows[:, 0, :-1].reshape(*lost.shape, self.columns.size - 1), lost)
             if self.layout.blocks:  # Keys differ in their number of terms.
-                fields = {name: values.tolist() for name, values in fields.items()}
+                fields = {name: each if type(each) is list else each.tolist() for name, each in fields.items()}
             fields["terms"] = names
             notes |= worded(
-                (figures.weight > 0) & lost.any(axis=1), lambda key: self._undetermined(names[key], lost[key])
+                (figures.weight > 0) & lost.any(axis=1),
+                lambda key: self._undetermined(names[key], lost[key], no_effect[key]),
             )
 
         fields["df"], fields["noise_sd"] = None if prior.beta else df, sqrt(self.noise)
@@ -414,11 +472,14 @@ class Fit:
             fields["a"], fields["b"] = self.df / 2, prior.b + figures.residual / 2
         return fields, notes
 
-    def _undetermined(self, names: tuple[str, ...], lost: Flags) -> str:
-        terms = listed(list(compress(names, lost)))
-        if self.prior.kind == "flat":
-            return f"The design is singular: the data do not determine {terms}, nor log_evidence."
-        return f"A feature has been constant so far, so the data do not determine {terms}."
+    def _undetermined(self, names: tuple[str, ...], lost: Mask, no_effect: Mask) -> str:
+        if not no_effect.any():
+            return _ONLY_EFFECTS
+        terms = listed(list(compress(names, no_effect)))
+        if self.prior.kind != "flat":
+            return f"A feature has been constant so far, so the data do not determine {terms}."
+        note = f"The design is singular: the data do not determine {terms}, nor log_evidence."
+        return f"{note} {_ONLY_EFFECTS}" if (lost & ~no_effect).any() else note
 
     def _log_evidence(self) -> Numbers:
         """Give log p(t | x), with the weights and any unknown noise integrated out (Bishop, equation 3.86)."""

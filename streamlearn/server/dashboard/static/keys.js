@@ -9,6 +9,7 @@ const TYPING_MS = 200;
 const MOST_TERMS_OF_A_KEY = 6;
 const MOST_TERM_COLUMNS = 24;
 const NO_TERM = "–";
+const REFERENCE = "reference";
 
 export function keysSection({ spec }) {
   let typing;
@@ -28,7 +29,7 @@ export function keysSection({ spec }) {
   const draw = () =>
     fill(
       body,
-      shown && [posteriors(spec, shown.posteriors.rows), notes(shown.posteriors.notes), keyed && pager(shown)],
+      shown && [posteriors(spec, shown.posteriors.rows.map(asEffects)), notes(shown.posteriors.notes), keyed && pager(shown)],
     );
   return {
     element: card(keyed ? "Keys" : "Posterior", keyed && search, body),
@@ -43,16 +44,20 @@ export function keysSection({ spec }) {
   };
 }
 
-export const estimateColumns = () => [
-  { title: "Mean", cell: (row) => format.number(row.mean, row.scale ?? row.sd) },
-  { title: "SD", cell: (row) => format.number(row.sd) },
+export const estimateColumns = (title = "Mean") => [
+  { title, cell: (row) => (row.reference ? REFERENCE : format.number(row.mean, row.scale ?? row.sd)) },
+  { title: "SD", cell: (row) => (row.reference ? "" : format.number(row.sd)) },
   {
     title: `${format.level(view.get("level"))} interval`,
-    cell: (row) => format.interval(row.interval, row.scale ?? row.sd),
+    cell: (row) => (row.reference ? "" : format.interval(row.interval, row.scale ?? row.sd)),
   },
 ];
 
 export const termColumn = { title: "Term", words: true, cell: (row) => text(row.term) };
+
+/** The coefficient of a level is arbitrary, so its effect against the reference level takes its place. */
+const asEffects = (row) =>
+  row.effect ? { ...row, mean: row.effect, sd: row.effect_sd, interval: row.effect_interval } : row;
 
 function posteriors(spec, rows) {
   const filter = (value, name) =>
@@ -64,7 +69,8 @@ function posteriors(spec, rows) {
     ([name]) => name in rows[0],
   );
   const trailing = extras.map(([name, title]) => ({ title, cell: (row) => format.number(row[name]) }));
-  const terms = rows.length === 1 && table("Terms", [termColumn, ...estimateColumns()], byTerm(rows[0]));
+  const [heading, figure] = rows[0].effect ? ["Effect", "effect"] : ["Mean", "posterior mean"];
+  const terms = rows.length === 1 && table("Terms", [termColumn, ...estimateColumns(heading)], byTerm(rows[0]));
   if (!spec.by.length) return [facts(trailing.map(({ title, cell }) => [title, cell(rows[0])])), terms];
 
   const columns = rows.length > 1 ? termsAsColumns(rows) : [];
@@ -73,7 +79,7 @@ function posteriors(spec, rows) {
   return [
     table("Posteriors", [...leading, ...columns.map(meanColumn), ...trailing], rows),
     terms,
-    columns.length > 0 && notes([`Under each term stands its posterior mean${legend}.`]),
+    columns.length > 0 && notes([`Under each term stands its ${figure}${legend}.`]),
   ];
 }
 
@@ -91,7 +97,8 @@ function termsAsColumns(rows) {
 function meanColumn(term) {
   function cell(row) {
     const j = row.terms.indexOf(term);
-    return j < 0 ? NO_TERM : format.number(row.mean[j], row.sd[j]);
+    if (j < 0) return NO_TERM;
+    return row.reference?.[j] ? REFERENCE : format.number(row.mean[j], row.sd[j]);
   }
   return { title: text(term), cell };
 }

@@ -67,6 +67,7 @@ export const byTerm = (entry) =>
     mean: entry.mean[j],
     sd: entry.sd[j],
     interval: entry.interval[j],
+    reference: entry.reference?.[j],
   }));
 
 export const meter = (share) =>
