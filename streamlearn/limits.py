@@ -12,6 +12,8 @@ from streamlearn.errors import LimitError
 MAX_MAGNITUDE = 1e60  # A weight times two features then stays far inside float64's range.
 MAX_ORDER = 20
 MAX_NESTING = 32
+MAX_EXPRESSION_LENGTH = 4000
+MAX_EXPRESSION_DEPTH = 64
 MAX_KEY_BYTES = 1024
 MAX_PREDICTED_TRIALS = 10_000_000
 

@@ -1,8 +1,9 @@
 """A model that lives in memory alone."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import timedelta
 from time import time_ns
 from typing import Any, Self
 
@@ -10,14 +11,17 @@ import numpy as np
 import polars as pl
 
 from streamlearn import forks
+from streamlearn.analysis.ages import age_objections
 from streamlearn.analysis.choose import Chosen, checked_seed, choose
-from streamlearn.analysis.compare import Compared, compare
+from streamlearn.analysis.compare import Compared, comparison
 from streamlearn.analysis.contenders import Named
+from streamlearn.analysis.rules import Margin, Rules, Split
 from streamlearn.errors import InputError, QueryError, SpecError, suggestion
 from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
+from streamlearn.model.account import account_of, answering, explain, remarks, skipped_of
 from streamlearn.model.answers import Query
-from streamlearn.model.entries import entry_notes
+from streamlearn.model.entries import Kind, entry_notes
 from streamlearn.model.events import Events
 from streamlearn.model.fields import EventBuffer, Fields, FirstEvents, mistyped
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
@@ -25,6 +29,7 @@ from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import currencies_in
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import fold, start_state, statistics_of
 
 _RUN_ROWS = 2**16
 _USUAL_QUERY = Query()
@@ -54,12 +59,20 @@ class Model:
         exposure: str | None = None,
         time: str | None = None,
         half_life: str | float | None = None,
+        where: str | None = None,
+        let: Mapping[str, str] | None = None,
+        unit: str | None = None,
+        start: str | None = None,
+        horizon: str | timedelta | None = None,
     ) -> None:
         forks.check()
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
-        self.spec = Spec.of(family, formula, by=by, prior=prior, **options)
+        observing = {"where": where, "let": let, "unit": unit, "start": start, "horizon": horizon}
+        self.spec = Spec.of(family, formula, by=by, prior=prior, **options, **observing)
         self._types = field_types([self.spec])
-        self._statistics, self._position = Statistics(self.spec), 0  # The position counts all events given.
+        self._state, self._position = start_state(self.spec), 0  # The position counts all events given.
+        self._point_fields = Fields(self.spec.point_types, self.spec.point_types)
+        self._direct: Statistics | None = None  # This is the state, once no answer can need a remark any more.
         self._fields, self._first = Fields(self._types, self._types), FirstEvents(self.spec)
 
     def learn_one(self, event: Record) -> None:
@@ -67,31 +80,35 @@ class Model:
             forks.check()
         if self._first.unseen:
             self._first.check(event)
-        statistics, now = self._statistics, time_ns() // 1000
-        observation = statistics.reader.plain_event(event, now) if type(event) is dict else None
-        with statistics.lock:
-            if observation:
-                statistics.add(observation)
+        state, now = self._state, time_ns() // 1000
+        with state.lock:
+            if type(state) is Statistics and type(event) is dict and (found := state.reader.plain_event(event, now)):
+                state.add(found, event)
             else:
-                statistics.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now)
+                state.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now, self._position + 1)
             self._position += 1
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""
         forks.check()
         batches = list(self._frame_batches(events) if is_frame(events) else self._record_batches(events))
-        with self._locked() as statistics:
+        with self._state.lock:
             for batch in batches:
-                statistics.fold(batch, np.array([[batch.count, time_ns() // 1000]]))
+                positions = np.arange(1, batch.count + 1) + self._position
+                fold(self._state, batch, np.array([[batch.count, time_ns() // 1000]]), positions)
                 self._position += batch.count
 
     def merge(self, other: "Model") -> Self:
         """Add what `other` has learned to this model, whose prior still counts once."""
         if not self.spec.same_statistics(other.spec):
             raise SpecError("Models can be merged only if they differ in nothing but their priors.")
-        first, second = (self, other) if id(self) < id(other) else (other, self)
-        with first._locked(), second._locked():
-            self._statistics.merge(other._statistics)
+        forks.check()
+        ours, theirs = self._state, other._state
+        if not (isinstance(ours, Statistics) and isinstance(theirs, Statistics)):
+            raise SpecError("Models with units cannot be merged, since a unit's events may lie in both.")
+        first, second = (ours, theirs) if id(ours) < id(theirs) else (theirs, ours)
+        with first.lock, second.lock:
+            ours.merge(theirs)
             self._position += other._position
         return self
 
@@ -101,7 +118,8 @@ class Model:
         """Give the posterior of one key; a model without `by` needs none."""
         if forks.suspect:
             forks.check()
-        if not matrix and (found := answers.key_posterior(self._statistics, key or {}, _query(prior, level))):
+        direct = None if matrix else self._direct
+        if direct and (found := answers.key_posterior(direct, key or {}, _query(prior, level))):
             return found
         self._require_key(key or {})
         return self.posteriors(key, prior=prior, level=level, matrix=matrix)[0]
@@ -111,26 +129,29 @@ class Model:
     ) -> list[Posterior]:
         """Give the posteriors of all keys, or of those that match."""
         with self._locked() as statistics:
-            return answers.posteriors(statistics, key or {}, Query(prior, level), matrix)
+            return _remarked(answers.posteriors(statistics, key or {}, Query(prior, level), matrix), statistics)
 
     def predict_one(self, point: Record | None = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
         """Give the distribution of the next outcome at `point`, which may be a whole event."""
         if forks.suspect:
             forks.check()
         point, query = {} if point is None else point, _query(prior, level)
-        if found := answers.key_prediction(self._statistics, point, query):
+        if self._direct and (found := answers.key_prediction(self._direct, point, query)):
             return found
-        known = self._fields.given(point)
-        self._require_key(known)
         with self._locked() as statistics:
-            return answers.predict_at(statistics, known, query)[0]
+            if found := answers.key_prediction(statistics, point, query):
+                return _remarked([found], statistics)[0]
+            known = self._point_fields.given(point)
+            self._require_key(answers.with_derived_keys(self.spec, known))
+            return _remarked(answers.predict_at(statistics, known, query), statistics)[0]
 
     def predict_many(self, points: Any, *, prior: str | None = None, level: float = 0.95) -> list[Prediction]:
         """Give one prediction for each dict or row, in order."""
         forks.check()
-        frame = from_frame(points) if is_frame(points) else from_records(list(points), self._types)
+        frame = from_frame(points) if is_frame(points) else from_records(list(points), self.spec.point_types)
         with self._locked() as statistics:
-            return answers.predict(statistics, Events.untyped(frame), Query(prior, level)).entries()
+            found = answers.predict(statistics, Events.untyped(frame), Query(prior, level))
+            return _remarked(found.entries(), statistics)
 
     def compare(
         self,
@@ -139,16 +160,19 @@ class Model:
         minimize: bool = False,
         against: Named | None = None,
         within: str | Sequence[str] = (),
+        margin: Margin = None,
+        split: Split = None,
         prior: str | None = None,
         level: float = 0.95,
     ) -> Compared:
-        """Give each key's probability of being the best, its expected loss, and any lift over a control."""
+        """Give a verdict, and each key's probability of being the best, expected loss, and lift over a control."""
+        values, query = values or {}, Query(prior, level)
         with self._locked() as statistics:
-            keys = compare(
-                statistics, values or {}, Query(prior, level), minimize=minimize, against=against, within=within
-            )
-            heading = {"model": self.spec.formula, "position": self._position, "notes": entry_notes(keys, "key")}
-        return Compared.model_validate(heading | {"minimize": minimize, "keys": keys})
+            rules = Rules.of(minimize, level, margin, split, age_objections(self._state, values, within))
+            keys, verdicts, notes = comparison(statistics, values, query, rules, against=against, within=within)
+            heading = {"model": self.spec.formula, "position": self._position, "notes": remarks(statistics) + notes}
+            heading |= account_of(statistics)
+        return Compared.model_validate(heading | {"minimize": minimize, "verdicts": verdicts, "keys": keys})
 
     def choose(
         self,
@@ -164,25 +188,39 @@ class Model:
         """Draw once from each key's posterior, and give the `top` keys: Thompson sampling."""
         if forks.suspect:
             forks.check()
-        statistics, query, seed = self._statistics, _query(prior, level), checked_seed(seed)
-        with statistics.lock:
+        query, seed = _query(prior, level), checked_seed(seed)
+        with self._state.lock:
+            statistics = self._direct or self._answering()
             found = choose(statistics, values or {}, query, seed, among=among, top=top, minimize=minimize, lazily=True)
+            notes = entry_notes(found, "choice") if self._direct else remarks(statistics) + entry_notes(found, "choice")
             position = self._position
-        notes = entry_notes(found, "choice")
         fields = {"notes": notes, "model": self.spec.formula, "position": position, "seed": seed, "choices": found}
         return Chosen.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
 
     @property
     def digest(self) -> str:
         """A hash of the statistics, equal to that of a stored model which had the same events."""
-        with self._locked() as statistics:
-            return snapshot.digest(statistics)
+        forks.check()
+        with self._state.lock:
+            return snapshot.digest(statistics_of(self._state))
 
     @property
     def skipped(self) -> dict[str, int]:
-        """How many events were of no use, by reason."""
+        """How many events, or units, were of no use, by reason."""
+        with self._locked():
+            return skipped_of(self._state)
+
+    @property
+    def ignored(self) -> int:
+        """How many events, or units, the filter has left out."""
         with self._locked() as statistics:
-            return dict(statistics.skipped)
+            return statistics.ignored
+
+    @property
+    def pending(self) -> int:
+        """How many units wait for their horizon to pass."""
+        with self._locked() as statistics:
+            return statistics.units.pending if statistics.units else 0
 
     def __repr__(self) -> str:
         return f"Model({self.spec.family!r}, {self.spec.formula!r}, by={self.spec.by!r}, prior={self.spec.prior!r})"
@@ -195,8 +233,19 @@ class Model:
     @contextmanager
     def _locked(self) -> Iterator[Statistics]:
         forks.check()
-        with self._statistics.lock:
-            yield self._statistics
+        with self._state.lock:
+            statistics = self._direct or self._answering()
+            try:
+                yield statistics
+            except QueryError as error:
+                explain(error, statistics)
+                raise
+
+    def _answering(self) -> Statistics:
+        state = self._state
+        if isinstance(state, Statistics) and not state.probes.unmet and (state.has_learned or not self.spec.where):
+            self._direct = state
+        return answering(state)
 
     def _record_batches(self, events: Iterable[Record]) -> Iterator[Events]:
         buffer = EventBuffer(self._types)
@@ -215,7 +264,8 @@ class Model:
         untyped, columns = Events.untyped(from_frame(events)), []
         for name, kind in self._types.items():
             written = untyped.written(name, self._types)
-            if name not in untyped.unread and not written.count() and not ("." in name and untyped.has(name)):
+            is_absent = name not in untyped.unread and not written.count() and not ("." in name and untyped.has(name))
+            if is_absent and name in dict(self.spec.needs) and not self.spec.where:
                 raise InputError(f"The frame has no column {name!r}{suggestion(name, untyped.unread.columns)}.")
             column, wrong = untyped.read(name, kind, self._types)
             if wrong is not None:
@@ -236,6 +286,14 @@ class Model:
         for name in self.spec.by:
             if name not in values:
                 raise QueryError(f"The model has a posterior for each {name}; say which.")
+
+
+def _remarked(entries: list[Kind], statistics: Statistics) -> list[Kind]:
+    """Add the remarks about the model to new entries, which in memory have no result around them."""
+    if notes := remarks(statistics):
+        for entry in entries:
+            entry.notes[:0] = notes
+    return entries
 
 
 def _query(prior: str | None, level: float) -> Query:

@@ -1,14 +1,14 @@
 """Events in blocks of the reader's choosing, whatever the batches in which they came."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import polars as pl
 
-from streamlearn.families.contract import FieldType
-from streamlearn.model.events import Column, Events
+from streamlearn.model.derived import IGNORED, Derived, derive
+from streamlearn.model.events import Events
 from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.numerics import Ints, Mask
@@ -32,13 +32,6 @@ class BacklogBlock:
     wanted: Mask  # The events that are to be scored
 
 
-class _Read(Events):
-    """Events with a column for each field in each of its roles, which are alike however the events were spelt."""
-
-    def read(self, name: str, kind: FieldType, named: Container[str] = ()) -> Column:
-        return self.typed[f"{kind} {name}"], None
-
-
 class Backlog:
     """Events are wanted if their key agrees with `parts`."""
 
@@ -48,8 +41,15 @@ class Backlog:
         self.taken = 0
 
     def _frame(self, run: EventRun) -> pl.DataFrame:
-        columns = {f"{kind} {name}": run.events.read(name, kind)[0] for name, kind in self._spec.reads}
-        return pl.DataFrame(columns | {POSITION: pl.Series(run.positions), ARRIVAL: pl.Series(run.arrival_times)})
+        """Give the inputs of the events that pass the filter. One that is at fault has none."""
+        derived = derive(self._spec, run.events)
+        frame = pl.DataFrame({str(place): derived.inputs[read] for place, read in enumerate(self._spec.inputs)})
+        if derived.faults:
+            sound = ~np.any(list(derived.faults.values()), axis=0)
+            keys = [str(self._spec.inputs.index((name, "text"))) for name in self._spec.by]
+            frame = frame.with_columns(pl.when(pl.Series(sound)).then(pl.exclude(keys)))
+        frame = frame.with_columns(pl.Series(POSITION, run.positions), pl.Series(ARRIVAL, run.arrival_times))
+        return frame.filter(~derived.faults[IGNORED]) if IGNORED in derived.faults else frame
 
     def peek(self, count: int) -> BacklogBlock | None:
         """Give the next `count` events, or as many as are left; None if there are none."""
@@ -62,7 +62,8 @@ class Backlog:
         self._held = pl.concat(frames)
         frame = self._held.head(count)
         arrivals = np.stack([np.ones(len(frame), np.int64), frame[ARRIVAL]], axis=1) if self._spec.forgetting else None
-        inputs, wanted = ModelInputs(self._spec, _Read(len(frame), frame), arrivals=arrivals), np.ones(len(frame), bool)
+        events = Derived.of(len(frame), dict(zip(self._spec.inputs, frame, strict=False)))
+        inputs, wanted = ModelInputs(self._spec, events, arrivals=arrivals), np.ones(len(frame), bool)
         for name, value in self._parts.items():
             wanted &= inputs.texts[name].eq_missing(value).to_numpy()
         return BacklogBlock(inputs, frame[POSITION].to_numpy(), wanted)

@@ -17,6 +17,7 @@ from streamlearn.errors import QueryError
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry
 from streamlearn.model import answers
+from streamlearn.model.account import Account
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import entries, key_fields
 from streamlearn.model.statistics import Statistics
@@ -39,7 +40,7 @@ class Choice(Entry, frozen=True):
     propensity: float
 
 
-class Chosen(Result, frozen=True):
+class Chosen(Result, Account, frozen=True):
     """The same `seed` at the same position gives the same choices."""
 
     model: str

@@ -21,6 +21,7 @@ from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry, Interval
 from streamlearn.model import answers
+from streamlearn.model.account import Account
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import entries, entry_notes
 from streamlearn.model.spec import Spec
@@ -55,7 +56,7 @@ class StandingAgainst(Standing, frozen=True):
     lift_interval: Interval
 
 
-class Compared(Result, frozen=True):
+class Compared(Result, Account, frozen=True):
     model: str
     position: int
     minimize: bool
@@ -118,7 +119,7 @@ def comparison(
         beliefs, _ = answers.beliefs_at(statistics, keys, values, neutral)
         notes.append(_OWN_PRIOR)
     evidence = evidence_of(beliefs, counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
-    in_trials = isinstance(evidence, Counts) and spec.trials and not getattr(spec, "unit", None)
+    in_trials = isinstance(evidence, Counts) and spec.trials and not spec.unit
     traffic = evidence.exposures if in_trials else counts.astype(np.float64)  # type: ignore[attr-defined]
     columns = answers.key_columns(spec, keys)
     verdicts = decide(evidence, traffic, columns.select(varying), columns.select(within), contests, rules)

@@ -7,7 +7,7 @@ import polars as pl
 
 from streamlearn.errors import QueryError
 from streamlearn.model import answers
-from streamlearn.model.spec import Spec, field_types
+from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 
 Named = str | int | float | Mapping[str, Any]  # A key, by the values of the key fields that a query leaves open
@@ -19,11 +19,7 @@ def open_fields(spec: Spec, values: Mapping[str, Any]) -> list[str]:
     """Give the key fields in which the contenders differ."""
     if not spec.by:
         raise QueryError("The model has no keys to decide between; define it with --by FIELD.")
-    answers.check_names(
-        values,
-        [name for name in field_types([spec]) if name in spec.by or name not in spec.optional],
-        "key field or input",
-    )
+    answers.check_names(values, [*spec.predictors, *spec.by], "key field or input")
     return [name for name in spec.by if name not in values]
 
 

@@ -183,7 +183,8 @@ def _published(result: results.Published) -> str:
 
 def _spec_text(spec: Spec) -> str:
     options = spec.model_dump(exclude={"family", "formula", "max_columns", "max_half_lives_ahead", "canonical_keys"})
-    words = [f"{name} {', '.join(value) if name == 'by' else value}" for name, value in options.items() if value]
+    options |= {"by": ", ".join(spec.by), "let": ", ".join(f"{name}={text}" for name, text in (spec.let or {}).items())}
+    words = [f"{name} {value}" for name, value in options.items() if value]
     return printable("; ".join([f"{spec.family} {spec.formula}", *words]))
 
 

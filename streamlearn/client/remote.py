@@ -134,7 +134,7 @@ class RemoteDatabase(Database):
 
         source, path = source_of(input), f"{_model(name)}/predict_rows"
         first = self._connection.call(RowsAnswered, "POST", path, RowsRequest(**request.options()))
-        fields, at_first = dict(first.spec.reads), RowsRequest(**replace(request, at=first.position).options())
+        fields, at_first = first.spec.point_types, RowsRequest(**replace(request, at=first.position).options())
 
         def heading(notes: list[str]) -> dict[str, Any]:
             return {"model": first.model, "position": first.position, "notes": first.notes + notes}

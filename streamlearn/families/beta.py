@@ -83,7 +83,7 @@ class Beta(Family):
     options = frozenset({"trials"})
     posterior_type = BetaPosterior
     prediction_type = BetaPrediction
-    discrete = elementwise = True
+    discrete = elementwise = sums_outcomes = True
     width = 2
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:

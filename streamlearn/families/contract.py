@@ -191,6 +191,7 @@ class Family(ABC):
     # Whether `faults` and `observe` also take plain floats. Without a layout, `posteriors`, `predict` and `beliefs`
     # must then take `KeyTotals` and a `Point` too. Such a family learns and answers one event in microseconds.
     elementwise: ClassVar[bool] = False
+    sums_outcomes: ClassVar[bool] = False  # Whether with units a plain outcome, trials or exposure means its sum
     incremental: ClassVar[bool] = False  # Whether it has `scores_in_turn`
 
     layout: Layout | None = None  # None to keep plain sums, without products

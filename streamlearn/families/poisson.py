@@ -90,7 +90,7 @@ class Poisson(Family):
     options = frozenset({"exposure"})
     posterior_type = PoissonPosterior
     prediction_type = PoissonPrediction
-    discrete = elementwise = True
+    discrete = elementwise = sums_outcomes = True
     width = 3
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:

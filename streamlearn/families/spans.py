@@ -1,6 +1,7 @@
-"""Half-lives and periods: a plain number, or a duration such as 7d."""
+"""Half-lives, horizons and periods: a plain number, or a duration such as 7d."""
 
 import re
+from datetime import timedelta
 from typing import NamedTuple
 
 from streamlearn.errors import SpecError
@@ -8,6 +9,7 @@ from streamlearn.errors import SpecError
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?) *([smhdw]?)")
 _SHORTEST, _LONGEST = 1e-3, 1e15  # Of a half-life, in seconds or events
+_LONGEST_HORIZON = 36_525 * 86_400
 
 
 class Span(NamedTuple):
@@ -41,6 +43,14 @@ def parse_half_life(text: str) -> Span:
             "--half-life takes a duration in s, m, h, d or w, such as 7d, or a number of events, such as 1000; "
             f"from {_SHORTEST:g} to {_LONGEST:g} seconds or events, not {text!r}."
         )
+    return span
+
+
+def parse_horizon(value: object) -> Span:
+    text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value)
+    span = parse_span(text.lower())
+    if span is None or not span.is_duration or not _SHORTEST <= span.size <= _LONGEST_HORIZON:
+        raise SpecError(f"--horizon takes a duration in s, m, h, d or w, such as 7d, of up to 100 years; not {text!r}.")
     return span
 
 

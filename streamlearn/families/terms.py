@@ -90,6 +90,7 @@ class Formula:
     outcomes: tuple[Variable, ...]
     terms: tuple[Term, ...] | None = None  # None if there is no `~`
     intercept: bool = True
+    expressions: tuple[tuple[str, str], ...] = ()  # The name and text of each derived field that it defines
 
     @property
     def outcome(self) -> str:

@@ -23,8 +23,10 @@ from streamlearn.families.contract import (
     Prediction,
 )
 from streamlearn.families.sums import Peers, Sums, WeightedSums
+from streamlearn.model.derived import field_function
 from streamlearn.model.entries import OVERFLOW, entries, entry, key_fields
 from streamlearn.model.events import Events
+from streamlearn.model.expressions import Unusable
 from streamlearn.model.frames import from_records, side_by_side
 from streamlearn.model.inputs import MISSING, ModelInputs
 from streamlearn.model.keys import canonical
@@ -125,8 +127,10 @@ def key_posterior(statistics: Statistics, key: Mapping[str, Any], query: Query) 
 
 def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Query) -> Prediction | None:
     """Give the prediction at a plain point that names a whole key by the short path, or None if that cannot."""
-    point = statistics.reader.plain_point(record) if type(record) is dict else None
-    return None if point is None else _key_entry(statistics, record, point, query)
+    reader = statistics.reader
+    given = reader.with_derived(record) if reader.derives and type(record) is dict else record
+    point = reader.plain_point(given) if type(given) is dict else None
+    return None if given is None or point is None else _key_entry(statistics, given, point, query)
 
 
 def _key_entry(statistics: Statistics, record: Mapping[str, Any], point: Point | None, query: Query) -> Any:
@@ -304,15 +308,18 @@ def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:
 
 
 def predict(statistics: Statistics, events: Events, query: Query, malformed: Collection[int] = ()) -> Predicted:
-    spec = statistics.spec
-    inputs = ModelInputs(spec, events, spec.optional, malformed)
+    return _predicted(statistics, ModelInputs.at_points(statistics.spec, events, malformed), query)
+
+
+def _predicted(statistics: Statistics, inputs: ModelInputs, query: Query) -> Predicted:
+    spec, count = statistics.spec, len(inputs.usable)
     sums, points, prior = prepare(statistics, inputs, query)
     with np.errstate(all="ignore"):
         found = spec.likelihood.predict(sums, points, prior, query.level)
-    counts = np.zeros(events.count, np.int64)
+    counts = np.zeros(count, np.int64)
     counts[inputs.usable] = sums.counts[points.rows]
     if inputs.faults:
-        whole = Answer.of_parts(events.count, [(inputs.usable, found.columns, found.notes)])
+        whole = Answer.of_parts(count, [(inputs.usable, found.columns, found.notes)])
         faults = {_NO_PREDICTION.format(reason): mask for reason, mask in inputs.faults.items()}
         found = Answer(whole.columns, whole.notes | faults, found.terms)
     return Predicted(spec, inputs.keys(), counts, _with_overflows(found), inputs.skipped(), bool(inputs.scored().any()))
@@ -322,8 +329,8 @@ def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -
     """Predict at one point, for each key that it matches. Unlike among many points, a fault here is an error."""
     if found := key_prediction(statistics, point, query):
         return [found]
-    keys = matching_keys(statistics, key_parts(statistics.spec, point))
-    predicted = predict(statistics, _repeated(statistics.spec, point, keys), query)
+    keys = matching_keys(statistics, key_parts(statistics.spec, with_derived_keys(statistics.spec, point)))
+    predicted = _predicted(statistics, _repeated(statistics.spec, point, keys), query)
     _refuse(predicted.faults)
     return predicted.entries()
 
@@ -336,7 +343,7 @@ def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any]
             rows = np.array([statistics.keys.code(key) for key in keys.to_list()], np.int64)
         if beliefs := row_beliefs(statistics, rows, point, query):
             return beliefs, statistics.state.counts[rows]
-    inputs = ModelInputs(spec, _repeated(spec, point, keys), spec.optional)
+    inputs = _repeated(spec, point, keys)
     _refuse(inputs.faults)
     sums, points, prior = prepare(statistics, inputs, query)
     with np.errstate(all="ignore"):
@@ -345,7 +352,9 @@ def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any]
 
 def row_beliefs(statistics: Statistics, rows: Ints, record: Mapping[str, Any], query: Query) -> Beliefs | None:
     """Give what the keys of these rows expect at a plain point by the short path, or None if that cannot."""
-    point = statistics.reader.plain_point(record) if type(record) is dict else None
+    reader = statistics.reader
+    given = reader.with_derived(record) if reader.derives and type(record) is dict else record
+    point = reader.plain_point(given) if type(given) is dict else None
     if point is None:
         return None
     with statistics.lock:
@@ -372,13 +381,29 @@ def _with_overflows(answer: Answer) -> Answer:
     return answer
 
 
-def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series) -> Events:
+def with_derived_keys(spec: Spec, point: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give a point with each derived key field for which it has raw fields."""
+    found, raw = dict(point), dict(spec.reads)
+    for name in spec.by:
+        expression = spec.derivation.derived.get((name, "text"))
+        if expression is None or expression.totals() or (name in point and name not in raw):
+            continue
+        if any(field.name in point for field in expression.fields()):
+            try:
+                found[name] = expression.function(field_function)(point)
+            except Unusable as fault:
+                raise QueryError(_NO_PREDICTION.format(fault)) from None
+    return found
+
+
+def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series) -> ModelInputs:
     try:
         values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
     except UnicodeError:
         raise QueryError(_NO_PREDICTION.format("the point holds text that is not Unicode")) from None
     columns = [column.new_from_index(0, len(keys)) for column in values]
-    return Events.untyped(side_by_side([*key_columns(spec, keys), *columns], len(keys)))
+    points = Events.untyped(side_by_side([*key_columns(spec, keys), *columns], len(keys)))
+    return ModelInputs.at_points(spec, points, given=spec.by)
 
 
 def _refuse(faults: Collection[str]) -> None:

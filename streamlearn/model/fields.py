@@ -12,9 +12,9 @@ import polars as pl
 
 from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import FieldType
+from streamlearn.model.derived import PLAIN_NUMBERS
 from streamlearn.model.events import Events
 from streamlearn.model.frames import Record, from_records
-from streamlearn.model.inputs import PLAIN_NUMBERS
 from streamlearn.model.keys import canonical
 from streamlearn.model.names import UNREADABLE, at_path
 from streamlearn.model.numerals import currency_of, two_currencies
@@ -101,7 +101,8 @@ class FirstEvents:
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._types = spec, field_types([spec])
-        self.unseen = list(self._types)
+        self._needed = [] if spec.where and not spec.unit else list(dict(spec.needs))  # Ignored events need none.
+        self.unseen = list(dict.fromkeys([*self._needed, *spec.raw_times]))
         self._count = 0
 
     def check(self, event: Record) -> None:
@@ -111,14 +112,17 @@ class FirstEvents:
         given = Fields(self._types, self.unseen).given(event)
         others = [name for name in map(str, event) if name not in self._types]
         for name in self.unseen:
-            if name not in given and (hint := suggestion(name, others)):
+            if name not in given and name in self._needed and (hint := suggestion(name, others)):
                 raise InputError(f"The event has no field {name!r}{hint}; give it as None if its value is missing.")
-        if given.keys() & self._spec.times:
+        if given.keys() & self._spec.raw_times:
             self.check_times(Events.untyped(from_records([given], given)))
         self.unseen = [name for name in self.unseen if name not in given]
         self._count += 1
         if self.unseen and self._count == _TELLING_EVENTS:
-            warnings.warn(f"The first {self._count} events were skipped: none has {self.unseen[0]!r}.", stacklevel=3)
+            if self.unseen[0] in self._needed:
+                warnings.warn(
+                    f"The first {self._count} events were skipped: none has {self.unseen[0]!r}.", stacklevel=3
+                )
             self.unseen = []
 
     def check_times(self, events: Events) -> None:

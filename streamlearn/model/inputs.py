@@ -18,21 +18,28 @@ import polars as pl
 from streamlearn.families.contract import SEPARATOR, Point
 from streamlearn.families.terms import Variable
 from streamlearn.limits import MAX_MAGNITUDE, largest
+from streamlearn.model.derivation import Read
+from streamlearn.model.derived import IGNORED, PLAIN_NUMBERS, RecordDeriver, derive, derive_points, key_text
 from streamlearn.model.events import Events
-from streamlearn.model.keys import canonical, canonical_column
+from streamlearn.model.expressions import Unusable
 from streamlearn.model.names import folded, splits
 from streamlearn.model.spec import Spec
 from streamlearn.model.times import EPOCH, MICROSECOND
-from streamlearn.model.values import PROBLEMS, READERS, as_text, as_time
+from streamlearn.model.values import PROBLEMS, READERS, as_time
 from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.numerics.elementwise import Flags, Numbers, anywhere
 
 MISSING = " is missing"
-PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 
 _PLAIN_SECONDS = 1e11  # A larger Unix time is in a smaller unit.
 _MAX_OTHER_NAMES = 1000
 _NO_KEY = pl.Series([""])
+
+
+def missing_reason(spec: Spec, name: str) -> str:
+    """Say that an input is missing. If it comes from just one raw field, that is the one to name."""
+    fields = dict(spec.point_reads(name))
+    return (next(iter(fields)) if len(fields) == 1 else name) + MISSING
 
 
 def number_faults(
@@ -45,11 +52,17 @@ def number_faults(
         if anywhere(values > bound) or anywhere(values < -bound):
             limit = f"{bound:.3g} for a power or product of degree {degree}" if degree > 1 else f"{MAX_MAGNITUDE:.0e}"
             yield f"{name} is past the limit of ±{limit}", abs(values) > bound
-    if arrival is not None and spec.forgetting and (lead := spec.max_half_lives_ahead):
-        ahead = "a half-life" if lead == 1 else f"{lead:g} half-lives"
-        yield f"{spec.time} is more than {ahead} after the event's arrival", time > arrival + _lead(spec)
+    if arrival is not None:
+        yield from time_faults(spec, time, arrival)
     if spec.weight:
         yield f"the weight {spec.weight} is negative", numbers[spec.weight] < 0
+
+
+def time_faults(spec: Spec, time: Numbers, arrival: Numbers) -> Iterator[tuple[str, Flags]]:
+    """Give the reason for which a model that forgets does not believe a time, if it is such a model."""
+    if spec.forgetting and (lead := spec.max_half_lives_ahead):
+        ahead = "a half-life" if lead == 1 else f"{lead:g} half-lives"
+        yield f"{spec.time} is more than {ahead} after the event's arrival", time > arrival + _lead(spec)
 
 
 def _lead(spec: Spec) -> float:
@@ -60,7 +73,10 @@ def _lead(spec: Spec) -> float:
 
 
 class ModelInputs:
-    """The columns that one model reads from a batch, and which rows it must skip. Only a row's first fault counts."""
+    """The columns that one model reads from a batch, and which rows it must skip. Only a row's first fault counts.
+
+    The rows that its filter leaves out are `ignored`, which is no fault.
+    """
 
     def __init__(
         self,
@@ -70,27 +86,24 @@ class ModelInputs:
         malformed: Collection[int] = (),
         arrivals: Ints | None = None,
     ) -> None:
-        self.spec = spec
+        derived = derive(spec, events)
+        self.spec, self.columns = spec, derived.inputs
         self.usable = np.ones(events.count, dtype=bool)
         self.faults: dict[str, Mask] = {}
         if malformed:
             self.exclude("the record is malformed", np.isin(np.arange(events.count), list(malformed)))
-        named = dict(spec.reads)
-        columns = {read: events.read(*read, named) for read in spec.reads}
-        for (name, kind), (_, wrong) in columns.items():
-            if wrong is not None:
-                self.exclude(f"{name} {PROBLEMS[kind]}", wrong.to_numpy())
-        for (name, kind), (column, _) in columns.items():
+        for reason, mask in derived.faults.items():
+            self.exclude(reason, mask)
+        self.ignored = self.faults.pop(IGNORED, np.zeros(events.count, dtype=bool))
+        for (name, kind), column in self.columns.items():
             if column.has_nulls() and (name not in optional or (kind == "text" and name in spec.by)):
-                self.exclude(name + MISSING, column.is_null().to_numpy())
+                self.exclude(missing_reason(spec, name), column.is_null().to_numpy())
 
-        self.texts = {name: columns[name, "text"][0] for name in spec.texts}
-        if spec.canonical_keys:
-            self.texts = {name: canonical_column(column) for name, column in self.texts.items()}
+        self.texts = {name: self.columns[name, "text"] for name in spec.texts}
         self.numbers: dict[str, Floats] = {}
         self._times = np.zeros(0)
         for name, kind in spec.numbers.items():
-            column = columns[name, kind][0]
+            column = self.columns[name, kind]
             if kind == "time":
                 microseconds = column.cast(pl.Int64).to_numpy().astype(np.float64)
                 self._times = microseconds if name == spec.time else self._times
@@ -102,6 +115,13 @@ class ModelInputs:
             self.exclude(reason, mask)
         for reason, mask in spec.likelihood.faults(self.numbers).items():
             self.exclude(reason, mask)
+
+    @classmethod
+    def at_points(
+        cls, spec: Spec, points: Events, malformed: Collection[int] = (), given: Collection[str] = ()
+    ) -> "ModelInputs":
+        """Read points to predict at. The derived fields that are `given` stand under their own names."""
+        return cls(spec, derive_points(spec, points, given), spec.optional_inputs, malformed)
 
     def exclude(self, reason: str, mask: Mask) -> None:
         mask = mask & self.usable
@@ -168,15 +188,20 @@ class RecordReader:
         variables = family.layout.variables if family.layout else None
         self._as_given = not (spec.weight or spec.times) and variables == [Variable(name) for name in self._names]
 
-        self._needed = [name for name in self._names if name not in spec.optional]
-        self._needed_values, self._unknown = _getter(self._needed), dict.fromkeys(spec.optional & {*spec.numbers}, nan)
-        self._optional = [name for name in self._names if name in spec.optional]
+        self._needed = [name for name in self._names if name not in spec.optional_inputs]
+        self._needed_values = _getter(self._needed)
+        self._unknown = dict.fromkeys(spec.optional_inputs & {*spec.numbers}, nan)
+        self._optional = [name for name in self._names if name in spec.optional_inputs]
         self._outcomes = [each.field for each in spec.parsed.outcomes if each.field in spec.numbers]
-        self._needs_time = any(name != spec.time or name not in spec.optional for name in spec.times)
+        self._needs_time = any(name != spec.time or name not in spec.optional_inputs for name in spec.times)
         self._needs_levels = bool(spec.parsed.factors)
-        self._unrelated = {name for name, _ in spec.reads}  # Names that are no other spelling of a field
+        self._unrelated = {name for name, _ in (*spec.reads, *spec.inputs)}  # These are no other spelling.
         self._spellings = {folded(name) for name in self._unrelated}
         self._spellings |= {folded(head) for name in self._unrelated for head, _ in splits(name)}
+
+        self.derives = bool(spec.derivation.written)
+        if self.derives:
+            self._deriver, self._plain_deriver = RecordDeriver(spec), RecordDeriver(spec, only_plain=True)
 
     def text(self, value: Any) -> str | None:
         """Give a value as a key or level, or None if it is missing or cannot be one."""
@@ -221,9 +246,16 @@ class RecordReader:
                 own = time
         return own
 
-    def plain_event(self, record: dict[str, Any], arrival: int) -> Observation | None:
+    def plain_event(self, record: dict[str, Any], arrival: int) -> Observation | str | None:
+        """Read a usable event, or give IGNORED for one that the filter leaves out."""
         weight, time = 1.0, 0.0
         try:
+            if self.derives:
+                if not (self._plain_deriver.is_exact and self.is_exactly_spelt(record)):
+                    return None
+                if self._plain_deriver.ignores(record):
+                    return IGNORED
+                record = self._plain_deriver.with_inputs(record)
             values: Sequence[float] = self._values(record)
             if values and not self._are_plain(self._names, values):
                 return None
@@ -239,23 +271,34 @@ class RecordReader:
                 if self._weight:
                     weight = numbers[self._weight]
                 values = self._family.observe(numbers) if self._elementwise else self._observed(numbers)
-        except (KeyError, OverflowError, ValueError):
+        except (KeyError, OverflowError, ValueError, Unusable):
             return None
         key = self.joined(record, self._by) if self._by else ""
         levels: Any = [*map(self.joined, repeat(record), self._factors)] if self._factors else ()
         return None if key is None or None in levels else (key, weight, values, levels, time)
 
     def event(self, record: Mapping[str, Any], arrival: int) -> Observation | str:
-        """Read any record, or give the reason for which it is of no use."""
-        spec, read = self._spec, {}
-        for name, kind in spec.reads:
-            try:
-                read[name, kind] = READERS[kind](record.get(name))
-            except ValueError:
-                return f"{name} {PROBLEMS[kind]}"
+        """Read any record, or give the reason for which it is of no use, or IGNORED."""
+        functions, read = self._deriver.functions if self.derives else {}, {}
+        try:
+            if self.derives and self._deriver.ignores(record):
+                return IGNORED
+            for name, kind in self._spec.inputs:
+                value = functions[name, kind](record) if (name, kind) in functions else record.get(name)
+                try:
+                    read[name, kind] = READERS[kind](value)
+                except ValueError:
+                    return f"{name} {PROBLEMS[kind]}"
+        except Unusable as fault:
+            return str(fault)
+        return self.observation(read, arrival)
+
+    def observation(self, read: Mapping[Read, Any], arrival: int | None) -> Observation | str:
+        """Do as `event` for inputs that have their types."""
+        spec = self._spec
         for (name, _), value in read.items():
             if value is None:
-                return name + MISSING
+                return missing_reason(spec, name)
         times = {name: _microseconds(read[name, "time"]) for name in spec.times}
         numbers = {
             name: times[name] / 1e6 if name in times else read[name, kind] for name, kind in spec.numbers.items()
@@ -265,11 +308,19 @@ class RecordReader:
         for reason, applies in (*number_faults(spec, numbers, time, arrival), *family_faults.items()):
             if applies:
                 return reason
-        key, *levels = (self.joined(record, names) or "" for names in (self._by, *self._factors))
+        texts = {name: read[name, "text"] for name in spec.texts}
+        key, *levels = (self.joined(texts, names) or "" for names in (self._by, *self._factors))
         return key, numbers[spec.weight] if spec.weight else 1.0, self._observed(numbers), levels, time
 
+    def with_derived(self, point: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Give a plain point with its derived fields."""
+        try:
+            return self._plain_deriver.point(point) if self._plain_deriver.is_exact else None
+        except Unusable:
+            return None
+
     def plain_point(self, record: dict[str, Any]) -> Point | None:
-        """Read a point, apart from its key."""
+        """Read a point that has its derived fields, apart from its key."""
         try:
             values = self._needed_values(record) if self._needed else ()
             numbers, scored = self._unknown.copy(), False
@@ -290,7 +341,7 @@ class RecordReader:
             return None
         if not self._as_given and (scored or values or timed) and self._has_fault(numbers):
             return None
-        if not self._unrelated.issuperset(record) and self._may_respell(record):
+        if not (self._unrelated.issuperset(record) or self.is_exactly_spelt(record)):
             return None
         if scored:
             scored = not isnan(sum(map(numbers.__getitem__, self._outcomes)))
@@ -301,14 +352,16 @@ class RecordReader:
             return None
         return Point(numbers, levels, scored if self._outcomes else None not in levels)
 
-    def _may_respell(self, record: dict[str, Any]) -> bool:
-        """Tell whether a name that the model does not read may stand for one that it does."""
+    def is_exactly_spelt(self, record: dict[str, Any]) -> bool:
+        """Tell whether no name that the model does not read may stand for one that it does."""
+        if self._unrelated.issuperset(record):
+            return True
         others = record.keys() - self._unrelated
         if any(type(name) is not str or folded(name) in self._spellings for name in others):
-            return True
+            return False
         if len(self._unrelated) < _MAX_OTHER_NAMES:
             self._unrelated |= others
-        return False
+        return True
 
 
 def _getter(names: list[str]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
@@ -325,10 +378,9 @@ def _as_arrays(numbers: Mapping[str, float]) -> dict[str, Floats]:
 
 def _text(value: Any, canonically: bool) -> str | None:
     try:
-        text = as_text(value)
+        return key_text(value, canonically)
     except ValueError:
         return None
-    return canonical(text) if text and canonically else text
 
 
 _remembered_text = lru_cache(2**14)(_text)

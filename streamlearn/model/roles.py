@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamlearn.errors import SpecError
+from streamlearn.model.derived import EventScope, as_column
 from streamlearn.model.events import Events
 from streamlearn.model.numerals import currencies
 from streamlearn.model.spec import Spec
@@ -21,9 +22,17 @@ _TELLING_TIMES = 20
 _SAMPLED_TIMES = 2**14
 
 
-def times_of(events: Events, name: str) -> Ints:
-    """A field in microseconds since 1970; NEVER where an event has no time."""
-    return np.asarray(events.read(name, "time")[0].to_physical().fill_null(NEVER).to_numpy())
+def times_of(events: Events, spec: Spec) -> Ints:
+    """Give the model's time field in microseconds since 1970, with NEVER where an event has no time."""
+    assert spec.time is not None
+    expression = spec.derivation.derived.get((spec.time, "time"))
+    if expression is None:
+        column = events.read(spec.time, "time")[0]
+    else:
+        scope = EventScope(spec, events)
+        seconds = expression.column(scope, scope.sound)
+        column = as_column(np.where(scope.sound, seconds, np.nan), "time")
+    return np.asarray(column.to_physical().fill_null(NEVER).to_numpy())
 
 
 def is_believed(spec: Spec, times: Ints, arrivals: Ints | int) -> Mask:
@@ -44,7 +53,7 @@ def unit_doubt(spec: Spec, events: Events) -> UnitDoubt | None:
     """Whether the first events of a source hold years, days or dates as bare numbers where the model reads a time."""
     if is_unit(events.spelling):
         return None
-    for name in spec.times:
+    for name in spec.raw_times:
         texts = written(events.written(name).gather_every(events.count // _SAMPLED_TIMES + 1)).drop_nulls()
         time_format = likelier_format(texts)
         if name == spec.time and spec.forgetting and spec.forgetting.by_time:
@@ -64,7 +73,7 @@ def _are_day_numbers(texts: pl.Series) -> bool:
 
 def currencies_in(events: Events, spec: Spec) -> dict[str, list[str]]:
     """Return the currencies that are written in each field that a model reads as a number."""
-    names = [name for name in spec.numbers if name not in spec.times] if events.spelling.rules >= 2 else []
+    names = [name for name, kind in spec.reads if kind in ("number", "flag")] if events.spelling.rules >= 2 else []
     return {name: list(currencies(events.written(name))) for name in names}
 
 

@@ -1,11 +1,16 @@
-"""Statistics as bytes, in parts of sorted keys so that one key can be loaded alone; and their digest."""
+"""A model's state as bytes, and the digest of its statistics.
+
+The statistics come in parts of sorted keys, so that one key can be loaded alone. A table of units follows them.
+"""
 
 import hashlib
 import json
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,8 +19,9 @@ from streamlearn.families.state import StateArrays
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import Checkpoint, ModelState, Units
 
-_PART_BYTES = 2**19
+_PART_BYTES, _UNIT_PART_BYTES = 2**19, 2**23
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,13 @@ class Header:
     skipped: dict[str, int]
     first_keys: list[str]  # Of each part
     newest: int | None = None
+    ignored: int = 0
+    unmet: list[str] = field(default_factory=list)  # The probes that no event has passed
+    units: dict[str, Any] | None = None  # What a table of units holds besides its arrays, and the sizes of those
 
     def parts_for(self, only: str | None) -> range:
+        if self.units:
+            return range(len(self.first_keys) + sum(map(_unit_part_count, self.units["sizes"])))
         if only is None or not self.first_keys:
             return range(len(self.first_keys))
         part = max(bisect_right(self.first_keys, only) - 1, 0)
@@ -79,7 +90,8 @@ def pack(statistics: Statistics) -> tuple[Header, list[bytes]]:
         first_keys.append(keys[0])
         events += int(state.counts.sum())
     levels, skipped = statistics.levels.sorted(), dict(statistics.skipped)
-    return Header(result.hex(), events, len(statistics.keys), levels, skipped, first_keys, statistics.newest), parts
+    left_out = statistics.newest, statistics.ignored, statistics.probes.unmet
+    return Header(result.hex(), events, len(statistics.keys), levels, skipped, first_keys, *left_out), parts
 
 
 def unpack(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None = None) -> Statistics:
@@ -89,8 +101,53 @@ def unpack(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None 
     keys = pl.concat([pl.Series(dtype=pl.String), *(frame["key"] for frame in frames)], rechunk=True)
     statistics, start = Statistics(spec, header.levels, only, keys), 0
     statistics.skipped, statistics.newest = Counter(header.skipped), header.newest
+    statistics.ignored, statistics.has_learned = header.ignored, header.events > 0
+    statistics.probes.unmet = header.unmet
+    statistics.probes.has_seen_events = bool(header.events or header.skipped or header.ignored)
     for frame in filter(len, frames):
         rows = slice(start, start + len(frame))
         statistics.state.from_arrays(rows, frame["n"].to_numpy(), frame["numbers"].to_numpy())
         start = rows.stop
     return statistics
+
+
+def pack_state(state: ModelState) -> tuple[Header, list[bytes]]:
+    if isinstance(state, Statistics):
+        return pack(state)
+    header, parts = pack(state.statistics())
+    table, folded = state.table, state.checkpoints[-1]
+    texts = [to_arrow(vocabulary.texts.alias("text").to_frame()) for vocabulary in (table.ids, table.texts)]
+    buffers = [
+        *(memoryview(text) for text in texts),
+        *(array.reshape(-1).view(np.uint8).data for array in table.arrays()),
+    ]
+    for buffer in buffers:
+        parts += [bytes(buffer[at : at + _UNIT_PART_BYTES]) for at in range(0, len(buffer), _UNIT_PART_BYTES)]
+    units = {
+        "sizes": [len(buffer) for buffer in buffers],
+        "reasons": table.reasons,
+        "skipped": dict(state.skipped),
+        "clock": state.clock,
+        "folded": [folded.stop, folded.switched, folded.early],
+    }
+    return replace(header, units=units), parts
+
+
+def unpack_state(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None = None) -> ModelState:
+    """Restore what `pack_state` gave. A model with units holds all keys, whatever `only` says."""
+    if header.units is None:
+        return unpack(spec, header, parts, only)
+    parts, state = iter(parts), Units(spec)
+    statistics = unpack(spec, header, islice(parts, len(header.first_keys)))
+    buffers = [bytearray().join(islice(parts, _unit_part_count(size))) for size in header.units["sizes"]]
+    ids, texts = (from_arrow(bytes(buffer))["text"] for buffer in buffers[:2])
+    state.table.restore(ids, texts, header.units["reasons"], buffers[2:])
+    stop, switched, early = header.units["folded"]
+    state.checkpoints = [Checkpoint(stop, statistics, switched, early)]
+    state.skipped, state.clock = Counter(header.units["skipped"]), header.units["clock"]
+    state.probes.unmet, state.probes.has_seen_events = header.unmet, True
+    return state
+
+
+def _unit_part_count(size: int) -> int:
+    return -(-size // _UNIT_PART_BYTES)

@@ -1,7 +1,9 @@
 """A model's definition, and what follows from it."""
 
+import shlex
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
@@ -9,10 +11,13 @@ from pydantic import BaseModel, ValidationError
 from streamlearn.errors import SpecError, invalid_option, suggestion
 from streamlearn.families import FAMILIES
 from streamlearn.families.contract import Family, FieldType
-from streamlearn.families.spans import Forgetting, parse_half_life
+from streamlearn.families.spans import Forgetting, parse_half_life, parse_horizon
 from streamlearn.families.terms import Formula
 from streamlearn.limits import settings
-from streamlearn.model.formula import parse_formula, spell_formula
+from streamlearn.model.derivation import Derivation, Read, check_lets_are_used, derivation_of, reads_of
+from streamlearn.model.expression_parser import Source
+from streamlearn.model.expressions import Total
+from streamlearn.model.formula import parse_formula, spell_field, spell_formula
 from streamlearn.model.names import is_pattern
 
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
@@ -34,6 +39,11 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     exposure: str | None = None
     time: str | None = None
     half_life: str | None = None
+    where: str | None = None
+    let: dict[str, str] | None = None
+    unit: str | None = None
+    start: str | None = None
+    horizon: str | None = None
     max_columns: int
     max_half_lives_ahead: float | None = None  # Set if the half-life is a duration
     canonical_keys: bool | None = None  # Unset in a model of format 1, to which `7.0` and `7` are two keys
@@ -62,6 +72,10 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
             span = parse_half_life(str(more["half_life"]))
             more["half_life"] = str(span)
             limits["max_half_lives_ahead"] = settings().max_half_lives_ahead if span.is_duration else None
+        if more.get("horizon") is not None:
+            more["horizon"] = str(parse_horizon(more["horizon"]))
+        if more.get("let") == {}:
+            more["let"] = None
         try:
             spec = cls.model_validate(limits | given | more)
         except ValidationError as error:
@@ -77,12 +91,59 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
             raise SpecError(f"A half-life of {self.half_life} needs --time, the field that holds each event's time.")
         if len(set(self.by)) < len(self.by):
             raise SpecError("--by names a field twice.")
-        for name, _ in self.reads:
+        for name in self.let or ():
+            if "." in name or "`" in name or name != name.strip():
+                raise SpecError(f"A derived field cannot be named {name!r}.")
+        self._check_units()
+        for name in [*(self.let or ()), *dict(self.reads)]:
             is_ours = name in (POSITION, ARRIVAL, REST) or name.startswith(INVALID)
             if is_ours or not name.strip() or not name.isprintable() or is_pattern(name):
                 raise SpecError(f"A model cannot read a field named {name!r}.")
         if self.level_room < 0:
             raise SpecError(f"The formula has more than the {self.max_columns:,} columns of STREAMLEARN_MAX_COLUMNS.")
+
+    def _check_units(self) -> None:
+        derivation = self.derivation
+        filters = [Source("", text).names.values() for text in (self.where, self.start) if text]
+        check_lets_are_used(self._lets, chain(dict(self.inputs), [self.unit or ""], *filters), dict(self.reads))
+        totals = [total for expression in derivation.written for total in expression.totals()]
+        if self.unit is None:
+            for needing in [*(total.text for total in totals), self.start and "--start", self.horizon and "--horizon"]:
+                if needing:
+                    raise SpecError(f"{needing} needs --unit, the field that tells whose event it is, such as user_id.")
+            return
+        if self.unit in self.by:
+            raise SpecError(f"With --by {self.unit}, each key would hold one unit; leave out --by or --unit.")
+        for needing in [self.horizon and "--horizon", *(total.text for total in totals if total.before)]:
+            if needing and self.time is None:
+                raise SpecError(f"{needing} needs --time, the field that holds each event's time.")
+        time = derivation.inputs[self.time, "time"] if self.time else None
+        of_one_event = {"--where": derivation.where, "--start": derivation.start, "--unit": derivation.unit}
+        for option, expression in (of_one_event | {"--time": time}).items():
+            for total in expression.totals() if expression else ():
+                raise SpecError(
+                    f"{option} judges one event, so it cannot use {total.text}; put the condition inside a total of "
+                    "the outcome, or make it a key with --let and --by."
+                )
+        for (name, _), expression in derivation.inputs.items():
+            self._check_totals(name, expression.totals())
+
+    def _check_totals(self, name: str, totals: list[Total]) -> None:
+        if name not in self.outcomes or name in self.by:
+            for total in (total for total in totals if not total.before):
+                raise SpecError(
+                    f"{name} uses {total.text}, which is not known when a unit starts; a key, input or weight may use "
+                    f"only before(), as in before({total.text}, '30d')."
+                )
+        elif not totals:
+            spelt = spell_field(name)
+            methods = ["first", "last"] if name in self.texts else ["sum", "mean", "first", "last"]
+            choices = ", ".join(f"{method}({spelt})" for method in methods)
+            example = shlex.quote(f"{name}={methods[0]}({self.derivation.inputs[name, dict(self.inputs)[name]].text})")
+            raise SpecError(
+                f"With --unit, the {self.family} family needs a total of {name} for each unit, one of {choices}; "
+                f"define it as in --let {example}."
+            )
 
     @property
     def _options(self) -> dict[str, str]:
@@ -119,17 +180,82 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return list(dict.fromkeys([*self.by, *(name for factor in self.likelihood.blocks for name in factor)]))
 
     @cached_property
-    def optional(self) -> set[str]:
-        """The fields that a prediction can do without."""
+    def inputs(self) -> list[Read]:
+        """The fields that the family is given, be they raw or derived."""
+        return [*self.numbers.items(), *((name, "text") for name in self.texts)]
+
+    @cached_property
+    def optional_inputs(self) -> set[str]:
+        """The inputs that a prediction can do without."""
         return {*self.numbers, self.parsed.outcome} - {*self.likelihood.predictors, *self.parsed.factors}
+
+    @cached_property
+    def outcomes(self) -> list[str]:
+        """The inputs that tell what came of an observation: its outcomes, and their trials or exposure."""
+        return [*(outcome.field for outcome in self.parsed.outcomes), *self._options.values()]
 
     @cached_property
     def forgetting(self) -> Forgetting | None:
         return None if self.half_life is None else Forgetting.of(self.half_life)
 
     @cached_property
-    def reads(self) -> list[tuple[str, FieldType]]:
-        return [*self.numbers.items(), *((name, "text") for name in self.texts)]
+    def _lets(self) -> dict[str, Source]:
+        """The derived fields, and after them the expressions that the formula holds."""
+        lets = {name: Source(f"--let {name}", text) for name, text in (self.let or {}).items()}
+        return lets | {name: Source("The formula's", text) for name, text in self.parsed.expressions}
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        totals = {}
+        if self.unit and self.likelihood.sums_outcomes:
+            is_flag = self.numbers[self.parsed.outcome] == "flag" and not self.trials
+            totals = dict.fromkeys(self.outcomes, "any" if is_flag else "sum")
+        return derivation_of(self.inputs, self._lets, self.where, self.unit, self.start, self.by, totals)
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        """The raw fields that the model reads from a log."""
+        return self.derivation.reads
+
+    @cached_property
+    def needs(self) -> list[Read]:
+        """The raw fields without which an event is of no use."""
+        if self.derivation.unit:
+            return reads_of([self.derivation.unit])
+        return [read for read in self.inputs if read not in self.derivation.derived]
+
+    @cached_property
+    def raw_times(self) -> list[str]:
+        return [name for name, kind in self.reads if kind == "time"]
+
+    @cached_property
+    def raw_texts(self) -> list[str]:
+        return [name for name, kind in self.reads if kind == "text"]
+
+    def point_reads(self, name: str) -> list[Read]:
+        """Give the fields from which a prediction takes one input. A unit's total is given under the input's name."""
+        found: list[Read] = []
+        for read, expression in self.derivation.inputs.items():
+            if read[0] == name:
+                found += [read] if expression.totals() else reads_of([expression])
+        return found
+
+    @cached_property
+    def point_types(self) -> dict[str, FieldType]:
+        """The fields that a prediction takes. A derived key may be given by its own name, or by its raw fields."""
+        keys: list[Read] = [(name, "text") for name in self.by if name not in dict(self.reads)]
+        return _merged_types([*(read for name in dict(self.inputs) for read in self.point_reads(name)), *keys])
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        """The fields, besides the key's, that a prediction needs."""
+        inputs = [name for name in [*self.likelihood.predictors, *self.parsed.factors] if name not in self.by]
+        return list(dict.fromkeys(raw for name in inputs for raw, _ in self.point_reads(name) if raw not in self.by))
+
+    @cached_property
+    def optional(self) -> set[str]:
+        """The fields, besides the key's, that a prediction can do without."""
+        return self.point_types.keys() - {*self.predictors, *self.by}
 
     @property
     def level_room(self) -> int:
@@ -139,17 +265,21 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     def same_statistics(self, other: "Spec") -> bool:
         ignored = {"prior", "max_columns", "max_half_lives_ahead", "canonical_keys"}
-        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+        return self.model_dump_json(exclude=ignored) == other.model_dump_json(exclude=ignored)
 
     def same_as(self, other: "Spec") -> bool:
         return self.same_statistics(other) and bool(self.parsed_prior == other.parsed_prior)
 
 
 def field_types(specs: Iterable[Spec]) -> dict[str, FieldType]:
-    """The type in which to keep each field so that all these models can read it. Text loses nothing."""
+    """Give the type in which to keep each field so that all these models can read it."""
+    return _merged_types(read for spec in specs for read in spec.reads)
+
+
+def _merged_types(reads: Iterable[Read]) -> dict[str, FieldType]:
+    """Give one type for each field. If it has several roles, text loses nothing."""
     types: dict[str, FieldType] = {}
-    for spec in specs:
-        for name, kind in spec.reads:
-            kinds = {kind, types.get(name, kind)}
-            types[name] = kind if len(kinds) == 1 else "flag" if kinds == {"number", "flag"} else "text"
+    for name, kind in reads:
+        kinds = {kind, types.get(name, kind)}
+        types[name] = kind if len(kinds) == 1 else "flag" if kinds == {"number", "flag"} else "text"
     return types

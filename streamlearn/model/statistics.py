@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from threading import RLock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ import polars as pl
 from streamlearn.errors import LimitError, QueryError
 from streamlearn.families.state import Observations
 from streamlearn.limits import settings
+from streamlearn.model.derived import IGNORED, Probes, derive
 from streamlearn.model.events import Events
 from streamlearn.model.inputs import ModelInputs, Observation, RecordReader
 from streamlearn.model.levels import Levels
@@ -19,6 +20,16 @@ from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints, Mask
 
 FOLD_VERSION = 1  # Raise it whenever the same events would give other bits. Older snapshots are then rebuilt.
+
+
+class UnitCounts(NamedTuple):
+    """These count a model's units, and what did not go into them."""
+
+    started: int
+    pending: int
+    without_unit: int  # Events
+    switched: int  # Units that also started under another key
+    early: int  # Outcomes before their unit's start
 
 
 class Statistics:
@@ -32,6 +43,9 @@ class Statistics:
     ) -> None:
         self.spec, self.only = spec, only
         self.skipped: Counter[str] = Counter()
+        self.ignored, self.probes = 0, Probes(spec)
+        self.units: UnitCounts | None = None  # Set if its observations are units
+        self.has_learned = False  # Whether any key has had an event, be it one that is not held here
         self.newest: int | None = None  # The latest time of any key's events, in microseconds since 1970
         self.keys, family = Vocabulary(keys), spec.likelihood
         self.levels = Levels([len(block) for block in family.blocks.values()], family.width, spec.level_room)
@@ -60,23 +74,28 @@ class Statistics:
 
         `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).
         """
-        inputs = ModelInputs(self.spec, events, arrivals=arrivals)
+        inputs = ModelInputs(self.spec, derive(self.spec, events, self.probes), arrivals=arrivals)
         observations, skipped = self._observations(inputs)
         if len(observations.rows):
             self.state.update(observations)
         self.skipped.update(skipped)
+        self.ignored += int(np.count_nonzero(inputs.ignored))
         return inputs.faults
 
-    def fold_one(self, record: Mapping[str, Any], arrival: int) -> str | None:
-        """Learn from one event, given under the model's exact field names, and tell why it was skipped, if it was."""
+    def fold_one(self, record: Mapping[str, Any], arrival: int, position: int = 0) -> str | None:
+        """Learn from one event, given under the model's exact field names, and tell why it was skipped, if it was.
+
+        Only `Units`, which has the same method, has a use for the position.
+        """
         found = self.reader.plain_event(record, arrival) if type(record) is dict else None
-        observation = found or self.reader.event(record, arrival)
+        return self.add(found or self.reader.event(record, arrival), record)
+
+    def add(self, observation: Observation | str, record: Mapping[str, Any]) -> str | None:
+        """Do as `fold_one` for a record that `reader` has read."""
+        if self.probes.unmet:
+            self.probes.apply_one(record)
         if isinstance(observation, str):
             return self._skip(observation)
-        return self.add(observation)
-
-    def add(self, observation: Observation) -> str | None:
-        """Do as `fold_one` for an event that `reader` has read."""
         key, weight, values, levels, time = observation
         self.version += 1
         places = self.levels.places(levels) if levels else ()
@@ -84,6 +103,7 @@ class Statistics:
             self.check_room()
         if places is None:
             return self._skip(self._no_room_for_level())
+        self.has_learned = True
         if self._timed and (self.newest is None or time > self.newest):
             self.newest = int(time)
         if self.only is None or key == self.only:
@@ -94,7 +114,10 @@ class Statistics:
             self.state.update_one(row, weight, values, places, time)
         return None
 
-    def _skip(self, reason: str) -> str:
+    def _skip(self, reason: str) -> str | None:
+        if reason is IGNORED:
+            self.ignored += 1
+            return None
         self.skipped[reason] += 1
         return reason
 
@@ -145,6 +168,7 @@ class Statistics:
         self.version += 1
         places = self.admit(inputs)
         skipped = inputs.skipped()
+        self.has_learned = self.has_learned or bool(inputs.usable.any())
         if spec.time and inputs.usable.any():
             latest = int(inputs.usable_times().max())
             self.newest = latest if self.newest is None else max(latest, self.newest)
@@ -202,7 +226,17 @@ class Statistics:
         self.levels.extend(levels)
         self.state.merge(self.rows(source.keys.texts), source.state)
         self.skipped += source.skipped
+        self.ignored += source.ignored
+        self.has_learned = self.has_learned or source.has_learned
+        self.probes.merge(source.probes)
         self.newest = max((each.newest for each in (self, source) if each.newest is not None), default=None)
+
+    def emptied(self, keys: pl.Series) -> "Statistics":
+        """Give statistics in which these keys have no events, with the same account of what was left out."""
+        empty = Statistics(self.spec, only=self.only, keys=keys)
+        empty.skipped, empty.ignored, empty.probes, empty.units = self.skipped, self.ignored, self.probes, self.units
+        empty.has_learned = self.has_learned
+        return empty
 
     def nbytes(self, keys: int | None = None) -> int:
         """Give the memory that the state of so many keys takes; by default, of all."""

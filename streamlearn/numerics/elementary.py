@@ -1,4 +1,4 @@
-"""log, 2ˣ, sin and log k! from + − × ÷ and the fused multiply-add, to about a unit in the last place.
+"""log, exp, powers, sin and log k! from + − × ÷ and the fused multiply-add, to about a unit in the last place.
 
 The C library's own differ in the last bit between processors, and would make digests differ.
 """
@@ -23,7 +23,8 @@ _SIN = tuple((-1) ** k / factorial(2 * k + 1) for k in range(8, -1, -1))
 _COS = tuple((-1) ** k / factorial(2 * k) for k in range(8, -1, -1))
 _FACTORIALS = np.array([float(factorial(k)) for k in range(15)])
 
-_LOG, _LOG_FACTORIAL, _SINE, _COSINE = range(4)
+_LOG, _LOG_FACTORIAL, _SINE, _COSINE, _EXPONENTIAL = range(5)
+_MOST_FACTORS = 64
 
 
 @inline
@@ -60,6 +61,38 @@ def _log(x: float) -> float:
 
 
 @inline
+def _exp(x: float) -> float:
+    """For x = k·log 2 + r with r small, exp x = 2ᵏ·exp r. The power comes in halves, to reach float64's whole range."""
+    if x != x:
+        return x
+    x = min(max(x, -1000.0), 1000.0)
+    whole = np.floor(x / (_LN2_HIGH + _LN2_LOW) + 0.5)
+    rest, half = (x - whole * _LN2_HIGH) - whole * _LN2_LOW, np.floor(whole / 2)
+    return _horner(_EXP, rest) * power_of_two(half) * power_of_two(whole - half)
+
+
+@kernel
+def _power(x: float, y: float) -> float:
+    if x != x or y != y:
+        return np.nan
+    if y == np.floor(y) and abs(y) <= _MOST_FACTORS:
+        product = 1.0
+        for _ in range(int(abs(y))):
+            product *= x
+        return product if y >= 0 else 1 / product
+    if y == 0.5 or x == 0:
+        return float(np.sqrt(x))
+    size = _exp(y * _log(abs(x)))
+    return -size if x < 0 and y / 2 != np.floor(y / 2) else size
+
+
+@kernel
+def _power_all(x: Floats, y: Floats) -> None:
+    for index in range(len(x)):
+        x[index] = _power(x[index], y[index])
+
+
+@inline
 def _log_factorial(k: float) -> float:
     if k < len(_FACTORIALS):
         return _log(_FACTORIALS[int(k)])
@@ -79,6 +112,8 @@ def _wave(value: float, period: float, harmonic: float, quarters: int) -> float:
 def _apply(function: int, value: float, period: float, harmonic: float) -> float:
     if function == _LOG:
         return _log(value) if value > 0 else np.nan
+    if function == _EXPONENTIAL:
+        return _exp(value)
     if function == _LOG_FACTORIAL:
         return _log_factorial(value)
     return _wave(value, period, harmonic, int(function == _COSINE))
@@ -101,6 +136,23 @@ def _mapped(function: int, values: Numbers, period: float = 0.0, harmonic: float
 def log(values: Numbers) -> Numbers:
     """Give the natural logarithm, or NaN unless a value is positive."""
     return _mapped(_LOG, values)
+
+
+def exp(values: Numbers) -> Numbers:
+    return _mapped(_EXPONENTIAL, values)
+
+
+def power(x: Numbers, y: Numbers) -> Numbers:
+    """Give xʸ where that is a real number. A small whole power is a plain product.
+
+    >>> power(2.0, 3.0), power(np.array([9.0, -2.0]), np.array([0.5, -1.0])).tolist()
+    (8.0, [3.0, -0.5])
+    """
+    if type(x) is float:
+        return _power(x, y)
+    result = np.array(x)
+    _power_all(result, np.array(y))
+    return result
 
 
 def log_factorial(counts: Numbers) -> Numbers:

@@ -33,7 +33,10 @@ class Past(Protocol):
     """The log behind a model's statistics, as far as charts need it."""
 
     def sample(self, keys: pl.Series) -> pl.DataFrame:
-        """Return some usable events of these keys in a fixed random order, with the columns KEY and POSITION too."""
+        """Return some usable events of these keys in a fixed random order.
+
+        It has the fields that a prediction needs, the outcomes, and the columns KEY and POSITION.
+        """
 
     def steps(self, keys: pl.Series, count: int) -> Iterator[tuple[int, Statistics]]:
         """Yield the statistics at about `count` rising positions. Each is valid until the next is asked for."""
@@ -103,13 +106,15 @@ class ChartContext:
     @property
     def input_fields(self) -> list[str]:
         """The fields, besides the key's, that a prediction needs."""
-        names = dict.fromkeys([*self.family.predictors, *self.spec.parsed.factors])
-        return [name for name in names if name not in self.spec.by]
+        return self.spec.predictors
+
+    def is_text(self, name: str) -> bool:
+        return self.spec.point_types.get(name) == "text"
 
     @cached_property
     def fixed_values(self) -> dict[str, Any]:
         """The user's values, without those that give a number's range as LOW..HIGH."""
-        return {name: value for name, value in self.values.items() if name in self.spec.texts or ".." not in str(value)}
+        return {name: value for name, value in self.values.items() if self.is_text(name) or ".." not in str(value)}
 
     @property
     def free_inputs(self) -> list[str]:
@@ -119,7 +124,7 @@ class ChartContext:
     @property
     def free_numeric_inputs(self) -> list[str]:
         """The inputs along which a curve can run."""
-        return [name for name in self.free_inputs if name not in self.spec.texts]
+        return [name for name in self.free_inputs if not self.is_text(name)]
 
     @property
     def has_beliefs(self) -> bool:
@@ -198,7 +203,8 @@ class ChartContext:
             name: value if isinstance(value, pl.Series) else from_values(name, [value]).new_from_index(0, len(rows))
             for name, value in values.items()
         }
-        inputs = ModelInputs(self.spec, Events(len(rows), pl.DataFrame(), pl.DataFrame(columns)), self.spec.optional)
+        events = Events(len(rows), pl.DataFrame(), pl.DataFrame(columns))
+        inputs = ModelInputs.at_points(self.spec, events, given=self.spec.by)
         if inputs.faults:
             raise QueryError(f"There is nothing to draw at these values, because {next(iter(inputs.faults))}.")
         return answers.points_of(inputs, rows, sums.levels)

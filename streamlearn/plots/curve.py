@@ -9,7 +9,6 @@ import polars as pl
 
 from streamlearn.errors import QueryError
 from streamlearn.families.contract import SEPARATOR, Answer, Sums
-from streamlearn.model.spec import field_types
 from streamlearn.model.values import convert, dtype_of
 from streamlearn.numerics import Floats
 from streamlearn.plots import words
@@ -68,14 +67,14 @@ class _InputRanges:
 
     def typical_value(self, name: str) -> Any:
         """Return an input's commonest level, or its median, or the middle of the range that the user asked for."""
-        if name in self.context.spec.texts:
+        if self.context.is_text(name):
             return self.events[name].mode().min() if len(self.events) else self._any_level(name)
         if len(self.events) and name not in self.context.values:
             return self.events[name].sort()[len(self.events) // 2]
         return self.to_column(name, np.array([np.mean(self._range(name))]))[0]
 
     def _is_time(self, name: str) -> bool:
-        return field_types([self.context.spec])[name] == "time"
+        return self.context.spec.point_types[name] == "time"
 
     def _any_level(self, name: str) -> str:
         for factor, levels in zip(self.context.family.blocks, self.sums.levels, strict=True):
@@ -119,7 +118,7 @@ class _InputRanges:
 
     def _requested_range(self, name: str) -> tuple[float, float]:
         text = str(self.context.values[name])
-        column = convert(pl.Series(name, text.split("..")), field_types([self.context.spec])[name])[0]
+        column = convert(pl.Series(name, text.split("..")), self.context.spec.point_types[name])[0]
         ends = self.to_numbers(column)
         if len(ends) != 2 or not ends[0] < ends[1]:
             raise QueryError(f"A range runs from low to high, as in {name}=0..10; {text!r:.60} does not.")
@@ -128,7 +127,7 @@ class _InputRanges:
     def _ends_from_moments(self, name: str) -> Floats:
         """Return, for each key, the ends of the uniform distribution that has the input's mean and variance."""
         layout = self.context.family.layout
-        if not layout:
+        if not layout or (name, "number") in self.context.spec.derivation.derived:
             return np.array([])
         ends = []
         for place, variable in enumerate(layout.variables):

@@ -140,7 +140,7 @@ class Connection(HttpToolsProtocol):
             self.cycle = cast(Any, None)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         if self._refused:
             return
         if self._is_idle and not self.unsent_bytes:

@@ -43,7 +43,7 @@ _PARSERS = 2
 _GROUPED_BYTES = 2**12  # A larger request for predictions is no quicker in a group, and would hold that up.
 _WORTH_COLUMNS = 8  # So many predictions are quicker together, where each alone is slow.
 _MOST_FAULTS = 10_000  # To list more would take much memory.
-_ONE_PREDICTION = b'{"notes":%b,"model":%b,"position":%d,"predictions":[%b],"unusable":0}'
+_ONE_PREDICTION = b'{%b"notes":%b,"model":%b,"position":%d,"predictions":[%b],"unusable":0}'
 
 
 class JsonAnswer(NamedTuple):
@@ -192,10 +192,13 @@ async def outcome_of(start: Callable[[Respond], None]) -> JsonAnswer:
 def _replies(name: str, found: SeparatePredictions) -> list[JsonAnswer]:
     """Write each entry as the JSON of a `Predictions`, without the cost of making one."""
     replies, model = [], to_json(name)
+    account = to_json(found.account)[1:-1] + b"," if found.account else b""
     for entry in found.entries:
         text = entry.__pydantic_serializer__.to_json(entry, exclude_unset=True)
-        notes = to_json(entry.notes) if entry.notes else b"[]"
-        replies.append(JsonAnswer(_ONE_PREDICTION % (notes, model, found.position, text), type(entry).__name__))
+        notes = to_json([*found.notes, *entry.notes]) if entry.notes or found.notes else b"[]"
+        replies.append(
+            JsonAnswer(_ONE_PREDICTION % (account, notes, model, found.position, text), type(entry).__name__)
+        )
     return replies
 
 

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from streamlearn.database_files import refuse_database_file
-from streamlearn.errors import BackfilledError, ConflictError, SpecError, StoreError
+from streamlearn.errors import BackfilledError, ConflictError, LimitError, SpecError, StoreError, suggestion
+from streamlearn.model.account import remarks
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import check_spelling, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
+from streamlearn.service.state.learner import Learner
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.records import Types
 from streamlearn.store import backfills, catalog, published
@@ -27,6 +29,7 @@ from streamlearn.store.log import Log
 from streamlearn.store.segments import Outline
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
+_HINTING_EVENTS = 1000
 
 
 class Definition(NamedTuple):
@@ -80,12 +83,12 @@ def read_definitions(path: Path) -> list[Definition]:
 
 def create(context: Context, definitions: list[Definition]) -> list[Created]:
     """Define all of these models or none. Each then learns from its stream's whole log."""
-    remarks = [_check_log(context, definition) for definition in definitions]
+    findings = [_check_log(context, definition) for definition in definitions]
     with context.store.write(exclusive=True) as connection:
         stored = [_add(connection, definition) for definition in definitions]
         positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
     results = []
-    for definition, (model, new), position, notes in zip(definitions, stored, positions, remarks, strict=True):
+    for definition, (model, new), position, notes in zip(definitions, stored, positions, findings, strict=True):
         if new and position:
             notes += _learn(context, model, position)
         results.append(
@@ -100,9 +103,18 @@ def _learn(context: Context, model: StoredModel, position: int) -> list[str]:
     try:
         with context.learner(model, position) as learner:
             learner.try_save()
-            return reason_notes(f"{model.name} skipped", "event", learner.statistics.skipped)
-    except BackfilledError as error:
+            skipped = reason_notes(f"{model.name} skipped", "event", learner.state.skipped)
+            return skipped + remarks(learner.statistics) + _spelling_hints(context.log(model.stream_id), learner)
+    except (BackfilledError, LimitError) as error:
         return [str(error)]
+
+
+def _spelling_hints(log: Log, learner: Learner) -> list[str]:
+    """Name the nearest field of the stream's last events, for each field of an expression that no event has held."""
+    unheld = learner.state.probes.unmet_fields()
+    runs = log.read(max(learner.position - _HINTING_EVENTS, 0), learner.position, None) if unheld else ()
+    names = {name for run in runs for name in run.events.names} - set(unheld)
+    return [f"The stream has no field {name!r}{hint}." for name in unheld if (hint := suggestion(name, names))]
 
 
 def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
@@ -134,10 +146,10 @@ def _check_log(context: Context, definition: Definition) -> list[str]:
         [stream] = streams
         types = catalog.types_of(stream, catalog.models_of(connection, stream.id))
     log = context.log(stream.id)
-    if backfilled.counts_events(definition.spec) and log.backfills(0, stream.position):
+    if (obstacle := backfilled.obstacle(definition.spec)) and log.backfills(0, stream.position):
         raise SpecError(
-            f"A half-life in events needs the events themselves, and {stream.name!r} holds a backfill; "
-            "give one in time, as in --time FIELD --half-life 7d, or 'feed' another stream."
+            f"A model with {obstacle.cause} needs the events themselves, and {stream.name!r} holds a backfill; "
+            f"'feed' another stream{obstacle.alternative}."
         )
     return _check_values(log, stream, types, definition.spec)
 
@@ -153,9 +165,9 @@ def _check_values(log: Log, stream: Stream, types: Types, spec: Spec) -> list[st
             firsts.setdefault(outline.layout, outline)
     stored_as_numbers, holds_money = set[str](), False
     for number, outline in enumerate(firsts.values()):
-        events = next(log.read(outline.start, outline.position, spec.numbers)).events
+        events = next(log.read(outline.start, outline.position, dict(spec.reads))).events
         holds_money |= any(currencies_in(events, spec).values())
-        stored_as_numbers |= {name for name in spec.texts if events.typed.schema.get(name) == pl.Float64}
+        stored_as_numbers |= {name for name in spec.raw_texts if events.typed.schema.get(name) == pl.Float64}
         if number == 0 and (doubt := unit_doubt(spec, events)):
             raise SpecError(
                 f"In {stream.name!r}, {doubt.cause}; feed a new stream, with --time-format {doubt.time_format}, "
@@ -175,7 +187,7 @@ def _check_values(log: Log, stream: Stream, types: Types, spec: Spec) -> list[st
 def _check_currencies(log: Log, stream: Stream, spec: Spec) -> None:
     """Refuse a model that would add up stored amounts of different currencies."""
     seen: dict[str, set[str]] = defaultdict(set)
-    for run in log.read(0, stream.position, spec.numbers):
+    for run in log.read(0, stream.position, dict(spec.reads)):
         for name, codes in currencies_in(run.events, spec).items():
             seen[name].update(codes)
             if len(seen[name]) > 1:

@@ -15,6 +15,7 @@ import xxhash
 from streamlearn.errors import BackfilledError, NotFoundError, StoreError, StreamlearnError
 from streamlearn.families.contract import SEPARATOR, Sums
 from streamlearn.model import answers
+from streamlearn.model.account import answering
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
 from streamlearn.service.results import Publication, Published
@@ -92,8 +93,9 @@ def _publish(context: Context, model: StoredModel, level: float | None, again: b
 def _replace(context: Context, model: StoredModel, position: int, query: Query, stop: Event) -> bool:
     store = context.store
     with context.learner(model, position) as learner:  # Queries may have it back before the slow part begins.
-        keys = answers.matching_keys(learner.statistics, {})
-        sums, prior = answers.sums_of(learner.statistics, keys, query), answers.prior_of(learner.statistics, query)
+        statistics = answering(learner.state)
+        keys = answers.matching_keys(statistics, {})
+        sums, prior = answers.sums_of(statistics, keys, query), answers.prior_of(statistics, query)
     draft = store.writing(partial(published.begin, model=model, position=position, level=query.level))
     if draft is None:
         return False

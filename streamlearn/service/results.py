@@ -9,6 +9,7 @@ from pydantic import BaseModel, SerializeAsAny
 
 from streamlearn.batch import Reject
 from streamlearn.families.contract import FieldType, Posterior, Prediction
+from streamlearn.model.account import Account
 from streamlearn.model.entries import entry_notes as entry_notes
 from streamlearn.model.entries import shared_notes as shared_notes
 from streamlearn.model.inputs import MISSING
@@ -131,13 +132,13 @@ class Backfilled(Fed, frozen=True):
     caught_up: list[str]
 
 
-class Posteriors(Result, frozen=True):
+class Posteriors(Result, Account, frozen=True):
     model: str
     position: int
     posteriors: list[SerializeAsAny[Posterior]]
 
 
-class Predictions(Result, frozen=True):
+class Predictions(Result, Account, frozen=True):
     """These are a model's predictions.
 
     `unusable` counts the inputs that were malformed or had a value which the model cannot use.
@@ -215,7 +216,7 @@ class Exported(Result, frozen=True):
     events: int
 
 
-class ModelStatus(BaseModel, frozen=True, defer_build=True):
+class ModelStatus(Account, frozen=True, defer_build=True):
     """The figures are None if the model cannot be brought up to date."""
 
     model: str

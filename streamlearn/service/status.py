@@ -4,6 +4,7 @@ from datetime import datetime
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model import conflicts
+from streamlearn.model.account import account_of, answering, remarks, skipped_of
 from streamlearn.model.snapshot import digest
 from streamlearn.model.times import EPOCH, MICROSECOND
 from streamlearn.readable import counted
@@ -63,7 +64,6 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         dropped = f"{stream.name} has dropped {counted(stream.conflicts, 'event')} with a repeated id but other values."
         notes.append(f"{dropped} {conflicts.advice(stream.id_field)}")
     backfills = _backfills(context, stream, notes)
-    events = stream.position - 2 * stream.retracted + sum(backfill.events - 1 for backfill in backfills)
     return StreamStatus(
         stream=stream.name,
         position=stream.position,
@@ -78,7 +78,7 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         stopped=stopped,
         topics=read,
         backfills=backfills,
-        models=[_model(context, model, stream, events, notes) for model in models],
+        models=[_model(context, model, stream, notes) for model in models],
     )
 
 
@@ -109,17 +109,18 @@ def _backfills(context: Context, stream: Stream, notes: list[str]) -> list[Backf
         return []
 
 
-def _model(context: Context, model: StoredModel, stream: Stream, events: int, notes: list[str]) -> ModelStatus:
+def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str]) -> ModelStatus:
     figures = dict.fromkeys(["n", "keys", "skipped", "digest"])
     try:
         with context.learner(model, stream.position) as learner:
-            statistics = learner.statistics
-            figures = {
-                "n": events - statistics.skipped.total(),
+            statistics = answering(learner.state)
+            figures = account_of(statistics) | {
+                "n": int(statistics.state.counts.sum()),
                 "keys": len(statistics.keys),
-                "skipped": dict(statistics.skipped),
-                "digest": digest(statistics),
+                "skipped": skipped_of(learner.state),
+                "digest": digest(learner.statistics),
             }
+            notes.extend(f"{model.name}: {remark}" for remark in remarks(statistics))
     except (BackfilledError, DamagedError, LimitError) as error:
         notes.append(f"{model.name}: {error}")
     with context.store.read() as connection:

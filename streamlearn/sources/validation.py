@@ -14,6 +14,7 @@ from streamlearn.batch import Batch, Reject
 from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.conventions import COMMA, EITHER, POINT, Conventions
+from streamlearn.model.derived import IGNORED, derive
 from streamlearn.model.events import Events
 from streamlearn.model.formula import spell_field
 from streamlearn.model.frames import side_by_side
@@ -31,7 +32,7 @@ RETRACTED = "_retracted"  # The column with which an export marks void events
 
 _TELLING_RECORDS = 100
 
-Reads = Sequence[tuple[str, FieldType]]  # The fields that one model reads, each in its role
+Reads = Sequence[tuple[str, FieldType]]  # The fields that one model needs, each in its role
 
 
 @dataclass(frozen=True)
@@ -159,9 +160,10 @@ class RecordValidator:
             id_reads: Reads = [(self.id_field, "text")]
             if refusal := self._absent(fields, id_reads) or self._mistyped(fields, id_reads):
                 raise InputError(refusal)
-        absent = [self._absent(fields, spec.reads) for spec in specs]
-        present = [spec for spec, refusal in zip(specs, absent, strict=True) if not refusal]
-        refusals = [self._refusal(fields, spec) for spec in present]
+        matched = [(spec, _matching(fields, spec)) for spec in specs]
+        absent = [self._absent(events, spec.needs) if events.count else None for spec, events in matched]
+        present = [pair for pair, refusal in zip(matched, absent, strict=True) if not refusal]
+        refusals = [self._refusal(events, spec) for spec, events in present]
         if specs and all(refusals):
             raise InputError((refusals or absent)[0])
         for name, found in _currencies(fields, types):
@@ -172,11 +174,11 @@ class RecordValidator:
 
     def _refusal(self, fields: Events, spec: Spec) -> str | None:
         """Say why a model that finds all its fields cannot learn from these records, if it cannot."""
-        return self._mistyped(fields, spec.reads, spec) or self._too_many_levels(fields, spec)
+        return self._mistyped(fields, spec.derivation.unconditional_reads, spec) or self._too_many_levels(fields, spec)
 
     def _check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse first records whose times are numbers of an unclear unit."""
-        timed = [] if self.counts_seconds else [spec for spec in specs if spec.times]
+        timed = [] if self.counts_seconds else [spec for spec in specs if spec.raw_times]
         fields = self.fields(records, types) if timed else None
         for spec in timed:
             if fields and (doubt := unit_doubt(spec, fields)):
@@ -213,7 +215,8 @@ class RecordValidator:
         return None
 
     def _too_many_levels(self, fields: Events, spec: Spec) -> str | None:
-        levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in spec.parsed.factors}
+        raw = [name for name in spec.parsed.factors if (name, "text") not in spec.derivation.derived]
+        levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in raw}
         if sum(levels.values()) <= spec.level_room:
             return None
         name = max(levels, key=levels.__getitem__)
@@ -222,6 +225,14 @@ class RecordValidator:
             f"its limit of {spec.max_columns:,} columns, so nothing was stored; drop it, and create it with "
             f"--by {shlex.quote(name)} in place of that term."
         )
+
+
+def _matching(fields: Events, spec: Spec) -> Events:
+    """Return the records that a model's filter does not ignore."""
+    if spec.where is None or spec.unit:
+        return fields
+    ignored = derive(spec, fields).faults.get(IGNORED)
+    return fields if ignored is None else fields.filter(~ignored)
 
 
 def check_soundness(source: str, records: Records) -> None:

@@ -44,7 +44,9 @@ class Summary(NamedTuple):
 
 
 def spec_hash(spec: Spec) -> str:
-    return checksum(json.dumps(spec.model_dump(exclude={"prior"}, exclude_none=True), sort_keys=True))
+    fields = spec.model_dump(exclude={"prior"}, exclude_none=True)
+    in_order = {"let": list(spec.let.items())} if spec.let else {}
+    return checksum(json.dumps(fields | in_order, sort_keys=True))
 
 
 def positions(connection: Connection, stream_id: int, spec: Spec) -> set[int]:

@@ -26,6 +26,18 @@ class _CommandWithFamilies(Command):
         super().format_options(ctx, formatter)
 
 
+def _as_lets(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
+    lets: dict[str, str] = {}
+    for text in texts:
+        name, equals, expression = (part.strip() for part in text.partition("="))
+        if not (name and equals) or expression.startswith("=") or name[-1] in "<>!":
+            raise click.BadParameter(f"{text!r} needs a name and '=' first, as in \"big=price > 100\".")
+        if name in lets:
+            raise click.BadParameter(f"{name} is defined twice.")
+        lets[name] = expression
+    return lets or None
+
+
 @click.command(cls=_CommandWithFamilies)
 @click.pass_obj
 @click.argument("name")
@@ -39,6 +51,13 @@ class _CommandWithFamilies(Command):
 @click.option("--exposure", metavar="FIELD", help="For poisson: the time or size over which each count was taken.")
 @click.option("--time", metavar="FIELD", help="When each event happened, for windows and half-lives.")
 @click.option("--half-life", metavar="7d|1000", help="Forget: a duration, which needs --time, or a number of events.")
+@click.option("--where", metavar="EXPR", help="Read only the events that match, as in \"country == 'DE'\".")
+@click.option(
+    "--let", metavar="NAME=EXPR", multiple=True, callback=_as_lets, help="Derive a field from others. Repeatable."
+)
+@click.option("--unit", metavar="FIELD", help="Make one observation of each value of FIELD, such as a user.")
+@click.option("--start", metavar="EXPR", help="The events that can start a unit.  [default: those with a key]")
+@click.option("--horizon", metavar="7d", help="How long after its start a unit's events count. It needs --time.")
 @click.option(
     "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
 )
@@ -46,8 +65,9 @@ def create(session: Session, /, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
 
     \b
-    Example:
+    Examples:
       streamlearn create curve regression "t ~ poly(x, 9)" --prior alpha=0.005,beta=11.1
+      streamlearn create paid beta bought --by variant --unit user_id --let "bought=any(event == 'purchase')"
     """
     from streamlearn.service.define import Definition
 

@@ -1,6 +1,7 @@
 """Decisions at any position: compare, choose, evaluate and select."""
 
 from collections.abc import Iterator, Sized
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -9,10 +10,13 @@ from streamlearn.analysis import choose as choosing
 from streamlearn.analysis import compare as comparing
 from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
+from streamlearn.analysis.ages import age_objections
+from streamlearn.analysis.backlog import EventRun
 from streamlearn.analysis.choose import Chosen as Chosen
 from streamlearn.analysis.compare import Compared as Compared
 from streamlearn.analysis.rules import Objection, Rules
 from streamlearn.errors import QueryError
+from streamlearn.model.account import Account
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import sizes
 from streamlearn.service.requests import ChooseRequest, CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
@@ -20,7 +24,6 @@ from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
 from streamlearn.service.state.window import _duration
-from streamlearn.store.run import Run
 from streamlearn.tabular import records_frame
 
 _SLIDES = Objection(
@@ -46,7 +49,7 @@ class Evaluated(evaluating.Evaluation, Result, frozen=True):
         return frame.select(pl.lit(self.model).alias("model"), "period", "first", "last", *periods.columns[:-2])
 
 
-class Selected(Result, frozen=True):
+class Selected(Result, Account, frozen=True):
     model: str
     position: int
     keys: list[selecting.Ranking]
@@ -65,6 +68,7 @@ def comparison(context: Context, view: View, request: CompareRequest) -> compari
     remarks: list[str] = []
     if _duration(request.since) is not None:
         objections.append(_SLIDES)
+    objections += age_objections(view.state, request.values, request.within, view.ends)
     rules = Rules.of(request.minimize, request.level, request.margin, request.split, objections)
     found = comparing.comparison(
         view.statistics, request.values, view.query, rules, against=request.against, within=request.within
@@ -90,6 +94,10 @@ def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated
     if request.next is None:
         model, stop = locate(context, name, request)
         view = View(model, 0, Statistics(model.spec), query_of(request), [])
+        if model.spec.derivation.written:
+            with statistics_at(context, name, replace(request, at=stop), {}) as whole:
+                view.notes = whole.notes
+                view.position = stop if whole.statistics.probes.lacks_outcome else 0
         return _evaluated(context, view, stop, request, learn=True, notes=[])
     if request.at is None or request.next < 1:
         raise QueryError("--next takes a number of events from 1 up, and goes with --at: they follow that position.")
@@ -106,9 +114,11 @@ def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated
 def _evaluated(
     context: Context, view: View, stop: int, request: EvaluateRequest, learn: bool, notes: list[str]
 ) -> Evaluated:
-    def runs() -> Iterator[Run]:
+    def runs() -> Iterator[EventRun]:
         for run in history(context, view.model, request, view.position, stop):
-            context.report(f"Evaluating {view.model.name}", (run.start - view.position) / (stop - view.position))
+            context.report(
+                f"Evaluating {view.model.name}", (int(run.positions[0]) - view.position) / (stop - view.position)
+            )
             yield run
 
     found = evaluating.evaluate(view.statistics, runs(), request.values, view.query, learn=learn)

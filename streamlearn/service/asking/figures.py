@@ -13,6 +13,7 @@ from streamlearn.analysis.verdicts import Verdict
 from streamlearn.errors import QueryError
 from streamlearn.families.contract import SEPARATOR, Entry, Family, Posterior, Prediction
 from streamlearn.model import answers
+from streamlearn.model.account import Account
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
@@ -54,7 +55,7 @@ class Standings(Table[compare.Standing], frozen=True):
     verdict: Verdict | None = None
 
 
-class Figures(Result, frozen=True):
+class Figures(Result, Account, frozen=True):
     """These are the figures of a model's page.
 
     Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on.

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from streamlearn.families.contract import FieldType
-from streamlearn.model.spec import Spec, field_types
+from streamlearn.model.spec import Spec
 from streamlearn.service.state.context import Context
 from streamlearn.store import catalog
 from streamlearn.store.catalog import StoredModel, Stream
@@ -66,14 +66,11 @@ def inputs(spec: Spec) -> list[Input]:
     >>> [(field.name, field.role) for field in inputs(Spec.of("regression", "y ~ x", by="shop", weight="w"))]
     [('shop', 'key'), ('x', 'needed'), ('y', 'optional')]
     """
-    types = field_types([spec])
+    types = spec.point_types
+    outcomes = {raw for name in spec.outcomes for raw, _ in spec.point_reads(name)}
     others = [name for name in types if name not in spec.by]
     return [
         *(Input(name=name, type="text", role="key") for name in spec.by),
         *(Input(name=name, type=types[name], role="needed") for name in others if name not in spec.optional),
-        *(
-            Input(name=name, type=types[name], role="optional")
-            for name in others
-            if name in spec.optional and name not in (spec.weight, spec.time)
-        ),
+        *(Input(name=name, type=types[name], role="optional") for name in others if name in spec.optional & outcomes),
     ]

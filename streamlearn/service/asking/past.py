@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from streamlearn.analysis.backlog import EventRun
 from streamlearn.analysis.evaluate import Evaluation
 from streamlearn.model import answers
-from streamlearn.model.events import Events
+from streamlearn.model.account import answering
 from streamlearn.model.inputs import ModelInputs
-from streamlearn.model.spec import POSITION, field_types
+from streamlearn.model.spec import POSITION
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import dtype_of
 from streamlearn.numerics import Ints
@@ -23,10 +23,10 @@ from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
 from streamlearn.service.state.view import View
 from streamlearn.service.state.window import Window
-from streamlearn.store.run import Run
 
 _STRETCHES, _STRETCH = 8, 25_000  # A longer log than these make up is read only in part.
 _KEPT = 20_000
+_TIME = "\0time"  # This column has each event's time in microseconds. No field can have this name.
 _HALF_LIVES = 4  # An older event has little say in a model that forgets.
 
 
@@ -37,12 +37,9 @@ class LoggedPast:
     values: Mapping[str, Any]
     request: QueryRequest
 
-    @cached_property
+    @property
     def _window(self) -> Window | None:
-        model, since, until = self.view.model, self.request.since, self.request.until
-        if since is None and until is None:
-            return None
-        return Window.of(self.context.log(model.stream_id), model, self.view.position, since, until)
+        return self.view.window
 
     def sample(self, keys: pl.Series) -> pl.DataFrame:
         """Return a sample of the keys' events. A model that forgets gives only those that it still remembers."""
@@ -51,33 +48,40 @@ class LoggedPast:
         if spec.forgetting and len(events):
             age: Any = pl.int_range(pl.len(), 0, -1).over(KEY)
             if spec.forgetting.by_time and newest is not None:
-                age = newest - ModelInputs(spec, Events.untyped(events)).usable_times()
+                age = newest - events[_TIME]
             events = events.filter(age <= _HALF_LIVES * spec.forgetting.half_life)
         return events[np.argsort(_lots(events))]
 
     def _events(self, keys: pl.Series, latest: bool) -> pl.DataFrame:
         """Return the keys' events in the log's order. Of too many, the `latest` are kept, or else a fair choice."""
-        spec, types = self.view.model.spec, field_types([self.view.model.spec])
-        schema = {name: dtype_of(kind) for name, kind in types.items()} | {KEY: pl.String(), POSITION: pl.Int64()}
-        kept = pl.DataFrame(schema=schema)
+        spec = self.view.model.spec
+        drawn = {name: spec.point_types[name] for name in spec.predictors}
+        others = {name: kind for name, kind in reversed(spec.inputs) if name not in drawn}
+        schema = {name: dtype_of(kind) for name, kind in (drawn | others).items()}
+        kept = pl.DataFrame(schema=schema | {KEY: pl.String, POSITION: pl.Int64, _TIME: pl.Float64})
         for run in self._runs(latest) if len(keys) else ():
-            inputs = ModelInputs(spec, run.events, arrivals=run.arrivals)
+            arrivals = np.stack([np.ones(run.events.count, np.int64), run.arrival_times], axis=1)
+            inputs = ModelInputs(spec, run.events, arrivals=arrivals)
             wanted = inputs.usable & inputs.keys().is_in(keys.implode()).fill_null(False).to_numpy()
             if spec.weight:
                 wanted &= inputs.numbers[spec.weight] > 0
-            columns = {name: run.events.read(name, kind)[0] for name, kind in types.items()}
-            found = pl.DataFrame(columns | {KEY: inputs.keys(), POSITION: pl.Series(run.positions)}, schema)
+            columns = {name: run.events.read(name, kind)[0] for name, kind in drawn.items()}
+            columns |= {name: inputs.columns[name, kind] for name, kind in others.items()}
+            times = inputs.numbers[spec.time] * 1e6 if spec.time else np.zeros(len(wanted))
+            found = pl.DataFrame(columns | {KEY: inputs.keys(), POSITION: run.positions, _TIME: times}, kept.schema)
             kept = pl.concat([kept, found.filter(wanted)])
             if len(kept) > _KEPT:
                 kept = kept.tail(_KEPT) if latest else kept[np.sort(np.argpartition(_lots(kept), _KEPT)[:_KEPT])]
         return kept
 
-    def _runs(self, latest: bool) -> Iterator[Run]:
+    def _runs(self, latest: bool) -> Iterator[EventRun]:
         """Read the log, or parts of a long one.
 
         A window has just been read whole to learn from it, so it may be read whole again.
         """
         end, log, most = self.view.position, self.context.log(self.view.model.stream_id), _STRETCHES * _STRETCH
+        if self.view.model.spec.unit:
+            return self.view.units(None if latest else most)
         if self._window:
             runs = self._window.runs(0, end, end)
         else:
@@ -112,12 +116,12 @@ class LoggedPast:
 
         def step(stop: int) -> Statistics:
             nonlocal start
-            if self._window:
+            if self._window and not model.spec.unit:
                 self._window.fold(learner.statistics, start, stop, self.view.position)
             else:
                 learner.seek(stop)
             start = stop
-            return learner.statistics
+            return answering(learner.state, *(self._window.ends if self._window else ()))
 
         return step
 
@@ -126,7 +130,7 @@ class LoggedPast:
         end = self.view.position
         positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
         backfills = self.context.log(self.view.model.stream_id).backfills(0, end)
-        whole = (self._window or end <= _STRETCHES * _STRETCH) and not backfills
+        whole = (self._window or end <= _STRETCHES * _STRETCH) and not backfills and not self.view.model.spec.unit
         if whole and len(own := self._events(keys, latest=False)[POSITION].to_numpy()):
             positions = own[(np.arange(1, count + 1) * len(own) - 1) // count]
         return [position for position in np.unique(positions).tolist() if 0 < position < end]

@@ -16,17 +16,16 @@ def posterior(context: Context, name: str, request: PosteriorRequest) -> Posteri
     with statistics_at(context, name, request, key) as view:
         sizes.reserve_for_entries(view.statistics, key, view.model.spec.likelihood.posterior_type, matrix, top)
         found = answers.posteriors(view.statistics, key, view.query, matrix, top)
-    return Posteriors(model=name, position=view.position, notes=view.notes + _key_notes(found), posteriors=found)
+    return Posteriors(**view.heading(_key_notes(found)), posteriors=found)
 
 
 def predict_at(context: Context, name: str, request: PredictAtRequest) -> Predictions:
     point = request.values
     with statistics_at(context, name, request, point) as view:
         sizes.reserve_for_entries(view.statistics, point, view.model.spec.likelihood.prediction_type)
-        answers.check_names(point, list(dict(view.model.spec.reads)), "field")
+        answers.check_names(point, list(view.model.spec.point_types), "field")
         found = answers.predict_at(view.statistics, point, view.query)
-    notes = view.notes + _key_notes(found)
-    return Predictions(model=name, position=view.position, notes=notes, predictions=found, unusable=0)
+    return Predictions(**view.heading(_key_notes(found)), predictions=found, unusable=0)
 
 
 def _key_notes(found: Sequence[Entry]) -> list[str]:

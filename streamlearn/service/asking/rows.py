@@ -17,7 +17,7 @@ from streamlearn.model import answers
 from streamlearn.model.answers import Predicted
 from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
-from streamlearn.model.spec import Spec, field_types
+from streamlearn.model.spec import Spec
 from streamlearn.service.asking import sizes
 from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import Predictions, PredictionsWritten, counted, shared_notes, unusable
@@ -76,7 +76,7 @@ def predict_rows(
 
     def parts() -> Iterator[PredictedRows]:
         nonlocal rows, faulty
-        types, validator = field_types([spec]), RecordValidator(source.name, options.missing)
+        types, validator = spec.point_types, RecordValidator(source.name, options.missing)
         for part in source.parts(ReadRequest(options, lambda: types, Event())):
             records = part.parse(types)
             if not len(records.frame):
@@ -102,8 +102,9 @@ def predict_rows(
 
 
 def _check_columns(spec: Spec, points: Events, source: str) -> None:
-    for name, _ in spec.reads:
-        if (name in spec.by or name not in spec.optional) and not points.has(name):
+    keys = [raw for name in spec.by if not points.has(name) for raw, _ in spec.point_reads(name)]
+    for name in [*spec.predictors, *keys]:
+        if not points.has(name):
             raise InputError(
                 f"{source} has no field {name!r}{suggestion(name, points.names)}, which a prediction needs."
             )
@@ -111,7 +112,7 @@ def _check_columns(spec: Spec, points: Events, source: str) -> None:
 
 def _table(points: Events, predicted: Predicted) -> pl.DataFrame:
     """Return the model's own fields, then the prediction's. Every part of one input has the same columns."""
-    inputs = side_by_side([points.read(*read)[0] for read in field_types([predicted.spec]).items()], points.count)
+    inputs = side_by_side([points.read(*read)[0] for read in predicted.spec.point_types.items()], points.count)
     known = {name: np.where(np.isfinite(values), values, np.nan) for name, values in predicted.flat().items()}
     answer = pl.DataFrame({"n": predicted.counts, **known}, nan_to_null=True)
     return inputs.rename({name: f"input_{name}" for name in inputs.columns if name in answer}).hstack(answer)

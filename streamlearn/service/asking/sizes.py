@@ -9,7 +9,6 @@ import polars as pl
 from streamlearn.families.contract import Entry
 from streamlearn.model import answers
 from streamlearn.model.events import Events
-from streamlearn.model.spec import field_types
 from streamlearn.model.statistics import Statistics
 
 # These are the measured costs of Python's objects and their JSON together.
@@ -66,7 +65,7 @@ def reserve_for_points(statistics: Statistics, points: Events, as_table: bool) -
     each = entry_bytes(statistics, spec.likelihood.prediction_type)
     reserve(points.count * (each // 4 if as_table else each), _FEWER_INPUTS)
     if spec.by and statistics.nbytes(points.count) > _SMALL_BYTES:
-        types = field_types([spec])
+        types = spec.point_types
         keys = pl.DataFrame([points.read(name, types[name])[0].alias(name) for name in spec.by])
         reserve_for_named_keys(statistics, keys.n_unique())
 

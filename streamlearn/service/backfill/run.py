@@ -148,10 +148,10 @@ def _check_stream(stream: Stream, models: Sequence[StoredModel]) -> None:
     if not models:
         raise ConflictError(f"{stream.name!r} has no model, and a backfill keeps only statistics; create one first.")
     for model in models:
-        if backfilled.counts_events(model.spec):
+        if obstacle := backfilled.obstacle(model.spec):
             raise ConflictError(
-                f"{model.name} has a half-life in events, which needs the events themselves; use 'feed', or drop it "
-                "and give it one in time, as in --time FIELD --half-life 7d."
+                f"{model.name} has {obstacle.cause}, which needs the events themselves; "
+                f"use 'feed'{obstacle.alternative}."
             )
 
 
@@ -166,7 +166,7 @@ class _Attempt:
         )
         _check_stream(self._stream, self._models)
         types = catalog.types_of(self._stream, self._models)
-        readers = [model.spec.reads for model in self._models]
+        readers = [model.spec.needs for model in self._models]
         self._recipe = Recipe(options, types, PART_BYTES, PART_ROWS, readers)
         self._job = FoldJob(self._stream.name, _distinct_specs(self._models), time.time_ns() // 1000, samples=True)
         # These are the statistics of earlier backfills, by position, for the models that lacked them.

@@ -15,7 +15,7 @@ from streamlearn.batch import HEAD_BYTES, Cursor, Reject
 from streamlearn.model import snapshot
 from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered, StreamRows
-from streamlearn.model.roles import NEVER, check_spelling, is_believed, times_of
+from streamlearn.model.roles import check_spelling, is_believed, times_of
 from streamlearn.model.samples import Hasher, Sample
 from streamlearn.model.snapshot import Header
 from streamlearn.model.spec import POSITION, Spec
@@ -212,7 +212,7 @@ def _fold_part(location: Location, recipe: Recipe, part: Iterable[Records], job:
         events = batch.events
         if events.count:
             for statistics in folded.statistics:
-                check_spelling(job.stream, events, statistics.spec.texts)
+                check_spelling(job.stream, events, statistics.spec.raw_texts)
                 statistics.fold(events, np.array([[events.count, job.arrival]]))
         tally = Tally.of(batch, events.count)
         field_times, spec_times = _time_ranges(events, recipe, job)
@@ -228,13 +228,13 @@ def _fold_part(location: Location, recipe: Recipe, part: Iterable[Records], job:
 
 def _time_ranges(events: Events, recipe: Recipe, job: FoldJob) -> tuple[dict[str, TimeRange], dict[int, TimeRange]]:
     """Return the range of each time field by its name, and that of the times which each spec believes by its number."""
-    time_fields = {name for name, kind in recipe.types.items() if kind == "time"}
-    times = {name: times_of(events, name) for name in time_fields | {spec.time for spec in job.specs if spec.time}}
-    by_field = {name: times[name][times[name] != NEVER] for name in time_fields}
+    stored = {name: events.read(name, "time")[0] for name, kind in recipe.types.items() if kind == "time"}
+    by_field = {name: column.drop_nulls().to_physical().to_numpy() for name, column in stored.items()}
     by_spec = {}
     for number, spec in enumerate(job.specs):
         if spec.time:
-            by_spec[number] = times[spec.time][is_believed(spec, times[spec.time], job.arrival)]
+            times = times_of(events, spec)
+            by_spec[number] = times[is_believed(spec, times, job.arrival)]
     return _ranges(by_field), _ranges(by_spec)
 
 

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 
 from streamlearn.batch import Batch, Cursor
 from streamlearn.errors import BackfilledError
 from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered
-from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import fold, start_state
 from streamlearn.service.feeding.updates import CursorUpdate
 from streamlearn.service.state import appending, sampling
 from streamlearn.service.state.appending import AppendRequest, Receipt, SourceUpdate
@@ -132,7 +133,8 @@ class LocalDestination(Destination):
     def warm_up(self) -> None:
         """Load the kernels before reading, so that no live event waits for them."""
         for model in self.definition.models:
-            Statistics(model.spec).fold(Events.untyped(pl.DataFrame({name: ["1"] for name, _ in model.spec.reads})))
+            event = Events.untyped(pl.DataFrame({name: ["1"] for name, _ in model.spec.reads}))
+            fold(start_state(model.spec), event, arrivals=np.array([[1, 10**6]]), positions=np.ones(1, np.int64))
 
     def learn(self, receipt: Receipt, seconds: float) -> None:
         appending.learn(self._resident, receipt)

@@ -1,6 +1,6 @@
 """The predictions of HTTP requests. Those at one point are answered at once, or else several together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,7 +9,9 @@ import polars as pl
 from streamlearn.errors import InputError, StreamlearnError
 from streamlearn.families.contract import Prediction
 from streamlearn.model import answers
+from streamlearn.model.account import Account, account_of
 from streamlearn.model.arrow import to_arrow
+from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import query, rows, sizes
 from streamlearn.service.requests import PredictAtRequest, PredictRequest, QueryRequest
 from streamlearn.service.results import Predictions, entry_notes
@@ -31,6 +33,8 @@ class SeparatePredictions(NamedTuple):
 
     position: int
     entries: list[Prediction]
+    notes: Sequence[str] = ()  # These are about the model, and so about each entry.
+    account: Mapping[str, int] | None = None
 
 
 class Predictor:
@@ -58,7 +62,8 @@ class Predictor:
         found = self.predict(name, PredictRequest(inputs=inputs, **requests[0].options()))
         if found.unusable or found.notes != entry_notes(found.predictions, "row"):
             return None
-        return SeparatePredictions(found.position, found.predictions)
+        account = found.model_dump(include=set(Account.model_fields), exclude_unset=True)
+        return SeparatePredictions(found.position, found.predictions, (), account)
 
     def _view_at_once(self, name: str, request: QueryRequest) -> View | None:
         """Return a view of the present for a `with` block, if the model is small, up to date and not in use."""
@@ -70,26 +75,29 @@ class Predictor:
         learner = stream.acquire_at_once(model, head)
         if learner is None:
             return None
-        statistics = learner.statistics
-        is_wide = model.spec.likelihood.width + statistics.levels.size > _QUICK_COLUMNS
-        if is_wide or (needs_all_keys and len(statistics.keys) > _QUICK_POOLED_KEYS):
+        statistics = learner.state
+        if (
+            not isinstance(statistics, Statistics)  # Units may have to be folded again.
+            or model.spec.likelihood.width + statistics.levels.size > _QUICK_COLUMNS
+            or (needs_all_keys and len(statistics.keys) > _QUICK_POOLED_KEYS)
+        ):
             stream.release(learner)
             return None
-        return View(model, head.position, statistics, options, [], (stream, learner))
+        return View.of(stream, learner, options)
 
     def predict_at_once(self, name: str, requests: Sequence[AnyPredictRequest]) -> SeparatePredictions:
         """Answer the first so many of some requests with the same options, as far as that takes no wait."""
-        position, entries = 0, list[Prediction]()
+        found = SeparatePredictions(0, [])
         with suppress(StreamlearnError, WouldBlock):
             if view := self._view_at_once(name, requests[0]):
                 with view:
-                    position = view.position
+                    found = SeparatePredictions(view.position, [], view.notes, account_of(view.statistics))
                     for request in requests:
                         entry = _predict_one_key(view, request)
                         if entry is None:
                             break
-                        entries.append(entry)
-        return SeparatePredictions(position, entries)
+                        found.entries.append(entry)
+        return found
 
     def predict_rows(self, name: str, request: RowsRequest) -> RowsAnswered:
         """Without points, tell only the model, the position and the notes that they would be answered with."""
@@ -114,6 +122,6 @@ def _predict_one_key(view: View, request: AnyPredictRequest) -> Prediction | Non
     if not request.inputs:
         return None
     [point] = request.inputs
-    if isinstance(request, PredictAtRequest) and not point.keys() <= dict(view.model.spec.reads).keys():
+    if isinstance(request, PredictAtRequest) and not point.keys() <= view.model.spec.point_types.keys():
         return None
     return answers.key_prediction(view.statistics, point, view.query)

@@ -378,7 +378,7 @@ def _skipped_in_log(stream: ResidentStream, learner: Learner, start: int, stop: 
         learner.seek(stop)
     skipped = Counter[str]()
     for run in stream.log.read(start, stop, learner.fields):
-        skipped += _counted(learner.statistics.faults(run.events, run.arrivals))
+        skipped += _counted(learner.state.faults(run.events, run.arrivals))
     return skipped
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -81,9 +81,19 @@ def entries(log: Log, stop: int) -> Iterator[tuple[int, BackfillEntry]]:
         )
 
 
-def counts_events(spec: Spec) -> bool:
-    """Whether the model forgets by the number of events, for which they must come one by one."""
-    return spec.forgetting is not None and not spec.forgetting.by_time
+class Obstacle(NamedTuple):
+    """This says why a model cannot learn from a backfill, and what else would do, as parts of a sentence."""
+
+    cause: str
+    alternative: str = ""
+
+
+def obstacle(spec: Spec) -> Obstacle | None:
+    if spec.unit:
+        return Obstacle("--unit")
+    if spec.forgetting is not None and not spec.forgetting.by_time:
+        return Obstacle("a half-life in events", ", or give it one in time, as in --time FIELD --half-life 7d")
+    return None
 
 
 def require(log: Log, model: StoredModel, positions: list[int]) -> None:
@@ -93,8 +103,8 @@ def require(log: Log, model: StoredModel, positions: list[int]) -> None:
         for position in sorted(set(positions) - backfills.positions(connection, log.stream_id, model.spec)):
             stream = catalog.stream(connection, log.stream_id).name
             remedy = (
-                "a half-life in events needs the events themselves, so drop it and give it one in time"
-                if counts_events(model.spec)
+                f"with {found.cause} it needs the events themselves, so 'feed' another stream{found.alternative}"
+                if (found := obstacle(model.spec))
                 else f"run 'streamlearn backfill {stream}' to fold the files for it, and name them if they have moved"
             )
             raise BackfilledError(

@@ -10,6 +10,7 @@ from streamlearn.errors import DamagedError, StoreError
 from streamlearn.model import snapshot
 from streamlearn.model.rows import EventRows
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import ModelState, fold, start_state, statistics_of
 from streamlearn.numerics import Mask
 from streamlearn.service.state import backfilled
 from streamlearn.store import segments, snapshots
@@ -21,26 +22,29 @@ from streamlearn.store.run import Mark, Run
 Reporter = Callable[[str, float | None], None]  # A task, and the share of it that is done, if known
 
 _STATISTICS_BYTE_COST = 16  # Bytes of log that take as long to refold as one of statistics takes to save
+_UNIT_BYTE_COST = 8  # Likewise for a table of units, which is slower to refold and quicker to save
 _ROWS_COST = 2**12  # So many bytes of log take as long to refold as a commit of a few rows.
 
 
-def fold_run(statistics: Statistics, log: Log, model: StoredModel, run: Run) -> dict[str, Mask]:
-    """Add a run of any kind to a model's statistics, and tell which of its events were skipped, by reason."""
+def fold_run(state: ModelState, log: Log, model: StoredModel, run: Run) -> dict[str, Mask]:
+    """Add a run of any kind to a model's state, and tell which of its events were skipped, by reason."""
     if run.kind == "backfill":
-        statistics.merge(backfilled.stored(log, model, run.stop, statistics.only))
+        stored = backfilled.stored(log, model, run.stop, state.only)
+        assert isinstance(state, Statistics)  # No backfill is ever folded for units.
+        state.merge(stored)
         return {}
-    return statistics.fold(run.events, run.arrivals) if run.events.count else {}
+    return fold(state, run.events, run.arrivals, run.positions) if run.events.count else {}
 
 
 class Learner:
-    """A learner holds one model's statistics at a position, from 0 on.
+    """A learner holds one model's state at a position, from 0 on.
 
     With `only`, it may come to hold no other key than that.
     """
 
     def __init__(self, log: Log, model: StoredModel, only: str | None = None) -> None:
         self.log, self.model, self._only = log, model, only
-        self.statistics, self.mark = Statistics(model.spec), Mark()
+        self.state, self.mark = start_state(model.spec), Mark()
         self.fields = {name for name, _ in model.spec.reads}
         self.sound = True  # False once a fold has failed halfway
         self.saving = True
@@ -48,7 +52,11 @@ class Learner:
         self.repaired: list[int] = []  # Damaged snapshots that it has passed over
         self.saved: deque[int] = deque(maxlen=2**16)  # The last snapshots that it wrote
         self.lock = Lock()
-        self._tail_cost = 0
+        self._tail_cost, self._byte_cost = 0, _UNIT_BYTE_COST if model.spec.unit else _STATISTICS_BYTE_COST
+
+    @property
+    def statistics(self) -> Statistics:
+        return statistics_of(self.state)
 
     @property
     def position(self) -> int:
@@ -79,7 +87,7 @@ class Learner:
                     report(f"Learning {self.model.name}", (self.position - start) / (position - start))
 
     def _reset(self) -> None:
-        self.statistics, self.mark, self._tail_cost = Statistics(self.model.spec), Mark(), 0
+        self.state, self.mark, self._tail_cost = start_state(self.model.spec), Mark(), 0
 
     def _load(self, at: int, retractions: Retractions, connection: Connection) -> None:
         while (at := snapshots.newest(connection, self.model, at)) > self.position:
@@ -89,7 +97,7 @@ class Learner:
                     head = snapshots.header(connection, self.model, at)
                     only = self._only if len(head.first_keys) > 1 and not self.repaired else None
                     parts = snapshots.parts(connection, self.model, at, head, only)
-                    self.statistics = snapshot.unpack(self.model.spec, head, parts, only)
+                    self.state = snapshot.unpack_state(self.model.spec, head, parts, only)
                     self.mark, self._tail_cost = mark, 0
                 except DamagedError:
                     self.repaired.append(at)
@@ -99,17 +107,17 @@ class Learner:
         """Fold the live events that come next, and tell which were skipped, by reason."""
         assert run.start == self.position
         self.sound = False
-        skipped = fold_run(self.statistics, self.log, self.model, run)
+        skipped = fold_run(self.state, self.log, self.model, run)
         self.mark, self.sound = run.end, True
         self._tail_cost += run.cost
         if run.kind == "backfill":
-            self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * self.statistics.nbytes()
+            self._tail_cost += snapshots.SPACING_BYTES // 8 + 2 * _STATISTICS_BYTE_COST * self.state.nbytes()
         return skipped
 
     def learn_rows(self, rows: EventRows, arrival: int, end: Mark) -> list[str]:
         """Fold the rows that come next, one at a time, and return the reason for each that was skipped."""
-        self.sound, fold_one = False, self.statistics.fold_one
-        skipped = [reason for row in rows.typed if (reason := fold_one(row, arrival))]
+        self.sound, fold_one, numbered = False, self.state.fold_one, enumerate(rows.typed, self.mark.position + 1)
+        skipped = [reason for position, row in numbered if (reason := fold_one(row, arrival, position))]
         self.mark, self.sound = end, True
         self._tail_cost += _ROWS_COST
         return skipped
@@ -117,12 +125,12 @@ class Learner:
     def settle(self) -> bool:
         """End one caller's use of it, and tell whether it can serve another."""
         self._only, self.repaired = None, []
-        return self.sound and self.statistics.only is None
+        return self.sound and self.state.only is None
 
     def is_snapshot_due(self) -> bool:
         """Tell whether the tail would cost more to refold than a snapshot does to write, or a damaged one is here."""
         excess = self._tail_cost - snapshots.SPACING_BYTES
-        is_due = excess > 0 and excess > _STATISTICS_BYTE_COST * self.statistics.nbytes()
+        is_due = excess > 0 and excess > self._byte_cost * self.state.nbytes()
         return is_due or self.position in self.repaired
 
     def save_if_due(self) -> None:
@@ -135,8 +143,8 @@ class Learner:
             self.save(patient)
 
     def save(self, patient: bool = True) -> None:
-        if self._tail_cost and self.saving and self.statistics.only is None:
-            head, parts = snapshot.pack(self.statistics)
+        if self._tail_cost and self.saving and self.state.only is None:
+            head, parts = snapshot.pack_state(self.state)
             self._tail_cost //= 2  # Should this fail, the next try comes a while later.
             with self.log.store.write(patient) as connection:
                 snapshots.save(connection, self.model, self.mark, head, parts)

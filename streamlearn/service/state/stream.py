@@ -34,7 +34,7 @@ class StreamDefinition:
     @classmethod
     def read(cls, connection: Connection, stream_id: int) -> "StreamDefinition":
         stream, models = catalog.stream(connection, stream_id), catalog.models_of(connection, stream_id)
-        is_timed = any(model.spec.times for model in models)
+        is_timed = any(model.spec.raw_times for model in models)
         latest = segments.last_times(connection, stream_id, stream.position) if is_timed else []
         return cls(stream, models, any(0 <= time < _NEAR_1970 for time in latest))
 
@@ -55,7 +55,7 @@ class StreamDefinition:
         return PlainReader(self.types, self.stream.id_field, self.counts_seconds)
 
     def validator(self, source: str, missing: Sequence[str] = ()) -> RecordValidator:
-        readers = [model.spec.reads for model in self.models]
+        readers = [model.spec.needs for model in self.models]
         return RecordValidator(source, missing, self.stream.id_field, readers, counts_seconds=self.counts_seconds)
 
 

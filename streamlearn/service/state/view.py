@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from streamlearn.errors import BackfilledError, PositionError
+from streamlearn.analysis.backlog import EventRun
+from streamlearn.errors import BackfilledError, PositionError, QueryError
 from streamlearn.model import answers
+from streamlearn.model.account import account_of, answering, explain, remarks
 from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import ModelState, Units
+from streamlearn.model.units.table import UnitRows
 from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import counted
 from streamlearn.service.state.context import Context
@@ -17,7 +21,6 @@ from streamlearn.service.state.learner import Learner
 from streamlearn.service.state.stream import ResidentStream
 from streamlearn.service.state.window import Window
 from streamlearn.store.catalog import Head, StoredModel, Stream
-from streamlearn.store.run import Run
 
 _REPAIRED = "The snapshot at position {:,} was damaged, and was rebuilt from the log."
 _DEFAULT_QUERY = Query()
@@ -33,18 +36,50 @@ class View:
     query: Query
     notes: list[str]
     borrowed: tuple[ResidentStream, Learner] | None = None
+    window: Window | None = None
+
+    @classmethod
+    def of(cls, stream: ResidentStream, learner: Learner, query: Query, window: Window | None = None) -> Self:
+        """Return a view of a learner that the caller has acquired. Only a model with units can take a window so."""
+        state, notes = learner.state, [_REPAIRED.format(at) for at in learner.repaired]
+        if isinstance(state, Statistics) and not state.reader.derives:
+            return cls(learner.model, learner.position, state, query, notes, (stream, learner))
+        try:
+            statistics = answering(state, *(window.ends if window else ()))
+        except BaseException:
+            stream.release(learner)
+            raise
+        return cls(
+            learner.model, learner.position, statistics, query, notes + remarks(statistics), (stream, learner), window
+        )
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, QueryError):
+            explain(error, self.statistics)
         if self.borrowed:
             stream, learner = self.borrowed
             stream.release(learner)
 
+    @property
+    def state(self) -> ModelState:
+        return self.borrowed[1].state if self.borrowed else self.statistics
+
+    @property
+    def ends(self) -> tuple[int | None, int | None]:
+        return self.window.ends if self.window else (None, None)
+
+    def units(self, most: int | None = None) -> Iterator[UnitRows]:
+        """Yield the units behind the statistics of a model that has them; of more than `most`, an even sample."""
+        assert isinstance(self.state, Units)
+        return self.state.rows(*self.ends, most)
+
     def heading(self, notes: list[str]) -> dict[str, Any]:
         """Return the fields with which every answer starts."""
-        return {"model": self.model.name, "position": self.position, "notes": self.notes + notes}
+        fields = {"model": self.model.name, "position": self.position, "notes": self.notes + notes}
+        return fields | account_of(self.statistics) if self.statistics.reader.derives else fields
 
 
 def query_of(request: QueryRequest, now: int | None = None) -> Query:
@@ -91,12 +126,13 @@ def statistics_at(context: Context, name: str, request: QueryRequest, values: Ma
     if (window or request.at is not None or not stream.is_loaded(model)) and not answers.needs_all_keys(spec, query):
         only = answers.whole_key(spec, answers.key_parts(spec, values))
     while True:
-        if window:
+        if window and not spec.unit:
             view = _windowed(context, window, position, query, only)
         else:
-            learner = stream.acquire_at(model, position, only, context.report, or_later=request.at is None)
-            notes = [_REPAIRED.format(at) for at in learner.repaired]
-            view = View(model, learner.position, learner.statistics, query, notes, (stream, learner))
+            learner = stream.acquire_at(
+                model, position, only, context.report, or_later=request.at is None and not window
+            )
+            view = View.of(stream, learner, query, window)
         if view.statistics.only is None:
             return view
         with ExitStack() as unless_enough:
@@ -115,11 +151,17 @@ def _windowed(context: Context, window: Window, position: int, query: Query, onl
     notes = [] if events else [f"The window is empty: no event has {clock} in it."]
     if window.ahead:
         notes.append(f"The window leaves out events whose {spec.time} is far ahead of their arrival and of all others.")
-    return View(model, position, statistics, query, notes)
+    statistics = answering(statistics)
+    return View(model, position, statistics, query, notes + remarks(statistics), None, window)
 
 
-def history(context: Context, model: StoredModel, request: QueryRequest, start: int, stop: int) -> Iterator[Run]:
-    """Yield the events after position `start` and up to `stop` that are live at `stop`, and within the window."""
+def history(context: Context, model: StoredModel, request: QueryRequest, start: int, stop: int) -> Iterator[EventRun]:
+    """Yield the events after position `start` and up to `stop` that are live at `stop`, and within the window.
+
+    For a model with units, yield those that count at `stop` and started after `start`, in the order of their starts.
+    """
+    if model.spec.unit:
+        return _unit_history(context, model, replace(request, at=stop), start)
     window, log = _window(context, model, request, stop), context.log(model.stream_id)
     for position in reversed(window.backfills(start, stop) if window else log.backfills(start, stop)):
         raise BackfilledError(
@@ -131,6 +173,11 @@ def history(context: Context, model: StoredModel, request: QueryRequest, start: 
         return (run for run in window.runs(start, stop, stop) if run.events.count)
     runs = map(log.retractions(stop).live, log.read(start, stop, {name for name, _ in model.spec.reads}))
     return (run for run in runs if run.events.count)
+
+
+def _unit_history(context: Context, model: StoredModel, request: QueryRequest, start: int) -> Iterator[UnitRows]:
+    with statistics_at(context, model.name, request, {}) as view:
+        yield from (rows.after(start) for rows in view.units())
 
 
 def _window(context: Context, model: StoredModel, request: QueryRequest, position: int) -> Window | None:

@@ -58,6 +58,11 @@ class Window:
             raise QueryError(f"The window is empty: --since {since} must come before its end, {until or 'now'}.")
         return cls(log, model, start, end, ahead)
 
+    @property
+    def ends(self) -> tuple[int | None, int | None]:
+        """The two ends, with None for one that is open."""
+        return None if self.since == Window.since else self.since, None if self.until == _FOREVER else self.until
+
     def _instant(self, value: Any, option: str, position: int) -> int:
         """Read one end of the window.
 
@@ -175,13 +180,15 @@ class Window:
             return _FOREVER, NEVER
         if self.model.spec.time is None:
             return outline.first_arrival, outline.last_arrival
+        if (self.model.spec.time, "time") in self.model.spec.derivation.derived:
+            return NEVER, _FOREVER
         least, greatest = json.loads(outline.times).get(self.model.spec.time, (NEVER, _FOREVER))
         return (_FOREVER, NEVER) if least is None else (least, greatest)
 
     def _times(self, run: Run) -> Ints:
         if self.model.spec.time is None:
             return run.arrival_times
-        return times_of(run.events, self.model.spec.time)
+        return times_of(run.events, self.model.spec)
 
 
 def _spelt(microseconds: int) -> str:

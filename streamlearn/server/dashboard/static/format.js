@@ -41,7 +41,9 @@ export function bytes(size) {
 }
 
 export function definition(spec) {
-  const options = ["weight", "trials", "exposure", "time", "half_life"].filter((name) => spec[name]);
+  const names = ["weight", "trials", "exposure", "time", "half_life", "where", "unit", "start", "horizon"];
+  const options = names.filter((name) => spec[name]).map((name) => `${name.replace("_", "-")} ${spec[name]}`);
+  const lets = Object.entries(spec.let ?? {}).map(([name, text]) => `let ${name} = ${text}`);
   const by = spec.by.length ? [`by ${spec.by.join(", ")}`] : [];
-  return [spec.formula, ...by, ...options.map((name) => `${name.replace("_", "-")} ${spec[name]}`)].join(" · ");
+  return [spec.formula, ...by, ...lets, ...options].join(" · ");
 }

@@ -1,0 +1,95 @@
+"""What an answer says about the events and units that it does not rest on."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from streamlearn.errors import QueryError
+from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import ModelState, Units
+from streamlearn.readable import counted
+
+_NAMED = 5
+
+
+class Account(BaseModel, frozen=True, defer_build=True):
+    """`ignored` counts the events or units that `--where` leaves out, and is set for a model that has it.
+
+    For a model with units, `pending` counts those whose horizon has not passed, and `without_unit` the events that
+    belong to none.
+    """
+
+    ignored: int | None = None
+    pending: int | None = None
+    without_unit: int | None = None
+
+
+def account_of(statistics: Statistics) -> dict[str, Any]:
+    """Give the fields of an `Account` that apply to a model."""
+    fields = {"ignored": statistics.ignored} if statistics.spec.where else {}
+    if statistics.units:
+        fields |= {"pending": statistics.units.pending, "without_unit": statistics.units.without_unit}
+    return fields
+
+
+def skipped_of(state: ModelState) -> dict[str, int]:
+    """Count by reason the events that were of no use, and with them the units that were."""
+    return dict(state.skipped + state.statistics().skipped if isinstance(state, Units) else state.skipped)
+
+
+def answering(state: ModelState, since: int | None = None, until: int | None = None) -> Statistics:
+    """Give the statistics to answer from. A window applies to units alone, since only they can be chosen anew.
+
+    An outcome that no event has held would be all zeros, so it has taught nothing. Keys that have taught nothing for
+    that reason, or because all units are pending, stand at their prior.
+    """
+    statistics = state.statistics(since, until) if isinstance(state, Units) else state
+    units = statistics.units
+    if isinstance(state, Units) and units and units.pending and units.pending == units.started:
+        pending = state.pending_keys(since, until)
+        return statistics.emptied(pending.usable_texts(pending.keys()).unique().sort())
+    return statistics.emptied(statistics.keys.texts) if statistics.probes.lacks_outcome else statistics
+
+
+def remarks(statistics: Statistics) -> list[str]:
+    """Say what may be a slip in a model's expressions, and which of its units do not count as they seem to."""
+    spec, probes = statistics.spec, statistics.probes
+    notes, noun = [], "unit" if spec.unit else "event"
+    if probes.unmet and probes.has_seen_events:
+        fields, tests = probes.unmet_fields(), probes.unmet_tests()
+        if fields:
+            effect = ", so nothing is learned until one does" if probes.lacks_outcome else ", so it is always missing"
+            effect = effect.replace("it is", "they are") if len(fields) > 1 else effect
+            notes.append(f"No event has held {' or '.join(fields[:_NAMED])}{effect}.")
+        notes += [f"No event has had {test}." for test in tests[:_NAMED]]
+    if statistics.ignored and not (statistics.has_learned or statistics.skipped):
+        notes.append(f"--where matches none of the {counted(statistics.ignored, noun)}: {spec.where}.")
+    return notes + _unit_remarks(statistics) if statistics.units else notes
+
+
+def explain(error: QueryError, statistics: Statistics) -> None:
+    """Add the remarks to the message of an error, if the model has no keys, since they then tell the likely cause."""
+    if not len(statistics.keys) and (notes := remarks(statistics)):
+        error.args = (" ".join([str(error), *notes]),)
+
+
+def _unit_remarks(statistics: Statistics) -> list[str]:
+    spec, units, notes = statistics.spec, statistics.units, []
+    assert units is not None
+    if units.pending:
+        verb = "is" if units.pending == 1 else "are"
+        notes.append(
+            f"{counted(units.pending, 'unit')} {verb} pending, as the horizon of {spec.horizon} has not passed by "
+            "the stream's newest time, or by --until."
+        )
+    if units.without_unit:
+        verb = "belongs" if units.without_unit == 1 else "belong"
+        causes = f"{spec.unit}{' or ' + spec.time if spec.time else ''} is missing, or the unit has no start event"
+        notes.append(f"{counted(units.without_unit, 'event')} {verb} to no unit: {causes}.")
+    if units.switched:
+        notes.append(f"{counted(units.switched, 'unit')} also started under another key, and kept the first.")
+    if units.early:
+        notes.append(f"{counted(units.early, 'outcome')} came before the unit's start, and did not count.")
+    for reason, count in statistics.skipped.most_common(_NAMED):
+        notes.append(f"Skipped {counted(count, 'unit')}: {reason}.")
+    return notes

@@ -1,0 +1,212 @@
+"""The state of a model with units: their table, and the statistics of those that count.
+
+The statistics are a plain fold of the units in the order of their starts. Sums are never subtracted, so when a unit
+changes, the fold goes back to the last checkpoint before it. Checkpoints lie closest together at the end, where most
+changes are.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from math import gcd
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from streamlearn.model.derived import EventScope, Probes
+from streamlearn.model.events import Events
+from streamlearn.model.inputs import ModelInputs
+from streamlearn.model.roles import DAY, NEVER
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics, UnitCounts
+from streamlearn.model.units.reading import Faults, UnitPlan, UnitRecordReader, faults_of, read_events
+from streamlearn.model.units.table import FOREVER, UnitRows, UnitTable
+from streamlearn.numerics import Floats, Ints
+
+_CHUNK, _SMALL_PRIMES = 2**16, 2 * 3 * 5 * 7
+_LEAST_SPACING, _SPACING_GROWTH = 2**9, 8
+_COPIED_BYTES_A_UNIT = 64  # Copying so many bytes of statistics takes about as long as folding one unit.
+
+
+@dataclass
+class Checkpoint:
+    """These are the statistics of the units before place `stop` of the order."""
+
+    stop: int
+    statistics: Statistics
+    switched: int = 0
+    early: int = 0
+
+    def extend(self, rows: UnitRows) -> None:
+        self.statistics.fold(rows.events)
+        self.stop += rows.events.count
+        self.switched += rows.switched
+        self.early += rows.early
+
+    def copy(self) -> "Checkpoint":
+        spec = self.statistics.spec
+        return replace(self, statistics=deepcopy(self.statistics, {id(spec): spec}))
+
+
+class Units:
+    """This learns as `Statistics` does, and gives the statistics to answer from. One thread at a time may use it."""
+
+    only = None  # It always holds all keys.
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.table = spec, UnitTable(UnitPlan(spec))
+        self.skipped: Counter[str] = Counter()  # The events that could not be placed in a unit
+        self.probes = Probes(spec)
+        self.clock = NEVER  # The stream's newest time that is believed; without a time field, its last arrival
+        self.checkpoints: list[Checkpoint] = []  # In order. Only the last is ever extended.
+        self._start_working_space()
+
+    def _start_working_space(self) -> None:
+        self.lock, self._reader = RLock(), UnitRecordReader(self.table.plan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict.fromkeys(["lock", "_reader"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_working_space()
+
+    def fold(self, events: Events, arrivals: Ints, positions: Ints) -> Faults:
+        """File the events under their units, and tell which are of no use, by reason."""
+        scope, arrived = EventScope(self.spec, events), np.repeat(arrivals[:, 1], arrivals[:, 0])
+        if not self.spec.time:  # Arrivals then give the order, so they must not go back.
+            arrived = np.maximum.accumulate(np.maximum(arrived, self.clock))
+        batch = read_events(self.table.plan, scope, arrived, DAY)
+        self.table.add(batch, positions)
+        self.probes.apply(scope, batch.placed)
+        self.skipped.update({reason: int(rows.sum()) for reason, rows in batch.unplaced.items()})
+        self.clock = max(self.clock, (batch.clock or NEVER) if self.spec.time else int(arrived[-1]))
+        return batch.all_faults()
+
+    def fold_one(self, record: Mapping[str, Any], arrival: int, position: int) -> str | None:
+        """Do as `fold` for one event, given under the model's exact field names."""
+        if not self.spec.time:
+            self.clock = arrival = max(arrival, self.clock)
+        event = self._reader.read(record, arrival, DAY)
+        if event.id is None:
+            self.skipped[event.fault] += 1
+        else:
+            self.table.add_one(event, position)
+            if self.probes.unmet:
+                self.probes.apply_one(record)
+        self.clock = max(self.clock, event.clock or NEVER)
+        return event.first_fault()
+
+    def faults(self, events: Events, arrivals: Ints) -> Faults:
+        """Tell which of some events that have been filed already were of no use, by reason."""
+        return faults_of(self.table.plan, events, np.repeat(arrivals[:, 1], arrivals[:, 0]))
+
+    def nbytes(self) -> int:
+        return self.table.nbytes()
+
+    def _settle(self) -> None:
+        unchanged = self.table.settle()
+        while self.checkpoints and self.checkpoints[-1].stop > unchanged:
+            self.checkpoints.pop()
+
+    def _places(self, since: int | None, until: int | None) -> tuple[int, int, int]:
+        """Give the places of the first unit of a window, of the first that is pending, and of the first after it."""
+        self._settle()
+        table = self.table
+        first = 0 if since is None else table.place_of(since)
+        end = table.started if until is None else max(table.place_of(until), first)
+        if table.horizon is None:
+            return first, end, end
+        passed = table.place_of(max(self.clock if until is None else until, -FOREVER) - table.horizon + 1)
+        return first, min(max(passed, first), end), end
+
+    def rows(self, since: int | None = None, until: int | None = None, most: int | None = None) -> Iterator[UnitRows]:
+        """Yield the units that count and that start in a window; of more than `most`, an even sample."""
+        first, stop, _ = self._places(since, until)
+        step = 1 if most is None else _step(stop - first, most)
+        return self._rows(first, stop, until, step)
+
+    def ages(self, since: int | None, until: int | None, most: int) -> tuple[Events, Floats]:
+        """Give an even sample of the units that count, and how old each is."""
+        first, stop, _ = self._places(since, until)
+        places = slice(first, stop, _step(stop - first, most))
+        now = self.clock if until is None else min(until, self.clock)
+        return self.table.rows(places).events, self.table.ages(places, max(now, -FOREVER))
+
+    def _rows(self, first: int, stop: int, until: int | None, step: int = 1) -> Iterator[UnitRows]:
+        for start in range(first, stop, step * _CHUNK):
+            yield self.table.rows(slice(start, min(start + step * _CHUNK, stop), step), until)
+
+    def statistics(self, since: int | None = None, until: int | None = None) -> Statistics:
+        """Give the statistics of the units that count and that start in a window, for use until the next call."""
+        first, stop, end = self._places(since, until)
+        if since is None and until is None:
+            folded = self._folded(stop)
+        else:
+            folded = Checkpoint(first, Statistics(self.spec))
+            for rows in self._rows(first, stop, until):
+                folded.extend(rows)
+        statistics, without_unit = folded.statistics, self.skipped.total() + self.table.unstarted_events
+        statistics.lock, statistics.probes = self.lock, self.probes
+        statistics.units = UnitCounts(end - first, end - stop, without_unit, folded.switched, folded.early)
+        return statistics
+
+    def pending_keys(self, since: int | None, until: int | None) -> ModelInputs:
+        """Give the inputs of the last units that are pending."""
+        _, stop, end = self._places(since, until)
+        return ModelInputs(self.spec, self.table.rows(slice(max(stop, end - _CHUNK), end)).events)
+
+    def _folded(self, stop: int) -> Checkpoint:
+        if self.checkpoints and self.checkpoints[-1].stop == stop:
+            return self.checkpoints[-1]
+        folded = self.checkpoints.pop() if self.checkpoints else Checkpoint(0, Statistics(self.spec))
+        wanted = _checkpoint_places(stop)
+        self.checkpoints = [checkpoint for checkpoint in self.checkpoints if checkpoint.stop in wanted]
+        for place in sorted(place for place in wanted if folded.stop <= place < stop):
+            for rows in self._rows(folded.stop, place, None):
+                folded.extend(rows)
+            gap = place - (self.checkpoints[-1].stop if self.checkpoints else 0)
+            if folded.statistics.nbytes() < _COPIED_BYTES_A_UNIT * gap:
+                self.checkpoints.append(folded.copy())
+        for rows in self._rows(folded.stop, stop, None):
+            folded.extend(rows)
+        self.checkpoints.append(folded)
+        return folded
+
+
+def _step(count: int, most: int) -> int:
+    """Give a step that takes at most so many. It shares no factor with the keys' number, should they take turns."""
+    step = count // most + 1
+    while gcd(step, _SMALL_PRIMES) > 1:
+        step += 1
+    return step
+
+
+def _checkpoint_places(stop: int) -> set[int]:
+    """Give the places at which to keep a checkpoint, once the fold has come to `stop`: two for each spacing.
+
+    >>> sorted(_checkpoint_places(10_000))
+    [4096, 8192, 9216, 9728]
+    """
+    places, spacing = set(), _LEAST_SPACING
+    while spacing <= stop:
+        places |= {stop // spacing * spacing, (stop // spacing - 1) * spacing}
+        spacing *= _SPACING_GROWTH
+    return places - {0}
+
+
+ModelState = Statistics | Units  # What a model keeps of its log
+
+
+def start_state(spec: Spec) -> ModelState:
+    return Units(spec) if spec.unit else Statistics(spec)
+
+
+def statistics_of(state: ModelState) -> Statistics:
+    return state.statistics() if type(state) is Units else state  # type: ignore[return-value]
+
+
+def fold(state: ModelState, events: Events, arrivals: Ints, positions: Ints) -> Faults:
+    return state.fold(events, arrivals, positions) if isinstance(state, Units) else state.fold(events, arrivals)

@@ -1,0 +1,104 @@
+"""The kernels of a table of units: filing events under their units, and totalling each unit's events.
+
+The records are those of `model/unit_table.py`. A unit's kept events form a linked list, newest in the log first.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.double import add
+from streamlearn.numerics.jit import kernel
+
+ANY, SUM, MEAN, FIRST, LAST = range(5)
+KEPT, WAITING, UNSTARTED = range(3)  # The counters: events kept, units that await totals, events of unstarted units
+
+
+@kernel
+def file_events(
+    table: tuple[Any, Floats, Any, Ints, Ints],
+    batch: tuple[Ints, Ints, Ints, Mask, Mask, Any],
+    starts: tuple[Floats, Any, int],
+) -> None:
+    """Count a batch of events, link those that are kept, and let the earliest start of each unit win.
+
+    `starts` has a row of values and a fault for each start event, and says how many of the values make up the key.
+    """
+    units, values, events, waiting, counters = table
+    rows, times, positions, is_start, is_kept, faults = batch
+    start_values, start_faults, key_width = starts
+    start = -1
+    for index in range(len(rows)):
+        row = rows[index]
+        unit = units[row]
+        unit.events += 1
+        if not unit.position:
+            counters[UNSTARTED] += 1
+        changed = is_kept[index]
+        if faults[index] and not unit.event_fault:
+            unit.event_fault, changed = faults[index], True
+        if is_kept[index]:
+            event = events[counters[KEPT]]
+            event.time, event.previous = times[index], unit.last_event
+            counters[KEPT] += 1
+            unit.last_event = counters[KEPT]
+        if is_start[index]:
+            start += 1
+            if unit.position and not unit.switched:
+                for column in range(key_width):
+                    if abs(values[row, column] - start_values[start, column]) > 0:
+                        unit.switched, changed = True, True
+            if not unit.position or times[index] < unit.time:
+                if not unit.position:
+                    counters[UNSTARTED] -= unit.events
+                unit.time, unit.position, unit.start_fault = times[index], positions[index], start_faults[start]
+                unit.kept_before, unit.moved, changed = counters[KEPT], True, True
+                for column in range(start_values.shape[1]):
+                    values[row, column] = start_values[start, column]
+        if changed and unit.position and not unit.waits:
+            unit.waits = True
+            waiting[counters[WAITING]] = row
+            counters[WAITING] += 1
+
+
+@kernel
+def total_events(
+    rows: Ints, table: tuple[Any, Any, Floats, Any], plan: Ints, until: int, found: tuple[Floats, Any, Ints]
+) -> None:
+    """Give these units their totals, a fault if an event that counts has one, and a count of too early outcomes.
+
+    A row of `plan` has a total's method, the column of its argument, and the first and last time that count, from
+    the unit's start; then whether it is the one that counts early events. Only events before `until` count.
+    """
+    units, events, values, faults = table
+    totals, unit_faults, early = found
+    for index in range(len(rows)):
+        unit = units[rows[index]]
+        for total in range(len(plan)):
+            method, column = plan[total, 0], plan[total, 1]
+            low, high = unit.time + plan[total, 2], min(unit.time + plan[total, 3], until - 1)
+            so_far, count, chosen_time = (0.0, 0.0), 0, 0
+            link = unit.last_event
+            while link:
+                event = link - 1
+                link, time, value = events[event].previous, events[event].time, values[event, column]
+                if time < low and plan[total, 4] and abs(value) > 0:
+                    early[index] += 1
+                if time < low or time > high:
+                    continue
+                if faults[event, column]:
+                    unit_faults[index] = faults[event, column]
+                if value != value:
+                    continue
+                if method < FIRST:
+                    so_far = add(so_far, (value, 0.0))
+                elif not count or (time <= chosen_time if method == FIRST else time > chosen_time):
+                    so_far, chosen_time = (value, 0.0), time
+                count += 1
+            if method == ANY:
+                totals[index, total] = so_far[0] > 0
+            elif method == SUM or (count and method != MEAN):
+                totals[index, total] = so_far[0]
+            else:
+                totals[index, total] = so_far[0] / count if count else np.nan
