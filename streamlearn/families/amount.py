@@ -22,6 +22,7 @@ from streamlearn.numerics.distributions import gamma_cdf, gamma_quantile
 from streamlearn.numerics.elementwise import (
     Flags,
     Numbers,
+    clip,
     full,
     given_or,
     interval,
@@ -32,7 +33,7 @@ from streamlearn.numerics.elementwise import (
     where,
 )
 
-_FEW_POSITIVES = 30
+_FEW_POSITIVES, _ENOUGH_TO_VARY = 30, 10
 
 
 class AmountPosterior(Posterior, frozen=True):
@@ -91,7 +92,7 @@ class Amount(Family):
         return prior.wanted
 
     def fit_prior(self, sums: Sums, prior: Sharing) -> Sharing:
-        return Sharing.of(moments(sums.totals))
+        return Sharing.of(sums.totals)
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         return {f"{name} is negative": numbers[name] < 0 for name in self.fields}
@@ -179,9 +180,14 @@ class Amount(Family):
 
 
 def _gamma(own: Moments, prior: Sharing) -> tuple[Numbers, Numbers, Numbers]:
-    """Give each key's dispersion, shape and rate. The rate is NaN where the posterior is improper."""
+    """Give each key's dispersion, shape and rate. The rate is NaN where the posterior is improper.
+
+    A key of zeros might sell seldom but dearly. Halving its shape and rate keeps its mean and lengthens its tail, so
+    that a bandit gives it up less often.
+    """
     phi = dispersion(own, prior)
-    return phi, own.total / phi + 0.5, positive(own.exposure) / phi
+    scale = phi * (2 - clip(own.nonzero, 0.0, 1.0))  # Weights and half-lives leave less than one amount.
+    return phi, (own.total + phi / 2) / scale, positive(own.exposure) / scale
 
 
 def _standard_quantile(chance: Numbers, shape: Numbers, above: float) -> Numbers:
@@ -191,7 +197,7 @@ def _standard_quantile(chance: Numbers, shape: Numbers, above: float) -> Numbers
 
 def _notes(own: Moments, phi: Numbers, prior: Sharing) -> dict[str, Flags]:
     exposed, square = own.exposure > 0, own.size * own.size
-    evidence = prior.nonzero if prior.wanted else own.nonzero
+    few = (own.nonzero < _FEW_POSITIVES) & (prior.nonzero < _FEW_POSITIVES)
     return {
         "No event has any weight or exposure, so nothing is known of the amounts.": own.exposure == 0,
         "Every amount so far is 0, so nothing tells how large one may be.": exposed & (phi != phi),
@@ -199,10 +205,10 @@ def _notes(own: Moments, phi: Numbers, prior: Sharing) -> dict[str, Flags]:
             exposed & (own.total == 0) & (phi > 0)
         ),
         f"Fewer than {_FEW_POSITIVES} amounts are above 0, so larger ones may be unseen, and intervals too narrow.": (
-            exposed & (phi > 0) & (evidence < _FEW_POSITIVES)
+            exposed & (phi > 0) & few
         ),
-        "The amounts hardly vary, so the spread is mostly the allowance for one that does.": (
-            (own.nonzero >= _FEW_POSITIVES) & (own.residual < square)
+        "The amounts hardly vary, so the spread is mostly an allowance for one that does.": (
+            (own.nonzero >= _ENOUGH_TO_VARY) & (own.residual < square)
         ),
         "With so many amounts that vary so little, the spread has fewer than 11 correct digits.": (
             own.squares > 1e5 * (own.residual + square)

@@ -6,7 +6,7 @@ is higher keeps it, so no interval is narrower than the delta method's. All func
 """
 
 from collections.abc import Sequence
-from math import nan
+from math import fsum, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from streamlearn.numerics.elementwise import Numbers, exp, log, positive, where
 # Both are in the units of a key's `evidence`. They were chosen by the simulations in docs/amount.md.
 _SHARED_EVIDENCE = 25.0  # With so much, a key's own dispersion and the shared one count alike.
 _CONFLICT = 20.0  # When gap² · evidence passes this, the gap is too large to be luck.
+
+_FEW_KEYS = 12
 
 
 class Moments(NamedTuple):
@@ -60,13 +62,22 @@ class Sharing(NamedTuple):
     nonzero: float = 0.0
 
     @classmethod
-    def of(cls, keys: Moments) -> "Sharing":
-        """Pool the keys. Sorting the terms makes the rounding independent of the order in which the keys are held."""
-        terms = np.array([keys.total, keys.nonzero, keys.dispersion * keys.total, keys.squares / keys.size / keys.size])
-        total, nonzero, variance, squares = np.sort(terms[:, keys.dispersion > 0]).sum(axis=1).tolist()
+    def of(cls, totals: Floats) -> "Sharing":
+        """Pool the keys, whose sums run along the second axis. The order in which they are held must not matter."""
+        if totals.shape[1] > _FEW_KEYS:
+            terms = np.array(_terms(moments(totals)))
+            sums = np.sort(terms[:, terms[0] > 0]).sum(axis=1).tolist()
+        else:  # Each query after an event pools them anew, and numpy would take several times as long.
+            keys = [_terms(own) for own in map(moments, totals.T.tolist()) if own.dispersion > 0]
+            sums = [fsum(key[term] for key in keys) for term in range(4)]
+        variance, total, nonzero, squares = sums
         if not total:
             return cls(True)
         return cls(True, variance / total, total / nonzero, max(squares / nonzero, 1.0), nonzero)
+
+
+def _terms(own: Moments) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+    return own.dispersion * own.total, own.total, own.nonzero, own.squares / own.size / own.size
 
 
 def dispersion(own: Moments, shared: Sharing) -> Numbers:
@@ -81,4 +92,5 @@ def dispersion(own: Moments, shared: Sharing) -> Numbers:
     conflict = gap * gap * evidence / _CONFLICT
     raised = own.dispersion * exp(gap / (1 + evidence / _SHARED_EVIDENCE + conflict * conflict))
     # Amounts that are seldom 0 have a small dispersion, which would be wrong for a key whose amounts all are.
-    return where(own.total == 0, max(shared.dispersion, shared.size), where(gap > 0, raised, own.dispersion))
+    of_zeros = max(shared.dispersion, shared.size)
+    return where(own.dispersion > 0, where(gap > 0, raised, own.dispersion), of_zeros)
