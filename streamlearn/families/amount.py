@@ -77,7 +77,7 @@ class Amount(Family):
     options = frozenset({"exposure"})
     posterior_type = AmountPosterior
     prediction_type = AmountPrediction
-    elementwise = True
+    elementwise = sums_outcomes = True
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
