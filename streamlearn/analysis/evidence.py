@@ -16,6 +16,7 @@ from streamlearn.numerics.elementwise import special
 
 # A mean on a scale of its own has no natural lift, so a difference of one standard deviation stands for this log lift.
 _LIFT_OF_ONE_SD = 3.0
+_NORMAL_DF = 1e20  # With so many degrees of freedom, a Student-t is a normal distribution.
 _ONE_SD_BELOW_AND_ABOVE = np.array([[0.158655253931457], [0.841344746068543]])
 
 
@@ -39,7 +40,8 @@ class Evidence(ABC):
     def _welch_df(self, first: Ints, second: Ints, variance: Floats, other: Floats) -> Floats:
         """Give the degrees of freedom of the sum of the two keys' variances (Welch and Satterthwaite)."""
         share = variance / (variance + other)
-        return np.asarray(1 / (share**2 / self.df[first] + (1 - share) ** 2 / self.df[second]))
+        inverse = share**2 / self.df[first] + (1 - share) ** 2 / self.df[second]
+        return np.asarray(1 / np.maximum(inverse, 1 / _NORMAL_DF))
 
 
 @dataclass
@@ -166,7 +168,7 @@ def as_normal(t: Floats, df: Floats) -> Floats:
     >>> as_normal(np.array([3.0, -7.173]), np.array([np.inf, 4.0])).round(1).tolist()  # The second tail is 0.001.
     [3.0, -3.0]
     """
-    df = np.minimum(df, 1e20)
+    df = np.minimum(df, _NORMAL_DF)
     return np.asarray(np.sign(t) * np.sqrt(np.maximum(df - 0.5, 0) * np.log1p(t * t / df)))
 
 

@@ -68,7 +68,7 @@ def parse_split(given: Split) -> dict[str, float] | Literal["equal"] | None:
     if given is None:
         return None
     if isinstance(given, Mapping):
-        pairs = list(given.items())
+        pairs: list[tuple[Any, Any]] = list(given.items())
     elif str(given).strip() == "equal":
         return "equal"
     else:

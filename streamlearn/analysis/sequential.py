@@ -41,7 +41,7 @@ def log_factor_of_effect(z: Floats, error: Floats) -> Floats:
 def shows_effect(z: Floats, error: Floats, alpha: Floats) -> Mask:
     """Tell where the factor has reached 1/α. It is at most exp(z²/2), so most need not be computed."""
     needed = -np.log(alpha)
-    shown = z > np.sqrt(2 * needed)
+    shown: Mask = z > np.sqrt(2 * needed)
     if shown.any():
         shown[shown] = log_factor_of_effect(z[shown], error[shown]) >= needed[shown]
     return shown

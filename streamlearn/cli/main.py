@@ -30,6 +30,7 @@ _COMMANDS = [
     queries.status,
     queries.rejects,
     decisions.compare,
+    decisions.report,
     decisions.choose,
     decisions.evaluate,
     decisions.select,

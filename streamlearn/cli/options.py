@@ -46,8 +46,7 @@ def parse_seconds(context: click.Context, parameter: click.Parameter, text: str 
     return min(span.size, threading.TIMEOUT_MAX)
 
 
-query_options = _combine(
-    click.argument("name"),
+query_options_after_name = _combine(
     click.argument("values", metavar="[FIELD=VALUE]...", nargs=-1, callback=parse_pairs),
     click.option("--at", type=int, metavar="POSITION", help="Answer as of this many events; 0 is the prior."),
     click.option(
@@ -57,6 +56,7 @@ query_options = _combine(
     click.option("--prior", help="Answer under this prior instead of the model's own."),
     click.option("--level", type=float, default=0.95, show_default=True, help="The probability that intervals hold."),
 )
+query_options = _combine(click.argument("name"), query_options_after_name)
 reading_options = _combine(
     click.option(
         "--format", metavar="FORMAT", help="jsonl, json, csv, tsv, parquet or arrow, if the name does not tell."

@@ -86,7 +86,8 @@ class Middleware:
         route = _NAMED_ROUTE.fullmatch(path)
         self._access.check_origin(headers)
         if path not in _PUBLIC:
-            asks = scope["method"] in ("GET", "HEAD") or (posts and route is not None and route[1] == "models")
+            is_question = route is not None and (route[1] == "models" or route[3] == "report")
+            asks = scope["method"] in ("GET", "HEAD") or (posts and is_question)
             self._access.check_token(headers, writes=not asks)
         body = await self._bodies.read(headers, receive, upload)
         if path not in _PUBLIC:

@@ -35,7 +35,7 @@ from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.problems import HttpError, Problem, invalid_request, problem
 from streamlearn.server.short_routes import FORMATS, MAX_KEY_LENGTH, READING, ShortRoutes
 from streamlearn.service import requests, results, wire
-from streamlearn.service.asking import charts, decisions, query, sizes
+from streamlearn.service.asking import charts, decisions, query, report, sizes
 from streamlearn.service.database import Database
 from streamlearn.service.history.manifest import read_manifest
 from streamlearn.service.serving.daemon import Daemon
@@ -286,8 +286,13 @@ def _add_questions(api: APIRouter, context: Context) -> None:
 
     @api.post("/models/{name}/compare", response_model=decisions.Compared, dependencies=JSON_BODY)
     def compare(name: str, request: requests.CompareRequest) -> Response:
-        """Get each matching key's probability of being best, its expected loss, and its lift over `against`."""
+        """Get a verdict, and each matching key's probability of being best, expected loss and lift over `against`."""
         return as_json(decisions.compare(context, name, request))
+
+    @api.post("/streams/{stream}/report", response_model=report.Report, dependencies=JSON_BODY)
+    def experiment_report(stream: str, request: requests.ReportRequest) -> Response:
+        """Get the value, lift and verdict of every model that has the control's field, all at one position."""
+        return as_json(report.report(context, stream, request))
 
     @api.post("/models/{name}/choose", response_model=decisions.Chosen, dependencies=JSON_BODY)
     def choose(name: str, request: requests.ChooseRequest) -> Response:

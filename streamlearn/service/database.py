@@ -14,7 +14,8 @@ from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
 from streamlearn.service import define, results, status
-from streamlearn.service.asking import decisions, query
+from streamlearn.service.asking import decisions, query, report
+from streamlearn.service.asking.report import Report
 from streamlearn.service.define import Definition
 from streamlearn.service.requests import (
     ChartRequest,
@@ -29,6 +30,7 @@ from streamlearn.service.requests import (
     QueryOptions,
     QueryRequest,
     ReadingOptions,
+    ReportRequest,
     SelectRequest,
     query_options,
     reading_options,
@@ -196,6 +198,22 @@ class Database:
         own |= {"margin": margin, "split": parse_split(split)}
         request = CompareRequest(inputs=[values or {}], **own, **query_options(options))
         return self._answer(name, request, decisions.compare, decisions.Compared)
+
+    def report(
+        self,
+        stream: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        against: Mapping[str, Any],
+        minimize: str | Iterable[str] = (),
+        margin: Margin = None,
+        split: Split = None,
+        **options: Unpack[QueryOptions],
+    ) -> Report:
+        """Compare each model of a stream that has the control's field, all at one position. `minimize` names models."""
+        own: dict[str, Any] = {"against": against, "margin": margin, "split": parse_split(split)}
+        own["minimize"] = [minimize] if isinstance(minimize, str) else list(minimize)
+        return self._answer_report(stream, ReportRequest(inputs=[values or {}], **own, **query_options(options)))
 
     def choose(
         self,
@@ -372,6 +390,9 @@ class Database:
     ) -> Answer:
         """Call `answer`. A client has the daemon call it instead, and reads the reply as a `result`."""
         return answer(self._context, name, request)
+
+    def _answer_report(self, stream: str, request: ReportRequest) -> Report:
+        return report.report(self._context, stream, request)
 
     def _predict_many(
         self, name: str, input: Any, options: Options, output: Path | None, request: QueryRequest

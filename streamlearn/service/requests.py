@@ -166,6 +166,20 @@ class CompareRequest(PointRequest):
 
 
 @dataclass(kw_only=True)
+class ReportRequest(PointRequest):
+    """This asks for every metric of an experiment. Unlike the other queries, it is posted to a stream."""
+
+    route = "report"
+
+    against: Annotated[Point, Field(description="The control, by one key field.", examples=[{"variant": "a"}])]
+    minimize: Annotated[Items[Text], Field(description="Lower outcomes are better in these models.")] = field(
+        default_factory=list
+    )
+    margin: Margin = None
+    split: Split = None
+
+
+@dataclass(kw_only=True)
 class ChooseRequest(PointRequest):
     """This asks for a Thompson draw among the matching keys."""
 

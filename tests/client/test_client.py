@@ -149,7 +149,7 @@ def test_the_read_only_token_asks_and_does_no_more(served, remote):
         if served.http.request(verb, path.format(name="rate", stream="s"), headers=headers, json={}).status_code != 403
     }
     questions = {"posterior", "predict", "predict_at", "predict_rows", "compare", "choose", "evaluate", "select"}
-    assert allowed == questions | {"chart", "predict_each"}
+    assert allowed == questions | {"chart", "predict_each", "report"}
     assert remote.status() == before
 
 

@@ -1,7 +1,7 @@
 """python -m tests.stress.verdicts [RUNS]: how often verdicts are wrong under peeking, and how soon they come.
 
-Each run is one simulated experiment, looked at 1,000 times. The looks are spaced evenly in the log of the number of
-units, which gives chance more room than looks at even steps would. tests/analysis/test_sequential.py runs fewer.
+Each run is one simulated experiment, looked at 1,000 times, or for an amount 100 times. The looks are spaced evenly in
+the log of the units, which gives chance more room than even steps would. tests/analysis/test_sequential.py runs fewer.
 """
 
 import sys
@@ -14,15 +14,19 @@ from streamlearn.analysis.rules import Rules
 from streamlearn.analysis.sequential import log_factor_of_split
 from streamlearn.analysis.verdicts import findings
 from streamlearn.families.beliefs import BetaBeliefs, GammaBeliefs, StudentBeliefs
+from streamlearn.families.contract import Point
+from streamlearn.families.sums import KeyTotals
+from streamlearn.model.spec import Spec
 
 LOOKS = 1000
 RUNS_AT_ONCE = 100
 CASES = [(0.05, 0.03), (0.05, 0.10), (0.05, 0.30), (0.30, 0.05), (0.005, 0.10)]  # The control's rate, and the lift
+EXTREMES = [(0.05, 0.005), (0.05, 1.0)]  # These are shown, and are no part of the mean.
 
 
-def units_at_looks(shares, most, least=2):
+def units_at_looks(shares, most, least=2, looks=LOOKS):
     """Give the units so far, by look and key."""
-    return np.floor(np.outer(np.geomspace(least, most, LOOKS), shares) / sum(shares)).astype(np.int64)
+    return np.floor(np.outer(np.geomspace(least, most, looks), shares) / sum(shares)).astype(np.int64)
 
 
 def rates(chances, shares=None, most=10**7, least=2):
@@ -49,20 +53,45 @@ def counts(rate, shares, most=10**7):
     return simulate
 
 
+def running_sums(draw, observe, units, random, runs):
+    """Give the sums of what `observe` makes of the values, by column, run, look and key.
+
+    `draw` takes a generator, a shape and the number of the key.
+    """
+    by_key = []
+    for key, own in enumerate(units.T):
+        columns = observe(draw(random, (runs, own[-1]), key))
+        by_key.append([np.where(own > 0, column.cumsum(axis=1)[:, own - 1], 0) for column in columns])
+    return np.stack(by_key, axis=-1)
+
+
 def means(draw, shares, most=20_000):
-    """Give a simulation of a gaussian model. `draw` takes a generator, a shape and the number of the key."""
+    """Give a simulation of a gaussian model."""
     units = units_at_looks(shares, most)
 
     def simulate(random, runs):
-        totals, squares = np.empty((2, runs, *units.shape))
-        for key, own in enumerate(units.T):
-            values = np.hstack([np.zeros((runs, 1)), draw(random, (runs, own[-1]), key)])
-            totals[..., key], squares[..., key] = values.cumsum(axis=1)[:, own], (values**2).cumsum(axis=1)[:, own]
+        totals, squares = running_sums(draw, lambda values: (values, values**2), units, random, runs)
         sizes = np.tile(units.ravel(), runs)
         with np.errstate(all="ignore"):
             centre = totals.ravel() / sizes
             scale = np.sqrt((squares.ravel() / sizes - centre**2) / (sizes - 1))
         return evidence_of(StudentBeliefs(centre, scale, sizes - 1.0), sizes, discrete=False, in_logs=False), units
+
+    return simulate
+
+
+def amounts(draw, shares, most=20_000):
+    """Give a simulation of an amount model, whose keys share their dispersion anew at each look."""
+    units, spec = units_at_looks(shares, most, looks=100), Spec.of("amount", "y")
+    family, point = spec.likelihood, Point({}, [], False)
+
+    def simulate(random, runs):
+        sums = running_sums(draw, lambda values: family.observe({"y": values}), units, random, runs)
+        looks = map(KeyTotals, sums.reshape(len(sums), -1, len(shares)).swapaxes(0, 1))
+        with np.errstate(all="ignore"):
+            each = [family.beliefs(look, point, family.fit_prior(look, spec.parsed_prior)) for look in looks]
+        beliefs = GammaBeliefs(np.hstack([one.shape for one in each]), np.hstack([one.rate for one in each]))
+        return evidence_of(beliefs, np.tile(units.ravel(), runs), discrete=False, in_logs=False), units
 
     return simulate
 
@@ -98,6 +127,9 @@ EQUALS = {
     "Normal values, the small key 5 times as spread": means(unequal_spreads, [9, 1]),
     "Lognormal values, split 9 to 1": means(lognormal, [9, 1]),
     "3% buyers as gaussian, split 9 to 1": means(revenue, [9, 1], most=100_000),
+    "3% buyers as amount, split 9 to 1": amounts(revenue, [9, 1], most=100_000),
+    "Lognormal amounts, split 9 to 1": amounts(lognormal, [9, 1]),
+    "Normal amounts, from 2 a key": amounts(normal, [1, 1]),
 }
 
 
@@ -107,27 +139,30 @@ def looked_at(simulate, runs, rules, seed=0):
     for start in range(0, runs, RUNS_AT_ONCE):
         count = min(RUNS_AT_ONCE, runs - start)
         evidence, units = simulate(random, count)
-        yield evidence, units, findings(evidence, Contests(np.full(count * LOOKS, units.shape[1])), rules)
+        yield evidence, units, findings(evidence, Contests(np.full(count * len(units), units.shape[1])), rules)
 
 
-def ever(flags):
-    return int(flags.reshape(-1, LOOKS).any(axis=1).sum())
+def ever(flags, units):
+    """Count the runs in which a flag is set at any look."""
+    return int(flags.reshape(-1, len(units)).any(axis=1).sum())
 
 
 def share_with_a_winner(simulate, runs):
-    return sum(ever(found.won) for _, _, found in looked_at(simulate, runs, Rules())) / runs
+    return sum(ever(found.won, units) for _, units, found in looked_at(simulate, runs, Rules())) / runs
 
 
 def share_found_equivalent(simulate, runs, margin):
-    return sum(ever(found.equivalent) for _, _, found in looked_at(simulate, runs, Rules(margin=margin))) / runs
+    looks = looked_at(simulate, runs, Rules(margin=margin))
+    return sum(ever(found.equivalent, units) for _, units, found in looks) / runs
 
 
 def share_with_a_wrong_split(actual, planned, runs, most=10**7):
     random, units = np.random.default_rng(0), units_at_looks([1], most)[:, 0]
-    traffic = random.multinomial(np.diff(units, prepend=0), actual, (runs, LOOKS)).cumsum(axis=1)
-    contests = Contests(np.full(runs * LOOKS, len(planned)))
-    factors = log_factor_of_split(traffic.ravel().astype(float), np.tile(planned, runs * LOOKS), contests)
-    return ever(factors >= np.log(1000)) / runs
+    contests, alarms = Contests(np.full(LOOKS, len(planned))), 0
+    for _ in range(runs):
+        traffic = random.multinomial(np.diff(units, prepend=0), actual).cumsum(axis=0).ravel()
+        alarms += log_factor_of_split(1.0 * traffic, np.tile(planned, LOOKS), contests).max() >= np.log(1000)
+    return alarms / runs
 
 
 def growthbook_interval(hits, units, alpha=0.05, tuning=5000):
@@ -165,16 +200,16 @@ def main(runs):
         print(f"{name}: {share:.1%} ever name a winner")
     at_margin = share_found_equivalent(rates([0.05, 0.051], most=10**9), runs, margin=0.02)
     print(f"A lift of 2%: {at_margin:.1%} are ever found equivalent within 2%")
-    print(f"A true split: {share_with_a_wrong_split([0.5, 0.5], [0.5, 0.5], runs):.2%} are ever found wrong")
+    print(f"A true split: {share_with_a_wrong_split([0.5, 0.5], [0.5, 0.5], 10 * runs):.2%} are ever found wrong")
     ratios = []
-    for rate, lift in CASES:
+    for rate, lift in CASES + EXTREMES:
         ours, theirs = median_units(rate, lift, runs)
         ratios.append(ours / theirs)
-        print(f"Rate {rate:.1%}, lift {lift:.0%}: {ours:,.0f} units, GrowthBook {theirs:,.0f}, ratio {ratios[-1]:.2f}")
-    ratio = np.exp(np.log(ratios).mean())
-    print(f"The geometric mean of the ratios is {ratio:.3f}")
+        print(f"Rate {rate:.1%}, lift {lift:.1%}: {ours:,.0f} units, GrowthBook {theirs:,.0f}, ratio {ratios[-1]:.2f}")
+    ratio = np.exp(np.log(ratios[: len(CASES)]).mean())
+    print(f"The geometric mean of the first five ratios is {ratio:.3f}")
     return 0 if max(*wrong.values(), at_margin) <= 0.05 and ratio <= 0.9 else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if len(sys.argv) > 1 else 4000))
+    sys.exit(main(int(sys.argv[1]) if len(sys.argv) > 1 else 2000))

@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.options import minimize_option, parse_pairs, query_options, verdict_options
+from streamlearn.cli.options import (
+    minimize_option,
+    parse_pairs,
+    query_options,
+    query_options_after_name,
+    verdict_options,
+)
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
@@ -29,6 +35,26 @@ def compare(session: Session, name: str, values: dict[str, str], against: dict[s
       streamlearn compare cats --against version=gate_30
     """
     return session.open().compare(name, values, against=against or None, **options)
+
+
+@command
+@click.argument("stream")
+@query_options_after_name
+@click.option(
+    "--against", metavar="FIELD=VALUE", multiple=True, required=True, callback=parse_pairs, help="The control."
+)
+@click.option("--minimize", metavar="MODEL", multiple=True, help="Lower outcomes are better in this model. Repeatable.")
+@verdict_options
+def report(session: Session, stream: str, values: dict[str, str], **options: Any) -> "Result":
+    """Show every metric of an experiment, with its lift and verdict.
+
+    It compares each model of STREAM that has the control's field, all at one position.
+
+    \b
+    Example:
+      streamlearn report site --against variant=a --minimize latency
+    """
+    return session.open().report(stream, values, **options)
 
 
 @command
