@@ -15,7 +15,9 @@ from streamlearn.analysis.ages import age_objections
 from streamlearn.analysis.choose import Chosen, checked_seed, choose
 from streamlearn.analysis.compare import Compared, comparison
 from streamlearn.analysis.contenders import Named
+from streamlearn.analysis.doubts import doubts_without_log
 from streamlearn.analysis.rules import Margin, Rules, Split
+from streamlearn.analysis.sample import Contest
 from streamlearn.errors import InputError, QueryError, SpecError, suggestion
 from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
@@ -168,10 +170,13 @@ class Model:
         """Give a verdict, and each key's probability of being the best, expected loss, and lift over a control."""
         values, query = values or {}, Query(prior, level)
         with self._locked() as statistics:
-            rules = Rules.of(minimize, level, margin, split, age_objections(self._state, values, within))
+            objections, doubts = doubts_without_log(self._state, Contest.of(self.spec, values, against, within))
+            rules = Rules.of(
+                minimize, level, margin, split, [*objections, *age_objections(self._state, values, within)]
+            )
             keys, verdicts, notes = comparison(statistics, values, query, rules, against=against, within=within)
-            heading = {"model": self.spec.formula, "position": self._position, "notes": remarks(statistics) + notes}
-            heading |= account_of(statistics)
+            notes = remarks(statistics) + notes + doubts
+            heading = {"model": self.spec.formula, "position": self._position, "notes": notes} | account_of(statistics)
         return Compared.model_validate(heading | {"minimize": minimize, "verdicts": verdicts, "keys": keys})
 
     def choose(

@@ -17,11 +17,16 @@ Split = str | Mapping[Any, float] | None
 class Objection:
     """A reason why nothing may be decided, as a clause that follows "Nothing is decided: ", with no full stop.
 
-    It is about each group of keys that has the values of `group`, and so by default about all.
+    It is about each group of keys that has the values of `group`, and so by default about all. A `command` that
+    mends it comes last, where no full stop follows, so that it can be pasted.
     """
 
     reason: str
     group: Mapping[str, str] = field(default_factory=dict)
+    command: str | None = None
+
+    def sentence(self) -> str:
+        return f"Nothing is decided: {self.reason}{f', with: {self.command}' if self.command else '.'}"
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ def decide(
         values = evidence.values()
     group_values = groups[contests.starts].to_dicts() if groups.width else [{}]
     reasons = _silences(found, names, contests) | _mismatches(traffic, names, contests, rules)
-    reasons |= _objections(rules.objections, group_values)
+    objections = {contest: Objection(reason) for contest, reason in reasons.items()}
+    objections |= _objections(rules.objections, group_values)
     leads = zip(
         names[found.leader].to_dicts(),
         names[found.rival].to_dicts(),
@@ -117,8 +118,8 @@ def decide(
     outcomes = zip(group_values, found.won.tolist(), found.equivalent.tolist(), leads, strict=True)
     verdicts = []
     for contest, (group, won, equivalent, lead) in enumerate(outcomes):
-        if contest in reasons:
-            won, equivalent, text = False, False, f"Nothing is decided: {reasons[contest]}."
+        if contest in objections:
+            won, equivalent, text = False, False, objections[contest].sentence()
         else:
             text = _sentence(won, equivalent, *lead, rules)
         verdicts.append(Verdict(group=group, decided=won or equivalent, winner=lead[0] if won else None, text=text))
@@ -164,9 +165,9 @@ def _shares(names: pl.DataFrame, split: Mapping[str, float]) -> Floats:
     return values.replace_strict(split, return_dtype=pl.Float64).to_numpy()
 
 
-def _objections(objections: Sequence[Objection], groups: list[dict[str, str]]) -> dict[int, str]:
-    """Give the reason of the first objection to each contest that has one."""
-    reasons: dict[int, str] = {}
+def _objections(objections: Sequence[Objection], groups: list[dict[str, str]]) -> dict[int, Objection]:
+    """Give the first objection to each contest that has one."""
+    firsts: dict[int, Objection] = {}
     matches: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}  # The contests, by some fields' values
     for objection in objections:
         fields = tuple(name for name in groups[0] if name in objection.group)
@@ -175,8 +176,8 @@ def _objections(objections: Sequence[Objection], groups: list[dict[str, str]]) -
             for contest, group in enumerate(groups):
                 matches[fields].setdefault(tuple(group[name] for name in fields), []).append(contest)
         for contest in matches[fields].get(tuple(objection.group[name] for name in fields), ()):
-            reasons.setdefault(contest, objection.reason)
-    return reasons
+            firsts.setdefault(contest, objection)
+    return firsts
 
 
 def _sentence(

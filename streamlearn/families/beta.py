@@ -121,6 +121,9 @@ class Beta(Family):
         successes = numbers[self.outcome]
         return [successes, (numbers[self.trials] if self.trials else 1) - successes]
 
+    def fixed_variance(self, rates: Floats) -> Floats | None:
+        return rates * (1 - rates) if self.trials else None
+
     def posteriors(self, sums: Sums | KeyTotals, prior: Pair, level: float, matrix: bool) -> Answer:
         """Beta(a, b) after m successes and l failures is Beta(a + m, b + l) (equation 2.18)."""
         successes, failures = sums.totals

@@ -274,6 +274,10 @@ class Family(ABC):
         """Give the posterior, at each point, of the number by which keys are compared: as a rule the outcome's mean."""
         raise QueryError("Keys can be compared only where the outcome is one number.")
 
+    def fixed_variance(self, rates: Floats) -> Floats | None:
+        """Give the variance for one trial or unit of exposure, if the rate fixes it and events may yet exceed it."""
+        return None
+
     def draws(self, sums: Sums, points: Points, prior: Any, random: np.random.Generator, count: int) -> Floats:
         """Give curves through the points of one key, one a row, each from one draw of the posterior."""
         return np.zeros((0, len(points.rows)))

@@ -129,6 +129,9 @@ class Poisson(Family):
         logs = portable.log(where(exposures > 0, exposures, 1.0))
         return [counts, exposures, counts * logs - portable.log_factorial(counts)]
 
+    def fixed_variance(self, rates: Floats) -> Floats:
+        return rates
+
     def posteriors(self, sums: Sums | KeyTotals, prior: Pair, level: float, matrix: bool) -> Answer:
         """Gamma(a, b) after a total count k over a total exposure e is Gamma(a + k, b + e)."""
         counts, exposures, constant = sums.totals

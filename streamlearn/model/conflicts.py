@@ -97,7 +97,7 @@ def _stored_alike(repeats: Events, firsts: Events) -> Mask:
 
 def _equal(new: pl.Series, old: pl.Series) -> Mask:
     if new.dtype != old.dtype:
-        return new.is_null().to_numpy() & old.is_null().to_numpy()
+        return (new.is_null() & old.is_null()).to_numpy()
     return new.alias("").eq_missing(old.alias("")).to_numpy()
 
 

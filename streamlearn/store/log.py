@@ -103,6 +103,17 @@ class Log:
                 yield run.between(start, stop)
             start, after, limit = runs[-1].stop, runs[-1].end, min(8 * len(runs), _PAGE_SEGMENTS)
 
+    def read_at(self, positions: Ints, ahead: int) -> Iterator[Run]:
+        """Yield the entries at these rising positions. From each that it lacks, it reads so many positions `ahead`."""
+        while len(positions):
+            start = int(positions[0]) - 1
+            runs = self.store.reading(
+                partial(self._page, start, min(start + ahead, int(positions[-1])), None, _PAGE_SEGMENTS, None)
+            )
+            for run in joined(runs):
+                yield run.only(np.isin(run.positions, positions[: positions.searchsorted(run.stop, side="right")]))
+            positions = positions[positions > runs[-1].stop]
+
     def live_events(self, start: int, stop: int, fields: Collection[str] | None, as_of: int) -> Iterator[Run]:
         """Do as `read` does, for the events alone that have not been retracted up to position `as_of`."""
         runs = map(self.retractions(as_of).live, self.read(start, stop, fields))

@@ -15,10 +15,11 @@ from streamlearn.analysis.backlog import EventRun
 from streamlearn.analysis.choose import Chosen as Chosen
 from streamlearn.analysis.compare import Compared as Compared
 from streamlearn.analysis.rules import Objection, Rules
+from streamlearn.analysis.sample import Contest
 from streamlearn.errors import QueryError
 from streamlearn.model.account import Account
 from streamlearn.model.statistics import Statistics
-from streamlearn.service.asking import sizes
+from streamlearn.service.asking import dependence, sizes
 from streamlearn.service.requests import ChooseRequest, CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
@@ -64,8 +65,8 @@ def compare(context: Context, name: str, request: CompareRequest) -> Compared:
 
 def comparison(context: Context, view: View, request: CompareRequest) -> comparing.Comparison:
     """Compare the keys of a view, with all that the service knows against a verdict. Remarks join the notes."""
-    objections: list[Objection] = []
-    remarks: list[str] = []
+    contest = Contest.of(view.model.spec, request.values, request.against, request.within)
+    objections, remarks = dependence.doubts(context, view, contest)
     if _duration(request.since) is not None:
         objections.append(_SLIDES)
     objections += age_objections(view.state, request.values, request.within, view.ends)

@@ -82,8 +82,16 @@ class Window:
         fields = {name for name, _ in self.model.spec.reads}
         for first, last in self._stretches(start, stop):
             for run in self.log.live_events(first, last, fields, as_of):
-                times = self._times(run)
-                yield run.only((times >= self.since) & (times < self.until))
+                yield self.only_inside(run)
+
+    def only_inside(self, run: Run) -> Run:
+        times = self._times(run)
+        return run.only((times >= self.since) & (times < self.until))
+
+    def extent(self, stop: int) -> tuple[int, int]:
+        """Return the positions between which the window's events lie, among those up to `stop`."""
+        stretches = self._stretches(0, stop)
+        return (stretches[0][0], stretches[-1][1]) if stretches else (0, 0)
 
     def fold(
         self,

@@ -1,0 +1,120 @@
+"""What to say about dependent events, and the model that mends them."""
+
+import re
+import shlex
+from contextlib import suppress
+from math import sqrt
+from typing import Any
+
+from streamlearn.analysis.rules import Objection
+from streamlearn.analysis.sample import MAX_UNITS, Contest, Finding, check_units, needs_check
+from streamlearn.errors import SpecError
+from streamlearn.model.formula import spell_field
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.state import ModelState, Units
+from streamlearn.readable import printable
+
+Options = dict[str, Any]  # Those of `Spec.of`
+
+_NO_LOG = (
+    "A Model keeps no log, so nothing has checked that its events are independent; if users repeat, give it a unit."
+)
+_NAME_CHARACTERS = 100
+
+
+def doubts_without_log(state: ModelState, contest: Contest) -> tuple[list[Objection], list[str]]:
+    """Give the objections to a verdict, and the notes, of a model that lives in memory alone."""
+    if not isinstance(state, Units):
+        return [], [*skipped_notes(state), _NO_LOG]
+    finding = check_units(state.statistics(), state.rows(most=MAX_UNITS), contest) if needs_check(state.spec) else None
+    return [objection(state.spec, finding)] if finding else [], []
+
+
+def objection(spec: Spec, finding: Finding, model: str | None = None, stream: str | None = None) -> Objection:
+    """Say why the intervals are too narrow. For a stored model, give the command that creates a sound one beside it."""
+    times = sqrt(finding.effect)
+    width = f"so the intervals are too narrow, and should be about {times:,.{int(times < 10)}f} times as wide"
+    if finding.field:
+        field = printable(finding.field)
+        reason = f"events with the same {field} are not independent, {width}; count each {field} once"
+        options, suffix = _by_unit(spec, finding.field, finding.has_negatives), f"by_{finding.field}"
+    else:
+        rows = "units" if spec.unit else "rows"
+        reason = f"the {rows} vary more than the {spec.family} family allows, {width}; use the amount family"
+        options, suffix = _as_amount(spec), "amount"
+    if model and stream:
+        with suppress(SpecError):  # Not every field's name can be an option.
+            Spec.of(**options)
+            name = re.sub(r"[^\w.-]", "_", f"{model}_{suffix}")[:_NAME_CHARACTERS]
+            return Objection(reason, command=_command(name, stream, options))
+    return Objection(reason)
+
+
+def skipped_notes(statistics: Statistics) -> list[str]:
+    """Say so if most events were skipped, since the rest may then be a biased choice. Units have their own notes."""
+    skipped = statistics.skipped.total()
+    if statistics.spec.unit or not skipped:
+        return []
+    total = skipped + int(statistics.state.counts.sum())
+    if 2 * skipped <= total:
+        return []
+    [(reason, _)] = statistics.skipped.most_common(1)
+    return [
+        f"Most events were skipped ({skipped:,} of {total:,}), chiefly because {reason}, so this compares only the "
+        "others. If exposures and outcomes are separate events, join them with --unit; --where leaves out the rest."
+    ]
+
+
+def _as_amount(spec: Spec) -> Options:
+    kept = spec.model_dump(include={"formula", "by", "weight", "time", "half_life", "where", "let", "unit", "start"})
+    return kept | {"family": "amount", "exposure": spec.trials or spec.exposure, "horizon": spec.horizon}
+
+
+def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
+    """Give the model of the same outcome with one observation for each value of a field.
+
+    An `amount` over the number of events keeps the quantity that was compared. With inputs or negative outcomes, which
+    it cannot take, each unit has its mean. A filter must move into the totals, as it would judge whole units.
+    """
+    lets, size = dict(spec.let or {}), spec.trials or spec.exposure
+    outcome = dict(spec.parsed.expressions).get(spec.parsed.outcome) or spell_field(spec.parsed.outcome)
+    is_plain = not (spec.where or spec.weight)
+
+    def define(name: str, expression: str) -> str:
+        while name in lets or name in dict(spec.reads) or name == field:
+            name += "_"
+        lets[name] = expression
+        return name
+
+    def total(value: str) -> str:
+        weighted = f"{spell_field(spec.weight)} * ({value})" if spec.weight else value
+        return f"sum(({weighted}) if ({spec.where}) else 0)" if spec.where else f"sum({weighted})"
+
+    held = f"not missing({outcome})"
+    if size or spec.weight:
+        sizes = total(spell_field(size) if size else held)
+    else:
+        sizes = f"count(({spec.where}) and {held})" if spec.where else f"count({held})"
+
+    options: Options = {"by": spec.by, "unit": field, "start": spec.where, "time": spec.time}
+    options |= {"half_life": spec.half_life, "let": lets}
+    if spec.parsed.terms is None and not has_negatives:
+        formula = spec.formula if is_plain else define("total", total(outcome))
+        exposure = size if is_plain and size else define("exposure" if size else "events", sizes)
+        return options | {"family": "amount", "formula": formula, "exposure": exposure}
+    mean = define("average", f"mean({outcome})" if is_plain and not size else f"{total(outcome)} / {sizes}")
+    if spec.parsed.terms is None:
+        return options | {"family": "gaussian", "formula": mean}
+    terms = spec.formula.partition(" ~ ")[2]
+    return options | {"family": "regression", "formula": f"{f'log({mean})' if spec.parsed.logged else mean} ~ {terms}"}
+
+
+def _command(name: str, stream: str, options: Options) -> str:
+    words = ["streamlearn", "create", name, options["family"], options["formula"]]
+    lists = {"by": options["by"], "let": [f"{field}={text}" for field, text in (options["let"] or {}).items()]}
+    for option in ("exposure", "weight", "by", "unit", "start", "horizon", "time", "half_life", "where", "let"):
+        for value in lists.get(option, [options.get(option)]):
+            if value is not None:
+                words += [f"--{option.replace('_', '-')}", value]
+    return shlex.join([*words, "--stream", stream])

@@ -1,0 +1,202 @@
+"""A sample of a model's events, in the form that the checks for dependence take, and what those find in it."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from streamlearn.analysis.contenders import Named
+from streamlearn.analysis.dependence import LEAST_EFFECT, Sample, effect_of_field, effect_of_spread
+from streamlearn.model import answers
+from streamlearn.model.answers import Query
+from streamlearn.model.derived import Derived
+from streamlearn.model.events import Events
+from streamlearn.model.inputs import ModelInputs
+from streamlearn.model.keys import canonical_column
+from streamlearn.model.leaves import leaves
+from streamlearn.model.names import folded
+from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.table import UnitRows
+from streamlearn.model.values import EXACT_INTEGERS, written
+from streamlearn.numerics import Floats, Ints
+
+BLOCK = 2**12  # A log is sampled in blocks of so many neighbouring positions.
+MAX_UNITS = 2**15
+
+_FIELD, _DATE = "field ", "date "  # The names of a table's columns of codes start with one of these.
+_MAX_FIELDS = 100
+_LARGEST_MEASURE = 1e6  # A larger number with a point may be an id, as Google Analytics writes them.
+_DATE_TEXT = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ID_NAME = re.compile(r"(?i:(\b|_|u)id)$|Id$|ID$")
+_NEARLY_AS_LARGE = 0.7
+
+
+class Contest(NamedTuple):
+    """This says what is compared: the events with the `given` key fields, by `varying`, for each value of `within`."""
+
+    given: tuple[tuple[str, str], ...]
+    varying: tuple[str, ...]
+    within: tuple[str, ...]
+
+    @classmethod
+    def of(cls, spec: Spec, values: Mapping[str, Any], against: Named | None, within: str | Sequence[str]) -> Self:
+        """Read the arguments of `compare`. Where `against` names a level, levels are compared within each key."""
+        given = answers.key_parts(spec, values)
+        open_fields = [name for name in spec.by if name not in given]
+        named = against if isinstance(against, Mapping) else ()
+        if levels := [name for name in spec.parsed.factors if name in named and name not in spec.by]:
+            return cls(tuple(given.items()), tuple(levels), tuple(open_fields))
+        within = [within] if isinstance(within, str) else within
+        varying = tuple(name for name in open_fields if name not in within)
+        return cls(tuple(given.items()), varying, tuple(name for name in open_fields if name in within))
+
+
+class Finding(NamedTuple):
+    """The variance of a comparison is `effect` times too small. `field` is to blame, or else the rows' own spread."""
+
+    effect: float
+    field: str | None
+    has_negatives: bool
+
+    def diluted(self, share: float) -> "Finding | None":
+        """Give what a finding in this share of the events comes to for all of them, if that still matters."""
+        effect = 1 + (self.effect - 1) * share
+        return self._replace(effect=effect) if effect > LEAST_EFFECT else None
+
+
+def needs_check(spec: Spec) -> bool:
+    """Tell whether there is anything to check. Units are taken to be independent, but may still spread too much."""
+    if len(spec.parsed.outcomes) > 1 or spec.parsed.outcome not in spec.numbers:
+        return False
+    return not spec.unit or spec.likelihood.fixed_variance(np.zeros(0)) is not None
+
+
+def table_of(spec: Spec, events: Events, positions: Ints, arrivals: Ints | None = None) -> pl.DataFrame:
+    """Give the usable events' blocks and inputs, and a code for their value of each field that might name a unit."""
+    inputs = ModelInputs(spec, events, arrivals=arrivals)
+    columns = [pl.Series("block", (positions - 1) // BLOCK)]
+    columns += [column.alias(_column_name(*read)) for read, column in inputs.columns.items()]
+    table = pl.DataFrame(columns).filter(inputs.usable)
+    if spec.unit or table.is_empty():
+        return table
+    own = {folded(name) for name in [*spec.by, *spec.likelihood.fields, *(spec.let or ())]}
+    fields = [column for name, column in leaves(events.filter(inputs.usable)).items() if name not in own]
+    fields.sort(key=lambda column: (not _ID_NAME.search(column.name), column.name))
+    return table.hstack([codes for codes in map(_codes, fields[:_MAX_FIELDS]) if codes.count()])
+
+
+def _column_name(name: str, kind: str) -> str:
+    return f"{kind}:{name}"
+
+
+def _codes(column: pl.Series) -> pl.Series:
+    """Give a whole number as itself and a text as its hash. A fraction measures something, and gets no code."""
+    name, column = column.name, column.alias("")
+    if column.dtype.is_nested() or column.dtype == pl.Boolean:
+        return pl.Series(dtype=pl.Int64)
+    if column.dtype.is_numeric():
+        texts, numbers = None, column.cast(pl.Float64).to_numpy()
+    else:
+        texts = written(column).str.strip_chars()
+        numbers = texts.cast(pl.Float64, strict=False).to_numpy()
+    with np.errstate(invalid="ignore"):
+        is_whole = (np.abs(numbers) < EXACT_INTEGERS) & (numbers == np.floor(numbers))
+    codes = np.where(is_whole, numbers, 0).astype(np.int64)
+    is_text = ~is_whole & ~(np.abs(numbers) < _LARGEST_MEASURE) & column.is_not_null().to_numpy()
+    has_code, prefix = is_whole.copy(), _FIELD
+    if is_text.any():
+        words = canonical_column(written(column.filter(is_text)) if texts is None else texts.filter(is_text))
+        codes[is_text] = words.hash().to_numpy().view(np.int64)
+        has_code[is_text] = (words.str.len_bytes() > 0).fill_null(False).to_numpy()
+        prefix = _DATE if words.head(1).str.contains(_DATE_TEXT).any() else _FIELD
+    return pl.Series(prefix + name, codes).set(pl.Series(~has_code), None)
+
+
+def joined(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(tables, how="diagonal", rechunk=True) if tables else pl.DataFrame()
+
+
+def check(
+    spec: Spec,
+    table: pl.DataFrame,
+    contest: Contest,
+    fit: Statistics | None = None,
+    share: float = 1.0,
+    with_dates: bool = True,
+) -> Finding | None:
+    """Check a table that holds a `share` of the events. Without the model's `fit`, a regression is fitted to the table.
+
+    In a log that is sorted by key, a part may hold each date under one key alone, so dates are left out of parts.
+    """
+    for name, value in contest.given if len(table) else ():
+        table = table.filter(table[_column_name(name, "text")] == value)
+    if table.is_empty():
+        return None
+    with np.errstate(all="ignore"):
+        table, sample = _sample(spec, table, contest, fit, share)
+        if table.is_empty() or not sample.variance > 0:
+            return None
+        has_negatives = bool((sample.outcomes < 0).any())
+        prefixes = (_FIELD, _DATE) if with_dates else (_FIELD,)
+        effects = {column.name: effect_of_field(sample, column) for column in table if column.name.startswith(prefixes)}
+        variances = spec.likelihood.fixed_variance(sample.rates)
+        spread = 1.0 if variances is None else effect_of_spread(sample, variances)
+    if unit := _likeliest_unit(effects):
+        return Finding(effects[unit] * spread, unit.partition(" ")[2], has_negatives)
+    return Finding(spread, None, has_negatives) if spread > 1 else None
+
+
+def check_units(statistics: Statistics, units: Iterable[UnitRows], contest: Contest) -> Finding | None:
+    tables = [table_of(statistics.spec, rows.events, rows.positions) for rows in units]
+    return check(statistics.spec, joined(tables), contest, statistics)
+
+
+def _likeliest_unit(effects: dict[str, float]) -> str | None:
+    """Choose the field with the largest effect, or one nearly as large that is named like an id and is no date."""
+    largest = max(effects.values(), default=1.0)
+    near = [name for name, effect in effects.items() if effect > 1 + _NEARLY_AS_LARGE * (largest - 1)]
+
+    def rank(name: str) -> tuple[bool, bool, float, str]:
+        return name.startswith(_DATE), not _ID_NAME.search(name), -round(effects[name], 6), name
+
+    return min(near, key=rank, default="") or None
+
+
+def _sample(
+    spec: Spec, table: pl.DataFrame, contest: Contest, fit: Statistics | None, share: float
+) -> tuple[pl.DataFrame, Sample]:
+    """Give the rows that count for something, as a table and as a sample."""
+
+    def numbers(name: str | None) -> Floats:
+        return table[_column_name(name, spec.numbers[name])].to_numpy() if name else np.ones(len(table))
+
+    outcomes = np.log(numbers(spec.parsed.outcome)) if spec.parsed.logged else numbers(spec.parsed.outcome)
+    sizes, weights = numbers(spec.trials or spec.exposure), numbers(spec.weight)
+    fitted = sizes * _expected(spec, table, fit) if spec.parsed.terms else np.zeros(len(table))
+    counts = (sizes > 0) & (weights > 0) & np.isfinite(fitted)
+    table = table if counts.all() else table.filter(counts)
+    keys, contests = _numbered(table, contest.within + contest.varying), _numbered(table, contest.within)
+    outcomes, sizes, weights, fitted = (column[counts] for column in (outcomes, sizes, weights, fitted))
+    return table, Sample(keys, contests, table["block"].to_numpy(), outcomes, sizes, weights, fitted, share)
+
+
+def _expected(spec: Spec, table: pl.DataFrame, fit: Statistics | None) -> Floats:
+    """Give what a regression expects of each row for a size of 1, or NaN."""
+    events = Derived.of(len(table), {read: table[_column_name(*read)] for read in spec.inputs})
+    if fit is None:
+        fit = Statistics(spec)
+        fit.fold(events)
+    inputs, expected = ModelInputs(spec, events), np.full(len(table), np.nan)
+    expected[inputs.usable] = spec.likelihood.beliefs(*answers.prepare(fit, inputs, Query())).mean()
+    return expected
+
+
+def _numbered(table: pl.DataFrame, names: tuple[str, ...]) -> Ints:
+    """Number the distinct values of some fields from 0."""
+    if not names:
+        return np.zeros(len(table), np.int64)
+    hashes = table.select(_column_name(name, "text") for name in names).hash_rows().to_numpy()
+    return np.unique(hashes).searchsorted(hashes)

@@ -1,0 +1,217 @@
+"""A comparison of dependent events decides nothing, and gives a command that mends it."""
+
+import re
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+import streamlearn
+from streamlearn.cli.main import cli as command_line
+from streamlearn.service.asking import dependence
+
+
+@pytest.fixture
+def db(tmp_path):
+    with streamlearn.open(tmp_path / "test.db") as opened:
+        yield opened
+
+
+def visits(users=2000, each=6, spread=1.0, seed=0):
+    """Shuffled events of users who differ by `spread`, with fields that predict or restate the outcome. B is better."""
+    random = np.random.default_rng(seed)
+    user = random.permutation(users * each) // each
+    country, day = random.integers(40, size=users)[user], random.integers(60, size=len(user))
+    level = spread * random.normal(size=users)[user] + 0.3 * (user % 2)
+    bought = random.random(len(user)) < 1 / (1 + np.exp(1 - level - (day % 7) / 7))
+    quantity = bought * random.geometric(0.3, len(user))
+    return pl.DataFrame(
+        {
+            "who": np.char.add("u", user.astype(str)),
+            "variant": np.array(["a", "b"])[user % 2],
+            "country": country,
+            "day": pl.Series(day + 20_000, dtype=pl.Int32).cast(pl.Date),
+            "event": np.where(bought, "purchase", "view"),
+            "bought": bought,
+            "quantity": quantity,
+            "revenue": quantity * 9.99,
+            "score": level + random.normal(size=len(user)),
+            "x": random.normal(size=users)[user],
+        }
+    )
+
+
+def verdict(db, name="m", *values, **options):
+    return db.compare(name, *values, **options).verdicts[0]
+
+
+def is_doubted(found):
+    return "too narrow" in found.text and not found.decided and found.winner is None
+
+
+def widening(found):
+    return float(re.search(r"about ([\d.]+) times", found.text)[1])
+
+
+def paste(db, found, tmp_path):
+    """Run a verdict's command, and return the new model's name."""
+    words = shlex.split(found.text[found.text.index("streamlearn create") :])
+    done = CliRunner().invoke(command_line, ["--db", str(tmp_path / "test.db"), *words[1:]])
+    assert done.exit_code == 0, done.output
+    return words[2]
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "options"),
+    [
+        ("beta", "bought", {}),
+        ("beta", "won", {"let": {"won": "event == 'purchase'"}, "where": "country > 3", "time": "day"}),
+        ("poisson", "quantity", {"weight": "country"}),
+        ("amount", "revenue", {"exposure": "size", "let": {"size": "1 + country % 2"}, "where": "country > 3"}),
+        ("gaussian", "score", {}),
+        ("gaussian", "score", {"where": "event == 'view'"}),
+        ("regression", "score ~ x", {}),
+    ],
+)
+def test_the_command_makes_a_model_of_the_same_quantity_with_wider_intervals(db, tmp_path, family, formula, options):
+    db.create("m", family, formula, by="variant", **options)
+    db.feed("m", visits())
+    point = {"x": 0} if family == "regression" else {}
+    before = db.compare("m", point)
+    assert is_doubted(before.verdicts[0])
+    assert "--unit who " in before.verdicts[0].text
+    after = db.compare(paste(db, before.verdicts[0], tmp_path), point)
+    assert after.verdicts[0].winner == {"variant": "b"}
+    if formula != "score" or not options:  # A mean of the users' means weighs them otherwise.
+        assert [key.mean for key in after.keys] == pytest.approx([key.mean for key in before.keys], abs=0.002)
+    widths = [np.diff(found.keys[0].interval).item() for found in (before, after)]
+    assert widths[1] / widths[0] == pytest.approx(widening(before.verdicts[0]), rel=0.15)
+
+
+@pytest.mark.parametrize(("family", "formula"), [("beta", "bought"), ("amount", "revenue"), ("gaussian", "quantity")])
+def test_fields_that_predict_or_restate_the_outcome_are_no_objection(db, family, formula):
+    events = visits(spread=0).with_columns(cents=pl.col("quantity") * (999 + (pl.col("variant") == "b")))
+    db.create("m", family, formula, by="variant")
+    db.feed("m", events)
+    assert verdict(db).winner == {"variant": "b"}
+
+
+def test_a_field_that_is_spread_over_the_keys_is_no_objection_even_where_their_effects_differ(db):
+    random = np.random.default_rng(0)
+    country, is_b = random.integers(50, size=10_000), random.integers(2, size=10_000)
+    y = random.normal(size=(50, 2))[country, is_b] + 2 * is_b + random.normal(size=10_000)
+    db.create("m", "gaussian", "y", by="variant")
+    db.feed("m", pl.DataFrame({"variant": is_b, "country": country, "y": y}))
+    assert verdict(db).decided
+
+
+@pytest.mark.parametrize("users", [1000, 20_000])
+def test_two_bots_at_the_end_of_the_log_are_found_until_they_are_retracted(db, users):
+    random = np.random.default_rng(0)
+    db.create("m", "beta", "clicked", by="variant")
+    clicks = (random.random(users) < 0.1).tolist()
+    db.feed(
+        "m", [{"variant": n % 2, "clicked": click, "context": {"user": {"n": n}}} for n, click in enumerate(clicks)]
+    )
+    assert not is_doubted(verdict(db))
+    db.feed("m", [{"variant": 1, "clicked": True, "context": {"user": {"n": f"bot {n % 2}"}}} for n in range(120)])
+    assert is_doubted(verdict(db))
+    assert "--unit context.user.n " in verdict(db).text
+    assert not is_doubted(verdict(db, at=users))
+    db.retract("m", *range(users + 1, users + 121))
+    assert not is_doubted(verdict(db))
+
+
+@pytest.mark.parametrize("order", ["who", "day", "variant"])
+def test_a_sample_of_a_long_log_finds_the_effect_of_the_whole(db, monkeypatch, order):
+    events = visits(users=30_000, each=8).select("who", "day", "variant", "score").sort(order, maintain_order=True)
+    db.create("m", "gaussian", "score", by="variant")
+    db.feed("m", events)
+    monkeypatch.setattr(dependence, "_MAX_BLOCKS", 8)
+    assert "--unit who " in verdict(db).text
+    assert widening(verdict(db)) == pytest.approx(np.sqrt(1 + 7 / 2), abs=0.15)
+
+
+def test_the_answer_at_a_position_does_not_depend_on_batches_or_earlier_questions(db):
+    events = visits(users=4000, spread=0.5).select("who", "variant", "bought")
+    for name in "whole", "parts":
+        db.create(name, "beta", "bought", by="variant")
+    db.feed("whole", events)
+    for stop, part in enumerate(events.iter_slices(3000), 1):
+        db.feed("parts", part)
+        assert verdict(db, "parts").text.replace("parts", "whole") == verdict(db, "whole", at=3000 * stop).text
+    assert is_doubted(verdict(db, "parts"))
+
+
+def test_only_the_events_that_are_compared_are_checked(db):
+    old = visits().with_columns(test=pl.lit("old"), at=pl.datetime(2024, 1, 1))
+    new = visits(spread=0, seed=1).with_columns(test=pl.lit("new"), at=pl.datetime(2024, 2, 1))
+    db.create("m", "beta", "bought", by=["test", "variant"], time="at")
+    db.feed("m", old, new)
+    assert is_doubted(verdict(db, "m", {"test": "old"}))
+    assert is_doubted(verdict(db, within="test", until="2024-01-15"))
+    assert verdict(db, "m", {"test": "new"}).decided
+    assert verdict(db, within="test", since="2024-01-15").decided
+
+
+def test_a_regression_is_judged_by_its_residuals(db):
+    events = visits(spread=0).with_columns(score=pl.col("score") + 3 * pl.col("x"))
+    db.create("plain", "gaussian", "score", by="variant", stream="s")
+    db.create("adjusted", "regression", "score ~ x", by="variant", stream="s")
+    db.feed(
+        "s", events, visits(spread=0, seed=1).with_columns(pl.col("who") + "b", score=pl.col("score") + 3 * pl.col("x"))
+    )
+    assert is_doubted(verdict(db, "plain"))
+    assert verdict(db, "adjusted", {"x": 0}).decided
+
+
+@pytest.mark.parametrize(
+    ("family", "options"), [("beta", {"trials": "views"}), ("poisson", {}), ("poisson", {"unit": "row"})]
+)
+def test_rows_that_spread_too_much_are_sent_to_the_amount_family(db, tmp_path, family, options):
+    random, is_b = np.random.default_rng(0), np.arange(2000) % 2
+    for name, rates in ("sound", 0.02), ("m", random.beta(2, 98, 2000)):
+        db.create(name, family, "clicks", by="variant", **options)
+        clicks = random.binomial(500, rates * (1 + 0.3 * is_b))
+        db.feed(name, pl.DataFrame({"row": range(2000), "variant": is_b, "views": 500, "clicks": clicks}))
+    assert verdict(db, "sound").decided
+    assert is_doubted(found := verdict(db))
+    assert " amount clicks " in found.text
+    assert verdict(db, paste(db, found, tmp_path)).winner == {"variant": "1"}
+
+
+def test_an_awkward_name_survives_the_shell(db, tmp_path):
+    db.create("m", "beta", "`it's bought`", by="the variant")
+    db.feed("m", visits().rename({"who": "User ID; $(x)", "bought": "it's bought", "variant": "the variant"}))
+    assert verdict(db, paste(db, verdict(db), tmp_path)).decided
+
+
+def test_what_was_not_checked_is_said(db, tmp_path):
+    events = visits(users=100)
+    events.write_parquet(tmp_path / "old.parquet")
+    db.create("m", "beta", "bought", by="variant")
+    db.backfill("m", tmp_path / "old.parquet")
+    assert any("no log" in note for note in db.compare("m").notes)
+    model = streamlearn.Model("beta", "bought", by="variant")
+    model.learn_many(events)
+    assert any("no log" in note for note in model.compare().notes)
+
+
+def test_a_comparison_says_when_most_events_were_skipped(db):
+    db.create("m", "beta", "bought", by="variant")
+    db.feed("m", [{"variant": n % 2, "bought": n % 3 == 0} for n in range(10)] + [{"variant": 0}] * 10)
+    assert db.compare("m").notes == []
+    db.feed("m", {"variant": 1})
+    assert "Most events were skipped (11 of 21), chiefly because bought is missing" in db.compare("m").notes[0]
+
+
+def test_no_winner_is_named_among_cdnow_s_purchases(db, data):
+    purchases = pl.read_csv(data / "cdnow.csv.gz")
+    for seed in range(3):
+        arms = np.random.default_rng(seed).integers(2, size=purchases["customer_id"].max() + 1)
+        db.create(f"m{seed}", "gaussian", "dollar_value", by="arm")
+        db.feed(f"m{seed}", purchases.with_columns(arm=arms[purchases["customer_id"]]))
+        assert is_doubted(found := verdict(db, f"m{seed}"))
+        assert "--unit customer_id " in found.text
