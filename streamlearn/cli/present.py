@@ -8,11 +8,14 @@ from functools import singledispatch
 from io import BytesIO
 from typing import Any
 
+from streamlearn.analysis.contenders import spelt
+from streamlearn.analysis.verdicts import Verdict
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, printable, truncate
 from streamlearn.service import results
 from streamlearn.service.asking import decisions
+from streamlearn.service.asking.report import Report
 from streamlearn.service.results import Result, counted
 from streamlearn.sources.output import write_delimited
 
@@ -243,6 +246,7 @@ def _term_rows(entry: Entry) -> Iterator[list[Any]]:
 def _compared(result: decisions.Compared) -> str:
     parts = [
         f"{_model_at(result)}; the {'lowest' if result.minimize else 'highest'} is best",
+        _verdicts(result.verdicts),
         _key_table(result.keys, ["n", "mean", "interval", "p_best", "expected_loss"]),
     ]
     rivals = [entry for entry in result.keys if not getattr(entry, "control", True)]
@@ -250,6 +254,37 @@ def _compared(result: decisions.Compared) -> str:
         names = ["p_beats_control", "difference", "difference_interval", "lift", "lift_interval"]
         parts += ["Against the control", _key_table(rivals, names)]
     return "\n\n".join(parts)
+
+
+def _verdicts(verdicts: Iterable[Verdict]) -> str:
+    """Write each verdict on a line of its own, after the name of its group."""
+    return "\n".join(_labelled(spelt(verdict.group), verdict.text) for verdict in verdicts)
+
+
+def _labelled(label: str, text: str) -> str:
+    return printable(f"{label}: {text}" if label else text)
+
+
+@as_text.register
+def _report(result: Report) -> str:
+    """Write a table with each verdict in a word or two, and below it the verdicts in full."""
+    (field,) = result.against
+    rows, sentences = [], []
+    for metric in result.metrics:
+        group = spelt({name: value for name, value in metric.key.items() if name != field})
+        name = f"{metric.model} {group}".rstrip()
+        sentences.append(_labelled(name, metric.verdict))
+        if not metric.key:
+            rows.append([name, "", "not compared", "", "", "", "", ""])
+            continue
+        word = "undecided" if not metric.decided else "equivalent" if metric.winner is None else f"{metric.winner} wins"
+        lift = [_change(metric.lift), f"[{', '.join(map(_change, metric.lift_interval))}]"]
+        if metric.lift is None and metric.difference is not None:
+            lift = [cell(metric.difference), cell(metric.difference_interval)]
+        rows.append([name, metric.key[field], word, metric.n, metric.control_value, metric.value, *lift])
+    heading = printable(f"{result.stream} at position {result.position:,}, against {spelt(result.against)}")
+    table = _table(["model", field, "verdict", "n", "control", "value", "lift", "lift_interval"], rows, left=3)
+    return "\n\n".join([heading, table, "\n".join(dict.fromkeys(sentences))])
 
 
 @as_text.register

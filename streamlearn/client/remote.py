@@ -17,6 +17,7 @@ from streamlearn.errors import ConflictError, LocalOnlyError
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.events import Events
 from streamlearn.service import requests, results
+from streamlearn.service.asking.report import Report
 from streamlearn.service.asking.rows import PredictedRows, predict_rows
 from streamlearn.service.database import Answer, Asked, Database, PathLike
 from streamlearn.service.define import Definition, read_definitions
@@ -122,6 +123,9 @@ class RemoteDatabase(Database):
         self, name: str, request: Asked, answer: Callable[[Context, str, Asked], Answer], result: type[Answer]
     ) -> Answer:
         return self._connection.call(result, "POST", f"{_model(name)}/{request.route}", request)
+
+    def _answer_report(self, stream: str, request: requests.ReportRequest) -> Report:
+        return self._connection.call(Report, "POST", f"{_stream(stream)}/{request.route}", request)
 
     def _predict_many(
         self, name: str, input: Any, options: Options, output: Path | None, request: QueryRequest

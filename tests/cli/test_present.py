@@ -18,7 +18,8 @@ def fed(db):
 
 
 def test_a_comparison_shows_each_key_and_then_its_lift(db):
-    _, headings, first, _, _, more, lift = words(fed(db).compare("m", against="B"))
+    _, verdict, headings, first, _, _, more, lift = words(fed(db).compare("m", against="B"))
+    assert verdict[:4] == ["No", "winner", "yet:", "arm=A"]
     assert headings == ["arm", "n", "mean", "interval", "p_best", "expected_loss"]
     assert (first[:3], first[-2:]) == (["A", "4", "0.666667"], ["0.833333", "0.0253968"])
     assert more[:3] == ["arm", "p_beats_control", "difference"]
