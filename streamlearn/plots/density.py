@@ -15,6 +15,7 @@ _POINTS = 161
 _TAIL = 2e-4  # This much probability is left out at each end of a density.
 _FENCE = 4  # A heavy tail is cut this many interquartile ranges past its quartile.
 _MAX_WIDENING = 3  # The prior is shown whole unless that would make the axis this many times as wide.
+_SOARING = 8  # A density soars if it reaches this many times its usual height.
 _STEP = 1e-4  # The cdf is differentiated over this share of the interquartile range.
 _MAX_FIELDS = 4
 _ANGLES = np.linspace(0, 2 * np.pi, 121)
@@ -53,9 +54,7 @@ def density(context: ChartContext) -> ChartBody:
         marks.insert(0, Band(x=inside, low=0 * inside, high=_pdf(belief, inside), colour=colour))
         marks.append(Line(x=x, y=_pdf(belief, x), label=label, colour=colour))
 
-    # A density may be infinite at an end, so the top of the axis is set by the middle of each.
-    heights = [_pdf(belief, belief.quantile(np.linspace(0.05, 0.95, 19))) for belief in shown_whole]
-    top = float(np.nan_to_num(heights, posinf=0).max()) * 1.12
+    top = _top(shown_whole)
     x_axis = axis.between(low, high) if low < high else axis
     panel = Panel(x=x_axis, y=Axis(label="density", low=0, high=top or None), marks=marks)
     if not curves:
@@ -76,6 +75,17 @@ def _posterior_curves(context: ChartContext, keys: pl.Series) -> list[tuple[int,
         for row, label in enumerate(context.key_labels(keys))
         if proper[row] and counts[row]
     ]
+
+
+def _top(beliefs: list[Beliefs]) -> float:
+    """Give the top of the axis. A density may be infinite at an end, so it is set by the middle of each.
+
+    One that soars even there, as that of a key with only zeros does, would flatten the others, and is cut off.
+    """
+    heights = np.nan_to_num([_pdf(each, each.quantile(np.linspace(0.05, 0.95, 19))) for each in beliefs], posinf=0)
+    highest = heights.max(axis=1)
+    level = highest <= _SOARING * np.median(heights, axis=1)
+    return float(highest[level].max() if level.any() else highest.max()) * 1.12
 
 
 def _visible_range(belief: Beliefs) -> tuple[float, float]:

@@ -61,6 +61,7 @@ def marks(panel, mark, role="estimate"):
         ("beta", "won", {"by": "shop", "prior": "pooled"}, "density"),
         ("beta", "won", {"by": ["shop", "item"], "time": "t", "half_life": "2d"}, "intervals"),
         ("poisson", "calls", {"exposure": "x", "weight": "item"}, "density"),
+        ("amount", "calls", {"by": "shop", "exposure": "x"}, "density"),
         ("categorical", "item", {"by": "shop"}, "intervals"),
         ("gaussian", "y", {"half_life": 20}, "density"),
         ("gaussian", "x + y + z", {"by": "shop"}, "ellipse"),
@@ -105,6 +106,13 @@ def test_an_empty_model_draws_its_prior_or_says_why_it_cannot(chart):
     (prior,) = drawn.panels[0].marks
     assert prior.y == pytest.approx(stats.gamma(3, scale=0.5).pdf(prior.x), rel=1e-4)
     assert drawn.notes[-1] == "There are no events to learn from, so this is the prior."
+
+
+def test_a_key_of_zeros_does_not_flatten_the_other_densities(db):
+    db.create("m", "amount", "y", by="k")
+    db.feed("m", [{"k": "zeros", "y": 0}] * 300 + [{"k": "sales", "y": 30 * (turn % 10 == 0)} for turn in range(300)])
+    (sales,) = db.posterior("m", {"k": "sales"}).posteriors
+    assert 1 < db.chart("m").panels[0].y.high / sales.to_scipy().pdf(sales.mean) < 1.2
 
 
 def test_many_keys_draw_those_with_the_most_events_best_first(db):

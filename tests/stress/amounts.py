@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy import special
+from scipy import special, stats
 
 from streamlearn import Spec
 from streamlearn.families.contract import Point
@@ -63,15 +63,27 @@ def misses(chances):
     return np.mean(chances > 0.975), np.mean(chances < 0.025)
 
 
-def resampled(amounts, customers, draws, effect=(1, 1), prior="shared"):
-    """Draw the two keys' customers with replacement, give the variant the effect, and tell how the intervals miss."""
-    random, spec, keys = np.random.default_rng(0), Spec.of("amount", "y", prior=prior), []
+def drawn_sums(amounts, customers, draws, effect=(1, 1)):
+    """Draw the two keys' customers with replacement, and give the variant the effect."""
+    random, keys = np.random.default_rng(0), []
     orders, share = amounts[amounts > 0], np.mean(amounts > 0)
     for count, (size, buying) in zip(customers, [(1, 1), effect], strict=True):
         buyers = random.binomial(count, share * buying, draws)
         values, draw = size * random.choice(orders, buyers.sum()), np.arange(draws).repeat(buyers)
         keys.append([np.full(draws, count), buyers, *(np.bincount(draw, each, draws) for each in (values, values**2))])
-    return misses(chances_below(spec, np.array(keys, float).transpose(2, 1, 0), effect[0] * effect[1]))
+    return np.array(keys, float).transpose(2, 1, 0)
+
+
+def resampled(amounts, customers, draws, effect=(1, 1), prior="shared"):
+    totals = drawn_sums(amounts, customers, draws, effect)
+    return misses(chances_below(Spec.of("amount", "y", prior=prior), totals, effect[0] * effect[1]))
+
+
+def welch(amounts, customers, draws):
+    """Tell how Welch's t-test misses in the same A/A draws."""
+    count, _, total, squares = drawn_sums(amounts, customers, draws).transpose(1, 2, 0)
+    control, variant = zip(total / count, np.sqrt((squares - total**2 / count) / (count - 1)), count, strict=True)
+    return misses(stats.ttest_ind_from_stats(*variant, *control, equal_var=False, alternative="greater").pvalue)
 
 
 def coverage(amounts, buyers, draws, effect):
@@ -92,9 +104,11 @@ def main(folder, draws):
     customers = cdnow(folder)
     sources = {"Hillstrom": hillstrom(folder), "CDNOW, later": customers["later"].to_numpy(), "lognormal": lognormal()}
     for name, amounts in sources.items():
-        for prior in ("shared", "separate"):
-            large, small = resampled(amounts, [9000, 1000], 4 * draws, prior=prior)
-            print(f"{name}, A/A at 9,000 against 1,000, {prior}: the large key wins {large:.1%}, the small {small:.1%}")
+        found = {prior: resampled(amounts, [9000, 1000], 4 * draws, prior=prior) for prior in ("shared", "separate")}
+        for method, (large, small) in (found | {"Welch": welch(amounts, [9000, 1000], 4 * draws)}).items():
+            print(
+                f"{name}, A/A at 9,000 against 1,000, {method}: the large key wins {large:.1%}, the small {small:.1%}"
+            )
         for buyers in BUYERS:
             held = [f"{coverage(amounts, buyers, draws, effect):.1%}" for effect in EFFECTS]
             print(f"{name}, {buyers[0]:,} and {buyers[1]:,} buyers, coverage:", *held)
