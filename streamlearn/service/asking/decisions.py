@@ -24,7 +24,7 @@ from streamlearn.service.requests import ChooseRequest, CompareRequest, Evaluate
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
-from streamlearn.service.state.window import _duration
+from streamlearn.service.state.window import duration_of
 from streamlearn.tabular import records_frame
 
 _SLIDES = Objection(
@@ -67,8 +67,8 @@ def comparison(context: Context, view: View, request: CompareRequest) -> compari
     """Compare the keys of a view, with all that the service knows against a verdict. Remarks join the notes."""
     contest = Contest.of(view.model.spec, request.values, request.against, request.within)
     objections, remarks = dependence.doubts(context, view, contest)
-    if _duration(request.since) is not None:
-        objections.append(_SLIDES)
+    if duration_of(request.since) is not None:
+        objections.insert(0, _SLIDES)
     objections += age_objections(view.state, request.values, request.within, view.ends)
     rules = Rules.of(request.minimize, request.level, request.margin, request.split, objections)
     found = comparing.comparison(

@@ -45,7 +45,7 @@ class Window:
 
         A duration as `since` counts back from `until`, or else from the newest time up to `position`.
         """
-        whole, length = cls(log, model), _duration(since)
+        whole, length = cls(log, model), duration_of(since)
         start = cls.since if since is None or length is not None else whole._instant(since, "--since", position)
         end = _FOREVER if until is None else whole._instant(until, "--until", position)
         ahead = False
@@ -203,9 +203,10 @@ def _spelt(microseconds: int) -> str:
     return (EPOCH + microseconds * MICROSECOND).isoformat().replace("+00:00", "Z")
 
 
-def _duration(value: Any) -> int | None:
-    """
-    >>> _duration("1.5h"), _duration("2024-01-01")
+def duration_of(value: Any) -> int | None:
+    """Return the microseconds of a `since` that is a duration, and so makes a window slide; or else None.
+
+    >>> duration_of("1.5h"), duration_of("2024-01-01")
     (5400000000, None)
     """
     if isinstance(value, timedelta):
