@@ -11,14 +11,13 @@ from pydantic import Field, SerializeAsAny
 from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
 from streamlearn.analysis.evidence import Counts, evidence_of
-from streamlearn.analysis.lift import Pairs
+from streamlearn.analysis.lineup import line_up
 from streamlearn.analysis.quadrature import Contests
-from streamlearn.analysis.ranks import chances_and_losses
+from streamlearn.analysis.rivals import Rivals
 from streamlearn.analysis.rules import Objection, Rules
 from streamlearn.analysis.verdicts import Verdict, decide
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.batches import distinct
-from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry, Interval
 from streamlearn.model import answers
 from streamlearn.model.account import Account
@@ -94,35 +93,41 @@ def comparison(
     against: Named | None = None,
     within: str | Sequence[str] = (),
 ) -> Comparison:
-    """Compare each key that matches `values` with those that have its values of the `within` fields."""
+    """Compare each key that matches `values` with those that have its values of the `within` fields.
+
+    If `against` names a level of a `C()` term, compare instead the levels of that term within each of those keys.
+    """
     spec, sign = statistics.spec, -1 if rules.minimize else 1
     within = [within] if isinstance(within, str) else list(dict.fromkeys(within))
     if spec.forgetting:
         rules = replace(rules, objections=[_FORGETS, *rules.objections])
-    answers.check_names(dict.fromkeys(within), list(spec.by), "key field")
-    varying = [name for name in contenders.open_fields(spec, values) if name not in within]
-    keys = contenders.matching(statistics, values)
-    if len(keys) < 2 or not varying:
-        raise QueryError(f"A comparison needs at least two keys, but {_too_few(spec, values, len(keys), varying)}.")
-    keys, contests = _grouped(spec, keys, within)
-    beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
+    lineup = line_up(statistics, values, query, against, within)
+    named, keys, rivals = lineup.spec, lineup.keys, lineup.rivals
+    if rules.split is not None and not lineup.counted:
+        raise QueryError(
+            f"--split needs the events of each level, which this model does not count; use --by {lineup.varying[0]}."
+        )
     with np.errstate(all="ignore"):
-        answer = _standings(beliefs, contests, sign, query.level)
+        answer = _standings(rivals, sign, query.level)
         if against is not None:
-            controls = _controls(spec, keys, contests, contenders.parts(spec, varying, against, "--against"))
-            more = _against(beliefs, controls, sign, query.level, in_logs=spec.parsed.logged)
+            control = contenders.parts(named, lineup.varying, against, "--against")
+            controls = _controls(named, keys, rivals.contests, control)
+            more = _against(rivals, controls, sign, query.level, in_logs=spec.parsed.logged)
             answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
-    standings = entries(Standing if against is None else StandingAgainst, spec, keys, counts, answer)
-    notes = entry_notes(standings, "key")
+    counts = rivals.counts
+    standings = entries(Standing if against is None else StandingAgainst, named, keys, counts, answer)
+    notes = rivals.notes + entry_notes(standings, "key")
 
     if (neutral := neutral_query(spec, query)) is not query:
-        beliefs, _ = answers.beliefs_at(statistics, keys, values, neutral)
+        rivals = line_up(statistics, values, neutral, against, within).rivals
         notes.append(_OWN_PRIOR)
-    evidence = evidence_of(beliefs, counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
+    evidence = evidence_of(rivals.beliefs, counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
+    evidence = rivals.with_dependence(evidence)
     in_trials = isinstance(evidence, Counts) and spec.trials and not spec.unit
     traffic = evidence.exposures if in_trials else counts.astype(np.float64)  # type: ignore[attr-defined]
-    columns = answers.key_columns(spec, keys)
-    verdicts = decide(evidence, traffic, columns.select(varying), columns.select(within), contests, rules)
+    columns = answers.key_columns(named, keys)
+    names, groups = columns.select(lineup.varying), columns.select(lineup.within)
+    verdicts = decide(evidence, traffic, names, groups, rivals.contests, rules)
     return Comparison(standings, verdicts, notes)
 
 
@@ -134,26 +139,11 @@ def neutral_query(spec: Spec, query: Query) -> Query:
     return replace(query, prior=default)
 
 
-def _too_few(spec: Spec, values: Mapping[str, Any], found: int, varying: list[str]) -> str:
-    if not varying:
-        return f"no key field is left for them to differ in; leave out {spec.by[-1]}"
-    having = "only one has events" if found else "none has events"
-    parts = answers.key_parts(spec, values)
-    return f"{having} with {contenders.spelt(parts)}" if parts else having
-
-
-def _grouped(spec: Spec, keys: pl.Series, within: list[str]) -> tuple[pl.Series, Contests]:
-    if not within:
-        return keys, Contests(np.array([len(keys)]))
-    groups = answers.key_columns(spec, keys).select(pl.struct(within).rank("dense")).to_series().to_numpy()
-    return keys.gather(np.argsort(groups, kind="stable")), Contests(np.bincount(groups)[1:])
-
-
-def _standings(beliefs: Beliefs, contests: Contests, sign: int, level: float) -> Answer:
-    proper, tail = beliefs.proper(), (1 - level) / 2
-    rivals = contests.shared(np.add, proper.astype(np.int64))
-    ranked, sizes = proper & (rivals > 1), rivals[contests.starts]
-    chances, losses = chances_and_losses(beliefs[ranked], sizes[sizes > 1], sign)
+def _standings(rivals: Rivals, sign: int, level: float) -> Answer:
+    beliefs, tail = rivals.beliefs, (1 - level) / 2
+    proper = beliefs.proper()
+    ranked = proper & (rivals.contests.shared(np.add, proper.astype(np.int64)) > 1)
+    chances, losses = rivals.ranks(ranked, sign)
     firsts, kinds = distinct(*vars(beliefs[proper]).values())
     columns = {
         "mean": beliefs.mean(),
@@ -182,23 +172,23 @@ def _controls(spec: Spec, keys: pl.Series, contests: Contests, parts: dict[str, 
     return contests.shared(np.maximum, np.where(found, np.arange(len(keys)), -1))
 
 
-def _against(beliefs: Beliefs, controls: Ints, sign: int, level: float, in_logs: bool) -> Answer:
-    proper, is_control = beliefs.proper(), controls == np.arange(len(controls))
+def _against(rivals: Rivals, controls: Ints, sign: int, level: float, in_logs: bool) -> Answer:
+    beliefs, is_control = rivals.beliefs, controls == np.arange(len(controls))
+    proper = beliefs.proper()
     controlled = (controls >= 0) & proper[controls]
     paired = proper & controlled & ~is_control
-    rows = np.stack([np.flatnonzero(paired), controls[paired]], axis=1)
-    firsts, kinds = distinct(*vars(beliefs[paired]).values(), rows[:, 1])
-    rows = rows[firsts]
-    own, control = beliefs[rows[:, 0]], beliefs[rows[:, 1]]
-    difference, interval = own.mean() - control.mean(), Pairs(own, control).difference_interval(level)
+    firsts, kinds = rivals.distinct_pairs(np.flatnonzero(paired), controls[paired])
+    rows, bases = np.flatnonzero(paired)[firsts], controls[paired][firsts]
+    own, control = beliefs[rows], beliefs[bases]
+    difference, interval = own.mean() - control.mean(), rivals.difference_interval(rows, bases, level)
     if in_logs:
         lift, lift_interval = np.expm1(difference), np.expm1(interval)
     else:
-        positive = control.cdf(0.0) < (1 - level) / 200
+        positive = np.asarray(control.cdf(0.0) < (1 - level) / 200)
         lift = np.where(positive, difference / control.mean(), np.nan)
-        lift_interval = _placed(positive, Pairs(own[positive], control[positive]).ratio_interval(level) - 1)
+        lift_interval = _placed(positive, rivals.ratio_interval(rows[positive], bases[positive], level) - 1)
     found = {
-        "p_beats_control": chances_and_losses(beliefs[rows.ravel()], np.full(len(rows), 2), sign)[0][::2],
+        "p_beats_control": rivals.chances_of_beating(rows, bases, sign),
         "difference": difference,
         "difference_interval": interval,
         "lift": lift,

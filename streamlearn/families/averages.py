@@ -84,6 +84,13 @@ class Given(NamedTuple):
     numbers: Mapping[str, Floats]
     texts: Mapping[str, np.ndarray]
 
+    def at_levels(self, key: int, field: str, levels: list[str]) -> "Given":
+        """Repeat one key's row for each of some levels of one more field."""
+        shape = 1, len(levels)
+        numbers = {name: np.full(shape, column[key]) for name, column in self.numbers.items()}
+        texts = {name: np.full(shape, column[key]) for name, column in self.texts.items()}
+        return Given(shape, numbers, texts | {field: np.array([levels], object)})
+
 
 def pooled_means(totals: FeatureRows, sizes: Ints) -> FeatureRows:
     """Give each key the mean of z over its group, from each key's Σ w·z. The groups are consecutive, of these sizes.

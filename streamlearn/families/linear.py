@@ -39,6 +39,10 @@ class JointStudent:
         df = np.repeat(self.df, self.centre.shape[-1])
         return StudentBeliefs(self.centre.ravel(), np.linalg.norm(self.root, axis=-1).ravel(), df)
 
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        """Give the scale matrix at pairs of entries."""
+        return np.asarray((self.root[first] * self.root[second]).sum(axis=-1))
+
     def differences(self, first: Ints, second: Ints) -> StudentBeliefs:
         """Give the distribution of first − second, for pairs of entries."""
         centre, root = self.centre[first] - self.centre[second], self.root[first] - self.root[second]

@@ -343,9 +343,7 @@ def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any]
             rows = np.array([statistics.keys.code(key) for key in keys.to_list()], np.int64)
         if beliefs := row_beliefs(statistics, rows, point, query):
             return beliefs, statistics.state.counts[rows]
-    inputs = _repeated(spec, point, keys)
-    _refuse(inputs.faults)
-    sums, points, prior = prepare(statistics, inputs, query)
+    sums, points, prior = prepare(statistics, inputs_at(spec, keys, point), query)
     with np.errstate(all="ignore"):
         return spec.likelihood.beliefs(sums, points, prior), sums.counts[points.rows]
 
@@ -396,14 +394,21 @@ def with_derived_keys(spec: Spec, point: Mapping[str, Any]) -> Mapping[str, Any]
     return found
 
 
-def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series) -> ModelInputs:
+def inputs_at(spec: Spec, keys: pl.Series, point: Mapping[str, Any], left_open: Collection[str] = ()) -> ModelInputs:
+    """Read one point for each of these whole keys, apart from the inputs that are `left_open`. A fault is an error."""
+    inputs = _repeated(spec, point, keys, left_open)
+    _refuse(inputs.faults)
+    return inputs
+
+
+def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series, left_open: Collection[str] = ()) -> ModelInputs:
     try:
         values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
     except UnicodeError:
         raise QueryError(_NO_PREDICTION.format("the point holds text that is not Unicode")) from None
     columns = [column.new_from_index(0, len(keys)) for column in values]
     points = Events.untyped(side_by_side([*key_columns(spec, keys), *columns], len(keys)))
-    return ModelInputs.at_points(spec, points, given=spec.by)
+    return ModelInputs.at_points(spec, points, given=spec.by, left_open=left_open)
 
 
 def _refuse(faults: Collection[str]) -> None:

@@ -118,10 +118,19 @@ class ModelInputs:
 
     @classmethod
     def at_points(
-        cls, spec: Spec, points: Events, malformed: Collection[int] = (), given: Collection[str] = ()
+        cls,
+        spec: Spec,
+        points: Events,
+        malformed: Collection[int] = (),
+        given: Collection[str] = (),
+        left_open: Collection[str] = (),
     ) -> "ModelInputs":
-        """Read points to predict at. The derived fields that are `given` stand under their own names."""
-        return cls(spec, derive_points(spec, points, given), spec.optional_inputs, malformed)
+        """Read points to predict at. The derived fields that are `given` stand under their own names.
+
+        The inputs that are `left_open` are neither derived nor needed.
+        """
+        derived = derive_points(spec, points, {*given, *left_open})
+        return cls(spec, derived, {*spec.optional_inputs, *left_open}, malformed)
 
     def exclude(self, reason: str, mask: Mask) -> None:
         mask = mask & self.usable

@@ -19,7 +19,7 @@ from streamlearn.model.frames import from_values
 from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.plots import words
 from streamlearn.plots.chart import COLOURS, Panel
 
@@ -69,6 +69,10 @@ class Estimates:
     def select(self, places: Ints) -> "Estimates":
         """Keep only the terms at these places, in this order."""
         return Estimates([self.terms[place] for place in places], self.numbers[:, places])
+
+    def are_references(self) -> Mask:
+        """Tell for each key and term whether it is a reference level."""
+        return np.asarray((self.numbers == 0).all(axis=2) & ["C(" in term for term in self.terms])
 
     def commonest_first(self) -> Ints:
         """Return the places of the terms by falling mean, which for a categorical model is a level's share."""
@@ -222,9 +226,13 @@ class ChartContext:
         return self.family.beliefs(sums, points, self.prior)
 
     def term_estimates(self, keys: pl.Series) -> Estimates:
-        """Estimate each term of the keys' posteriors. A term that a key lacks is NaN for that key."""
+        """Estimate each term of the keys' posteriors. A term that a key lacks is NaN for that key.
+
+        The coefficient of a level is arbitrary, so its effect takes its place. That of a reference level is exactly 0.
+        """
         answer = self.posteriors(keys)
-        means, intervals = answer.columns["mean"], answer.columns["interval"]
+        names = ("effect", "effect_interval") if "effect" in answer.columns else ("mean", "interval")
+        means, intervals = (answer.columns[name] for name in names)
         self.add_notes_of(answer, len(means))
         shared_terms = [""] if answer.terms is None else answer.terms
         terms_by_key = answer.columns.get("terms") or [shared_terms] * len(means)

@@ -97,6 +97,7 @@ def _numbers_of_term(estimates: Estimates, term: str) -> Floats:
 
 
 def _terms_to_draw(context: ChartContext, last: Estimates) -> list[str]:
+    last = last.select(np.flatnonzero(~last.are_references().all(axis=0)))
     if len(last.terms) <= MAX_PANELS:
         return last.terms
     if context.outcome_has_levels:

@@ -75,7 +75,11 @@ def coefficients(context: ChartContext) -> ChartBody:
         certainty = np.nan_to_num(np.abs(mean) / (high - low)).max(axis=1)
         kept = kept[np.sort(np.argsort(-certainty, kind="stable")[:_MAX_COEFFICIENTS])]
     estimates = estimates.select(kept)
-    names = words.distinct_labels(map(words.term, estimates.terms))
+    names, references = words.distinct_labels(map(words.term, estimates.terms)), estimates.are_references()
+    for place in np.flatnonzero(references.all(axis=0)):
+        names[place] += " (reference)"
+    if references.any():
+        context.notes.append("Each level is drawn against its reference level, which stands at 0.")
     zero = Line(x=[0, 0], y=[-0.5, len(names) - 0.5], role="reference")
     x_axis = Axis(label=f"change in {outcome} for one unit of the term")
     panel = Panel(x=x_axis, y=_category_axis("term", names), marks=[zero, *_bars_by_key(context, keys, estimates)])

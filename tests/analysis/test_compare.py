@@ -89,8 +89,7 @@ def test_regressions_are_compared_at_given_inputs(db, outcome):
         assert a.expected_loss == pytest.approx(gap.mean() * gap.sf(0) + gap.var() * gap.pdf(0), abs=1e-12)
         assert b.difference_interval == pytest.approx(gap.interval(0.95))
         assert b.lift_interval == ((None, None) if outcome == "y" else pytest.approx(np.expm1(gap.interval(0.95))))
-    with pytest.raises(QueryError, match="x is missing"):
-        db.compare("m")
+    assert "held at their means" in db.compare("m").notes[0]
 
 
 @pytest.mark.parametrize("definition", [("categorical", "x"), ("gaussian", "x + y")])

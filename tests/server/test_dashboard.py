@@ -191,6 +191,22 @@ def test_each_effect_stands_under_its_own_term(page, db):
     db.drop("seasons", stream=True)
 
 
+def test_inputs_are_held_at_their_means_and_levels_are_compared(page, db):
+    create_seasons(db)
+    db.create("months", "regression", "y ~ temp + C(season)", stream="seasons")
+    page.visit(model="seasons")
+    expect(rows(page, "Standings")).to_have_count(3)
+    expect(page.get_by_text("held at their means over the keys compared")).to_be_visible()
+    page.visit(model="months")
+    page.get_by_label("Control").select_option("season=spring")
+    expect(rows(page, "Standings")).to_have_count(3)
+    autumn = db.compare("months", against="spring").keys[0]
+    assert {row[0]: row[4] for row in cells(page, "Standings")}["spring"] == "control"
+    assert float(cells(page, "Standings")[0][5]) == pytest.approx(autumn.difference, rel=1e-5)
+    leave(page)
+    db.drop("seasons", stream=True)
+
+
 def test_a_late_answer_does_not_replace_a_newer_one(page):
     page.visit(model="test")
     expect(rows(page, "Posteriors")).to_have_count(2)

@@ -102,7 +102,7 @@ def test_the_chart_of_coefficients(db):
         if season in mark.label
         for label, mean in zip(panel.y.categories, mark.x, strict=True)
     }
-    assert known(drawn) == pytest.approx(MEANS)
+    assert known(drawn) == pytest.approx(EFFECTS)
 
 
 def test_the_chart_of_history(db):
@@ -116,4 +116,4 @@ def test_the_chart_of_history(db):
     }
     terms = {term for _, term in drawn}
     assert len(terms) > 4
-    assert known(drawn) == pytest.approx({name: mean for name, mean in MEANS.items() if name[1] in terms})
+    assert known(drawn) == pytest.approx({name: mean for name, mean in EFFECTS.items() if name[1] in terms})

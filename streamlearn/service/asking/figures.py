@@ -140,14 +140,8 @@ def _page(keys: pl.DataFrame, offset: int) -> pl.Series:
 
 
 def _comparable(spec: Spec) -> bool:
-    return bool(spec.by) and type(spec.likelihood).beliefs is not Family.beliefs and len(spec.parsed.outcomes) == 1
-
-
-def _needed(spec: Spec, point: dict[str, str], purpose: str) -> dict[str, str]:
-    names = [field.name for field in inputs(spec) if field.role == "needed"]
-    if missing := [name for name in names if name not in point]:
-        raise QueryError(f"To {purpose}, give {', '.join(missing)} in the prediction form.")
-    return {name: point[name] for name in names}
+    has_beliefs = type(spec.likelihood).beliefs is not Family.beliefs and len(spec.parsed.outcomes) == 1
+    return has_beliefs and bool(spec.by or spec.parsed.factors)
 
 
 def _comparison(context: Context, view: View, every: pl.DataFrame, choices: Choices) -> Standings:
@@ -161,27 +155,47 @@ def _comparison(context: Context, view: View, every: pl.DataFrame, choices: Choi
 
 
 def _compare_request(view: View, every: pl.DataFrame, choices: Choices) -> CompareRequest:
-    """Say what to compare. A whole key is compared with those that differ from it in the last field alone."""
+    """Say what to compare. A whole key is compared with those that differ from it in the last field alone.
+
+    A model without keys compares the levels of its control's field.
+    """
     spec = view.model.spec
     parts = answers.key_parts(spec, choices.key)
-    if not contenders.open_fields(spec, parts):
-        del parts[spec.by[-1]]
+    if spec.by:
+        answers.check_names(choices.against, list(spec.by), "key field")
+        if not contenders.open_fields(spec, parts):
+            del parts[spec.by[-1]]
+    else:
+        _check_levels(view, choices.against)
     if (count := len(_having(every, spec, parts))) > KEYS_COMPARED:
         narrow = "choose a value in the table of keys" if len(spec.by) - len(parts) > 1 else None
         raise QueryError(
             f"{count:,} keys are too many to compare here, where the limit is {KEYS_COMPARED}; "
             f"{f'{narrow}, or ' if narrow else ''}run 'streamlearn compare {view.model.name}'."
         )
-    values = parts | _needed(spec, choices.point, "compare the keys")
+    given = {name: value for name, value in choices.point.items() if name in spec.predictors}
+    values = parts | {name: value for name, value in given.items() if name not in choices.against}
     against: dict[str, Value] = {name: value for name, value in choices.against.items() if name not in parts}
     return CompareRequest(inputs=[values], minimize=choices.minimize, against=against or None, **choices.ask.options())
+
+
+def _check_levels(view: View, against: dict[str, str]) -> None:
+    if not against:
+        raise QueryError("Choose a level as the control, to compare the other levels of its field with it.")
+    for factor, levels in zip(view.model.spec.likelihood.blocks, view.statistics.levels.sorted(), strict=True):
+        if factor == tuple(against) and len(levels) > KEYS_COMPARED:
+            raise QueryError(
+                f"{len(levels):,} levels are too many to compare here, where the limit is {KEYS_COMPARED}; "
+                f"run 'streamlearn compare {view.model.name}' with --against."
+            )
 
 
 def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) -> list[Prediction]:
     """Predict at the point, for each of the keys that agrees with it, or for a whole key that it names."""
     spec = view.model.spec
     answers.check_names(point, [field.name for field in inputs(spec)], "field")
-    _needed(spec, point, "predict")
+    if missing := [name for name in spec.predictors if name not in point]:
+        raise QueryError(f"To predict, give {', '.join(missing)} in the prediction form.")
     parts = answers.key_parts(spec, point)
     keys = [key for key in keys if parts.items() <= key.items()] if len(parts) < len(spec.by) else [parts]
     if not keys:

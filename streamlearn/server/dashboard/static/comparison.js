@@ -1,4 +1,4 @@
-// Which key is best, and how each stands against a control.
+// Which key is best, or in a model without keys which level, and how each stands against a control.
 
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
@@ -25,10 +25,14 @@ export function comparisonSection({ spec }) {
     if (figures) element.hidden = !figures.comparison;
     const { rows = [], notes: remarks = [], verdict } = figures?.comparison ?? {};
     const [chosen, filter] = [JSON.stringify(view.group("against")), view.group("key")];
-    const whole = spec.by.every((name) => Object.hasOwn(filter, name));
-    const open = whole ? spec.by.slice(-1) : spec.by.filter((name) => !Object.hasOwn(filter, name));
-    const named = rows.map(({ key }) => JSON.stringify(Object.fromEntries(open.map((name) => [name, key[name]]))));
-    const option = (value) => h("option", { value }, Object.values(JSON.parse(value)).join(", ") || "none");
+    const keyed = spec.by.length > 0;
+    const whole = keyed && spec.by.every((name) => Object.hasOwn(filter, name));
+    const fields = keyed ? spec.by : Object.keys(view.group("against"));
+    const open = whole ? fields.slice(-1) : fields.filter((name) => !Object.hasOwn(filter, name));
+    const keys = rows.map(({ key }) => Object.fromEntries(open.map((name) => [name, key[name]])));
+    const named = (keyed ? keys : levels(figures)).map((key) => JSON.stringify(key));
+    const label = (key) => Object.entries(key).map(([name, value]) => (keyed ? value : `${name}=${value}`));
+    const option = (value) => h("option", { value }, label(JSON.parse(value)).join(", ") || "none");
     fill(control, [...new Set(["{}", ...[chosen, ...named].sort()])].map(option)).value = chosen;
     const marked = ({ key }) => whole && spec.by.every((name) => key[name] === filter[name]);
     const standings = table("Standings", [...keyColumns(open), ...columns(rows)], rows, marked);
@@ -36,6 +40,9 @@ export function comparisonSection({ spec }) {
   }
   return { element, show, update: () => (minimize.checked = Boolean(view.get("minimize"))) };
 }
+
+const levels = (figures) =>
+  Object.entries(figures?.levels ?? {}).flatMap(([field, values]) => values.map((value) => ({ [field]: value })));
 
 const sentence = ({ decided, text }) => h("p", { class: decided ? "verdict decided" : "verdict" }, text);
 
