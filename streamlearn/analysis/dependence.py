@@ -23,6 +23,7 @@ _VALUES_A_KEY, _ENOUGH_VALUES = 5, 100  # With fewer, a field names the parts of
 _LEAST_NESTING = 0.5
 _CLEARLY_SPREAD = 10  # So many events show whether a value keeps to one key.
 _RESTATES_OUTCOME = 0.8
+_DENSE = 4
 _ODD_NUMBER = 0x5851F42D4C957F2D  # Its multiples set the values of one contest apart from those of another.
 
 
@@ -86,17 +87,31 @@ def _totals(groups: Ints, values: Floats) -> Floats:
     return np.asarray(np.bincount(groups, values)[groups], np.float64)
 
 
+def numbered(codes: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct codes from 0 in their order. Give each row's number, and a row for each number.
+
+    >>> numbered(np.array([70, 5, 70]))
+    (array([1, 0, 1]), array([1, 2]))
+    """
+    if len(codes) and codes.min() >= 0 and codes.max() < _DENSE * len(codes):  # Counting is quicker than sorting.
+        numbers = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+    else:
+        numbers = np.unique(codes, return_inverse=True)[1]
+    examples = np.zeros(numbers.max(initial=-1) + 1, np.int64)
+    examples[numbers] = np.arange(len(codes))
+    return numbers, examples
+
+
 class Clusters:
     """These are some rows of a sample, grouped by a code, for sums over the pairs of events that share one."""
 
     def __init__(self, sample: Sample, rows: Ints, codes: Ints) -> None:
         self.sample, self.rows = sample, rows
-        _, firsts, self.of_row = np.unique(codes, return_index=True, return_inverse=True)
-        cells = self.of_row * (sample.keys.max() + 1) + sample.keys[rows]
-        _, cell_firsts, self._cell_of_row = np.unique(cells, return_index=True, return_inverse=True)
-        self.firsts, self._of_cell = rows[firsts], self.of_row[cell_firsts]
-        self._of_key = 1 / sample.key_sizes[rows[cell_firsts]]
-        self._of_contest = 1 / sample.contest_sizes[self.firsts]
+        self.of_row, examples = numbered(codes)
+        self._cell_of_row, cell_examples = numbered(self.of_row * (sample.keys.max() + 1) + sample.keys[rows])
+        self.examples, self._of_cell = rows[examples], self.of_row[cell_examples]
+        self._of_key = 1 / sample.key_sizes[rows[cell_examples]]
+        self._of_contest = 1 / sample.contest_sizes[self.examples]
 
     def _pairs(self, values: Floats, copies: Floats, same_key: Floats | float, any_key: Floats | float) -> Floats:
         """Sum vᵢ·vⱼ over each cluster's pairs i ≠ j, times `any_key`, and `same_key` more if they share a key."""
@@ -140,12 +155,13 @@ def effect_of_field(sample: Sample, values: pl.Series) -> float:
         return 1.0  # Most fields end here, quickly.
     rows = np.flatnonzero(values.is_not_null().to_numpy() & (sample.chance_of_same_key < 1))
     codes = (values.fill_null(0).to_numpy() + sample.contests * _ODD_NUMBER)[rows]
-    is_repeated = pl.Series(codes).is_duplicated().to_numpy()
-    if not is_repeated.any() or pl.Series(codes).n_unique() < needed:
+    codes, examples = numbered(codes)
+    is_repeated = np.bincount(codes)[codes] > 1
+    if not is_repeated.any() or len(examples) < needed:
         return 1.0
     has_pairs = is_repeated | (sample.weights[rows] > 1)
     clusters = Clusters(sample, rows[has_pairs], codes[has_pairs])
-    chance, sizes = sample.chance_of_same_key[clusters.firsts], np.bincount(clusters.of_row)
+    chance, sizes = sample.chance_of_same_key[clusters.examples], np.bincount(clusters.of_row)
     nesting = (clusters.share_in_same_key() - chance) / (1 - chance)
     if np.average(nesting, weights=(1 - chance) * (sizes > 1)) < _LEAST_NESTING:
         return 1.0
@@ -195,14 +211,14 @@ def effect_of_spread(sample: Sample, unit_variances: Floats) -> float:
     Each key's is Σr² over its expectation. They are pooled by their degrees of freedom, which are fewer where the
     sizes are unequal or the counts are rare.
     """
-    _, firsts = np.unique(sample.keys, return_index=True)
-    expected = (unit_variances * sample.key_sizes)[firsts]
-    concentration = sample.key_totals((sample.sizes / sample.key_sizes) ** 2)[firsts]
+    _, examples = numbered(sample.keys)
+    expected = (unit_variances * sample.key_sizes)[examples]
+    concentration = sample.key_totals((sample.sizes / sample.key_sizes) ** 2)[examples]
     known = (expected > 0) & (concentration < 1 - 1e-9)
     if not known.any():
         return 1.0
     expected, concentration = expected[known], concentration[known]
-    effects = sample.key_totals(sample.residuals**2)[firsts][known] / (expected * (1 - concentration))
+    effects = sample.key_totals(sample.residuals**2)[examples][known] / (expected * (1 - concentration))
     df = 1 / concentration - 1
     effect = float(np.average(effects, weights=df))
     # Rare counts spread by landing in the same row, and the number of such pairs is Poisson, with a longer tail.

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamlearn.analysis.contenders import Named
-from streamlearn.analysis.dependence import LEAST_EFFECT, Sample, effect_of_field, effect_of_spread
+from streamlearn.analysis.dependence import LEAST_EFFECT, Sample, effect_of_field, effect_of_spread, numbered
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.derived import Derived
@@ -199,4 +199,4 @@ def _numbered(table: pl.DataFrame, names: tuple[str, ...]) -> Ints:
     if not names:
         return np.zeros(len(table), np.int64)
     hashes = table.select(_column_name(name, "text") for name in names).hash_rows().to_numpy()
-    return np.unique(hashes).searchsorted(hashes)
+    return numbered(hashes.view(np.int64))[0]

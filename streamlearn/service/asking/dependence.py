@@ -1,8 +1,8 @@
 """Checking a sample of a log for dependent events, before a comparison is decided.
 
-The sample is a function of the position alone, and has two parts. The *spread* part is up to 64 whole blocks at even
-distances, so it changes seldom, and its finding is kept. The *recent* part is the last block or two, so that a burst
-counts at once; its table is kept and extended. A short log is all recent.
+The sample depends on the position alone, and has two parts. The *wide* part is up to 64 whole blocks at even distances.
+It changes seldom, so its finding is kept. The *recent* part is the last block or two, so that a burst counts at once.
+A short log is all recent.
 """
 
 from collections.abc import Iterator
@@ -30,17 +30,36 @@ from streamlearn.service.state.view import View
 from streamlearn.store.log import Log
 
 _MAX_BLOCKS, _SHORT_BLOCKS = 64, 4
-_MAX_FINDINGS = 64
+_MAX_FINDINGS, _MAX_KEPT_BYTES = 64, 2**24
 _KEPT = ("dependence",)  # In `Statistics.prepared`
+
+
+@dataclass
+class _Part:
+    """A part holds the table of some blocks, as far as `position`. When the log grows, it reads only what is new."""
+
+    table: pl.DataFrame = field(default_factory=pl.DataFrame)
+    position: int = 0
+
+    def read(self, log: Log, view: View, blocks: range, stop: int) -> pl.DataFrame:
+        """Return the table of these blocks up to position `stop`. Those that begin before `position` are in it."""
+        positions = (np.array(blocks, np.int64)[:, np.newaxis] * BLOCK + np.arange(1, BLOCK + 1)).ravel()
+        tables = list(_tables(log, view, positions[(positions > self.position) & (positions <= stop)]))
+        if len(self.table):
+            tables.insert(0, self.table.filter(np.isin(self.table["block"].to_numpy(), blocks)))
+        table = joined(tables)
+        is_small = table.estimated_size() <= _MAX_KEPT_BYTES
+        self.table, self.position = (table, stop) if is_small else (pl.DataFrame(), 0)
+        return table
 
 
 @dataclass
 class _Kept:
     """This is what the next check can use. It lives with the statistics, which a retraction or a failover replaces."""
 
+    wide: _Part = field(default_factory=_Part)
+    recent: _Part = field(default_factory=_Part)
     findings: dict[tuple[range, Contest], Finding | None] = field(default_factory=dict)
-    recent: pl.DataFrame = field(default_factory=pl.DataFrame)
-    position: int = 0  # Where `recent` ends
 
 
 def doubts(context: Context, view: View, contest: Contest) -> tuple[list[Objection], list[str]]:
@@ -70,30 +89,25 @@ def _check_log(log: Log, view: View, contest: Contest) -> Finding | None:
     first, whole = start // BLOCK, stop // BLOCK
     is_short = whole - first < _SHORT_BLOCKS
     if not is_short:
-        blocks = _spread_blocks(first, whole)
+        blocks = _wide_blocks(first, whole)
         if (blocks, contest) not in kept.findings:
             if len(kept.findings) >= _MAX_FINDINGS:
                 kept.findings.clear()
-            positions = (np.array(blocks)[:, np.newaxis] * BLOCK + np.arange(1, BLOCK + 1)).ravel()
-            table = joined(list(_tables(log, view, positions)))
+            table = kept.wide.read(log, view, blocks, whole * BLOCK)
             kept.findings[blocks, contest] = check(spec, table, contest, None, 1 / blocks.step, blocks.step == 1)
         if finding := kept.findings[blocks, contest]:
             return finding
         first = whole - 1
 
-    tables = list(_tables(log, view, np.arange(max(first * BLOCK, kept.position), stop) + 1))
-    if tables or not is_short:
-        table = joined([kept.recent, *tables] if len(kept.recent) else tables)
-        kept.recent = table.filter(table["block"] >= first) if len(table) else table
-    kept.position = stop
-    finding = check(spec, kept.recent, contest, view.statistics, with_dates=is_short)
-    return finding and finding.diluted(min((stop - first * BLOCK) / (stop - start), 1))
+    table = kept.recent.read(log, view, range(first, whole + 1), stop)
+    finding = check(spec, table, contest, view.statistics, with_dates=is_short)
+    return finding.diluted(min((stop - first * BLOCK) / (stop - start), 1)) if finding else None
 
 
-def _spread_blocks(first: int, stop: int) -> range:
+def _wide_blocks(first: int, stop: int) -> range:
     """Choose evenly among these blocks, so that the choice stays the same until the next of them is whole.
 
-    >>> _spread_blocks(0, 64), _spread_blocks(0, 997), _spread_blocks(0, 997) == _spread_blocks(0, 1008)
+    >>> _wide_blocks(0, 64), _wide_blocks(0, 997), _wide_blocks(0, 997) == _wide_blocks(0, 1008)
     (range(0, 64), range(0, 997, 16), True)
     """
     step = 1
