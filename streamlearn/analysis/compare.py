@@ -10,7 +10,7 @@ from pydantic import Field, SerializeAsAny
 
 from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
-from streamlearn.analysis.evidence import Counts, evidence_of
+from streamlearn.analysis.evidence import Counts, Evidence, evidence_of
 from streamlearn.analysis.lineup import line_up
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.rivals import Rivals
@@ -28,7 +28,7 @@ from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.tabular import Result
 
-_OWN_PRIOR = "The verdict rests on the events alone, while the other figures include the prior."
+_OWN_PRIOR = "This prior bears on the table only: a verdict rests on the events alone."
 _FORGETS = Objection(
     "a half-life forgets old events, so sooner or later chance alone would name a winner; "
     "compare a model without --half-life"
@@ -71,19 +71,6 @@ class Comparison(NamedTuple):
     notes: list[str]
 
 
-def compare(
-    statistics: Statistics,
-    values: Mapping[str, Any],
-    query: Query,
-    *,
-    minimize: bool = False,
-    against: Named | None = None,
-    within: str | Sequence[str] = (),
-) -> list[Standing]:
-    """Give the standings of `comparison` alone."""
-    return comparison(statistics, values, query, Rules(minimize), against=against, within=within).keys
-
-
 def comparison(
     statistics: Statistics,
     values: Mapping[str, Any],
@@ -111,6 +98,7 @@ def comparison(
         answer = _standings(rivals, sign, query.level)
         if against is not None:
             control = contenders.parts(named, lineup.varying, against, "--against")
+            rules = replace(rules, control=control)
             controls = _controls(named, keys, rivals.contests, control)
             more = _against(rivals, controls, sign, query.level, in_logs=spec.parsed.logged)
             answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
@@ -123,12 +111,18 @@ def comparison(
         notes.append(_OWN_PRIOR)
     evidence = evidence_of(rivals.beliefs, counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
     evidence = rivals.with_dependence(evidence)
-    in_trials = isinstance(evidence, Counts) and spec.trials and not spec.unit
-    traffic = evidence.exposures if in_trials else counts.astype(np.float64)  # type: ignore[attr-defined]
+    traffic = _traffic(spec, evidence, counts)
     columns = answers.key_columns(named, keys)
     names, groups = columns.select(lineup.varying), columns.select(lineup.within)
     verdicts = decide(evidence, traffic, names, groups, rivals.contests, rules)
     return Comparison(standings, verdicts, notes)
+
+
+def _traffic(spec: Spec, evidence: Evidence, counts: Ints) -> Floats:
+    """Give what was assigned to each key: its units or events, or the trials that a rate's events stand for."""
+    if isinstance(evidence, Counts) and evidence.binomial and not spec.unit:
+        return evidence.exposures
+    return counts.astype(np.float64)
 
 
 def neutral_query(spec: Spec, query: Query) -> Query:

@@ -42,6 +42,7 @@ class Rules:
     margin: float | None = None
     split: Mapping[str, float] | Literal["equal"] | None = None
     objections: Sequence[Objection] = ()
+    control: Mapping[str, str] | None = None  # It changes only the wording, so that a lift reads as in the table.
 
     @classmethod
     def of(cls, minimize: bool, level: float, margin: Margin, split: Split, objections: Sequence[Objection]) -> Self:

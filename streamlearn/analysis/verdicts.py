@@ -117,12 +117,12 @@ def decide(
     )
     outcomes = zip(group_values, found.won.tolist(), found.equivalent.tolist(), leads, strict=True)
     verdicts = []
-    for contest, (group, won, equivalent, lead) in enumerate(outcomes):
+    for contest, (group, won, equivalent, (leader, rival, own, other)) in enumerate(outcomes):
         if contest in objections:
             won, equivalent, text = False, False, objections[contest].sentence()
         else:
-            text = _sentence(won, equivalent, *lead, rules)
-        verdicts.append(Verdict(group=group, decided=won or equivalent, winner=lead[0] if won else None, text=text))
+            text = _sentence(won, equivalent, spelt(leader), spelt(rival), own, other, rules)
+        verdicts.append(Verdict(group=group, decided=won or equivalent, winner=leader if won else None, text=text))
     return verdicts
 
 
@@ -180,21 +180,31 @@ def _objections(objections: Sequence[Objection], groups: list[dict[str, str]]) -
     return firsts
 
 
-def _sentence(
-    won: bool, equivalent: bool, leader: dict[str, str], rival: dict[str, str], own: float, other: float, rules: Rules
-) -> str:
+def _sentence(won: bool, equivalent: bool, leader: str, rival: str, own: float, other: float, rules: Rules) -> str:
+    """Word a verdict on the leader and its closest rival, whose estimates are `own` and `other`."""
+    control_leads = rules.control is not None and leader == spelt(rules.control)
     level, margin = f"at the {_percent(rules.level, 6)} level", _percent(rules.margin or 0, 6)
     if equivalent and not won:
         return f"The keys are equivalent {level}: none is as much as {margin} better than another."
     if own == other:
-        return f"No winner yet: {spelt(leader)} and {spelt(rival)} are level."
-    size = _percent(abs(own / other - 1), 3) if min(own, other) > 0 else f"{abs(own - other):.3g}"
-    lead = f"{size} {'below' if rules.minimize else 'above'} {spelt(rival)}"
+        return f"No winner yet: {leader} and {rival} are level."
     if won:
+        lead = _lead(rival, other, "it", own) if control_leads else _lead("it", own, rival, other)
         small = f", which is within the margin of {margin}" if equivalent else ""
-        return f"{spelt(leader)} is best {level}: it is {lead}{small}."
+        return f"{leader} is best {level}: {lead}{small}."
+    lead = _lead(rival, other, leader, own) if control_leads else _lead(leader, own, rival, other)
     open_margin = "" if rules.margin is None else f", and a difference of {margin} is not ruled out"
-    return f"No winner yet: {spelt(leader)} is {lead}, but that may be chance{open_margin}."
+    return f"No winner yet: {lead}, but that may be chance{open_margin}."
+
+
+def _lead(name: str, value: float, base_name: str, base: float) -> str:
+    """Say how one key stands to another: as a lift, or as a difference if a lift has no meaning.
+
+    >>> _lead("b", 3.0, "a", 4.0), _lead("b", 3.0, "a", -4.0)
+    ('b is 25% below a', 'b is 7 above a')
+    """
+    size = _percent(abs(value / base - 1), 3) if base > 0 and value >= 0 else f"{abs(value - base):.3g}"
+    return f"{name} is {size} {'above' if value > base else 'below'} {base_name}"
 
 
 def _percent(share: float, digits: int) -> str:

@@ -31,7 +31,8 @@ def test_a_clear_lead_wins():
         "text": "arm=b is best at the 95% level: it is 40% above arm=a.",
     }
     assert verdict(model, minimize=True).text == "arm=a is best at the 95% level: it is 28.6% below arm=b."
-    assert verdict(model, against="b") == verdict(model)
+    assert verdict(model, against="a") == verdict(model)
+    assert verdict(model, against="b").text == "arm=b is best at the 95% level: arm=a is 28.6% below it."
 
 
 def test_a_lead_that_would_pass_a_single_look_does_not_win():

@@ -172,6 +172,7 @@ def test_the_sliders_figures_are_those_of_posterior_at(page, cli, db):
     expect(rows(page, "Standings")).to_have_count(2)
     shown, b = {row[0]: row for row in cells(page, "Standings")}, db.compare("test", at=137, against="a").keys[1]
     assert (shown["a"][4], shown["b"][1], shown["b"][4]) == ("control", f"{b.p_best:.1%}", f"{b.p_beats_control:.1%}")
+    expect(page.locator(".verdict")).to_have_text(db.compare("test", at=137, against="a").verdicts[0].text)
 
 
 def test_each_effect_stands_under_its_own_term(page, db):
