@@ -1,14 +1,18 @@
-"""What to say about dependent events, and the model that mends them."""
+"""What to say about dependent events and skewed amounts, and the model that mends them."""
 
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from math import sqrt
 from typing import Any
 
 from streamlearn.analysis.rules import Objection
 from streamlearn.analysis.sample import MAX_UNITS, Contest, Finding, check_units, needs_check
+from streamlearn.analysis.skew import SAMPLE, find_skew
 from streamlearn.errors import SpecError
+from streamlearn.model.answers import Query
+from streamlearn.model.events import Events
 from streamlearn.model.formula import spell_field
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
@@ -26,9 +30,16 @@ _NAME_CHARACTERS = 100
 def doubts_without_log(state: ModelState, contest: Contest) -> tuple[list[Objection], list[str]]:
     """Give the objections to a verdict, and the notes, of a model that lives in memory alone."""
     if not isinstance(state, Units):
-        return [], [*skipped_notes(state), _NO_LOG]
+        return [], [*skipped_notes(state), *skew_notes(state.spec, find_skew(state, Query(), ())), _NO_LOG]
     finding = check_units(state.statistics(), state.rows(most=MAX_UNITS), contest) if needs_check(state.spec) else None
-    return [objection(state.spec, finding)] if finding else [], []
+    if finding:
+        return [objection(state.spec, finding)], []
+    return [], skew_notes(state.spec, find_skew(state.statistics(), Query(), _some_units(state)))
+
+
+def _some_units(units: Units) -> Iterator[Events]:
+    for rows in units.rows(most=SAMPLE):
+        yield rows.events
 
 
 def objection(spec: Spec, finding: Finding, model: str | None = None, stream: str | None = None) -> Objection:
@@ -43,12 +54,24 @@ def objection(spec: Spec, finding: Finding, model: str | None = None, stream: st
         rows = "units" if spec.unit else "rows"
         reason = f"the {rows} vary more than the {spec.family} family allows, {width}; use the amount family"
         options, suffix = _as_amount(spec), "amount"
+    return Objection(reason, command=_command_beside(model, suffix, stream, options))
+
+
+def skew_notes(spec: Spec, finding: str | None, model: str | None = None, stream: str | None = None) -> list[str]:
+    """Point to the amount family, if a skew was found. For a stored model, give the command that creates one."""
+    if finding is None:
+        return []
+    note = f"{finding}, so a gaussian's intervals can mislead, above all for a small key; use the amount family"
+    command = _command_beside(model, "amount", stream, _as_amount(spec))
+    return [f"{note}: {command}" if command else f"{note}."]
+
+
+def _command_beside(model: str | None, suffix: str, stream: str | None, options: Options) -> str | None:
     if model and stream:
         with suppress(SpecError):  # Not every field's name can be an option.
             Spec.of(**options)
-            name = re.sub(r"[^\w.-]", "_", f"{model}_{suffix}")[:_NAME_CHARACTERS]
-            return Objection(reason, command=_command(name, stream, options))
-    return Objection(reason)
+            return _command(re.sub(r"[^\w.-]", "_", f"{model}_{suffix}")[:_NAME_CHARACTERS], stream, options)
+    return None
 
 
 def skipped_notes(statistics: Statistics) -> list[str]:

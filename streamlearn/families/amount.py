@@ -89,7 +89,7 @@ class Amount(Family):
         return Sharing(wanted=parse_prior(text, ["shared", "separate"]) == "shared")
 
     def needs_all_keys(self, prior: Sharing) -> bool:
-        return prior.wanted
+        return prior.wanted and self.has_keys
 
     def fit_prior(self, sums: Sums, prior: Sharing) -> Sharing:
         return Sharing.of(sums.totals)

@@ -186,6 +186,7 @@ class Family(ABC):
     posterior_type: type[Posterior]
     prediction_type: type[Prediction]
     has_matrix = False
+    has_keys = True  # Whether its model has --by fields. The spec sets it.
     discrete: ClassVar[bool] = False  # Whether the outcome is a count, so that its cdf rises in steps
 
     # Whether `faults` and `observe` also take plain floats. Without a layout, `posteriors`, `predict` and `beliefs`

@@ -156,7 +156,9 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     @cached_property
     def likelihood(self) -> Family:
         """The family, set up for this formula."""
-        return FAMILIES[self.family](self.parsed, self._options)
+        family = FAMILIES[self.family](self.parsed, self._options)
+        family.has_keys = bool(self.by)
+        return family
 
     @cached_property
     def parsed_prior(self) -> Any:

@@ -209,7 +209,7 @@ def test_the_lift_of_a_large_sample_is_the_delta_methods(exposure):
 
 @either
 def test_the_simulations_below_judge_the_interval_that_compare_gives(exposure):
-    frames, spec = (users(900), users(40, 1, "b")), Spec.of("amount", "revenue", exposure=exposure)
+    frames, spec = (users(900), users(40, 1, "b")), Spec.of("amount", "revenue", by="k", exposure=exposure)
     observed = [spec.likelihood.observe({name: each[name].to_numpy() for name in spec.numbers}) for each in frames]
     totals = np.array([np.sum(columns, axis=1) for columns in observed]).T
     ends = keyed(*frames, exposure=exposure).compare(against=CONTROL).keys[1].lift_interval

@@ -76,7 +76,7 @@ def drawn_sums(amounts, customers, draws, effect=(1, 1)):
 
 def resampled(amounts, customers, draws, effect=(1, 1), prior="shared"):
     totals = drawn_sums(amounts, customers, draws, effect)
-    return misses(chances_below(Spec.of("amount", "y", prior=prior), totals, effect[0] * effect[1]))
+    return misses(chances_below(Spec.of("amount", "y", by="key", prior=prior), totals, effect[0] * effect[1]))
 
 
 def welch(amounts, customers, draws):
@@ -93,7 +93,7 @@ def coverage(amounts, buyers, draws, effect):
 
 def halved(customers, outcome, exposure, draws):
     """Give each customer to one of two keys by a coin, and tell how often the interval excludes 0."""
-    random, spec = np.random.default_rng(0), Spec.of("amount", outcome, exposure=exposure)
+    random, spec = np.random.default_rng(0), Spec.of("amount", outcome, by="key", exposure=exposure)
     numbers = {name: customers[name].to_numpy().astype(float) for name in spec.likelihood.fields}
     columns = np.array(spec.likelihood.observe(numbers))
     variant = np.array([columns @ random.integers(2, size=len(customers), dtype=bool) for _ in range(draws)])

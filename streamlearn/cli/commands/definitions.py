@@ -48,7 +48,7 @@ def _as_lets(context: click.Context, option: click.Parameter, texts: tuple[str, 
 @click.option("--stream", help="The stream to learn from.  [default: NAME]")
 @click.option("--weight", metavar="FIELD", help="Count each event as this many copies.")
 @click.option("--trials", metavar="FIELD", help="For beta: the outcome counts successes out of this many.")
-@click.option("--exposure", metavar="FIELD", help="For poisson: the time or size over which each count was taken.")
+@click.option("--exposure", metavar="FIELD", help="The time or size over which each count or amount was taken.")
 @click.option("--time", metavar="FIELD", help="When each event happened, for windows and half-lives.")
 @click.option("--half-life", metavar="7d|1000", help="Forget: a duration, which needs --time, or a number of events.")
 @click.option("--where", metavar="EXPR", help="Read only the events that match, as in \"country == 'DE'\".")

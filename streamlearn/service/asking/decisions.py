@@ -10,14 +10,17 @@ from streamlearn.analysis import choose as choosing
 from streamlearn.analysis import compare as comparing
 from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
+from streamlearn.analysis import skew
 from streamlearn.analysis.ages import age_objections
 from streamlearn.analysis.backlog import EventRun
 from streamlearn.analysis.choose import Chosen as Chosen
 from streamlearn.analysis.compare import Compared as Compared
+from streamlearn.analysis.doubts import skew_notes
 from streamlearn.analysis.rules import Objection, Rules
 from streamlearn.analysis.sample import Contest
 from streamlearn.errors import QueryError
 from streamlearn.model.account import Account
+from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import dependence, sizes
 from streamlearn.service.requests import ChooseRequest, CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
@@ -67,6 +70,8 @@ def comparison(context: Context, view: View, request: CompareRequest) -> compari
     """Compare the keys of a view, with all that the service knows against a verdict. Remarks join the notes."""
     contest = Contest.of(view.model.spec, request.values, request.against, request.within)
     objections, remarks = dependence.doubts(context, view, contest)
+    if not objections:  # Otherwise there is a better model to point to.
+        remarks += _skew_notes(context, view, skew.find_skew(view.statistics, view.query, _sample(context, view)))
     if duration_of(request.since) is not None:
         objections.insert(0, _SLIDES)
     objections += age_objections(view.state, request.values, request.within, view.ends)
@@ -75,6 +80,21 @@ def comparison(context: Context, view: View, request: CompareRequest) -> compari
         view.statistics, request.values, view.query, rules, against=request.against, within=request.within
     )
     return found._replace(notes=found.notes + remarks)
+
+
+def _sample(context: Context, view: View) -> Iterator[Events]:
+    """Yield some of a model's units, or the latest events of its log."""
+    spec, log = view.model.spec, context.log(view.model.stream_id)
+    if spec.unit:
+        yield from (rows.events for rows in view.units(skew.SAMPLE))
+    else:
+        runs = log.read(max(view.position - skew.SAMPLE, 0), view.position, {name for name, _ in spec.reads})
+        yield from (run.events for run in map(log.retractions(view.position).live, runs) if run.events.count)
+
+
+def _skew_notes(context: Context, view: View, finding: str | None) -> list[str]:
+    stream = context.stream(view.model.stream_id).definition.stream
+    return skew_notes(view.model.spec, finding, view.model.name, stream.name)
 
 
 def choose(context: Context, name: str, request: ChooseRequest) -> Chosen:
@@ -115,15 +135,18 @@ def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated
 def _evaluated(
     context: Context, view: View, stop: int, request: EvaluateRequest, learn: bool, notes: list[str]
 ) -> Evaluated:
+    outcomes = skew.Skew(view.model.spec)
+
     def runs() -> Iterator[EventRun]:
         for run in history(context, view.model, request, view.position, stop):
             context.report(
                 f"Evaluating {view.model.name}", (int(run.positions[0]) - view.position) / (stop - view.position)
             )
+            outcomes.add(run.events)
             yield run
 
     found = evaluating.evaluate(view.statistics, runs(), request.values, view.query, learn=learn)
-    notes = found.notes + notes
+    notes = found.notes + _skew_notes(context, view, outcomes.finding()) + notes
     if found.unscored:
         notes.append(f"Left out {counted(found.unscored, 'event')} that the model could not yet predict properly.")
     if found.skipped:
