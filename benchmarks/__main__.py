@@ -20,6 +20,7 @@ from benchmarks import (
     publishing,
     shapes,
     startup,
+    units,
     untidy,
 )
 from benchmarks.measure import heading
@@ -38,7 +39,7 @@ PARTS = {
             daemon.small_commits,
             dashboard.dashboard,
         ),
-        *(families.families, families.pooling, decisions.decisions, untidy.untidy),
+        *(units.units, families.families, families.pooling, decisions.decisions, untidy.untidy),
         *(kafka.kafka, backfill.backfill, publishing.publishing),
         *(shapes.shapes, shapes.tenfold),
     ]

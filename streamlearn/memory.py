@@ -84,11 +84,10 @@ class Model:
             self._first.check(event)
         state, now = self._state, time_ns() // 1000
         with state.lock:
-            if type(state) is Statistics and type(event) is dict and (found := state.reader.plain_event(event, now)):
-                state.add(found, event)
-            else:
-                state.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now, self._position + 1)
-            self._position += 1
+            position = self._position + 1
+            if not (type(event) is dict and state.fold_plain(event, now, position)):
+                state.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now, position)
+            self._position = position
 
     def learn_many(self, events: Any) -> None:
         """Learn from dicts, or from a pandas, polars or Arrow frame."""

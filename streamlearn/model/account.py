@@ -90,6 +90,8 @@ def _unit_remarks(statistics: Statistics) -> list[str]:
         notes.append(f"{counted(units.switched, 'unit')} also started under another key, and kept the first.")
     if units.early:
         notes.append(f"{counted(units.early, 'outcome')} came before the unit's start, and did not count.")
+    if units.late:
+        notes.append(f"{counted(units.late, 'outcome')} came after the unit's horizon, and did not count.")
     for reason, count in statistics.skipped.most_common(_NAMED):
         notes.append(f"Skipped {counted(count, 'unit')}: {reason}.")
     return notes

@@ -29,7 +29,7 @@ from streamlearn.model.expressions import (
 from streamlearn.model.keys import canonical, canonical_column
 from streamlearn.model.spec import Spec
 from streamlearn.model.times import EPOCH, MICROSECOND
-from streamlearn.model.values import PROBLEMS, READERS, as_text, dtype_of
+from streamlearn.model.values import PROBLEMS, READERS, as_microseconds, as_text, dtype_of
 from streamlearn.numerics import Mask
 
 PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
@@ -178,8 +178,7 @@ def field_function(leaf: Expression, only_plain: bool = False) -> Function:
             return nan
         try:
             if kind == "time":
-                moment = READERS[kind](value)
-                return nan if moment is None else float((moment - EPOCH) // MICROSECOND) / 1e6
+                return as_microseconds(value) / 1e6
             if type(value) not in PLAIN_NUMBERS:
                 if only_plain:
                     raise ValueError(value)
@@ -194,16 +193,17 @@ def field_function(leaf: Expression, only_plain: bool = False) -> Function:
     return text if kind == "text" else number
 
 
+def as_moment(seconds: float) -> datetime | None:
+    """Give an expression's time as a record would hold it."""
+    with suppress(OverflowError, ValueError):
+        return EPOCH + int(round(seconds * 1e6, 0)) * MICROSECOND
+    return None
+
+
 def input_function(expression: Expression, kind: FieldType, reader: FieldReader) -> Function:
     """Give the function for a derived input, whose value is as a record would hold it."""
     function = expression.function(reader)
-
-    def moment(record: Mapping[str, Any]) -> datetime | None:
-        with suppress(OverflowError, ValueError):
-            return EPOCH + int(round(function(record) * 1e6, 0)) * MICROSECOND
-        return None
-
-    return moment if kind == "time" else function
+    return (lambda record: as_moment(function(record))) if kind == "time" else function
 
 
 class Probes:

@@ -5,7 +5,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
 from math import hypot, inf, isnan, nan
@@ -24,14 +23,12 @@ from streamlearn.model.events import Events
 from streamlearn.model.expressions import Unusable
 from streamlearn.model.names import folded, splits
 from streamlearn.model.spec import Spec
-from streamlearn.model.times import EPOCH, MICROSECOND
-from streamlearn.model.values import PROBLEMS, READERS, as_time
+from streamlearn.model.values import PROBLEMS, READERS, as_microseconds
 from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.numerics.elementwise import Flags, Numbers, anywhere
 
 MISSING = " is missing"
 
-_PLAIN_SECONDS = 1e11  # A larger Unix time is in a smaller unit.
 _MAX_OTHER_NAMES = 1000
 _NO_KEY = pl.Series([""])
 
@@ -247,7 +244,7 @@ class RecordReader:
         """Add the time fields in seconds, and give the event's own time in microseconds; or raise a ValueError."""
         own = 0.0
         for name in self._times:
-            time = _microseconds(record.get(name))
+            time = as_microseconds(record.get(name))
             numbers[name] = time / 1e6
             if not abs(numbers[name]) <= self._bounds[name] and not (isnan(time) and name in optional):
                 raise ValueError(name)
@@ -308,7 +305,7 @@ class RecordReader:
         for (name, _), value in read.items():
             if value is None:
                 return missing_reason(spec, name)
-        times = {name: _microseconds(read[name, "time"]) for name in spec.times}
+        times = {name: as_microseconds(read[name, "time"]) for name in spec.times}
         numbers = {
             name: times[name] / 1e6 if name in times else read[name, kind] for name, kind in spec.numbers.items()
         }
@@ -318,7 +315,7 @@ class RecordReader:
             if applies:
                 return reason
         texts = {name: read[name, "text"] for name in spec.texts}
-        key, *levels = (self.joined(texts, names) or "" for names in (self._by, *self._factors))
+        key, *levels = [self.joined(texts, names) or "" for names in (self._by, *self._factors)]
         return key, numbers[spec.weight] if spec.weight else 1.0, self._observed(numbers), levels, time
 
     def with_derived(self, point: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -393,12 +390,3 @@ def _text(value: Any, canonically: bool) -> str | None:
 
 
 _remembered_text = lru_cache(2**14)(_text)
-
-
-def _microseconds(value: Any) -> float:
-    """Give a time in microseconds since 1970, or NaN if it is missing; or raise a ValueError."""
-    if (type(value) is float or type(value) is int) and 0 <= value < _PLAIN_SECONDS:
-        return float(round(value * 1e6))
-    if value is not None and not (type(value) is datetime and value.tzinfo is UTC):
-        value = as_time(value)
-    return nan if value is None else float((value - EPOCH) // MICROSECOND)

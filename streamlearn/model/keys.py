@@ -5,6 +5,7 @@ A column of whole numbers, times or UUIDs is typed in Parquet and text in CSV, w
 
 import re
 from datetime import UTC, datetime, time
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -56,6 +57,8 @@ def canonical_column(texts: pl.Series) -> pl.Series:
         given = texts.to_list()
         spelt = [text and canonical(text) for text in given]
         return texts if spelt == given else pl.Series(texts.name, spelt, pl.String)
+    if cast(str, texts.min() or "G") >= "G":  # All that might change start with a sign or a hexadecimal digit.
+        return texts
     rows = texts.str.contains(_RESPELT.pattern).arg_true()
     if not len(rows):
         return texts

@@ -19,6 +19,7 @@ from streamlearn.families.state import StateArrays
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.codes import Codes
 from streamlearn.model.units.state import Checkpoint, ModelState, Units
 
 _PART_BYTES, _UNIT_PART_BYTES = 2**19, 2**23
@@ -116,7 +117,7 @@ def pack_state(state: ModelState) -> tuple[Header, list[bytes]]:
         return pack(state)
     header, parts = pack(state.statistics())
     table, folded = state.table, state.checkpoints[-1]
-    texts = [to_arrow(vocabulary.texts.alias("text").to_frame()) for vocabulary in (table.ids, table.texts)]
+    texts = [to_arrow(vocabulary.texts.alias("text").to_frame()) for vocabulary in (table.ids, table.codes.texts)]
     buffers = [
         *(memoryview(text) for text in texts),
         *(array.reshape(-1).view(np.uint8).data for array in table.arrays()),
@@ -125,10 +126,10 @@ def pack_state(state: ModelState) -> tuple[Header, list[bytes]]:
         parts += [bytes(buffer[at : at + _UNIT_PART_BYTES]) for at in range(0, len(buffer), _UNIT_PART_BYTES)]
     units = {
         "sizes": [len(buffer) for buffer in buffers],
-        "reasons": table.reasons,
+        "reasons": table.codes.reasons,
         "skipped": dict(state.skipped),
         "clock": state.clock,
-        "folded": [folded.stop, folded.switched, folded.early],
+        "folded": folded.stop,
     }
     return replace(header, units=units), parts
 
@@ -141,9 +142,8 @@ def unpack_state(spec: Spec, header: Header, parts: Iterable[bytes], only: str |
     statistics = unpack(spec, header, islice(parts, len(header.first_keys)))
     buffers = [bytearray().join(islice(parts, _unit_part_count(size))) for size in header.units["sizes"]]
     ids, texts = (from_arrow(bytes(buffer))["text"] for buffer in buffers[:2])
-    state.table.restore(ids, texts, header.units["reasons"], buffers[2:])
-    stop, switched, early = header.units["folded"]
-    state.checkpoints = [Checkpoint(stop, statistics, switched, early)]
+    state.table.restore(ids, Codes(texts, header.units["reasons"]), buffers[2:])
+    state.checkpoints = [Checkpoint(header.units["folded"], statistics)]
     state.skipped, state.clock = Counter(header.units["skipped"]), header.units["clock"]
     state.probes.unmet, state.probes.has_seen_events = header.unmet, True
     return state

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from threading import RLock
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ class UnitCounts(NamedTuple):
     without_unit: int  # Events
     switched: int  # Units that also started under another key
     early: int  # Outcomes before their unit's start
+    late: int  # Outcomes after their unit's horizon
 
 
 class Statistics:
@@ -90,9 +92,16 @@ class Statistics:
         found = self.reader.plain_event(record, arrival) if type(record) is dict else None
         return self.add(found or self.reader.event(record, arrival), record)
 
-    def add(self, observation: Observation | str, record: Mapping[str, Any]) -> str | None:
-        """Do as `fold_one` for a record that `reader` has read."""
-        if self.probes.unmet:
+    def fold_plain(self, record: dict[str, Any], arrival: int, position: int = 0) -> bool:
+        """Do as `fold_one` for a sound event of plain values, and tell whether it was one. If not, nothing is done."""
+        found = self.reader.plain_event(record, arrival)
+        if found is not None:
+            self.add(found, record)
+        return found is not None
+
+    def add(self, observation: Observation | str, record: Mapping[str, Any] | None = None) -> str | None:
+        """Do as `fold_one` for an event that `reader` has read. The probes need its raw `record`."""
+        if self.probes.unmet and record is not None:
             self.probes.apply_one(record)
         if isinstance(observation, str):
             return self._skip(observation)
@@ -115,7 +124,7 @@ class Statistics:
         return None
 
     def _skip(self, reason: str) -> str | None:
-        if reason is IGNORED:
+        if reason == IGNORED:
             self.ignored += 1
             return None
         self.skipped[reason] += 1
@@ -230,6 +239,13 @@ class Statistics:
         self.has_learned = self.has_learned or source.has_learned
         self.probes.merge(source.probes)
         self.newest = max((each.newest for each in (self, source) if each.newest is not None), default=None)
+
+    def copy(self) -> "Statistics":
+        """Give statistics that learn apart from these, but under the same lock."""
+        twin = object.__new__(Statistics)
+        vars(twin).update(vars(self), prepared={}, skipped=self.skipped.copy())
+        twin.keys, twin.levels, twin.state = deepcopy((self.keys, self.levels, self.state))
+        return twin
 
     def emptied(self, keys: pl.Series) -> "Statistics":
         """Give statistics in which these keys have no events, with the same account of what was left out."""

@@ -9,10 +9,10 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cache
-from math import isnan
+from math import isnan, nan
 from numbers import Integral, Real
 from typing import Any, Protocol
 
@@ -37,10 +37,12 @@ PROBLEMS: dict[FieldType, str] = {
 
 DASHES = ("-", "--", "–", "—")  # Since rules 2, these are a missing number or time.
 
+_PLAIN_SECONDS = 1e11  # A larger Unix time is in a smaller unit.
 _MISSING = ("", "na", "n/a", "nan")
 _WORDS = dict.fromkeys(_MISSING) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _FLAG_WORDS = _WORDS | {"t": 1.0, "y": 1.0, "f": 0.0, "n": 0.0}
 _BOOLEANS = ("true", "false")
+_PLAIN_TEXT = re.compile(f"(?!(?i:true|false)$)[!-~]{{1,{MAX_KEY_BYTES}}}")  # Such a text is a key as it stands.
 
 
 def as_written(value: Any, conventions: Conventions = PLAIN) -> str | None:
@@ -105,6 +107,8 @@ def as_text(value: Any, conventions: Conventions = PLAIN) -> str | None:
     >>> [as_text(value) for value in (" cafe\\u0301 ", "TRUE", "NA", " ")]
     ['café', 'true', 'NA', None]
     """
+    if type(value) is str and _PLAIN_TEXT.fullmatch(value):
+        return value
     text = unicodedata.normalize("NFC", (as_written(value) or "").strip())
     rounded = isinstance(value, float) and abs(value) >= EXACT_INTEGERS  # An id that has lost digits
     if rounded or isinstance(value, Mapping | list | tuple) or "\0" in text or len(text.encode()) > MAX_KEY_BYTES:
@@ -118,10 +122,20 @@ def as_time(value: Any, conventions: Conventions = PLAIN) -> datetime | None:
     >>> [str(as_time(value)) for value in ("2024-03-01 12:00+01:00", 86_400, "NA")]
     ['2024-03-01 11:00:00+00:00', '1970-01-02 00:00:00+00:00', 'None']
     """
+    if type(value) is datetime and value.tzinfo is UTC and conventions is PLAIN:
+        return value
     text = (as_written(value, conventions) or "").strip()
     if text.lower() in _MISSING or _is_dash(text, conventions):
         return None
     return read_time(text, conventions)
+
+
+def as_microseconds(value: Any) -> float:
+    """Return a time in microseconds since 1970, or NaN if it is missing; raise a ValueError if it is neither."""
+    if (type(value) is float or type(value) is int) and 0 <= value < _PLAIN_SECONDS:
+        return float(round(value * 1e6))
+    moment = None if value is None else as_time(value)
+    return nan if moment is None else float((moment - EPOCH) // MICROSECOND)
 
 
 class Reader(Protocol):

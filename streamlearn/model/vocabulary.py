@@ -70,6 +70,9 @@ class Vocabulary:
         self._remember(text, code)
         return code
 
+    def text(self, code: int) -> str:
+        return self._texts[code] if code < self._stored else self._added[code - self._stored]
+
     def _probe(self, text: str) -> int | None:
         if not len(self._slots):
             self._index(0)

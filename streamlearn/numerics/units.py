@@ -1,6 +1,6 @@
-"""The kernels of a table of units: filing events under their units, and totalling each unit's events.
+"""The kernels of a table of units: filing events under their units, totalling them, and ordering the units.
 
-The records are those of `model/unit_table.py`. A unit's kept events form a linked list, newest in the log first.
+The records are those of `model/units/table.py`. A unit's kept events form a linked list, newest in the log first.
 """
 
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 
 from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.numerics.double import add
-from streamlearn.numerics.jit import kernel
+from streamlearn.numerics.jit import inline, kernel
 
 ANY, SUM, MEAN, FIRST, LAST = range(5)
-KEPT, WAITING, UNSTARTED = range(3)  # The counters: events kept, units that await totals, events of unstarted units
+KEPT, WAITING, UNSTARTED, SWITCHED = range(4)  # The first of the table's counters
 
 
 @kernel
@@ -45,10 +45,10 @@ def file_events(
             unit.last_event = counters[KEPT]
         if is_start[index]:
             start += 1
-            if unit.position and not unit.switched:
-                for column in range(key_width):
-                    if abs(values[row, column] - start_values[start, column]) > 0:
-                        unit.switched, changed = True, True
+            for column in range(key_width if unit.position else 0):
+                if not unit.switched and abs(values[row, column] - start_values[start, column]) > 0:
+                    unit.switched = True
+                    counters[SWITCHED] += 1
             if not unit.position or times[index] < unit.time:
                 if not unit.position:
                     counters[UNSTARTED] -= unit.events
@@ -66,26 +66,27 @@ def file_events(
 def total_events(
     rows: Ints, table: tuple[Any, Any, Floats, Any], plan: Ints, until: int, found: tuple[Floats, Any, Ints]
 ) -> None:
-    """Give these units their totals, a fault if an event that counts has one, and a count of too early outcomes.
+    """Give these units their totals, the fault of any event that counts, and counts of too early and late outcomes.
 
     A row of `plan` has a total's method, the column of its argument, and the first and last time that count, from
-    the unit's start; then whether it is the one that counts early events. Only events before `until` count.
+    the unit's start; then whether it is the one whose events are counted so. Only events before `until` count.
     """
     units, events, values, faults = table
-    totals, unit_faults, early = found
+    totals, unit_faults, outside = found
     for index in range(len(rows)):
         unit = units[rows[index]]
+        unit_faults[index] = outside[index, 0] = outside[index, 1] = 0
         for total in range(len(plan)):
             method, column = plan[total, 0], plan[total, 1]
-            low, high = unit.time + plan[total, 2], min(unit.time + plan[total, 3], until - 1)
+            low, high = unit.time + plan[total, 2], unit.time + plan[total, 3]
             so_far, count, chosen_time = (0.0, 0.0), 0, 0
             link = unit.last_event
             while link:
                 event = link - 1
                 link, time, value = events[event].previous, events[event].time, values[event, column]
-                if time < low and plan[total, 4] and abs(value) > 0:
-                    early[index] += 1
-                if time < low or time > high:
+                if (time < low or time > high) and plan[total, 4] and abs(value) > 0:
+                    outside[index, int(time > high)] += 1
+                if time < low or time > high or time >= until:
                     continue
                 if faults[event, column]:
                     unit_faults[index] = faults[event, column]
@@ -102,3 +103,45 @@ def total_events(
                 totals[index, total] = so_far[0]
             else:
                 totals[index, total] = so_far[0] / count if count else np.nan
+
+
+@inline
+def _place(units: Any, order: Any, stop: int, unit: Any) -> int:
+    """Count the units among the first `stop` of the order that start before this one."""
+    low = 0
+    while low < stop:
+        middle = (low + stop) // 2
+        other = units[order[middle]]
+        if other.time < unit.time or (other.time == unit.time and other.position < unit.position):
+            low = middle + 1
+        else:
+            stop = middle
+    return low
+
+
+@kernel
+def place_units(units: Any, order: Any, rows: Ints, started: int) -> tuple[int, int]:
+    """Put the moved ones of these changed units in their places. Give the first place that changed, and the new end.
+
+    `rows` are in the order of their starts. A start only ever moves to an earlier time, so the search for the first
+    of them is not misled by those that stand in their old places.
+    """
+    first, moved, any_placed = _place(units, order, started, units[rows[0]]), 0, False
+    for row in rows:
+        moved += units[row].moved
+        any_placed |= units[row].moved and units[row].placed
+    stop = first if any_placed else started
+    for place in range(stop, started):
+        if not units[order[place]].moved:
+            order[stop] = order[place]
+            stop += 1
+    end = stop + moved
+    for index in range(len(rows) - 1, -1, -1):
+        unit = units[rows[index]]
+        if unit.moved:
+            place = _place(units, order, stop, unit)
+            for later in range(stop - 1, place - 1, -1):
+                order[later + moved] = order[later]
+            moved, stop = moved - 1, place
+            order[place + moved], unit.moved, unit.placed = rows[index], False, True
+    return first, end

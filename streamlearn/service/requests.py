@@ -41,6 +41,11 @@ class ModelOptions(TypedDict, total=False):
     exposure: str | None
     time: str | None
     half_life: str | float | None
+    where: str | None
+    let: Mapping[str, str] | None
+    unit: str | None
+    start: str | None
+    horizon: str | timedelta | None
 
 
 class QueryOptions(TypedDict, total=False):
@@ -238,6 +243,11 @@ class CreateRequest(Request):
     exposure: str | None = None
     time: str | None = None
     half_life: str | StrictFloat | None = None
+    where: str | None = None
+    let: dict[str, str] | None = None
+    unit: str | None = None
+    start: str | None = None
+    horizon: str | None = None
 
 
 @dataclass(kw_only=True)

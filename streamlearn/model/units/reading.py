@@ -77,6 +77,12 @@ class UnitPlan:
         """What is kept of a unit."""
         return [*self.from_start, *dict.fromkeys(self.totalled.values())]
 
+    @cached_property
+    def input_columns(self) -> dict[Read, int | None]:
+        """The place of each input among `columns`, or None for the start's time."""
+        inputs = self.spec.derivation.inputs
+        return {read: None if each == self.time else self.columns.index(each) for read, each in inputs.items()}
+
 
 class UnitEvents(NamedTuple):
     """These are a batch's events as units take them. Only those that are `placed` have a unit."""
@@ -177,33 +183,33 @@ class UnitEvent(NamedTuple):
 class UnitRecordReader:
     """This does for one record, under the model's exact field names, what `read_events` does for a batch."""
 
-    def __init__(self, plan: UnitPlan) -> None:
+    def __init__(self, plan: UnitPlan, only_plain: bool = False) -> None:
+        def function(expression: Expression) -> Function:
+            return expression.function(lambda leaf: field_function(leaf, only_plain))
+
         derivation, self._plan = plan.spec.derivation, plan
         assert derivation.unit and derivation.start
-        self._unit, self._start = (each.function(field_function) for each in (derivation.unit, derivation.start))
-        self._time, self._where = (
-            each.function(field_function) if each else None for each in (plan.time, derivation.where)
-        )
+        self._unit, self._start = function(derivation.unit), function(derivation.start)
+        self._time, self._where = (function(each) if each else None for each in (plan.time, derivation.where))
+        self._arguments, self._from_start = [*map(function, plan.arguments)], [*map(function, plan.from_start)]
         self._untimed = missing_reason(plan.spec, plan.spec.time or "")
-        self._arguments = [each.function(field_function) for each in plan.arguments]
-        self._from_start = [each.function(field_function) for each in plan.from_start]
 
     def read(self, record: Mapping[str, Any], arrival: int, lead: int) -> UnitEvent:
         spec, time, time_fault, clock = self._plan.spec, arrival, "", None
         is_timed = True
         if self._time:
-            seconds, time_fault = _value(self._time, record)
+            seconds, time_fault = value_or_fault(self._time, record)
             is_timed = abs(seconds * 1e6) < _LATEST
             time = round(seconds * 1e6) if is_timed else 0
             clock = time if is_timed and time <= arrival + lead else None
-        unit, fault = _value(self._unit, record)
+        unit, fault = value_or_fault(self._unit, record)
         if fault or unit is None:
             return UnitEvent(None, time, fault or f"{spec.unit}{MISSING}", None, "", None, [], clock)
 
-        starts, fault = _value(self._start, record)
+        starts, fault = value_or_fault(self._start, record)
         is_start, is_kept, arguments, faults = is_true(starts), False, [], []
         for function, needs_zeros in zip(self._arguments, self._plan.needs_zeros, strict=True):
-            value, reason = _value(function, record)
+            value, reason = value_or_fault(function, record)
             is_kept = is_kept or bool(reason) or (value is not None and value == value and (needs_zeros or value != 0))
             arguments.append(value)
             faults.append(reason)
@@ -219,17 +225,18 @@ class UnitRecordReader:
     def _start_values(self, record: Mapping[str, Any]) -> tuple[list[Any], str]:
         first_fault = ""
         if self._where:
-            passes, first_fault = _value(self._where, record)
+            passes, first_fault = value_or_fault(self._where, record)
             first_fault = first_fault or ("" if passes else IGNORED)
         values = []
         for function in self._from_start:
-            value, fault = _value(function, record)
+            value, fault = value_or_fault(function, record)
             first_fault = first_fault or fault
             values.append(value)
         return values, first_fault
 
 
-def _value(function: Function, record: Mapping[str, Any]) -> tuple[Any, str]:
+def value_or_fault(function: Function, record: Mapping[str, Any]) -> tuple[Any, str]:
+    """Give an expression's value and no reason, or else the reason for which it has none."""
     try:
         return function(record), ""
     except Unusable as fault:

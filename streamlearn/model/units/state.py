@@ -7,8 +7,7 @@ changes are.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import gcd
 from threading import RLock
 from typing import Any
@@ -17,16 +16,17 @@ import numpy as np
 
 from streamlearn.model.derived import EventScope, Probes
 from streamlearn.model.events import Events
-from streamlearn.model.inputs import ModelInputs
+from streamlearn.model.inputs import ModelInputs, RecordReader
 from streamlearn.model.roles import DAY, NEVER
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics, UnitCounts
-from streamlearn.model.units.reading import Faults, UnitPlan, UnitRecordReader, faults_of, read_events
+from streamlearn.model.units.reading import Faults, UnitEvent, UnitPlan, UnitRecordReader, faults_of, read_events
 from streamlearn.model.units.table import FOREVER, UnitRows, UnitTable
 from streamlearn.numerics import Floats, Ints
 
 _CHUNK, _SMALL_PRIMES = 2**16, 2 * 3 * 5 * 7
-_LEAST_SPACING, _SPACING_GROWTH = 2**9, 8
+_LEAST_SPACING, _SPACING_GROWTH = 2**9, 16
+_FEW_UNITS = 32  # So many are quicker to fold one at a time.
 _COPIED_BYTES_A_UNIT = 64  # Copying so many bytes of statistics takes about as long as folding one unit.
 
 
@@ -36,18 +36,6 @@ class Checkpoint:
 
     stop: int
     statistics: Statistics
-    switched: int = 0
-    early: int = 0
-
-    def extend(self, rows: UnitRows) -> None:
-        self.statistics.fold(rows.events)
-        self.stop += rows.events.count
-        self.switched += rows.switched
-        self.early += rows.early
-
-    def copy(self) -> "Checkpoint":
-        spec = self.statistics.spec
-        return replace(self, statistics=deepcopy(self.statistics, {id(spec): spec}))
 
 
 class Units:
@@ -64,10 +52,11 @@ class Units:
         self._start_working_space()
 
     def _start_working_space(self) -> None:
-        self.lock, self._reader = RLock(), UnitRecordReader(self.table.plan)
+        self.lock, self._names = RLock(), RecordReader(self.spec)
+        self._reader, self._plain_reader = (UnitRecordReader(self.table.plan, plain) for plain in (False, True))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(["lock", "_reader"])
+        return vars(self) | dict.fromkeys(["lock", "_names", "_reader", "_plain_reader"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -87,17 +76,26 @@ class Units:
 
     def fold_one(self, record: Mapping[str, Any], arrival: int, position: int) -> str | None:
         """Do as `fold` for one event, given under the model's exact field names."""
-        if not self.spec.time:
-            self.clock = arrival = max(arrival, self.clock)
-        event = self._reader.read(record, arrival, DAY)
+        event = self._reader.read(record, arrival if self.spec.time else max(arrival, self.clock), DAY)
+        self._add(event, record, position)
+        return event.first_fault()
+
+    def fold_plain(self, record: dict[str, Any], arrival: int, position: int) -> bool:
+        """Do as `fold_one` for a sound event of plain values, and tell whether it was one. If not, nothing is done."""
+        event = self._plain_reader.read(record, arrival if self.spec.time else max(arrival, self.clock), DAY)
+        if event.first_fault() or not self._names.is_exactly_spelt(record):
+            return False
+        self._add(event, record, position)
+        return True
+
+    def _add(self, event: UnitEvent, record: Mapping[str, Any], position: int) -> None:
         if event.id is None:
             self.skipped[event.fault] += 1
         else:
             self.table.add_one(event, position)
             if self.probes.unmet:
                 self.probes.apply_one(record)
-        self.clock = max(self.clock, event.clock or NEVER)
-        return event.first_fault()
+        self.clock = max(self.clock, (event.clock or NEVER) if self.spec.time else event.time)
 
     def faults(self, events: Events, arrivals: Ints) -> Faults:
         """Tell which of some events that have been filed already were of no use, by reason."""
@@ -143,14 +141,14 @@ class Units:
         """Give the statistics of the units that count and that start in a window, for use until the next call."""
         first, stop, end = self._places(since, until)
         if since is None and until is None:
-            folded = self._folded(stop)
+            statistics, left_out = self._folded(stop).statistics, self.table.left_out(None)
         else:
-            folded = Checkpoint(first, Statistics(self.spec))
+            statistics, left_out = Statistics(self.spec), self.table.left_out(slice(first, end))
             for rows in self._rows(first, stop, until):
-                folded.extend(rows)
-        statistics, without_unit = folded.statistics, self.skipped.total() + self.table.unstarted_events
+                statistics.fold(rows.events)
+        without_unit = self.skipped.total() + self.table.unstarted_events
         statistics.lock, statistics.probes = self.lock, self.probes
-        statistics.units = UnitCounts(end - first, end - stop, without_unit, folded.switched, folded.early)
+        statistics.units = UnitCounts(end - first, end - stop, without_unit, *left_out)
         return statistics
 
     def pending_keys(self, since: int | None, until: int | None) -> ModelInputs:
@@ -162,18 +160,31 @@ class Units:
         if self.checkpoints and self.checkpoints[-1].stop == stop:
             return self.checkpoints[-1]
         folded = self.checkpoints.pop() if self.checkpoints else Checkpoint(0, Statistics(self.spec))
-        wanted = _checkpoint_places(stop)
-        self.checkpoints = [checkpoint for checkpoint in self.checkpoints if checkpoint.stop in wanted]
-        for place in sorted(place for place in wanted if folded.stop <= place < stop):
-            for rows in self._rows(folded.stop, place, None):
-                folded.extend(rows)
-            gap = place - (self.checkpoints[-1].stop if self.checkpoints else 0)
-            if folded.statistics.nbytes() < _COPIED_BYTES_A_UNIT * gap:
-                self.checkpoints.append(folded.copy())
-        for rows in self._rows(folded.stop, stop, None):
-            folded.extend(rows)
+        if (folded.stop - 1) // _LEAST_SPACING < stop // _LEAST_SPACING:
+            self._leave_checkpoints(folded, stop)
+        self._extend(folded, stop)
         self.checkpoints.append(folded)
         return folded
+
+    def _leave_checkpoints(self, folded: Checkpoint, stop: int) -> None:
+        """Fold on towards `stop`, and keep a copy at each place that deserves one."""
+        wanted = _checkpoint_places(stop)
+        self.checkpoints = [checkpoint for checkpoint in self.checkpoints if checkpoint.stop in wanted]
+        for place in sorted(place for place in wanted if place >= folded.stop):
+            self._extend(folded, place)
+            gap = place - (self.checkpoints[-1].stop if self.checkpoints else 0)
+            if folded.statistics.nbytes() < _COPIED_BYTES_A_UNIT * gap:
+                self.checkpoints.append(Checkpoint(place, folded.statistics.copy()))
+
+    def _extend(self, folded: Checkpoint, stop: int) -> None:
+        statistics = folded.statistics
+        if stop - folded.stop > _FEW_UNITS:
+            for rows in self._rows(folded.stop, stop, None):
+                statistics.fold(rows.events)
+        else:
+            for inputs in map(self.table.inputs_at, range(folded.stop, stop)):
+                statistics.add(inputs if isinstance(inputs, str) else statistics.reader.observation(inputs, None))
+        folded.stop = stop
 
 
 def _step(count: int, most: int) -> int:
@@ -188,7 +199,7 @@ def _checkpoint_places(stop: int) -> set[int]:
     """Give the places at which to keep a checkpoint, once the fold has come to `stop`: two for each spacing.
 
     >>> sorted(_checkpoint_places(10_000))
-    [4096, 8192, 9216, 9728]
+    [8192, 9216, 9728]
     """
     places, spacing = set(), _LEAST_SPACING
     while spacing <= stop:
