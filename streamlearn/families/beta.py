@@ -1,6 +1,6 @@
 """A success rate with a Beta prior, from Bernoulli or binomial events (Bishop, section 2.1)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isnan, nan
 from typing import Any
 
@@ -107,15 +107,7 @@ class Beta(Family):
         return Pair(float(a), float(b), pooled=True)
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
-        successes = numbers[self.outcome]
-        if not self.trials:
-            return {f"{self.outcome} is neither 0 nor 1": (abs(successes) > 0) & (successes != 1)}
-        trials = numbers[self.trials]
-        return {
-            **count_faults(self.outcome, successes),
-            **count_faults(self.trials, trials),
-            f"{self.outcome} is more than {self.trials}": successes > given_or(trials, 1.0),
-        }
+        return success_faults(numbers, self.outcome, self.trials)
 
     def observe(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
         successes = numbers[self.outcome]
@@ -147,32 +139,51 @@ class Beta(Family):
         return Answer(columns | prior.reported(a), notes)
 
     def predict(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair, level: float) -> Answer:
-        """The successes in m trials are beta-binomial, with the variance E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24)."""
         a, b = prior.a + sums.totals[0], prior.b + sums.totals[1]
-        low, high = beta_ends(a, b, level)
-        a, b, low, high = points.pick(a, b, low, high)
-        trials = given_or(points.numbers[self.trials], 1.0) if self.trials else 1.0
-        successes, chance, spread = points.numbers[self.outcome], a / (a + b), beta_variance(a, b)
-        noise, model = trials * spread * (a + b), trials * trials * spread
-        fewest, most, cdf = _tails(a, b, trials, successes, level)
-        columns = {
-            "mean": trials * chance,
-            "variance": noise + model,
-            "noise_variance": noise,
-            "model_variance": model,
-            "interval": interval(fewest, most),
-            "mean_interval": interval(trials * low, trials * high),
-            "probability": chance,
-        }
-        if points.scored:
-            failures = trials - successes
-            cases = [(abs(successes + failures - 1) > 0, _log_density), (True, _log_density_of_one)]
-            columns["log_density"], columns["cdf"] = piecewise(cases, a, b, successes, failures), cdf
-        return Answer(columns, {_TOO_MANY_TRIALS: trials > MAX_PREDICTED_TRIALS} if self.trials else {})
+        a, b, *ends = points.pick(a, b, *beta_ends(a, b, level))
+        return successes_prediction(a, b, ends, points, self.outcome, self.trials, level)
 
     def beliefs(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair) -> BetaBeliefs:
         totals = sums.totals
         return BetaBeliefs(*points.pick(totals[0] + prior.a, totals[1] + prior.b))
+
+
+def success_faults(numbers: Mapping[str, Numbers], outcome: str, trials: str | None) -> dict[str, Flags]:
+    successes = numbers[outcome]
+    if not trials:
+        return {f"{outcome} is neither 0 nor 1": (abs(successes) > 0) & (successes != 1)}
+    return {
+        **count_faults(outcome, successes),
+        **count_faults(trials, numbers[trials]),
+        f"{outcome} is more than {trials}": successes > given_or(numbers[trials], 1.0),
+    }
+
+
+def successes_prediction(
+    a: Numbers, b: Numbers, ends: Sequence[Numbers], points: Points | Point, outcome: str, of: str | None, level: float
+) -> Answer:
+    """Give a BetaPrediction where the rate is Beta(a, b) and has an interval with these `ends`. `of` names the trials.
+
+    The successes in m trials are beta-binomial, with the variance E[m·μ(1 − μ)] + m²·var[μ] (equation 2.24).
+    """
+    trials = given_or(points.numbers[of], 1.0) if of else 1.0
+    successes, chance, spread = points.numbers[outcome], a / (a + b), beta_variance(a, b)
+    noise, model = trials * spread * (a + b), trials * trials * spread
+    fewest, most, cdf = _tails(a, b, trials, successes, level)
+    columns = {
+        "mean": trials * chance,
+        "variance": noise + model,
+        "noise_variance": noise,
+        "model_variance": model,
+        "interval": interval(fewest, most),
+        "mean_interval": interval(trials * ends[0], trials * ends[1]),
+        "probability": chance,
+    }
+    if points.scored:
+        failures = trials - successes
+        cases = [(abs(successes + failures - 1) > 0, _log_density), (True, _log_density_of_one)]
+        columns["log_density"], columns["cdf"] = piecewise(cases, a, b, successes, failures), cdf
+    return Answer(columns, {_TOO_MANY_TRIALS: trials > MAX_PREDICTED_TRIALS} if of else {})
 
 
 def log_evidence(a: Numbers, b: Numbers, successes: Numbers, failures: Numbers) -> Numbers:

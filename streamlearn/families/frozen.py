@@ -25,6 +25,19 @@ def beta(a: float, b: float) -> Any:
     return stats().beta(a, b) if b else point(1)
 
 
+def negative_binomial(mean: float, excess: float) -> Any:
+    """Give the count whose variance passes its mean by `excess`.
+
+    scipy takes 1 / (1 + odds), which rounds small odds. The shape makes up for that, so the mean is kept.
+    """
+    if not mean:
+        return point(0)
+    chance = 1 / (1 + excess / mean)
+    if chance >= 1:
+        return stats().poisson(mean)
+    return stats().nbinom(mean * chance / (1 - chance), chance)
+
+
 def student(centre: float, scale: float, df: float | None) -> Any:
     if not scale:
         return point(centre)

@@ -7,7 +7,9 @@ import numpy as np
 
 from streamlearn.families.terms import Factor, Feature, Monomial, Variable
 from streamlearn.numerics import Floats, Ints, Mask
-from streamlearn.numerics.elementwise import Numbers
+from streamlearn.numerics.elementwise import Flags, Numbers
+
+_MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
 
 class Layout:
@@ -56,6 +58,17 @@ class Layout:
         for place, variable in self.transformed:
             values[place] = variable.at(numbers)
         return values
+
+    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
+        """Give the reasons for which a variable cannot be computed."""
+        faults = {}
+        for _, (name, function, period, harmonic) in self.transformed:
+            if function == "log":
+                faults[f"{name} is not positive, so it has no log"] = numbers[name] <= 0
+            elif function == "sin" and harmonic == 1:
+                reason = f"{name} is too large for a period of {period:.15g}"
+                faults[reason] = abs(numbers[name]) > period * _MAX_PERIODS
+        return faults
 
     @cached_property
     def degrees(self) -> dict[str, int]:

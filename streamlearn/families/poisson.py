@@ -72,14 +72,7 @@ class PoissonPrediction(NumberPrediction, frozen=True):
     """The count over the next unit of exposure, or over the exposure given: a negative binomial."""
 
     def _scipy(self) -> Any:
-        """scipy takes 1 / (1 + odds), which rounds small odds. The shape makes up for that, so the mean is kept."""
-        mean, model = self._known(self.mean, self.model_variance)
-        if not mean:
-            return frozen.point(0)
-        chance = 1 / (1 + model / mean)
-        if chance == 1:
-            return frozen.stats().poisson(mean)
-        return frozen.stats().nbinom(mean * chance / (1 - chance), chance)
+        return frozen.negative_binomial(*self._known(self.mean, self.model_variance))
 
 
 class Poisson(Family):
@@ -113,13 +106,7 @@ class Poisson(Family):
         return Pair(shape, float(shape / np.exp(log_mean)), pooled=True)
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
-        counts = numbers[self.outcome]
-        faults = count_faults(self.outcome, counts)
-        if self.exposure:
-            exposures = numbers[self.exposure]
-            faults[f"{self.exposure} is negative"] = exposures < 0
-            faults[f"{self.outcome} is positive where {self.exposure} is 0"] = (exposures == 0) & (counts > 0)
-        return faults
+        return exposure_faults(numbers, self.outcome, self.exposure)
 
     def observe(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
         counts, portable = numbers[self.outcome], kernels("elementary")
@@ -171,17 +158,31 @@ class Poisson(Family):
             "variance": mean * (1 + odds),
             "noise_variance": mean,
             "model_variance": mean * odds,
-            "interval": _count_interval(a, odds, level),
             "mean_interval": interval(exposures * (low / b), exposures * (high / b)),
         }
-        if points.scored:
-            counts = points.numbers[self.outcome]
-            columns["log_density"] = log_binomial(counts, a, odds) - log1p(counts / a)
-            columns["cdf"] = _cdf(a, odds, counts)
-        return Answer(columns, _notes(b, prior))
+        return Answer(columns | count_columns(a, odds, points, self.outcome, level), _notes(b, prior))
 
     def beliefs(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair) -> GammaBeliefs:
         return GammaBeliefs(*points.pick(*_gamma(sums, prior)))
+
+
+def exposure_faults(numbers: Mapping[str, Numbers], outcome: str, exposure: str | None) -> dict[str, Flags]:
+    counts = numbers[outcome]
+    faults = count_faults(outcome, counts)
+    if exposure:
+        faults[f"{exposure} is negative"] = numbers[exposure] < 0
+        faults[f"{outcome} is positive where {exposure} is 0"] = (numbers[exposure] == 0) & (counts > 0)
+    return faults
+
+
+def count_columns(a: Numbers, odds: Numbers, points: Points | Point, outcome: str, level: float) -> dict[str, Any]:
+    """Give the interval of the negative binomial with the shape a and the mean a·odds, and any outcome's scores."""
+    columns = {"interval": _count_interval(a, odds, level)}
+    if points.scored:
+        counts = points.numbers[outcome]
+        columns["log_density"] = log_binomial(counts, a, odds) - log1p(counts / a)
+        columns["cdf"] = _cdf(a, odds, counts)
+    return columns
 
 
 def _gamma(sums: Sums | KeyTotals, prior: Pair) -> tuple[Numbers, Numbers]:

@@ -17,6 +17,8 @@ class LevelColumns(Protocol):
 
     def order(self, levels: Sequence[Sequence[str]]) -> Ints: ...
 
+    def find(self, names: Sequence[str | None]) -> list[int]: ...
+
 
 class Observations(NamedTuple):
     """Usable events in the log's order, along the last axis of each array."""
@@ -37,6 +39,7 @@ class StateArrays(NamedTuple):
     counts: Ints
     values: Floats
     extras: Floats
+    varying: list[Floats] | None = None  # In place of the last two, if keys differ in how many numbers they have
 
 
 class State(ABC):
@@ -50,6 +53,10 @@ class State(ABC):
 
     @abstractmethod
     def bytes_per_key(self) -> int: ...
+
+    def varying_bytes(self, rows: Ints | None = None) -> Any:
+        """Give the memory beyond `bytes_per_key` that events have taken: that of each of these rows, or the total."""
+        return 0
 
     @abstractmethod
     def reserve(self, keys: int) -> None:
@@ -66,8 +73,8 @@ class State(ABC):
     def to_arrays(self, rows: Ints) -> StateArrays: ...
 
     @abstractmethod
-    def from_arrays(self, rows: Ints | slice, counts: Ints, numbers: Floats) -> None:
-        """Restore what `to_arrays` gave. `numbers` holds its values and extras side by side."""
+    def from_arrays(self, rows: Ints | slice, counts: Ints, numbers: Any) -> None:
+        """Restore what `to_arrays` gave. `numbers` holds its values and extras side by side, or else its `varying`."""
 
     @abstractmethod
     def at(self, rows: Ints, now: float) -> Any:

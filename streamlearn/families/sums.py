@@ -63,6 +63,17 @@ class Sums:
             self.peers,
         )
 
+    @property
+    def cells(self) -> int:
+        """How many sums a key has."""
+        return int(self.values.shape[-1])
+
+    def moments(self, row: int, variable: int, column: int) -> tuple[float, float]:
+        """Give the mean and variance of one key's variable, which has this column of z."""
+        gram = self.gram(row)[:, 0]
+        mean, square = gram[[0, column], column] / gram[0, 0]
+        return self.origins[row, variable] + mean, max(square - mean**2, 0)
+
     def weightless(self) -> Mask:
         """Tell which keys of a family with a layout have never had an event of any weight."""
         return np.asarray((self.lifetime if self.lifetime.size else self.values)[:, 0, 0] == 0)

@@ -60,6 +60,11 @@ class Levels:
             places += range(known[name], known[name] + self._widths[factor])
         return places
 
+    def find(self, names: Sequence[str | None]) -> list[int]:
+        """Do as `places`, but add nothing. A level that is not known has columns below −1."""
+        factors = zip(names, self._columns, self._widths, strict=True)
+        return [known.get(name or "", -2 - width) + k for name, known, width in factors for k in range(width)]
+
     def spread(self, firsts: Ints) -> Ints:
         """Give all the columns that start at those from `columns`, one row each."""
         if max(self._widths) == 1:

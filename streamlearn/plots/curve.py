@@ -134,10 +134,8 @@ class _InputRanges:
             if variable.field != name or variable.period:
                 continue
             for row in np.flatnonzero(self.sums.counts):
-                gram, column = self.sums.gram(int(row))[:, 0], layout.linear[place]
-                mean, square = gram[[0, column], column] / gram[0, 0]
-                reach = _HALF_WIDTH * np.sqrt(max(square - mean**2, 0)) * np.array([-1, 1])
-                pair = self.sums.origins[row, place] + mean + reach
+                mean, variance = self.sums.moments(int(row), place, layout.linear[place])
+                pair = mean + _HALF_WIDTH * np.sqrt(variance) * np.array([-1, 1])
                 ends += list(np.exp(pair) if variable.function else pair)
         return np.array([end for end in ends if np.isfinite(end)])
 
@@ -160,6 +158,7 @@ def curve(context: ChartContext) -> ChartBody:
         name: _value_text(value) for name, value in typical.items() if name != split_factor and [name] != fields
     }
     adjusted = bool(off_axis) or any(name not in spec.by for name in context.fixed_values)
+    adjusted = adjusted and not _is_probability(context)
     grids = {name: ranges.grid(name) for name in fields}
     max_dots = MAX_DOTS // (len(groups) * len(fields))
     if max(len(group.events) for group in groups) > max_dots or 0 < len(events) < ranges.sums.counts.sum():
@@ -181,6 +180,8 @@ def curve(context: ChartContext) -> ChartBody:
     if adjusted and len(events):
         context.notes.append("Each event is moved by what the model expects of its other inputs (a partial residual).")
     y_axis = _outcome_axis(outcome, all_marks, spec.parsed.logged)
+    if context.family.discrete:
+        y_axis = y_axis.model_copy(update=words.quantity_axis(spec).model_dump(include={"label", "scale"}))
     panels = [Panel(title=group.label, x=ranges.axis(name), y=y_axis, marks=marks) for group, name, marks in cells]
     one_row_per_group = len(fields) > 1 and len(groups) > 1
     return ChartBody(title, panels, len(fields) if one_row_per_group else grid_columns(len(panels)))
@@ -236,14 +237,18 @@ def _marks(
     outer, inner = answer.columns["interval"].T, answer.columns[f"{centre}_interval"].T
     draws = context.family.draws(group.sums, points, context.prior, np.random.default_rng(_SEED), _DRAWS)
     marks: list[Mark] = [
-        Band(x=x, low=outer[0], high=outer[1], label=f"next observation, {level}", role="predictive", colour=0),
         Band(x=x, low=inner[0], high=inner[1], label=f"{centre}, {level}", colour=0),
         *(Line(x=x, y=y, label="posterior draws", role="draw", colour=1) for y in draws),
     ]
+    if not _is_probability(context):  # The next outcome is nearly always "0 or 1".
+        label = f"next observation, {level}"
+        marks.insert(0, Band(x=x, low=outer[0], high=outer[1], label=label, role="predictive", colour=0))
     places = ranges.to_numbers(group.events[name])
     events = group.events.filter((places >= x[0]) & (places <= x[-1])).head(max_dots)
     if len(events):
         y = events[context.spec.parsed.outcome].cast(pl.Float64, strict=False).to_numpy()
+        if per := context.spec.trials or context.spec.exposure:
+            y = y / events[per].cast(pl.Float64, strict=False).to_numpy()
         if adjusted:
             y = _partial_residuals(context, group, events, name, y)
         marks.append(Scatter(x=ranges.to_numbers(events[name]), y=y, label="events", role="data"))
@@ -257,7 +262,13 @@ def _partial_residuals(context: ChartContext, group: _Group, events: pl.DataFram
     at_fixed = _predict(context, group, len(y), group.fixed | {name: events[name]})
     if context.spec.parsed.logged:
         return np.asarray(y * at_fixed.columns["median"] / at_own.columns["median"])
+    if context.family.discrete:
+        return np.asarray(y * at_fixed.columns["mean"] / at_own.columns["mean"])
     return np.asarray(y + (at_fixed.columns["mean"] - at_own.columns["mean"]))
+
+
+def _is_probability(context: ChartContext) -> bool:
+    return "probability" in context.family.prediction_type.model_fields
 
 
 def _predict(context: ChartContext, group: _Group, count: int, given: dict[str, Any]) -> Answer:

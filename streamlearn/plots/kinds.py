@@ -84,7 +84,7 @@ def _suitable_kinds(context: ChartContext) -> list[Kind]:
     if _is_crowded(context, kinds[0]) and len(kinds) > 1:
         kinds[0], kinds[1] = kinds[1], kinds[0]
     kinds += ["history", "calibration"]
-    if formula.order > 0:
+    if formula.order > 0 and "log_evidence" in posterior_fields:
         kinds.append("evidence")
     return kinds
 

@@ -126,7 +126,7 @@ class _Posteriors:
 
     def parts(self) -> Iterator[tuple[float, pl.DataFrame]]:
         """Yield the rows of some keys at a time, and the share of all keys that is then done."""
-        step = max(_SUMS_AT_ONCE // max(self.sums.values.shape[-1], 1), 1)
+        step = max(_SUMS_AT_ONCE // max(self.sums.cells, 1), 1)
         for start in range(0, len(self.keys), step):
             yield min((start + step) / len(self.keys), 1), self._rows(slice(start, start + step))
 

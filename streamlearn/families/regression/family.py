@@ -40,7 +40,6 @@ from streamlearn.numerics.elementwise import Flags, Numbers
 
 _WIDE_COLUMNS = 16  # With more, it pays to keep a fit that can learn; and any fit, with three times as many.
 _MAX_KEPT, _MAX_KEPT_CELLS = 1024, 2**20  # Of each store of fits. A cell takes about 60 bytes.
-_MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the period it lies.
 
 
 class RegressionPosterior(EffectsPosterior, frozen=True):
@@ -144,14 +143,7 @@ class Regression(LinearFamily):
         return prior.kind == "auto"
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
-        faults = {}
-        for _, (name, function, period, harmonic) in self.layout.transformed:
-            if function == "log":
-                faults[f"{name} is not positive, so it has no log"] = numbers[name] <= 0
-            elif function == "sin" and harmonic == 1:
-                reason = f"{name} is too large for a period of {period:.15g}"
-                faults[reason] = abs(numbers[name]) > period * _MAX_PERIODS
-        return faults
+        return self.layout.faults(numbers)
 
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
         fits = ((batch.rows, _fitted(self.terms, batch, prior)) for batch in alike(self.terms, sums))
