@@ -17,7 +17,7 @@ from streamlearn.numerics.elementwise import special
 # A mean on a scale of its own has no natural lift, so a difference of one standard deviation stands for this log lift.
 _LIFT_OF_ONE_SD = 3.0
 _NORMAL_DF = 1e20  # With so many degrees of freedom, a Student-t is a normal distribution.
-_ONE_SD_BELOW_AND_ABOVE = np.array([[0.158655253931457], [0.841344746068543]])
+_ENDS = np.array([-np.inf, np.inf])
 
 
 class Evidence(ABC):
@@ -87,7 +87,8 @@ class Estimates(Evidence):
     """Estimates of the quantity, or of its log or logit, whose errors are roughly Student-t.
 
     `sizes` are the observations behind each. Estimates from one fit have a `covariance`, which is given two arrays of
-    rows and returns the covariance of each pair. Without one they are independent.
+    rows and returns the covariance of each pair. Without one they are independent. If that fit takes one noise for
+    all of its observations, `pooled_sizes` gives their number.
     """
 
     centres: Floats
@@ -96,6 +97,7 @@ class Estimates(Evidence):
     sizes: Floats
     link: Literal["identity", "log", "logit"] = "identity"
     covariance: Callable[[Ints, Ints], Floats] | None = None
+    pooled_sizes: Floats | None = None
 
     def values(self) -> Floats:
         known = (self.variances > 0) & (self.variances < np.inf) & (self.df > 0) & (self.sizes > 0)
@@ -128,17 +130,37 @@ class Estimates(Evidence):
         """Give the variance of slope·first − other_slope·second, and its degrees of freedom.
 
         Of a skewed outcome, a small key has often seen no large value, so its mean and its spread are both too low.
-        The variance is therefore the larger of two: with each key's own spread, and with their spreads pooled.
+        The variance is therefore the larger of two: with each key's own spread, and with their spreads pooled. Where
+        only a pooled spread is known, it is the variance if all of the noise lay in the smaller key.
         """
         own, other = self.variances[first], self.variances[second]
+        size, other_size = self.sizes[first], self.sizes[second]
         variance = slope**2 * own + other_slope**2 * other
         if self.covariance is not None:
-            shared = 2 * slope * other_slope * self.covariance(first, second)
-            return variance - shared, np.minimum(self.df[first], self.df[second])
-        size, other_size = self.sizes[first], self.sizes[second]
+            variance = variance - 2 * slope * other_slope * self.covariance(first, second)
+            if self.pooled_sizes is not None:
+                variance *= self.pooled_sizes[first] / np.minimum(size, other_size) ** 2 / (1 / size + 1 / other_size)
+            return variance, np.minimum(self.df[first], self.df[second])
         spread = (size**2 * own + other_size**2 * other) / (size + other_size)
         pooled = spread * (slope**2 / size + other_slope**2 / other_size)
         return np.maximum(variance, pooled), self._welch_df(first, second, own, other)
+
+
+class CountEstimates(Estimates):
+    """Estimates of the logit of a rate or the log of a count, as a regression gives them."""
+
+    def gap(self, first: Ints, second: Ints) -> tuple[Floats, Floats]:
+        """z is that of the counts which would give these estimates, rescaled if the two errors go together."""
+        if self.link == "logit":
+            counts = (1 + np.exp(self.centres)) / self.variances
+            equivalent = Counts(counts, counts * (1 + np.exp(-self.centres)), self.df, binomial=True)
+        else:
+            equivalent = Counts(1 / self.variances, np.exp(-self.centres) / self.variances, self.df, binomial=False)
+        z, error = equivalent.gap(first, second)
+        if self.covariance is None:
+            return z, error
+        unshared = np.sqrt(1 - 2 * self.covariance(first, second) / (self.variances[first] + self.variances[second]))
+        return z / unshared, error * unshared
 
 
 def evidence_of(beliefs: Beliefs, counts: Ints, discrete: bool, in_logs: bool) -> Evidence:
@@ -158,8 +180,11 @@ def evidence_of(beliefs: Beliefs, counts: Ints, discrete: bool, in_logs: bool) -
         sizes = np.where(np.isfinite(beliefs.df), beliefs.df + 1, sizes)  # These count the weights too.
         variances = np.where(beliefs.proper(), beliefs.scale**2, np.nan)
         return Estimates(beliefs.centre, variances, beliefs.df, sizes, "log" if in_logs else "identity")
-    low, high = beliefs.quantile(_ONE_SD_BELOW_AND_ABOVE)
-    return Estimates(beliefs.mean(), ((high - low) / 2) ** 2, exact, sizes)
+    centres, _, scales = beliefs.peak()  # Any other kind is taken to be Gaussian in its coordinate.
+    variances, (lowest, highest) = np.where(beliefs.proper(), scales**2, np.nan), beliefs.quantity(_ENDS)
+    if lowest < 0:
+        return Estimates(centres, variances, exact, sizes)
+    return CountEstimates(centres, variances, exact, sizes, "logit" if highest == 1 else "log")
 
 
 def as_normal(t: Floats, df: Floats) -> Floats:

@@ -112,4 +112,6 @@ class JointRivals(Rivals):
         def covariance(first: Ints, second: Ints) -> Floats:
             return self._of_pairs(first, second, JointStudent.covariances) * slopes[first] * slopes[second]
 
-        return replace(evidence, sizes=np.maximum(self.counts, 1.0), covariance=covariance)
+        sizes = np.maximum(self.counts, 1.0)
+        pooled_sizes = self.contests.shared(np.add, sizes) if self._link is None else None
+        return replace(evidence, sizes=sizes, covariance=covariance, pooled_sizes=pooled_sizes)

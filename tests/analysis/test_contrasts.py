@@ -222,7 +222,7 @@ def test_each_key_compares_its_own_levels(db):
 def test_a_verdict_on_levels_uses_the_error_of_their_difference(db):
     """Far from the events each level's mean is vague, but the difference is known as well as anywhere."""
     db.create("m", "regression", "y ~ x + C(arm)")
-    db.feed("m", events(effect=0.8))
+    db.feed("m", events(effect=1.2))
     assert db.compare("m", {"x": 1000}, against={"arm": "a"}).verdicts[0].winner == {"arm": "b"}
     assert not db.compare("m", against={"arm": "a"}, at=30).verdicts[0].decided
     assert "traffic" in db.compare("m", against={"arm": "a"}, split="a=1,b=1,c=4").verdicts[0].text

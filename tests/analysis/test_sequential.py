@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from streamlearn.analysis.evidence import Counts, Estimates, as_normal
+from streamlearn.analysis.evidence import CountEstimates, Counts, Estimates, as_normal
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.sequential import log_factor_of_effect, log_factor_of_split
 from tests.stress import verdicts as simulations
@@ -31,6 +31,13 @@ def test_the_z_of_two_rates_is_that_of_the_g_test():
     evidence = Counts(np.array([3.0, 40.0]), np.array([10.0, 1000.0]), np.full(2, np.inf), binomial=True)
     expected = stats.chi2_contingency([[3, 7], [40, 960]], correction=False, lambda_="log-likelihood").statistic
     assert evidence.gap(SECOND, FIRST)[0] == pytest.approx(-np.sqrt(expected))
+
+
+def test_estimates_of_two_logits_get_the_z_of_the_counts_behind_them():
+    hits, misses = np.array([3.0, 40.0]), np.array([7.0, 960.0])
+    evidence = CountEstimates(np.log(hits / misses), 1 / hits + 1 / misses, np.full(2, np.inf), hits + misses, "logit")
+    expected = stats.chi2_contingency([[3, 7], [40, 960]], correction=False, lambda_="log-likelihood").statistic
+    assert evidence.gap(FIRST, SECOND)[0] == pytest.approx(np.sqrt(expected))
 
 
 def test_the_z_of_two_means_is_close_to_welchs_test():

@@ -84,6 +84,16 @@ def test_every_family_finds_a_true_difference_and_no_other(family, formula, poin
     assert verdict(model, point | {"test": "real"}, minimize=True).winner == {"arm": "a"}
 
 
+def test_a_noisy_small_level_does_not_win_by_the_calm_of_a_large_one():
+    model = Model("regression", "y ~ C(arm)")
+    model.learn_many({"arm": "a", "y": 10 + error} for error in [-1, 1] * 2000)
+    model.learn_many({"arm": "b", "y": 11 + error} for error in [-10, 10] * 50)  # One standard error ahead
+    assert model.compare(against={"arm": "a"}).keys[1].p_best > 0.9999
+    assert not verdict(model, against={"arm": "a"}).decided
+    model.learn_many({"arm": "b", "y": 11 + error} for error in [-10, 10] * 2000)
+    assert verdict(model, against={"arm": "a"}).winner == {"arm": "b"}
+
+
 def test_means_that_are_not_positive_are_told_apart_by_their_difference():
     model = Model("gaussian", "y", by="arm")
     model.learn_many({"arm": arm, "y": mean + error} for arm, mean in [("a", -1), ("b", 2)] for error in [-1, 1] * 20)

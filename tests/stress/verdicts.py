@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from streamlearn.analysis.evidence import evidence_of
+from streamlearn.analysis.evidence import Estimates, evidence_of
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.rules import Rules
 from streamlearn.analysis.sequential import log_factor_of_split
@@ -80,6 +80,23 @@ def means(draw, shares, most=20_000):
     return simulate
 
 
+def levels(draw, shares, most=20_000):
+    """Give a simulation of the regression y ~ C(key), which has one noise for all of its levels."""
+    units = units_at_looks(shares, most)
+
+    def simulate(random, runs):
+        totals, squares = running_sums(draw, lambda values: (values, values**2), units, random, runs)
+        sizes = np.broadcast_to(1.0 * units, totals.shape)
+        everyone = np.broadcast_to(sizes.sum(axis=-1, keepdims=True), totals.shape)
+        with np.errstate(all="ignore"):
+            df = everyone - len(shares)
+            noise = (squares - totals**2 / sizes).sum(axis=-1, keepdims=True) / df
+            figures = map(np.ravel, (totals / sizes, noise / sizes, df, sizes))
+            return Estimates(*figures, covariance=lambda first, _: 0.0 * first, pooled_sizes=everyone.ravel()), units
+
+    return simulate
+
+
 def amounts(draw, shares, most=20_000):
     """Give a simulation of an amount model, whose keys share their dispersion anew at each look."""
     units, spec = units_at_looks(shares, most, looks=100), Spec.of("amount", "y")
@@ -127,6 +144,8 @@ EQUALS = {
     "Normal values, the small key 5 times as spread": means(unequal_spreads, [9, 1]),
     "Lognormal values, split 9 to 1": means(lognormal, [9, 1]),
     "3% buyers as gaussian, split 9 to 1": means(revenue, [9, 1], most=100_000),
+    "Lognormal values by level, split 9 to 1": levels(lognormal, [9, 1]),
+    "Normal values by level, the small one 5 times as spread": levels(unequal_spreads, [9, 1]),
     "3% buyers as amount, split 9 to 1": amounts(revenue, [9, 1], most=100_000),
     "Lognormal amounts, split 9 to 1": amounts(lognormal, [9, 1]),
     "Normal amounts, from 2 a key": amounts(normal, [1, 1]),
