@@ -6,7 +6,8 @@ from functools import cached_property
 
 from streamlearn.errors import SpecError, suggestion
 from streamlearn.families.contract import FieldType
-from streamlearn.model.expression_parser import Builder, Source, as_test, joined_tests
+from streamlearn.model.expression_builder import Builder, as_test, joined_tests
+from streamlearn.model.expression_parser import Source
 from streamlearn.model.expressions import Among, Call, Constant, Expression, Field, Missing, Total
 
 Read = tuple[str, FieldType]  # A field, and the type in which it is read

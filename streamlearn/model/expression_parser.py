@@ -1,67 +1,102 @@
-"""The expression language, as in pandas' `query`: from text to a typed tree.
+"""The syntax of expressions, which is that of pandas' `query`, with what R and SQL users are likely to type.
 
 Python's parser finds the structure, of which only a short list of nodes is let through. Nothing is run as Python.
-A field has no type of its own, so it takes the one that its place asks for: `event == 'view'` reads a text.
 """
 
 import ast
 import re
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import reduce
-from itertools import pairwise
-from typing import Any
+from functools import cached_property
 
 from streamlearn.errors import SpecError, suggestion
-from streamlearn.families.contract import FieldType
-from streamlearn.families.spans import parse_span
-from streamlearn.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH, MAX_MAGNITUDE, MAX_ORDER
-from streamlearn.model.expressions import Among, Call, Choice, Constant, Expression, Field, Missing, Total
-from streamlearn.model.keys import canonical
-from streamlearn.model.times import EPOCH
-from streamlearn.model.values import as_text, as_time, as_written
+from streamlearn.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
+from streamlearn.readable import counted
+
+TOTALS = ("any", "count", "sum", "mean", "first", "last")
+FUNCTIONS = (
+    *("log", "log2", "log10", "exp", "sqrt", "abs", "floor", "min", "max", "missing"),
+    *("lower", "startswith", "contains", "hour", "weekday", *TOTALS, "before"),
+)
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+NO_VALUE = "to test for no value, write missing(FIELD)"
+BACKTICKS = "a name with spaces or signs goes in backticks"
 
 _TOKEN = re.compile(
-    r"""(?P<space>\s+)
-    | (?P<text>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
+    rf"""(?P<space>\s+)
+    | (?P<text>{QUOTED})
+    | (?P<date>{DATE})
     | (?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
-    | (?P<name>`[^`]+`|[^\W\d][\w]*(?:\.\w+)*)
-    | (?P<sign>\*\*|[=!<>]=|&&|\|\||[-+*/%^<>()\[\],&|~!])""",
+    | (?P<quoted_name>`[^`]+`|Q\(\s*(?:'[^'`]+'|"[^"`]+")\s*\))
+    | (?P<name>[^\W\d]\w*(?:\.\w+)*)
+    | (?P<sign>\(\*\)|%in%|\*\*|//|<>|[=!<>]=|&&|\|\||[-+*/%^<>()\[\],&|~!])""",
     re.VERBOSE | re.DOTALL,
 )
-_SIGNS = {"&": "and", "&&": "and", "|": "or", "||": "or", "~": "not", "!": "not", "^": "**"}
-_KEYWORDS = {word: word for word in ("and", "or", "not", "in", "if", "else")} | {"true": "True", "false": "False"}
-_NO_VALUE = "to test for no value, write missing(FIELD)"
-_HINTS = {
-    "=": "to compare, write ==",
-    "'": "the quote is not closed",
-    '"': "the quote is not closed",
+_SIGNS = {
+    **dict.fromkeys(["&", "&&"], "and"),
+    **dict.fromkeys(["|", "||"], "or"),
+    **dict.fromkeys(["~", "!"], "not"),
+    "^": "**",
+    "<>": "!=",
+    "%in%": "in",
+    "(*)": "()",
+}
+_KEYWORDS = {word.lower(): word for word in ("and", "or", "not", "in", "if", "else", "True", "False")}
+_NONE = ("None", "null", "NULL", "NA", "NaN", "nan", "np.nan", "pd.NA")
+_MODULES = re.compile(r"^(?:np|numpy|math|pd)\.")
+_ACCESSOR = re.compile(r"(.+)\.dt\.\w+")  # As in pandas' `ts.dt.hour`, which would pass for a nested field
+_SYNONYMS = {
+    **dict.fromkeys(["minimum", "pmin", "least"], "min"),
+    **dict.fromkeys(["maximum", "pmax", "greatest"], "max"),
+    **dict.fromkeys(["isna", "isnull", "isnan", "is.na"], "missing"),
+    "ln": "log",
+    "absolute": "abs",
+    "tolower": "lower",
+    "starts_with": "startswith",
+    "avg": "mean",
+}
+_SHORTHANDS = {  # Functions that stand for other expressions, in which a, b and c are their arguments
+    **dict.fromkeys(["i", "as.numeric"], "a"),
+    **dict.fromkeys(["pow", "power"], "a ** b"),
+    **dict.fromkeys(["where", "ifelse", "if_else", "iif"], "b if a else c"),
+    **dict.fromkeys(["notna", "notnull"], "not missing(a)"),
+    "log1p": "log(a + 1)",
+    "square": "a ** 2",
+}
+_FUNCTION_HINTS = {
+    **dict.fromkeys(["coalesce", "fillna", "ifnull", "nvl"], "write 0 if missing(x) else x"),
+    **dict.fromkeys(["round", "rint"], "write floor(x + 0.5)"),
+    **dict.fromkeys(["ceil", "ceiling"], "write -floor(-x)"),
+    **dict.fromkeys(["cut", "qcut"], "for bins of 10, write floor(x / 10) * 10"),
+    **dict.fromkeys(["sin", "cos"], "for a cycle, a formula takes the term fourier(t, PERIOD, 1)"),
+    **dict.fromkeys(["int", "float", "str", "cast", "astype"], "leave it out, as a field takes the type of its place"),
+    "isin": "write x in ['a', 'b']",
+    "between": "write 1 <= x <= 5",
+    "clip": "write min(max(x, 0), 100)",
+}
+_TOKEN_HINTS = {
+    "=": "to compare, write ==, and give arguments without names",
     "`": "the backtick is not closed",
     ".": "functions are called by name, as in lower(FIELD)",
-    **dict.fromkeys(["is", "None", "null", "NULL"], _NO_VALUE),
+    "@": "an expression has no variables, so write the value itself",
+    "?": "write A if CONDITION else B",
+    "when": "write A if CONDITION else B",
+    "is": NO_VALUE,
+    "between": "write 1 <= x <= 5",
+    **dict.fromkeys(["like", "ilike"], "write startswith(FIELD, 'a') or contains(FIELD, 'a')"),
+    **dict.fromkeys("'\"", "the quote is not closed"),
+    **dict.fromkeys("‘’“”", "write plain quotes"),
     **dict.fromkeys("0123456789", "a duration goes in quotes, and a name that starts with a digit in backticks"),
 }
 _SYNTAX_HINTS = {"never closed": "it is not closed", "'else'": "an 'if' needs an 'else'"}
+_OPERANDS = ("text", "number", "quoted_name", "name")
+_NODES = (ast.Name, ast.Constant, ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.List, ast.Tuple)
 _TOO_DEEP = f"is nested more than {MAX_EXPRESSION_DEPTH} deep"
-_ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.Pow: "**"}
-_COMPARISONS = {ast.Eq: "==", ast.NotEq: "==", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
-_FUNCTIONS: dict[str, tuple[FieldType, list[FieldType]]] = {  # The type of each one's value, and of its arguments
-    **dict.fromkeys(["log", "exp", "sqrt", "abs", "floor"], ("number", ["number"])),
-    **dict.fromkeys(["hour", "weekday"], ("number", ["time"])),
-    **dict.fromkeys(["startswith", "contains"], ("flag", ["text", "text"])),
-    "lower": ("text", ["text"]),
-}
-_TOTALS = ("any", "count", "sum", "mean", "first", "last")
-FUNCTION_NAMES = (*_FUNCTIONS, "min", "max", "missing", *_TOTALS, "before")
-_PRECEDENCE: list[FieldType] = ["time", "text", "number", "flag"]
-_MODULES = re.compile(r"^(?:np|numpy|math)\.")
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_MAX_STEPS = 10_000  # A derived field is written out wherever it is used, so a chain of them can grow exponentially.
-_TRUE, _FALSE = Constant("flag", "True", 1.0), Constant("flag", "False", 0.0)
 
 
 class Source:
-    """This is the text of an expression with its syntax. `label` names it in messages, as in "--where".
+    """A source is the text of an expression with its syntax tree. `label` names it in messages, as in "--where".
+
+    In the tree, each field and each quoted text is a placeholder, and each function is one of FUNCTIONS.
 
     >>> Source("--where", "price > 5 and")
     Traceback (most recent call last):
@@ -70,37 +105,80 @@ class Source:
 
     def __init__(self, label: str, text: str) -> None:
         self.label, self.text = label, text
-        self.names: dict[str, str] = {}  # Python sees a placeholder for each name and each quoted text.
-        self.texts: dict[str, str] = {}
+        self.names: dict[str, str] = {}  # The field that each placeholder stands for
+        self.texts: dict[str, str] = {}  # The quoted text that each placeholder stands for
         self._spans: list[tuple[int, int]] = []  # For each character that Python sees, its token's place in the text
         if len(text) > MAX_EXPRESSION_LENGTH:
             raise SpecError(f"{label} is longer than the limit of {MAX_EXPRESSION_LENGTH:,} characters.")
         if not text.strip():
             raise SpecError(f"{label} is empty; give an expression, such as \"event == 'purchase'\".")
-        self.tree = self._parsed(self._as_python())
+        self.tree = self._normalised(self._parsed(self._as_python()), 1)
+
+    def spell(self, node: ast.expr) -> str:
+        """Give the one spelling of a node, however it was written.
+
+        >>> source = Source("--let", 'np.log1p((Q("a b")^2))*(g=="x")')
+        >>> source.spell(source.tree)
+        "log(`a b` ** 2 + 1) * (g == 'x')"
+        """
+        return re.sub(r"\b_[0-9]+\b", lambda found: self._spellings[found[0]], ast.unparse(node))
+
+    def written(self, node: ast.expr) -> str:
+        """Give a node as the user wrote it."""
+        return self.text[self.place(node) : self._spans[(node.end_col_offset or 1) - 1][1]]
+
+    def place(self, node: ast.expr) -> int:
+        return self._spans[node.col_offset][0]
+
+    def error(self, problem: str, place: int, hint: str = "") -> SpecError:
+        shown = repr(self.text if len(self.text) <= 200 else self.text[:200] + "…")
+        return SpecError(f"{self.label} {shown} {problem}, at character {place + 1}{'; ' + hint if hint else ''}.")
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        names = {placeholder: spell_name(name) for placeholder, name in self.names.items()}
+        return names | {placeholder: spell_text(text) for placeholder, text in self.texts.items()}
 
     def _as_python(self) -> str:
         words, place = [], 0
+        operand: re.Match[str] | None = None  # The last token, if it was an operand
         while place < len(self.text):
             token = _TOKEN.match(self.text, place)
-            found = token[0] if token else self.text[place]
-            if token is None or (token.lastgroup == "name" and found in _HINTS):
-                raise self.error(f"has {found!r}", place, _HINTS.get(found, "a name with signs goes in backticks"))
+            if token is None:
+                raise self._unexpected(self.text[place], place, BACKTICKS)
             if token.lastgroup != "space":
+                is_operand = token.lastgroup in _OPERANDS and token[0].lower() not in _KEYWORDS
+                if is_operand and operand:
+                    odd = operand if operand[0].lower() in ("like", "ilike", "between") else token  # After a NOT
+                    raise self._unexpected(odd[0], odd.start(), f"an operator is missing, or else {BACKTICKS}")
+                operand = token if is_operand else None
                 words.append(self._word(token) + " ")
                 self._spans += [token.span()] * len(words[-1])
             place = token.end()
         return "".join(words)
 
     def _word(self, token: re.Match[str]) -> str:
+        """Give what Python is to see of a token."""
         found, placeholder = token[0], f"_{token.start()}"
+        if token.lastgroup == "date":
+            raise self._unexpected(found, token.start(), "a date goes in quotes")
         if token.lastgroup == "text":
             self.texts[placeholder] = re.sub(r"""\\(['"\\])""", r"\1", found[1:-1])
-        elif token.lastgroup == "name" and found.lower() not in _KEYWORDS:
-            self.names[placeholder] = found.strip("`")
-        else:
+        elif token.lastgroup == "quoted_name":
+            self.names[placeholder] = found[1:-1] if found[0] == "`" else found[2:-1].strip()[1:-1]
+        elif found in _NONE:
+            return "None"
+        elif token.lastgroup != "name" or found.lower() in _KEYWORDS:
             return _KEYWORDS.get(found.lower()) or _SIGNS.get(found, found)
+        elif accessed := _ACCESSOR.fullmatch(found):
+            hint = f"write hour({accessed[1]}) or weekday({accessed[1]}), or put a field of that name in backticks"
+            raise self._unexpected(found, token.start(), hint)
+        else:
+            self.names[placeholder] = found
         return placeholder
+
+    def _unexpected(self, found: str, place: int, hint: str) -> SpecError:
+        return self.error(f"has {found!r:.60}", place, _TOKEN_HINTS.get(found.lower(), hint))
 
     def _parsed(self, python: str) -> ast.expr:
         try:
@@ -116,295 +194,94 @@ class Source:
         if not 0 < offset <= len(self._spans):
             return self.error("ends too soon", len(self.text))
         start, end = self._spans[offset - 1]
+        found = self.text[start:end]
+        if "leading zeros" in message:
+            return self.error(f"has {found!r:.60}", start, "a code with leading zeros goes in quotes")
         hint = next((hint for cause, hint in _SYNTAX_HINTS.items() if cause in message), "")
-        return self.error(f"has {self.text[start:end]!r}", start, hint)
+        return (
+            self._unexpected(found, start, hint) if not found.isdigit() else self.error(f"has {found!r}", start, hint)
+        )
 
-    def spelling(self, node: ast.expr) -> str:
-        return self.text[self.place(node) : self._spans[(node.end_col_offset or 1) - 1][1]]
+    def _normalised(self, node: ast.expr, depth: int) -> ast.expr:
+        """Refuse what is not part of the language, and give each function its one name."""
+        if depth > MAX_EXPRESSION_DEPTH:
+            raise self.error(_TOO_DEEP, self.place(node))
+        match node:
+            case ast.Call(func=ast.Name(id=placeholder), keywords=[]) if placeholder in self.names:
+                node.args = [self._normalised(argument, depth + 1) for argument in node.args]
+                return self._call(node, self.names.pop(placeholder))
+        if not isinstance(node, _NODES):
+            hint = "a field is named by itself, as in a.b or `a b`" if isinstance(node, ast.Subscript) else ""
+            raise self.error(
+                f"has {self.written(node)!r:.60}, which is not part of the language", self.place(node), hint
+            )
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, ast.expr):
+                setattr(node, name, self._normalised(value, depth + 1))
+            elif name in ("values", "comparators", "elts"):
+                setattr(node, name, [self._normalised(each, depth + 1) for each in value])
+        return node
 
-    def place(self, node: ast.expr) -> int:
-        return self._spans[node.col_offset][0]
-
-    def error(self, problem: str, place: int, hint: str = "") -> SpecError:
-        shown = repr(self.text if len(self.text) <= 200 else self.text[:200] + "…")
-        return SpecError(f"{self.label} {shown} {problem}, at character {place + 1}{'; ' + hint if hint else ''}.")
-
-
-class Builder:
-    """A builder gives the typed trees of one model's expressions.
-
-    `lets` are its derived fields in order, and `known` has the types of the fields that the model reads elsewhere.
-    """
-
-    def __init__(self, lets: Mapping[str, Source], known: Mapping[str, FieldType]) -> None:
-        self._lets, self._known = lets, known
-        self._source: Source
-        self._visible = list(lets)  # Those that the current expression may use
-        self._steps = self._depth = 0
-
-    def expression(self, source: Source, kind: FieldType | None) -> Expression:
-        """Give an expression as a value of this type, or with None of the type that it has by itself."""
-        self._source, self._visible, self._steps = source, list(self._lets), 0
-        return self._typed(source.tree, kind or self._own_kind(source.tree) or "number")
-
-    def field(self, name: str, kind: FieldType | None) -> Expression:
-        """Give a field, derived or not, as `expression` would."""
-        if name not in self._lets:
-            return Field(kind or "number", name, name)
-        self._source, self._steps = self._lets[name], 0
-        self._visible = list(self._lets)[: list(self._lets).index(name)]
-        return self._typed(self._source.tree, kind or self._own_kind(self._source.tree) or "number")
-
-    def _error(self, node: ast.expr, problem: str, hint: str = "") -> SpecError:
-        return self._source.error(problem, self._source.place(node), hint)
-
-    def _step(self, node: ast.expr, method: Any, *arguments: Any) -> Any:
-        """Apply a method to a node; or, if that names a derived field, to the field's own expression."""
-        self._steps += 1
-        if self._depth >= MAX_EXPRESSION_DEPTH or self._steps > _MAX_STEPS:
-            limits = f"{MAX_EXPRESSION_DEPTH} levels and {_MAX_STEPS:,} steps"
-            raise self._error(node, f"is too large with its derived fields written out (the limits are {limits})")
-        outer, name = (self._source, self._visible), self._name(node)
-        self._depth += 1
-        try:
-            if name is None or name not in self._lets or self._source is self._lets[name]:
-                return method(node, *arguments)
-            if name not in self._visible:
-                raise self._error(node, f"uses {name}", f"put its --let first, since {name} is defined later")
-            self._source, self._visible = self._lets[name], self._visible[: self._visible.index(name)]
-            return self._step(self._source.tree, method, *arguments)
-        finally:
-            self._source, self._visible = outer
-            self._depth -= 1
-
-    def _name(self, node: ast.expr) -> str | None:
-        return self._source.names.get(node.id) if isinstance(node, ast.Name) else None
-
-    def _quoted(self, node: ast.expr) -> str | None:
-        return self._source.texts.get(node.id) if isinstance(node, ast.Name) else None
-
-    def _function_name(self, node: ast.Call) -> str:
-        given = self._name(node.func) or self._source.spelling(node.func)
+    def _call(self, node: ast.Call, given: str) -> ast.expr:
         name = _MODULES.sub("", given).lower()
-        if name not in FUNCTION_NAMES:
-            nearest = suggestion(name.rpartition(".")[2], FUNCTION_NAMES)
-            listed = "" if nearest else f"the functions are {', '.join(FUNCTION_NAMES)}"
-            raise self._error(node, f"calls {given}(), which is no function{nearest}", listed)
-        if node.keywords:
-            raise self._error(node, f"gives {name}() something other than plain arguments")
-        return name
+        name = _SYNONYMS.get(name, name)
+        if given == "c":  # This is how R writes a list.
+            return ast.copy_location(ast.List(node.args), node)
+        if name in _SHORTHANDS:
+            return self._expanded(node, given, ast.parse(_SHORTHANDS[name], mode="eval").body)
+        if name not in FUNCTIONS:
+            raise self._unknown_function(node, given)
+        node.func = ast.Name(name)
+        return node
 
-    def _own_kind(self, node: ast.expr) -> FieldType | None:
-        """Give the type that a node has wherever it stands, or None if that depends on its place."""
-        kind: FieldType | None = self._step(node, self._kind_of)
-        return kind
+    def _expanded(self, call: ast.Call, given: str, template: ast.expr) -> ast.expr:
+        """Put the arguments of a call into the expression that it stands for, which takes its place in the text."""
+        parameters = sorted(node.id for node in ast.walk(template) if isinstance(node, ast.Name) and len(node.id) == 1)
+        if len(call.args) != len(parameters):
+            raise self.error(wrong_count(given, len(call.args), len(parameters)), self.place(call))
+        for node in ast.walk(template):
+            ast.copy_location(node, call)
+        expanded: ast.expr = _Substitution(dict(zip(parameters, call.args, strict=True))).visit(template)
+        return expanded
 
-    def _kind_of(self, node: ast.expr) -> FieldType | None:
-        match node:
-            case ast.Name():
-                name = self._name(node)
-                return "text" if name is None else self._known.get(name)
-            case ast.Constant(value=bool()) | ast.Compare() | ast.BoolOp() | ast.UnaryOp(op=ast.Not()):
-                return "flag"
-            case ast.IfExp():
-                return self._shared_kind([node.body, node.orelse])
-            case ast.Call():
-                name = self._function_name(node)
-                if name in ("first", "last", "before") and node.args:
-                    return self._own_kind(node.args[0])
-                if name in ("min", "max") and self._shared_kind(node.args) == "time":
-                    return "time"
-                return "flag" if name in ("any", "missing") else _FUNCTIONS.get(name, ("number",))[0]
-        return "number"
-
-    def _shared_kind(self, nodes: list[ast.expr]) -> FieldType | None:
-        """Give the type in which all of these can be read."""
-        kinds = {self._own_kind(node) for node in nodes}
-        return next((kind for kind in _PRECEDENCE if kind in kinds), None)
-
-    def _is_constant(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
-            return isinstance(node.operand, ast.Constant)
-        return isinstance(node, ast.Constant) or self._quoted(node) is not None
-
-    def _typed(self, node: ast.expr, kind: FieldType) -> Expression:
-        found: Expression = self._step(node, self._converted, kind)
-        return found
-
-    def _converted(self, node: ast.expr, kind: FieldType) -> Expression:
-        found = self._constant(node, kind) if self._is_constant(node) else self._built(node, kind)
-        if (found.kind == "text") == (kind == "text"):
-            return found
-        if kind != "text":
-            wanted = {"flag": "a condition", "number": "a number", "time": "a time"}[kind]
-            raise self._error(
-                node, f"has the text {found.text}, where it needs {wanted}", "in a formula, text goes in C()"
-            )
-        return Call("text", found.text, "flag as text" if found.kind == "flag" else "number as text", (found,))
-
-    def _constant(self, node: ast.expr, kind: FieldType) -> Constant:
-        spelling, quoted = self._source.spelling(node), self._quoted(node)
-        if quoted is None:
-            value: Any = getattr(getattr(node, "operand", node), "value", None)
-            if not isinstance(value, int | float) or not abs(value) <= MAX_MAGNITUDE:
-                raise self._error(node, f"has {spelling:.40}, which is past the limit of ±{MAX_MAGNITUDE:.0e}")
-            value = -value if isinstance(getattr(node, "op", None), ast.USub) else value
-            if kind == "text":
-                return Constant(kind, spelling, as_written(value) or "")
-            return Constant("flag" if isinstance(value, bool) else "number", spelling, float(value))
-        try:
-            if kind != "time":
-                as_text(quoted)
-                return Constant("text", spelling, quoted)
-            if moment := as_time(quoted):
-                return Constant(kind, spelling, (moment - EPOCH).total_seconds())
-        except ValueError:
-            pass
-        wanted = "a time such as '2024-01-31'" if kind == "time" else "text that a field can hold"
-        raise self._error(node, f"has {spelling:.40}, which is not {wanted}")
-
-    def _built(self, node: ast.expr, kind: FieldType) -> Expression:
-        text = self._source.spelling(node)
-        match node:
-            case ast.Name():
-                name = self._source.names[node.id]
-                return Field(kind, name, name)
-            case ast.UnaryOp(op=ast.Not()):
-                return Call("flag", text, "not", (self._typed(node.operand, "flag"),))
-            case ast.UnaryOp():
-                sign = Constant("number", "", -1.0 if isinstance(node.op, ast.USub) else 1.0)
-                return Call("number", text, "*", (sign, self._typed(node.operand, "number")))
-            case ast.BinOp() if type(node.op) in _ARITHMETIC:
-                return self._arithmetic(node, text)
-            case ast.BoolOp():
-                return joined_tests([self._test(value) for value in node.values], isinstance(node.op, ast.And), text)
-            case ast.Compare():
-                pairs = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
-                return joined_tests([self._comparison(op, *sides, text) for op, sides in pairs], True, text)
-            case ast.IfExp():
-                shared = kind if kind in ("text", "time") else "number" if self._kind_of(node) == "number" else kind
-                yes, no = (self._typed(branch, shared) for branch in (node.body, node.orelse))
-                return Choice(shared, text, self._typed(node.test, "flag"), yes, no)
-            case ast.Call():
-                return self._call(node, self._function_name(node), kind, text)
-        raise self._error(node, f"has {text!r:.60}, which is not part of the language")
-
-    def _test(self, node: ast.expr) -> Expression:
-        """Give a condition whose value is 0 or 1, and never missing."""
-        return as_test(self._typed(node, "flag"))
-
-    def _arithmetic(self, node: ast.BinOp, text: str) -> Expression:
-        sign, sides = _ARITHMETIC[type(node.op)], [node.left, node.right]
-        kinds = [self._own_kind(side) if sign in "+-" else None for side in sides]
-        if "time" in kinds and sign == "-":  # A time reads a plain number as so many seconds, so that serves for both.
-            kinds = [kind or "time" for kind in kinds]
-        left, right = map(self._typed, sides, ("time" if kind == "time" else "number" for kind in kinds))
-        if sign == "**" and isinstance(right, Constant) and abs(float(right.value)) > MAX_ORDER:
-            raise self._error(node.right, f"has an exponent past the limit of ±{MAX_ORDER}")
-        if sign in ("/", "%") and isinstance(right, Constant) and right.value == 0:
-            raise self._error(node.right, "divides by 0")
-        return Call("number", text, sign, (left, right))
-
-    def _comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr, text: str) -> Expression:
-        if isinstance(op, ast.In | ast.NotIn):
-            found = self._among(left, self._listed(right), text)
-        elif isinstance(op, ast.Eq | ast.NotEq) and self._is_constant(left) != self._is_constant(right):
-            value, constant = (right, left) if self._is_constant(left) else (left, right)
-            found = self._among(value, [constant], text)
-        else:
-            sign, kind = _COMPARISONS[type(op)], self._shared_kind([left, right])
-            if sign != "==" and any(_DATE.match(self._quoted(side) or "") for side in (left, right)):
-                kind = "time"
-            kind = kind or ("text" if sign == "==" else "number")
-            sides = self._typed(left, kind), self._typed(right, kind)
-            found = Call("flag", text, f"text {sign}" if kind == "text" else sign, sides)
-        return Call("flag", text, "not", (found,)) if isinstance(op, ast.NotEq | ast.NotIn) else found
-
-    def _listed(self, node: ast.expr) -> list[ast.expr]:
-        items = node.elts if isinstance(node, ast.List | ast.Tuple) else []
-        if not items or not all(map(self._is_constant, items)):
-            raise self._error(
-                node, "needs a list of numbers or quoted texts after 'in'", "for part of a text, use contains()"
-            )
-        return items
-
-    def _among(self, value: ast.expr, constants: list[ast.expr], text: str) -> Expression:
-        kind = self._shared_kind([value, *constants]) or "text"
-        options = [self._constant(each, kind).value for each in constants]
-        if kind == "text":
-            options = [canonical(as_text(option) or "") for option in options]
-            if "" in options:
-                raise self._error(constants[options.index("")], "compares with an empty text", _NO_VALUE)
-        return Among("flag", text, self._typed(value, kind), tuple(options))
-
-    def _call(self, node: ast.Call, name: str, kind: FieldType, text: str) -> Expression:
-        if name in ("min", "max"):
-            if len(node.args) < 2:
-                raise self._error(node, f"gives {name}() fewer than two numbers", f"write it as in {name}(sum(x), 500)")
-            shared: FieldType = "time" if self._kind_of(node) == "time" else "number"
-            return reduce(lambda *pair: Call(shared, text, name, pair), (self._typed(x, shared) for x in node.args))
-        if name == "count" and not node.args:
-            return Total("number", text, "sum", _TRUE)
-        wanted = 2 if name == "before" else len(_FUNCTIONS[name][1]) if name in _FUNCTIONS else 1
-        if len(node.args) != wanted:
-            raise self._error(node, f"gives {name}() {len(node.args)} arguments, where it takes {wanted}")
-        if name == "missing":
-            return self._missing(node.args[0], text)
-        if name == "before":
-            return self._before(node, kind, text)
-        if name in _TOTALS:
-            return self._total(node, name, kind, text)
-        result, kinds = _FUNCTIONS[name]
-        return Call(result, text, name, tuple(map(self._typed, node.args, kinds)))
-
-    def _missing(self, node: ast.expr, text: str) -> Expression:
-        kind = self._own_kind(node)
-        value = self._typed(node, kind or "text")
-        if isinstance(value, Field):
-            return Missing("flag", text, value, is_untyped=kind is None)
-        return Call("flag", text, "missing", (value,))
-
-    def _total(self, node: ast.Call, name: str, kind: FieldType, text: str) -> Expression:
-        [inner] = node.args
-        if name in ("any", "count"):
-            argument = self._test(inner)
-        elif name in ("sum", "mean"):
-            argument = self._typed(inner, "flag" if kind == "flag" else "number")
-        else:
-            argument = self._typed(inner, kind)
-        if argument.totals():
-            raise self._error(inner, "has a total inside a total")
-        result: FieldType = "flag" if name == "any" else argument.kind if name in ("first", "last") else "number"
-        return Total(result, text, "sum" if name == "count" else name, argument)
-
-    def _before(self, node: ast.Call, kind: FieldType, text: str) -> Expression:
-        example = "write it as in before(sum(revenue), '30d')"
-        span = parse_span((self._quoted(node.args[1]) or "").lower())
-        if span is None or not span.is_duration or not 1e-6 <= span.size <= 1e10:
-            raise self._error(node.args[1], "needs a duration in quotes", example)
-        total = self._typed(node.args[0], self._own_kind(node.args[0]) or kind)
-        if not isinstance(total, Total) or total.before:
-            raise self._error(node.args[0], "needs one plain total", example)
-        return replace(total, text=text, before=round(span.size * 1e6))
+    def _unknown_function(self, node: ast.Call, given: str) -> SpecError:
+        owner, _, method = _MODULES.sub("", given).lower().rpartition(".")
+        known = _SYNONYMS.get(method, method)
+        problem, hint = f"calls {given}(), which is no function", _FUNCTION_HINTS.get(method)
+        if owner and known not in TOTALS and (known in FUNCTIONS or known in _SHORTHANDS):
+            field = given.rpartition(".")[0].removesuffix(".str")
+            hint = f"write {known}({', '.join([field, *map(self.written, node.args)])})"
+        nearest = "" if hint else suggestion(method, FUNCTIONS)
+        if not hint and not nearest:
+            hint = f"the functions are {', '.join(FUNCTIONS)}, and {BACKTICKS}"
+        return self.error(problem + nearest, self.place(node), hint or "")
 
 
-def as_test(condition: Expression) -> Expression:
-    """Give a condition as one whose value is 0 or 1, and never missing."""
-    if _is_test(condition):
-        return condition
-    return Call("flag", condition.text, "true", (condition,))
+class _Substitution(ast.NodeTransformer):
+    """A substitution replaces some names in a tree by other trees."""
+
+    def __init__(self, trees: dict[str, ast.expr]) -> None:
+        self._trees = trees
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._trees.get(node.id, node)
 
 
-def _is_test(condition: Expression) -> bool:
-    if isinstance(condition, Choice):
-        return _is_test(condition.yes) and _is_test(condition.no)
-    return condition.kind == "flag" and isinstance(condition, Among | Missing | Call | Constant)
+def wrong_count(function: str, given: int, wanted: int) -> str:
+    return f"gives {function}() {counted(given, 'argument')}, where it takes {wanted}"
 
 
-def joined_tests(tests: list[Expression], need_all: bool, text: str) -> Expression:
-    """Join tests by `and` or by `or`, in halves so that a long chain makes no deep tree."""
-    if len(tests) == 1:
-        return tests[0]
-    half = len(tests) // 2
-    first, second = joined_tests(tests[:half], need_all, text), joined_tests(tests[half:], need_all, text)
-    return Choice("flag", text, first, second, _FALSE) if need_all else Choice("flag", text, first, _TRUE, second)
+def spell_name(name: str) -> str:
+    """Give a field's name as an expression writes it.
+
+    >>> [spell_name(name) for name in ("page.url", "2x", "in")]
+    ['page.url', '`2x`', '`in`']
+    """
+    token = _TOKEN.fullmatch(name)
+    is_reserved = name.lower() in _KEYWORDS or name in _NONE or _ACCESSOR.fullmatch(name)
+    return name if token and token.lastgroup == "name" and not is_reserved else f"`{name}`"
+
+
+def spell_text(text: str) -> str:
+    """Give a text as an expression writes it."""
+    return "'" + re.sub(r"['\\]", r"\\\g<0>", text) + "'"

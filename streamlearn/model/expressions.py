@@ -119,11 +119,11 @@ class Total(_Leaf):
 
 @dataclass(frozen=True)
 class Constant(Expression):
-    value: float | str
+    value: float | str | None
 
     def column(self, scope: Scope, active: Mask) -> Values:
         if self.kind == "text":
-            return pl.Series([self.value]).new_from_index(0, scope.count)
+            return pl.Series([self.value], dtype=pl.String).new_from_index(0, scope.count)
         return np.full(scope.count, self.value)
 
     def function(self, reader: FieldReader) -> Function:
@@ -307,6 +307,14 @@ def _flag_texts(flags: Numbers) -> pl.Series:
     return (pl.Series(flags, nan_to_null=True) != 0).cast(pl.String)
 
 
+def _log_to_base(x: Numbers, base: float) -> Numbers:
+    """Give a logarithm that is whole for a power of the base, so that `floor(log10(1000))` is 3."""
+    elementary = kernels("elementary")
+    ratio = elementary.log(x) / elementary.log(base)
+    nearest = (ratio + 0.5) // 1
+    return where(elementary.power(0 * nearest + base, nearest) == x, nearest, ratio)
+
+
 def _is_undefined_power(x: Numbers, y: Numbers) -> Any:
     return ((x < 0) & has_fraction(y)) | ((x == 0) & (y < 0))
 
@@ -317,9 +325,12 @@ OPERATIONS = {
     "-": Operation(operator.sub),
     "*": Operation(operator.mul),
     "/": Operation(operator.truediv, None, lambda x, y: y == 0, "divides by 0"),
+    "//": Operation(operator.floordiv, None, lambda x, y: y == 0, "divides by 0"),
     "%": Operation(operator.mod, None, lambda x, y: y == 0, "divides by 0"),
     "**": Operation(lambda x, y: kernels("elementary").power(x, y), None, _is_undefined_power, "is not defined"),
     "log": Operation(lambda x: kernels("elementary").log(x), None, lambda x: x <= 0, "needs a positive number"),
+    "log2": Operation(lambda x: _log_to_base(x, 2.0), None, lambda x: x <= 0, "needs a positive number"),
+    "log10": Operation(lambda x: _log_to_base(x, 10.0), None, lambda x: x <= 0, "needs a positive number"),
     "exp": Operation(lambda x: kernels("elementary").exp(x)),
     "sqrt": Operation(sqrt, None, lambda x: x < 0, "is the root of a negative number"),
     "abs": Operation(abs),

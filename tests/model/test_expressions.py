@@ -14,7 +14,8 @@ from streamlearn import Model
 from streamlearn.errors import SpecError
 from streamlearn.model.derived import EventScope, field_function
 from streamlearn.model.events import Events
-from streamlearn.model.expression_parser import Builder, Source
+from streamlearn.model.expression_builder import Builder
+from streamlearn.model.expression_parser import Source
 from streamlearn.model.expressions import Unusable
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
@@ -166,7 +167,7 @@ def test_one_event_and_a_column_agree(text, records):
         ("(lambda: 1)()", "has ':'"),
         ("log(*x)", "not part of the language"),
         ("(" * 300 + "x" + ")" * 300, "nested more than 64 deep"),
-        ("-" * 200 + "x", "too large"),
+        ("-" * 200 + "x", "nested more than 64 deep"),
         ("x or " * 1000 + "x", "longer than the limit"),
     ],
     ids=lambda text: text[:30],
