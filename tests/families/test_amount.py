@@ -232,3 +232,12 @@ def test_lift_intervals_cover_real_effects(data, effect):
 @pytest.mark.parametrize("exposure", [None, "orders"])
 def test_two_halves_of_cdnows_customers_differ_as_often_as_they_should(data, exposure):
     assert 0.04 <= amounts.halved(amounts.cdnow(data), "spent", exposure, 3000) <= 0.065
+
+
+def test_cdnows_purchases_by_unit_give_the_answers_of_its_customers_totals(data):
+    options = {"by": "k", "exposure": "orders"}
+    purchases = pl.read_csv(data / "cdnow.csv.gz").with_columns(k=pl.col("customer_id") % 2)
+    raw = learned("amount", "dollar_value", purchases, unit="customer_id", let={"orders": "count()"}, **options)
+    totals = learned("amount", "spent", amounts.cdnow(data).with_columns(k=pl.col("customer_id") % 2), **options)
+    for found, expected in zip(raw.posteriors(), totals.posteriors(), strict=True):
+        assert [found.n, *found.interval] == close([expected.n, *expected.interval], 12)
