@@ -15,7 +15,7 @@ from streamlearn.analysis.lineup import line_up
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.rivals import Rivals
 from streamlearn.analysis.rules import Objection, Rules
-from streamlearn.analysis.verdicts import Verdict, decide
+from streamlearn.analysis.verdicts import Entrants, Verdict, decide
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.batches import distinct
 from streamlearn.families.contract import Answer, Entry, Interval
@@ -45,7 +45,10 @@ class Standing(Entry, frozen=True):
 
 
 class StandingAgainst(Standing, frozen=True):
-    """`difference` is this key's mean less the control's, and `lift` that as a share of the control's."""
+    """`difference` is this key's mean less the control's, and `lift` that as a share of the control's.
+
+    `beats_control` is None until the verdict's test has shown this key to be better than the control, or worse.
+    """
 
     control: bool
     p_beats_control: float | None
@@ -53,6 +56,7 @@ class StandingAgainst(Standing, frozen=True):
     difference_interval: Interval
     lift: float | None
     lift_interval: Interval
+    beats_control: bool | None = None
 
 
 class Compared(Result, Account, frozen=True):
@@ -84,7 +88,7 @@ def comparison(
 
     If `against` names a level of a `C()` term, compare instead the levels of that term within each of those keys.
     """
-    spec, sign = statistics.spec, -1 if rules.minimize else 1
+    spec, sign = statistics.spec, rules.sign
     within = [within] if isinstance(within, str) else list(dict.fromkeys(within))
     if spec.forgetting:
         rules = replace(rules, objections=[_FORGETS, *rules.objections])
@@ -94,27 +98,34 @@ def comparison(
         raise QueryError(
             f"--split needs the events of each level, which this model does not count; use --by {lineup.varying[0]}."
         )
+    controls = np.full(len(keys), -1)
     with np.errstate(all="ignore"):
         answer = _standings(rivals, sign, query.level)
         if against is not None:
             control = contenders.parts(named, lineup.varying, against, "--against")
-            rules = replace(rules, control=control)
             controls = _controls(named, keys, rivals.contests, control)
             more = _against(rivals, controls, sign, query.level, in_logs=spec.parsed.logged)
             answer = Answer(answer.columns | more.columns, answer.notes | more.notes)
-    counts = rivals.counts
-    standings = entries(Standing if against is None else StandingAgainst, named, keys, counts, answer)
-    notes = rivals.notes + entry_notes(standings, "key")
 
-    if (neutral := neutral_query(spec, query)) is not query:
-        rivals = line_up(statistics, values, neutral, against, within).rivals
-        notes.append(_OWN_PRIOR)
-    evidence = evidence_of(rivals.beliefs, counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
-    evidence = rivals.with_dependence(evidence)
-    traffic = _traffic(spec, evidence, counts)
+    neutral = neutral_query(spec, query)
+    tested = rivals if neutral is query else line_up(statistics, values, neutral, against, within).rivals
+    evidence = evidence_of(tested.beliefs, tested.counts, spec.likelihood.discrete, in_logs=spec.parsed.logged)
     columns = answers.key_columns(named, keys)
-    names, groups = columns.select(lineup.varying), columns.select(lineup.within)
-    verdicts = decide(evidence, traffic, names, groups, rivals.contests, rules)
+    entrants = Entrants(
+        contests=rivals.contests,
+        names=columns.select(lineup.varying),
+        groups=columns.select(lineup.within),
+        traffic=_traffic(spec, evidence, rivals.counts),
+        controls=controls,
+    )
+    verdicts, beats_control = decide(tested.with_dependence(evidence), entrants, rules)
+
+    if against is not None:
+        answer.columns["beats_control"] = beats_control
+    standings = entries(Standing if against is None else StandingAgainst, named, keys, rivals.counts, answer)
+    notes = rivals.notes + entry_notes(standings, "key")
+    if neutral is not query:
+        notes.append(_OWN_PRIOR)
     return Comparison(standings, verdicts, notes)
 
 

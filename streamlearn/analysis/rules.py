@@ -42,7 +42,11 @@ class Rules:
     margin: float | None = None
     split: Mapping[str, float] | Literal["equal"] | None = None
     objections: Sequence[Objection] = ()
-    control: Mapping[str, str] | None = None  # It changes only the wording, so that a lift reads as in the table.
+
+    @property
+    def sign(self) -> int:
+        """The sign of a difference that is for the better."""
+        return -1 if self.minimize else 1
 
     @classmethod
     def of(cls, minimize: bool, level: float, margin: Margin, split: Split, objections: Sequence[Objection]) -> Self:

@@ -6,6 +6,7 @@ must beat the one that is truly best, or another as good. That takes one of at m
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -33,6 +34,28 @@ class Verdict(Tabular, frozen=True):
 
 
 @dataclass(frozen=True)
+class Entrants:
+    """The keys to decide between, with one row each, in consecutive contests."""
+
+    contests: Contests
+    names: pl.DataFrame  # The fields in which rivals differ
+    groups: pl.DataFrame  # The fields that tell the contests apart, if any
+    traffic: Floats  # What --split checks
+    controls: Ints  # The row of each key's control, or −1
+
+
+class _Lead(NamedTuple):
+    """A leader and its closest rival, as a sentence names them."""
+
+    leader: str
+    rival: str
+    leaders_value: float
+    rivals_value: float
+    is_control: bool
+    beats_control: bool
+
+
+@dataclass(frozen=True)
 class Findings:
     """What the tests find, with one entry for each contest. Keys are given by their rows."""
 
@@ -46,7 +69,7 @@ class Findings:
 
 def findings(evidence: Evidence, contests: Contests, rules: Rules) -> Findings:
     """Run the tests for a winner and for the margin."""
-    sign, alpha = -1 if rules.minimize else 1, (1 - rules.level) / contests.sizes
+    sign, alpha = rules.sign, (1 - rules.level) / contests.sizes
     with np.errstate(all="ignore"):
         values = evidence.values()
         rows, unknown = np.arange(len(values)), np.isnan(values)
@@ -93,37 +116,48 @@ def _equivalent(evidence: Evidence, contests: Contests, values: Floats, margin: 
     return close
 
 
-def decide(
-    evidence: Evidence, traffic: Floats, names: pl.DataFrame, groups: pl.DataFrame, contests: Contests, rules: Rules
-) -> list[Verdict]:
-    """Give the verdict on each contest.
-
-    `names` has a row for each key, of the fields in which rivals differ, and `groups` of those that tell the contests
-    apart, if any. `traffic` is what `--split` checks.
-    """
+def decide(evidence: Evidence, entrants: Entrants, rules: Rules) -> tuple[list[Verdict], list[bool | None]]:
+    """Give the verdict on each contest, and for each key whether it is shown to be better or worse than its control."""
+    contests, names = entrants.contests, entrants.names
     found = findings(evidence, contests, rules)
+    groups = entrants.groups[contests.starts].to_dicts() if entrants.groups.width else [{}]
+    reasons = _silences(found, names, contests) | _mismatches(entrants.traffic, names, contests, rules)
+    reasons |= _objections(rules.objections, groups)
+    stopped = np.isin(np.arange(len(groups)), list(reasons)).repeat(contests.sizes)
     with np.errstate(all="ignore"):
         values = evidence.values()
-    group_values = groups[contests.starts].to_dicts() if groups.width else [{}]
-    reasons = _silences(found, names, contests) | _mismatches(traffic, names, contests, rules)
-    objections = {contest: Objection(reason) for contest, reason in reasons.items()}
-    objections |= _objections(rules.objections, group_values)
-    leads = zip(
-        names[found.leader].to_dicts(),
-        names[found.rival].to_dicts(),
+        better, worse = _against_controls(evidence, np.where(stopped, -1, entrants.controls), contests, rules)
+
+    leaders = names[found.leader].to_dicts()
+    leads = map(
+        _Lead,
+        map(spelt, leaders),
+        map(spelt, names[found.rival].to_dicts()),
         values[found.leader].tolist(),
         values[found.rival].tolist(),
-        strict=True,
+        (entrants.controls[found.leader] == found.leader).tolist(),
+        better[found.leader].tolist(),
     )
-    outcomes = zip(group_values, found.won.tolist(), found.equivalent.tolist(), leads, strict=True)
+    outcomes = zip(groups, leaders, leads, found.won.tolist(), found.equivalent.tolist(), strict=True)
     verdicts = []
-    for contest, (group, won, equivalent, (leader, rival, own, other)) in enumerate(outcomes):
-        if contest in objections:
-            won, equivalent, text = False, False, objections[contest].sentence()
+    for contest, (group, leader, lead, won, equivalent) in enumerate(outcomes):
+        if contest in reasons:
+            won, equivalent, text = False, False, f"Nothing is decided: {reasons[contest]}."
         else:
-            text = _sentence(won, equivalent, spelt(leader), spelt(rival), own, other, rules)
+            text = _sentence(won, equivalent, lead, rules)
         verdicts.append(Verdict(group=group, decided=won or equivalent, winner=leader if won else None, text=text))
-    return verdicts
+    return verdicts, np.where(better | worse, better, np.array(None)).tolist()
+
+
+def _against_controls(evidence: Evidence, controls: Ints, contests: Contests, rules: Rules) -> tuple[Mask, Mask]:
+    """Tell which keys are shown to be better than their controls, and which worse, by the test for a winner."""
+    rows, (better, worse) = np.flatnonzero(controls >= 0), np.zeros((2, len(controls)), bool)
+    if len(rows):
+        z, error = evidence.gap(rows, controls[rows])
+        alpha = (1 - rules.level) / contests.sizes.repeat(contests.sizes)[rows]
+        better[rows] = shows_effect(rules.sign * z, error, alpha)
+        worse[rows] = shows_effect(-rules.sign * z, error, alpha)
+    return better, worse
 
 
 def _silences(found: Findings, names: pl.DataFrame, contests: Contests) -> dict[int, str]:
@@ -180,27 +214,30 @@ def _objections(objections: Sequence[Objection], groups: list[dict[str, str]]) -
     return firsts
 
 
-def _sentence(won: bool, equivalent: bool, leader: str, rival: str, own: float, other: float, rules: Rules) -> str:
-    """Word a verdict on the leader and its closest rival, whose estimates are `own` and `other`."""
-    control_leads = rules.control is not None and leader == spelt(rules.control)
+def _sentence(won: bool, equivalent: bool, lead: _Lead, rules: Rules) -> str:
     level, margin = f"at the {_percent(rules.level, 6)} level", _percent(rules.margin or 0, 6)
     if equivalent and not won:
         return f"The keys are equivalent {level}: none is as much as {margin} better than another."
-    if own == other:
-        return f"No winner yet: {leader} and {rival} are level."
+    if lead.leaders_value == lead.rivals_value:
+        return f"No winner yet: {lead.leader} and {lead.rival} are level."
+    leader = "it" if won or lead.beats_control else lead.leader
+    if lead.is_control:  # The lift then reads as it does in the table.
+        gap = _gap(lead.rival, lead.rivals_value, leader, lead.leaders_value)
+    else:
+        gap = _gap(leader, lead.leaders_value, lead.rival, lead.rivals_value)
     if won:
-        lead = _lead(rival, other, "it", own) if control_leads else _lead("it", own, rival, other)
         small = f", which is within the margin of {margin}" if equivalent else ""
-        return f"{leader} is best {level}: {lead}{small}."
-    lead = _lead(rival, other, leader, own) if control_leads else _lead(leader, own, rival, other)
+        return f"{lead.leader} is best {level}: {gap}{small}."
+    if lead.beats_control:
+        return f"No winner yet: {lead.leader} beats the control, and {gap}, but that may be chance."
     open_margin = "" if rules.margin is None else f", and a difference of {margin} is not ruled out"
-    return f"No winner yet: {lead}, but that may be chance{open_margin}."
+    return f"No winner yet: {gap}, but that may be chance{open_margin}."
 
 
-def _lead(name: str, value: float, base_name: str, base: float) -> str:
+def _gap(name: str, value: float, base_name: str, base: float) -> str:
     """Say how one key stands to another: as a lift, or as a difference if a lift has no meaning.
 
-    >>> _lead("b", 3.0, "a", 4.0), _lead("b", 3.0, "a", -4.0)
+    >>> _gap("b", 3.0, "a", 4.0), _gap("b", 3.0, "a", -4.0)
     ('b is 25% below a', 'b is 7 above a')
     """
     size = _percent(abs(value / base - 1), 3) if base > 0 and value >= 0 else f"{abs(value - base):.3g}"

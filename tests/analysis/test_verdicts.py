@@ -51,6 +51,20 @@ def test_a_winner_must_beat_every_rival_and_more_rivals_take_more_evidence():
     assert verdict(tied).text == "No winner yet: arm=b and arm=c are level."
 
 
+def test_keys_can_beat_the_control_before_one_of_them_wins():
+    model = rates({"a": (500, 10_000), "b": (700, 10_000), "c": (714, 10_000), "d": (520, 10_000), "e": (300, 10_000)})
+
+    def shown(**options):
+        return [entry.beats_control for entry in model.compare(against="a", **options).keys]
+
+    assert shown() == [None, True, True, None, False]
+    assert shown(minimize=True) == [None, False, False, None, True]
+    assert shown(split="a=2,b=1,c=1,d=1,e=1") == [None] * 5
+    assert verdict(model, against="a").text == (
+        "No winner yet: arm=c beats the control, and it is 2% above arm=b, but that may be chance."
+    )
+
+
 def test_early_successes_in_a_small_key_prove_nothing():
     assert not verdict(rates({"old": (1000, 1_000_000), "new": (1, 20)})).decided
     assert not verdict(rates({"old": (1000, 1_000_000), "new": (0, 20)})).decided
