@@ -17,6 +17,7 @@ from streamlearn.plots.curve import curve
 from streamlearn.plots.density import density, ellipse
 from streamlearn.plots.history import history
 from streamlearn.plots.intervals import coefficients, intervals
+from streamlearn.readable import counted
 
 _FEW_INPUTS = 4
 _MAX_NOTE_CHARACTERS = 500
@@ -56,7 +57,12 @@ def chart(context: ChartContext, model: str, kind: str | None, scope: list[str])
         context.notes.append("There are no events to learn from, so this is the prior.")
     elif not panels and not context.notes:
         context.notes.append("The events so far are too few for a picture of this kind.")
-    facts = [model, words.assignments(context.values), "1 event" if events == 1 else f"{events:,} events", *scope]
+    facts = [
+        model,
+        words.assignments(context.values),
+        counted(events, "unit" if context.spec.unit else "event"),
+        *scope,
+    ]
     return Chart(
         model=model,
         position=context.position,

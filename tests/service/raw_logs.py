@@ -72,6 +72,7 @@ def units_by_sql(events, timed=True, horizon_hours=None, since=None, until=None)
     connection.row_factory = sqlite3.Row
     connection.execute("CREATE TABLE events (position, user, event, ts, variant, bot, revenue)")
     connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    connection.execute("CREATE INDEX by_user ON events (user)")
     window = {"since": _seconds(since) if since else 0, "until": _seconds(until) if until else 1e18}
     units = [
         dict(row)

@@ -7,14 +7,17 @@ import time
 
 import pytest
 
+import streamlearn
 from tests.program import digests, wait_until
 from tests.service.events import create, events, expected_digests, lines, logged
+from tests.service.raw_logs import raw_log, units_by_sql
 
 # Starting Python takes far longer than reaching a random moment of a feed, so each victim is a fork of this one.
 # It has imported everything and started no thread. Small chunks make for many commits.
 NURSERY = """
 import os, signal, sys, time
 import streamlearn.service.database, streamlearn.numerics.accumulate, streamlearn.numerics.lookup
+import streamlearn.numerics.units
 from streamlearn.sources import chunks
 from streamlearn.store import snapshots
 chunks.CHUNK_BYTES, snapshots.SPACING_BYTES = 2**12, 2**18
@@ -53,6 +56,28 @@ def test_a_feed_killed_at_random_moments_ends_as_an_undisturbed_one(db, location
     assert digests(db) == expected_digests(first + records)
     assert db.rejects("s").rejected == len(records) // 20_000
     assert db.replay("s").exit_status == 0
+
+
+def test_units_outlive_kills(tmp_path):
+    location, path, records = str(tmp_path / "test.db"), tmp_path / "events.jsonl", raw_log(0, users=500, events=6000)
+    options = {"unit": "user", "start": "event == 'exposure'", "time": "ts", "horizon": "2d"}
+    path.write_text(lines(records))
+    with streamlearn.open(location) as db:
+        db.create("s", "amount", "revenue", by="variant", **options)
+        db.create("other", "amount", "revenue", by="variant", **options)
+        db.feed("other", path)  # Compiles the kernels, should they not be cached.
+        positions, draw = [0], random.Random(0)
+        command = [sys.executable, "-W", "ignore", "-c", NURSERY, location, path]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as nursery:
+            while positions[-1] < len(records):
+                print(draw.uniform(0, 0.05), file=nursery.stdin, flush=True)
+                assert int(nursery.stdout.readline()) in (0, -9)
+                positions.append(db.posterior("s").position)
+        expected = streamlearn.Model("amount", "spent", by="variant")
+        expected.learn_many(units_by_sql(records, horizon_hours=48)[0])
+        assert len(set(positions)) > 2
+        check = db.replay("s").models["s"]
+        assert check.matches and check.digest == expected.digest
 
 
 def test_four_feeders_and_a_reader_lose_nothing(db, cli, tmp_path):

@@ -1,5 +1,6 @@
 """Every metric of an experiment against one control, at one position."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -67,7 +68,7 @@ def report(context: Context, stream: str, request: ReportRequest) -> Report:
     parse_margin(request.margin)
 
     metrics: list[Metric] = []
-    notes: list[str] = []
+    noted: dict[str, list[str]] = defaultdict(list)  # The models that each note is about
     errors: list[Exception] = []
     for name in names:
         within = [other for other in specs[name].by if other != field and other not in request.values]
@@ -78,9 +79,11 @@ def report(context: Context, stream: str, request: ReportRequest) -> Report:
             metrics.append(_not_compared(name, name in minimized, str(error)))
         else:
             metrics += _metrics(compared, field, within)
-            notes += [f"{name}: {note}" for note in compared.notes]
+            for note in compared.notes:
+                noted[note].append(name)
     if len(errors) == len(names):  # The fault then lies in the question, such as a misspelt control.
         raise max(errors, key=lambda error: sum(str(error) == str(other) for other in errors))
+    notes = [f"{', '.join(models)}: {note}" for note, models in noted.items()]
     if others := [name for name in specs if name not in names]:
         notes.append(f"Left out, since {field} is not among their keys: {', '.join(others)}.")
     return Report(stream=stream, position=position, against={field: str(control)}, metrics=metrics, notes=notes)

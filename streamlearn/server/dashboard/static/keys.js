@@ -62,7 +62,7 @@ const asEffects = (row) =>
 function posteriors(spec, rows) {
   const filter = (value, name) =>
     h("a", { href: view.changed({ [`key.${name}`]: value, search: "", offset: "" }) }, text(value));
-  const leading = [...keyColumns(spec.by, filter), { title: "Events", cell: (row) => format.count(row.n) }];
+  const leading = [...keyColumns(spec.by, filter), { title: spec.unit ? "Units" : "Events", cell: (row) => format.count(row.n) }];
   if (!rows[0]?.terms) return table("Posteriors", [...leading, ...estimateColumns()], rows);
 
   const extras = Object.entries({ noise_sd: "Noise SD", log_evidence: "Log evidence" }).filter(

@@ -106,7 +106,9 @@ const description = ({ spec }, { stream }) => [
 const headline = ({ spec }, figures) =>
   facts([
     ["At position", format.count(figures.position)],
-    ["Learned from", format.count(figures.n)],
+    ["Learned from", spec.unit ? format.counted(figures.n, "unit") : format.count(figures.n)],
+    figures.pending > 0 && ["Pending", format.count(figures.pending)],
+    figures.ignored > 0 && ["Ignored", format.count(figures.ignored)],
     spec.by.length > 0 && ["Keys", format.count(figures.keys)],
   ]);
 
