@@ -122,8 +122,9 @@ def decide(evidence: Evidence, entrants: Entrants, rules: Rules) -> tuple[list[V
     found = findings(evidence, contests, rules)
     groups = entrants.groups[contests.starts].to_dicts() if entrants.groups.width else [{}]
     reasons = _silences(found, names, contests) | _mismatches(entrants.traffic, names, contests, rules)
-    reasons |= _objections(rules.objections, groups)
-    stopped = np.isin(np.arange(len(groups)), list(reasons)).repeat(contests.sizes)
+    objections = {contest: Objection(reason) for contest, reason in reasons.items()}
+    objections |= _objections(rules.objections, groups)
+    stopped = np.isin(np.arange(len(groups)), list(objections)).repeat(contests.sizes)
     with np.errstate(all="ignore"):
         values = evidence.values()
         better, worse = _against_controls(evidence, np.where(stopped, -1, entrants.controls), contests, rules)
@@ -141,8 +142,8 @@ def decide(evidence: Evidence, entrants: Entrants, rules: Rules) -> tuple[list[V
     outcomes = zip(groups, leaders, leads, found.won.tolist(), found.equivalent.tolist(), strict=True)
     verdicts = []
     for contest, (group, leader, lead, won, equivalent) in enumerate(outcomes):
-        if contest in reasons:
-            won, equivalent, text = False, False, f"Nothing is decided: {reasons[contest]}."
+        if contest in objections:
+            won, equivalent, text = False, False, objections[contest].sentence()
         else:
             text = _sentence(won, equivalent, lead, rules)
         verdicts.append(Verdict(group=group, decided=won or equivalent, winner=leader if won else None, text=text))
