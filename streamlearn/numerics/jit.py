@@ -13,8 +13,13 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import xxhash
+from numba import types
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Flags, compile_extra
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -89,9 +94,49 @@ def _tell(note: str) -> None:
 
 def called(function: Function) -> Function:
     """Make a long function callable from kernels, and compile it once for all of them."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return _register(function, inlined=False)
 
 
 def inline(function: Function) -> Function:
     """Make a plain function callable from kernels too, at no cost a call."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _register(function, inlined=True)
+
+
+class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+    """This holds a function that only kernels call. They optimise it and make its machine code, so it needs neither."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _register(function: Function, inlined: bool) -> Function:
+    """Let kernels call a function with positional arguments.
+
+    numba's own `register_jitable` would compile it to machine code, and do so again for each kind of caller.
+    """
+
+    @cache
+    def compiled(arguments: tuple[Any, ...]) -> Any:
+        flags, context = Flags(), cpu_target.target_context
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.forceinline, flags.error_model, flags.nrt = inlined, _OPTIONS["error_model"], _OPTIONS["_nrt"]
+        library = _Unfinished(context.codegen(), function.__name__)
+        return compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, arguments: tuple[Any, ...], keywords: Any) -> Any:
+            return None if keywords else compiled(tuple(map(types.unliteral, arguments))).signature
+
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found = compiled(signature.args)
+        context.add_linking_libs([found.library])
+        return context.call_internal(builder, found.fndesc, signature, values)
+
+    infer_global(function, types.Function(Typing))
+    lower_builtin(function, types.VarArg(types.Any))(call)
+    return function
