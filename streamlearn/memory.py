@@ -71,6 +71,8 @@ class Model:
         options = {"weight": weight, "trials": trials, "exposure": exposure, "time": time, "half_life": half_life}
         observing = {"where": where, "let": let, "unit": unit, "start": start, "horizon": horizon}
         self.spec = Spec.of(family, formula, by=by, prior=prior, **options, **observing)
+        if self.spec.logs_decisions:
+            raise SpecError("In memory, a horizon needs `time`, the field that holds each event's time.")
         self._types = field_types([self.spec])
         self._state, self._position = start_state(self.spec), 0  # The position counts all events given.
         self._point_fields = Fields(self.spec.point_types, self.spec.point_types)

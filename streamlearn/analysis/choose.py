@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+import xxhash
 from pydantic import BaseModel
 
 from streamlearn.analysis import contenders
@@ -34,10 +35,14 @@ os.register_at_fork(after_in_child=_seeds.seed)
 
 
 class Choice(Entry, frozen=True):
-    """`draw` is the value drawn for this key, and `propensity` the probability that it would be among those chosen."""
+    """`draw` is the value drawn for this key, and `propensity` the probability that it would be among those chosen.
+
+    `decision` is set if the choice was logged. It is the id that its reward must carry.
+    """
 
     draw: float | None
     propensity: float
+    decision: str | None = None
 
 
 class Chosen(Result, Account, frozen=True):
@@ -103,6 +108,7 @@ def _pending_choice(fields: dict[str, Any]) -> Choice:
     choice = object.__new__(_PendingChoice)
     _FIELDS.__set__(choice, fields)
     _SET_GIVEN(choice, set(fields))
+    fields["decision"] = None
     _SET_EXTRA(choice, None)
     _SET_PRIVATE(choice, None)
     return choice
@@ -133,17 +139,21 @@ def choose(
     among: Iterable[Named] | None = None,
     top: int = 1,
     minimize: bool = False,
+    explore: float = 0,
     lazily: bool = False,
 ) -> list[Choice]:
     """Give the `top` keys of one draw, best first, from `among` or else from those that match `values`.
 
-    If a lone choice is made `lazily`, its propensity is computed when it is first read.
+    With the chance `explore`, they are picked uniformly instead. If a lone choice is made `lazily`, its propensity is
+    computed when it is first read.
     """
     (keys, texts, rows, _), sign = _candidates(statistics, values, among), -1 if minimize else 1
     if top != 1 and not 1 <= top <= len(keys):
         raise QueryError(f"--top must be from 1 to the number of eligible keys, {len(keys):,}, not {top}.")
+    if explore and not (isinstance(explore, float | int) and 0 < explore <= 1):
+        raise QueryError(f"--explore must be a share from 0 to 1, such as 0.02, not {explore!r}.")
     beliefs = answers.row_beliefs(statistics, rows, values, query) if texts else None
-    if beliefs is not None and top == 1 and lazily:
+    if beliefs is not None and top == 1 and lazily and not explore:
         draws = beliefs.draw(seed)
         best = int(draws.argmin() if minimize else draws.argmax())  # Both stop at the NaN of an improper belief.
         draw = float(beliefs.quantity(draws.item(best)))
@@ -160,15 +170,26 @@ def choose(
     else:
         counts = statistics.state.counts[rows]
     with np.errstate(all="ignore"):
-        chosen, draws, propensities = thompson(beliefs, seed, top, sign)
+        chosen, draws, propensities = thompson(beliefs, seed, top, sign, explore)
     notes = {f"{IMPROPER}, so this key is explored first.": np.isnan(draws)}
     answer = Answer({"draw": draws, "propensity": propensities}, notes)
     return entries(Choice, statistics.spec, keys.gather(chosen), counts[chosen], answer)
 
 
+def listed(among: Iterable[Named] | None) -> tuple[Named, ...] | None:
+    """Give the names of `among`, which may be one bare name, in a form that can be read twice."""
+    return None if among is None else (among,) if isinstance(among, str) else tuple(among)
+
+
+def eligible_keys(statistics: Statistics, values: Mapping[str, Any], among: Iterable[Named] | None) -> list[str]:
+    """Give the keys among which `choose` would choose, sorted."""
+    found = _candidates(statistics, values, among)
+    return found.texts or found.keys.to_list()
+
+
 def _candidates(statistics: Statistics, values: Mapping[str, Any], among: Iterable[Named] | None) -> _Candidates:
     """Find the eligible keys. A plain question's are kept until the model has another key."""
-    names = None if among is None else (among,) if isinstance(among, str) else tuple(among)
+    names = listed(among)
     asked: Any = names
     if values:
         asked = (
@@ -204,15 +225,38 @@ def _eligible(statistics: Statistics, values: Mapping[str, Any], among: Iterable
     return keys
 
 
-def thompson(beliefs: Beliefs, seed: int, top: int, sign: int) -> tuple[Ints, Floats, Floats]:
-    """Give the rows chosen, their draws and their propensities. Improper beliefs come first, in a random order."""
-    proper = beliefs.proper()
+def thompson(beliefs: Beliefs, seed: int, top: int, sign: int, explore: float = 0) -> tuple[Ints, Floats, Floats]:
+    """Give the rows chosen, their draws and their propensities. Improper beliefs come first, in a random order.
+
+    With the chance ε of `explore` the rows are picked uniformly. So if Thompson sampling would choose a key with the
+    chance p, its propensity is (1 − ε)·p + ε·top / keys.
+    """
+    proper, draws = beliefs.proper(), np.full(len(beliefs), np.nan)
     unknown, known = np.flatnonzero(~proper), beliefs[proper]
-    explored = np.random.default_rng(seed).permutation(unknown)[:top] if len(unknown) else unknown
-    draws = known.draw(seed)
-    best = np.argsort(-sign * draws, kind="stable")[: top - len(explored)]
-    return (
-        np.concatenate([explored, np.flatnonzero(proper)[best]]),
-        np.concatenate([np.full(len(explored), np.nan), known.quantity(draws[best])]),
-        np.concatenate([np.full(len(explored), len(explored)) / len(unknown), chances_among_first(known, best, sign)]),
-    )
+    draws[proper] = known.draw(seed)
+    if _explores(seed, explore):
+        rows = np.random.default_rng(seed).permutation(len(beliefs))[:top]
+    else:
+        first = np.random.default_rng(seed).permutation(unknown) if len(unknown) else unknown
+        rows = np.concatenate([first, np.flatnonzero(proper)[np.argsort(-sign * draws[proper], kind="stable")]])[:top]
+    chances, are_known = np.full(top, top / max(len(unknown), top)), proper[rows]
+    chances[are_known] = _chances(known, proper.cumsum()[rows[are_known]] - 1, top - len(unknown), sign)
+    return rows, np.asarray(beliefs.quantity(draws[rows])), (1 - explore) * chances + explore * top / len(beliefs)
+
+
+def _explores(seed: int, share: float) -> bool:
+    """Toss a coin that follows from the seed, and is independent of its draws."""
+    return xxhash.xxh3_64_intdigest(b"explore", seed % 2**63) < share * 2**64
+
+
+def _chances(beliefs: Beliefs, rows: Ints, places: int, sign: int) -> Floats:
+    """Give for any number of rows the chance of being among the first so many."""
+    if places <= 0 or not len(rows):
+        return np.zeros(len(rows))
+    if len(rows) == places:
+        return chances_among_first(beliefs, rows, sign)
+    if len(rows) > places:
+        parts = np.split(rows, range(places, len(rows), places))
+        return np.concatenate([_chances(beliefs, part, places, sign) for part in parts])
+    others = np.setdiff1d(np.arange(places), rows)[: places - len(rows)]
+    return chances_among_first(beliefs, np.concatenate([rows, others]), sign)[: len(rows)]

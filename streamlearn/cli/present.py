@@ -14,7 +14,7 @@ from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, printable, truncate
 from streamlearn.service import results
-from streamlearn.service.asking import decisions
+from streamlearn.service.asking import choices, decisions
 from streamlearn.service.asking.report import Report
 from streamlearn.service.results import Result, counted
 from streamlearn.sources.output import write_delimited
@@ -288,9 +288,10 @@ def _report(result: Report) -> str:
 
 
 @as_text.register
-def _chosen(result: decisions.Chosen) -> str:
+def _chosen(result: choices.Chosen) -> str:
     heading = f"{_model_at(result)}, with the seed {result.seed}"
-    return f"{heading}\n\n{_key_table(result.choices, ['n', 'draw', 'propensity'])}"
+    names = ["n", "draw", "propensity", *(["decision"] if result.choices[0].decision else [])]
+    return f"{heading}\n\n{_key_table(result.choices, names)}"
 
 
 @as_text.register

@@ -122,7 +122,7 @@ class RemoteDatabase(Database):
     def _answer(
         self, name: str, request: Asked, answer: Callable[[Context, str, Asked], Answer], result: type[Answer]
     ) -> Answer:
-        return self._connection.call(result, "POST", f"{_model(name)}/{request.route}", request)
+        return self._connection.call(result, "POST", f"{_model(name)}/{request.route}", request, writes=request.writes)
 
     def _answer_report(self, stream: str, request: requests.ReportRequest) -> Report:
         return self._connection.call(Report, "POST", f"{_stream(stream)}/{request.route}", request)

@@ -5,11 +5,15 @@ from typing import Any
 from pydantic import BaseModel
 
 from streamlearn.errors import QueryError
+from streamlearn.model.spec import PROPENSITY
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import ModelState, Units
 from streamlearn.readable import counted
 
+ONLY_LOGGED = "With --horizon and no --time, only 'choose --log' starts units; for other events, add --time FIELD."
+
 _NAMED = 5
+_AT_PRIOR = ("at prior",)  # In `Statistics.prepared`
 
 
 class Account(BaseModel, frozen=True, defer_build=True):
@@ -37,18 +41,31 @@ def skipped_of(state: ModelState) -> dict[str, int]:
     return dict(state.skipped + state.statistics().skipped if isinstance(state, Units) else state.skipped)
 
 
-def answering(state: ModelState, since: int | None = None, until: int | None = None) -> Statistics:
+def answering(
+    state: ModelState, since: int | None = None, until: int | None = None, names_keys: bool = False
+) -> Statistics:
     """Give the statistics to answer from. A window applies to units alone, since only they can be chosen anew.
 
     An outcome that no event has held would be all zeros, so it has taught nothing. Keys that have taught nothing for
-    that reason, or because all units are pending, stand at their prior.
+    that reason, or because all units are pending, stand at their prior. A query that `names_keys` has no need of
+    the latter.
     """
     statistics = state.statistics(since, until) if isinstance(state, Units) else state
     units = statistics.units
-    if isinstance(state, Units) and units and units.pending and units.pending == units.started:
+    if isinstance(state, Units) and units and units.pending and units.pending == units.started and not names_keys:
         pending = state.pending_keys(since, until)
         return statistics.emptied(pending.usable_texts(pending.keys()).unique().sort())
-    return statistics.emptied(statistics.keys.texts) if statistics.probes.lacks_outcome else statistics
+    return _at_prior(statistics) if statistics.probes.lacks_outcome else statistics
+
+
+def _at_prior(statistics: Statistics) -> Statistics:
+    """Give the same keys without their events. They are kept, as a bandit may ask often before its first reward."""
+    empty: Statistics | None = statistics.prepared.get(_AT_PRIOR)
+    if empty is None or len(empty.keys) != len(statistics.keys):
+        empty = statistics.prepared[_AT_PRIOR] = statistics.emptied(statistics.keys.texts)
+    empty.ignored, empty.units, empty.has_learned = statistics.ignored, statistics.units, statistics.has_learned
+    empty.skipped, empty.probes = statistics.skipped, statistics.probes
+    return empty
 
 
 def remarks(statistics: Statistics) -> list[str]:
@@ -57,7 +74,9 @@ def remarks(statistics: Statistics) -> list[str]:
     notes, noun = [], "unit" if spec.unit else "event"
     if probes.unmet and probes.has_seen_events:
         fields, tests = probes.unmet_fields(), probes.unmet_tests()
-        if fields:
+        if spec.logs_decisions and PROPENSITY in fields:
+            notes.append(f"No decision has been logged. {ONLY_LOGGED}")
+        elif fields:
             effect = ", so nothing is learned until one does" if probes.lacks_outcome else ", so it is always missing"
             effect = effect.replace("it is", "they are") if len(fields) > 1 else effect
             notes.append(f"No event has held {' or '.join(fields[:_NAMED])}{effect}.")
@@ -76,22 +95,25 @@ def explain(error: QueryError, statistics: Statistics) -> None:
 def _unit_remarks(statistics: Statistics) -> list[str]:
     spec, units, notes = statistics.spec, statistics.units, []
     assert units is not None
+    noun = "decision" if spec.logs_decisions else "unit"
     if units.pending:
         verb = "is" if units.pending == 1 else "are"
+        clock = "the stream's last arrival" if spec.logs_decisions else "the stream's newest time"
         notes.append(
-            f"{counted(units.pending, 'unit')} {verb} pending, as the horizon of {spec.horizon} has not passed by "
-            "the stream's newest time, or by --until."
+            f"{counted(units.pending, noun)} {verb} pending, as the horizon of {spec.horizon} has not passed by "
+            f"{clock}, or by --until."
         )
     if units.without_unit:
         verb = "belongs" if units.without_unit == 1 else "belong"
-        causes = f"{spec.unit}{' or ' + spec.time if spec.time else ''} is missing, or the unit has no start event"
-        notes.append(f"{counted(units.without_unit, 'event')} {verb} to no unit: {causes}.")
+        unknown = "is not an id that 'choose --log' gave" if spec.logs_decisions else "the unit has no start event"
+        causes = f"{spec.unit}{' or ' + spec.time if spec.time else ''} is missing, or {unknown}"
+        notes.append(f"{counted(units.without_unit, 'event')} {verb} to no {noun}: {causes}.")
     if units.switched:
         notes.append(f"{counted(units.switched, 'unit')} also started under another key, and kept the first.")
     if units.early:
-        notes.append(f"{counted(units.early, 'outcome')} came before the unit's start, and did not count.")
+        notes.append(f"{counted(units.early, 'outcome')} came before the {noun}'s start, and did not count.")
     if units.late:
-        notes.append(f"{counted(units.late, 'outcome')} came after the unit's horizon, and did not count.")
+        notes.append(f"{counted(units.late, 'outcome')} came after the {noun}'s horizon, and did not count.")
     for reason, count in statistics.skipped.most_common(_NAMED):
-        notes.append(f"Skipped {counted(count, 'unit')}: {reason}.")
+        notes.append(f"Skipped {counted(count, noun)}: {reason}.")
     return notes

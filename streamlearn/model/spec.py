@@ -22,6 +22,7 @@ from streamlearn.model.names import is_pattern
 
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
 INVALID = "_invalid:"  # With a field's name after it, the column of those of its values that were not of its type
+PROPENSITY = "propensity"  # A logged decision has this field.
 
 
 class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
@@ -114,9 +115,9 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
             return
         if self.unit in self.by:
             raise SpecError(f"With --by {self.unit}, each key would hold one unit; leave out --by or --unit.")
-        for needing in [self.horizon and "--horizon", *(total.text for total in totals if total.before)]:
-            if needing and self.time is None:
-                raise SpecError(f"{needing} needs --time, the field that holds each event's time.")
+        for total in totals:
+            if total.before and self.time is None:
+                raise SpecError(f"{total.text} needs --time, the field that holds each event's time.")
         time = derivation.inputs[self.time, "time"] if self.time else None
         of_one_event = {"--where": derivation.where, "--start": derivation.start, "--unit": derivation.unit}
         for option, expression in (of_one_event | {"--time": time}).items():
@@ -207,12 +208,21 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return lets | {name: Source("The formula's", text) for name, text in self.parsed.expressions}
 
     @cached_property
+    def logs_decisions(self) -> bool:
+        """Whether its horizon runs by arrival. That suits only units which start as they are logged."""
+        return self.horizon is not None and self.time is None
+
+    @cached_property
     def derivation(self) -> Derivation:
         totals = {}
         if self.unit and self.likelihood.sums_outcomes:
             is_flag = self.numbers[self.parsed.outcome] == "flag" and not self.trials
             totals = dict.fromkeys(self.outcomes, "any" if is_flag else "sum")
-        return derivation_of(self.inputs, self._lets, self.where, self.unit, self.start, self.by, totals)
+        start = self.start
+        if self.unit and self.logs_decisions:
+            tests = [f"({start})"] if start else [f"not missing({spell_field(name)})" for name in self.by]
+            start = " and ".join([*tests, f"{PROPENSITY} > 0"])
+        return derivation_of(self.inputs, self._lets, self.where, self.unit, start, self.by, totals)
 
     @cached_property
     def reads(self) -> list[Read]:

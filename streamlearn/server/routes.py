@@ -35,7 +35,7 @@ from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.problems import HttpError, Problem, invalid_request, problem
 from streamlearn.server.short_routes import FORMATS, MAX_KEY_LENGTH, READING, ShortRoutes
 from streamlearn.service import requests, results, wire
-from streamlearn.service.asking import charts, decisions, query, report, sizes
+from streamlearn.service.asking import charts, choices, decisions, query, report, sizes
 from streamlearn.service.database import Database
 from streamlearn.service.history.manifest import read_manifest
 from streamlearn.service.serving.daemon import Daemon
@@ -258,7 +258,7 @@ def _add_models(api: APIRouter, db: Database) -> None:
 
 
 def _add_questions(api: APIRouter, context: Context) -> None:
-    """The read-only token may post to any route under /models/{name}/, so none of them may write."""
+    """The read-only token may post to any route under /models/{name}/, so one that writes must check it again."""
     posteriors = wire.with_entries(results.Posteriors, *wire.subclasses(Posterior))
     predictions = wire.with_entries(results.Predictions, *wire.subclasses(Prediction))
 
@@ -294,10 +294,13 @@ def _add_questions(api: APIRouter, context: Context) -> None:
         """Get the value, lift and verdict of every model that has the control's field, all at one position."""
         return as_json(report.report(context, stream, request))
 
-    @api.post("/models/{name}/choose", response_model=decisions.Chosen, dependencies=JSON_BODY)
-    def choose(name: str, request: requests.ChooseRequest) -> Response:
-        """Make a Thompson draw among the matching keys, or those named by `among`, and get its propensity."""
-        return as_json(decisions.choose(context, name, request))
+    @api.post("/models/{name}/choose", response_model=choices.Chosen)
+    def choose(name: str, request: requests.ChooseRequest, key: Key = None) -> None:
+        """Make a Thompson draw among the matching keys, or those named by `among`, and get its propensity.
+
+        With `log`, the answer comes once the decision is durable. That needs the token that may write, and the same
+        Idempotency-Key with the same body gets the same decision again.
+        """
 
     @api.post("/models/{name}/evaluate", response_model=decisions.Evaluated, dependencies=JSON_BODY)
     def evaluate(name: str, request: requests.EvaluateRequest) -> Response:

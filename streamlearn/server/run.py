@@ -58,7 +58,7 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
     metrics, memory = Metrics(), MemoryBudget()
     daemon.observe(metrics.observe)
     forbid_compiling_on_loop()
-    with closing(ShortRoutes(daemon, memory)) as short_routes, daemon.running(stop):
+    with closing(ShortRoutes(daemon, access, memory)) as short_routes, daemon.running(stop):
         middleware = Middleware(create_app(db, daemon, short_routes, metrics), access, short_routes, memory)
         metrics.gauges.append(lambda: _gauges(daemon, middleware))
         host, port = listener.getsockname()[:2]

@@ -1,24 +1,32 @@
-"""The busiest routes, for events and predictions. FastAPI's handling of a request costs several times their work."""
+"""The busiest routes, for events, predictions and choices. FastAPI's handling costs several times their work."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import parse_qs
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from streamlearn.errors import QueryError, StreamlearnError
-from streamlearn.server.access import Headers, media_type, require_json
+from streamlearn.server.access import Access, Headers, media_type, require_json
 from streamlearn.server.batching import Batcher
 from streamlearn.server.memory import MemoryBudget
 from streamlearn.server.problems import HttpError, invalid_request
-from streamlearn.service.asking import sizes
-from streamlearn.service.requests import PredictAtRequest, PredictRequest, adapter, reading_options
+from streamlearn.service.asking import choices, sizes
+from streamlearn.service.requests import (
+    ChooseRequest,
+    PredictAtRequest,
+    PredictRequest,
+    QueryRequest,
+    adapter,
+    reading_options,
+)
 from streamlearn.service.serving.daemon import Daemon
+from streamlearn.service.serving.decisions import PostedChoice
 from streamlearn.service.serving.events import JSON, PostedEvents
 from streamlearn.service.serving.predictions import AnyPredictRequest, SeparatePredictions
 from streamlearn.service.wire import entry_kind
@@ -38,6 +46,8 @@ FORMATS = {
 }
 READING = ("missing", "separator", "decimal", "time_format", "timezone")
 MAX_KEY_LENGTH = 255
+
+Parsed = TypeVar("Parsed", bound=QueryRequest)
 
 _PARSERS = 2
 _GROUPED_BYTES = 2**12  # A larger request for predictions is no quicker in a group, and would hold that up.
@@ -72,13 +82,15 @@ ShortRoute = Callable[[Post, Respond], None]  # It either raises an error, or re
 
 
 class ShortRoutes:
-    def __init__(self, daemon: Daemon, memory: MemoryBudget) -> None:
+    def __init__(self, daemon: Daemon, access: Access, memory: MemoryBudget) -> None:
+        self._context, self._logger, self._access = daemon.context, daemon.decision_logger, access
         self._writer, self._predictor, self._memory = daemon.writer, daemon.predictor, memory
         self._parsers = ThreadPoolExecutor(_PARSERS)
         self._commits = Batcher[str, PostedEvents, bytes](self._writer.commit, self._writer.commit_at_once)
         self._predictions = Batcher[tuple[Any, ...], AnyPredictRequest, JsonAnswer](
             self._predict_group, self._predict_at_once
         )
+        self._decisions = Batcher[tuple[Any, ...], PostedChoice, bytes](self._log_group, self._log_at_once)
         self._tasks: set[asyncio.Task[JsonAnswer | bytes]] = set()
         self.by_path: dict[tuple[str, str], ShortRoute] = {
             ("streams", "events"): self.feed,
@@ -86,12 +98,14 @@ class ShortRoutes:
             ("models", "predict"): self.predict,
             ("models", "predict_each"): self.predict,
             ("models", "predict_at"): self.predict_at,
+            ("models", "choose"): self.choose,
         }
 
     def close(self) -> None:
         self._parsers.shutdown()
         self._commits.close()
         self._predictions.close()
+        self._decisions.close()
 
     def feed(self, post: Post, respond: Respond) -> None:
         kind, charset = media_type(post.headers.get(b"content-type", b""))
@@ -113,6 +127,16 @@ class ShortRoutes:
 
     def predict_at(self, post: Post, respond: Respond) -> None:
         self._predict(PredictAtRequest, post, respond)
+
+    def choose(self, post: Post, respond: Respond) -> None:
+        """Group the small requests that log a decision, and have the same options."""
+        require_json(post.headers)
+        request = _parsed(ChooseRequest, post.body) if len(post.body) <= _GROUPED_BYTES else None
+        if request is None or not request.log:
+            self._start(asyncio.to_thread(self._parse_and_choose, post), respond)
+            return
+        options = request.at, request.since, request.until, request.prior, request.level, request.names_keys
+        self._decisions.submit((post.name, options), self._to_log(post, request), respond)
 
     async def commit(self, stream: str, posted: PostedEvents) -> bytes:
         """Commit events that have been parsed, together with those of other requests."""
@@ -167,6 +191,28 @@ class ShortRoutes:
         except StreamlearnError as error:
             return error
 
+    def _to_log(self, post: Post, request: ChooseRequest) -> PostedChoice:
+        self._access.check_token(post.headers, writes=True)
+        return PostedChoice(request, post.body, _idempotency_key(post.headers))
+
+    def _parse_and_choose(self, post: Post) -> JsonAnswer | bytes:
+        with self._memory.request():
+            sizes.reserve_for_json(post.body)
+            request = _parsed(ChooseRequest, post.body)
+            if not request.log:
+                return JsonAnswer.of(choices.choose(self._context, post.name, request))
+            [outcome] = self._logger.log(post.name, [self._to_log(post, request)])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _log_at_once(self, key: tuple[Any, ...], group: list[PostedChoice]) -> list[bytes]:
+        return self._logger.log_at_once(key[0], group)
+
+    def _log_group(self, key: tuple[Any, ...], group: list[PostedChoice]) -> list[bytes | Exception]:
+        with self._memory.request():
+            return self._logger.log(key[0], group)
+
     def _start(self, work: Coroutine[Any, Any, JsonAnswer | bytes], respond: Respond) -> None:
         def finish(task: asyncio.Task[JsonAnswer | bytes]) -> None:
             self._tasks.discard(task)
@@ -202,9 +248,9 @@ def _replies(name: str, found: SeparatePredictions) -> list[JsonAnswer]:
     return replies
 
 
-def _parsed(kind: type[AnyPredictRequest], body: bytes) -> AnyPredictRequest:
+def _parsed(kind: type[Parsed], body: bytes) -> Parsed:
     try:
-        request: AnyPredictRequest = adapter(cast(type, kind)).validator.validate_json(body)
+        request: Parsed = adapter(cast(type, kind)).validator.validate_json(body)
     except ValidationError as error:
         if error.error_count() > _MOST_FAULTS:
             raise QueryError('The request is not valid: its form is {"inputs": [{FIELD: VALUE}]}.') from None

@@ -14,7 +14,7 @@ from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
 from streamlearn.service import define, results, status
-from streamlearn.service.asking import decisions, query, report
+from streamlearn.service.asking import choices, decisions, query, report
 from streamlearn.service.asking.report import Report
 from streamlearn.service.define import Definition
 from streamlearn.service.requests import (
@@ -224,12 +224,18 @@ class Database:
         among: Sequence[Named] | None = None,
         top: int = 1,
         minimize: bool = False,
+        log: bool = False,
+        explore: float | None = None,
         **options: Unpack[QueryOptions],
-    ) -> decisions.Chosen:
-        """Make a Thompson draw among the matching keys, or those named by `among`, and give its propensity."""
+    ) -> choices.Chosen:
+        """Make a Thompson draw among the matching keys, or those named by `among`, and give its propensity.
+
+        With `log`, each choice is durable in the stream when this returns, and its reward must carry its `decision`.
+        `explore` is the chance of a uniform choice instead: by default 0.02 with `log`, or else 0.
+        """
         own: dict[str, Any] = {"seed": seed, "among": among, "top": top, "minimize": minimize}
-        request = ChooseRequest(inputs=[values or {}], **own, **query_options(options))
-        return self._answer(name, request, decisions.choose, decisions.Chosen)
+        request = ChooseRequest(inputs=[values or {}], **own, log=log, explore=explore, **query_options(options))
+        return self._answer(name, request, choices.choose, choices.Chosen)
 
     def evaluate(
         self,

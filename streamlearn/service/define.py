@@ -12,7 +12,7 @@ import polars as pl
 
 from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import BackfilledError, ConflictError, LimitError, SpecError, StoreError, suggestion
-from streamlearn.model.account import remarks
+from streamlearn.model.account import ONLY_LOGGED, remarks
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import check_spelling, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
@@ -91,6 +91,8 @@ def create(context: Context, definitions: list[Definition]) -> list[Created]:
     for definition, (model, new), position, notes in zip(definitions, stored, positions, findings, strict=True):
         if new and position:
             notes += _learn(context, model, position)
+        elif new and model.spec.logs_decisions:
+            notes.append(ONLY_LOGGED)
         results.append(
             Created(
                 model=model.name, stream=definition.stream, spec=model.spec, created=new, position=position, notes=notes

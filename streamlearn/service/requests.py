@@ -113,6 +113,11 @@ class QueryRequest(Request):
     prior: Annotated[Text | None, Field(description="Answer under this prior instead of the model's own.")] = None
     level: Annotated[StrictFloat, Field(description="Intervals hold this probability.")] = 0.95
 
+    @property
+    def names_keys(self) -> bool:
+        """Whether it lists the keys that it is about, so that it need not know which keys the model has."""
+        return False
+
     def options(self) -> dict[str, Any]:
         """Return the options that it shares with every query, to ask another one with."""
         return {option.name: getattr(self, option.name) for option in fields(QueryRequest)}
@@ -136,6 +141,11 @@ class PointRequest(QueryRequest):
     @property
     def values(self) -> Mapping[str, Any]:
         return self.inputs[0] if self.inputs else {}
+
+    @property
+    def writes(self) -> bool:
+        """Whether it appends to the stream, so that a retry needs an idempotency key."""
+        return False
 
 
 @dataclass(kw_only=True)
@@ -196,6 +206,19 @@ class ChooseRequest(PointRequest):
         Text | Items[KeyName] | None, Field(description="These keys are eligible, and need have no events yet.")
     ] = None
     top: StrictInt = 1
+    log: Annotated[StrictBool, Field(description="Append each choice to the stream, and give its `decision`.")] = False
+    explore: Annotated[
+        StrictFloat | None,
+        Field(description="Choose uniformly with this chance: by default 0.02 with `log`, or else 0."),
+    ] = None
+
+    @property
+    def names_keys(self) -> bool:
+        return self.among is not None
+
+    @property
+    def writes(self) -> bool:
+        return self.log
 
 
 @dataclass(kw_only=True)

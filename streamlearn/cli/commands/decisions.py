@@ -65,12 +65,17 @@ def report(session: Session, stream: str, values: dict[str, str], **options: Any
     "--among", metavar="A,B,…", multiple=True, help="The eligible keys: values, or one key's FIELD=VALUE pairs."
 )
 @click.option("--top", type=click.IntRange(1), default=1, metavar="K", help="Draw K different keys.")
+@click.option("--log", is_flag=True, help="Append each choice to the stream, with an id for its reward to carry.")
+@click.option(
+    "--explore", type=float, metavar="SHARE", help="Choose uniformly so often: by default 0.02 with --log, or else 0."
+)
 def choose(session: Session, name: str, values: dict[str, str], among: tuple[str, ...], **options: Any) -> "Result":
     """Pick a key by Thompson sampling, and show its propensity.
 
     \b
     Example:
       streamlearn choose cats --among gate_30,gate_40,gate_50 --seed 7
+      streamlearn choose ads age=31 device=ios --among a,b,c --log
     """
     keys = [key for word in among for key in _parse_keys(word)]
     return session.open().choose(name, values, among=keys or None, **options)

@@ -57,7 +57,11 @@ def _as_lets(context: click.Context, option: click.Parameter, texts: tuple[str, 
 )
 @click.option("--unit", metavar="FIELD", help="Make one observation of each value of FIELD, such as a user.")
 @click.option("--start", metavar="EXPR", help="The events that can start a unit.  [default: those with a key]")
-@click.option("--horizon", metavar="7d", help="How long after its start a unit's events count. It needs --time.")
+@click.option(
+    "--horizon",
+    metavar="7d",
+    help="How long after its start a unit's events count. Without --time, only choose --log starts units.",
+)
 @click.option(
     "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
 )

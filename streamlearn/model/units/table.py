@@ -128,6 +128,11 @@ class UnitTable:
         return self.counters.item(_KEPT)
 
     @property
+    def waiting(self) -> int:
+        """How many units have changed since the table was settled."""
+        return self.counters.item(_WAITING)
+
+    @property
     def unstarted_events(self) -> int:
         return self.counters.item(_UNSTARTED)
 

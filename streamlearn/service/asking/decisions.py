@@ -1,19 +1,16 @@
-"""Decisions at any position: compare, choose, evaluate and select."""
+"""Decisions at any position: compare, evaluate and select."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
-from streamlearn.analysis import choose as choosing
 from streamlearn.analysis import compare as comparing
 from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
 from streamlearn.analysis import skew
 from streamlearn.analysis.ages import age_objections
 from streamlearn.analysis.backlog import EventRun
-from streamlearn.analysis.choose import Chosen as Chosen
 from streamlearn.analysis.compare import Compared as Compared
 from streamlearn.analysis.doubts import skew_notes
 from streamlearn.analysis.rules import Objection, Rules
@@ -23,7 +20,7 @@ from streamlearn.model.account import Account
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import dependence, sizes
-from streamlearn.service.requests import ChooseRequest, CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
+from streamlearn.service.requests import CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
@@ -95,19 +92,6 @@ def _sample(context: Context, view: View) -> Iterator[Events]:
 def _skew_notes(context: Context, view: View, finding: str | None) -> list[str]:
     stream = context.stream(view.model.stream_id).definition.stream
     return skew_notes(view.model.spec, finding, view.model.name, stream.name)
-
-
-def choose(context: Context, name: str, request: ChooseRequest) -> Chosen:
-    values, top, seed = request.values, request.top, choosing.checked_seed(request.seed)
-    among: Any = [request.among] if isinstance(request.among, str) else request.among
-    with statistics_at(context, name, request, values) as view:
-        sizes.reserve_for_keys(view.statistics, values, sizes.ENTRY_BYTES, top)
-        if isinstance(among, Sized):
-            sizes.reserve_for_named_keys(view.statistics, len(among))
-        choices = choosing.choose(
-            view.statistics, values, view.query, seed, among=among, top=top, minimize=request.minimize
-        )
-        return Chosen(**view.heading(entry_notes(choices, "choice")), seed=seed, choices=choices)
 
 
 def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated:

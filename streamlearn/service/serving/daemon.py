@@ -18,6 +18,7 @@ from streamlearn.service.feeding.feedable import Feedable, sources_of
 from streamlearn.service.publish import keep_published
 from streamlearn.service.requests import ReadingOptions, reading_options
 from streamlearn.service.results import TopicStatus
+from streamlearn.service.serving.decisions import DecisionLogger
 from streamlearn.service.serving.events import HttpWriter
 from streamlearn.service.serving.idempotency import IdempotentWrites
 from streamlearn.service.serving.predictions import Predictor
@@ -73,7 +74,7 @@ class Daemon:
     def __init__(self, context: Context) -> None:
         self.context, self._store = context, context.store
         self.writer, self.predictor = HttpWriter(context), Predictor(context)
-        self.idempotent_writes = IdempotentWrites(context)
+        self.decision_logger, self.idempotent_writes = DecisionLogger(context), IdempotentWrites(context)
         self.followed: list[FollowedSource] = []
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 

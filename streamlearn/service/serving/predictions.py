@@ -11,21 +11,17 @@ from streamlearn.families.contract import Prediction
 from streamlearn.model import answers
 from streamlearn.model.account import Account, account_of
 from streamlearn.model.arrow import to_arrow
-from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import query, rows, sizes
-from streamlearn.service.requests import PredictAtRequest, PredictRequest, QueryRequest
+from streamlearn.service.requests import PredictAtRequest, PredictRequest
 from streamlearn.service.results import Predictions, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.stream import WouldBlock
-from streamlearn.service.state.view import View, query_of, statistics_at
+from streamlearn.service.state.view import View, statistics_at, view_at_once
 from streamlearn.service.wire import RowsAnswered, RowsRequest
 from streamlearn.sources.inputs import Values
 from streamlearn.sources.options import Options
 
 AnyPredictRequest = PredictRequest | PredictAtRequest
-
-# Past these sizes, the first prediction after a write can take milliseconds.
-_QUICK_COLUMNS, _QUICK_POOLED_KEYS = 64, 1000
 
 
 class SeparatePredictions(NamedTuple):
@@ -65,31 +61,11 @@ class Predictor:
         account = found.model_dump(include=set(Account.model_fields), exclude_unset=True)
         return SeparatePredictions(found.position, found.predictions, (), account)
 
-    def _view_at_once(self, name: str, request: QueryRequest) -> View | None:
-        """Return a view of the present for a `with` block, if the model is small, up to date and not in use."""
-        if not self._context.store.is_local or (request.at, request.since, request.until) != (None, None, None):
-            return None
-        options = query_of(request)
-        model, stream, head = self._context.model_named(name)
-        needs_all_keys = answers.needs_all_keys(model.spec, options)
-        learner = stream.acquire_at_once(model, head)
-        if learner is None:
-            return None
-        statistics = learner.state
-        if (
-            not isinstance(statistics, Statistics)  # Units may have to be folded again.
-            or model.spec.likelihood.width + statistics.levels.size > _QUICK_COLUMNS
-            or (needs_all_keys and len(statistics.keys) > _QUICK_POOLED_KEYS)
-        ):
-            stream.release(learner)
-            return None
-        return View.of(stream, learner, options)
-
     def predict_at_once(self, name: str, requests: Sequence[AnyPredictRequest]) -> SeparatePredictions:
         """Answer the first so many of some requests with the same options, as far as that takes no wait."""
         found = SeparatePredictions(0, [])
         with suppress(StreamlearnError, WouldBlock):
-            if view := self._view_at_once(name, requests[0]):
+            if view := view_at_once(self._context, name, requests[0]):
                 with view:
                     found = SeparatePredictions(view.position, [], view.notes, account_of(view.statistics))
                     for request in requests:

@@ -58,6 +58,7 @@ class SourceUpdate(Protocol):
 class IdempotencyKey(NamedTuple):
     text: str
     request_hash: str
+    answer: str | None = None  # This is kept for a retry, if the request is answered with other than its receipt.
 
     def check(self, stored: Reply) -> None:
         if stored.request_hash != self.request_hash:
@@ -97,6 +98,7 @@ class Receipt:
     rejects: list[RejectedRecord] = field(default_factory=list)  # These are the first few.
     notes: list[str] = field(default_factory=list)
     is_repeat: bool = False  # An earlier request with its idempotency key stored the events.
+    first_answer: bytes | None = None  # That request's key had this answer.
     unlearned: list[_Appended] = field(default_factory=list)
 
     @property
@@ -109,6 +111,8 @@ class Receipt:
 
         What the models skip is not known before the commit, so a retry works that out from the log.
         """
+        if key.answer:
+            return Reply(key.request_hash, key.answer)
         tally, rejects = self.tally, [reject.model_dump() for reject in self.rejects]
         facts = [self.position, tally.accepted, tally.duplicates, tally.rejected, rejects]
         if tally.conflicts:
@@ -116,7 +120,10 @@ class Receipt:
         return Reply(key.request_hash, json.dumps(facts))
 
     @classmethod
-    def of_reply(cls, reply: Reply) -> "Receipt":
+    def of_reply(cls, key: IdempotencyKey, reply: Reply) -> "Receipt":
+        key.check(reply)
+        if key.answer:
+            return cls(0, Tally(), is_repeat=True, first_answer=reply.reply.encode())
         position, accepted, duplicates, rejected, rejects, *conflicts = json.loads(reply.reply)
         tally = Tally(accepted, duplicates, rejected, conflicts=Conflicts(**conflicts[0]) if conflicts else None)
         receipt = cls(position, tally, [RejectedRecord(**each) for each in rejects])
@@ -294,8 +301,7 @@ def _commit_locked(
             stored[request.key.text] = receipts[number].as_reply(request.key)
             replies.add(connection, stream_id, request.key.text, stored[request.key.text])
         elif request.key:
-            request.key.check(stored[request.key.text])
-            receipts[number] = Receipt.of_reply(stored[request.key.text])
+            receipts[number] = Receipt.of_reply(request.key, stored[request.key.text])
     return [receipts[number] for number in range(len(requests))]
 
 

@@ -1,11 +1,12 @@
 """One stream as a process keeps it in memory: its definition, the end of its log, and its models' statistics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Lock
 
 from streamlearn.families.contract import FieldType
+from streamlearn.model.decision_events import DecisionEvents
 from streamlearn.model.spec import Spec
 from streamlearn.service.state.learner import Learner, Reporter
 from streamlearn.sources.plain import PlainReader
@@ -30,6 +31,7 @@ class StreamDefinition:
     stream: Stream
     models: list[StoredModel]
     counts_seconds: bool  # Its last times lie near 1970, as on a simulated clock, so 1851 means seconds and no year.
+    _decision_events: dict[int, DecisionEvents] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def read(cls, connection: Connection, stream_id: int) -> "StreamDefinition":
@@ -53,6 +55,12 @@ class StreamDefinition:
     @cached_property
     def plain_reader(self) -> PlainReader:
         return PlainReader(self.types, self.stream.id_field, self.counts_seconds)
+
+    def decision_events(self, model: StoredModel) -> DecisionEvents:
+        """Return what makes the events for a model's logged choices."""
+        if model.id not in self._decision_events:
+            self._decision_events[model.id] = DecisionEvents(model.spec, self.specs, self.stream.id_field)
+        return self._decision_events[model.id]
 
     def validator(self, source: str, missing: Sequence[str] = ()) -> RecordValidator:
         readers = [model.spec.needs for model in self.models]

@@ -18,12 +18,13 @@ from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
-from streamlearn.service.state.stream import ResidentStream
+from streamlearn.service.state.stream import ResidentStream, WouldBlock
 from streamlearn.service.state.window import Window
 from streamlearn.store.catalog import Head, StoredModel, Stream
 
 _REPAIRED = "The snapshot at position {:,} was damaged, and was rebuilt from the log."
 _DEFAULT_QUERY = Query()
+_QUICK_COLUMNS, _QUICK_POOLED_KEYS = 64, 1000  # Past these sizes, the first answer after a write can take milliseconds.
 
 
 @dataclass(slots=True)
@@ -39,13 +40,20 @@ class View:
     window: Window | None = None
 
     @classmethod
-    def of(cls, stream: ResidentStream, learner: Learner, query: Query, window: Window | None = None) -> Self:
+    def of(
+        cls,
+        stream: ResidentStream,
+        learner: Learner,
+        query: Query,
+        window: Window | None = None,
+        names_keys: bool = False,
+    ) -> Self:
         """Return a view of a learner that the caller has acquired. Only a model with units can take a window so."""
         state, notes = learner.state, [_REPAIRED.format(at) for at in learner.repaired]
         if isinstance(state, Statistics) and not state.reader.derives:
             return cls(learner.model, learner.position, state, query, notes, (stream, learner))
         try:
-            statistics = answering(state, *(window.ends if window else ()))
+            statistics = answering(state, *(window.ends if window else (None, None)), names_keys)
         except BaseException:
             stream.release(learner)
             raise
@@ -132,7 +140,7 @@ def statistics_at(context: Context, name: str, request: QueryRequest, values: Ma
             learner = stream.acquire_at(
                 model, position, only, context.report, or_later=request.at is None and not window
             )
-            view = View.of(stream, learner, query, window)
+            view = View.of(stream, learner, query, window, request.names_keys)
         if view.statistics.only is None:
             return view
         with ExitStack() as unless_enough:
@@ -141,6 +149,33 @@ def statistics_at(context: Context, name: str, request: QueryRequest, values: Ma
                 unless_enough.pop_all()
                 return view
         only = None
+
+
+def view_at_once(context: Context, name: str, request: QueryRequest) -> View | None:
+    """Return a view of the present for a `with` block, if the model is small, up to date and not in use."""
+    if not context.store.is_local or (request.at, request.since, request.until) != (None, None, None):
+        return None
+    query = query_of(request)
+    model, stream, head = context.model_named(name)
+    needs_all_keys = answers.needs_all_keys(model.spec, query)
+    learner = stream.acquire_at_once(model, head)
+    if learner is None:
+        return None
+    is_quick, state = False, learner.state
+    try:
+        statistics = state.statistics_at_once(request.names_keys) if isinstance(state, Units) else state
+        is_quick = (
+            statistics is not None
+            and model.spec.likelihood.width + statistics.levels.size <= _QUICK_COLUMNS
+            and not (needs_all_keys and len(statistics.keys) > _QUICK_POOLED_KEYS)
+        )
+    except WouldBlock:
+        learner.sound = False  # Its units may be half settled.
+        raise
+    finally:
+        if not is_quick:
+            stream.release(learner)
+    return View.of(stream, learner, query, None, request.names_keys) if is_quick else None
 
 
 def _windowed(context: Context, window: Window, position: int, query: Query, only: str | None) -> View:
