@@ -130,7 +130,7 @@ def _evaluated(
             yield run
 
     found = evaluating.evaluate(view.statistics, runs(), request.values, view.query, learn=learn)
-    notes = found.notes + _skew_notes(context, view, outcomes.finding()) + notes
+    notes = _skew_notes(context, view, outcomes.finding()) + found.notes + notes
     if found.unscored:
         notes.append(f"Left out {counted(found.unscored, 'event')} that the model could not yet predict properly.")
     if found.skipped:
