@@ -126,6 +126,7 @@ def comparison(
     notes = rivals.notes + entry_notes(standings, "key")
     if neutral is not query:
         notes.append(_OWN_PRIOR)
+    notes += [objection.sentence() for objection in rules.objections[1:] if objection.command]  # The first hides them.
     return Comparison(standings, verdicts, notes)
 
 

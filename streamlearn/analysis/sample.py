@@ -9,6 +9,7 @@ import polars as pl
 
 from streamlearn.analysis.contenders import Named
 from streamlearn.analysis.dependence import LEAST_EFFECT, Sample, effect_of_field, effect_of_spread, numbered
+from streamlearn.analysis.lineup import level_field
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.derived import Derived
@@ -27,7 +28,7 @@ BLOCK = 2**12  # A log is sampled in blocks of so many neighbouring positions.
 MAX_UNITS = 2**15
 
 _FIELD, _DATE = "field ", "date "  # The names of a table's columns of codes start with one of these.
-_MAX_FIELDS = 100
+_MAX_LEAVES, _MAX_FIELDS = 500, 50  # So many fields are looked at, and so many of those are checked.
 _LARGEST_MEASURE = 1e6  # A larger number with a point may be an id, as Google Analytics writes them.
 _DATE_TEXT = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ID_NAME = re.compile(r"(?i:(\b|_|u)id)$|Id$|ID$")
@@ -46,9 +47,8 @@ class Contest(NamedTuple):
         """Read the arguments of `compare`. Where `against` names a level, levels are compared within each key."""
         given = answers.key_parts(spec, values)
         open_fields = [name for name in spec.by if name not in given]
-        named = against if isinstance(against, Mapping) else ()
-        if levels := [name for name in spec.parsed.factors if name in named and name not in spec.by]:
-            return cls(tuple(given.items()), tuple(levels), tuple(open_fields))
+        if level := level_field(spec, against):
+            return cls(tuple(given.items()), (level,), tuple(open_fields))
         within = [within] if isinstance(within, str) else within
         varying = tuple(name for name in open_fields if name not in within)
         return cls(tuple(given.items()), varying, tuple(name for name in open_fields if name in within))
@@ -83,9 +83,9 @@ def table_of(spec: Spec, events: Events, positions: Ints, arrivals: Ints | None 
     if spec.unit or table.is_empty():
         return table
     own = {folded(name) for name in [*spec.by, *spec.likelihood.fields, *(spec.let or ())]}
-    fields = [column for name, column in leaves(events.filter(inputs.usable)).items() if name not in own]
-    fields.sort(key=lambda column: (not _ID_NAME.search(column.name), column.name))
-    return table.hstack([codes for codes in map(_codes, fields[:_MAX_FIELDS]) if codes.count()])
+    found = leaves(events.filter(inputs.usable), _MAX_LEAVES)
+    fields = [_codes(column) for name, column in found.items() if name not in own]
+    return joined([table.hstack([codes for codes in fields if codes.count()])])
 
 
 def _column_name(name: str, kind: str) -> str:
@@ -116,6 +116,12 @@ def _codes(column: pl.Series) -> pl.Series:
 
 
 def joined(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """Join tables. Of too many fields, keep those that are named like ids, and then those with the most values."""
+    fields = {name for table in tables for name in table.columns if name.startswith((_FIELD, _DATE))}
+    if len(fields) > _MAX_FIELDS:
+        values = {name: sum(table[name].n_unique() for table in tables if name in table) for name in fields}
+        ranked = sorted(fields, key=lambda name: (not _ID_NAME.search(name), -values[name], name))
+        tables = [table.drop(ranked[_MAX_FIELDS:], strict=False) for table in tables]
     return pl.concat(tables, how="diagonal", rechunk=True) if tables else pl.DataFrame()
 
 

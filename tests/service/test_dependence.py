@@ -182,6 +182,50 @@ def test_rows_that_spread_too_much_are_sent_to_the_amount_family(db, tmp_path, f
     assert verdict(db, paste(db, found, tmp_path)).winner == {"variant": "1"}
 
 
+def test_levels_are_checked_as_keys_are_and_so_is_each_metric_of_a_report(db, tmp_path):
+    db.create("m", "regression", "log(y) ~ x + C(variant)", let={"y": "exp(score)"})
+    db.feed("m", visits())
+    found = verdict(db, against="a")
+    assert is_doubted(found)
+    name = paste(db, found, tmp_path)
+    metrics = db.report("m", against={"variant": "a"}).metrics
+    assert {metric.model: metric.winner for metric in metrics} == {"m": None, name: "b"}
+
+
+def test_a_finding_is_a_note_where_another_objection_comes_first(db):
+    db.create("m", "beta", "bought", by="variant", half_life=100_000)
+    db.feed("m", visits())
+    assert "--unit who " in db.compare("m").notes[0]
+
+
+def test_a_model_in_memory_checks_the_spread_of_its_units():
+    model = streamlearn.Model("poisson", "quantity", by="variant", unit="who")
+    model.learn_many(visits())
+    assert is_doubted(model.compare().verdicts[0])
+
+
+def test_fields_of_any_type_and_number_do_not_hide_the_unit(db):
+    events = visits(users=500, each=12, spread=2).select("variant", "bought", user=pl.col("who").str.slice(1).cast(int))
+    row = pl.int_range(pl.len())
+    odd = {
+        "^a.*$": row % 7,
+        "items": pl.concat_list(row),
+        "nothing": None,
+        "wait": pl.duration(seconds=row),
+        "clock": pl.time(1, row % 60),
+        "money": row.cast(pl.Decimal(10, 2)),
+        "bytes": row.cast(pl.String).cast(pl.Binary),
+        "kind": (row % 20).cast(pl.String).cast(pl.Categorical),
+        "huge": pl.lit(np.inf),
+        "inner": pl.struct(a=pl.lit(None), b=pl.struct(c=row)),
+    }
+    db.create("m", "beta", "bought", by="variant")
+    db.feed("m", events[:2000].with_columns(**odd, **{f"noise{n}": row % (n + 2) for n in range(20)}))
+    db.feed("m", events[2000:4000].with_columns(pl.col("user").cast(pl.Float64).cast(pl.String), inner=pl.lit("{no")))
+    db.feed("m", [event | {f"rare{n}": n} for n, event in enumerate(events[4000:].to_dicts())])
+    assert "--unit user " in verdict(db).text
+
+
 def test_an_awkward_name_survives_the_shell(db, tmp_path):
     db.create("m", "beta", "`it's bought`", by="the variant")
     db.feed("m", visits().rename({"who": "User ID; $(x)", "bought": "it's bought", "variant": "the variant"}))
