@@ -8,7 +8,9 @@ LOWEST := $(VENV)/lowest
 demo: $(VENV)/.base
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
+# Many tests start processes, which would each compile the source where Python writes no bytecode.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q streamlearn
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
 # Only the product's dependencies are held at their bounds. The tools of the dev extra get the newest that fit.

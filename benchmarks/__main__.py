@@ -1,11 +1,13 @@
 """python -m benchmarks [--rows N] [--folder DIR] [PART]..."""
 
 import argparse
+import compileall
 import os
 import platform
 import tempfile
 from pathlib import Path
 
+import streamlearn
 from benchmarks import (
     backfill,
     daemon,
@@ -50,6 +52,7 @@ parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join
 parser.add_argument("--rows", type=int, default=10_000_000)
 parser.add_argument("--folder", type=Path, help="keep the inputs here (about 20 GB) for the next run")
 arguments = parser.parse_args()
+compileall.compile_dir(Path(streamlearn.__file__).parent, quiet=1)  # An installed package has its bytecode.
 
 print(f"{arguments.rows:,} events; {os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}\n")
 heading()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamlearn.batch import Batch
 from streamlearn.errors import InputError
@@ -101,7 +101,12 @@ class Feed:
                 parsers = stages.enter_context(ThreadPoolExecutor(_PARSERS))
                 begun = (parsers.submit(admit).result for admit in admits)
                 admits = stages.enter_context(ahead(begun, _PARSERS + 1))
-            commits = self._commit(committer, self._repeats.screened(reading, request, (admit() for admit in admits)))
+
+            def on_own_thread(items: Iterable[Any]) -> Iterator[Any]:
+                return stages.enter_context(ahead(items, 1)) if reading.reads_ahead else iter(items)
+
+            admitted = (admit() for admit in admits)
+            commits = self._commit(committer, self._repeats.screened(reading, request, admitted, on_own_thread))
             if reading.threaded:
                 commits = stages.enter_context(ahead(commits, _COMMITTED_BYTES, Committed.cost))
             stages.callback(halt.set)

@@ -4,11 +4,11 @@ Each batch gets a quick look. Only if that finds more known rows than chance wou
 and judged as a whole.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 
@@ -42,6 +42,7 @@ class Parsed(Protocol):
 
 
 Item = TypeVar("Item", bound=Parsed)
+Stage = Callable[[Iterable[Any]], Iterator[Any]]
 
 
 class RepeatGuard:
@@ -51,11 +52,17 @@ class RepeatGuard:
         self._destination, self._dry = destination, dry
         self._stretches: list[Stretch] = []  # These cover the log, unless another process has added to it.
 
-    def screened(self, reading: Reading, request: ReadRequest, items: Iterable[Item]) -> Iterable[Item]:
-        """Yield the items, up to an error if they repeat the stream's rows. Commit each before taking the next."""
+    def screened(
+        self, reading: Reading, request: ReadRequest, items: Iterable[Item], stage: Stage = iter
+    ) -> Iterable[Item]:
+        """Yield the items, up to an error if they repeat the stream's rows. Commit each before taking the next.
+
+        `stage` may run the hashing of their rows on a thread of its own.
+        """
         if not isinstance(reading, FileReading) or request.again or self._destination.stream.id_field:
             return items
-        return self._screened(reading, request, iter(items))
+        hasher = Hasher()
+        return self._screened(reading, request, stage((item, hasher.enough(item.batch.events)) for item in items))
 
     def finish(self) -> None:
         """Store the samples of what was fed, which spares the next feed reading that from the log."""
@@ -65,12 +72,14 @@ class RepeatGuard:
     def _is_current(self) -> bool:
         return bool(self._stretches) and end_of(self._stretches) == self._destination.read_definition().stream.position
 
-    def _screened(self, reading: FileReading, request: ReadRequest, items: Iterator[Item]) -> Iterator[Item]:
+    def _screened(
+        self, reading: FileReading, request: ReadRequest, items: Iterator[tuple[Item, Hashed]]
+    ) -> Iterator[Item]:
         """Screen one file.
 
         An item is held until the next has passed, since a few repeated rows at its end may not show alone.
         """
-        for held in items:
+        for held, hashed in items:  # noqa: B007
             if len(held.records.frame):
                 break
             yield held  # A header alone
@@ -78,9 +87,8 @@ class RepeatGuard:
             return
         stretches = self._stretches if self._is_current() else self._destination.stretches()
         self._stretches = []  # Until all of this file has been committed
-        check, hasher = _FileCheck(self._destination, reading, request, stretches, self._dry), Hasher()
+        check = _FileCheck(self._destination, reading, request, stretches, self._dry)
         check.refuse_own_export(held.records)
-        hashed = hasher.enough(held.batch.events)
         check.look_at(hashed)
         while True:
             try:
@@ -90,12 +98,11 @@ class RepeatGuard:
                 raise
             if following is None:
                 break
-            following_hashed = hasher.enough(following.batch.events)
-            check.look_at(following_hashed)
+            check.look_at(following[1])
             yield held
             check.stored += hashed.events
             _add(stretches, hashed)
-            held, hashed = following, following_hashed
+            held, hashed = following
         if len(hashed.rows) < hashed.events:  # Exports overlap at their ends, so the last rows are all looked at.
             check.look_at(Hasher().whole(held.batch.events.slice(max(hashed.events - _LAST_ROWS, 0), hashed.events)))
         yield held
