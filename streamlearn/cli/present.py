@@ -15,7 +15,7 @@ from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, printable, truncate
 from streamlearn.service import results
 from streamlearn.service.asking import choices, decisions
-from streamlearn.service.asking.report import Report
+from streamlearn.service.asking.report import Metric, Report
 from streamlearn.service.results import Result, counted
 from streamlearn.sources.output import write_delimited
 
@@ -277,7 +277,7 @@ def _report(result: Report) -> str:
         if not metric.key:
             rows.append([name, "", "not compared", "", "", "", "", ""])
             continue
-        word = "undecided" if not metric.decided else "equivalent" if metric.winner is None else f"{metric.winner} wins"
+        word = _short_verdict(metric, metric.key[field], result.against[field])
         lift = [_change(metric.lift), f"[{', '.join(map(_change, metric.lift_interval))}]"]
         if metric.lift is None and metric.difference is not None:
             lift = [cell(metric.difference), cell(metric.difference_interval)]
@@ -285,6 +285,15 @@ def _report(result: Report) -> str:
     heading = printable(f"{result.stream} at position {result.position:,}, against {spelt(result.against)}")
     table = _table(["model", field, "verdict", "n", "control", "value", "lift", "lift_interval"], rows, left=3)
     return "\n\n".join([heading, table, "\n".join(dict.fromkeys(sentences))])
+
+
+def _short_verdict(metric: Metric, own: str, control: str) -> str:
+    """Say how a key stands. Where a third key has won or none has, what is known against the control comes first."""
+    if metric.beats_control is not None and metric.winner not in (own, control):
+        return "beats control" if metric.beats_control else "trails control"
+    if metric.winner is not None:
+        return f"{metric.winner} wins"
+    return "equivalent" if metric.decided else "undecided"
 
 
 @as_text.register

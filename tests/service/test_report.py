@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import streamlearn
 from streamlearn import errors
 from streamlearn.cli.main import cli as commands
+from streamlearn.cli.present import as_text
 from streamlearn.service.asking import decisions
 from tests.program import sqlite_only
 from tests.server.daemon import Daemon
@@ -120,6 +121,14 @@ def test_the_command_prints_a_table_json_or_csv(db, location):
     assert all(row.verdict in call(line) for row in found.metrics)
     text = call("compare paid --margin 1% --split a=50,b=50")
     assert text.index("variant=b is best") < text.index("p_best")
+
+
+def test_the_table_tells_of_keys_that_beat_the_control_while_none_has_won(db):
+    db.create("ads", "beta", "hits", trials="shown", by="ad")
+    arms = {"a": 500, "b": 700, "c": 710, "d": 505, "e": 300}
+    db.feed("ads", [{"ad": ad, "hits": hits, "shown": 10_000} for ad, hits in arms.items()])
+    rows = as_text(db.report("ads", against={"ad": "a"})).splitlines()[4:8]
+    assert [row.split()[2] for row in rows] == ["beats", "beats", "undecided", "trails"]
 
 
 def test_a_daemon_gives_the_same_answers(db, cli):

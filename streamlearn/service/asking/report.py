@@ -34,6 +34,7 @@ class Metric(Tabular, frozen=True):
     lift_interval: Interval
     difference: float | None
     difference_interval: Interval
+    beats_control: bool | None
     decided: bool
     winner: str | None
     verdict: str
@@ -112,7 +113,7 @@ def _metrics(compared: Compared, field: str, within: list[str]) -> list[Metric]:
         if entry.control:
             continue
         verdict, control = verdicts[group(entry.key)], controls.get(group(entry.key))
-        figures = {"key", "n", "lift", "lift_interval", "difference", "difference_interval"}
+        figures = {"key", "n", "lift", "lift_interval", "difference", "difference_interval", "beats_control"}
         metrics.append(
             Metric(
                 model=compared.model,
