@@ -70,6 +70,11 @@ def _at_prior(statistics: Statistics) -> Statistics:
 
 def remarks(statistics: Statistics) -> list[str]:
     """Say what may be a slip in a model's expressions, and which of its units do not count as they seem to."""
+    return slips(statistics) + _unit_remarks(statistics) if statistics.units else slips(statistics)
+
+
+def slips(statistics: Statistics) -> list[str]:
+    """Name the fields that no event has held, the texts that none has had, and a filter that matches nothing."""
     spec, probes = statistics.spec, statistics.probes
     notes, noun = [], "unit" if spec.unit else "event"
     if probes.unmet and probes.has_seen_events:
@@ -77,13 +82,12 @@ def remarks(statistics: Statistics) -> list[str]:
         if spec.logs_decisions and PROPENSITY in fields:
             notes.append(f"No decision has been logged. {ONLY_LOGGED}")
         elif fields:
-            effect = ", so nothing is learned until one does" if probes.lacks_outcome else ", so it is always missing"
-            effect = effect.replace("it is", "they are") if len(fields) > 1 else effect
+            effect = ", so nothing is learned until one does" if probes.lacks_outcome else ""
             notes.append(f"No event has held {' or '.join(fields[:_NAMED])}{effect}.")
         notes += [f"No event has had {test}." for test in tests[:_NAMED]]
     if statistics.ignored and not (statistics.has_learned or statistics.skipped):
         notes.append(f"--where matches none of the {counted(statistics.ignored, noun)}: {spec.where}.")
-    return notes + _unit_remarks(statistics) if statistics.units else notes
+    return notes
 
 
 def explain(error: QueryError, statistics: Statistics) -> None:

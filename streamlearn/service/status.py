@@ -4,7 +4,7 @@ from datetime import datetime
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model import conflicts
-from streamlearn.model.account import account_of, answering, remarks, skipped_of
+from streamlearn.model.account import account_of, answering, skipped_of, slips
 from streamlearn.model.snapshot import digest
 from streamlearn.model.times import EPOCH, MICROSECOND
 from streamlearn.readable import counted
@@ -120,7 +120,7 @@ def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str
                 "skipped": skipped_of(learner.state),
                 "digest": digest(learner.statistics),
             }
-            notes.extend(f"{model.name}: {remark}" for remark in remarks(statistics))
+            notes.extend(f"{model.name}: {remark}" for remark in slips(statistics))
     except (BackfilledError, DamagedError, LimitError) as error:
         notes.append(f"{model.name}: {error}")
     with context.store.read() as connection:
