@@ -19,6 +19,12 @@ def db(tmp_path):
         yield opened
 
 
+@pytest.fixture
+def on_either(location):
+    with streamlearn.open(location) as opened:
+        yield opened
+
+
 def visits(users=2000, each=6, spread=1.0, seed=0):
     """Shuffled events of users who differ by `spread`, with fields that predict or restate the outcome. B is better."""
     random = np.random.default_rng(seed)
@@ -107,8 +113,11 @@ def test_a_field_that_is_spread_over_the_keys_is_no_objection_even_where_their_e
     assert verdict(db).decided
 
 
-@pytest.mark.parametrize("users", [1000, 20_000])
-def test_two_bots_at_the_end_of_the_log_are_found_until_they_are_retracted(db, users):
+@pytest.mark.parametrize(
+    ("location", "users"), [("sqlite", 1000), ("sqlite", 20_000), ("postgresql", 20_000)], indirect=["location"]
+)
+def test_two_bots_at_the_end_of_the_log_are_found_until_they_are_retracted(on_either, users):
+    db = on_either
     random = np.random.default_rng(0)
     db.create("m", "beta", "clicked", by="variant")
     clicks = (random.random(users) < 0.1).tolist()

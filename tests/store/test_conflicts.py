@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import streamlearn
+from streamlearn.service.serving.events import JSON, PostedEvents
 from tests.kafka import Cluster
 from tests.program import sqlite_only
 from tests.server.daemon import Daemon
@@ -89,6 +90,13 @@ def test_the_daemon_tells_each_request_and_its_retry(ads, cli):
     assert (first["duplicates"], first["conflicts"]) == (2, 1)
     assert str(daemon.log()).count("--unit id") == 1
     assert ads.status().streams[0].conflicts == 3
+
+
+def test_requests_that_share_a_commit_each_get_their_own_count(ads):
+    new = {"id": "new", "ad": "a", "clicked": False}
+    bodies = [new, SHOWN[0], new | {"clicked": True}, [SHOWN[1] | {"ad": "c"}, SHOWN[2] | {"clicked": True}]]
+    answers = ads.daemon().writer.commit("s", [PostedEvents(json.dumps(body).encode(), JSON) for body in bodies])
+    assert [json.loads(answer)["conflicts"] for answer in answers] == [0, 0, 1, 2]
 
 
 def test_a_topic_counts_them(ads):
