@@ -23,6 +23,13 @@ from benchmarks.measure import STREAMLEARN, Timing, best_of_rounds, call, fresh_
 EVENTS, PREDICT, NDJSON = "/streams/m/events", "/models/m/predict", "application/x-ndjson"
 FAMILIES = {
     "beta": {"family": "beta", "formula": "won", "by": "shop"},
+    "filtered-beta": {
+        "family": "beta",
+        "formula": "many",
+        "by": "shop",
+        "where": "y < 99",
+        "let": {"many": "count > 2"},
+    },
     "poisson": {"family": "poisson", "formula": "count", "by": "shop"},
     "gaussian": {"family": "gaussian", "formula": "y", "by": "shop", "half_life": 10_000},
     "categorical": {"family": "categorical", "formula": "count", "by": "shop"},

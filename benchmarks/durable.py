@@ -19,6 +19,13 @@ NUMBERS = [f"x{j}" for j in range(8)]
 MODELS = {
     "regression on 8 numbers": {"family": "regression", "formula": "y ~ " + " + ".join(NUMBERS)},
     "Beta with 1,000 keys": {"family": "beta", "formula": "won", "by": "key"},
+    "the same with --where and --let": {
+        "family": "beta",
+        "formula": "won",
+        "by": "key",
+        "where": "key != 'test' and x0 < 9",
+        "let": {"won": "y > 0"},
+    },
 }
 
 

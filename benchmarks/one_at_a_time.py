@@ -13,6 +13,7 @@ EVENTS, KEYS, ARMS = 20_000, 50, 10
 NUMBERS = [f"x{j}" for j in range(11)]
 EIGHT, ELEVEN = " + ".join(NUMBERS[:8]), " + ".join(NUMBERS)
 FADING = {"by": "key", "time": "t", "half_life": "1h"}
+DERIVING = {"where": "shop != 'east' and x0 < 9", "let": {"y": "min(y, 100)", "clicked": "calls > 3"}}
 SIMPLE = [("beta", "clicked"), ("poisson", "calls"), ("gaussian", "y"), ("categorical", "shop")]
 REGRESSIONS = [
     ("8 numbers, a given prior", f"y ~ {EIGHT}", {"prior": "alpha=1,beta=1"}),
@@ -21,6 +22,7 @@ REGRESSIONS = [
     ("11 numbers, auto", f"y ~ {ELEVEN}", {}),
     ("log(y), poly and C(), auto", "log(y) ~ poly(x0, 3) + C(shop) + x1", {}),
     ("the same with keys and a half-life", "log(y) ~ poly(x0, 3) + C(shop) + x1", FADING),
+    ("8 numbers, auto, with --where and --let", f"y ~ {EIGHT}", DERIVING),
 ]
 
 
@@ -42,7 +44,8 @@ def ours(events, family, formula, options):
     """Time predicting and then learning, once each key has had some events."""
     model = streamlearn.Model(family, formula, **options)
     events = [{name: event[name] for name, _ in model.spec.reads} for event in events]
-    points = [{name: event[name] for name in event if name != model.spec.parsed.outcome} for event in events]
+    outcome = dict(model.spec.point_reads(model.spec.parsed.outcome))
+    points = [{name: event[name] for name in event if name not in outcome} for event in events]
     model.learn_many(events[: 50 * KEYS])
     model.predict_one(points[0])
 
@@ -90,7 +93,7 @@ def one_at_a_time(folder, rows):
     events = make_events()
     step = partial(rivers_step, events)
     for family, formula in SIMPLE:
-        for words, options in [("", {}), (" with keys and a half-life", FADING)]:
+        for words, options in [("", {}), (" with keys and a half-life", FADING), (" with --where and --let", DERIVING)]:
             us = partial(ours, events, family, formula, options)
             contest(1, f"predict, then learn: {family}{words}", us, "river's step", step, 2)
     for words, formula, options in REGRESSIONS:
