@@ -164,6 +164,7 @@ def field_function(leaf: Expression, only_plain: bool = False) -> Function:
     """
     assert isinstance(leaf, Field)
     name, kind, problem = leaf.name, leaf.kind, f"{leaf.name} {PROBLEMS[leaf.kind]}"
+    is_number = kind != "time"
 
     def text(record: Mapping[str, Any]) -> str | None:
         value = record.get(name)
@@ -174,10 +175,12 @@ def field_function(leaf: Expression, only_plain: bool = False) -> Function:
 
     def number(record: Mapping[str, Any]) -> float:
         value = record.get(name)
+        if type(value) is float and is_number and -inf < value < inf:
+            return value
         if value is None:
             return nan
         try:
-            if kind == "time":
+            if not is_number:
                 return as_microseconds(value) / 1e6
             if type(value) not in PLAIN_NUMBERS:
                 if only_plain:
@@ -270,11 +273,16 @@ class RecordDeriver:
         self.functions = {read: input_function(each, read[1], reader) for read, each in computed.items()}
         self._named = [(name, function) for (name, _), function in self.functions.items()]
         self.is_exact = len(dict(self._named)) == len(self._named)  # A record has room for one role of each name.
-        self._at_points = [  # The fields of which a point must give one for each input to be computed, if any
-            (name, self.functions[name, kind], [field.name for field in each.fields()], name not in raw)
+        # For each input: the fields of which a point must give one, if it may be left out, and whether it may be named
+        self._at_points = [
+            (
+                name,
+                self.functions[name, kind],
+                [field.name for field in each.fields()] if name in spec.by or name in spec.optional_inputs else None,
+                name in spec.by and name not in raw,
+            )
             for (name, kind), each in computed.items()
         ]
-        self._optional, self._keys = spec.optional_inputs, spec.by
 
     def ignores(self, record: Mapping[str, Any]) -> bool:
         """Tell whether the filter ignores the record, or raise Unusable."""
@@ -292,11 +300,10 @@ class RecordDeriver:
     def point(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """Give a point with its derived fields, or raise Unusable. Keys and outcomes are not made up from nothing."""
         derived = dict(record)
-        for name, function, fields, has_own_name in self._at_points:
-            is_key = name in self._keys
-            if is_key and has_own_name and name in record:
+        for name, function, fields, may_be_named in self._at_points:
+            if may_be_named and name in record:
                 continue
-            if (is_key or name in self._optional) and all(record.get(each) is None for each in fields):
+            if fields is not None and [*map(record.get, fields)].count(None) == len(fields):
                 derived.pop(name, None)
             else:
                 derived[name] = function(record)
