@@ -20,7 +20,6 @@ FEWEST_SUCCESSES = 3
 _SURE_SUCCESSES = 15
 _FEWEST_OF_A_KEY = 5  # Keys with fewer decisions that the policy agrees with are normalised together.
 _TOLERANCE, _ERRORS = 0.1, 3  # By how much, and by how many standard errors more, the mean weight may miss 1
-_UNSEEN = 1.0  # How many decisions of the greatest weight are added at each end
 _LEAST_PROPENSITY = 1e-100  # Squares of weights must stay within float64.
 _LEAST_SKEW = 1e-4
 
@@ -64,14 +63,14 @@ def estimate(sample: Sample, level: float, limits: tuple[float, float] = (-inf, 
     slope = _slope(sample.keys, expected, deviations)
     value += slope * (sample.of_policy.mean() - shares @ sample.of_logged)
 
-    residuals = _residuals(strata, shares, deviations - slope * expected)
-    heaviest, lacking = max(shares.max(), unmatched), _shortfall(weights)
-    below, above = (
-        _reach(shares * sign * residuals, heaviest * _usual_excess(sign * (deviations - slope * expected)), level)
-        + lacking * np.abs(deviations - slope * expected).mean()
-        for sign in (-1, 1)
-    )
-    low, value, high = np.clip([value - scale * below, value, value + scale * above], *limits).tolist()
+    unexplained = deviations - slope * expected
+    terms, heaviest = shares * _residuals(strata, shares, unexplained), max(shares.max(), unmatched)
+    ends = []
+    for sign in -1, 1:
+        unseen = max(heaviest * _usual_excess(sign * unexplained), (sign * terms).max())
+        reach = _reach(sign * terms, unseen, level) + _shortfall(weights) * np.abs(unexplained).mean()
+        ends.append(value + sign * scale * reach)
+    low, value, high = np.clip([ends[0], value, ends[1]], *limits).tolist()
     return Estimate(effective_n, None, value, (low, high))
 
 
@@ -94,8 +93,9 @@ def _effective(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
-def _shortfall(weights: Floats, errors: float = 1.0) -> float:
-    return max(1 - weights.mean() - errors * weights.std() / sqrt(len(weights)), 0)
+def _shortfall(weights: Floats) -> float:
+    """Give the share of the policy's choices that the log lacks, beyond one standard error."""
+    return max(1 - weights.mean() - weights.std() / sqrt(len(weights)), 0)
 
 
 def _poor_overlap(weights: Floats, effective_n: float) -> str | None:
@@ -169,10 +169,10 @@ def _reach(terms: Floats, unseen: float, level: float) -> float:
     >>> round(3 + _reach(np.ones(3), 1.0, 0.95), 3), round(3 - _reach(-np.ones(3), 0.0, 0.95), 3)
     (8.767, 0.619)
     """
-    variance = terms @ terms + _UNSEEN * unseen**2
+    variance = terms @ terms + unseen**2
     if not variance > 0:
         return 0.0
-    skew = 2 * ((terms**3).sum() + _UNSEEN * unseen**3) / variance**1.5
+    skew = 2 * ((terms**3).sum() + unseen**3) / variance**1.5
     shape = 4 / max(abs(float(skew)), _LEAST_SKEW) ** 2
     end = gamma_quantile(shape, (1 - level) / 2, upper=bool(skew > 0))
-    return float(_UNSEEN * unseen + abs(end - shape) * sqrt(variance / shape))
+    return float(unseen + abs(end - shape) * sqrt(variance / shape))
