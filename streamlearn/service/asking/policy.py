@@ -46,7 +46,7 @@ class PolicyValue(Tabular, frozen=True, allow_inf_nan=False):
     declined: str | None
 
 
-def check_options(spec: Spec, request: EvaluateRequest) -> None:
+def check_policy_options(spec: Spec, request: EvaluateRequest) -> None:
     """Raise a QueryError unless the options about a policy suit each other and the model."""
     if request.policy is None:
         if request.propensity is not None or request.minimize:

@@ -1,0 +1,223 @@
+"""`evaluate --policy`, from events in a database to its answer."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import streamlearn
+from streamlearn.errors import QueryError
+
+ARMS, RATES = np.array(["a", "b", "c"]), np.array([0.1, 0.3, 0.5])
+START = 1_700_000_000
+
+
+@pytest.fixture
+def db(tmp_path):
+    with streamlearn.open(tmp_path / "policy.db") as opened:
+        yield opened
+
+
+def logged(count=2000, seed=0, shares=(0.5, 0.3, 0.2)):
+    random = np.random.default_rng(seed)
+    arms = random.choice(3, count, p=shares)
+    return pl.DataFrame(
+        {
+            "id": np.arange(count),
+            "ts": START + np.arange(count),
+            "arm": ARMS[arms],
+            "y": (random.random(count) < RATES[arms]) * 1,
+            "propensity": np.array(shares)[arms],
+        }
+    )
+
+
+def fed(db, frame, family="beta", formula="y", name="m", by="arm", **options):
+    db.create(name, family, formula, by=by, **options)
+    db.feed(name, frame)
+
+
+def holds(policy, truth):
+    return policy.interval[0] < truth < policy.interval[1]
+
+
+@pytest.mark.parametrize("family", ["beta", "poisson", "gaussian", "amount"])
+def test_each_policy_earns_what_its_keys_do(db, family):
+    log = logged()
+    fed(db, log, family)
+    assert holds(db.evaluate("m", policy="best").policy, 0.49)
+    assert holds(db.evaluate("m", policy="thompson").policy, 0.48)
+    assert holds(db.evaluate("m", policy="best", minimize=True).policy, 0.11)
+    uniform = db.evaluate("m", policy="uniform").policy
+    assert uniform.value == pytest.approx(log.group_by("arm").mean()["y"].mean(), abs=0.005)
+    assert (uniform.logged, uniform.n) == (pytest.approx(log["y"].mean()), 2000)
+    assert uniform.effective_n == pytest.approx(9 / (1 / log["arm"].value_counts()["count"]).sum())
+
+
+def test_without_a_policy_the_answer_has_none(db):
+    fed(db, logged(50))
+    assert "policy" not in db.evaluate("m").model_dump(exclude_unset=True)
+
+
+def test_a_regression_chooses_by_the_inputs(db):
+    random = np.random.default_rng(1)
+    x, arms, device = random.normal(size=3000), random.integers(2, size=3000), random.choice(["p", "q"], 3000)
+    y = np.where(arms, x, -x) + (device == "p") + random.normal(size=3000)
+    log = pl.DataFrame({"arm": ARMS[arms], "x": x, "device": device, "y": y, "propensity": 0.5})
+    fed(db, log, "regression", "y ~ x + C(device)")
+    base = (device == "p").mean()
+    for policy, truth in {"best": abs(x).mean(), "thompson": abs(x).mean(), "uniform": 0}.items():
+        found = db.evaluate("m", policy=policy).policy
+        assert holds(found, base + truth)
+        assert np.ptp(found.interval) < 0.15
+
+
+def test_thompson_and_best_follow_the_posterior_at_a_position(db):
+    """After 2 of 2 for a and 0 of 1 for b, Beta(3, 1) beats Beta(1, 2) with the probability 0.9."""
+    fed(db, [{"arm": "a", "y": 1}, {"arm": "a", "y": 1}, {"arm": "b", "y": 0}], prior="a=1,b=1")
+    later = logged(4000, shares=(0.5, 0.5, 0))
+    db.feed("m", later)
+    a, b = later.group_by("arm").mean().sort("arm")["y"]
+    assert db.evaluate("m", policy="best", at=3, next=4000).policy.value == pytest.approx(a)
+    assert db.evaluate("m", policy="thompson", at=3, next=4000).policy.value == pytest.approx(0.9 * a + 0.1 * b, abs=3e-3)
+
+
+def rounds(count=30, size=100):
+    """In each round one arm, drawn anew, pays 90% and the other 10%. Only a look ahead earns more than a half."""
+    random = np.random.default_rng(4)
+    round_, arms = np.repeat(np.arange(count), size), random.integers(2, size=count * size)
+    y = random.random(count * size) < np.where(arms == random.integers(2, size=count)[round_], 0.9, 0.1)
+    columns = {"id": np.arange(count * size), "round": round_, "arm": ARMS[arms], "y": y * 1, "propensity": 0.5}
+    return pl.DataFrame(columns).with_columns(ts=START + pl.col("round") * 1000 + pl.col("id") % size)
+
+
+def test_the_policy_knows_an_outcome_only_after_its_horizon(db):
+    timed = {"time": "ts", "half_life": "60s"}
+    fed(db, rounds(), name="prompt", unit="id", horizon="1s", **timed)
+    fed(db, rounds(), name="late", unit="id", horizon="100s", **timed)
+    assert db.evaluate("prompt", policy="best").policy.value > 0.8
+    assert holds(db.evaluate("late", policy="best").policy, 0.5)
+
+
+def test_decisions_of_the_same_time_do_not_know_each_other(db):
+    fed(db, rounds().with_columns(ts=START + pl.col("round") * 1000), time="ts", half_life="10s")
+    assert holds(db.evaluate("m", policy="best").policy, 0.5)
+
+
+@pytest.mark.parametrize("options", [{}, {"time": "ts"}])
+def test_without_a_horizon_the_policy_knows_the_totals_so_far(db, options):
+    log = logged()
+    starts, rewards = log.drop("y"), log.filter(y=1).select("id", "ts", "y")
+    fed(db, pl.concat([starts, rewards], how="diagonal").sort("ts", maintain_order=True), unit="id", **options)
+    assert holds(db.evaluate("m", policy="best").policy, 0.49)
+
+    fed(db, starts, name="late", unit="id", **options)
+    db.feed("late", rewards.with_columns(pl.col("ts") + 5000))
+    assert db.evaluate("late", policy="best").policy.value < 0.35  # With no reward yet, it tries the rarest key.
+
+
+def test_neither_batches_nor_the_order_of_timed_rows_move_the_answer(db):
+    log = logged(600)
+    fed(db, log, time="ts")
+    db.create("sorted", "beta", "y", by="arm", time="ts")
+    for part in log.sort("y", "arm").iter_slices(170):
+        db.feed("sorted", part)
+    assert db.evaluate("sorted", policy="thompson").policy == db.evaluate("m", policy="thompson").policy
+
+
+def test_units_give_the_answer_of_their_rows(db):
+    log = logged(900)
+    fed(db, log.head(899), time="ts")
+    fed(db, log.filter(y=1).select("id", "ts", "y"), name="units", unit="id", time="ts", horizon="0.5s")
+    db.feed("units", log.drop("y").reverse())
+    result = db.evaluate("units", policy="thompson")
+    assert result.policy == db.evaluate("m", policy="thompson").policy
+
+
+def test_positions_windows_filters_and_retractions_choose_the_decisions(db):
+    log = logged(1200)
+    fed(db, log, time="ts")
+    fed(db, log.head(700), name="head", time="ts")
+    fed(db, log.slice(300, 400), name="middle", time="ts")
+    fed(db, log, name="filtered", time="ts", where="id < 700")
+    head, middle = (db.evaluate(name, policy="best").policy for name in ("head", "middle"))
+    assert db.evaluate("m", policy="best", at=700).policy == head
+    assert db.evaluate("filtered", policy="best").policy == head
+    assert db.evaluate("m", policy="best", since=START + 300, until=START + 700).policy == middle
+    db.retract("head", positions=list(range(1, 301)))
+    assert db.evaluate("head", policy="best").policy == middle
+
+
+@pytest.mark.parametrize("spell", [json.dumps, list, lambda arms: json.dumps([{"arm": arm} for arm in arms])])
+def test_the_policy_chooses_among_the_eligible_keys(db, spell):
+    """Key c is the best, and is eligible only in one country."""
+    north = logged(1000, 1, (0.5, 0.5, 0)).with_columns(country=pl.lit("n"))
+    south = logged(1000, 2).with_columns(country=pl.lit("s"))
+    rows = pl.concat([north, south]).sort("id").to_dicts()
+    rows = [row | {"eligible": spell(["b", "a"] if row["country"] == "n" else ["a", "b", "c"])} for row in rows]
+    fed(db, rows, by=["arm", "country"])
+    assert holds(db.evaluate("m", policy="best").policy, 0.39)
+    assert holds(db.evaluate("m", policy="uniform").policy, 0.25)
+    assert holds(db.evaluate("m", {"country": "n"}, policy="uniform").policy, 0.2)
+
+
+def test_trials_give_a_value_for_each_trial(db):
+    log = logged().with_columns(views=pl.col("id") % 5 + 1).with_columns(y=pl.col("y") * pl.col("views"))
+    fed(db, log, trials="views")
+    found = db.evaluate("m", policy="uniform").policy
+    assert holds(found, 0.3)
+    assert (found.per, found.logged) == ("views", pytest.approx(log["y"].sum() / log["views"].sum()))
+
+
+def test_bad_propensities_and_lists_are_skipped_by_reason(db):
+    fed(db, logged(500).rename({"propensity": "p"}))
+    bad = [{}, {"p": 0}, {"p": -1}, {"p": 1.5}, {"p": "high"}]
+    bad += [{"p": 1, "eligible": text} for text in ('["b"]', "a,b", "[]", "7", '["a", null]', '[{"other": "a"}]')]
+    db.feed("m", [{"arm": "a", "y": 1} | each for each in bad])
+    result = db.evaluate("m", policy="uniform", propensity="p")
+    assert result.policy.n == 500
+    assert result.policy.skipped == {
+        "p is missing": 1,
+        "p is outside (0, 1]": 3,
+        "p is not a number": 1,
+        "eligible is not a list of keys that holds the chosen one": 6,
+    }
+    assert "The policy's value leaves out 3 decisions: p is outside (0, 1]." in result.notes
+    assert "--propensity names the field" in db.evaluate("m", policy="uniform").policy.declined
+
+
+def test_an_empty_log_is_declined(db):
+    db.create("m", "beta", "y", by="arm")
+    found = db.evaluate("m", policy="best").policy
+    assert (found.value, found.logged, found.n) == (None, None, 0)
+    assert "no decisions" in found.declined
+
+
+@pytest.mark.parametrize(
+    ("definition", "key", "options", "message"),
+    [
+        ({}, {}, {"policy": "greedy"}, "best, thompson or uniform"),
+        ({}, {}, {"propensity": "p"}, "go with --policy"),
+        ({}, {}, {"minimize": True}, "go with --policy"),
+        ({}, {}, {"policy": "best", "propensity": ""}, "name of a field"),
+        ({}, {"arm": "a"}, {"policy": "best"}, "leave out arm"),
+        ({"by": []}, {}, {"policy": "best"}, "--by FIELD"),
+        ({"family": "categorical"}, {}, {"policy": "best"}, "one number"),
+    ],
+)
+def test_a_question_without_an_answer_is_refused(db, definition, key, options, message):
+    fed(db, logged(20), **definition)
+    with pytest.raises(QueryError, match=message):
+        db.evaluate("m", key, **options)
+
+
+def test_the_open_bandit_logs(db, data):
+    """The uniform policy ran beside the Thompson one, and earned 0.0046."""
+    for name in "thompson", "uniform":
+        fed(db, data / f"open_bandit_men_{name}.csv.gz", formula="click", name=name, by="item_id", time="timestamp")
+    own = db.evaluate("uniform", policy="uniform", propensity="propensity_score").policy
+    assert own.value == pytest.approx(0.0046, abs=1e-4)
+    found = db.evaluate("thompson", policy="uniform", propensity="propensity_score").policy
+    assert found.logged == pytest.approx(0.0069)
+    assert holds(found, 0.0046)
