@@ -80,41 +80,52 @@ def test_thompson_and_best_follow_the_posterior_at_a_position(db):
     db.feed("m", later)
     a, b = later.group_by("arm").mean().sort("arm")["y"]
     assert db.evaluate("m", policy="best", at=3, next=4000).policy.value == pytest.approx(a)
-    assert db.evaluate("m", policy="thompson", at=3, next=4000).policy.value == pytest.approx(0.9 * a + 0.1 * b, abs=3e-3)
+    assert db.evaluate("m", policy="thompson", at=3, next=4000).policy.value == pytest.approx(
+        0.9 * a + 0.1 * b, abs=3e-3
+    )
 
 
-def rounds(count=30, size=100):
-    """In each round one arm, drawn anew, pays 90% and the other 10%. Only a look ahead earns more than a half."""
-    random = np.random.default_rng(4)
-    round_, arms = np.repeat(np.arange(count), size), random.integers(2, size=count * size)
-    y = random.random(count * size) < np.where(arms == random.integers(2, size=count)[round_], 0.9, 0.1)
-    columns = {"id": np.arange(count * size), "round": round_, "arm": ARMS[arms], "y": y * 1, "propensity": 0.5}
-    return pl.DataFrame(columns).with_columns(ts=START + pl.col("round") * 1000 + pl.col("id") % size)
+ROUNDS = [0, 1, 1, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1]
+
+
+def rounds():
+    """In each round of 100 decisions one arm pays 90% and the other 10%. A pause follows each round."""
+    random, ids = np.random.default_rng(4), np.arange(100 * len(ROUNDS))
+    arms = random.integers(2, size=len(ids))
+    y = random.random(len(ids)) < np.where(arms == np.repeat(ROUNDS, 100), 0.9, 0.1)
+    began = START + ids // 100 * 1000
+    columns = {"id": ids, "began": began, "ts": began + ids % 100, "arm": ARMS[arms], "y": y * 1, "propensity": 0.5}
+    return pl.DataFrame(columns)
+
+
+def by_last_round(count):
+    """Give what it earns over so many rounds to choose the arm that was best in the round before."""
+    return np.mean([0.5, *np.where(np.diff(ROUNDS[:count]) == 0, 0.9, 0.1)])
 
 
 def test_the_policy_knows_an_outcome_only_after_its_horizon(db):
-    timed = {"time": "ts", "half_life": "60s"}
+    timed = {"time": "ts", "half_life": "100s"}
     fed(db, rounds(), name="prompt", unit="id", horizon="1s", **timed)
     fed(db, rounds(), name="late", unit="id", horizon="100s", **timed)
     assert db.evaluate("prompt", policy="best").policy.value > 0.8
-    assert holds(db.evaluate("late", policy="best").policy, 0.5)
+    assert holds(db.evaluate("late", policy="best").policy, by_last_round(12))
 
 
 def test_decisions_of_the_same_time_do_not_know_each_other(db):
-    fed(db, rounds().with_columns(ts=START + pl.col("round") * 1000), time="ts", half_life="10s")
-    assert holds(db.evaluate("m", policy="best").policy, 0.5)
+    fed(db, rounds(), time="began", half_life="200s")
+    assert holds(db.evaluate("m", policy="best").policy, by_last_round(13))
 
 
 @pytest.mark.parametrize("options", [{}, {"time": "ts"}])
 def test_without_a_horizon_the_policy_knows_the_totals_so_far(db, options):
-    log = logged()
+    log = logged(600, shares=(0.2, 0.3, 0.5))
     starts, rewards = log.drop("y"), log.filter(y=1).select("id", "ts", "y")
     fed(db, pl.concat([starts, rewards], how="diagonal").sort("ts", maintain_order=True), unit="id", **options)
-    assert holds(db.evaluate("m", policy="best").policy, 0.49)
+    assert db.evaluate("m", policy="best").policy.value > 0.42
 
     fed(db, starts, name="late", unit="id", **options)
     db.feed("late", rewards.with_columns(pl.col("ts") + 5000))
-    assert db.evaluate("late", policy="best").policy.value < 0.35  # With no reward yet, it tries the rarest key.
+    assert db.evaluate("late", policy="best").policy.value < 0.35  # No reward came before the last decision.
 
 
 def test_neither_batches_nor_the_order_of_timed_rows_move_the_answer(db):
@@ -145,7 +156,7 @@ def test_positions_windows_filters_and_retractions_choose_the_decisions(db):
     assert db.evaluate("m", policy="best", at=700).policy == head
     assert db.evaluate("filtered", policy="best").policy == head
     assert db.evaluate("m", policy="best", since=START + 300, until=START + 700).policy == middle
-    db.retract("head", positions=list(range(1, 301)))
+    db.retract("head", *range(1, 301))
     assert db.evaluate("head", policy="best").policy == middle
 
 

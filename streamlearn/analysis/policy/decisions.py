@@ -20,7 +20,7 @@ from streamlearn.model.spec import Spec
 from streamlearn.model.values import PROBLEMS, written
 from streamlearn.numerics import Floats, Ints, Mask
 
-PROPENSITY, ELIGIBLE = "propensity", "eligible"
+PROPENSITY, ELIGIBLE, TOP = "propensity", "eligible", "top"
 
 
 class Observations:
@@ -45,14 +45,14 @@ class Observations:
         order = np.argsort(np.concatenate(moments), kind="stable")
         self.positions: Ints = np.concatenate(positions)[order]
         self.moments: Ints = np.concatenate(moments)[order]
-        self._frame = pl.concat(frames)[order] if frames else pl.DataFrame()
+        self._columns = pl.concat(frames)[order].get_columns() if frames else []
 
     def __len__(self) -> int:
         return len(self.moments)
 
     def events(self, rows: slice | Ints) -> Derived:
-        frame = self._frame[rows]
-        return Derived.of(len(frame), dict(zip(self.spec.inputs, frame, strict=True)))
+        columns = [column[rows] for column in self._columns]
+        return Derived.of(len(columns[0]), dict(zip(self.spec.inputs, columns, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Decisions:
     keys: Ints  # The key that was chosen, as a place in `sets.texts`
     eligible: Ints  # The keys that could have been chosen, as one of `sets`. Set 0 holds all that match.
     sets: KeySets
-    propensities: Floats
+    propensities: Floats  # Of a key that was one of several chosen together, its chance of being any one of them
     outcomes: Floats
     exposures: Floats  # The trials or exposure of each outcome, or else 1
     skipped: Counter[str]
@@ -129,7 +129,7 @@ def read_decisions(
         keys=answers.places(chosen, sets.texts)[sound],
         eligible=eligible[sound],
         sets=sets,
-        propensities=propensities[sound],
+        propensities=(propensities / found[TOP].to_numpy())[sound],
         outcomes=inputs.numbers[spec.parsed.outcome][rows],
         exposures=inputs.numbers[exposure][rows] if exposure else np.ones(len(rows)),
         skipped=+skipped,
@@ -152,7 +152,9 @@ def _fields_of(events: Events, field: str) -> pl.DataFrame:
     propensities, wrong = events.read(field, "number")
     is_wrong: Mask = np.zeros(events.count, dtype=bool) if wrong is None else wrong.fill_null(False).to_numpy()
     eligible = written(events.written(ELIGIBLE)).replace("", None).cast(pl.Categorical)
-    return pl.DataFrame({PROPENSITY: propensities, "is_wrong": is_wrong, ELIGIBLE: eligible})
+    top = events.read(TOP, "number")[0].to_numpy()
+    top = np.where(eligible.is_not_null().to_numpy() & (top > 1), top, 1)  # Alone, it may be any field of that name.
+    return pl.DataFrame({PROPENSITY: propensities, "is_wrong": is_wrong, ELIGIBLE: eligible, TOP: top})
 
 
 def _eligible_sets(

@@ -1,40 +1,29 @@
 """What a policy would have chosen at each logged decision, by the outcomes that were known at the time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from streamlearn.analysis.policy.decisions import Decisions, Observations
+from streamlearn.analysis.policy.estimate import Sample
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.families.spans import parse_horizon
+from streamlearn.families.spans import Forgetting, parse_horizon
 from streamlearn.model import answers
 from streamlearn.model.answers import Query
 from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.statistics import Statistics
 from streamlearn.numerics import Floats, Ints
 
-PolicyName = Literal["best", "thompson", "uniform"]
-POLICIES: tuple[str, ...] = get_args(PolicyName)
+POLICIES = ["best", "thompson", "uniform"]
 
 Known = Callable[[int], Statistics]  # It gives the statistics of what was known before a moment. Moments never fall.
 
 _GROWTH = 32  # The policy is brought up to date when the decisions have grown by one part in so many.
-_FASTEST_GROWTH, _UPDATES_A_HALF_LIFE = 512, 8
-_MAX_CELLS = 2**18  # So many pairs of a situation and a key are held at a time.
+_UPDATES_A_HALF_LIFE, _SLOWEST_GROWTH = 8, 512  # A model that forgets needs that more often, though within bounds.
+_MAX_CELLS = 2**18  # So many cells are held at a time.
 _DRAWS_A_DECISION, _FEWEST_DRAWS, _MOST_DRAWS, _DRAWS_AT_A_TIME = 32, 8, 4096, 2**20
-
-
-@dataclass(frozen=True)
-class Replayed:
-    """This is what a policy would have done. Expectations are the model's at the time."""
-
-    chances: Floats  # For each decision, the probability of the key that was logged
-    of_logged: Floats  # For each decision, the expected outcome of that key
-    of_policy: Floats  # For each decision, the expected outcome of the policy's choice
-    demand: Floats  # For each key, how many decisions the policy would have given it
 
 
 class EarlierOutcomes:
@@ -53,88 +42,93 @@ class EarlierOutcomes:
         return self._statistics
 
 
-def replay(
-    observations: Observations, decisions: Decisions, known: Known, query: Query, policy: str, sign: int
-) -> Replayed:
-    """Follow the policy along the decisions. With a `sign` of −1, lower outcomes are better."""
-    count, moments = len(decisions.rows), observations.moments[decisions.rows]
-    found = Replayed(np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(len(decisions.sets.texts)))
-    for block in _blocks(observations, moments):
-        statistics = known(int(moments[block[0]]))
-        situations = _situations(observations, decisions, block)
-        for part, numbers in _parts(decisions, block, situations):
-            _follow(found, observations, decisions, part, numbers, statistics, query, policy, sign)
-    return found
+class Replay:
+    """This follows a policy along some decisions. With a `sign` of −1, lower outcomes are better.
+
+    Decisions with the same inputs and eligible keys are in the same situation. A cell is one key in one situation.
+    """
+
+    def __init__(self, observations: Observations, decisions: Decisions, query: Query, policy: str, sign: int) -> None:
+        self._observations, self._decisions = observations, decisions
+        self._query, self._policy, self._sign = query, policy, sign
+        count = len(decisions.rows)
+        self._sample = Sample(
+            keys=decisions.keys,
+            chances=np.zeros(count),
+            propensities=decisions.propensities,
+            outcomes=decisions.outcomes,
+            exposures=decisions.exposures,
+            of_logged=np.zeros(count),
+            of_policy=np.zeros(count),
+            demand=np.zeros(len(decisions.sets.texts)),
+        )
+
+    def run(self, known: Known, report: Callable[[float], None]) -> Sample:
+        """Give the decisions with what the policy would have done at each."""
+        decisions, situations = self._decisions, _situations(self._observations, self._decisions)
+        moments, sizes = self._observations.moments[decisions.rows], decisions.sets.sizes[decisions.eligible]
+        for block in _blocks(self._observations.spec.forgetting, moments):
+            report(block[0] / len(moments))
+            statistics = known(int(moments[block[0]]))
+            for rows, numbers in _parts(situations[block], max(_MAX_CELLS // int(sizes[block].max()), 1)):
+                self._follow(statistics, block[rows], numbers)
+        return self._sample
+
+    def _follow(self, statistics: Statistics, part: Ints, situations: Ints) -> None:
+        """Record what the policy does at some decisions, which are sorted by their situations."""
+        decisions, sample, spec = self._decisions, self._sample, statistics.spec
+        examples = part[np.flatnonzero(np.diff(situations, prepend=-1))]
+        keys, owners = decisions.sets.of(decisions.eligible[examples])
+        inputs = ModelInputs(spec, self._observations.events(decisions.rows[examples]))
+        beliefs = _beliefs(statistics, self._query, inputs, decisions.sets.texts, keys, owners)
+        means = np.where(beliefs.proper(), beliefs.mean(), np.nan)
+        if self._policy == "thompson":
+            draws = min(_DRAWS_A_DECISION * len(part) // len(examples), _DRAWS_AT_A_TIME // len(keys), _MOST_DRAWS)
+            chances = _thompson_chances(beliefs, owners, self._sign, max(draws, _FEWEST_DRAWS), seed=int(part[0]))
+        elif self._policy == "best":
+            chances = _shares_of_highest(np.where(np.isnan(means), -np.inf, self._sign * means), owners)
+        else:
+            chances = _shares_of_highest(np.zeros(len(keys)), owners)
+
+        expected = _within(np.exp(means) if spec.parsed.logged else means, decisions)
+        width = len(sample.demand)
+        logged = np.searchsorted(owners * width + keys, situations * width + decisions.keys[part])
+        sample.chances[part], sample.of_logged[part] = chances[logged], expected[logged]
+        sample.of_policy[part] = np.bincount(owners, chances * expected)[situations]
+        np.add.at(sample.demand, keys, chances * np.bincount(situations)[owners])
 
 
-def _blocks(observations: Observations, moments: Ints) -> Iterator[Ints]:
+def _blocks(forgetting: Forgetting | None, moments: Ints) -> Iterator[Ints]:
     """Yield the decisions that go by one posterior. Decisions of the same moment have nothing new to go by."""
-    forgetting, start = observations.spec.forgetting, 0
+    start = 0
     while start < len(moments):
         size = start // _GROWTH
         if forgetting:
-            step = forgetting.half_life / _UPDATES_A_HALF_LIFE
-            fresh = np.searchsorted(moments, moments[start] + int(min(step, 2**60))) - start if forgetting.by_time else step
-            size = max(min(size, int(fresh)), start // _FASTEST_GROWTH)
+            fresh = int(min(forgetting.half_life / _UPDATES_A_HALF_LIFE, 2**60))
+            if forgetting.by_time:
+                fresh = int(np.searchsorted(moments, moments[start] + fresh)) - start
+            size = max(min(size, fresh), start // _SLOWEST_GROWTH)
         last = min(start + max(size, 1), len(moments)) - 1
         stop = int(np.searchsorted(moments, moments[last], side="right"))
         yield np.arange(start, stop)
         start = stop
 
 
-def _situations(observations: Observations, decisions: Decisions, block: Ints) -> Ints:
-    """Number the decisions from 0 up, so that those with the same inputs and eligible keys have the same number."""
-    spec, eligible = observations.spec, decisions.eligible[block]
+def _situations(observations: Observations, decisions: Decisions) -> Ints:
+    """Give for each decision the first one that has the same inputs and eligible keys."""
+    spec, inputs = observations.spec, observations.events(decisions.rows).inputs
     names = {*spec.likelihood.predictors, *spec.parsed.factors}
-    if not names:
-        return np.unique(eligible, return_inverse=True)[1]
-    inputs = observations.events(decisions.rows[block]).inputs
-    columns = [pl.Series(eligible), *(column for (name, _), column in inputs.items() if name in names)]
+    columns = [pl.Series(decisions.eligible), *(column for (name, _), column in inputs.items() if name in names)]
     frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
-    firsts = frame.select(pl.int_range(pl.len()).min().over(frame.columns)).to_series().to_numpy()
-    return np.unique(firsts, return_inverse=True)[1]
+    return frame.with_row_index().select(pl.col("index").first().over(frame.columns)).to_series().to_numpy()
 
 
-def _parts(decisions: Decisions, block: Ints, situations: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Yield the decisions of as many situations at a time as fit in memory, with their situations numbered anew."""
-    step = max(_MAX_CELLS // int(decisions.sets.sizes[decisions.eligible[block]].max()), 1)
-    order = np.argsort(situations, kind="stable")
-    for rows in np.split(order, np.searchsorted(situations[order], np.arange(step, situations.max() + 1, step))):
-        yield block[rows], situations[rows] - situations[rows[0]]
-
-
-def _follow(
-    found: Replayed,
-    observations: Observations,
-    decisions: Decisions,
-    part: Ints,
-    situations: Ints,
-    statistics: Statistics,
-    query: Query,
-    policy: str,
-    sign: int,
-) -> None:
-    """Record what the policy does at some decisions. A cell is one eligible key in one situation."""
-    examples = part[np.flatnonzero(np.diff(situations, prepend=-1))]
-    keys, owners = decisions.sets.of(decisions.eligible[examples])
-    inputs = ModelInputs(observations.spec, observations.events(decisions.rows[examples]))
-    beliefs = _beliefs(statistics, query, inputs, decisions.sets.texts, keys, owners)
-    proper, means = beliefs.proper(), beliefs.mean()
-    if policy == "thompson":
-        draws = min(_DRAWS_A_DECISION * len(part) // len(examples), _DRAWS_AT_A_TIME // len(keys), _MOST_DRAWS)
-        chances = _thompson_chances(beliefs, owners, sign, max(draws, _FEWEST_DRAWS), seed=int(part[0]))
-    elif policy == "best":
-        chances = _shares_of_highest(np.where(proper, sign * means, -np.inf), owners)
-    else:
-        chances = _shares_of_highest(np.zeros(len(keys)), owners)
-
-    expected = np.where(proper, np.exp(means) if observations.spec.parsed.logged else means, np.nan)
-    expected = _within(expected, decisions)
-    width = len(decisions.sets.texts)
-    logged = np.searchsorted(owners * width + keys, situations * width + decisions.keys[part])
-    found.chances[part], found.of_logged[part] = chances[logged], expected[logged]
-    found.of_policy[part] = np.bincount(owners, chances * expected)[situations]
-    np.add.at(found.demand, keys, chances * np.bincount(situations)[owners])
+def _parts(situations: Ints, most: int) -> Iterator[tuple[Ints, Ints]]:
+    """Yield the places of the decisions of at `most` so many situations, with those numbered from 0 up."""
+    numbers = np.unique(situations, return_inverse=True)[1]
+    order = np.argsort(numbers, kind="stable")
+    for rows in np.split(order, np.searchsorted(numbers[order], np.arange(most, numbers.max() + 1, most))):
+        yield rows, numbers[rows] - numbers[rows[0]]
 
 
 def _within(expected: Floats, decisions: Decisions) -> Floats:

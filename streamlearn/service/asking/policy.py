@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 import numpy as np
 import polars as pl
 
 from streamlearn.analysis import contenders
-from streamlearn.analysis.policy.decisions import ELIGIBLE, PROPENSITY, Decisions, Observations, read_decisions
-from streamlearn.analysis.policy.estimate import Estimate, Sample, estimate
-from streamlearn.analysis.policy.replay import POLICIES, EarlierOutcomes, Known, replay
+from streamlearn.analysis.policy.decisions import ELIGIBLE, PROPENSITY, TOP, Decisions, Observations, read_decisions
+from streamlearn.analysis.policy.estimate import Estimate, estimate
+from streamlearn.analysis.policy.replay import POLICIES, EarlierOutcomes, Known, Replay
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.contract import Interval
 from streamlearn.model import answers
@@ -53,7 +54,7 @@ def check_policy_options(spec: Spec, request: EvaluateRequest) -> None:
             raise QueryError("--propensity and --minimize go with --policy best, thompson or uniform.")
         return
     if request.policy not in POLICIES:
-        hint = suggestion(str(request.policy), list(POLICIES))
+        hint = suggestion(str(request.policy), POLICIES)
         raise QueryError(f"--policy is best, thompson or uniform, not {request.policy!r:.60}{hint}.")
     if request.propensity is not None and not (isinstance(request.propensity, str) and request.propensity):
         raise QueryError(f"--propensity takes the name of a field, not {request.propensity!r:.60}.")
@@ -78,29 +79,20 @@ def evaluate_policy(context: Context, view: View, stop: int, request: EvaluateRe
 
     parts = answers.key_parts(spec, request.values)
     first, last = int(observations.positions.min()), int(observations.positions.max())
-    logged = context.log(model.stream_id).live_events(first - 1, last, {field, ELIGIBLE}, stop)
+    logged = context.log(model.stream_id).live_events(first - 1, last, {field, ELIGIBLE, TOP}, stop)
     earlier_keys = answers.matching_keys(view.statistics, parts) if request.next else pl.Series(dtype=pl.String)
     decisions = read_decisions(observations, logged, field, parts, earlier_keys)
     notes = [f"The policy's value leaves out {counted(n, 'decision')}: {why}." for why, n in decisions.skipped.items()]
     if not len(decisions.rows):
         reason = "no decision matches"
         if decisions.skipped:
-            reason = f"every decision was skipped; --propensity names the field that holds the probability of its key"
+            reason = "every decision was skipped; --propensity names the field that holds the probability of its key"
         return _value(spec, request, decisions, Estimate(0.0, reason)), notes
 
     query = view.query if request.next else replace(view.query, now=None)
+    replay = Replay(observations, decisions, query, request.policy, -1 if request.minimize else 1)
     with _knowledge(context, view, stop, request, observations) as known, np.errstate(all="ignore"):
-        found = replay(observations, decisions, known, query, request.policy, -1 if request.minimize else 1)
-        sample = Sample(
-            decisions.keys,
-            found.chances,
-            decisions.propensities,
-            decisions.outcomes,
-            decisions.exposures,
-            found.of_logged,
-            found.of_policy,
-            found.demand,
-        )
+        sample = replay.run(known, partial(context.report, f"Replaying {model.name}"))
         estimated = estimate(sample, query.level, _limits(decisions))
     return _value(spec, request, decisions, estimated), notes + _assumptions(spec, request, decisions)
 
