@@ -15,6 +15,7 @@ from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, printable, truncate
 from streamlearn.service import results
 from streamlearn.service.asking import choices, decisions
+from streamlearn.service.asking.policy import PolicyValue
 from streamlearn.service.asking.report import Metric, Report
 from streamlearn.service.results import Result, counted
 from streamlearn.sources.output import write_delimited
@@ -305,6 +306,23 @@ def _chosen(result: choices.Chosen) -> str:
 
 @as_text.register
 def _evaluated(result: decisions.Evaluated) -> str:
+    return f"{_scores(result)}\n\n{_policy_line(result.policy, result.level)}" if result.policy else _scores(result)
+
+
+def _policy_line(policy: PolicyValue, level: float) -> str:
+    each = f"for each unit of {printable(policy.per)}" if policy.per else "a decision"
+    low, high = policy.interval
+    if low is None or high is None:
+        logged = "" if policy.logged is None else f" The log earned {cell(policy.logged)} {each}."
+        return f"policy {policy.name}: declined, because {printable(policy.declined or '')}.{logged}"
+    value, interval, logged = (cell(figure, high - low) for figure in (policy.value, policy.interval, policy.logged))
+    return (
+        f"policy {policy.name}: {value} {each}, {100 * level:g}% interval {interval}; the log earned {logged}; "
+        f"effective n {policy.effective_n:,.0f} of {policy.n:,}"
+    )
+
+
+def _scores(result: decisions.Evaluated) -> str:
     heading = f"{result.model}: {counted(result.n, 'event')} scored, up to position {result.position:,}"
     if not result.n:
         return heading

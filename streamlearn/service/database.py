@@ -243,10 +243,18 @@ class Database:
         key: Mapping[str, Any] | None = None,
         *,
         next: int | None = None,
+        policy: str | None = None,
+        propensity: str | None = None,
+        minimize: bool = False,
         **options: Unpack[QueryOptions],
     ) -> decisions.Evaluated:
-        """Score each event with a posterior that has not seen it; or the `next` events with the posterior `at`."""
-        request = EvaluateRequest(inputs=[key or {}], next=next, **query_options(options))
+        """Score each event with a posterior that has not seen it; or the `next` events with the posterior `at`.
+
+        With a `policy`, which is "best", "thompson" or "uniform", also estimate what it would have earned on the
+        logged decisions. `propensity` names the field that holds the probability with which each key was chosen.
+        """
+        own: dict[str, Any] = {"next": next, "policy": policy, "propensity": propensity, "minimize": minimize}
+        request = EvaluateRequest(inputs=[key or {}], **own, **query_options(options))
         return self._answer(name, request, decisions.evaluate, decisions.Evaluated)
 
     def select(

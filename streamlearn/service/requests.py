@@ -223,13 +223,20 @@ class ChooseRequest(PointRequest):
 
 @dataclass(kw_only=True)
 class EvaluateRequest(PointRequest):
-    """This asks how well a model predicts events that it has not seen."""
+    """This asks how well a model predicts events that it has not seen, and what a policy would have earned."""
 
     route = "evaluate"
 
     next: Annotated[
         StrictInt | None, Field(description="Score so many events after `at` with the posterior there.")
     ] = None
+    policy: Annotated[
+        Text | None, Field(description="Estimate what this policy would have earned: best, thompson or uniform.")
+    ] = None
+    propensity: Annotated[
+        Text | None, Field(description="This field holds each logged key's probability; by default, `propensity`.")
+    ] = None
+    minimize: Annotated[StrictBool, Field(description="The policy seeks lower outcomes.")] = False
 
 
 @dataclass(kw_only=True)

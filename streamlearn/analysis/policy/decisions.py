@@ -13,14 +13,13 @@ import polars as pl
 from streamlearn.analysis.backlog import EventRun
 from streamlearn.families.contract import SEPARATOR
 from streamlearn.model import answers
+from streamlearn.model.decision_events import ELIGIBLE, TOP
 from streamlearn.model.derived import Derived, key_text
 from streamlearn.model.events import Events
 from streamlearn.model.inputs import MISSING, ModelInputs
-from streamlearn.model.spec import Spec
+from streamlearn.model.spec import PROPENSITY, Spec
 from streamlearn.model.values import PROBLEMS, written
 from streamlearn.numerics import Floats, Ints, Mask
-
-PROPENSITY, ELIGIBLE, TOP = "propensity", "eligible", "top"
 
 
 class Observations:

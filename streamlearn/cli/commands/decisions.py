@@ -107,6 +107,15 @@ def _parse_keys(word: str) -> list[str] | list[dict[str, str]]:
 @click.option(
     "--next", type=click.IntRange(1), metavar="M", help="Score the M events after --at with the posterior there."
 )
+@click.option(
+    "--policy",
+    type=click.Choice(["best", "thompson", "uniform"]),
+    help="Estimate what this way of choosing would have earned on the logged decisions.",
+)
+@click.option(
+    "--propensity", metavar="FIELD", help="The probability with which each key was chosen.  [default: propensity]"
+)
+@minimize_option
 def evaluate(session: Session, name: str, values: dict[str, str], **options: Any) -> "Result":
     """Score each event with a posterior that has not seen it.
 
@@ -114,6 +123,7 @@ def evaluate(session: Session, name: str, values: dict[str, str], **options: Any
     Example:
       streamlearn evaluate power
       streamlearn evaluate power --at 5000 --next 500
+      streamlearn evaluate ads --policy best
     """
     return session.open().evaluate(name, values, **options)
 

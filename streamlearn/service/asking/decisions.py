@@ -20,6 +20,7 @@ from streamlearn.model.account import Account
 from streamlearn.model.events import Events
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import dependence, sizes
+from streamlearn.service.asking.policy import PolicyValue, check_policy_options, evaluate_policy
 from streamlearn.service.requests import CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
@@ -39,6 +40,7 @@ class Evaluated(evaluating.Evaluation, Result, frozen=True):
     model: str
     position: int
     start: int
+    policy: PolicyValue | None = None
 
     def _rows(self) -> pl.DataFrame:
         """Each period, then all of them together."""
@@ -119,6 +121,11 @@ def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated
 def _evaluated(
     context: Context, view: View, stop: int, request: EvaluateRequest, learn: bool, notes: list[str]
 ) -> Evaluated:
+    check_policy_options(view.model.spec, request)
+    judged = {}
+    if request.policy is not None:
+        judged["policy"], policy_notes = evaluate_policy(context, view, stop, request)
+        notes = notes + policy_notes
     outcomes = skew.Skew(view.model.spec)
 
     def runs() -> Iterator[EventRun]:
@@ -138,7 +145,9 @@ def _evaluated(
     if not found.n + found.unscored + found.skipped:
         where = f"up to position {stop:,}" if request.since is None and request.until is None else "in the window"
         notes.append(f"There are no {'matching ' if request.values else ''}events to score {where}.")
-    return Evaluated.model_validate(dict(found) | view.heading(notes) | {"position": stop, "start": view.position})
+    return Evaluated.model_validate(
+        dict(found) | view.heading(notes) | judged | {"position": stop, "start": view.position}
+    )
 
 
 def select(context: Context, name: str, request: SelectRequest) -> Selected:

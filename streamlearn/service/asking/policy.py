@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 
 from streamlearn.analysis import contenders
-from streamlearn.analysis.policy.decisions import ELIGIBLE, PROPENSITY, TOP, Decisions, Observations, read_decisions
+from streamlearn.analysis.policy.decisions import Decisions, Observations, read_decisions
 from streamlearn.analysis.policy.estimate import Estimate, estimate
 from streamlearn.analysis.policy.replay import POLICIES, EarlierOutcomes, Known, Replay
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.contract import Interval
 from streamlearn.model import answers
 from streamlearn.model.account import answering
-from streamlearn.model.spec import Spec
+from streamlearn.model.decision_events import ELIGIBLE, TOP
+from streamlearn.model.spec import PROPENSITY, Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.readable import counted
 from streamlearn.service.asking import sizes
