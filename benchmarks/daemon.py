@@ -157,12 +157,30 @@ def http(folder, rows):
                 model = "regression" if name == "m" else f"{name} by key"
                 label = f"HTTP, {work}, {model}, {'one connection' if connections == 1 else '64 connections'}"
                 report(row, label, _shown(us), beside, them.seconds / us.seconds, target)
+        _decisions(folder, ours, baseline)
         _mixed(folder, ours)
         _client(ours, baseline)
 
 
 def _shown(timing):
     return f"{rate(1, timing)}, p50 {timing.output[0]:.2f} ms, p99 {timing.output[1]:.1f} ms"
+
+
+def _decisions(folder, ours, baseline):
+    """With so short a horizon, about one decision joins the posteriors for each that is made."""
+    random, arms = np.random.default_rng(0), [f"arm{number}" for number in range(10)]
+    shown = random.integers(10, size=20_000)
+    history = {"decision": np.arange(len(shown)), "arm": np.array(arms)[shown], "propensity": 0.1}
+    history["clicked"] = random.random(len(shown)) < 0.05 + 0.002 * shown
+    with streamlearn.open(f"http://127.0.0.1:{ours}") as db:
+        db.create("ads", "beta", "clicked", by="arm", unit="decision", horizon="0.1s")
+        db.feed("ads", pl.DataFrame(history))
+        for _ in range(300):  # These compile the kernels, should they not be cached.
+            db.choose("ads", among=arms, log=True)
+    decide = partial(load, folder, ours, "/models/ads/choose", json.dumps({"among": arms, "log": True}), 1, 1)
+    us, them = best_of_rounds({"us": decide, "them": partial(write, folder, baseline, "m", 1)}).values()
+    label, beside = "HTTP, one logged choice among 10 keys", f"FastAPI + river's durable event {_shown(them)}"
+    report(23, f"{label}, one connection", _shown(us), beside, them.seconds / us.seconds, 0.7)
 
 
 def _mixed(folder, port):

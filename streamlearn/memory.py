@@ -197,7 +197,9 @@ class Model:
         query, seed = _query(prior, level), checked_seed(seed)
         with self._state.lock:
             statistics = self._direct or self._answering()
-            found = choose(statistics, values or {}, query, seed, among=among, top=top, minimize=minimize, lazily=True)
+            found = choose(
+                statistics, values or {}, query, seed, among=among, top=top, minimize=minimize, propensity="lazy"
+            )
             notes = entry_notes(found, "choice") if self._direct else remarks(statistics) + entry_notes(found, "choice")
             position = self._position
         fields = {"notes": notes, "model": self.spec.formula, "position": position, "seed": seed, "choices": found}

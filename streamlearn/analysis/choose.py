@@ -4,7 +4,7 @@ import os
 import random
 from collections.abc import Iterable, Mapping
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
-from streamlearn.analysis.ranks import chances_among_first
+from streamlearn.analysis.ranks import chance_of_first, chances_among_first
 from streamlearn.errors import QueryError
 from streamlearn.families.beliefs import Beliefs
 from streamlearn.families.contract import Answer, Entry
@@ -140,12 +140,12 @@ def choose(
     top: int = 1,
     minimize: bool = False,
     explore: float = 0,
-    lazily: bool = False,
+    propensity: Literal["plain", "lazy", "compiled"] = "plain",
 ) -> list[Choice]:
     """Give the `top` keys of one draw, best first, from `among` or else from those that match `values`.
 
-    With the chance `explore`, they are picked uniformly instead. If a lone choice is made `lazily`, its propensity is
-    computed when it is first read.
+    With the chance `explore`, they are picked uniformly instead. A lone choice may have its `propensity` computed
+    only when that is first read, or by a kernel that takes a while to load.
     """
     (keys, texts, rows, _), sign = _candidates(statistics, values, among), -1 if minimize else 1
     if top != 1 and not 1 <= top <= len(keys):
@@ -153,17 +153,19 @@ def choose(
     if explore and not (isinstance(explore, float | int) and 0 < explore <= 1):
         raise QueryError(f"--explore must be a share from 0 to 1, such as 0.02, not {explore!r}.")
     beliefs = answers.row_beliefs(statistics, rows, values, query) if texts else None
-    if beliefs is not None and top == 1 and lazily and not explore:
+    if beliefs is not None and top == 1 and propensity != "plain":
         draws = beliefs.draw(seed)
         best = int(draws.argmin() if minimize else draws.argmax())  # Both stop at the NaN of an improper belief.
+        if explore and isfinite(draws.item(best)) and _explores(seed, explore):
+            best = _uniform_rows(seed, len(texts), 1).item()
         draw = float(beliefs.quantity(draws.item(best)))
         if isfinite(draw):
             key, count = key_fields(statistics.spec.by, texts[best]), statistics.state.counts.item(rows.item(best))
-            return [
-                _pending_choice(
-                    {"key": key, "n": count, "notes": [], "draw": draw, "propensity": (beliefs, best, sign)}
-                )
-            ]
+            fields = {"key": key, "n": count, "notes": [], "draw": draw, "propensity": (beliefs, best, sign)}
+            if propensity == "lazy" and not explore:
+                return [_pending_choice(fields)]
+            fields["propensity"] = _mixed(chance_of_first(beliefs, best, sign), explore, 1 / len(texts))
+            return [Choice.__pydantic_validator__.validate_python(fields)]
 
     if beliefs is None:
         beliefs, counts = answers.beliefs_at(statistics, keys, values, query)
@@ -235,18 +237,26 @@ def thompson(beliefs: Beliefs, seed: int, top: int, sign: int, explore: float = 
     unknown, known = np.flatnonzero(~proper), beliefs[proper]
     draws[proper] = known.draw(seed)
     if _explores(seed, explore):
-        rows = np.random.default_rng(seed).permutation(len(beliefs))[:top]
+        rows = _uniform_rows(seed, len(beliefs), top)
     else:
         first = np.random.default_rng(seed).permutation(unknown) if len(unknown) else unknown
         rows = np.concatenate([first, np.flatnonzero(proper)[np.argsort(-sign * draws[proper], kind="stable")]])[:top]
     chances, are_known = np.full(top, top / max(len(unknown), top)), proper[rows]
     chances[are_known] = _chances(known, proper.cumsum()[rows[are_known]] - 1, top - len(unknown), sign)
-    return rows, np.asarray(beliefs.quantity(draws[rows])), (1 - explore) * chances + explore * top / len(beliefs)
+    return rows, np.asarray(beliefs.quantity(draws[rows])), _mixed(chances, explore, top / len(beliefs))
+
+
+def _mixed(chances: Any, explore: float, uniform_chance: float) -> Any:
+    return (1 - explore) * chances + explore * uniform_chance
 
 
 def _explores(seed: int, share: float) -> bool:
     """Toss a coin that follows from the seed, and is independent of its draws."""
     return xxhash.xxh3_64_intdigest(b"explore", seed % 2**63) < share * 2**64
+
+
+def _uniform_rows(seed: int, count: int, top: int) -> Ints:
+    return np.random.default_rng(seed).permutation(count)[:top]
 
 
 def _chances(beliefs: Beliefs, rows: Ints, places: int, sign: int) -> Floats:

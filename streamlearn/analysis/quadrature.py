@@ -25,10 +25,17 @@ _CROWD = 4096  # With more keys, a panel is taken a few nodes at a time, and onl
 _NEGLIGIBLE = 36.0  # In the log of a probability
 _SMALLEST_CDF = 1e-16  # Anything less is rounding, as the distribution function is 1 less an integral.
 
-_NODES, _WEIGHTS = legendre.leggauss(_ORDER)
-_COEFFICIENTS = np.linalg.inv(legendre.legvander(_NODES, _ORDER - 1))
-_INTEGRALS = legendre.legvander(_NODES, _ORDER) @ legendre.legint(_COEFFICIENTS, lbnd=-1) / 2
-_NODES, _WEIGHTS = (_NODES[:, np.newaxis] + 1) / 2, _WEIGHTS / 2  # From 0 at a panel's top to 1 at its bottom
+
+def panel_rule(order: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Give nodes from 0 to 1, their weights, and the maps from values there to running integrals and Legendre terms."""
+    nodes, weights = legendre.leggauss(order)
+    coefficients = np.linalg.inv(legendre.legvander(nodes, order - 1))
+    integrals = legendre.legvander(nodes, order) @ legendre.legint(coefficients, lbnd=-1) / 2
+    return (nodes + 1) / 2, weights / 2, integrals, coefficients
+
+
+_NODES, _WEIGHTS, _INTEGRALS, _COEFFICIENTS = panel_rule(_ORDER)
+_NODES = _NODES[:, np.newaxis]  # From 0 at a panel's top to 1 at its bottom
 
 
 class Contests:

@@ -3,16 +3,17 @@
 Keys that are alike are integrated once, and those that are sure to lie too low are not integrated at all.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from streamlearn.analysis.quadrature import Contests, Nodes, sweep
+from streamlearn.analysis.quadrature import Contests, Nodes, panel_rule, sweep
 from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import Beliefs
-from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics import Floats, Ints, Mask, kernels
 
 _KEYS_AT_ONCE = 1024  # A panel of so many stays in the processor's cache.
+_KERNEL_ORDER = 20
 _FEW_KEYS = 32  # To sort out so few would take longer than to integrate them.
 
 
@@ -90,6 +91,26 @@ def chances_among_first(beliefs: Beliefs, rows: Ints, sign: int = 1) -> Floats:
     integrand = partial(_placing, len(rows)) if len(rows) > 1 else lambda panel: [_leads(panel)]
     chances = sweep(beliefs[keys], Contests(np.array([len(keys)]), copies), sign, len(rows), integrand)
     return np.clip(chances[0, : len(rows)], 0, 1)
+
+
+def chance_of_first(beliefs: Beliefs, row: int, sign: int = 1) -> float:
+    """Give one key's chance of being first, to about eight decimals. It is compiled, and so suits a busy process."""
+    form, chance = beliefs.kernel_form(), np.nan
+    if form:
+        kind, *parameters = form
+        rule = _kernel_rule()
+        space = np.empty((len(parameters[0]), 6)), np.empty((5, rule.shape[1]))
+        chance = kernels("propensity").chance_of_first(kind, *map(np.array, parameters), row, sign, rule, *space)
+    if chance == chance:
+        return chance
+    with np.errstate(all="ignore"):
+        return float(chances_among_first(beliefs, np.array([row]), sign).item())
+
+
+@cache
+def _kernel_rule() -> Floats:
+    nodes, weights, integrals, coefficients = panel_rule(_KERNEL_ORDER)
+    return np.ascontiguousarray(np.vstack([integrals, weights, coefficients[-2:], nodes]).T)
 
 
 def _placing(places: int, panel: Nodes) -> list[Floats]:

@@ -37,6 +37,10 @@ class Beliefs(ABC):
         """Tell which entries are distributions. The other methods mean nothing for the rest."""
         return np.asarray(np.all([values > 0 for values in self._parameters()], axis=0))
 
+    def kernel_form(self) -> tuple[int, Floats, Floats, Floats] | None:
+        """Give the distribution of u as `numerics/propensity.py` takes it, if it is of a kind known there."""
+        return None
+
     @abstractmethod
     def mean(self) -> Floats:
         """Give E[x], or the centre of a symmetric distribution that has no mean."""
@@ -78,6 +82,9 @@ class BetaBeliefs(Beliefs):
 
     a: Floats
     b: Floats
+
+    def kernel_form(self) -> tuple[int, Floats, Floats, Floats]:
+        return draws.LOGIT_BETA, self.a, self.b, self.b
 
     def mean(self) -> Floats:
         return self.a / (self.a + self.b)
@@ -125,6 +132,9 @@ class GammaBeliefs(Beliefs):
     shape: Floats
     rate: Floats
 
+    def kernel_form(self) -> tuple[int, Floats, Floats, Floats]:
+        return draws.LOG_GAMMA, self.shape, self.rate, self.rate
+
     def mean(self) -> Floats:
         return self.shape / self.rate
 
@@ -165,6 +175,9 @@ class StudentBeliefs(Beliefs):
 
     def proper(self) -> Mask:
         return np.isfinite(self.centre + self.scale) & (self.scale > 0) & (self.df >= _FEWEST_DF)
+
+    def kernel_form(self) -> tuple[int, Floats, Floats, Floats]:
+        return draws.STUDENT, self.centre, self.scale, self.df
 
     def mean(self) -> Floats:
         return self.centre

@@ -43,6 +43,7 @@ class DecisionEvents:
         self._reader = UnitRecordReader(self._plan)
         self._filled = {self.unit, PROPENSITY, ELIGIBLE, id_field}
         self._times = {each.time for each in specs if each.time and each.time in each.raw_times}
+        self._has_conditions = any([spec.where, spec.start, spec.let, spec.weight, spec.time, spec.parsed.expressions])
         self._asked = {*spec.by, *spec.predictors}
         read = [name for each in (spec, *specs) for name, _ in each.reads if name != spec.parsed.outcome]
         self._known = [name for name in dict.fromkeys([*spec.by, *read]) if name not in self._filled]
@@ -67,13 +68,14 @@ class DecisionEvents:
         if len(choices) > 1 and TOP in self._known:
             raise QueryError(f"With --top, --log writes a field {TOP}, but a model reads another of that name.")
         counted = {TOP: len(choices)} if len(choices) > 1 else {}
+        is_in_doubt = self._has_conditions or len(context) > len(point)  # The choice has checked the point.
         events = []
         for key, propensity in choices:
             chosen = {name: key[name] for name in open_fields}
             event = {self.unit: new_id(), **chosen, **context, PROPENSITY: propensity, **shared, **counted}
             if self._id_field:  # It is another id, so that a reward may take the decision's as its own.
                 event[self._id_field] = new_id()
-            if obstacle := self._obstacle(event, key):
+            if is_in_doubt and (obstacle := self._obstacle(event, key)):
                 raise QueryError(f"Nothing was logged, since the decision would not start a unit: {obstacle}.")
             events.append(event)
         return events

@@ -57,13 +57,16 @@ def test_a_key_without_events_is_drawn_from_its_prior(arms):
         (GammaBeliefs(np.array([0.5, 3, 40, 9]), np.array([1.0, 2, 41, 5])), 2, -1),
         (StudentBeliefs(np.array([0, 1, NAN, 0.5]), np.array([2, 1, NAN, 0.1]), np.array([2, np.inf, NAN, 5])), 3, 1),
         (StudentBeliefs(np.array([0, 1, NAN, 2]), np.array([1, NAN, NAN, 0]), np.full(4, 5.0)), 2, 1),
+        (StudentBeliefs(np.array([0, 1, 2, 1, NAN, NAN]), np.ones(6), np.full(6, 5.0)), 4, -1),
+        (StudentBeliefs(np.array([0, 1, 2, 1, 0, NAN]), np.ones(6), np.full(6, 5.0)), 4, 1),
     ],
 )
-def test_keys_are_chosen_as_often_as_their_propensities_say(beliefs, top, sign):
+@pytest.mark.parametrize("explore", [0, 0.6])
+def test_keys_are_chosen_as_often_as_their_propensities_say(beliefs, top, sign, explore):
     chosen, said, rounds = Counter(), {}, 150
     for seed in range(rounds):
         with np.errstate(all="ignore"):
-            rows, _, propensities = thompson(beliefs, seed, top, sign)
+            rows, _, propensities = thompson(beliefs, seed, top, sign, explore)
         chosen.update(rows.tolist())
         said.update(zip(rows.tolist(), propensities, strict=True))
     assert sum(said.values()) == pytest.approx(top, abs=1e-9)

@@ -86,7 +86,8 @@ def test_a_seed_repeats_the_choice_but_not_its_id(db):
         unlogged = db.choose("ads", seed=seed, explore=0.5, at=made.position)
         assert made.choices[0].decision != again.choices[0].decision
         for other in again, unlogged:
-            assert (other.key, other.choices[0].propensity) == (made.key, made.choices[0].propensity)
+            assert (other.key, other.choices[0].draw) == (made.key, made.choices[0].draw)
+            assert other.choices[0].propensity == pytest.approx(made.choices[0].propensity, abs=1e-7)
 
 
 @sqlite_only

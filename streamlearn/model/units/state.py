@@ -151,13 +151,17 @@ class Units:
         statistics.units = UnitCounts(end - first, end - stop, without_unit, *left_out)
         return statistics
 
-    def statistics_at_once(self, names_keys: bool) -> Statistics | None:
-        """Give the present statistics, unless many units would have to be totalled, folded or searched for keys."""
-        if self.table.waiting > _LEAST_SPACING:
-            return None
-        _, stop, end = self._places(None, None)
-        to_fold = stop - (self.checkpoints[-1].stop if self.checkpoints else 0)
-        return self.statistics() if to_fold <= 2 * _LEAST_SPACING and (stop or not end or names_keys) else None
+    def is_nearly_folded(self, names_keys: bool) -> bool:
+        """Tell whether `statistics` would be quick, with few units to total, to fold, or to search for their keys."""
+        table = self.table
+        if table.waiting > _LEAST_SPACING:
+            return False
+        self._settle()
+        folded = self.checkpoints[-1].stop if self.checkpoints else 0
+        if not folded and table.started and not names_keys:
+            return False
+        far = folded + 2 * _LEAST_SPACING
+        return far >= table.started or (table.horizon is not None and table.time_at(far) + table.horizon > self.clock)
 
     def pending_keys(self, since: int | None, until: int | None) -> ModelInputs:
         """Give the inputs of the last units that are pending."""

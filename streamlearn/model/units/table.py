@@ -228,9 +228,9 @@ class UnitTable:
 
     def settle(self) -> int:
         """Bring the totals and the order up to date, and tell how many of the first units in it have not changed."""
-        rows = self._waiting[: self.counters.item(_WAITING)].astype(np.int64)
-        if not len(rows):
+        if not self.waiting:
             return self.started
+        rows = self._waiting[: self.waiting].astype(np.int64)
         if len(rows) <= FEW:
             changed = np.array([row for row in rows.tolist() if self._retotal_one(row)], np.int64)
         else:
@@ -289,6 +289,10 @@ class UnitTable:
             return lambda record: self.codes.decode_one(record["values"][place], leaf.kind)
 
         return [expression.function(reader) for expression in plan.columns[len(plan.from_start) :]]
+
+    def time_at(self, place: int) -> int:
+        """Give the time at which the unit at a place of the order starts. The table must be settled."""
+        return self.units["time"].item(self.order.item(place))  # type: ignore[no-any-return]
 
     def place_of(self, time: int) -> int:
         """Count the units that start before a time. The table must be settled."""

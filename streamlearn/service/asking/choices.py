@@ -80,6 +80,7 @@ def _choices(view: View, request: ChooseRequest, point: Mapping[str, Any], usual
     sizes.reserve(sizes.FIGURE_BYTES * len(eligible) * request.top, "name fewer keys with --among")
     explore = usual_exploration if request.explore is None else request.explore
     options: dict[str, Any] = {"among": among, "top": request.top, "minimize": request.minimize, "explore": explore}
+    options["propensity"] = "compiled" if request.log else "plain"
     return _Drawn(seed, choosing.choose(statistics, point, view.query, seed, **options), eligible)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 from streamlearn.analysis.backlog import EventRun
-from streamlearn.errors import BackfilledError, PositionError, QueryError
+from streamlearn.errors import BackfilledError, PositionError, QueryError, StreamlearnError
 from streamlearn.model import answers
 from streamlearn.model.account import account_of, answering, explain, remarks
 from streamlearn.model.answers import Query
@@ -54,7 +54,8 @@ class View:
             return cls(learner.model, learner.position, state, query, notes, (stream, learner))
         try:
             statistics = answering(state, *(window.ends if window else (None, None)), names_keys)
-        except BaseException:
+        except BaseException as error:
+            learner.sound = isinstance(error, StreamlearnError)  # Otherwise its units may be half folded.
             stream.release(learner)
             raise
         return cls(
@@ -161,21 +162,17 @@ def view_at_once(context: Context, name: str, request: QueryRequest) -> View | N
     learner = stream.acquire_at_once(model, head)
     if learner is None:
         return None
-    is_quick, state = False, learner.state
     try:
-        statistics = state.statistics_at_once(request.names_keys) if isinstance(state, Units) else state
-        is_quick = (
-            statistics is not None
-            and model.spec.likelihood.width + statistics.levels.size <= _QUICK_COLUMNS
-            and not (needs_all_keys and len(statistics.keys) > _QUICK_POOLED_KEYS)
-        )
+        is_quick = not isinstance(learner.state, Units) or learner.state.is_nearly_folded(request.names_keys)
     except WouldBlock:
-        learner.sound = False  # Its units may be half settled.
-        raise
-    finally:
-        if not is_quick:
-            stream.release(learner)
-    return View.of(stream, learner, query, None, request.names_keys) if is_quick else None
+        is_quick = learner.sound = False  # Its units may be half settled.
+    if is_quick:
+        view = View.of(stream, learner, query, None, request.names_keys)
+        columns, keys = model.spec.likelihood.width + view.statistics.levels.size, len(view.statistics.keys)
+        if columns <= _QUICK_COLUMNS and not (needs_all_keys and keys > _QUICK_POOLED_KEYS):
+            return view
+    stream.release(learner)
+    return None
 
 
 def _windowed(context: Context, window: Window, position: int, query: Query, only: str | None) -> View:
