@@ -75,6 +75,8 @@ def method(statistics: Statistics, query: Query) -> str:
     """Say what `one_step_ahead` did to leave these statistics."""
     spec, family = statistics.spec, statistics.spec.likelihood
     sentences = ["Each event is scored by the posterior of all events before it."]
+    if family.in_turn:
+        sentences.append(family.in_turn)
     if family.refits(query.prior_for(spec)):
         sentences.append("The prior is fitted to earlier events, and again before they have grown by an eighth.")
     if answers.may_borrow(spec, query):

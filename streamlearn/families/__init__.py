@@ -5,6 +5,7 @@ from streamlearn.families.beta import Beta
 from streamlearn.families.categorical import Categorical
 from streamlearn.families.contract import Family
 from streamlearn.families.gaussian import Gaussian
+from streamlearn.families.glm import Logistic, NegativeBinomial
 from streamlearn.families.poisson import Poisson
 from streamlearn.families.regression import Regression
 
@@ -15,4 +16,6 @@ FAMILIES: dict[str, type[Family]] = {
     "poisson": Poisson,
     "categorical": Categorical,
     "amount": Amount,
+    "logistic": Logistic,
+    "negbin": NegativeBinomial,
 }

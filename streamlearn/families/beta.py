@@ -80,6 +80,7 @@ class Beta(Family):
 
     usage = "clicked", "a=1,b=1; jeffreys; pooled"
     default_prior = "a=1,b=1"
+    with_features = "logistic"
     options = frozenset({"trials"})
     posterior_type = BetaPosterior
     prediction_type = BetaPrediction

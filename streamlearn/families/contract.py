@@ -1,7 +1,7 @@
 """What every family is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, overload
 
@@ -180,6 +180,7 @@ class Family(ABC):
     """What a model keeps of its events, and what that means under a prior."""
 
     usage: ClassVar[tuple[str, str]]  # Its formulas and its priors, as `create --help` lists them
+    with_features: ClassVar[str] = ""  # The family for the same outcome with features, if this one takes none
     quantity: ClassVar[str] = "mean of {}"  # What `beliefs` are about, as a chart of a continuous outcome says it
     default_prior: ClassVar[str]
     options: ClassVar[frozenset[str]] = frozenset()  # The spec's family-specific options that this one takes
@@ -194,6 +195,12 @@ class Family(ABC):
     elementwise: ClassVar[bool] = False
     sums_outcomes: ClassVar[bool] = False  # Whether with units a plain outcome, trials or exposure means its sum
     incremental: ClassVar[bool] = False  # Whether it has `scores_in_turn`
+
+    in_turn: ClassVar[str] = ""  # What `evaluate` should say of those scores, if they are approximate
+    merges: ClassVar[bool] = True  # Whether its state has `merge`
+
+    # If a layout's plain outcome can be at fault, this is a quick test that one is not.
+    is_outcome: Callable[[float], bool] | None = None
 
     layout: Layout | None = None  # None to keep plain sums, without products
     width = 0  # How many columns come before the levels'
@@ -211,6 +218,11 @@ class Family(ABC):
         return layout
 
     def _lone_field(self, example: str) -> str:
+        if self.formula.terms is not None and self.with_features:
+            raise SpecError(
+                f"The {type(self).__name__.lower()} family's formula is one field, such as {example!r}. For features, "
+                f"give the same formula to the {self.with_features} family; or use --by for a posterior for each group."
+            )
         if self.formula.terms is not None or len(self.formula.outcomes) > 1 or self.formula.logged:
             raise SpecError(
                 f"The {type(self).__name__.lower()} family's formula is one field, such as {example!r}; "
@@ -267,7 +279,7 @@ class Family(ABC):
         """Give the columns of `predict`, but perhaps no intervals. Each point may have sums of its own."""
         return self.predict(sums, points, prior, level=np.nan).columns
 
-    def scores_in_turn(self, sums: Sums, points: Points, steps: "Steps", prior: Any) -> dict[str, Floats]:
+    def scores_in_turn(self, sums: Any, points: Points, steps: "Steps", prior: Any) -> dict[str, Floats]:
         """Do as `scores`, but let each point's row of the sums learn from the earlier points of that row."""
         raise NotImplementedError
 
@@ -279,7 +291,7 @@ class Family(ABC):
         """Give the variance for one trial or unit of exposure, if the rate fixes it and events may yet exceed it."""
         return None
 
-    def draws(self, sums: Sums, points: Points, prior: Any, random: np.random.Generator, count: int) -> Floats:
+    def draws(self, sums: Any, points: Points, prior: Any, random: np.random.Generator, count: int) -> Floats:
         """Give curves through the points of one key, one a row, each from one draw of the posterior."""
         return np.zeros((0, len(points.rows)))
 

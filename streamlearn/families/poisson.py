@@ -46,6 +46,8 @@ _MOST_STEPS, _SMALL_MEAN = 32, 25
 _TIE = 1e-10  # A sum of probabilities that is so near its target may lie on the wrong side of it.
 _JEFFREYS = Pair(0.5, 0.0)
 _IMPROPER = "There has been no exposure, and the Jeffreys prior needs some to say anything."
+_NEGBIN = "The negbin family allows counts to vary more, with a formula such as 'calls ~ 1'."
+_OVERDISPERSED = f"The counts vary more than a Poisson's, so the intervals are too narrow. {_NEGBIN}"
 _UNPOOLED = "No key has had a count, so there is nothing to pool; the Jeffreys prior stands in."
 
 
@@ -80,6 +82,7 @@ class Poisson(Family):
 
     usage = "count", "jeffreys; a=A,b=B; pooled"
     default_prior = "jeffreys"
+    with_features = "negbin"
     options = frozenset({"exposure"})
     posterior_type = PoissonPosterior
     prediction_type = PoissonPrediction
@@ -104,6 +107,10 @@ class Poisson(Family):
             return prior
         log_mean, shape = _POOL.mode(counts, exposures, guess=np.log(counts.sum() / exposures.sum()))
         return Pair(shape, float(shape / np.exp(log_mean)), pooled=True)
+
+    def remedies(self, prior: Pair, too_sure: bool, always_positive: bool) -> list[str]:
+        remedies = super().remedies(prior, too_sure, always_positive)
+        return [*remedies, _NEGBIN] if too_sure else remedies
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         return exposure_faults(numbers, self.outcome, self.exposure)
@@ -144,6 +151,8 @@ class Poisson(Family):
                 (abs(constant) > 1e5 * abs(evidence)) & (abs(constant) > 1e5)
             ),
         }
+        if not self.exposure:
+            notes[_OVERDISPERSED] = _is_overdispersed(counts, exposures, constant)
         return Answer(columns | prior.reported(a), notes | _notes(b, prior))
 
     def predict(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair, level: float) -> Answer:
@@ -188,6 +197,17 @@ def count_columns(a: Numbers, odds: Numbers, points: Points | Point, outcome: st
 def _gamma(sums: Sums | KeyTotals, prior: Pair) -> tuple[Numbers, Numbers]:
     """Give each key's shape and rate. The rate is NaN where the posterior is improper."""
     return prior.a + sums.totals[0], positive(prior.b + sums.totals[1])
+
+
+def _is_overdispersed(counts: Numbers, events: Numbers, constant: Numbers) -> Flags:
+    """Tell whether the counts are clearly less likely than a Poisson's own, whose entropy is under ½·log 2πe(μ + 1/12).
+
+    A variance of φ times the mean adds about (φ − 1) / 2 to the loss of each event.
+    """
+    mean = counts / positive(events)
+    loss = mean * (1 - log(mean)) - constant / positive(events)
+    excess = loss - log(2 * math.pi * math.e * (mean + 1 / 12)) / 2
+    return (excess > 0.25) & (excess * sqrt(events) > 4) & (mean < 1e12)
 
 
 def _notes(rate: Numbers, prior: Pair) -> dict[str, Flags]:

@@ -190,9 +190,10 @@ class RecordReader:
         self._values = _getter(self._names)
         self._bounds = {name: largest(family.degrees.get(name, 1)) for name in spec.numbers}
         self._least_bound = min(self._bounds.values(), default=inf)
-        # A layout of plain fields observes the numbers as they are, and no number within its bound is at fault.
+        # A layout of plain fields observes the numbers as they are, and no input within its bound is at fault.
         variables = family.layout.variables if family.layout else None
         self._as_given = not (spec.weight or spec.times) and variables == [Variable(name) for name in self._names]
+        self._is_outcome = family.is_outcome
 
         self._needed = [name for name in self._names if name not in spec.optional_inputs]
         self._needed_values = _getter(self._needed)
@@ -277,6 +278,8 @@ class RecordReader:
                 if self._weight:
                     weight = numbers[self._weight]
                 values = self._family.observe(numbers) if self._elementwise else self._observed(numbers)
+            elif self._is_outcome and not self._is_outcome(values[-1]):
+                return None
         except (KeyError, OverflowError, ValueError, Unusable):
             return None
         key = self.joined(record, self._by) if self._by else ""
@@ -345,7 +348,8 @@ class RecordReader:
                 self._add_times(record, numbers, self._unknown)
         except (KeyError, OverflowError, ValueError):
             return None
-        if not self._as_given and (scored or values or timed) and self._has_fault(numbers):
+        may_be_at_fault = scored and self._is_outcome if self._as_given else scored or values or timed
+        if may_be_at_fault and self._has_fault(numbers):
             return None
         if not (self._unrelated.issuperset(record) or self.is_exactly_spelt(record)):
             return None

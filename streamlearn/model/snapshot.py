@@ -21,6 +21,7 @@ from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.codes import Codes
 from streamlearn.model.units.state import Checkpoint, ModelState, Units
+from streamlearn.numerics import Floats
 
 _PART_BYTES, _UNIT_PART_BYTES = 2**19, 2**23
 
@@ -61,6 +62,8 @@ class _Digest:
         self._columns[0].update(keys.str.join().item().encode())
         for column, array in zip(self._columns[1:], arrays, strict=True):
             column.update(array.astype(array.dtype.newbyteorder("<"), copy=False).ravel().data)
+        for numbers in state.varying or ():
+            self._columns[-1].update(np.append(len(numbers), numbers).astype("<f8", copy=False).data)
 
     def hex(self) -> str:
         return hashlib.sha256(b"".join(part.digest() for part in (self._levels, *self._columns))).hexdigest()
@@ -69,9 +72,9 @@ class _Digest:
 def _parts(statistics: Statistics) -> Iterator[tuple[pl.Series, StateArrays]]:
     statistics.check_room()
     order = statistics.keys.order()
-    step = max(1, _PART_BYTES // statistics.nbytes(keys=1))
-    for start in range(0, len(order), step):
-        rows = order[start : start + step]
+    sizes = np.broadcast_to(statistics.nbytes(keys=1) + statistics.state.varying_bytes(order), len(order))
+    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _PART_BYTES)) + 1
+    for rows in filter(len, np.split(order, starts)):
         yield statistics.keys.texts.gather(rows), statistics.state.to_arrays(rows)
 
 
@@ -86,13 +89,24 @@ def pack(statistics: Statistics) -> tuple[Header, list[bytes]]:
     result, parts, first_keys, events = _Digest(statistics), [], [], 0
     for keys, state in _parts(statistics):
         result.update(keys, state)
-        numbers = np.hstack([state.values, state.extras])
-        parts.append(to_arrow(pl.DataFrame({"key": keys, "n": state.counts, "numbers": pl.Series(numbers)})))
+        parts.append(to_arrow(pl.DataFrame({"key": keys, "n": state.counts, "numbers": _as_column(state)})))
         first_keys.append(keys[0])
         events += int(state.counts.sum())
     levels, skipped = statistics.levels.sorted(), dict(statistics.skipped)
     left_out = statistics.newest, statistics.ignored, statistics.probes.unmet
     return Header(result.hex(), events, len(statistics.keys), levels, skipped, first_keys, *left_out), parts
+
+
+def _as_column(state: StateArrays) -> pl.Series:
+    if state.varying is None:
+        return pl.Series(np.hstack([state.values, state.extras]))
+    return pl.Series([numbers.astype("<f8", copy=False).tobytes() for numbers in state.varying], dtype=pl.Binary)
+
+
+def _from_column(column: pl.Series) -> Floats | list[Floats]:
+    if column.dtype == pl.Binary:
+        return [np.frombuffer(numbers, "<f8") for numbers in column.to_list()]
+    return column.to_numpy()
 
 
 def unpack(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None = None) -> Statistics:
@@ -107,7 +121,7 @@ def unpack(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None 
     statistics.probes.has_seen_events = bool(header.events or header.skipped or header.ignored)
     for frame in filter(len, frames):
         rows = slice(start, start + len(frame))
-        statistics.state.from_arrays(rows, frame["n"].to_numpy(), frame["numbers"].to_numpy())
+        statistics.state.from_arrays(rows, frame["n"].to_numpy(), _from_column(frame["numbers"]))
         start = rows.stop
     return statistics
 

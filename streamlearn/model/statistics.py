@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from streamlearn.errors import LimitError, QueryError
+from streamlearn.errors import LimitError, QueryError, SpecError
 from streamlearn.families.state import Observations
 from streamlearn.limits import settings
 from streamlearn.model.derived import IGNORED, Probes, derive
@@ -225,6 +225,11 @@ class Statistics:
     def merge(self, source: "Statistics") -> None:
         """Add `source`, as if its events came after. Statistics hold no prior, so none is counted twice."""
         spec, levels = self.spec, source.levels.sorted()
+        if not spec.likelihood.merges:
+            raise SpecError(
+                f"Models of the {spec.family} family cannot be merged, since each has summarised its events about its "
+                "own fit; let one model learn all the events."
+            )
         if not self.levels.fit(levels):
             raise LimitError(
                 f"Together the levels of {spec.formula!r} pass the limit of {spec.max_columns:,} columns; "
@@ -255,13 +260,15 @@ class Statistics:
         return empty
 
     def nbytes(self, keys: int | None = None) -> int:
-        """Give the memory that the state of so many keys takes; by default, of all."""
-        return (len(self.keys) if keys is None else keys) * self.state.bytes_per_key()
+        """Give the memory that the state takes, or that so many keys take before their events do."""
+        if keys is None:
+            return self.nbytes(len(self.keys)) + int(self.state.varying_bytes())
+        return keys * self.state.bytes_per_key()
 
     def _make_room(self, keys: int) -> None:
         """Let the state grow. Kernels check no bounds, so one that could not grow is checked again before any use."""
         self._overfull = True
-        if self.nbytes(keys) > self._max_bytes:
+        if self.nbytes(keys) + self.state.varying_bytes() > self._max_bytes:
             raise LimitError(
                 f"With {keys:,} keys and {self.levels.size:,} columns for levels, the statistics of "
                 f"{self.spec.formula!r} pass the {self._max_bytes:,} bytes of STREAMLEARN_MAX_MODEL_BYTES; "

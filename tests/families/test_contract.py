@@ -60,6 +60,7 @@ class Case:
     formula: str
     priors: list[str]  # The first is proper, if any is, and leaves the keys independent
     options: dict = field(default_factory=dict)
+    is_iterated: bool = False  # Whether its answers come from Newton's method, and are exact only for few events
 
     def model(self, *batches, **options):
         model = Model(self.family, self.formula, by="k", prior=self.priors[0], **self.options, **options)
@@ -80,6 +81,8 @@ CASES = [
     Case("regression", "log(x) ~ u * C(c) + fourier(t, 24, 1) + log(m):u", REGRESSION_PRIORS),
     Case("regression", "y ~ poly(x, 2) + u + C(c)", REGRESSION_PRIORS),
     Case("regression", "y ~ x - 1", REGRESSION_PRIORS),
+    Case("logistic", "y ~ u * C(c) + log(x)", ["auto", "flat"], {"trials": "m"}, is_iterated=True),
+    Case("negbin", "y ~ poly(u, 2) + C(c)", ["auto", "flat"], {"exposure": "x"}, is_iterated=True),
 ]
 CASES += [  # A family that has no case of its own is still under every law.
     Case(name, "y", [FAMILIES[name].default_prior])
@@ -102,9 +105,9 @@ def leaves(value):
     return [value]
 
 
-def assert_same_answers(one, other):
+def assert_same_answers(one, other, error=1e-11):
     found, expected = (leaves([e.model_dump(exclude={"n", "notes"}) for e in answered(m)]) for m in (one, other))
-    assert found == [pytest.approx(x, rel=1e-11, abs=1e-11) if isinstance(x, float) else x for x in expected]
+    assert found == [pytest.approx(x, rel=error, abs=error) if isinstance(x, float) else x for x in expected]
 
 
 @every_memory
@@ -142,12 +145,15 @@ def test_a_snapshot_resumes_where_it_was_taken(case, memory, before, after):
 @few
 @given(EVENTS)
 def test_a_weight_counts_as_copies(case, events):
+    events, error = (events[:500], 1e-7) if case.is_iterated else (events, 1e-11)
     copies = [event for event in events for _ in range(int(event["w"]))]
-    assert_same_answers(case.model(LEVELS, events, weight="w"), case.model(LEVELS, copies))
+    assert_same_answers(case.model(LEVELS, events, weight="w"), case.model(LEVELS, copies), error)
 
 
 @every_memory
-@every_case
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if FAMILIES[case.family].merges], ids=lambda case: f"{case.family} {case.formula}"
+)
 @few
 @given(EVENTS, EVENTS)
 def test_a_merge_equals_one_model_of_all_events(case, memory, ours, theirs):

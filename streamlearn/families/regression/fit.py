@@ -55,6 +55,11 @@ _ONLY_EFFECTS = (
     "An indicator for every level makes the design singular, so under a flat prior levels have an effect against a "
     "reference, but no mean of their own, and there is no log_evidence."
 )
+_FLAG_EVENTS = 30
+_FLAG_OUTCOME = (
+    "The outcome is always 0 or 1, and a line can leave that range; give the same formula to the logistic family for a "
+    "probability."
+)
 _BLURRED = "A field's powers cannot be told apart: it has had few values, or its first lay very far out."
 _NEW_LEVEL = "A level has no events yet, so its effect comes from the prior."
 _MOVES_CONSTANT = (
@@ -345,7 +350,18 @@ class Fit:
             _exponentiate(fields, values[-1], 1 / prior.beta if prior.beta else None)
             if prior.beta is None:
                 notes[_NO_MEAN] = True
+        elif self.sums.origins.item(-1) in (0, 1) if self.single else len(self.sums.counts):
+            notes[_FLAG_OUTCOME] = points.pick(self._outcome_is_flag())[0] & ((mean < 0) | (mean > 1))
         return fields, points.pick_notes(self.notes()) | notes
+
+    def _outcome_is_flag(self) -> Flags:
+        """Tell which keys have had enough outcomes, all 0 or 1 and not all the same. The sign of that is Σ y² = Σ y."""
+        column = self.layout.dense - 1
+        sums = self.sums.values[:, 0].take([0, column * (column + 1) // 2, column * (column + 3) // 2], axis=1)
+        origin = self.sums.origins.item(-1) if self.single else self.sums.origins[:, -1]
+        weight, total, squares = sums[0].tolist() if self.single else sums.T
+        is_flag = ((origin == 0) | (origin == 1)) & (abs(squares - (1 - 2 * origin) * total) < 1e-9 * squares)
+        return is_flag & (weight >= _FLAG_EVENTS) & (not self.design.terms.logged)
 
     def expect(self, points: Points) -> Fields:
         """Give the fields of StudentBeliefs about the expected outcome at each point."""
@@ -444,7 +460,7 @@ class Fit:
         fields = self._describe_effects(rows, reach, sqrt(variance)) if self.layout.blocks else {}
         project()
         fields.update(zip(_BY_TERM, self._weights(found, reach, sqrt(variance)), strict=True))
-        notes = self.notes()
+        notes = self.notes() | {_FLAG_OUTCOME: self._outcome_is_flag()}
         if self.single:
             fields["terms"] = names[0]
         else:

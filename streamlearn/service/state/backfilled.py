@@ -91,6 +91,8 @@ class Obstacle(NamedTuple):
 def obstacle(spec: Spec) -> Obstacle | None:
     if spec.unit:
         return Obstacle("--unit")
+    if not spec.likelihood.merges:
+        return Obstacle(f"the {spec.family} family's state")
     if spec.forgetting is not None and not spec.forgetting.by_time:
         return Obstacle("a half-life in events", ", or give it one in time, as in --time FIELD --half-life 7d")
     return None
