@@ -17,6 +17,7 @@ from benchmarks import (
     families,
     files,
     kafka,
+    logistic,
     memory,
     one_at_a_time,
     publishing,
@@ -42,6 +43,7 @@ PARTS = {
             dashboard.dashboard,
         ),
         *(units.units, families.families, families.pooling, decisions.decisions, untidy.untidy),
+        logistic.logistic,
         *(kafka.kafka, backfill.backfill, publishing.publishing),
         *(shapes.shapes, shapes.tenfold),
     ]

@@ -17,6 +17,12 @@ def numbers(random, size):
     return pl.DataFrame(dict(zip([*NUMBERS, "y"], np.round([*x, y], 6), strict=True)))
 
 
+def clicks(random, size):
+    x = np.round(random.normal(size=(len(NUMBERS), size)), 6)
+    chances = 1 / (1 + np.exp(1 - np.linspace(-1, 1, len(NUMBERS)) @ x))
+    return pl.DataFrame(dict(zip(NUMBERS, x, strict=True)) | {"y": random.binomial(1, chances)})
+
+
 def keys(random, size, count=100_000):
     user = "user" + pl.Series(random.integers(count, size=size)).cast(pl.String)
     return pl.DataFrame({"user": user, "y": (random.random(size) < 0.3).astype(int)})
@@ -39,7 +45,7 @@ def with_unread(frame, random):
     )
 
 
-SHAPES = {"numbers": numbers, "keys": keys, "levels": levels}
+SHAPES = {"numbers": numbers, "clicks": clicks, "keys": keys, "levels": levels}
 
 
 def path_of(folder, shape, suffix, rows, unread=False):

@@ -57,6 +57,19 @@ def river_regression(path, rows):
     each_line(path, rows, learn)
 
 
+def river_logistic(path, rows):
+    from river.linear_model import LogisticRegression
+    from river.preprocessing import StandardScaler
+
+    model = StandardScaler() | LogisticRegression()
+
+    def learn(event):
+        y = event.pop("y")
+        model.learn_one(event, y)
+
+    each_line(path, rows, learn)
+
+
 def river_betas(path, rows):
     from river.proba import Beta
 
