@@ -118,6 +118,11 @@ class QueryRequest(Request):
         """Whether it lists the keys that it is about, so that it need not know which keys the model has."""
         return False
 
+    @property
+    def writes(self) -> bool:
+        """Whether it appends to the stream, so that a retry needs an idempotency key."""
+        return False
+
     def options(self) -> dict[str, Any]:
         """Return the options that it shares with every query, to ask another one with."""
         return {option.name: getattr(self, option.name) for option in fields(QueryRequest)}
@@ -141,11 +146,6 @@ class PointRequest(QueryRequest):
     @property
     def values(self) -> Mapping[str, Any]:
         return self.inputs[0] if self.inputs else {}
-
-    @property
-    def writes(self) -> bool:
-        """Whether it appends to the stream, so that a retry needs an idempotency key."""
-        return False
 
 
 @dataclass(kw_only=True)

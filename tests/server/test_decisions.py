@@ -7,6 +7,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import AccessError
+from tests.client.proxy import Proxy
 from tests.program import sqlite_only
 from tests.server.daemon import Daemon, assert_problem
 from tests.service.events import logged
@@ -70,3 +71,25 @@ def test_the_read_only_token_can_choose_but_not_log(cli, db):
         with streamlearn.open(daemon.url, token="w" * 32) as writer:
             assert writer.choose("ads", **LOG).choices[0].decision
         assert db.status("ads").streams[0].position == 1
+
+
+def test_a_decision_knows_what_another_process_has_done(daemon, served):
+    for turn in range(2):
+        served.create("ads", "beta", "clicked", by="arm", unit="decision")
+        for _ in range(20):  # By now the daemon answers on its event loop.
+            choose(daemon)
+        served.feed("ads", {"decision": "other", "arm": "d", "clicked": True})
+        answer = choose(daemon, LOG | {"among": ["d"]}).json()
+        assert (answer["position"], answer["choices"][0]["n"]) == (21, 1), turn
+        served.drop("ads", stream=True)
+    assert_problem(choose(daemon), 404, "no model")
+
+
+@pytest.mark.parametrize("fault", ["lost", "cut"])
+def test_the_client_logs_once_though_it_must_ask_twice(daemon, served, tmp_path, fault):
+    served.create("ads", "beta", "clicked", **BANDIT)
+    with Proxy(daemon.url) as proxy, streamlearn.open(proxy.url) as client:
+        proxy.fail_first_tries(fault)
+        given = [client.choose("ads", **LOG).choices[0].decision for _ in range(3)]
+    assert proxy.paths.count("/models/ads/choose") == 6
+    assert [event["decision"] for event in logged(served, tmp_path, "ads")] == given

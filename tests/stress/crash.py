@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from contextlib import nullcontext, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -41,29 +42,61 @@ class Client(threading.Thread):
 
     def __init__(self, number, port):
         super().__init__(daemon=True)
-        self.number, self.port, self.stream = number, port, "ids" if number % 2 else "keys"
-        self.acknowledged, self.retries, self.done = [], 0, False
+        self.number, self.stream = number, "ids" if number % 2 else "keys"
+        self.connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        self.acknowledged, self.done = [], False
 
     def run(self):
-        connection, seed = HTTPConnection("127.0.0.1", self.port, timeout=60), self.number
+        seed = self.number
         while not self.done:
-            batch, seed = events(1 if self.number < 4 else 3, seed), seed + 100
-            headers = {"Content-Type": "application/json"} | (
-                {"Idempotency-Key": str(seed)} if self.stream == "keys" else {}
-            )
-            while not self._send(connection, json.dumps(batch if len(batch) > 1 else batch[0]), headers):
-                self.retries += 1
-                time.sleep(0.02)
-            self.acknowledged += batch
-        connection.close()
+            self.acknowledged += self.take_turn(seed)
+            seed += 100
+        self.connection.close()
 
-    def _send(self, connection, body, headers):
-        with suppress(OSError, HTTPException):
-            connection.request("POST", f"/streams/{self.stream}/events", body, headers)
-            with connection.getresponse() as response:
-                return response.read() and response.status == 200
-        connection.close()
-        return False
+    def take_turn(self, seed):
+        batch, key = events(1 if self.number < 4 else 3, seed), seed if self.stream == "keys" else None
+        self.post(f"/streams/{self.stream}/events", batch if len(batch) > 1 else batch[0], key)
+        return batch
+
+    def post(self, path, body, key):
+        headers = {"Content-Type": "application/json"} | ({} if key is None else {"Idempotency-Key": str(key)})
+        while True:
+            with suppress(OSError, HTTPException):
+                self.connection.request("POST", path, json.dumps(body), headers)
+                with self.connection.getresponse() as response:
+                    if (answer := response.read()) and response.status == 200:
+                        return json.loads(answer)
+            self.connection.close()
+            time.sleep(0.02)
+
+
+class BanditClient(Client):
+    """Asks for logged decisions, and rewards every other one."""
+
+    def __init__(self, number, port):
+        super().__init__(number, port)
+        self.stream = "bandit"
+
+    def take_turn(self, seed):
+        (choice,) = self.post("/models/bandit/choose", {"among": ["a", "b", "c"], "log": True}, seed)["choices"]
+        sent = [choice["key"] | {name: choice[name] for name in ("decision", "propensity")}]
+        if seed // 100 % 2:
+            sent.append({"decision": choice["decision"], "clicks": 1})
+            self.post("/streams/bandit/events", sent[-1], f"reward {seed}")
+        return sent
+
+
+def check_bandit(db, folder, sent):
+    def facts(event):
+        return event["decision"], event.get("arm") or "", event.get("propensity") or 0, event.get("clicks") or 0
+
+    assert sorted(map(facts, logged(db, folder, "bandit"))) == sorted(map(facts, sent))
+    arms = {event["decision"]: event["arm"] for event in sent if "arm" in event}
+    shown, clicks = Counter(arms.values()), Counter(arms[event["decision"]] for event in sent if "clicks" in event)
+    found = db.posterior("bandit", until=time.time() + 3600).posteriors
+    expected = {arm: (count, clicks[arm]) for arm, count in shown.items()}
+    assert {each.key["arm"]: (each.n, each.a - 1) for each in found} == expected
+    assert db.replay("bandit").exit_status == 0
 
 
 def run(cli, kills, server=None):
@@ -71,13 +104,16 @@ def run(cli, kills, server=None):
     with streamlearn.open(cli.location) as db:
         create(db, "ids", id="id")
         db.create("keys", "beta", "won", by="shop")
+        db.create("bandit", "poisson", "clicks", by="arm", unit="decision", horizon="30m", prior="a=1,b=1")
     port, draw = free_port(), random.Random(0)
-    clients = [Client(number, port) for number in range(6)]
+    clients = [Client(number, port) for number in range(6)] + [BanditClient(number, port) for number in (6, 7)]
     command = [sys.executable, "-W", "ignore", "-c", NURSERY, "--db", cli.location, "serve", "--port", str(port)]
 
     def await_progress():
-        before = sum(len(client.acknowledged) for client in clients)
-        wait_until(lambda: sum(len(client.acknowledged) for client in clients) > before + 12)
+        before = [len(client.acknowledged) for client in clients]
+        wait_until(
+            lambda: all(len(client.acknowledged) > count + 1 for client, count in zip(clients, before, strict=True))
+        )
 
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
@@ -115,6 +151,7 @@ def run(cli, kills, server=None):
             assert sorted(event["id"] for event in log) == sorted(sent)
             assert db.replay(stream).exit_status == 0
         assert digests(db, "ids") == expected_digests(log)
+        check_bandit(db, cli.folder, [event for client in clients[6:] for event in client.acknowledged])
     return sum(len(client.acknowledged) for client in clients)
 
 

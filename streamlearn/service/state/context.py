@@ -35,6 +35,12 @@ class Context:
         stream = self._by_name.get(name) if isinstance(name, str) else None
         return stream if stream is not None and stream.definition.stream.name == name else None
 
+    def remembered_model(self, name: str) -> tuple[StoredModel, ResidentStream, Head] | None:
+        """Return what `model_named` would have at the last look, without asking the database."""
+        stream = self._by_model.get(name)
+        model = stream and stream.definition.named.get(name)
+        return (model, stream, stream.head) if stream and model else None
+
     def stream_named(self, name: str) -> ResidentStream:
         """Return the stream that has this name now, refreshed."""
         stream = self._by_name.get(name) if isinstance(name, str) else None

@@ -153,11 +153,14 @@ def statistics_at(context: Context, name: str, request: QueryRequest, values: Ma
 
 
 def view_at_once(context: Context, name: str, request: QueryRequest) -> View | None:
-    """Return a view of the present for a `with` block, if the model is small, up to date and not in use."""
+    """Return a view of the present for a `with` block, if the model is small, up to date and not in use.
+
+    A request that writes need not ask whether the stream has changed, since its commit finds that out.
+    """
     if not context.store.is_local or (request.at, request.since, request.until) != (None, None, None):
         return None
-    query = query_of(request)
-    model, stream, head = context.model_named(name)
+    query, remembered = query_of(request), context.remembered_model(name) if request.writes else None
+    model, stream, head = remembered or context.model_named(name)
     needs_all_keys = answers.needs_all_keys(model.spec, query)
     learner = stream.acquire_at_once(model, head)
     if learner is None:
