@@ -27,6 +27,9 @@ class _Transformed(Beliefs):
     def _gaussian(self) -> StudentBeliefs:
         return StudentBeliefs(self.centre, self.scale, np.full(len(self.centre), np.inf))
 
+    def kernel_form(self) -> tuple[int, Floats, Floats, Floats]:
+        return self._gaussian().kernel_form()
+
     def proper(self) -> Mask:
         return np.isfinite(self.centre + self.scale) & (self.scale > 0)
 
