@@ -105,7 +105,11 @@ class Units:
         return self.table.nbytes()
 
     def _settle(self) -> None:
-        unchanged = self.table.settle()
+        try:
+            unchanged = self.table.settle()
+        except BaseException:  # After an interrupt, the table may no longer know which units it has changed.
+            self.checkpoints.clear()
+            raise
         while self.checkpoints and self.checkpoints[-1].stop > unchanged:
             self.checkpoints.pop()
 
