@@ -25,7 +25,7 @@ from streamlearn.model.account import account_of, answering, explain, remarks, s
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import Kind, entry_notes
 from streamlearn.model.events import Events
-from streamlearn.model.fields import EventBuffer, Fields, FirstEvents, mistyped
+from streamlearn.model.fields import EventBuffer, Fields, FirstEvents, mistyped, with_advice
 from streamlearn.model.frames import Record, from_frame, from_records, is_frame
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import currencies_in
@@ -273,12 +273,12 @@ class Model:
         for name, kind in self._types.items():
             written = untyped.written(name, self._types)
             is_absent = name not in untyped.unread and not written.count() and not ("." in name and untyped.has(name))
-            if is_absent and name in dict(self.spec.needs) and not self.spec.where:
+            if is_absent and name in self.spec.required and not self.spec.where:
                 raise InputError(f"The frame has no column {name!r}{suggestion(name, untyped.unread.columns)}.")
             column, wrong = untyped.read(name, kind, self._types)
             if wrong is not None:
                 value = written.filter(wrong)[0]
-                raise mistyped(name, value, kind)
+                raise with_advice(mistyped(name, value, kind), self.spec, untyped)
             columns.append(column.alias(name))
         for name, codes in currencies_in(untyped, self.spec).items():
             if len(codes) > 1:

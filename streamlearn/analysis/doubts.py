@@ -13,7 +13,7 @@ from streamlearn.analysis.skew import SAMPLE, find_skew
 from streamlearn.errors import SpecError
 from streamlearn.model.answers import Query
 from streamlearn.model.events import Events
-from streamlearn.model.formula import spell_field
+from streamlearn.model.expression_parser import spell_name
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import ModelState, Units
@@ -101,7 +101,7 @@ def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
     it cannot take, each unit has its mean. A filter must move into the totals, as it would judge whole units.
     """
     lets, size = dict(spec.let or {}), spec.trials or spec.exposure
-    outcome = dict(spec.parsed.expressions).get(spec.parsed.outcome) or spell_field(spec.parsed.outcome)
+    outcome = dict(spec.parsed.expressions).get(spec.parsed.outcome) or spell_name(spec.parsed.outcome)
     is_plain = not (spec.where or spec.weight)
 
     def define(name: str, expression: str) -> str:
@@ -111,12 +111,12 @@ def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
         return name
 
     def total(value: str) -> str:
-        weighted = f"{spell_field(spec.weight)} * ({value})" if spec.weight else value
+        weighted = f"{spell_name(spec.weight)} * ({value})" if spec.weight else value
         return f"sum(({weighted}) if ({spec.where}) else 0)" if spec.where else f"sum({weighted})"
 
     held = f"not missing({outcome})"
     if size or spec.weight:
-        sizes = total(spell_field(size) if size else held)
+        sizes = total(spell_name(size) if size else held)
     else:
         sizes = f"count(({spec.where}) and {held})" if spec.where else f"count({held})"
 

@@ -44,6 +44,11 @@ class Derivation:
         return reads_of(field for each in expressions for field in each.unconditional_fields())
 
     @cached_property
+    def required_reads(self) -> list[Read]:
+        """The raw fields without which some input is missing."""
+        return reads_of(field for each in self.inputs.values() for field in each.required_fields())
+
+    @cached_property
     def probes(self) -> dict[str, Expression]:
         """Tests that some event should pass, since a slip would otherwise go unnoticed, by what they look for.
 

@@ -69,6 +69,7 @@ _FUNCTION_HINTS = {
     **dict.fromkeys(["cut", "qcut"], "for bins of 10, write floor(x / 10) * 10"),
     **dict.fromkeys(["sin", "cos"], "for a cycle, a formula takes the term fourier(t, PERIOD, 1)"),
     **dict.fromkeys(["int", "float", "str", "cast", "astype"], "leave it out, as a field takes the type of its place"),
+    **dict.fromkeys(["mean", "std", "sd", "var", "median"], "a stream has no fixed one, so write the number itself"),
     "isin": "write x in ['a', 'b']",
     "between": "write 1 <= x <= 5",
     "clip": "write min(max(x, 0), 100)",

@@ -76,6 +76,17 @@ class Expression(ABC):
         parts = self.parts[:1] if isinstance(self, Choice) else () if isinstance(self, Missing) else self.parts
         return [self] if isinstance(self, Field) else [each for part in parts for each in part.unconditional_fields()]
 
+    def required_fields(self) -> list["Field"]:
+        """Give the fields without which the value is missing."""
+        match self:
+            case Field():
+                return [self]
+            case Call(kind="number" | "text" | "time"):
+                return [each for part in self.parts for each in part.required_fields()]
+            case Choice(condition=Missing(field=tested), yes=Constant(text="None")):
+                return [tested]
+        return []
+
     def totals(self) -> list["Total"]:
         return list(dict.fromkeys(each for each in self.walk() if isinstance(each, Total)))
 

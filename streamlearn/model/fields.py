@@ -14,6 +14,7 @@ from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.derived import PLAIN_NUMBERS
 from streamlearn.model.events import Events
+from streamlearn.model.formula_advice import advice_on_texts
 from streamlearn.model.frames import Record, from_records
 from streamlearn.model.keys import canonical
 from streamlearn.model.names import UNREADABLE, at_path
@@ -31,6 +32,12 @@ def mistyped(name: str, value: Any, kind: FieldType) -> InputError:
     """Return the error for a value that cannot be read. A model in memory has no reading options to point to."""
     remedy = "(give a datetime)" if kind == "time" else "(give a number, not text)"
     return InputError(f"{name} {_OPTION.sub(remedy, problem(value, kind))}: {value!r:.80}.")
+
+
+def with_advice(error: InputError, spec: Spec, events: Events) -> InputError:
+    """Add to an error the formula that would read these events' texts, if one would."""
+    advice = advice_on_texts(spec, events)
+    return InputError(f"{error} Make the model with {advice}.") if advice else error
 
 
 class Fields:
@@ -101,12 +108,12 @@ class FirstEvents:
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._types = spec, field_types([spec])
-        self._needed = [] if spec.where and not spec.unit else list(dict(spec.needs))  # Ignored events need none.
+        self._needed = [] if spec.where and not spec.unit else spec.required  # Ignored events need none.
         self.unseen = list(dict.fromkeys([*self._needed, *spec.raw_times]))
         self._count = 0
 
     def check(self, event: Record) -> None:
-        """Raise an InputError for a misspelt field, or for a time that is a number of an unclear unit."""
+        """Raise an InputError for a misspelt or mistyped field, or for a time that is a number of an unclear unit."""
         if not isinstance(event, Mapping):
             return
         given = Fields(self._types, self.unseen).given(event)
@@ -114,6 +121,10 @@ class FirstEvents:
         for name in self.unseen:
             if name not in given and name in self._needed and (hint := suggestion(name, others)):
                 raise InputError(f"The event has no field {name!r}{hint}; give it as None if its value is missing.")
+        try:
+            Fields(self._types, [name for name in given if name in self._needed]).typed(given)
+        except InputError as error:
+            raise with_advice(error, self._spec, Events.untyped(from_records([given], given))) from None
         if given.keys() & self._spec.raw_times:
             self.check_times(Events.untyped(from_records([given], given)))
         self.unseen = [name for name in self.unseen if name not in given]

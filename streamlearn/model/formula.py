@@ -7,7 +7,6 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from itertools import chain, combinations, pairwise, product
 from math import prod
 from typing import NoReturn
@@ -75,28 +74,7 @@ def spell_field(name: str) -> str:
     return name if _NAME.fullmatch(name) else f"`{name}`"
 
 
-def with_factors(formula: Formula, fields: Collection[str]) -> str:
-    """Spell a formula with C() around these fields, wherever they stand bare.
-
-    >>> with_factors(parse_formula("y ~ x * shop"), ["shop"])
-    'y ~ x + C(shop) + x:C(shop)'
-    """
-    factors = {Atom("poly", Variable(name)): Atom("C", Variable(name)) for name in fields}
-    terms = tuple(tuple(factors.get(atom, atom) for atom in term) for term in formula.terms or ())
-    return spell_formula(replace(formula, terms=terms))
-
-
-def with_success(formula: Formula, level: str) -> str:
-    """Spell a formula whose outcome is a text, of which this level is the success.
-
-    >>> with_success(parse_formula("result ~ x"), "won")
-    'result[won] ~ x'
-    """
-    name, text = _success(formula.outcome, level)
-    return spell_formula(replace(formula, outcomes=(Variable(name),), expressions=((name, text), *formula.expressions)))
-
-
-def _success(field: str, level: str) -> tuple[str, str]:
+def success_field(field: str, level: str) -> tuple[str, str]:
     """Give the name and the expression of `field[level]`, which unlike `field == 'level'` can be missing."""
     spelt = level if re.fullmatch(r"[\w.]+", level) else spell_text(level)
     name = f"{spell_field(field)}[{spelt}]"
@@ -172,7 +150,7 @@ class _Parser:
             [level] = Source("The formula's", level).texts.values()
         if not level.strip():
             self.refuse(f"names no success; write it as in {spell_field(field)}[won]")
-        return Variable(self.define(*_success(field, level.strip())))
+        return Variable(self.define(*success_field(field, level.strip())))
 
     def sum(self) -> list[Term]:
         terms: dict[frozenset[Atom], Term] = {}
@@ -390,7 +368,8 @@ class _Parser:
 
     def name(self) -> str:
         if self.token == "." and self.place:
-            self.refuse("has '.', but a stream has no fixed set of fields; name them, as in 'y ~ x + z + C(g)'")
+            example = f"{self.text.partition('~')[0].strip()} ~ x + z + C(g)"
+            self.refuse(f"has '.', but a stream has no fixed set of fields; name them, as in {example!r}")
         if re.fullmatch(QUOTED, self.token):
             self.refuse(f"has the text {self.token}; for a field, write {spell_field(self.token[1:-1])}")
         if not _NAME.fullmatch(self.token):

@@ -15,9 +15,9 @@ from streamlearn.families.spans import Forgetting, parse_half_life, parse_horizo
 from streamlearn.families.terms import Formula
 from streamlearn.limits import settings
 from streamlearn.model.derivation import Derivation, Read, check_lets_are_used, derivation_of, reads_of
-from streamlearn.model.expression_parser import Source
+from streamlearn.model.expression_parser import Source, spell_name
 from streamlearn.model.expressions import Total
-from streamlearn.model.formula import parse_formula, spell_field, spell_formula
+from streamlearn.model.formula import parse_formula, spell_formula
 from streamlearn.model.names import is_pattern
 
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
@@ -137,13 +137,15 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
                     f"only before(), as in before({total.text}, '30d')."
                 )
         elif not totals:
-            spelt = spell_field(name)
+            written = dict(self.parsed.expressions).get(name)
+            spelt = written or spell_name(name)
             methods = ["first", "last"] if name in self.texts else ["sum", "mean", "first", "last"]
             choices = ", ".join(f"{method}({spelt})" for method in methods)
             example = shlex.quote(f"{name}={methods[0]}({self.derivation.inputs[name, dict(self.inputs)[name]].text})")
+            remedy = "write that in the formula" if written else f"define it as in --let {example}"
             raise SpecError(
                 f"With --unit, the {self.family} family needs a total of {name} for each unit, one of {choices}; "
-                f"define it as in --let {example}."
+                f"{remedy}."
             )
 
     @property
@@ -220,7 +222,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
             totals = dict.fromkeys(self.outcomes, "any" if is_flag else "sum")
         start = self.start
         if self.unit and self.logs_decisions:
-            tests = [f"({start})"] if start else [f"not missing({spell_field(name)})" for name in self.by]
+            tests = [f"({start})"] if start else [f"not missing({spell_name(name)})" for name in self.by]
             start = " and ".join([*tests, f"{PROPENSITY} > 0"])
         return derivation_of(self.inputs, self._lets, self.where, self.unit, start, self.by, totals)
 
@@ -231,10 +233,15 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     @cached_property
     def needs(self) -> list[Read]:
-        """The raw fields without which an event is of no use."""
+        """The raw fields without which an event is of no use, leaving aside those inside expressions."""
         if self.derivation.unit:
             return reads_of([self.derivation.unit])
         return [read for read in self.inputs if read not in self.derivation.derived]
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The raw fields that a source must have, which include the x of `sqrt(x)`."""
+        return list(dict(self.needs if self.derivation.unit else self.derivation.required_reads))
 
     @cached_property
     def raw_times(self) -> list[str]:

@@ -78,6 +78,7 @@ class Database:
         **options: Unpack[ModelOptions],
     ) -> results.Created:
         """Define a model, which learns from all that its stream holds. The same definition again does nothing."""
+        define.refuse_dot(self._context, stream or name, formula, by)
         definition = Definition.of(name, family, formula, stream, id, by=by, prior=prior, **options)
         return define.create(self._context, [definition])[0]
 

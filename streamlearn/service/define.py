@@ -1,9 +1,10 @@
 """Creating and dropping models and streams."""
 
 import re
+import shlex
 import tomllib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ import polars as pl
 from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import BackfilledError, ConflictError, LimitError, SpecError, StoreError, suggestion
 from streamlearn.model.account import ONLY_LOGGED, remarks
+from streamlearn.model.events import Events
+from streamlearn.model.formula_advice import advice_on_texts, has_dot, with_all_fields
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import check_spelling, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
@@ -101,22 +104,47 @@ def create(context: Context, definitions: list[Definition]) -> list[Created]:
     return results
 
 
+def refuse_dot(context: Context, stream: str, formula: str, by: str | Iterable[str]) -> None:
+    """Refuse `y ~ .` with the formula that names all fields of the stream's last events, if it has any."""
+    if not has_dot(formula):
+        return
+    with context.store.read() as connection:
+        streams = catalog.find_streams(connection, stream)
+    for found in streams:
+        for events in _last_events(context.log(found.id), found.position)[-1:]:
+            taken = [found.id_field or "", *([by] if isinstance(by, str) else by)]
+            raise SpecError(
+                f"The formula {formula!r} has '.', but a stream has no fixed set of fields; for those that it has "
+                f"now, write {shlex.quote(with_all_fields(formula, events, taken))}."
+            )
+
+
 def _learn(context: Context, model: StoredModel, position: int) -> list[str]:
     try:
         with context.learner(model, position) as learner:
             learner.try_save()
             skipped = reason_notes(f"{model.name} skipped", "event", learner.state.skipped)
-            return skipped + remarks(learner.statistics) + _spelling_hints(context.log(model.stream_id), learner)
+            return skipped + remarks(learner.statistics) + _hints(context.log(model.stream_id), model.spec, learner)
     except (BackfilledError, LimitError) as error:
         return [str(error)]
 
 
-def _spelling_hints(log: Log, learner: Learner) -> list[str]:
-    """Name the nearest field of the stream's last events, for each field of an expression that no event has held."""
-    unheld = learner.state.probes.unmet_fields()
-    runs = log.read(max(learner.position - _HINTING_EVENTS, 0), learner.position, None) if unheld else ()
-    names = {name for run in runs for name in run.events.names} - set(unheld)
-    return [f"The stream has no field {name!r}{hint}." for name in unheld if (hint := suggestion(name, names))]
+def _hints(log: Log, spec: Spec, learner: Learner) -> list[str]:
+    """Judge by the stream's last events: name the nearest to each field that none has held, and how to read texts."""
+    unheld, hints = learner.state.probes.unmet_fields(), []
+    runs = _last_events(log, learner.position) if unheld or learner.state.skipped else []
+    names = {name for events in runs for name in events.names} - set(unheld)
+    for name in unheld:
+        if nearest := suggestion(name, names):
+            hints.append(f"The stream has no field {name!r}{nearest}.")
+    if runs and (advice := advice_on_texts(spec, runs[-1])):
+        hints.append(f"Drop the model and create it with {advice}.")
+    return hints
+
+
+def _last_events(log: Log, position: int) -> list[Events]:
+    runs = log.read(max(position - _HINTING_EVENTS, 0), position, None)
+    return [run.events for run in runs if run.events.count]
 
 
 def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:

@@ -17,6 +17,7 @@ from streamlearn.model.conventions import COMMA, EITHER, POINT, Conventions
 from streamlearn.model.derived import IGNORED, derive
 from streamlearn.model.events import Events
 from streamlearn.model.formula import spell_field
+from streamlearn.model.formula_advice import advice_on_texts
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.names import UNREADABLE, whatever_its_name
 from streamlearn.model.numerals import currencies, read_number, read_numbers, two_currencies
@@ -158,10 +159,10 @@ class RecordValidator:
         fields = self.fields(records, types)
         if self.id_field:
             id_reads: Reads = [(self.id_field, "text")]
-            if refusal := self._absent(fields, id_reads) or self._mistyped(fields, id_reads):
+            if refusal := self._absent(fields, [self.id_field]) or self._mistyped(fields, id_reads):
                 raise InputError(refusal)
         matched = [(spec, _matching(fields, spec)) for spec in specs]
-        absent = [self._absent(events, spec.needs) if events.count else None for spec, events in matched]
+        absent = [self._absent(events, spec.required) if events.count else None for spec, events in matched]
         present = [pair for pair, refusal in zip(matched, absent, strict=True) if not refusal]
         refusals = [self._refusal(events, spec) for spec, events in present]
         if specs and all(refusals):
@@ -187,8 +188,8 @@ class RecordValidator:
                     "or else seconds or milliseconds."
                 )
 
-    def _absent(self, fields: Events, reads: Reads) -> str | None:
-        for name, _ in reads:
+    def _absent(self, fields: Events, names: Sequence[str]) -> str | None:
+        for name in names:
             if not fields.has(name):
                 present = fields.names
                 found = suggestion(name, present) or f" (it has {', '.join(map(repr, present[:8])) or 'none':.200})"
@@ -205,8 +206,8 @@ class RecordValidator:
             fault, remedy = _fault(name, example, kind, fields.spelling), ""
             if fault.endswith(PROBLEMS[kind]):
                 remedy = "; pass --missing if that marks a missing value"
-                if spec and kind in ("number", "flag"):
-                    remedy += _as_category(name, spec)
+                if spec and kind in ("number", "flag") and (advice := advice_on_texts(spec, fields)):
+                    remedy += f", or drop the model and create it with {advice}"
             shown = "" if example == UNREADABLE else f", such as {example.removeprefix(UNREADABLE)!r:.60}"
             return (
                 f"In {self.source}, {fault} in {count:,} of the first {fields.count:,} records{shown}, "
@@ -248,15 +249,6 @@ def check_soundness(source: str, records: Records) -> None:
             f"None of the first records of {source} can be read ({reason}), so nothing was stored; check that it "
             "is the right source, in the right format."
         )
-
-
-def _as_category(name: str, spec: Spec) -> str:
-    """Advise how a model could read a field as a category, if its place in the formula allows that."""
-    if name in spec.likelihood.predictors:
-        return f", or drop the model and create it with C({spell_field(name)}) if it is a category"
-    if name in (variable.field for variable in spec.parsed.outcomes):
-        return ", or drop the model and create one of the categorical family if it is a category"
-    return ""
 
 
 def _currencies(fields: Events, types: Types) -> Iterator[tuple[str, dict[str, pl.Series]]]:

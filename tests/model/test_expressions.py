@@ -12,32 +12,20 @@ from hypothesis import strategies as st
 
 from streamlearn import Model
 from streamlearn.errors import SpecError
-from streamlearn.model.derived import EventScope, field_function
 from streamlearn.model.events import Events
 from streamlearn.model.expression_builder import Builder
 from streamlearn.model.expression_parser import Source
-from streamlearn.model.expressions import Unusable
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
+from tests.sources.fuzz.targets import values_in_a_column, values_one_by_one
 
 
 def values_of(text, records, kind=None):
     """Give an expression's value for each record, or the reason why it has none. Both ways must agree on that."""
     spec = Spec.of("categorical", "y", let={"y": text})
     expression = Builder({}, {}).expression(Source("The expression", text), kind)
-    function, singly = expression.function(field_function), []
-    for record in records:
-        try:
-            singly.append(function(record))
-        except Unusable as fault:
-            singly.append(str(fault))
-    scope = EventScope(spec, Events.untyped(from_records(records, ())))
-    together = list(expression.column(scope, scope.sound))
-    for reason, rows in scope.faults.items():
-        for row in np.flatnonzero(rows):
-            together[row] = reason
-    singly, together = ([None if value != value else value for value in each] for each in (singly, together))
-    assert singly == together
+    singly = values_one_by_one(expression, records)
+    assert singly == values_in_a_column(expression, spec, Events.untyped(from_records(records, ())))
     return singly
 
 
@@ -54,6 +42,7 @@ def values_of(text, records, kind=None):
         "abs(a) + sqrt(c) + floor(b)",
         "`odd name` * 2 >= a",
         "g > 'x'",
+        "a // 2 + b // 0.5",
     ],
 )
 def test_an_expression_means_what_it_does_in_pandas(text):
@@ -110,6 +99,33 @@ def test_texts_and_times():
     assert values_of("floor(x / 10) * 10", [{"x": 27}, {"x": -0.0}], "text") == ["20", "0"]
 
 
+@pytest.mark.parametrize(
+    ("written", "spelt"),
+    [
+        ("g <> 'a' AND NOT g IN ('b')", "g != 'a' and g not in ['b']"),
+        ('g %in% c("a", "c") | !is.na(x)', "g in ['a', 'c'] or not missing(x)"),
+        ("np.where(x > 1, np.log1p(x), np.square(x))", "log(x + 1) if x > 1 else x * x"),
+        ("ifelse(notna(x), pmin(x, 2)^2, 0)", "0 if missing(x) else min(x, 2) ** 2"),
+    ],
+)
+def test_the_words_of_numpy_r_and_sql(written, spelt):
+    records = [{"g": "a", "x": 3}, {"g": "b", "x": -1}, {"g": "c"}, {"g": "b"}]
+    assert values_of(written, records) == values_of(spelt, records)
+
+
+def test_a_branch_may_be_none():
+    records = [{"x": 2, "g": "a"}, {"x": -1, "g": "a"}]
+    assert values_of("x if x > 0 else None", records) == [2, None]
+    assert values_of("None if x > 0 else lower(g)", records) == [None, "a"]
+    assert values_of("True and (None if x > 0 else True)", records) == [0, 1]
+
+
+def test_a_logarithm_of_a_power_of_its_base_is_whole():
+    assert values_of("log10(x)", [{"x": 10.0**k} for k in range(-3, 20)]) == list(range(-3, 20))
+    assert values_of("log2(x)", [{"x": 2.0**k} for k in range(-60, 61)]) == list(range(-60, 61))
+    assert values_of("log10(x)", [{"x": 7}, {}]) == [pytest.approx(math.log10(7), rel=1e-15), None]
+
+
 def test_exp_and_powers_are_right_to_the_last_digits():
     x = np.random.default_rng(1).uniform(-700, 700, 300).tolist()
     records = [{"x": each} for each in x]
@@ -154,6 +170,19 @@ def test_one_event_and_a_column_agree(text, records):
         ("(x > 1", "has '\\(', at character 1; it is not closed"),
         ("x > ", "ends too soon"),
         ("x is None", r"write missing\(FIELD\)"),
+        ("x IS NOT NULL", r"write missing\(FIELD\)"),
+        ("x == NaN", r"write missing\(FIELD\)"),
+        ("x.isna()", r"write missing\(x\)"),
+        ("g.str.contains('a')", r"write contains\(g, 'a'\)"),
+        ("g NOT LIKE 'a%'", "has 'LIKE', at character 7; write startswith"),
+        ("x BETWEEN 1 AND 5", "write 1 <= x <= 5"),
+        ("CASE WHEN x THEN 1 END", "write A if CONDITION else B"),
+        ("coalesce(x, 0) > 1", r"write 0 if missing\(x\) else x"),
+        ("ts.dt.hour > 8", r"write hour\(ts\)"),
+        ("ts > 2024-12-31", "a date goes in quotes"),
+        ("price > '5'", "letter by letter"),
+        ("\"event\" == 'view'", "compares two quoted texts"),
+        ("unit price > 5", "at character 6; an operator is missing, or else a name with spaces"),
         ("g == ''", r"write missing\(FIELD\)"),
         ("'a' in g", r"use contains\(\)"),
         ("x ** 1000 > 1", "an exponent past the limit"),

@@ -231,14 +231,14 @@ COLOURS = "y,shirt colour\n1,red\n2,blue\n3,red\n"
 
 
 def test_the_advice_for_a_predictor_that_is_a_category_works(bench):
-    term = re.search(r"create it with (C\(.*\))", refusal(bench, COLOURS, "regression", "y ~ `shirt colour`"))[1]
+    advice = re.search(r"the formula '(.*)' if", refusal(bench, COLOURS, "regression", "y ~ `shirt colour`"))[1]
     bench.db.drop("m")
-    bench.db.create("m", "regression", f"y ~ {term}")
+    bench.db.create("m", "regression", advice)
     assert bench.db.feed("m", bench.file(COLOURS)).accepted == 3
 
 
 def test_the_advice_for_an_outcome_that_is_a_category_works(bench):
-    family = re.search(r"of the (\w+) family", refusal(bench, COLOURS, "gaussian", "`shirt colour`"))[1]
+    family = re.search(r"with the (\w+) family", refusal(bench, COLOURS, "gaussian", "`shirt colour`"))[1]
     bench.db.drop("m")
     bench.db.create("m", family, "`shirt colour`")
     assert bench.db.feed("m", bench.file(COLOURS)).accepted == 3

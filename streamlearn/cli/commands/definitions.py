@@ -1,5 +1,6 @@
 """The commands that define models, and remove models and streams."""
 
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamlearn.cli.session import Command, Session, command
+from streamlearn.errors import NotFoundError
 
 if TYPE_CHECKING:
     from streamlearn.service.results import Result
@@ -73,8 +75,12 @@ def create(session: Session, /, **definition: Any) -> "Result":
       streamlearn create curve regression "t ~ poly(x, 9)" --prior alpha=0.005,beta=11.1
       streamlearn create paid beta bought --by variant --unit user_id --let "bought=any(event == 'purchase')"
     """
+    from streamlearn.model.formula_advice import has_dot
     from streamlearn.service.define import Definition
 
+    if has_dot(definition["formula"]):  # If the stream exists, its refusal names the fields.
+        with suppress(NotFoundError):
+            return session.open().create(**definition)
     Definition.of(**definition)  # A mistake should not leave an empty database behind.
     return session.open(create=True).create(**definition)
 

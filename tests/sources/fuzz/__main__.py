@@ -1,6 +1,7 @@
-"""Coverage-guided fuzzing: python -m tests.sources.fuzz splitter|formula|prior -max_total_time=600
+"""Coverage-guided fuzzing: python -m tests.sources.fuzz splitter|formula|expression|prior -max_total_time=600
 
-It needs atheris. Kernels run as plain Python, so that their branches count and an index past an array's end raises.
+It needs atheris. The splitter's kernels run as plain Python, so that their branches count and an index past an array's
+end raises.
 """
 
 import os
@@ -12,7 +13,8 @@ from tempfile import TemporaryDirectory
 if __name__ == "__main__":
     import atheris
 
-    os.environ["NUMBA_DISABLE_JIT"] = "1"
+    if sys.argv[1] == "splitter":
+        os.environ["NUMBA_DISABLE_JIT"] = "1"
     with atheris.instrument_imports(include=["streamlearn.sources", "streamlearn.model", "streamlearn.families"]):
         import_module("streamlearn.sources.json_splitter")
         targets = import_module("tests.sources.fuzz.targets")
