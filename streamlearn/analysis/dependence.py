@@ -212,7 +212,7 @@ def effect_of_spread(sample: Sample, unit_variances: Floats) -> float:
     sizes are unequal or the counts are rare.
     """
     _, examples = numbered(sample.keys)
-    expected = (unit_variances * sample.key_sizes)[examples]
+    expected = sample.key_totals(unit_variances * sample.sizes)[examples]
     concentration = sample.key_totals((sample.sizes / sample.key_sizes) ** 2)[examples]
     known = (expected > 0) & (concentration < 1 - 1e-9)
     if not known.any():

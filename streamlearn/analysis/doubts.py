@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from math import sqrt
 from typing import Any
 
@@ -52,8 +53,9 @@ def objection(spec: Spec, finding: Finding, model: str | None = None, stream: st
         options, suffix = _by_unit(spec, finding.field, finding.has_negatives), f"by_{finding.field}"
     else:
         rows = "units" if spec.unit else "rows"
-        reason = f"the {rows} vary more than the {spec.family} family allows, {width}; use the amount family"
-        options, suffix = _as_amount(spec), "amount"
+        options = _as_amount(spec) if spec.parsed.terms is None else _as_shares(spec)
+        suffix = options["family"]
+        reason = f"the {rows} vary more than the {spec.family} family allows, {width}; use the {suffix} family"
     return Objection(reason, command=_command_beside(model, suffix, stream, options))
 
 
@@ -94,6 +96,27 @@ def _as_amount(spec: Spec) -> Options:
     return kept | {"family": "amount", "exposure": spec.trials or spec.exposure, "horizon": spec.horizon}
 
 
+def _as_shares(spec: Spec) -> Options:
+    """Give a regression of each row's share of successes, which learns their spread. An `amount` takes no inputs."""
+    lets = dict(spec.let or {})
+    # A unit's total may be implied, so it is spelt out.
+    texts = [
+        f"({spec.derivation.inputs[name, spec.numbers[name]].text})" if spec.unit else spell_name(name)
+        for name in spec.outcomes
+    ]
+    share = _define(spec, lets, "share", " / ".join(texts))
+    formula = f"{share} ~ {spec.formula.partition(' ~ ')[2]}"
+    return _as_amount(spec) | {"family": "regression", "formula": formula, "exposure": None, "let": lets}
+
+
+def _define(spec: Spec, lets: dict[str, str], name: str, expression: str, unit: str | None = None) -> str:
+    """Add a derived field under a name that is not taken, and give that name."""
+    while name in lets or name in dict(spec.reads) or name == unit:
+        name += "_"
+    lets[name] = expression
+    return name
+
+
 def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
     """Give the model of the same outcome with one observation for each value of a field.
 
@@ -104,11 +127,7 @@ def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
     outcome = dict(spec.parsed.expressions).get(spec.parsed.outcome) or spell_name(spec.parsed.outcome)
     is_plain = not (spec.where or spec.weight)
 
-    def define(name: str, expression: str) -> str:
-        while name in lets or name in dict(spec.reads) or name == field:
-            name += "_"
-        lets[name] = expression
-        return name
+    define = partial(_define, spec, lets, unit=field)
 
     def total(value: str) -> str:
         weighted = f"{spell_name(spec.weight)} * ({value})" if spec.weight else value

@@ -148,7 +148,7 @@ def check(
         has_negatives = bool((sample.outcomes < 0).any())
         prefixes = (_FIELD, _DATE) if with_dates else (_FIELD,)
         effects = {column.name: effect_of_field(sample, column) for column in table if column.name.startswith(prefixes)}
-        variances = spec.likelihood.fixed_variance(sample.rates)
+        variances = spec.likelihood.fixed_variance(sample.rates + sample.fitted / sample.sizes)
         spread = 1.0 if variances is None else effect_of_spread(sample, variances)
     if unit := _likeliest_unit(effects):
         return Finding(effects[unit] * spread, unit.partition(" ")[2], has_negatives)

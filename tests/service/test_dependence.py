@@ -191,6 +191,19 @@ def test_rows_that_spread_too_much_are_sent_to_the_amount_family(db, tmp_path, f
     assert verdict(db, paste(db, found, tmp_path)).winner == {"variant": "1"}
 
 
+@pytest.mark.parametrize("unit", [None, "row"])
+def test_logistic_rows_that_spread_too_much_are_sent_to_a_regression_of_their_shares(db, tmp_path, unit):
+    random, is_b = np.random.default_rng(0), np.arange(2000) % 2
+    x = random.normal(size=2000)
+    for name, noise in ("sound", 0), ("m", random.normal(0, 0.5, 2000)):
+        db.create(name, "logistic", "clicks ~ x", by="variant", trials="views", unit=unit)
+        clicks = random.binomial(200, 1 / (1 + np.exp(2 - x - 0.3 * is_b - noise)))
+        db.feed(name, pl.DataFrame({"row": range(2000), "variant": is_b, "x": x, "views": 200, "clicks": clicks}))
+    assert verdict(db, "sound").decided
+    assert is_doubted(verdict(db))
+    assert verdict(db, paste(db, verdict(db), tmp_path)).winner == {"variant": "1"}
+
+
 def test_levels_are_checked_as_keys_are_and_so_is_each_metric_of_a_report(db, tmp_path):
     db.create("m", "regression", "log(y) ~ x + C(variant)", let={"y": "exp(score)"})
     db.feed("m", visits())

@@ -8,6 +8,7 @@ from streamlearn.families.contract import Answer, Point, Points
 from streamlearn.families.glm.beliefs import LogitNormalBeliefs, logit_normal_moments
 from streamlearn.families.glm.family import Glm, gaussian_reach
 from streamlearn.families.terms import Formula
+from streamlearn.numerics import Floats
 from streamlearn.numerics.elementwise import Flags, Numbers, clip, interval, log, special, sqrt
 
 _FEWEST_TRIALS, _MOST_TRIALS = 1e-9, 1e18  # Of the Beta that stands for the probability's posterior
@@ -27,6 +28,9 @@ class Logistic(Glm):
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         return success_faults(numbers, self.outcome, self.size) | super().faults(numbers)
+
+    def fixed_variance(self, rates: Floats) -> Floats | None:
+        return rates * (1 - rates) if self.size else None
 
     def prediction(
         self, eta: Numbers, variance: Numbers, theta: Numbers, points: Points | Point, level: float
