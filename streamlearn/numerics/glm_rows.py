@@ -54,7 +54,7 @@ from streamlearn.numerics.glm import (
     slopes,
     theta_slope,
 )
-from streamlearn.numerics.jit import called, inline, kernel, variable_int
+from streamlearn.numerics.jit import called, inline, kernel
 from streamlearn.numerics.scalars import doubled, log
 
 WEIGHT, TIME, VARIABLES = range(3)  # Where an event's numbers start
@@ -318,7 +318,7 @@ def merge_pairs(arrays: Arrays, pairs: int, partners: Ints, costs: Floats) -> No
         if not costs[row] < np.inf:
             return
         if partner == row or table[SPREAD, partner] == np.inf:
-            partners[row], costs[row] = _nearest(row, variable_int(0), len(costs), table, coordinates)
+            partners[row], costs[row] = _nearest(row, 0, len(costs), table, coordinates)
             continue
         _merge(partner, row, rows, table, squares, vectors, grid, figures[0])
         figures[0].budget, partners[row], pairs = costs[row], -1, pairs - 1
@@ -366,7 +366,7 @@ def _partner(row: int, table: Floats, coordinates: Floats, own: Any) -> int:
                 high = middle
         partner, cost = _nearest(row, low, low + _WINDOW, table, coordinates)
     if not cost <= 3 * own.usual_cost:
-        partner, cost = _nearest(row, variable_int(0), row, table, coordinates)
+        partner, cost = _nearest(row, 0, row, table, coordinates)
     own.spent += cost
     if not own.spent <= own.budget:
         own.spent = 0.0

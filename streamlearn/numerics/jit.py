@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 import xxhash
 from numba import types
 from numba.core.caching import FunctionCache
@@ -25,9 +24,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without numba's runtime a function cannot allocate, and in return counts no references and links to nothing.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-
-# numba compiles a function anew for each constant that is passed to it, unless the constant goes through this.
-variable_int: Callable[[int], int] = cast(Any, np.int64)
 
 # numba's cache notices edits to a kernel's own file only, so the name of each cache entry covers this whole folder.
 _STAMP = xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))

@@ -20,7 +20,7 @@ from streamlearn.numerics.factor import (
     solve,
     triangle_entry,
 )
-from streamlearn.numerics.jit import called, inline, kernel, variable_int
+from streamlearn.numerics.jit import called, inline, kernel
 from streamlearn.numerics.powers import expand
 from streamlearn.numerics.ridge import best_shrinkage
 
@@ -128,7 +128,7 @@ def pin_intercept(
     for key in range(len(uppers)):
         upper, pivots, row = uppers[key], all_pivots[key : key + 1], rows[:1]
         set_identity(row)
-        _shift(row, anchors[key], variable_int(ZERO), variable_int(ORIGINS), steps, places)
+        _shift(row, anchors[key], ZERO, ORIGINS, steps, places)
         put(weights, 0, 0, entry(pivots, 0, 0))
         for j in range(len(upper)):
             pin = entry(row, 0, j)
@@ -273,7 +273,7 @@ def choose_scales(
             if step < 2:
                 _centre(source, key, least, centred, anchors, centres)
             set_identity(moves)
-            _shift(moves, anchors, variable_int(ORIGINS), variable_int(centres), steps, dense_places)
+            _shift(moves, anchors, ORIGINS, centres, steps, dense_places)
             _standardise(source, key, least, moves, columns, intercept, vectors[_SCALES + step % 2])
             if step != 1:
                 continue
@@ -321,7 +321,7 @@ def choose_penalties(
                 put(moved, i, j, entry(uppers[key], i, j))
             for j in range(problem.shape[2]):
                 problem[i, 0, j] = 0.0
-        _shift(moved[1:], anchors[key], variable_int(ORIGINS), variable_int(CENTRES), steps, places)
+        _shift(moved[1:], anchors[key], ORIGINS, CENTRES, steps, places)
         rows, columns, varied = 0, 0, pivots[key, 0, last] != 0
         for i in range(1, last):
             if pivots[key, 0, i] > 0:
@@ -370,7 +370,7 @@ def add_prior(
             put(weights, 0, j, (vectors[PENALTIES, j], 0.0))
             free = j < last and vectors[PENALTIES, j] == 0
             vectors[_FLOORS, j] = (DEPENDENT * vectors[EXTENTS, j]) ** 2 if free else 0.0
-        _shift(rows, anchors[key], variable_int(CENTRES), variable_int(ORIGINS), steps, places)
+        _shift(rows, anchors[key], CENTRES, ORIGINS, steps, places)
         for i in range(prior_rows.shape[1]):
             for j in range(last + 1):
                 put(prior_rows[key], i, j, entry(rows, i, j))
@@ -443,7 +443,7 @@ def fill_terms(anchors: Floats, of_terms: Ints, steps: Ints, places: Ints, rows:
         for term in range(count):
             for j in range(rows.shape[2]):
                 put(own, term, j, (1.0 if j == of_terms[term] else 0.0, 0.0))
-        _shift(own, anchors[key], variable_int(ZERO), variable_int(ORIGINS), steps, places)
+        _shift(own, anchors[key], ZERO, ORIGINS, steps, places)
 
 
 @kernel

@@ -10,7 +10,7 @@ diagonal and β below. Eliminating M from its last row up then takes O(n) for ea
 import numpy as np
 
 from streamlearn.numerics import Floats
-from streamlearn.numerics.jit import called, inline, variable_int
+from streamlearn.numerics.jit import called, inline
 from streamlearn.numerics.lanes import WIDE, fma, load, spread_wide, store, total
 
 _LOWEST, _STEP, _POINTS = -78.0, 0.25, 376  # Of log(λ / df). Lower, λ is lost in rounding; higher, it has no rival.
@@ -129,8 +129,8 @@ def _peak(problem: Floats, residual: float, df: float, low: float, work: Floats)
     step, share = _STEP, 0.0
     for _ in range(_ZOOMS):
         step /= _ZOOM_POINTS - 1
-        _slopes(problem, residual, df, low, step, variable_int(_ZOOM_POINTS), work)
-        k = _fall(work[0], variable_int(0), variable_int(_ZOOM_POINTS))
+        _slopes(problem, residual, df, low, step, _ZOOM_POINTS, work)
+        k = _fall(work[0], 0, _ZOOM_POINTS)
         if k == _ZOOM_POINTS:  # Rounding has moved it just past an end.
             return low + (_ZOOM_POINTS - 1) * step if work[0, 0] > 0 else low
         low, share = low + k * step, work[0, k] / (work[0, k] - work[0, k + 1])
