@@ -19,7 +19,8 @@ Link = Callable[[Floats], Any]  # It turns a linear predictor into the quantity 
 
 MOST_INTEGRATED = 40  # With more levels that may be best, their chances are simulated.
 _NEGLIGIBLE = 1e-14
-_WORK, _MOST_POINTS = 2**22, 2**14  # The work is the points times the square of the levels.
+_POINTS_A_LEVEL, _MOST_POINTS = 256, 4096  # Of the lattice for chances
+_INTERVAL_POINTS = 2**14
 _SIMULATIONS, _SIMULATIONS_AT_ONCE = 2**16, 2**11
 _LEAST_SHARE = 1e-12  # Of a scale. What an earlier coordinate leaves of it may be nothing.
 
@@ -64,7 +65,7 @@ def _linked_interval(
     joint: JointStudent, rows: Ints, controls: Ints, level: float, link: Link, operation: np.ufunc
 ) -> Floats:
     """Give the interval of operation(link(x), link(y)) for Gaussian x and y, from a lattice that runs along x − y."""
-    points, weights = _lattice(_MOST_POINTS, 2)
+    points, weights = _lattice(_INTERVAL_POINTS, 2)
     shocks, ends = special(np.ndarray).ndtri(points), np.empty((len(rows), 2))
     for place, (row, control) in enumerate(zip(rows, controls, strict=True)):
         lead, base = _lower_triangle(np.array([joint.root[row] - joint.root[control], joint.root[control]])) @ shocks
@@ -99,7 +100,7 @@ def chances_and_losses(joint: JointStudent, means: Floats, link: Link | None, si
 def _integrated(joint: JointStudent, link: Link) -> tuple[Floats, float]:
     """Give each entry's chance of being the highest, and the first one's expected loss."""
     count = len(joint.centre)
-    points, weights = _lattice(min(_MOST_POINTS, _WORK // count**2), count + 1)
+    points, weights = _lattice(min(_POINTS_A_LEVEL * count, _MOST_POINTS), count + 1)
     squares = _chi_squares(joint.df + 1, points[-1])
     chances, loss = np.zeros(count), 0.0
     for winner in range(count):

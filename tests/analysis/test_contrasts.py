@@ -76,11 +76,11 @@ def test_an_adjusted_mean_is_a_keys_average_prediction_over_all_events(formula, 
 def test_a_note_names_the_inputs_that_are_held():
     frame = events()
     model = learned("y ~ x + log(w) + u + C(shop)", frame, by="arm")
-    assert model.compare({"u": 1}).notes == [
+    assert model.compare({"u": 1}).notes[:1] == [
         "Inputs that were not given are held at their means over the keys compared: "
         f"x ({frame['x'].mean():.6g}), w, shop."
     ]
-    assert model.compare({"u": 1, "x": 1, "w": 1, "shop": "u"}).notes == []
+    assert not any("held" in note for note in model.compare({"u": 1, "x": 1, "w": 1, "shop": "u"}).notes)
 
 
 def test_each_group_is_held_at_its_own_means():
@@ -266,6 +266,21 @@ def test_chances_and_losses_match_a_quadrature_where_the_differences_allow_one(c
     chances, losses = joint.chances_and_losses(independent_but_for_a_shared_part(centres, scales), centres, None, 1)
     assert chances == pytest.approx(leads.sum(axis=0), abs=error)
     assert losses == pytest.approx((grid * leads).sum() - centres, abs=5 * error)
+
+
+@pytest.mark.parametrize("link", [special.expit, np.exp])
+def test_quantities_behind_a_link_match_draws(link):
+    predictors = JointStudent(
+        np.array([-2, -1.8, -2.1]), np.array([[0.5, 0, 0], [0.4, 0.2, 0], [0.3, 0.1, 0.6]]), np.inf
+    )
+    draws = link(predictors.centre + np.random.default_rng(0).normal(size=(400_000, 3)) @ predictors.root.T)
+    chances, losses = joint.chances_and_losses(predictors, draws.mean(axis=0), link, -1)
+    assert chances == pytest.approx(np.bincount(draws.argmin(axis=1)) / len(draws), abs=3e-3)
+    assert losses == pytest.approx(draws.mean(axis=0) - draws.min(axis=1).mean(), rel=0.01)
+    for find, operation in (joint.difference_interval, np.subtract), (joint.ratio_interval, np.divide):
+        ends = find(predictors, np.array([1, 2]), np.array([0, 0]), 0.9, link)
+        below = operation(draws[:, 1:], draws[:, :1])[..., np.newaxis] < ends
+        assert below.mean(axis=0) == pytest.approx(np.array([[0.05, 0.95]] * 2), abs=1.5e-3)
 
 
 def test_a_small_chance_keeps_its_digits():

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 def compare(session: Session, name: str, values: dict[str, str], against: dict[str, str], **options: Any) -> "Result":
     """Say which key is best, and whether that is decided.
 
-    The verdict stays valid however often you look. A regression's keys are compared at the given inputs.
+    The verdict stays valid however often you look. A regression is compared at the given inputs, and at the means of
+    the others. --against may also name a level of one of its C() terms.
 
     \b
     Example:
