@@ -5,8 +5,10 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
 import streamlearn
+from streamlearn.cli.main import cli as commands
 from streamlearn.errors import QueryError
 
 ARMS, RATES = np.array(["a", "b", "c"]), np.array([0.1, 0.3, 0.5])
@@ -137,6 +139,43 @@ def test_neither_batches_nor_the_order_of_timed_rows_move_the_answer(db):
     assert db.evaluate("sorted", policy="thompson").policy == db.evaluate("m", policy="thompson").policy
 
 
+def test_a_log_that_is_sorted_by_key_cannot_be_replayed_without_times(db):
+    fed(db, logged().sort("arm"))
+    assert "--time FIELD" in db.evaluate("m", policy="best").policy.declined
+    assert holds(db.evaluate("m", policy="uniform").policy, 0.3)
+
+
+@pytest.mark.parametrize("top", [1, 2])
+def test_decisions_that_choose_has_logged(db, top):
+    """Key c is the best, and is eligible half of the time."""
+    random, truths = np.random.default_rng(5), []
+    db.create("m", "beta", "y", by="arm", unit="decision", time="ts", horizon="5s")
+    for turn in range(400):
+        among = list(ARMS[: 2 + turn % 2])
+        chosen = db.choose("m", {"ts": START + turn}, among=among, top=top, seed=turn, log=True)
+        for choice in chosen.choices:
+            if random.random() < RATES[choice.key["arm"] == ARMS].item():
+                db.feed("m", {"decision": choice.decision, "ts": START + turn + 1, "y": 1})
+        truths.append(RATES[: len(among)].max())
+    result = db.evaluate("m", policy="best", until=START + 404)
+    assert (result.policy.n, result.policy.skipped) == (400 * top, {})
+    assert holds(result.policy, np.mean(truths) - 0.02)
+    assert not any("eligible" in note for note in result.notes)
+
+
+def test_the_command_prints_a_line(tmp_path):
+    with streamlearn.open(tmp_path / "printed.db") as db:
+        fed(db, logged(300))
+        found = db.evaluate("m", policy="best", minimize=True).policy
+
+    def run(*words):
+        return CliRunner().invoke(commands, ["--db", str(tmp_path / "printed.db"), "evaluate", "m", *words]).stdout
+
+    assert f"policy best: {found.value:.6g} a decision, 95% interval [" in run("--policy", "best", "--minimize")
+    assert "policy best: declined, because every decision" in run("--policy", "best", "--propensity", "p")
+    assert json.loads(run("--policy", "best", "--minimize", "--json"))["policy"]["interval"] == list(found.interval)
+
+
 def test_units_give_the_answer_of_their_rows(db):
     log = logged(900)
     fed(db, log.head(899), time="ts")
@@ -202,7 +241,7 @@ def test_an_empty_log_is_declined(db):
     db.create("m", "beta", "y", by="arm")
     found = db.evaluate("m", policy="best").policy
     assert (found.value, found.logged, found.n) == (None, None, 0)
-    assert "no decisions" in found.declined
+    assert "no decision has a known outcome" in found.declined
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from streamlearn.analysis.backlog import EventRun
 from streamlearn.families.contract import SEPARATOR
 from streamlearn.model import answers
 from streamlearn.model.decision_events import ELIGIBLE, TOP
-from streamlearn.model.derived import Derived, key_text
+from streamlearn.model.derived import Derived, key_text, remembered_key_text
 from streamlearn.model.events import Events
 from streamlearn.model.inputs import MISSING, ModelInputs
 from streamlearn.model.spec import PROPENSITY, Spec
@@ -201,7 +201,7 @@ def _named_parts(spec: Spec, own: Mapping[str, str], entries: Sequence[Any]) -> 
 
 
 def _part(spec: Spec, value: Any) -> str:
-    text = key_text(value, bool(spec.canonical_keys))
+    text = (remembered_key_text if type(value) is str else key_text)(value, bool(spec.canonical_keys))
     if text is None:
         raise ValueError(value)
     return text

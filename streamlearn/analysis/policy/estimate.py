@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats, Ints, Mask
 from streamlearn.numerics.distributions import gamma_quantile
 
 FEWEST_EFFECTIVE = 30
 FEWEST_SUCCESSES = 3
-_SURE_SUCCESSES = 15
+_OWN_DISCOUNT = 5
 _FEWEST_OF_A_KEY = 5  # Keys with fewer decisions that the policy agrees with are normalised together.
 _TOLERANCE, _ERRORS = 0.1, 3  # By how much, and by how many standard errors more, the mean weight may miss 1
 _LEAST_PROPENSITY = 1e-100  # Squares of weights must stay within float64.
@@ -52,7 +52,9 @@ def estimate(sample: Sample, level: float, limits: tuple[float, float] = (-inf, 
         return Estimate(0.0, "the log has no outcome of a key that the policy would have chosen")
     strata, shares, unmatched = _normalised(sample.keys, weights, sample.demand)
     effective_n = _effective(shares)
-    if reason := _poor_overlap(weights, effective_n) or _few_successes(sample.outcomes, sample.exposures, shares):
+    successes = _effective_count(sample.outcomes != 0, shares)
+    failures = _effective_count(sample.outcomes != sample.exposures, shares)
+    if reason := _poor_overlap(weights, effective_n) or _too_alike(sample, successes, failures):
         return Estimate(effective_n, reason)
 
     exposure = shares @ sample.exposures
@@ -64,14 +66,24 @@ def estimate(sample: Sample, level: float, limits: tuple[float, float] = (-inf, 
     value += slope * (sample.of_policy.mean() - shares @ sample.of_logged)
 
     unexplained = deviations - slope * expected
-    terms, heaviest = shares * _residuals(strata, shares, unexplained), max(shares.max(), unmatched)
+    terms = shares * _residuals(strata, shares, unexplained)
+    heavy, lacking = max((shares**3).sum() * effective_n, unmatched), _shortfall(weights) * np.abs(unexplained).mean()
     ends = []
     for sign in -1, 1:
-        unseen = max(heaviest * _usual_excess(sign * unexplained), (sign * terms).max())
-        reach = _reach(sign * terms, unseen, level) + _shortfall(weights) * np.abs(unexplained).mean()
-        ends.append(value + sign * scale * reach)
-    low, value, high = np.clip([ends[0], value, ends[1]], *limits).tolist()
+        unseen = max(heavy * _usual_excess(sign * unexplained), (sign * terms).max())
+        ends.append(value + sign * scale * (_reach(sign * terms, unseen, level) + lacking))
+
+    # An answer with barely enough successes is given only if they were many by luck, so its low end moves towards 0.
+    low = ends[0] - max(ends[0], 0) * (FEWEST_SUCCESSES / successes) ** 2
+    high = ends[1] + max(1 - ends[1], 0) * (FEWEST_SUCCESSES / failures) ** 2
+    low, value, high = np.clip([low, value, high], *limits).tolist()
     return Estimate(effective_n, None, value, (low, high))
+
+
+def is_sorted_by_key(keys: Ints, propensities: Floats) -> bool:
+    """Tell whether a key follows itself more often than its propensity allows: to repeat the last key is a policy too."""
+    weights = (keys[1:] == keys[:-1]) / np.maximum(propensities[1:], _LEAST_PROPENSITY)
+    return len(weights) >= FEWEST_EFFECTIVE and weights.mean() > 1 + _allowance(weights)
 
 
 def _normalised(keys: Ints, weights: Floats, demand: Floats) -> tuple[Ints, Floats, float]:
@@ -98,9 +110,13 @@ def _shortfall(weights: Floats) -> float:
     return max(1 - weights.mean() - weights.std() / sqrt(len(weights)), 0)
 
 
+def _allowance(weights: Floats) -> float:
+    return float(_TOLERANCE + _ERRORS * weights.std() / sqrt(len(weights)))
+
+
 def _poor_overlap(weights: Floats, effective_n: float) -> str | None:
     """True propensities give the weights a mean of 1, if the log could have made each of the policy's choices."""
-    mean, allowed = weights.mean(), _TOLERANCE + _ERRORS * weights.std() / sqrt(len(weights))
+    mean, allowed = weights.mean(), _allowance(weights)
     if effective_n < FEWEST_EFFECTIVE:
         return (
             f"the log overlaps with the policy too little, as its {len(weights):,} decisions count as only "
@@ -119,21 +135,26 @@ def _poor_overlap(weights: Floats, effective_n: float) -> str | None:
     return None
 
 
-def _few_successes(outcomes: Floats, exposures: Floats, shares: Floats) -> str | None:
-    """Nearly all that is known of a rare outcome comes from the decisions that had it.
+def _effective_count(happened: Mask, shares: Floats) -> float:
+    """Count the effective decisions in which something rare happened, or give infinity if it is not rare.
 
     They are counted at the whole log's rate, since a rule that went by the policy's own would answer only when it had
-    been lucky. Its own count only once they are too many for that.
+    been lucky. Its own count at a discount, for a policy that does far better than the log.
     """
-    for noun, differs in ("successes", outcomes != 0), ("failures", outcomes != exposures):
-        expected = _effective(shares) * differs.mean()
-        if expected < FEWEST_SUCCESSES and _effective(shares[differs]) < _SURE_SUCCESSES:
+    if happened.mean() > 0.5:
+        return inf
+    return max(_effective(shares) * happened.mean(), _effective(shares[happened]) / _OWN_DISCOUNT)
+
+
+def _too_alike(sample: Sample, successes: float, failures: float) -> str | None:
+    for noun, count in ("successes", successes), ("failures", failures):
+        if count < FEWEST_SUCCESSES:
             return (
-                f"the effective {noun} are too few, {np.floor(10 * expected) / 10:g} where {FEWEST_SUCCESSES} are "
-                "needed; log more decisions, or explore more"
+                f"the effective {noun} are too few, {int(10 * count) / 10:g} where {FEWEST_SUCCESSES} are needed; "
+                "log more decisions, or explore more"
             )
-    exposed = exposures > 0
-    if np.ptp(outcomes[exposed] / exposures[exposed]) == 0:
+    exposed = sample.exposures > 0
+    if np.ptp(sample.outcomes[exposed] / sample.exposures[exposed]) == 0:
         return "every decision had the same outcome"
     return None
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from streamlearn.analysis import contenders
 from streamlearn.analysis.policy.decisions import Decisions, Observations, read_decisions
-from streamlearn.analysis.policy.estimate import Estimate, estimate
+from streamlearn.analysis.policy.estimate import Estimate, estimate, is_sorted_by_key
 from streamlearn.analysis.policy.replay import POLICIES, EarlierOutcomes, Known, Replay
 from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.contract import Interval
@@ -29,6 +29,10 @@ from streamlearn.service.state.view import View, history, statistics_at
 from streamlearn.tabular import Tabular
 
 _DECISION_BYTES, _INPUT_BYTES = 300, 24
+_SORTED = (
+    "a key follows itself more often than its propensity allows, so the log is not in the order of the decisions, "
+    "or the propensities are too low; if it is the order, define the model with --time FIELD"
+)
 
 
 class PolicyValue(Tabular, frozen=True, allow_inf_nan=False):
@@ -76,7 +80,7 @@ def evaluate_policy(context: Context, view: View, stop: int, request: EvaluateRe
     sizes.reserve(each * (stop - view.position), "use --at with --next, or run the command on the database itself")
     observations = Observations(spec, history(context, model, request, view.position, stop))
     if not len(observations):
-        return _value(spec, request, None, Estimate(0.0, "there are no decisions to judge it by")), []
+        return _value(spec, request, None, Estimate(0.0, "no decision has a known outcome yet")), []
 
     parts = answers.key_parts(spec, request.values)
     first, last = int(observations.positions.min()), int(observations.positions.max())
@@ -89,6 +93,10 @@ def evaluate_policy(context: Context, view: View, stop: int, request: EvaluateRe
         if decisions.skipped:
             reason = "every decision was skipped; --propensity names the field that holds the probability of its key"
         return _value(spec, request, decisions, Estimate(0.0, reason)), notes
+
+    goes_by_order = request.policy != "uniform" and not (spec.time or request.next)
+    if goes_by_order and is_sorted_by_key(decisions.keys, decisions.propensities):
+        return _value(spec, request, decisions, Estimate(0.0, _SORTED)), notes
 
     query = view.query if request.next else replace(view.query, now=None)
     replay = Replay(observations, decisions, query, request.policy, -1 if request.minimize else 1)

@@ -14,7 +14,7 @@ def sample_of(outcomes, keys=0, chances=1.0, propensities=1.0, demand=(1.0,), ex
     return Sample(*map(column, columns), np.array(demand))
 
 
-@pytest.mark.parametrize("successes", [5, 40])
+@pytest.mark.parametrize("successes", [40, 400])
 def test_equal_weights_and_rare_successes_give_the_exact_binomial_interval(successes):
     found = estimate(sample_of(np.arange(20_000) < successes), 0.95)
     assert found.value == pytest.approx(successes / 20_000)
@@ -27,6 +27,14 @@ def test_equal_weights_and_gaussian_outcomes_give_nearly_the_t_interval(centre, 
     noise = np.random.default_rng(1).normal(size=20_000)
     ends = np.array(estimate(sample_of(centre + unit * noise), 0.9).interval)
     assert (ends - centre) / unit == pytest.approx(stats.ttest_1samp(noise, 0).confidence_interval(0.9), abs=5e-4)
+
+
+def test_an_answer_with_barely_enough_successes_allows_for_luck():
+    counts = np.arange(3, 30)
+    lows = np.array([estimate(sample_of(np.arange(5000) < count), 0.95).interval[0] * 5000 for count in counts[1:]])
+    for mean in 1.2, 2, 4:
+        chances = stats.poisson.pmf(counts, mean)
+        assert chances[1:][lows > mean].sum() / chances.sum() < 0.035
 
 
 def test_weights_are_normalised_within_each_key():
