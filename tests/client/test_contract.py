@@ -302,6 +302,7 @@ def test_both_give_equal_results(local, remote):
         lambda db: db.compare("rate", against={"shop": "shop1"}),
         lambda db: db.choose("rate", seed=3, top=2),
         lambda db: db.evaluate("line", at=40, next=30),
+        lambda db: db.evaluate("rate", policy="thompson", propensity="x", minimize=True),
         lambda db: db.select("line"),
         lambda db: db.chart("rate", top=2),
         lambda db: db.chart("line", {"shop": "shop1"}, kind="curve"),

@@ -101,6 +101,7 @@ def test_decisions_and_every_family_are_served(daemon, served):
         ("rate", "compare", {"against": {"shop": "shop1"}, "at": 60}),
         ("rate", "choose", {"seed": 3, "among": ["shop1", "new"]}),
         ("line", "evaluate", {"at": 40, "next": 30}),
+        ("rate", "evaluate", {"policy": "best", "propensity": "x"}),
         ("line", "select", {}),
     ]:
         reply = daemon.http.post(f"/models/{name}/{query}", json={"inputs": [{}], **options})

@@ -75,6 +75,24 @@ def test_a_regression_chooses_by_the_inputs(db):
         assert np.ptp(found.interval) < 0.15
 
 
+@pytest.mark.parametrize("family", ["logistic", "negbin"])
+def test_probabilities_and_counts_choose_by_the_inputs(db, family):
+    random = np.random.default_rng(2)
+    x, arms = random.integers(2, size=600), random.integers(2, size=600)
+    y = random.random(600) < np.where(arms == x, 0.7, 0.1)
+    fed(db, pl.DataFrame({"arm": ARMS[arms], "x": x, "y": y * 1, "propensity": 0.5}), family, "y ~ x")
+    assert holds(db.evaluate("m", policy="thompson").policy, 0.68)
+
+
+def test_the_frame_of_an_answer_is_the_policys_row(db):
+    fed(db, logged(300))
+    result = db.evaluate("m", policy="uniform")
+    assert result.to_polars().select("model", "name", "value", "interval_high").rows() == [
+        ("m", "uniform", result.policy.value, result.policy.interval[1])
+    ]
+    assert result.to_polars("periods")["n"].sum() == 300
+
+
 def test_thompson_and_best_follow_the_posterior_at_a_position(db):
     """After 2 of 2 for a and 0 of 1 for b, Beta(3, 1) beats Beta(1, 2) with the probability 0.9."""
     fed(db, [{"arm": "a", "y": 1}, {"arm": "a", "y": 1}, {"arm": "b", "y": 0}], prior="a=1,b=1")

@@ -81,7 +81,7 @@ def estimate(sample: Sample, level: float, limits: tuple[float, float] = (-inf, 
 
 
 def is_sorted_by_key(keys: Ints, propensities: Floats) -> bool:
-    """Tell whether a key follows itself more often than its propensity allows: to repeat the last key is a policy too."""
+    """Tell whether keys repeat more often than their propensities allow, by the weights of a policy that repeats."""
     weights = (keys[1:] == keys[:-1]) / np.maximum(propensities[1:], _LEAST_PROPENSITY)
     return len(weights) >= FEWEST_EFFECTIVE and weights.mean() > 1 + _allowance(weights)
 

@@ -43,7 +43,9 @@ class Evaluated(evaluating.Evaluation, Result, frozen=True):
     policy: PolicyValue | None = None
 
     def _rows(self) -> pl.DataFrame:
-        """Each period, then all of them together."""
+        """Give the policy's value, if one was asked for; or else each period, then all of them together."""
+        if self.policy:
+            return records_frame([self.policy]).select(pl.lit(self.model).alias("model"), pl.all())
         periods = self.to_polars("periods")
         span = {"first": periods["first"].min(), "last": periods["last"].max()}
         whole = records_frame([self], deep=False).with_columns(**span)

@@ -35,7 +35,6 @@ CHANCES = {
     "thompson": thompson,
     "uniform": uniform,
     "greedy": lambda a, b: 0.9 * best(a, b) + 0.1 * uniform(a, b),
-    "floored": lambda a, b: 0.98 * thompson(a, b) + 0.02 * uniform(a, b),
 }
 
 
