@@ -249,6 +249,11 @@ class Call(Expression):
     def function(self, reader: FieldReader) -> Function:
         operation, first = OPERATIONS[self.name], self.arguments[0].function(reader)
         apply = self._checked(operation) if operation.is_undefined else operation.apply
+        last = self.arguments[-1]
+        if self.kind == "flag" and len(self.arguments) == 1:  # The usual tests are spared a call or two.
+            return lambda record: 1.0 if apply(first(record)) else 0.0
+        if self.kind == "flag" and isinstance(last, Constant):
+            return lambda record: 1.0 if apply(first(record), last.value) else 0.0
         if len(self.arguments) == 1:
             compute: Function = lambda record: apply(first(record))  # noqa: E731
         else:

@@ -64,7 +64,7 @@ def test_a_damaged_snapshot_is_found_by_replay_and_rebuilt_by_a_query(db, locati
 
 
 def test_replay_names_the_first_wrong_snapshot_and_rebuild_replaces_it(db, cli, fed):
-    wrong = pack(in_memory(fed[:199])["line"]._statistics)
+    wrong = pack(in_memory(fed[:199])["line"]._state)
     with db._context.store.write() as connection:
         model = catalog.model_named(connection, "line")
         for position in (200, 300):
