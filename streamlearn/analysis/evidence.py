@@ -157,6 +157,10 @@ class CountEstimates(Estimates):
         else:
             equivalent = Counts(1 / self.variances, np.exp(-self.centres) / self.variances, self.df, binomial=False)
         z, error = equivalent.gap(first, second)
+        # Without a single success, or a single failure, an estimate lies only where its prior has stopped it.
+        rarer = np.exp(-np.abs(self.centres) if self.link == "logit" else self.centres)
+        unvaried = (self.sizes * rarer < 0.5) & (1 / self.variances < 0.5)
+        z[unvaried[first] & unvaried[second]] = np.nan
         if self.covariance is None:
             return z, error
         unshared = np.sqrt(1 - 2 * self.covariance(first, second) / (self.variances[first] + self.variances[second]))

@@ -79,6 +79,8 @@ def test_early_successes_in_a_small_key_prove_nothing():
         ("gaussian", "y", {}),
         ("gaussian", "far", {}),
         ("amount", "spent", {}),
+        ("logistic", "bought ~ x", {}),
+        ("negbin", "count ~ x", {}),
         ("regression", "y ~ x", {"x": 0.0}),
         ("regression", "log(size) ~ x", {"x": 0.0}),
     ],
@@ -140,6 +142,13 @@ def test_nothing_is_decided_where_only_the_prior_speaks(arms, words):
     found = verdict(rates(arms))
     assert (found.decided, found.winner) == (False, None)
     assert words in found.text
+
+
+@pytest.mark.parametrize(("family", "outcome"), [("logistic", 0), ("logistic", 1), ("negbin", 0)])
+def test_a_regression_of_counts_that_have_not_varied_decides_nothing(family, outcome):
+    model = Model(family, "y ~ x", by="arm")
+    model.learn_many({"arm": "b" if i % 21 == 0 else "a", "x": i % 2, "y": outcome} for i in range(800))
+    assert "only the prior" in verdict(model).text
 
 
 def test_nothing_is_decided_on_a_half_life_or_a_sliding_window(db):
