@@ -49,7 +49,6 @@ from streamlearn.numerics.glm import (
     dot,
     expected_count,
     grid_theta,
-    multiply,
     prior_scale,
     slopes,
     theta_slope,
@@ -232,7 +231,12 @@ def _locate(
 ) -> None:
     """Write a row's coordinates, its √v, and as its mass the largest curvature that it may well come to have."""
     whitened, eta = vectors[SPARE], dot(rows[row], vectors[FITTED_MODE])
-    multiply(root, rows[row], whitened)
+    for j in range(len(whitened)):
+        whitened[j] = 0.0
+    for j in range(len(whitened)):
+        if rows[row, j] != 0:
+            for i in range(j, len(whitened)):
+                whitened[i] += root[i, j] * rows[row, j]
     spread = sqrt(dot(whitened, whitened))
     for j in range(len(whitened)):
         coordinates[j, row] = whitened[j]

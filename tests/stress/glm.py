@@ -6,6 +6,7 @@ It prints the tables of docs/logistic.md. The public data sets are read from $ST
 import os
 import sys
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -185,5 +186,6 @@ def coverage(repeats=150, count=10_000):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", module="bayesianbandits")  # With its defaults, some of its steps do not converge.
     for part in sys.argv[1:] or ["batch", "peers", "drift", "coverage"]:
         globals()[part]()
