@@ -54,7 +54,10 @@ def _chances(spec: Spec, totals: ScoreSums, which: str) -> str | None:
     expected, observed = expected / trials, observed / trials
     worst = np.where(wrong, errors, 0).argmax()
     finding = f"Among {which}, what was given a chance of about {expected[worst]:.1%} happened {observed[worst]:.1%}"
-    return f"{finding} of the time. If the rates drift, {_forget(spec)}. If keys are many and small, the prior matters."
+    remedies = ["If keys are many and small, the prior matters."]
+    if spec.parsed.terms is not None:
+        remedies = spec.likelihood.remedies(spec.parsed_prior, too_sure=True, always_positive=False)
+    return " ".join([f"{finding} of the time. If the rates drift, {_forget(spec)}.", *remedies])
 
 
 def _remedies(spec: Spec, query: Query, totals: ScoreSums, narrow: bool) -> str:
