@@ -97,6 +97,14 @@ def _spell_term(term: Term, derived: Collection[str]) -> str:
     return ":".join(_spell_atom(atom, derived) for atom in term)
 
 
+def _is_condition(tokens: list[str]) -> bool:
+    """Tell whether these tokens outside brackets make a condition. A field may be named like a keyword: `in + out`."""
+    if tokens[0] == "not" and tokens[1] not in ("+", "~", "[", ""):
+        return True
+    has_keyword = any(token in _CONDITION_WORDS and previous != "+" for previous, token in pairwise(tokens))
+    return has_keyword or any(token in _CONDITION_SIGNS for token in tokens)
+
+
 class _Parser:
     """The operators bind ever more tightly from `+` and `-`, through `*` and `/`, then `:`, to `**`."""
 
@@ -130,10 +138,8 @@ class _Parser:
     def outcomes(self) -> list[Variable]:
         """Read a condition, or `field[success]`, or fields and calls joined by `+`."""
         outermost = [self.tokens[place] for place in self.outermost_until("~")]
-        for token, following in pairwise(outermost):
-            is_field = following in ("+", "~", "") or (following == "[" and token == outermost[0])
-            if token in _CONDITION_SIGNS or (token in _CONDITION_WORDS and not is_field):
-                return [self.computed(self.text_until("~"), is_lone_outcome=True)]
+        if _is_condition(outermost):
+            return [self.computed(self.text_until("~"), is_lone_outcome=True)]
         if self.tokens[1] == "[":
             return [self.success()]
         outcomes = [self.variable(is_lone_outcome="+" not in outermost)]
@@ -304,7 +310,7 @@ class _Parser:
         match source.tree:
             case ast.Call(func=ast.Name(id="log"), args=[argument]) if keeps_log:
                 return Variable(self.field_for(source, argument, is_bare=True), "log")
-            case ast.Compare() | ast.BoolOp() | ast.UnaryOp(op=ast.Not()):
+            case ast.Compare() | ast.BoolOp():
                 return Variable(self.field_for(source, source.tree, is_bare=is_lone_outcome))
         return Variable(self.field_for(source, source.tree, is_bare=isinstance(source.tree, ast.Call)))
 

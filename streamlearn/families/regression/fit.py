@@ -49,7 +49,7 @@ Fields = tuple[dict[str, Any], dict[str, Flags]]  # The columns of an answer, an
 _BY_TERM = ("mean", "sd", "scale", "interval")
 _CELLS_AT_ONCE = 2**15
 _NARROWEST = 1e-13  # Of its mean. float64 cannot integrate over a belief that is much narrower.
-_NO_MEAN = "Where log(y) is a Student-t, y has no mean or variance; the median and the intervals hold."
+_NO_MEAN = "Where log({0}) is a Student-t, {0} has no mean or variance; the median and the intervals hold."
 _UNDETERMINED = "Under a flat prior, the events so far do not determine this prediction."
 _ONLY_EFFECTS = (
     "An indicator for every level makes the design singular, so under a flat prior levels have an effect against a "
@@ -349,7 +349,7 @@ class Fit:
         if self.design.terms.logged:
             _exponentiate(fields, values[-1], 1 / prior.beta if prior.beta else None)
             if prior.beta is None:
-                notes[_NO_MEAN] = True
+                notes[_NO_MEAN.format(self.layout.variables[-1].field)] = True
         elif self.sums.origins.item(-1) in (0, 1) if self.single else len(self.sums.counts):
             notes[_FLAG_OUTCOME] = points.pick(self._outcome_is_flag())[0] & ((mean < 0) | (mean > 1))
         return fields, points.pick_notes(self.notes()) | notes

@@ -133,6 +133,7 @@ SEEDS = {
         b"x + y",
         b"np.log1p(y) ~ (x + I(x^2) + sqrt(Q('a b')))**2 * factor(g) - x + C(a)/b + C(x > 5) + b %in% C(c)",
         b"y['a b'] ~ poly(x - 1, degree=2, raw=TRUE) + fourier(hour(t), 24, 1) + scale(x) + (1|g)",
+        b"! +x + y",
         b"y == 'yes' and not z in [1, 2]",
     ],
     expression: [
