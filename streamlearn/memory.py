@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from streamlearn import forks
-from streamlearn.analysis.ages import age_objections
+from streamlearn.analysis.balance import balance_objections
 from streamlearn.analysis.choose import Chosen, checked_seed, choose
 from streamlearn.analysis.compare import Compared, comparison
 from streamlearn.analysis.contenders import Named
@@ -173,7 +173,14 @@ class Model:
         with self._locked() as statistics:
             objections, doubts = doubts_without_log(self._state, Contest.of(self.spec, values, against, within))
             rules = Rules.of(
-                minimize, level, margin, split, [*objections, *age_objections(self._state, values, within)]
+                minimize,
+                level,
+                margin,
+                split,
+                [
+                    *objections,
+                    *balance_objections(self._state, statistics, Contest.of(self.spec, values, against, within)),
+                ],
             )
             keys, verdicts, notes = comparison(statistics, values, query, rules, against=against, within=within)
             notes = remarks(statistics) + notes + doubts
@@ -251,7 +258,7 @@ class Model:
 
     def _answering(self) -> Statistics:
         state = self._state
-        if isinstance(state, Statistics) and not state.probes.unmet and (state.has_learned or not self.spec.where):
+        if isinstance(state, Statistics) and not state.probes.unmet and state.has_learned:
             self._direct = state
         return answering(state)
 

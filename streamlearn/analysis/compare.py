@@ -20,7 +20,7 @@ from streamlearn.errors import QueryError, suggestion
 from streamlearn.families.batches import distinct
 from streamlearn.families.contract import Answer, Entry, Interval
 from streamlearn.model import answers
-from streamlearn.model.account import Account
+from streamlearn.model.account import Account, why_nothing_counts
 from streamlearn.model.answers import Query
 from streamlearn.model.entries import entries, entry_notes
 from streamlearn.model.spec import Spec
@@ -92,6 +92,8 @@ def comparison(
     within = [within] if isinstance(within, str) else list(dict.fromkeys(within))
     if spec.forgetting:
         rules = replace(rules, objections=[_FORGETS, *rules.objections])
+    if reason := why_nothing_counts(statistics):
+        rules = replace(rules, objections=[Objection(reason), *rules.objections])
     lineup = line_up(statistics, values, query, against, within)
     named, keys, rivals = lineup.spec, lineup.keys, lineup.rivals
     if rules.split is not None and not lineup.counted:

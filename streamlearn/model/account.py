@@ -13,6 +13,7 @@ from streamlearn.readable import counted
 ONLY_LOGGED = "With --horizon and no --time, only 'choose --log' starts units; for other events, add --time FIELD."
 
 _NAMED = 5
+_MANY_IGNORED = 0.2
 _AT_PRIOR = ("at prior",)  # In `Statistics.prepared`
 
 
@@ -79,6 +80,8 @@ def slips(statistics: Statistics) -> list[str]:
     notes, noun = [], "unit" if spec.unit else "event"
     if probes.unmet and probes.has_seen_events:
         fields, tests = probes.unmet_fields(), probes.unmet_tests()
+        if spec.unit in fields:  # Nothing else has been looked at.
+            return [f"No event has held {spec.unit}, so there are no units."]
         if spec.logs_decisions and PROPENSITY in fields:
             notes.append(f"No decision has been logged. {ONLY_LOGGED}")
         elif fields:
@@ -87,7 +90,20 @@ def slips(statistics: Statistics) -> list[str]:
         notes += [f"No event has had {test}." for test in tests[:_NAMED]]
     if statistics.ignored and not (statistics.has_learned or statistics.skipped):
         notes.append(f"--where matches none of the {counted(statistics.ignored, noun)}: {spec.where}.")
+    if statistics.skipped and not (statistics.has_learned or spec.unit):
+        reason = statistics.skipped.most_common(1)[0][0]
+        notes.append(f"The model has skipped every event so far, most often because {reason}.")
     return notes
+
+
+def why_nothing_counts(statistics: Statistics) -> str | None:
+    """Give the reason, as a clause, if a model stands at its prior though it has had events."""
+    units = statistics.units
+    if units and units.pending and units.pending == units.started:
+        return f"no unit's horizon of {statistics.spec.horizon} has passed yet, so only the prior speaks"
+    if statistics.probes.lacks_outcome:
+        return "no event has held the outcome yet, so only the prior speaks"
+    return None
 
 
 def explain(error: QueryError, statistics: Statistics) -> None:
@@ -107,6 +123,11 @@ def _unit_remarks(statistics: Statistics) -> list[str]:
             f"{counted(units.pending, noun)} {verb} pending, as the horizon of {spec.horizon} has not passed by "
             f"{clock}, or by --until."
         )
+    if units.cut_short and not spec.logs_decisions:
+        notes.append(
+            f"--until lies after the stream's newest time, so {counted(units.cut_short, noun)} count before the "
+            "horizon has passed, and may lack outcomes."
+        )
     if units.without_unit:
         verb = "belongs" if units.without_unit == 1 else "belong"
         unknown = "is not an id that 'choose --log' gave" if spec.logs_decisions else "the unit has no start event"
@@ -114,10 +135,15 @@ def _unit_remarks(statistics: Statistics) -> list[str]:
         notes.append(f"{counted(units.without_unit, 'event')} {verb} to no {noun}: {causes}.")
     if units.switched:
         notes.append(f"{counted(units.switched, 'unit')} also started under another key, and kept the first.")
-    if units.early:
+    if units.early and not spec.derivation.looks_back:
         notes.append(f"{counted(units.early, 'outcome')} came before the {noun}'s start, and did not count.")
     if units.late:
         notes.append(f"{counted(units.late, 'outcome')} came after the {noun}'s horizon, and did not count.")
+    if statistics.ignored > _MANY_IGNORED * units.started and not (spec.start or spec.logs_decisions):
+        notes.append(
+            f"--where ignores {counted(statistics.ignored, noun)}, each by its first event that has a key; to start "
+            "each at its first event that matches, give the condition as --start."
+        )
     for reason, count in statistics.skipped.most_common(_NAMED):
         notes.append(f"Skipped {counted(count, noun)}: {reason}.")
     return notes

@@ -49,12 +49,18 @@ class Derivation:
         return reads_of(field for each in self.inputs.values() for field in each.required_fields())
 
     @cached_property
+    def looks_back(self) -> bool:
+        """Whether some total is of the time before a unit's start."""
+        return any(total.before for expression in self.written for total in expression.totals())
+
+    @cached_property
     def probes(self) -> dict[str, Expression]:
         """Tests that some event should pass, since a slip would otherwise go unnoticed, by what they look for.
 
         Each field of an expression should be held by some event, and each text that one looks for should turn up.
         """
-        nodes = [node for expression in self.written for node in expression.walk()]
+        expressions = [*self.written, self.unit] if self.unit else self.written
+        nodes = [node for expression in expressions for node in expression.walk()]
         negated = {node.arguments[0] for node in nodes if isinstance(node, Call) and node.name == "not"}
         probes: dict[str, Expression] = {}
         for node in nodes:
@@ -78,7 +84,10 @@ def derivation_of(
     keys: Sequence[str],
     plain_totals: Mapping[str, str],
 ) -> Derivation:
-    """Parse a model's expressions. An input among `plain_totals` that has no total of its own gets the one named."""
+    """Parse a model's expressions. An input among `plain_totals` that has no total of its own gets the one named.
+
+    Without a `start`, an event can start a unit if it holds the `keys`.
+    """
     sources = [
         None if text is None else Source(label, text) for label, text in [("--where", where), ("--start", start)]
     ]
@@ -94,7 +103,7 @@ def derivation_of(
         filtered, starting = (as_test(builder.expression(source, "flag")) if source else None for source in sources)
         if unit is None:
             return Derivation(built, filtered)
-        key_tests = [_is_held(built[name, "text"]) for name in keys if not built[name, "text"].totals()]
+        key_tests = [_is_held(each) for (name, _), each in built.items() if name in keys and not each.totals()]
         starting = starting or joined_tests(key_tests or [Constant("flag", "True", 1.0)], need_all=True, text="")
         return Derivation(built, filtered, builder.field(unit, "text"), starting)
 

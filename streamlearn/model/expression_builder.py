@@ -20,7 +20,7 @@ from streamlearn.model.expression_parser import DATE, NO_VALUE, TOTALS, Source, 
 from streamlearn.model.expressions import Among, Call, Choice, Constant, Expression, Field, Missing, Total
 from streamlearn.model.keys import canonical
 from streamlearn.model.times import EPOCH
-from streamlearn.model.values import as_text, as_time, as_written
+from streamlearn.model.values import EXACT_INTEGERS, as_text, as_time, as_written
 
 _Result = TypeVar("_Result")
 
@@ -243,6 +243,9 @@ class Builder:
 
     def _among(self, value: ast.expr, constants: list[ast.expr], text: str) -> Expression:
         kind = self._shared_kind([value, *constants]) or "text"
+        literals = (getattr(each, "value", None) for each in constants)
+        if self._own_kind(value) is None and any(type(each) is int and each >= EXACT_INTEGERS for each in literals):
+            kind = "text"  # A float would match all ids near this one.
         options = [self._constant(each, kind).value for each in constants]
         if kind == "text":
             options = [canonical(as_text(option) or "") for option in options]

@@ -237,8 +237,8 @@ class Call(Expression):
     def column(self, scope: Scope, active: Mask) -> Values:
         operation, arguments = OPERATIONS[self.name], [part.column(scope, active) for part in self.arguments]
         with np.errstate(all="ignore"):
-            if operation.is_undefined:
-                scope.fail(f"{self.text} {operation.problem}", operation.is_undefined(*arguments) & active)
+            for problem, applies in operation.problems.items():
+                scope.fail(f"{self.text} {problem}", applies(*arguments) & active)
             values = (operation.for_columns or operation.apply)(*arguments)
         if self.kind == "flag":
             return values.astype(np.float64)
@@ -248,7 +248,7 @@ class Call(Expression):
 
     def function(self, reader: FieldReader) -> Function:
         operation, first = OPERATIONS[self.name], self.arguments[0].function(reader)
-        apply = self._checked(operation) if operation.is_undefined else operation.apply
+        apply = self._checked(operation) if operation.problems else operation.apply
         last = self.arguments[-1]
         if self.kind == "flag" and len(self.arguments) == 1:  # The usual tests are spared a call or two.
             return lambda record: 1.0 if apply(first(record)) else 0.0
@@ -272,8 +272,9 @@ class Call(Expression):
 
     def _checked(self, operation: "Operation") -> Callable[..., Any]:
         def apply(*arguments: float) -> Any:
-            if operation.is_undefined and operation.is_undefined(*arguments):
-                raise Unusable(f"{self.text} {operation.problem}")
+            for problem, applies in operation.problems.items():
+                if applies(*arguments):
+                    raise Unusable(f"{self.text} {problem}")
             return operation.apply(*arguments)
 
         return apply
@@ -301,8 +302,7 @@ class Operation(NamedTuple):
 
     apply: Callable[..., Any]
     for_columns: Callable[..., Values] | None = None
-    is_undefined: Callable[..., Any] | None = None
-    problem: str = ""
+    problems: Mapping[str, Callable[..., Any]] = {}  # Each reason for which it may be undefined, with its test
 
 
 def _text_test(test: Callable[[Any, Any], Any], for_columns: Callable[[Any, Any], Any] | None = None) -> Operation:
@@ -335,20 +335,23 @@ def _is_undefined_power(x: Numbers, y: Numbers) -> Any:
     return ((x < 0) & has_fraction(y)) | ((x == 0) & (y < 0))
 
 
+DIVIDES_BY_0 = "divides by 0"
+_DIVISION = {DIVIDES_BY_0: lambda x, y: y == 0}
+_LOGARITHM = {"needs a positive number": lambda x: x <= 0}
 COMPARISONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 OPERATIONS = {
     "+": Operation(operator.add),
     "-": Operation(operator.sub),
     "*": Operation(operator.mul),
-    "/": Operation(operator.truediv, None, lambda x, y: y == 0, "divides by 0"),
-    "//": Operation(operator.floordiv, None, lambda x, y: y == 0, "divides by 0"),
-    "%": Operation(operator.mod, None, lambda x, y: y == 0, "divides by 0"),
-    "**": Operation(lambda x, y: kernels("elementary").power(x, y), None, _is_undefined_power, "is not defined"),
-    "log": Operation(lambda x: kernels("elementary").log(x), None, lambda x: x <= 0, "needs a positive number"),
-    "log2": Operation(lambda x: _log_to_base(x, 2.0), None, lambda x: x <= 0, "needs a positive number"),
-    "log10": Operation(lambda x: _log_to_base(x, 10.0), None, lambda x: x <= 0, "needs a positive number"),
+    "/": Operation(operator.truediv, None, _DIVISION),
+    "//": Operation(operator.floordiv, None, _DIVISION),
+    "%": Operation(operator.mod, None, _DIVISION | {"needs digits that a float lacks": lambda x, y: abs(x) >= 2**53}),
+    "**": Operation(lambda x, y: kernels("elementary").power(x, y), None, {"is not defined": _is_undefined_power}),
+    "log": Operation(lambda x: kernels("elementary").log(x), None, _LOGARITHM),
+    "log2": Operation(lambda x: _log_to_base(x, 2.0), None, _LOGARITHM),
+    "log10": Operation(lambda x: _log_to_base(x, 10.0), None, _LOGARITHM),
     "exp": Operation(lambda x: kernels("elementary").exp(x)),
-    "sqrt": Operation(sqrt, None, lambda x: x < 0, "is the root of a negative number"),
+    "sqrt": Operation(sqrt, None, {"is the root of a negative number": lambda x: x < 0}),
     "abs": Operation(abs),
     "floor": Operation(lambda x: x // 1),
     "min": Operation(lambda x, y: where(x <= y, x, where(y < x, y, nan))),

@@ -1,6 +1,7 @@
 """What stored fields are worth in the roles that a model gives them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ import polars as pl
 from streamlearn.errors import SpecError
 from streamlearn.model.derived import EventScope, as_column
 from streamlearn.model.events import Events
+from streamlearn.model.expressions import Among
 from streamlearn.model.numerals import currencies
 from streamlearn.model.spec import Spec
 from streamlearn.model.times import DAYS, YEARS, is_unit, likelier_format
-from streamlearn.model.values import EXACT_INTEGERS, written
+from streamlearn.model.values import EXACT_INTEGERS, as_flag, as_written, written
 from streamlearn.numerics import Ints, Mask
 
 NEVER = -(2**63)
@@ -75,6 +77,21 @@ def currencies_in(events: Events, spec: Spec) -> dict[str, list[str]]:
     """Return the currencies that are written in each field that a model reads as a number."""
     names = [name for name, kind in spec.reads if kind in ("number", "flag")] if events.spelling.rules >= 2 else []
     return {name: list(currencies(events.written(name))) for name in names}
+
+
+def check_texts_sought(stream: str, spec: Spec, stored_as_numbers: Container[str]) -> None:
+    """Refuse an expression that looks for a text, such as 'yes', which the stream has stored as a number."""
+    for test in (node for each in spec.derivation.written for node in each.walk() if isinstance(node, Among)):
+        for name in (field.name for field in test.value.fields() if field.name in stored_as_numbers):
+            for text in test.options if test.value.kind == "text" else ():
+                number = text
+                with suppress(ValueError):
+                    number = as_written(as_flag(text))
+                if number not in (text, None):
+                    raise SpecError(
+                        f"{stream!r} stores {name} as a number, in which {text!r} has become {number}; in {test.text}, "
+                        f"compare it with the number {number}."
+                    )
 
 
 def check_spelling(stream: str, events: Events, names: Iterable[str]) -> None:

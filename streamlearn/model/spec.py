@@ -224,7 +224,15 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         if self.unit and self.logs_decisions:
             tests = [f"({start})"] if start else [f"not missing({spell_name(name)})" for name in self.by]
             start = " and ".join([*tests, f"{PROPENSITY} > 0"])
-        return derivation_of(self.inputs, self._lets, self.where, self.unit, start, self.by, totals)
+        return derivation_of(
+            self.inputs,
+            self._lets,
+            self.where,
+            self.unit,
+            start,
+            self.by or [*self.likelihood.predictors, *self.parsed.factors],
+            totals,
+        )
 
     @cached_property
     def reads(self) -> list[Read]:

@@ -28,6 +28,7 @@ class UnitCounts(NamedTuple):
 
     started: int
     pending: int
+    cut_short: int  # Units that count by --until, though their horizons end after the newest event
     without_unit: int  # Events
     switched: int  # Units that also started under another key
     early: int  # Outcomes before their unit's start

@@ -12,6 +12,7 @@ from streamlearn.numerics.double import add
 from streamlearn.numerics.jit import inline, kernel
 
 ANY, SUM, MEAN, FIRST, LAST = range(5)
+_ROUNDING = 2.0**-53  # Decimals that cancel, as 0.3 − 0.1 − 0.2 do, leave at most this share of their sizes.
 KEPT, WAITING, UNSTARTED, SWITCHED = range(4)  # The first of the table's counters
 
 
@@ -79,7 +80,7 @@ def total_events(
         for total in range(len(plan)):
             method, column = plan[total, 0], plan[total, 1]
             low, high = unit.time + plan[total, 2], unit.time + plan[total, 3]
-            so_far, count, chosen_time = (0.0, 0.0), 0, 0
+            so_far, size, count, chosen_time = (0.0, 0.0), 0.0, 0, 0
             link = unit.last_event
             while link:
                 event = link - 1
@@ -93,10 +94,12 @@ def total_events(
                 if value != value:
                     continue
                 if method < FIRST:
-                    so_far = add(so_far, (value, 0.0))
+                    so_far, size = add(so_far, (value, 0.0)), size + abs(value)
                 elif not count or (time <= chosen_time if method == FIRST else time > chosen_time):
                     so_far, chosen_time = (value, 0.0), time
                 count += 1
+            if abs(so_far[0]) < _ROUNDING * size:
+                so_far = 0.0, 0.0
             if method == ANY:
                 totals[index, total] = so_far[0] > 0
             elif method == SUM or (count and method != MEAN):

@@ -251,7 +251,11 @@ def _marks(
             y = y / events[per].cast(pl.Float64, strict=False).to_numpy()
         if adjusted:
             y = _partial_residuals(context, group, events, name, y)
-        marks.append(Scatter(x=ranges.to_numbers(events[name]), y=y, label="events", role="data"))
+        marks.append(
+            Scatter(
+                x=ranges.to_numbers(events[name]), y=y, label="units" if context.spec.unit else "events", role="data"
+            )
+        )
     marks.append(Line(x=x, y=answer.columns[centre], label=centre, colour=0))
     return marks
 

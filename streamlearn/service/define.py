@@ -16,8 +16,9 @@ from streamlearn.errors import BackfilledError, ConflictError, LimitError, SpecE
 from streamlearn.model.account import ONLY_LOGGED, remarks
 from streamlearn.model.events import Events
 from streamlearn.model.formula_advice import advice_on_texts, has_dot, with_all_fields
+from streamlearn.model.leaves import leaves
 from streamlearn.model.numerals import two_currencies
-from streamlearn.model.roles import check_spelling, currencies_in, unit_doubt
+from streamlearn.model.roles import check_spelling, check_texts_sought, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
 from streamlearn.service.results import Created, Dropped, reason_notes
 from streamlearn.service.state import backfilled
@@ -132,8 +133,9 @@ def _learn(context: Context, model: StoredModel, position: int) -> list[str]:
 def _hints(log: Log, spec: Spec, learner: Learner) -> list[str]:
     """Judge by the stream's last events: name the nearest to each field that none has held, and how to read texts."""
     unheld, hints = learner.state.probes.unmet_fields(), []
+    unheld = [spec.unit] if spec.unit and spec.unit in unheld else unheld
     runs = _last_events(log, learner.position) if unheld or learner.state.skipped else []
-    names = {name for events in runs for name in events.names} - set(unheld)
+    names = {name for events in runs for name in leaves(events)} - set(unheld)
     for name in unheld:
         if nearest := suggestion(name, names):
             hints.append(f"The stream has no field {name!r}{nearest}.")
@@ -150,6 +152,11 @@ def _last_events(log: Log, position: int) -> list[Events]:
 def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
     name, stream, spec, id_field = definition
     found = (catalog.find_streams(connection, stream) or [catalog.add_stream(connection, stream)])[0]
+    if spec.unit and spec.unit == (id_field or found.id_field):
+        raise SpecError(
+            f"{spec.unit} is the id of {stream!r}, which drops every event of a unit after its first; use a stream "
+            "without --id, or one whose id is the event's own."
+        )
     if id_field not in (None, found.id_field):
         if found.id_field or catalog.stream(connection, found.id, lock=True).position:
             state = f"has the id field {found.id_field!r}" if found.id_field else "holds events without ids"
@@ -203,6 +210,7 @@ def _check_values(log: Log, stream: Stream, types: Types, spec: Spec) -> list[st
                 f"In {stream.name!r}, {doubt.cause}; feed a new stream, with --time-format {doubt.time_format}, "
                 "or else seconds or milliseconds."
             )
+    check_texts_sought(stream.name, spec, stored_as_numbers)
     still_numbers = [name for name in stored_as_numbers if types.get(name) in ("number", "flag")]
     for run in log.read(0, stream.position, ()) if still_numbers else ():
         check_spelling(stream.name, run.events, still_numbers)

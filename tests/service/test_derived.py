@@ -8,7 +8,7 @@ import pytest
 
 import streamlearn
 from streamlearn import Model
-from streamlearn.errors import InputError, QueryError
+from streamlearn.errors import InputError, QueryError, SpecError
 from tests.program import sqlite_only
 
 LETS = {"net": "price * quantity", "big": "net > 20", "night": "hour(ts) < 6", "size": "sqrt(quantity)"}
@@ -171,3 +171,23 @@ def test_apply_takes_the_same_options(tmp_path):
         assert [db.apply(tmp_path / "models.toml").models[0].created for _ in range(2)] == [True, False]
         db.feed("m", [{"user": 1, "event": "view"}, {"user": 1, "event": "order"}, {"user": 2, "bot": True}])
         assert (db.posterior("m").posteriors[0].a, db.posterior("m").ignored) == (2, 1)
+
+
+def test_a_text_that_the_stream_has_stored_as_a_number_is_not_looked_for_in_vain(tmp_path):
+    with streamlearn.open(tmp_path / "test.db") as db:
+        db.create("s", "beta", "y")
+        db.feed("s", [{"y": "yes", "z": 1}, {"y": "no", "z": 1}])
+        with pytest.raises(SpecError, match="'yes' has become 1; in y != 'yes', compare it with the number 1"):
+            db.create("m", "beta", "z", stream="s", where="y != 'yes'")
+        db.create("m", "beta", "z", stream="s", where="y != 1")
+        assert db.posterior("m").posteriors[0].n == 1
+
+
+def test_long_ids_keep_their_digits():
+    events = [{"id": 1234567890123456789 + step, "y": 1} for step in range(-20, 20)]
+    model, halves = Model("beta", "y", where="id == 1234567890123456789"), Model("beta", "y", where="id % 2 == 0")
+    model.learn_many(events)
+    halves.learn_many(events)
+    assert model.posterior().n == 1
+    assert halves.skipped == {"id % 2 needs digits that a float lacks": 40}
+    assert "The model has skipped every event so far" in halves.posterior().notes[0]

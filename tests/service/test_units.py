@@ -247,7 +247,7 @@ def test_all_pending_units_leave_their_keys_at_the_prior():
     model.learn_many([{"user": user, "arm": user % 2, "ts": "2024-01-01", "paid": 1} for user in range(6)])
     found = model.compare()
     assert [(entry.n, entry.p_best) for entry in found.keys] == [(0, pytest.approx(0.5))] * 2
-    assert found.pending == 6
+    assert found.pending == 6 and "no unit's horizon of 7d has passed yet" in found.verdicts[0].text
 
 
 def test_a_start_that_matches_nothing_is_named():
@@ -341,3 +341,63 @@ def test_a_horizon_or_a_file_that_is_sorted_by_key_is_no_difference_in_age():
     in_two_files = Model("beta", "paid", by="variant", unit="user")
     in_two_files.learn_many(timed_log(2, 0.5, order="file"))
     assert with_horizon.compare().verdicts[0].winner == in_two_files.compare().verdicts[0].winner == {"variant": "a"}
+
+
+@pytest.mark.parametrize("family", ["logistic", "regression"])
+def test_levels_of_older_units_decide_nothing_either(family):
+    model = Model(family, "paid ~ C(variant)", unit="user", time="ts", let={"paid": "any(paid)"})
+    model.learn_many(sorted(timed_log(1, 0.8), key=lambda event: "variant" in event))
+    [verdict] = model.compare(against={"variant": "a"}).verdicts
+    assert not verdict.decided and "the units of variant=a are older" in verdict.text
+
+
+def test_without_keys_a_unit_starts_at_an_event_that_holds_the_inputs():
+    model = Model("regression", "y ~ C(variant)", unit="user", time="ts", let={"y": "sum(y)"})
+    model.learn_many([{"user": 1, "ts": "2024-01-01", "y": 5}, {"user": 1, "ts": "2024-01-02", "variant": "a"}])
+    assert (model.posterior().n, model.skipped) == (1, {})
+
+
+def test_an_until_after_the_log_does_not_hide_that_some_units_are_younger(tmp_path):
+    with streamlearn.open(tmp_path / "test.db") as db:
+        db.create("m", "beta", "paid", by="variant", unit="user", time="ts", horizon="7d")
+        db.feed("m", timed_log(3, 0.8))
+        found, pending = db.compare("m", until="2030-01-01"), db.compare("m").pending
+    assert not found.verdicts[0].decided and "an earlier --until" in found.verdicts[0].text
+    assert f"{pending:,} units count before the horizon has passed" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(("spoilt", "is_decided"), [("b", False), ("ab", True)])
+def test_nothing_is_decided_if_one_keys_units_are_skipped_more_often(tmp_path, spoilt, is_decided):
+    random, events = np.random.default_rng(0), []
+    for user in range(4000):
+        variant, revenue = "ab"[user % 2], random.exponential(10 + 20 * (user % 2)) if random.random() < 0.3 else 0
+        is_spoilt = revenue and variant in spoilt and random.random() < 0.2
+        events.append({"user": user, "variant": variant, "revenue": "[object]" if is_spoilt else str(revenue)})
+    with streamlearn.open(tmp_path / "test.db") as db:
+        db.create("m", "amount", "revenue", by="variant", unit="user")
+        db.feed("m", events)
+        [verdict] = db.compare("m").verdicts
+    assert verdict.decided is is_decided
+    assert ("units of variant=b are skipped more often" in verdict.text) is not is_decided
+
+
+def test_a_refund_in_parts_leaves_exactly_nothing():
+    model = Model("amount", "revenue", unit="user")
+    model.learn_many([{"user": 1, "revenue": revenue} for revenue in (0.3, -0.1, -0.2)])
+    assert (model.posterior().n, model.skipped) == (1, {})
+
+
+def test_a_misspelt_unit_or_nested_field_is_named_with_the_nearest_one(tmp_path):
+    with streamlearn.open(tmp_path / "test.db") as db:
+        db.create("s", "beta", "paid")
+        db.feed("s", [{"user_id": 1, "paid": 1, "properties": {"is_bot": False, "$variant": "a"}}] * 3)
+        assert db.create("m", "beta", "paid", stream="s", unit="userid").notes[1::2] == [
+            "No event has held userid, so there are no units.",
+            "The stream has no field 'userid' (did you mean 'user_id'?).",
+        ]
+        notes = db.create(
+            "n", "beta", "paid", stream="s", where="not properties.isbot and properties.$variant == 'a'"
+        ).notes
+        assert "did you mean 'properties.is_bot'" in notes[-1] and db.posterior("n").posteriors[0].n == 3
+        with pytest.raises(SpecError, match="drops every event of a unit after its first"):
+            db.create("ids", "beta", "paid", unit="user_id", id="user_id")

@@ -150,9 +150,10 @@ class Units:
             statistics, left_out = Statistics(self.spec), self.table.left_out(slice(first, end))
             for rows in self._rows(first, stop, until):
                 statistics.fold(rows.events)
+        cut_short = 0 if until is None or until <= self.clock else stop - self._places(since, None)[1]
         without_unit = self.skipped.total() + self.table.unstarted_events
         statistics.lock, statistics.probes = self.lock, self.probes
-        statistics.units = UnitCounts(end - first, end - stop, without_unit, *left_out)
+        statistics.units = UnitCounts(end - first, end - stop, cut_short, without_unit, *left_out)
         return statistics
 
     def is_nearly_folded(self, names_keys: bool) -> bool:

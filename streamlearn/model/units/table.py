@@ -362,8 +362,8 @@ class UnitTable:
         is then counted in kept events, and a unit's age is the share of outcomes that come within so long of a start.
         """
         units = self.units.take(self.order[: self.started][places])
-        if self.plan.time:
-            return np.asarray(np.maximum(now - units["time"], 0), np.float64)
+        if self.plan.time or self.horizon:
+            return np.asarray(np.clip(now - units["time"], 0, self.horizon), np.float64)
         lags = units["last_event"].astype(np.int64) - units["kept_before"]
         lags = np.sort(lags[units["last_event"] > 0])
         ages = self.kept - units["kept_before"].astype(np.int64)

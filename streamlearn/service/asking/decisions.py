@@ -9,8 +9,8 @@ from streamlearn.analysis import compare as comparing
 from streamlearn.analysis import evaluate as evaluating
 from streamlearn.analysis import select as selecting
 from streamlearn.analysis import skew
-from streamlearn.analysis.ages import age_objections
 from streamlearn.analysis.backlog import EventRun
+from streamlearn.analysis.balance import balance_objections
 from streamlearn.analysis.compare import Compared as Compared
 from streamlearn.analysis.doubts import skew_notes
 from streamlearn.analysis.rules import Objection, Rules
@@ -75,7 +75,7 @@ def comparison(context: Context, view: View, request: CompareRequest) -> compari
         remarks += _skew_notes(context, view, skew.find_skew(view.statistics, view.query, _sample(context, view)))
     if duration_of(request.since) is not None:
         objections.insert(0, _SLIDES)
-    objections += age_objections(view.state, request.values, request.within, view.ends)
+    objections += balance_objections(view.state, view.statistics, contest, view.ends)
     rules = Rules.of(request.minimize, request.level, request.margin, request.split, objections)
     found = comparing.comparison(
         view.statistics, request.values, view.query, rules, against=request.against, within=request.within

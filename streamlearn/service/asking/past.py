@@ -26,6 +26,7 @@ from streamlearn.service.state.window import Window
 
 _STRETCHES, _STRETCH = 8, 25_000  # A longer log than these make up is read only in part.
 _KEPT = 20_000
+_FOLDED_UNITS, _FEWEST_STEPS = 5_000_000, 16
 _TIME = "\0time"  # This column has each event's time in microseconds. No field can have this name.
 _HALF_LIVES = 4  # An older event has little say in a model that forgets.
 
@@ -128,6 +129,8 @@ class LoggedPast:
     def _positions(self, keys: pl.Series, count: int) -> list[int]:
         """Choose the positions before the end. They follow the keys' own events, if all of those have been seen."""
         end = self.view.position
+        if units := self.view.statistics.units:  # Each step may fold them all again.
+            count = min(count, max(_FOLDED_UNITS // (units.started + 1), _FEWEST_STEPS))
         positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
         backfills = self.context.log(self.view.model.stream_id).backfills(0, end)
         whole = (self._window or end <= _STRETCHES * _STRETCH) and not backfills and not self.view.model.spec.unit

@@ -50,7 +50,7 @@ class View:
     ) -> Self:
         """Return a view of a learner that the caller has acquired. Only a model with units can take a window so."""
         state, notes = learner.state, [_REPAIRED.format(at) for at in learner.repaired]
-        if isinstance(state, Statistics) and not state.reader.derives:
+        if isinstance(state, Statistics) and state.has_learned and not state.reader.derives:
             return cls(learner.model, learner.position, state, query, notes, (stream, learner))
         try:
             statistics = answering(state, *(window.ends if window else (None, None)), names_keys)
