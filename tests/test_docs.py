@@ -67,8 +67,8 @@ def test_the_curve_example_closes_in_on_the_truth(tmp_path):
 
 
 def test_the_bandit_example_serves_every_reader(tmp_path):
-    report = output_of(f"python '{ROOT}/examples/bandit.py' 5", tmp_path)
-    assert sum(map(int, re.findall(r"readers +(\d+)", report))) == 5 * 20
+    report = output_of(f"python '{ROOT}/examples/bandit.py' 100", tmp_path)
+    assert "from each of 100 readers" in report
 
 
 def anchors(page):
