@@ -252,6 +252,11 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return list(dict(self.needs if self.derivation.unit else self.derivation.required_reads))
 
     @cached_property
+    def needs_always(self) -> list[Read]:
+        """Those of `needs` that every event must hold. One that a filter ignores needs none."""
+        return [] if self.where and not self.unit else self.needs
+
+    @cached_property
     def raw_times(self) -> list[str]:
         return [name for name, kind in self.reads if kind == "time"]
 

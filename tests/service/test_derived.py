@@ -154,6 +154,7 @@ def test_a_file_of_ignored_events_needs_no_outcome_but_one_that_matches_does(tmp
     with streamlearn.open(tmp_path / "test.db") as db:
         db.create("m", "gaussian", "revenue", where="event == 'order'")
         assert db.feed("m", tmp_path / "views.csv").accepted == 2
+        assert db.feed("m", {"event": "view", "revenue": "none"}).exit_status == 0
         with pytest.raises(InputError, match="did you mean 'revnue'"):
             db.feed("m", tmp_path / "orders.csv")
 

@@ -166,7 +166,7 @@ class _Attempt:
         )
         _check_stream(self._stream, self._models)
         types = catalog.types_of(self._stream, self._models)
-        readers = [model.spec.needs for model in self._models]
+        readers = [model.spec.needs_always for model in self._models]
         self._recipe = Recipe(options, types, PART_BYTES, PART_ROWS, readers)
         self._job = FoldJob(self._stream.name, _distinct_specs(self._models), time.time_ns() // 1000, samples=True)
         # These are the statistics of earlier backfills, by position, for the models that lacked them.

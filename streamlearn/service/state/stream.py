@@ -63,7 +63,7 @@ class StreamDefinition:
         return self._decision_events[model.id]
 
     def validator(self, source: str, missing: Sequence[str] = ()) -> RecordValidator:
-        readers = [model.spec.needs for model in self.models]
+        readers = [model.spec.needs_always for model in self.models]
         return RecordValidator(source, missing, self.stream.id_field, readers, counts_seconds=self.counts_seconds)
 
 
