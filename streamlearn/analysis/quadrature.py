@@ -31,7 +31,7 @@ def panel_rule(order: int) -> tuple[Floats, Floats, Floats, Floats]:
     nodes, weights = legendre.leggauss(order)
     coefficients = np.linalg.inv(legendre.legvander(nodes, order - 1))
     integrals = legendre.legvander(nodes, order) @ legendre.legint(coefficients, lbnd=-1) / 2
-    return (nodes + 1) / 2, weights / 2, integrals, coefficients
+    return (nodes + 1) / 2, weights / 2, integrals, np.asarray(coefficients, np.float64)
 
 
 _NODES, _WEIGHTS, _INTEGRALS, _COEFFICIENTS = panel_rule(_ORDER)

@@ -270,7 +270,8 @@ def _labelled(label: str, text: str) -> str:
 def _report(result: Report) -> str:
     """Write a table with each verdict in a word or two, and below it the verdicts in full."""
     (field,) = result.against
-    rows, sentences = [], []
+    rows: list[list[Any]] = []
+    sentences = []
     for metric in result.metrics:
         group = spelt({name: value for name, value in metric.key.items() if name != field})
         name = f"{metric.model} {group}".rstrip()
