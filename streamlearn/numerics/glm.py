@@ -63,6 +63,7 @@ ORIGIN, LIMIT, MEAN, SCATTER, WILD, VALUE, MONOMIAL_ROWS = range(7)
 GRID_SIZE, _GRID_START, _GRID_STEP = 56, -7.0, 0.5  # In log θ, so θ runs from 0.001 to 800 million
 _FLAT_SHARE = 1e-11  # Of the data's precision. So weak a prior moves no estimate, and shows what has none.
 _PRIOR_EVENTS = 1e-6  # Over which the prior's half count was seen
+_ROUNDING = 1e-26  # Of the total curvature. A smaller gain may be no more than the rounding of the gradient.
 _LIMIT_IN_RMS = 30.0
 _CERTAIN = 600.0  # Log odds beyond these count as these, so that no probability underflows.
 _MOST_ROUNDS, _MOST_STEPS, _MOST_HALVINGS = 100, 400, 500
@@ -245,7 +246,7 @@ def climb(
         is_moving = False  # A wild row gains next to nothing by a step, yet hides what the others could gain.
         for row in range(count):
             is_moving |= abs(table[CHANGE, row]) > 0.5 and abs(table[ETA, row]) < _CERTAIN
-        if not (gain < np.inf and (is_moving or gain > close * close)):
+        if not (gain < np.inf and (is_moving or gain > max(close * close, _ROUNDING * total))):
             break
         multiply(frozen, step, spare)
         bend = 0.0

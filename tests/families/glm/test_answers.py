@@ -37,6 +37,16 @@ def test_a_flat_prior_gives_maximum_likelihood_with_weights_and_sizes(family, fo
     assert distances(found, batch_fit(family, design(frame, found.terms), *columns)) == pytest.approx((0, 0), abs=1e-5)
 
 
+@pytest.mark.parametrize("count", [300, 2000])
+def test_huge_weights_change_only_the_spread(count):
+    frame = events("logistic", count).with_columns(w=1e24)
+    plain, heavy = (
+        learned("logistic", frame, "y ~ x + price", prior="flat", weight=w).posterior() for w in (None, "w")
+    )
+    assert heavy.mean == pytest.approx(plain.mean, rel=0.002)
+    assert np.array(heavy.sd) * 1e12 == pytest.approx(plain.sd, rel=0.01)
+
+
 def test_one_factor_gives_the_log_odds_ratio_and_its_standard_error_by_woolf():
     table = [{"arm": "a", "y": 30, "n": 100}, {"arm": "b", "y": 45, "n": 90}]
     found = learned("logistic", table, "y ~ C(arm)", trials="n", prior="flat").posterior()
