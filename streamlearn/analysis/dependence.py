@@ -7,6 +7,7 @@ It gives 1 unless the excess is both beyond chance and large enough to matter.
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ _FIELD_BEYOND_CHANCE, _SPREAD_BEYOND_CHANCE = 2.5, 3.1
 _LIKELY = 2.0
 _VALUES_A_KEY, _ENOUGH_VALUES = 5, 100  # With fewer, a field names the parts of a variant, and not its users.
 _LEAST_NESTING = 0.5
+_MOST_STRAYS = 0.05  # On average, this share of a unit's events may have another key than the rest.
 _CLEARLY_SPREAD = 10  # So many events show whether a value keeps to one key.
 _RESTATES_OUTCOME = 0.8
 _DENSE = 4
@@ -144,28 +146,69 @@ class Clusters:
         return excess, 2 * np.maximum(observed, expected).clip(0)
 
 
-def effect_of_field(sample: Sample, values: pl.Series) -> float:
-    """Give the design effect of the events that share a value of a field, if that field could name a unit.
+class _Repeats(NamedTuple):
+    """These are the `rows` that hold a field, the clusters of those that share a value, and which of them count."""
 
-    It could if it has many values, each of which keeps to one key. One that is spread over the keys cannot, however
-    well it predicts the outcome: a country, a day or a price. `values` are whole numbers, or the hashes of texts.
-    """
-    needed = min(_VALUES_A_KEY * (sample.keys.max() + 1), _ENOUGH_VALUES)
+    rows: Ints
+    clusters: Clusters
+    counted: Mask
+
+
+def _repeats(sample: Sample, values: pl.Series) -> _Repeats | None:
+    needed = enough_values(sample.keys.max() + 1)
     if not sample.contests.any() and not needed <= values.n_unique() < len(values):
-        return 1.0  # Most fields end here, quickly.
+        return None  # Most fields end here, quickly.
     rows = np.flatnonzero(values.is_not_null().to_numpy() & (sample.chance_of_same_key < 1))
     codes = (values.fill_null(0).to_numpy() + sample.contests * _ODD_NUMBER)[rows]
     codes, examples = numbered(codes)
     is_repeated = np.bincount(codes)[codes] > 1
     if not is_repeated.any() or len(examples) < needed:
-        return 1.0
+        return None
     has_pairs = is_repeated | (sample.weights[rows] > 1)
     clusters = Clusters(sample, rows[has_pairs], codes[has_pairs])
     chance, sizes = sample.chance_of_same_key[clusters.examples], np.bincount(clusters.of_row)
     nesting = (clusters.share_in_same_key() - chance) / (1 - chance)
     if np.average(nesting, weights=(1 - chance) * (sizes > 1)) < _LEAST_NESTING:
-        return 1.0
+        return None
     counted = (nesting >= _LEAST_NESTING) | (sizes < _CLEARLY_SPREAD)  # This leaves out a value such as "anonymous".
+    return _Repeats(rows, clusters, counted)
+
+
+def enough_values(keys: int) -> int:
+    """Give the least number of values that a field needs to name the units of so many keys."""
+    return min(_VALUES_A_KEY * keys, _ENOUGH_VALUES)
+
+
+def repeats_within_keys(sample: Sample, values: pl.Series) -> bool:
+    """Tell whether a field has many values, which repeat, and mostly within one key. The outcomes play no part.
+
+    One that is spread over the keys does not, however well it predicts the outcome: a country, a day or a price.
+    """
+    return _repeats(sample, values) is not None
+
+
+def keeps_to_one_key(keys: Ints, values: pl.Series) -> bool:
+    """Tell whether nearly all rows of a repeated value have one key, as those of a unit must.
+
+    >>> keys = np.array([0, 0, 1, 1])
+    >>> keeps_to_one_key(keys, pl.Series([7, 7, 8, 9])), keeps_to_one_key(keys, pl.Series([7, 7, 7, 9]))
+    (True, False)
+    """
+    cells = pl.DataFrame({"key": keys, "value": values}).drop_nulls().group_by("value", "key").len()
+    sizes = cells.group_by("value").agg(most=pl.max("len"), every=pl.sum("len")).filter(pl.col("every") > 1)
+    strays = np.sort(1 - sizes["most"].to_numpy() / sizes["every"].to_numpy())  # The order fixes the rounding.
+    return bool(strays.sum() <= _MOST_STRAYS * len(strays))
+
+
+def effect_of_field(sample: Sample, values: pl.Series) -> float:
+    """Give the design effect of the events that share a value of a field, if it `repeats_within_keys`.
+
+    `values` are whole numbers, or the hashes of texts.
+    """
+    repeats = _repeats(sample, values)
+    if repeats is None:
+        return 1.0
+    rows, clusters, counted = repeats
     excess, variances = (each[counted] for each in clusters.excess())
     if _normal_score(excess.sum(), variances) < _FIELD_BEYOND_CHANCE:
         return 1.0

@@ -3,13 +3,13 @@
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from math import sqrt
 from typing import Any
 
+from streamlearn.analysis.keyless import Keyless
 from streamlearn.analysis.rules import Objection
-from streamlearn.analysis.sample import MAX_UNITS, Contest, Finding, check_units, needs_check
+from streamlearn.analysis.sample import MAX_UNITS, Contest, Finding, check_spread, needs_check
 from streamlearn.analysis.skew import SAMPLE, find_skew
 from streamlearn.errors import SpecError
 from streamlearn.model.answers import Query
@@ -25,17 +25,22 @@ Options = dict[str, Any]  # Those of `Spec.of`
 _NO_LOG = (
     "A Model keeps no log, so nothing has checked that its events are independent; if users repeat, give it a unit."
 )
+_NO_LOG_OF_UNITS = (
+    "A Model keeps no log, so nothing has checked that its units are independent; the unit should be what was "
+    "randomised, such as a user and not a session."
+)
 _NAME_CHARACTERS = 100
+_OPTIONS = ("trials", "exposure", "weight", "by", "unit", "start", "horizon", "time", "half_life", "where", "let")
 
 
 def doubts_without_log(state: ModelState, contest: Contest) -> tuple[list[Objection], list[str]]:
     """Give the objections to a verdict, and the notes, of a model that lives in memory alone."""
     if not isinstance(state, Units):
         return [], [*skipped_notes(state), *skew_notes(state.spec, find_skew(state, Query(), ())), _NO_LOG]
-    finding = check_units(state.statistics(), state.rows(most=MAX_UNITS), contest) if needs_check(state.spec) else None
+    finding = check_spread(state.statistics(), state.rows(most=MAX_UNITS), contest) if needs_check(state.spec) else None
     if finding:
-        return [objection(state.spec, finding)], []
-    return [], skew_notes(state.spec, find_skew(state.statistics(), Query(), _some_units(state)))
+        return [objection(state.spec, finding)], [_NO_LOG_OF_UNITS]
+    return [], [*skew_notes(state.spec, find_skew(state.statistics(), Query(), _some_units(state))), _NO_LOG_OF_UNITS]
 
 
 def _some_units(units: Units) -> Iterator[Events]:
@@ -43,20 +48,40 @@ def _some_units(units: Units) -> Iterator[Events]:
         yield rows.events
 
 
-def objection(spec: Spec, finding: Finding, model: str | None = None, stream: str | None = None) -> Objection:
-    """Say why the intervals are too narrow. For a stored model, give the command that creates a sound one beside it."""
-    times = sqrt(finding.effect)
+def objection(
+    spec: Spec, finding: Finding, model: str | None = None, stream: str | None = None, is_in_all_events: bool = True
+) -> Objection:
+    """Say why the intervals are too narrow. For a stored model, give the command that creates a sound one beside it.
+
+    There is no such model if the field to blame spans keys, or unless it `is_in_all_events` of the present units.
+    """
+    times, rows = sqrt(finding.effect), "units" if spec.unit else "events"
     width = f"so the intervals are too narrow, and should be about {times:,.{int(times < 10)}f} times as wide"
     if finding.field:
         field = printable(finding.field)
-        reason = f"events with the same {field} are not independent, {width}; count each {field} once"
-        options, suffix = _by_unit(spec, finding.field, finding.has_negatives), f"by_{finding.field}"
+        reason = f"{rows} with the same {field} are not independent, {width}"
+        if finding.spans_keys:
+            return Objection(f"{reason}; {field} cannot be the unit, as its values do not each keep to one key")
+        if spec.logs_decisions or not is_in_all_events:
+            return Objection(f"{reason}; to count each {field} once, a model needs it as its unit and in every event")
+        reason, suffix = f"{reason}; count each {field} once", f"by_{finding.field}"
+        options = _with_unit(spec, finding.field) if spec.unit else _by_unit(spec, finding.field, finding.has_negatives)
     else:
         rows = "units" if spec.unit else "rows"
         options = _as_amount(spec) if spec.parsed.terms is None else _as_shares(spec)
         suffix = options["family"]
         reason = f"the {rows} vary more than the {spec.family} family allows, {width}; use the {suffix} family"
     return Objection(reason, command=_command_beside(model, suffix, stream, options))
+
+
+def keyless_objection(spec: Spec, keyless: Keyless, model: str, stream: str) -> Objection:
+    """Say that the outcomes lack their key, and give the command for a model that joins them to it, if one can."""
+    lacked = " or ".join(map(printable, keyless.lacked))
+    reason = f"the events that hold the outcome are mostly skipped, as they have no {lacked}"
+    if keyless.field is None:
+        return Objection(f"{reason}; give them one, or a field to join them by with --unit, such as a user's id")
+    command = _command_beside(model, f"by_{keyless.field}", stream, _joining(spec, keyless.field, keyless))
+    return Objection(f"{reason}; join them by {printable(keyless.field)} to the events that do", command=command)
 
 
 def skew_notes(spec: Spec, finding: str | None, model: str | None = None, stream: str | None = None) -> list[str]:
@@ -69,10 +94,8 @@ def skew_notes(spec: Spec, finding: str | None, model: str | None = None, stream
 
 
 def _command_beside(model: str | None, suffix: str, stream: str | None, options: Options) -> str | None:
-    if model and stream:
-        with suppress(SpecError):  # Not every field's name can be an option.
-            Spec.of(**options)
-            return _command(re.sub(r"[^\w.-]", "_", f"{model}_{suffix}")[:_NAME_CHARACTERS], stream, options)
+    if model and stream and _is_sound(options):  # Not every field's name can be an option.
+        return _command(re.sub(r"[^\w.-]", "_", f"{model}_{suffix}")[:_NAME_CHARACTERS], stream, options)
     return None
 
 
@@ -89,6 +112,36 @@ def skipped_notes(statistics: Statistics) -> list[str]:
         f"Most events were skipped ({skipped:,} of {total:,}), chiefly because {reason}, so this compares only the "
         "others. If exposures and outcomes are separate events, join them with --unit; --where leaves out the rest."
     ]
+
+
+def _with_unit(spec: Spec, field: str) -> Options:
+    """Give the same model with this field as its unit. A prior is left to its default, as in every suggestion."""
+    fixed = {"prior", "max_columns", "max_half_lives_ahead", "canonical_keys"}
+    return spec.model_dump(exclude=fixed) | {"unit": field}
+
+
+def _joining(spec: Spec, field: str, keyless: Keyless) -> Options:
+    """Give the model of each unit's total outcome. A filter that would leave out every start moves into the total."""
+    options, lets, outcome = _with_unit(spec, field), dict(spec.let or {}), _outcome(spec)
+    if keyless.filter_drops_keys:
+        options["where"], outcome = None, f"({outcome}) if ({spec.where}) else 0"
+    elif _is_sound(options):
+        return options
+    is_flag = spec.numbers[spec.parsed.outcome] == "flag"
+    total = _define(spec, lets, "total", f"{'any' if is_flag else 'sum'}({outcome})", field)
+    return options | {"formula": "".join([total, *spec.formula.partition(" ~ ")[1:]]), "let": lets}
+
+
+def _is_sound(options: Options) -> bool:
+    try:
+        Spec.of(**options)
+    except SpecError:
+        return False
+    return True
+
+
+def _outcome(spec: Spec) -> str:
+    return dict(spec.parsed.expressions).get(spec.parsed.outcome) or spell_name(spec.parsed.outcome)
 
 
 def _as_amount(spec: Spec) -> Options:
@@ -124,7 +177,7 @@ def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
     it cannot take, each unit has its mean. A filter must move into the totals, as it would judge whole units.
     """
     lets, size = dict(spec.let or {}), spec.trials or spec.exposure
-    outcome = dict(spec.parsed.expressions).get(spec.parsed.outcome) or spell_name(spec.parsed.outcome)
+    outcome = _outcome(spec)
     is_plain = not (spec.where or spec.weight)
 
     define = partial(_define, spec, lets, unit=field)
@@ -155,7 +208,7 @@ def _by_unit(spec: Spec, field: str, has_negatives: bool) -> Options:
 def _command(name: str, stream: str, options: Options) -> str:
     words = ["streamlearn", "create", name, options["family"], options["formula"]]
     lists = {"by": options["by"], "let": [f"{field}={text}" for field, text in (options["let"] or {}).items()]}
-    for option in ("exposure", "weight", "by", "unit", "start", "horizon", "time", "half_life", "where", "let"):
+    for option in _OPTIONS:
         for value in lists.get(option, [options.get(option)]):
             if value is not None:
                 words += [f"--{option.replace('_', '-')}", value]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 
 import streamlearn
 from streamlearn.cli.main import cli as command_line
+from streamlearn.errors import QueryError
 from streamlearn.service.asking import dependence
 
 
@@ -281,3 +283,146 @@ def test_no_winner_is_named_among_cdnow_s_purchases(db, data):
         db.feed(f"m{seed}", purchases.with_columns(arm=arms[purchases["customer_id"]]))
         assert is_doubted(found := verdict(db, f"m{seed}"))
         assert "--unit customer_id " in found.text
+
+
+def sessions(**options):
+    """A raw log of `visits`: each session has an exposure, and the purchases follow all of those."""
+    events = visits(**options).with_row_index("session")
+    purchases = events.filter("bought").select("session", "who", "country", "event", "revenue")
+    exposures = events.select("session", "who", "country", "variant", "x", event=pl.lit("exposure"))
+    return exposures, purchases
+
+
+@pytest.mark.parametrize(
+    ("family", "formula"), [("beta", "event == 'purchase'"), ("amount", "revenue"), ("regression", "sum(revenue) ~ x")]
+)
+def test_a_unit_that_is_too_fine_is_sent_to_the_coarser_one(db, tmp_path, family, formula):
+    for name, spread in ("sound", 0), ("m", 1.5):
+        db.create(name, family, formula, by="variant", unit="session")
+        db.feed(name, *sessions(spread=spread))
+    assert verdict(db, "sound").winner == {"variant": "b"}
+    found = verdict(db)
+    assert is_doubted(found)
+    assert "--unit who " in found.text
+    after = db.compare(paste(db, found, tmp_path))
+    assert [key.n for key in after.keys] == [1000, 1000]
+    assert not is_doubted(after.verdicts[0])
+
+
+def test_no_coarser_unit_is_suggested_that_the_outcomes_lack(db):
+    exposures, purchases = sessions(spread=1.5)
+    db.create("m", "amount", "revenue", by="variant", unit="session")
+    db.feed("m", exposures, purchases.drop("who"))
+    found = verdict(db)
+    assert is_doubted(found)
+    assert "same who" in found.text
+    assert "streamlearn create" not in found.text
+
+
+def test_a_sample_of_the_units_of_a_long_log_finds_the_effect_of_the_whole(db, monkeypatch):
+    db.create("m", "gaussian", "mean(score)", by="variant", unit="row")
+    db.feed("m", visits(users=15_000, each=8).select("who", "variant", "score").with_row_index("row"))
+    monkeypatch.setattr(dependence, "_MAX_BLOCKS", 8)
+    assert widening(verdict(db)) == pytest.approx(np.sqrt(1 + 7 / 2), abs=0.15)
+
+
+def test_the_log_of_units_is_read_seldom_and_the_answer_depends_on_the_position_alone(db, monkeypatch):
+    events = visits(users=1500, spread=1.5).select("who", "variant", "bought").with_row_index("row")
+    for name in "whole", "parts":
+        db.create(name, "beta", "bought", by="variant", unit="row")
+    db.feed("whole", events)
+    stops = range(8000, 9001, 200)
+    expected = [verdict(db, "whole", at=stop).text for stop in stops]
+    searches, search = [], dependence._shared_fields
+    monkeypatch.setattr(dependence, "_shared_fields", lambda *given: searches.append(given[-1]) or search(*given))
+    for start, stop, text in zip([0, *stops], stops, expected, strict=False):
+        db.feed("parts", events[start:stop])
+        assert verdict(db, "parts").text.replace("parts", "whole") == text
+    assert "--unit who " in text
+    assert searches == [7680, 8192]
+
+
+def test_what_a_logged_decision_says_of_its_choice_is_no_objection(db):
+    events = visits(spread=1.5).with_row_index("id")
+    said = {"eligible": pl.format('["{}"]', "who"), "propensity": pl.col("who")}
+    db.create("m", "beta", "bought", by="variant", unit="id")
+    db.feed("m", events.select("id", "variant", "bought", **said))
+    assert verdict(db).decided
+
+
+def test_a_model_in_memory_says_that_its_units_were_not_checked():
+    model = streamlearn.Model("beta", "bought", by="variant", unit="who")
+    model.learn_many(visits(users=100))
+    assert any("no log" in note for note in model.compare().notes)
+
+
+@pytest.mark.parametrize(("strays", "is_suggested"), [(0.01, True), (0.1, False)])
+def test_a_unit_is_suggested_only_if_its_values_keep_to_one_key(db, strays, is_suggested):
+    events = visits()
+    is_stray = np.random.default_rng(1).random(len(events)) < strays
+    db.create("m", "gaussian", "score", by="variant")
+    db.feed("m", events.with_columns(variant=(pl.col("variant") == "b") ^ pl.Series(is_stray)))
+    assert is_doubted(verdict(db))
+    assert ("--unit who " in verdict(db).text) == is_suggested
+
+
+def test_a_unit_must_keep_to_one_value_of_the_key_fields_that_are_not_compared_too(db):
+    db.create("m", "gaussian", "score", by=["sign", "variant"])
+    db.feed("m", visits(each=12).with_columns(sign=pl.int_range(pl.len()) % 2))
+    for found in verdict(db, within="sign"), verdict(db, "m", {"sign": 1}):
+        assert "who cannot be the unit" in found.text
+
+
+def test_the_carriers_of_flights_are_not_suggested_as_units_of_their_airports(db, data):
+    db.create("m", "gaussian", "arr_delay", by="origin")
+    db.feed("m", data / "flights.csv.gz")
+    assert is_doubted(verdict(db))
+    assert "streamlearn create" not in verdict(db).text
+
+
+def test_outcomes_without_a_key_are_sent_to_the_unit_that_joins_them(db, tmp_path):
+    exposures, purchases = (each.drop("session") for each in sessions())
+    db.create("m", "beta", "event == 'purchase'", by="variant")
+    db.feed("m", pl.concat([exposures, purchases], how="diagonal"))
+    assert "as they have no variant; join them by who " in verdict(db).text
+    keys = db.posterior(paste(db, verdict(db), tmp_path)).posteriors
+    assert sum(key.a - 1 for key in keys) == purchases["who"].n_unique()
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "options"),
+    [
+        ("amount", "revenue", {}),
+        ("amount", "revenue", {"where": "event == 'purchase'"}),
+        ("gaussian", "revenue", {}),
+        ("regression", "revenue ~ x", {}),
+    ],
+)
+def test_where_every_event_is_skipped_the_error_gives_the_unit_that_joins_them(db, tmp_path, family, formula, options):
+    exposures, purchases = (each.drop("session") for each in sessions())
+    db.create("m", family, formula, by="variant", **options)
+    db.feed("m", pl.concat([exposures, purchases], how="diagonal"))
+    with pytest.raises(QueryError, match="--unit who ") as raised:
+        db.compare("m")
+    keys = db.compare(paste(db, SimpleNamespace(text=str(raised.value)), tmp_path)).keys
+    assert sum(key.n * key.mean for key in keys) == pytest.approx(purchases["revenue"].sum(), rel=0.01)
+
+
+def test_no_unit_is_suggested_for_outcomes_that_share_no_user_with_a_key(db):
+    exposures, purchases = sessions()
+    db.create("m", "beta", "event == 'purchase'", by="variant")
+    db.feed("m", pl.concat([exposures, purchases.drop("session", "who")], how="diagonal"))
+    assert "as they have no variant; give them one" in verdict(db).text
+
+
+def test_a_few_events_without_their_key_are_no_objection(db):
+    db.create("m", "beta", "bought", by="variant")
+    db.feed("m", visits(spread=0).with_columns(variant=pl.when(pl.int_range(pl.len()) % 10 > 0).then("variant")))
+    assert verdict(db).decided
+
+
+def test_the_events_of_users_outside_the_experiment_are_no_objection(db):
+    events = visits(users=6000, spread=0)
+    db.create("m", "beta", "bought", by="variant")
+    db.feed("m", events.with_columns(variant=pl.when(pl.col("x") > 0.5).then("variant")))
+    assert verdict(db).decided
