@@ -107,8 +107,11 @@ def why_nothing_counts(statistics: Statistics) -> str | None:
 
 
 def explain(error: QueryError, statistics: Statistics) -> None:
-    """Add the remarks to the message of an error, if the model has no keys, since they then tell the likely cause."""
-    if not len(statistics.keys) and (notes := remarks(statistics)):
+    """Add the remarks to the message of an error, if the model has no keys, since they then tell the likely cause.
+
+    An error that ends with a command has found the cause already, and the command must stay fit to paste.
+    """
+    if not len(statistics.keys) and "streamlearn create " not in str(error) and (notes := remarks(statistics)):
         error.args = (" ".join([str(error), *notes]),)
 
 
