@@ -82,7 +82,7 @@ class Answer:
 
         A field whose shape differs from part to part is given as a list.
         """
-        answer = cls({})
+        answer, order = cls({}), list[str]()
         for rows, fields, notes in parts:
             for name, values in fields.items():
                 if isinstance(values, list):
@@ -98,7 +98,19 @@ class Answer:
                 if note not in answer.notes:
                     answer.notes[note] = np.zeros(size, dtype=bool)
                 answer.notes[note][rows] = applies
+            _merge_order(order, list(notes))
+        answer.notes = {note: answer.notes[note] for note in order}
         return answer
+
+
+def _merge_order(order: list[str], notes: list[str]) -> None:
+    """Add one part's notes to the order of all, so that an entry's notes come as they would if it stood alone."""
+    place = len(order)
+    for note in reversed(notes):
+        if note in order:
+            place = order.index(note)
+        else:
+            order.insert(place, note)
 
 
 class Entry(Tabular, frozen=True, allow_inf_nan=False):
