@@ -154,7 +154,6 @@ def test_any_keys_can_be_logged(db, arms):
     ("options", "values", "words"),
     [
         ({"unit": None, "horizon": None}, {}, "create one with --unit decision"),
-        ({"id": "decision"}, {}, "dropped as a duplicate"),
         ({"start": "event == 'shown'"}, {}, "does not match --start"),
         ({"where": "country == 'de'"}, {"country": "fr"}, "does not match --where"),
         ({"weight": "w"}, {}, "w is missing"),
@@ -174,6 +173,14 @@ def test_a_decision_that_would_not_count_is_refused(db, options, values, words):
     with pytest.raises(QueryError, match=words):
         decide(db, values)
     assert db.status("ads").streams[0].position == 0
+
+
+@sqlite_only
+def test_no_decision_is_logged_whose_reward_would_be_its_duplicate(db):
+    db.create("ads", "beta", "clicked", **BANDIT)
+    db.create("other", "beta", "clicked", stream="ads", id="decision")
+    with pytest.raises(QueryError, match="dropped as a duplicate"):
+        decide(db)
 
 
 @sqlite_only
