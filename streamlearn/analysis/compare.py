@@ -119,6 +119,7 @@ def comparison(
         groups=columns.select(lineup.within),
         traffic=_traffic(spec, evidence, rivals.counts),
         controls=controls,
+        means=tested.beliefs.mean() if not spec.parsed.logged else None,
     )
     verdicts, beats_control = decide(tested.with_dependence(evidence), entrants, rules)
 

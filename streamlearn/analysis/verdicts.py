@@ -42,6 +42,7 @@ class Entrants:
     groups: pl.DataFrame  # The fields that tell the contests apart, if any
     traffic: Floats  # What --split checks
     controls: Ints  # The row of each key's control, or −1
+    means: Floats | None = None  # The posterior means, if they are of the quantity that the evidence estimates
 
 
 class _Lead(NamedTuple):
@@ -129,13 +130,16 @@ def decide(evidence: Evidence, entrants: Entrants, rules: Rules) -> tuple[list[V
         values = evidence.values()
         better, worse = _against_controls(evidence, np.where(stopped, -1, entrants.controls), contests, rules)
 
+    pairs = values[[found.leader, found.rival]]
+    if entrants.means is not None:  # With few events, two means can lie in another order than their estimates.
+        means = entrants.means[[found.leader, found.rival]]
+        pairs = np.where(((means[0] - means[1]) * (pairs[0] - pairs[1]) < 0) & ~found.won, means, pairs)
     leaders = names[found.leader].to_dicts()
     leads = map(
         _Lead,
         map(spelt, leaders),
         map(spelt, names[found.rival].to_dicts()),
-        values[found.leader].tolist(),
-        values[found.rival].tolist(),
+        *pairs.tolist(),
         (entrants.controls[found.leader] == found.leader).tolist(),
         better[found.leader].tolist(),
     )

@@ -307,7 +307,7 @@ def _chosen(result: choices.Chosen) -> str:
 
 @as_text.register
 def _evaluated(result: decisions.Evaluated) -> str:
-    return f"{_scores(result)}\n\n{_policy_line(result.policy, result.level)}" if result.policy else _scores(result)
+    return f"{_policy_line(result.policy, result.level)}\n\n{_scores(result)}" if result.policy else _scores(result)
 
 
 def _policy_line(policy: PolicyValue, level: float) -> str:

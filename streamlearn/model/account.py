@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from streamlearn.errors import QueryError
-from streamlearn.model.spec import PROPENSITY
+from streamlearn.model.spec import IS_DECISION
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import ModelState, Units
 from streamlearn.readable import counted
@@ -82,7 +82,7 @@ def slips(statistics: Statistics) -> list[str]:
         fields, tests = probes.unmet_fields(), probes.unmet_tests()
         if spec.unit in fields:  # Nothing else has been looked at.
             return [f"No event has held {spec.unit}, so there are no units."]
-        if spec.logs_decisions and PROPENSITY in fields:
+        if spec.logs_decisions and IS_DECISION in fields:
             notes.append(f"No decision has been logged. {ONLY_LOGGED}")
         elif fields:
             effect = ", so nothing is learned until one does" if probes.lacks_outcome else ""
@@ -109,9 +109,10 @@ def why_nothing_counts(statistics: Statistics) -> str | None:
 def explain(error: QueryError, statistics: Statistics) -> None:
     """Add the remarks to the message of an error, if the model has no keys, since they then tell the likely cause.
 
-    An error that ends with a command has found the cause already, and the command must stay fit to paste.
+    An error that gives its cause needs none, and one that ends with a command must stay fit to paste.
     """
-    if not len(statistics.keys) and "streamlearn create " not in str(error) and (notes := remarks(statistics)):
+    has_cause = "streamlearn create " in str(error) or ", because " in str(error)
+    if not (len(statistics.keys) or has_cause) and (notes := remarks(statistics)):
         error.args = (" ".join([str(error), *notes]),)
 
 
@@ -128,8 +129,8 @@ def _unit_remarks(statistics: Statistics) -> list[str]:
         )
     if units.cut_short and not spec.logs_decisions:
         notes.append(
-            f"--until lies after the stream's newest time, so {counted(units.cut_short, noun)} count before the "
-            "horizon has passed, and may lack outcomes."
+            f"--until lies after the stream's newest time, so {counted(units.cut_short, noun)} may lack outcomes, "
+            "as the log ends within the horizon."
         )
     if units.without_unit:
         verb = "belongs" if units.without_unit == 1 else "belong"

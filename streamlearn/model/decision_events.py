@@ -14,7 +14,7 @@ from streamlearn.model.derived import IGNORED
 from streamlearn.model.entries import key_fields
 from streamlearn.model.inputs import missing_reason
 from streamlearn.model.roles import DAY
-from streamlearn.model.spec import PROPENSITY, Spec
+from streamlearn.model.spec import IS_DECISION, PROPENSITY, Spec
 from streamlearn.model.units.reading import UnitPlan, UnitRecordReader
 
 ELIGIBLE = "eligible"  # A JSON array of the keys that could have been chosen, held as text
@@ -41,7 +41,7 @@ class DecisionEvents:
         self._spec, self._id_field, self.unit = spec, id_field, _checked_unit(spec, id_field)
         self._plan = UnitPlan(spec)
         self._reader = UnitRecordReader(self._plan)
-        self._filled = {self.unit, PROPENSITY, ELIGIBLE, id_field}
+        self._filled = {self.unit, PROPENSITY, ELIGIBLE, IS_DECISION, id_field}
         self._times = {each.time for each in specs if each.time and each.time in each.raw_times}
         self._has_conditions = any([spec.where, spec.start, spec.let, spec.weight, spec.time, spec.parsed.expressions])
         self._asked = {*spec.by, *spec.predictors}
@@ -64,7 +64,7 @@ class DecisionEvents:
         """Give an event for each key and its propensity, or refuse if one would not start a unit under its key."""
         spec, point = self._spec, self.point(context)
         open_fields = tuple(name for name in spec.by if name not in point)
-        shared = {ELIGIBLE: _spelt_keys(spec.by, open_fields, tuple(eligible))}
+        shared = {ELIGIBLE: _spelt_keys(spec.by, open_fields, tuple(eligible)), IS_DECISION: True}
         if len(choices) > 1 and TOP in self._known:
             raise QueryError(f"With --top, --log writes a field {TOP}, but a model reads another of that name.")
         counted = {TOP: len(choices)} if len(choices) > 1 else {}
@@ -118,7 +118,7 @@ def _checked_unit(spec: Spec, id_field: str | None) -> str:
     for total in UnitPlan(spec).totals:
         if total.before:
             raise QueryError(f"--log starts a new unit each time, which has no past for {total.text}.")
-    for name in {PROPENSITY, ELIGIBLE} & {spec.unit, id_field, *spec.by, *spec.predictors, *spec.outcomes}:
+    for name in {PROPENSITY, ELIGIBLE, IS_DECISION} & {spec.unit, id_field, *spec.by, *spec.predictors, *spec.outcomes}:
         raise QueryError(f"--log writes a field {name}, but the model reads another of that name.")
     return spec.unit
 

@@ -23,6 +23,7 @@ from streamlearn.model.names import is_pattern
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
 INVALID = "_invalid:"  # With a field's name after it, the column of those of its values that were not of its type
 PROPENSITY = "propensity"  # A logged decision has this field.
+IS_DECISION = "is_decision"  # And this one, which no answer has, so a reward that echoes its choice starts nothing.
 
 
 class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
@@ -223,7 +224,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         start = self.start
         if self.unit and self.logs_decisions:
             tests = [f"({start})"] if start else [f"not missing({spell_name(name)})" for name in self.by]
-            start = " and ".join([*tests, f"{PROPENSITY} > 0"])
+            start = " and ".join([*tests, IS_DECISION])
         return derivation_of(
             self.inputs,
             self._lets,

@@ -93,6 +93,11 @@ def create(context: Context, definitions: list[Definition]) -> list[Created]:
         positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
     results = []
     for definition, (model, new), position, notes in zip(definitions, stored, positions, findings, strict=True):
+        if model.spec.unit and model.spec.unit == context.stream(model.stream_id).reload().stream.id_field:
+            notes.append(
+                f"{model.spec.unit} is also the stream's --id, so each event of a unit after its first is dropped as a "
+                "duplicate; if units have several, use a stream whose id is the event's own."
+            )
         if new and position:
             notes += _learn(context, model, position)
         elif new and model.spec.logs_decisions:
@@ -152,11 +157,6 @@ def _last_events(log: Log, position: int) -> list[Events]:
 def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
     name, stream, spec, id_field = definition
     found = (catalog.find_streams(connection, stream) or [catalog.add_stream(connection, stream)])[0]
-    if spec.unit and spec.unit == (id_field or found.id_field):
-        raise SpecError(
-            f"{spec.unit} is the id of {stream!r}, which drops every event of a unit after its first; use a stream "
-            "without --id, or one whose id is the event's own."
-        )
     if id_field not in (None, found.id_field):
         if found.id_field or catalog.stream(connection, found.id, lock=True).position:
             state = f"has the id field {found.id_field!r}" if found.id_field else "holds events without ids"

@@ -34,6 +34,7 @@ def test_a_decision_is_one_event(db, tmp_path):
         "age": 31,
         "device": "ios",
         "propensity": pytest.approx(1 / 3),
+        "is_decision": True,
     }
     assert db.choose("ads", {"age": 31, "device": "ios"}, among=ARMS).choices[0].decision is None
     assert db.status("ads").streams[0].position == 1
@@ -191,3 +192,13 @@ def test_the_loop_from_the_command_line(cli):
     (found,) = cli.json("posterior", "ads", "--until", LATER.isoformat())["posteriors"]
     assert (found["key"], found["n"], found["mean"] > 0.5) == (choice["key"], 1, True)
     assert "decision" in cli.run("choose", "ads", "--among", "a,b", "--log").stdout
+
+
+def test_a_reward_that_echoes_its_choice_starts_no_decision(db):
+    db.create("echo", "beta", "clicked", by="arm", unit="decision", horizon="0.001s")
+    [choice] = db.choose("echo", among=["a"], log=True).choices
+    for decision in choice.decision, "unknown":
+        db.feed("echo", {"decision": decision, "arm": "zz", "propensity": choice.propensity, "clicked": True})
+    time.sleep(0.01)
+    found = db.posterior("echo", until="now")
+    assert ([(entry.key, entry.n) for entry in found.posteriors], found.without_unit) == ([({"arm": "a"}, 1)], 1)

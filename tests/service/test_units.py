@@ -363,7 +363,7 @@ def test_an_until_after_the_log_does_not_hide_that_some_units_are_younger(tmp_pa
         db.feed("m", timed_log(3, 0.8))
         found, pending = db.compare("m", until="2030-01-01"), db.compare("m").pending
     assert not found.verdicts[0].decided and "an earlier --until" in found.verdicts[0].text
-    assert f"{pending:,} units count before the horizon has passed" in " ".join(found.notes)
+    assert f"{pending:,} units may lack outcomes" in " ".join(found.notes)
 
 
 @pytest.mark.parametrize(("spoilt", "is_decided"), [("b", False), ("ab", True)])
@@ -399,5 +399,4 @@ def test_a_misspelt_unit_or_nested_field_is_named_with_the_nearest_one(tmp_path)
             "n", "beta", "paid", stream="s", where="not properties.isbot and properties.$variant == 'a'"
         ).notes
         assert "did you mean 'properties.is_bot'" in notes[-1] and db.posterior("n").posteriors[0].n == 3
-        with pytest.raises(SpecError, match="drops every event of a unit after its first"):
-            db.create("ids", "beta", "paid", unit="user_id", id="user_id")
+        assert "dropped as a duplicate" in db.create("ids", "beta", "paid", unit="user_id", id="user_id").notes[0]

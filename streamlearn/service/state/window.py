@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -217,7 +217,7 @@ def duration_of(value: Any) -> int | None:
 
 def _instant(value: Any, option: str) -> int:
     try:
-        moment = as_time(value)
+        moment = datetime.now(UTC) if value == "now" else as_time(value)
     except ValueError:
         moment = None
     if moment is None:
