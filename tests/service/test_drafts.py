@@ -13,7 +13,7 @@ pytestmark = sqlite_only
 
 # The program pauses where it would sync its finished draft.
 PAUSING = """
-import os, time
+import os, signal, time
 from streamlearn.cli.main import run
 
 def pause(descriptor):
@@ -22,6 +22,7 @@ def pause(descriptor):
         time.sleep(0.01)
 
 os.fsync = pause
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
 run()
 """
 
