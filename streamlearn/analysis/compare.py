@@ -12,6 +12,7 @@ from streamlearn.analysis import contenders
 from streamlearn.analysis.contenders import IMPROPER, Named
 from streamlearn.analysis.evidence import Counts, Evidence, evidence_of
 from streamlearn.analysis.lineup import line_up
+from streamlearn.analysis.overdispersion import overdispersed
 from streamlearn.analysis.quadrature import Contests
 from streamlearn.analysis.rivals import Rivals
 from streamlearn.analysis.rules import Objection, Rules
@@ -95,6 +96,7 @@ def comparison(
     if reason := why_nothing_counts(statistics):
         rules = replace(rules, objections=[Objection(reason), *rules.objections])
     lineup = line_up(statistics, values, query, against, within)
+    rules = replace(rules, objections=[*rules.objections, *overdispersed(statistics, values, query)])
     named, keys, rivals = lineup.spec, lineup.keys, lineup.rivals
     if rules.split is not None and not lineup.counted:
         raise QueryError(

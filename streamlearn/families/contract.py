@@ -194,12 +194,14 @@ class Family(ABC):
     usage: ClassVar[tuple[str, str]]  # Its formulas and its priors, as `create --help` lists them
     with_features: ClassVar[str] = ""  # The family for the same outcome with features, if this one takes none
     quantity: ClassVar[str] = "mean of {}"  # What `beliefs` are about, as a chart of a continuous outcome says it
+    linear_scale: ClassVar[str] = "{}"  # What a coefficient changes, given the outcome's name
     default_prior: ClassVar[str]
     options: ClassVar[frozenset[str]] = frozenset()  # The spec's family-specific options that this one takes
     posterior_type: type[Posterior]
     prediction_type: type[Prediction]
     has_matrix = False
     has_keys = True  # Whether its model has --by fields. The spec sets it.
+    is_weighted = False  # Whether its model has a --weight. The spec sets it.
     discrete: ClassVar[bool] = False  # Whether the outcome is a count, so that its cdf rises in steps
 
     # Whether `faults` and `observe` also take plain floats. Without a layout, `posteriors`, `predict` and `beliefs`

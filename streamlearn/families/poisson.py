@@ -1,6 +1,7 @@
 """A rate of counts with a Gamma prior. A count over an exposure e is Poisson(rate · e)."""
 
 import math
+import shlex
 from collections.abc import Mapping
 from math import isnan, nan
 from typing import Any
@@ -46,8 +47,8 @@ _MOST_STEPS, _SMALL_MEAN = 32, 25
 _TIE = 1e-10  # A sum of probabilities that is so near its target may lie on the wrong side of it.
 _JEFFREYS = Pair(0.5, 0.0)
 _IMPROPER = "There has been no exposure, and the Jeffreys prior needs some to say anything."
-_NEGBIN = "The negbin family allows counts to vary more, with a formula such as 'calls ~ 1'."
-_OVERDISPERSED = f"The counts vary more than a Poisson's, so the intervals are too narrow. {_NEGBIN}"
+_NEGBIN = "The negbin family allows counts to vary more, with the formula {}."
+_OVERDISPERSED = "The counts vary more than a Poisson's, so the intervals are too narrow."
 _UNPOOLED = "No key has had a count, so there is nothing to pool; the Jeffreys prior stands in."
 
 
@@ -93,6 +94,8 @@ class Poisson(Family):
         super().__init__(formula, options)
         self.outcome, self.exposure = self._lone_field("calls"), options.get("exposure")
         self.fields = dict.fromkeys([self.outcome, self.exposure or self.outcome], "number")
+        name = self.outcome if self.outcome.isidentifier() else f"`{self.outcome}`"
+        self._negbin = _NEGBIN.format(shlex.quote(f"{name} ~ 1"))
 
     def parse_prior(self, text: str) -> Pair:
         prior = parse_prior(text, ["jeffreys", "a=A,b=B", POOLED])
@@ -110,7 +113,7 @@ class Poisson(Family):
 
     def remedies(self, prior: Pair, too_sure: bool, always_positive: bool) -> list[str]:
         remedies = super().remedies(prior, too_sure, always_positive)
-        return [*remedies, _NEGBIN] if too_sure else remedies
+        return [*remedies, self._negbin] if too_sure else remedies
 
     def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
         return exposure_faults(numbers, self.outcome, self.exposure)
@@ -152,7 +155,7 @@ class Poisson(Family):
             ),
         }
         if not self.exposure:
-            notes[_OVERDISPERSED] = _is_overdispersed(counts, exposures, constant)
+            notes[f"{_OVERDISPERSED} {self._negbin}"] = _is_overdispersed(counts, exposures, constant)
         return Answer(columns | prior.reported(a), notes | _notes(b, prior))
 
     def predict(self, sums: Sums | KeyTotals, points: Points | Point, prior: Pair, level: float) -> Answer:

@@ -161,7 +161,7 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     def likelihood(self) -> Family:
         """The family, set up for this formula."""
         family = FAMILIES[self.family](self.parsed, self._options)
-        family.has_keys = bool(self.by)
+        family.has_keys, family.is_weighted = bool(self.by), bool(self.weight)
         return family
 
     @cached_property

@@ -157,6 +157,8 @@ def curve(context: ChartContext) -> ChartBody:
     off_axis = {
         name: _value_text(value) for name, value in typical.items() if name != split_factor and [name] != fields
     }
+    if not ranges.sums.counts.any():  # No level has occurred, and all are alike.
+        off_axis = {name: value for name, value in off_axis.items() if not context.is_text(name)}
     adjusted = bool(off_axis) or any(name not in spec.by for name in context.fixed_values)
     adjusted = adjusted and not _is_probability(context)
     grids = {name: ranges.grid(name) for name in fields}

@@ -81,7 +81,7 @@ def coefficients(context: ChartContext) -> ChartBody:
     if references.any():
         context.notes.append("Each level is drawn against its reference level, which stands at 0.")
     zero = Line(x=[0, 0], y=[-0.5, len(names) - 0.5], role="reference")
-    x_axis = Axis(label=f"change in {outcome} for one unit of the term")
+    x_axis = Axis(label=f"change in {context.family.linear_scale.format(outcome)} for one unit of the term")
     panel = Panel(x=x_axis, y=_category_axis("term", names), marks=[zero, *_bars_by_key(context, keys, estimates)])
     return ChartBody(f"Coefficients for {outcome}, with {words.percent(context.query.level)} intervals", [panel])
 

@@ -291,3 +291,15 @@ def test_what_cannot_be_drawn_is_refused_with_the_way_forward(chart, values, opt
 def test_a_model_that_forgets_shows_its_last_four_half_lives(chart, events, half_life, kept):
     (panel,) = chart("regression", "y ~ x", model={"time": "t", "half_life": half_life}).panels
     assert sorted(marks(panel, "points", "data")[0].x) == sorted(events["x"][-kept:])
+
+
+@pytest.mark.parametrize(("family", "scale"), [("logistic", "the log odds of won"), ("negbin", "the log of mean won")])
+def test_coefficients_are_labelled_with_the_scale_of_the_link(chart, family, scale):
+    found = chart(family, "won ~ x", kind="coefficients")
+    assert found.panels[0].x.label == f"change in {scale} for one unit of the term"
+
+
+def test_a_curve_without_events_names_no_level(chart):
+    found = chart("logistic", "won ~ x + C(shop)", at=0)
+    assert found.panels
+    assert not any("shop" in note for note in found.notes)

@@ -1,11 +1,13 @@
 """What logistic and count regression share: a Gaussian posterior of the coefficients, by Laplace's approximation."""
 
+import shlex
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import compress
+from keyword import iskeyword
 from math import inf, nan
 from typing import Any, ClassVar
 
@@ -19,6 +21,7 @@ from streamlearn.families.beliefs import Beliefs, StudentBeliefs
 from streamlearn.families.caveats import listed
 from streamlearn.families.contract import Answer, Family, Interval, KeyAnswers, Point, Points, Steps, Values
 from streamlearn.families.effects import EffectsPosterior, treatment_coding
+from streamlearn.families.glm.checks import WildValue, dispersion, wild_values
 from streamlearn.families.glm.state import Keys, Summaries, fitted
 from streamlearn.families.glm.summary import LIVE_ROWS, Shape, Summary
 from streamlearn.families.glm.terms import feature_totals, linear_predictors, terms_of
@@ -36,9 +39,18 @@ _NEW_LEVEL = "A level has no events yet, so its effect comes from the prior."
 _MOVES_CONSTANT = "This moves a feature that has been constant so far, so its effect comes from the prior."
 _UNDETERMINED = "Under a flat prior, the events so far do not determine this prediction; --prior auto gives one."
 _NO_WEIGHT = "No event has enough weight, and the prior alone says nothing of this."
+_NO_EVENTS = "No event counts yet, so the data determine no coefficient."
 _WILD = (
     "A value of {} lay over 10,000 times as far out as is typical, and one such event can decide the whole fit. "
     "If it is a mistake, retract it or leave it out with --where."
+)
+_SWAYED = (
+    "A value of {} lay far out, at {:.12g}, and the fit would be very different without it. If it is a mistake or a "
+    "code for a missing value, retract it, or create the model with --where {}."
+)
+_OVERDISPERSED = (
+    "the rows vary more than binomial counts do, so the intervals should be about {:g} times as wide; "
+    "the negbin family allows for that, with the same formula and --exposure {}"
 )
 _CONSTANT = "A feature has been constant so far, so the data do not determine {}."
 _SEPARABLE = (
@@ -138,6 +150,29 @@ class Glm(LinearFamily):
         """Give each point's trials or exposure."""
         return given_or(points.numbers[self.size], 1.0) if self.size else 1.0
 
+    @property
+    def checks_dispersion(self) -> bool:
+        """A weight may count like rows, such as all that failed, and those would pass for one row that is far off."""
+        return bool(self.size) and not self.is_count and not self.is_weighted
+
+    def overdispersion(self, fit: Summary) -> str | None:
+        """Say in a clause how far a key's rows are overdispersed, if they are. Round figures let keys share it."""
+        factor = dispersion(fit) ** 0.5 if self.checks_dispersion else 1.0
+        if factor == 1:
+            return None
+        return _OVERDISPERSED.format(float(f"{factor:.{2 if factor < 2 else 1}g}"), shlex.quote(self.size or ""))
+
+    def fit_notes(self, fit: Summary) -> list[str]:
+        """Give the notes that bear on every answer from this fit."""
+        with np.errstate(all="ignore"):
+            swaying, reason = wild_values(fit), self.overdispersion(fit)
+        notes = [_SWAYED.format(wild.field, wild.value, _filter_without(wild)) for wild in swaying]
+        if others := [field for field in fit.wild_fields() if all(field != wild.field for wild in swaying)]:
+            notes.append(_WILD.format(listed(others)))
+        if reason:
+            notes.append(f"{reason[0].upper()}{reason[1:]}.")
+        return notes
+
     def posteriors(self, keys: Keys, prior: str, level: float, matrix: bool) -> Answer:
         parts = []
         for key in range(len(keys.counts)):
@@ -181,10 +216,11 @@ class Glm(LinearFamily):
             notes.append(_SEPARABLE.format(listed(list(compress(names, lost)))))
         elif (np.isnan(mean) & ~constant).any():
             notes.append(_ONLY_EFFECTS)
-        if fit.has_weight() and constant.any():
+        if fit.figures["lifetime_weight"] == 0 and fit.has_weight():
+            notes = [_NO_EVENTS]
+        elif fit.has_weight() and constant.any():
             notes.append(_CONSTANT.format(listed(list(compress(names, constant)))))
-        if wild := fit.wild_fields():
-            notes.append(_WILD.format(listed(wild)))
+        notes += self.fit_notes(fit)
         fields: dict[str, Any] = {name: values.tolist() for name, values in by_term.items()} | {"terms": names, **coded}
         for name, applies in ("shrinkage", not fit.figures["is_flat"]), ("theta", self.is_count):
             if applies:
@@ -206,19 +242,24 @@ class Glm(LinearFamily):
         for own in filter(len, grouped(points.rows)):
             yield points.rows.item(own[0]), own, table[own]
 
-    def _project(self, keys: Keys, points: Points, prior: str) -> Floats:
-        """Give the mean and variance of η, θ and the reasons for notes, each as a row."""
+    def _project(self, keys: Keys, points: Points, prior: str, notes: dict[str, Flags] | None = None) -> Floats:
+        """Give the mean and variance of η, θ and the reasons for notes, each as a row. `notes` gets the fits' own."""
         found = np.empty((len(points.rows), 4))
         for key, own, table in self._by_key(keys, points):
-            found[own] = keys.fitted(key, prior == "flat").project(table, keys.nows.item(key))
+            fit = keys.fitted(key, prior == "flat")
+            found[own] = fit.project(table, keys.nows.item(key))
+            if notes is not None:
+                for note in self.fit_notes(fit):
+                    notes.setdefault(note, np.zeros(len(found), bool))[own] = True
         return found.T
 
     def predict(self, keys: Keys, points: Points, prior: str, level: float) -> Answer:
-        eta, variance, theta, reasons = self._project(keys, points, prior)
+        of_fits: dict[str, Flags] = {}
+        eta, variance, theta, reasons = self._project(keys, points, prior, of_fits)
         answer = self.prediction(eta, variance, theta, points, level)
         for column in answer.columns.values():
             column[np.isnan(eta)] = nan
-        answer.notes |= _notes(eta, reasons, prior)
+        answer.notes |= _notes(eta, reasons, prior) | of_fits
         return answer
 
     def beliefs(self, keys: Keys, points: Points, prior: str) -> Beliefs:
@@ -280,9 +321,13 @@ def _notes(eta: Numbers, reasons: Numbers, prior: str) -> dict[str, Flags]:
     return {
         _NEW_LEVEL: (reasons % 2 == 1) & known,
         _MOVES_CONSTANT: (reasons % 4 >= 2) & known,
-        _WILD.format("a field"): (reasons >= 4) & known,
         _UNDETERMINED if prior == "flat" else _NO_WEIGHT: eta != eta,
     }
+
+
+def _filter_without(wild: WildValue) -> str:
+    name = wild.field if wild.field.isidentifier() and not iskeyword(wild.field.lower()) else f"`{wild.field}`"
+    return shlex.quote(f"{name} {wild.relation} {wild.bound:.12g}")
 
 
 @dataclass(slots=True)
@@ -295,6 +340,9 @@ class _KeptFit:
     count: int
     now: float
     size: int  # In bytes
+    fitted_count: Floats  # A view of the fit's figure
+    noted_count: float = -1.0  # What that was when `notes` were found
+    notes: dict[str, Flags] | None = None
 
 
 class _KeyAnswers(KeyAnswers):
@@ -321,9 +369,8 @@ class _KeyAnswers(KeyAnswers):
         fit = fitted(state.shape, state.half_life, held, count, now, self._flat)
         if self._kept_bytes > _MAX_KEPT_BYTES:
             self._kept, self._kept_bytes = {}, 0
-        kept = self._kept[row] = _KeptFit(
-            fit, fit.arrays, fit.projector(self._point, self._found), count, now, fit.nbytes
-        )
+        project, fitted_count = fit.projector(self._point, self._found), fit.arrays.figures["fitted_count"]
+        kept = self._kept[row] = _KeptFit(fit, fit.arrays, project, count, now, fit.nbytes, fitted_count)
         self._kept_bytes += kept.size
         return kept
 
@@ -354,6 +401,12 @@ class _KeyAnswers(KeyAnswers):
         answer = self.family.prediction(eta, variance, theta, point, level)
         if reasons:
             answer.notes |= _notes(eta, reasons, self.prior)
+        kept = self._kept[row]
+        if kept.noted_count != kept.fitted_count.item() or (reasons >= 4 and not kept.notes):
+            kept.noted_count = kept.fitted_count.item()
+            kept.notes = dict.fromkeys(self.family.fit_notes(kept.fit), True)
+        if kept.notes:
+            answer.notes |= kept.notes
         return answer
 
     def beliefs(self, rows: Ints, now: float, point: Point) -> Beliefs:

@@ -19,6 +19,7 @@ class Logistic(Glm):
     example = usage[0]
     options = frozenset({"trials"})
     prediction_type = BetaPrediction
+    linear_scale = "the log odds of {}"
     is_count = False
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:

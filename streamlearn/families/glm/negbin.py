@@ -29,6 +29,7 @@ class NegativeBinomial(Glm):
     example = usage[0]
     options = frozenset({"exposure"})
     prediction_type = CountPrediction
+    linear_scale = "the log of mean {}"
     is_count = True
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:

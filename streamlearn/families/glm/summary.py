@@ -22,6 +22,8 @@ _FOLD_CLOSE, _ANSWER_CLOSE = 0.02, 1e-9  # How near a fit comes to the mode: in 
 _ANSWER_DRIFT = 0.1  # An answer is taken from the running fit if that is within so many standard errors of a new one.
 _ANSWER_AGE = 1 / 16  # Nor may its prior have faded for more than so many half-lives.
 _WILD_SHIFT = 1e3  # An event that pulls its η so far leaves no useful start for a fit.
+SWAY = 3.0  # Rows that move a fit by so many standard errors sway it.
+_NO_MASS = 1e-6  # Of a row's gradient
 _NO_ROWS = np.zeros((0, 3))
 
 
@@ -135,9 +137,9 @@ class Summary:
         origins = monomials[k.ORIGIN, : len(values)]
         if shape.has_intercept:
             anchored = shape.layout.anchored[:-1]
-            origins[anchored] = _medians(values, np.ones((len(values), 1)) * weights)[anchored] + 0.0
+            origins[anchored] = medians(values, np.ones((len(values), 1)) * weights)[anchored] + 0.0
         distances = np.abs(values - origins[:, np.newaxis])
-        typical = kernels("glm_rows").LIMIT_IN_TYPICAL * _medians(distances, (distances > 0) * weights)
+        typical = kernels("glm_rows").LIMIT_IN_TYPICAL * medians(distances, (distances > 0) * weights)
         limits = [1.0]
         for earlier, variable in shape.layout.recipe.tolist():
             limits.append(limits[earlier] * typical.item(variable))
@@ -201,6 +203,13 @@ class Summary:
     def _locate(self) -> None:
         k, (figures, rows, table, coordinates, squares, vectors, _, _) = kernels("glm"), self.arrays
         kernels("glm_rows").locate_all(figures, rows, table, coordinates, squares[k.ROOT], vectors)
+        # A row that the fit is sure of has no curvature, and would merge at no cost. If the fit is wrong about it
+        # and it pulls hard, it gets a mass, so that it stays apart for a query to name.
+        table, etas = table[:, : int(self.figures["live"])], coordinates[0, : int(self.figures["live"])]
+        is_high = etas > self.figures["typical_spread"] * self.figures["log_theta"]
+        pulls = np.where(is_high, table[k.FAILURES] * self.figures["theta"], table[k.SUCCESSES])
+        is_wild = (table[k.MASS] < _NO_MASS * pulls) & (pulls * table[k.SPREAD] > SWAY)
+        table[k.MASS, is_wild] = pulls[is_wild]
 
     def _pair(self) -> None:
         """Merge the cheapest disjoint pairs of nearest rows, and put the rows that are left in the order of η."""
@@ -285,7 +294,7 @@ class Summary:
     def combinations(self, matrix: Floats, now: float) -> tuple[Floats, Floats]:
         """Give the mean of `matrix` times the coefficients, and a square root of its covariance; NaN if unknown."""
         k, figures, vectors = kernels("glm"), self.figures, self.arrays.vectors
-        mean, root = matrix @ vectors[k.MODE], matrix @ self._root() * 2 ** (self.age(now) / 2)
+        mean, root = matrix @ vectors[k.MODE], matrix @ self.root() * 2 ** (self.age(now) / 2)
         unknown = np.full(len(matrix), not self.has_weight())
         if figures["is_flat"]:
             prior = matrix**2 @ np.where(vectors[k.PENALTY] > 0, 1 / vectors[k.PENALTY], 0) / figures["shrinkage"]
@@ -302,7 +311,7 @@ class Summary:
             return np.where(standardised == 0, 0.0, np.nan)
         return np.asarray(standardised / np.sqrt(figures.shrinkage))
 
-    def _root(self) -> Floats:
+    def root(self) -> Floats:
         """Give R for which the covariance is R·Rᵀ."""
         k, squares = kernels("glm"), self.arrays.squares
         if self.figures["count"] == self.figures["fitted_count"]:
@@ -363,10 +372,10 @@ def _first_places(shape: Shape, events: Floats) -> tuple[list[float], list[int]]
     return places[firsts].tolist(), shape.sources[firsts % len(shape.sources)].tolist()
 
 
-def _medians(values: Floats, weights: Floats) -> Floats:
+def medians(values: Floats, weights: Floats) -> Floats:
     """Give the weighted lower median of each row.
 
-    >>> _medians(np.array([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), np.array([[1.0, 1.0, 1.0], [5.0, 1.0, 1.0]])).tolist()
+    >>> medians(np.array([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), np.array([[1.0, 1.0, 1.0], [5.0, 1.0, 1.0]])).tolist()
     [2.0, 3.0]
     """
     rows, order = np.arange(len(values)), values.argsort(axis=1, kind="stable")
