@@ -26,7 +26,8 @@ MODELS = [
     ("amount", "size", {"exposure": "count", "prior": "separate"}),
     ("categorical", "shop", {"prior": "a=0.5"}),
 ]
-MODELS += [(name, "count", {}) for name in sorted(FAMILIES.keys() - {family for family, _, _ in MODELS})]
+APPROXIMATE = {"logistic", "negbin"}  # tests/families/glm/test_state.py holds their scores to this law, within a bound.
+MODELS += [(name, "count", {}) for name in sorted(FAMILIES.keys() - APPROXIMATE - {family for family, _, _ in MODELS})]
 OPTIONS = [
     {},
     {"by": "key", "weight": "w"},

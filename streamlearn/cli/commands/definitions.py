@@ -71,7 +71,7 @@ def create(session: Session, /, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
 
     \b
-    Examples:
+    Example:
       streamlearn create curve regression "t ~ poly(x, 9)" --prior alpha=0.005,beta=11.1
       streamlearn create paid beta bought --by variant --unit user_id --let "bought=any(event == 'purchase')"
     """
