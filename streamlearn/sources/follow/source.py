@@ -147,7 +147,8 @@ class Follower:
             for file in filter(self._needs_comparing, self._changed()):
                 yield from self._try(self._begin, file, at_once=bool(lost))
         self._steady = steady
-        for name in sorted(lost & self._lost() if lost else ()):
+        gone = lost & self._lost() if lost else set()
+        for name in sorted(gone) if gone and self._is_listing_current() else ():
             yield from self._forget(self._cursors[name], first)
         for file in self._files.values():
             if file.tail is None:
@@ -167,6 +168,11 @@ class Follower:
             file = self._files.get(key) or self._files.setdefault(key, LogFile(entry, self._request.options.encoding))
             if file.entry != entry:
                 file.entry, file.active = entry, time.monotonic()
+
+    def _is_listing_current(self) -> bool:
+        """Tell whether no file has come, gone or been renamed since the listing. During a rotation it may lack one."""
+        names = {key: entry.name for key, entry in list_files(self._source.patterns, self._cursors.index).items()}
+        return names == {key: file.entry.name for key, file in self._files.items() if file.listed}
 
     def _changed(self) -> list[LogFile]:
         changed = {file.entry: file for file in self._files.values() if file.done != file.entry}
