@@ -258,7 +258,7 @@ class Model:
 
     def _answering(self) -> Statistics:
         state = self._state
-        if isinstance(state, Statistics) and not state.probes.unmet and state.has_learned:
+        if isinstance(state, Statistics) and not state.probes.unmet and (state.has_learned or not state.reader.derives):
             self._direct = state
         return answering(state)
 
@@ -304,8 +304,8 @@ class Model:
 
 
 def _remarked(entries: list[Kind], statistics: Statistics) -> list[Kind]:
-    """Add the remarks about the model to new entries, which in memory have no result around them."""
-    if notes := remarks(statistics):
+    """Add the remarks about a model's expressions to new entries, which in memory have no result around them."""
+    if statistics.reader.derives and (notes := remarks(statistics)):
         for entry in entries:
             entry.notes[:0] = notes
     return entries
