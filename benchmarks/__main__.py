@@ -42,7 +42,7 @@ PARTS = {
             daemon.small_commits,
             dashboard.dashboard,
         ),
-        *(units.units, families.families, families.pooling, decisions.decisions, untidy.untidy),
+        *(units.units, units.verdict, families.families, families.pooling, decisions.decisions, untidy.untidy),
         logistic.logistic,
         *(kafka.kafka, backfill.backfill, publishing.publishing),
         *(shapes.shapes, shapes.tenfold),

@@ -29,11 +29,11 @@ WITH starts AS (
     SELECT user_id, min(ts) AS start, arg_min(variant, ts) AS variant, arg_min(is_bot, ts) AS is_bot
     FROM read_parquet($path) WHERE event = 'exposure' GROUP BY user_id
 ), units AS (
-    SELECT variant, count(p.ts) > 0 AS bought
+    SELECT s.variant, count(p.ts) > 0 AS bought
     FROM starts s LEFT JOIN (SELECT * FROM read_parquet($path) WHERE event = 'purchase') p
         ON p.user_id = s.user_id AND p.ts BETWEEN start AND start + {7 * DAY}
     WHERE NOT s.is_bot AND start + {7 * DAY} <= (SELECT max(ts) FROM read_parquet($path))
-    GROUP BY s.user_id, variant
+    GROUP BY s.user_id, s.variant
 )
 SELECT variant, count(*), sum(bought::INT) FROM units GROUP BY variant ORDER BY variant
 """
@@ -74,17 +74,28 @@ def raw_events(rows, users, seed=0):
     return pl.DataFrame(columns).sort("ts")
 
 
-def units(folder, rows):
-    users, lines, parquet = rows // EVENTS_A_UNIT, folder / f"raw-{rows}.jsonl", folder / f"raw-{rows}.parquet"
+def raw_files(folder, rows):
+    lines, parquet = folder / f"raw-{rows}.jsonl", folder / f"raw-{rows}.parquet"
     if not parquet.exists():
-        events = raw_events(rows, users)
+        events = raw_events(rows, rows // EVENTS_A_UNIT)
         events.write_ndjson(lines)
         events.write_parquet(parquet)
-    for name, path in [("Parquet", parquet), ("JSON Lines", lines)]:
+    return {"Parquet": parquet, "JSON Lines": lines}
+
+
+def units(folder, rows):
+    for name, path in raw_files(folder, rows).items():
         best = best_of_rounds(
             {"plain model": partial(feed, folder, PLAIN, path), "units": partial(feed, folder, UNITS, path)}
         )
-        compare(rows, best, 19, f"feed {name}, {users:,} units with a filter", "units", "plain model", 0.6)
+        compare(
+            rows, best, 19, f"feed {name}, {rows // EVENTS_A_UNIT:,} units with a filter", "units", "plain model", 0.6
+        )
+
+
+def verdict(folder, rows):
+    users, parquet = rows // EVENTS_A_UNIT, raw_files(folder, rows)["Parquet"]
+    feed(folder, UNITS, parquet)
 
     def recompute():
         with duckdb.connect() as connection:
