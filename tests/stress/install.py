@@ -107,7 +107,7 @@ def check_commands(installed):
     assert [entry["mean"] for entry in installed.json("posterior rate")["posteriors"]] == [3 / 4, 1 / 3]
     [prediction] = installed.json("predict line x=57", compiles=True)["predictions"]
     assert abs(prediction["mean"] - 112) < 1e-12  # The slope is 4·Σxy / (1 + 4·Σx²) = 112 / 57.
-    assert [model["rows"] for model in installed.json("publish")["models"]] == [1, 2]
+    assert [model["rows"] for model in installed.json("publish", compiles=True)["models"]] == [1, 2]
 
 
 def check_daemon(installed):
