@@ -79,6 +79,11 @@ class Comparison:
         self._repetitive = samples.is_repetitive(self._lines)
         self._begun: set[str] = set()  # The cursors with all of whose content the file begins
 
+    @property
+    def had_no_line(self) -> bool:
+        """Whether the file was too short to be told from any other."""
+        return b"\n" not in self.start and len(self.start) < _START_BYTES
+
     def own_cursor(self) -> Cursor | None:
         """Find the cursor that was last moved in this very file."""
         for cursor in self._find_begun(self._cursors.with_inode(self._entry.inode)):

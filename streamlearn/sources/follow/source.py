@@ -261,8 +261,9 @@ class Follower:
         if start.copied:
             yield from self._store(replace(placed(start, entry), following=False, open_start=None), file)
             self._finish(file)
-        else:
-            yield from self._resume(file, start)
+        else:  # A copy that is under way may have been empty when it was compared, and be whole by now.
+            is_untold = not start.name and comparison.had_no_line and not self._is_quiet(file)
+            yield from self._resume(file, start, read=not is_untold)
 
     def _is_history(self, file: LogFile) -> bool:
         is_old = file.entry.modified <= self._cursors[self._history.name].modified
@@ -275,7 +276,7 @@ class Follower:
             return True
         return not self._is_history(file) and original_path(entry.path) not in self._steady
 
-    def _resume(self, file: LogFile, cursor: Cursor) -> Iterator[Part]:
+    def _resume(self, file: LogFile, cursor: Cursor, read: bool = True) -> Iterator[Part]:
         if cursor.open_line or cursor.open_start is not None:
             for _, following in matches(file.content(), [cursor]):
                 cursor = resumed(shown_path(file.entry.name), cursor, following)
@@ -284,7 +285,11 @@ class Follower:
         cursor = in_partition(cursor, partition_of(file.entry.path))
         find_predecessor = partial(self._cursors.latest_in_series, file.entry.path)
         file.tail = Tail(file, replace(cursor, following=True), self._request, find_predecessor)
-        yield from self._read(file, file.tail)
+        if read:
+            yield from self._read(file, file.tail)
+        else:  # It stays open, and is compared again when it has changed or become quiet.
+            file.may_grow = True
+            self._finish(file)
 
     def _read(self, file: LogFile, tail: Tail) -> Iterator[Part]:
         """Commit what a file has gained. If it is quiet, its last line counts even without an end, and it is closed."""

@@ -641,3 +641,27 @@ def test_a_followed_file_is_read_in_the_encoding_of_its_byte_order_mark(db, tmp_
                 file.write(line.encode(encoding))
             follower.settle()
     assert {entry.key["town"]: entry.n for entry in db.posterior("s").posteriors} == {"Genève": 1, "Zürich": 2}
+
+
+@sqlite_only
+def test_a_copy_that_fills_up_just_after_it_was_compared_counts_once(db, tmp_path, monkeypatch):
+    path, rotated, archive = (tmp_path / name for name in ("app.log", "app.log.1", "app.log.1.gz"))
+    path.write_text("".join(f'{{"n": {n}, "won": 1}}\n' for n in range(400)))
+    db.create("s", "beta", "won")
+
+    class Overtaken(source.Comparison):
+        def __init__(self, file, cursors):
+            super().__init__(file, cursors)
+            if file.entry.name == str(archive) and not self.start:
+                archive.write_bytes(gzip.compress(rotated.read_bytes()))
+                rotated.unlink()
+
+    monkeypatch.setattr(source, "Comparison", Overtaken)
+    with Stepped(monkeypatch, db, path) as follower:
+        path.rename(rotated)
+        path.touch()
+        archive.touch()
+        follower.settle()
+        follower.settle()
+    assert not rotated.exists()
+    assert db.posterior("s").position == 400
