@@ -650,11 +650,12 @@ def test_a_copy_that_fills_up_just_after_it_was_compared_counts_once(db, tmp_pat
     db.create("s", "beta", "won")
 
     class Overtaken(source.Comparison):
-        def __init__(self, file, cursors):
-            super().__init__(file, cursors)
-            if file.entry.name == str(archive) and not self.start:
+        def counted(self, known):
+            found = super().counted(known)
+            if found.path == str(rotated) and not self.start:
                 archive.write_bytes(gzip.compress(rotated.read_bytes()))
                 rotated.unlink()
+            return found
 
     monkeypatch.setattr(source, "Comparison", Overtaken)
     with Stepped(monkeypatch, db, path) as follower:
