@@ -25,10 +25,10 @@ FAMILIES = {
     "beta": {"family": "beta", "formula": "won", "by": "shop"},
     "filtered-beta": {
         "family": "beta",
-        "formula": "many",
+        "formula": "won",
         "by": "shop",
-        "where": "y < 99",
-        "let": {"many": "count > 2"},
+        "where": "shop != 'test'",
+        "let": {"won": "won > 0"},
     },
     "poisson": {"family": "poisson", "formula": "count", "by": "shop"},
     "gaussian": {"family": "gaussian", "formula": "y", "by": "shop", "half_life": 10_000},
