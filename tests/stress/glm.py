@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from river import datasets, linear_model, optim, preprocessing
 from scipy import special
 
 import streamlearn
@@ -48,6 +47,8 @@ def open_bandit():
 
 
 def shuttle():
+    from river import datasets
+
     return pl.DataFrame([features | {"y": outcome} for features, outcome in datasets.Shuttle()])
 
 
@@ -97,6 +98,8 @@ def log_loss(chances, y):
 
 
 def river(x, is_number, y, rate=None):
+    from river import linear_model, optim, preprocessing
+
     scaler, chances = preprocessing.StandardScaler(), []
     model = linear_model.LogisticRegression(optim.SGD(rate) if rate else None)
     for row, outcome in zip(x.tolist(), y.tolist(), strict=True):
