@@ -171,17 +171,10 @@ class Model:
         """Give a verdict, and each key's probability of being the best, expected loss, and lift over a control."""
         values, query = values or {}, Query(prior, level)
         with self._locked() as statistics:
-            objections, doubts = doubts_without_log(self._state, Contest.of(self.spec, values, against, within))
-            rules = Rules.of(
-                minimize,
-                level,
-                margin,
-                split,
-                [
-                    *objections,
-                    *balance_objections(self._state, statistics, Contest.of(self.spec, values, against, within)),
-                ],
-            )
+            contest = Contest.of(self.spec, values, against, within)
+            objections, doubts = doubts_without_log(self._state, contest)
+            imbalances = balance_objections(self._state, statistics, contest)
+            rules = Rules.of(minimize, level, margin, split, [*objections, *imbalances])
             keys, verdicts, notes = comparison(statistics, values, query, rules, against=against, within=within)
             notes = remarks(statistics) + notes + doubts
             heading = {"model": self.spec.formula, "position": self._position, "notes": notes} | account_of(statistics)

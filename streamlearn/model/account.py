@@ -53,8 +53,8 @@ def answering(
     """
     statistics = state.statistics(since, until) if isinstance(state, Units) else state
     units = statistics.units
-    if isinstance(state, Units) and units and units.pending and units.pending == units.started and not names_keys:
-        pending = state.pending_keys(since, until)
+    if isinstance(state, Units) and units and units.all_pending and not names_keys:
+        pending = state.pending_inputs(since, until)
         return statistics.emptied(pending.usable_texts(pending.keys()).unique().sort())
     return _at_prior(statistics) if statistics.probes.lacks_outcome else statistics
 
@@ -99,7 +99,7 @@ def slips(statistics: Statistics) -> list[str]:
 def why_nothing_counts(statistics: Statistics) -> str | None:
     """Give the reason, as a clause, if a model stands at its prior though it has had events."""
     units = statistics.units
-    if units and units.pending and units.pending == units.started:
+    if units and units.all_pending:
         return f"no unit's horizon of {statistics.spec.horizon} has passed yet, so only the prior speaks"
     if statistics.probes.lacks_outcome:
         return "no event has held the outcome yet, so only the prior speaks"

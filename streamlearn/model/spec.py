@@ -23,7 +23,8 @@ from streamlearn.model.names import is_pattern
 POSITION, ARRIVAL, REST = "_position", "_arrival", "_rest"  # Columns of our own, which no model can read
 INVALID = "_invalid:"  # With a field's name after it, the column of those of its values that were not of its type
 PROPENSITY = "propensity"  # A logged decision has this field.
-IS_DECISION = "is_decision"  # And this one, which no answer has, so a reward that echoes its choice starts nothing.
+# A logged decision has this field and no answer does, so a reward that echoes its choice starts nothing.
+IS_DECISION = "is_decision"
 
 
 class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):

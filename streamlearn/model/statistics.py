@@ -34,6 +34,11 @@ class UnitCounts(NamedTuple):
     early: int  # Outcomes before their unit's start
     late: int  # Outcomes after their unit's horizon
 
+    @property
+    def all_pending(self) -> bool:
+        """Tell whether some units have started and none of them counts yet."""
+        return self.pending > 0 and self.pending == self.started
+
 
 class Statistics:
     """The state of all keys, or, for a query that needs no more, of the key `only`.

@@ -168,7 +168,7 @@ class Units:
         far = folded + 2 * _LEAST_SPACING
         return far >= table.started or (table.horizon is not None and table.time_at(far) + table.horizon > self.clock)
 
-    def pending_keys(self, since: int | None, until: int | None) -> ModelInputs:
+    def pending_inputs(self, since: int | None, until: int | None) -> ModelInputs:
         """Give the inputs of the last units that are pending."""
         _, stop, end = self._places(since, until)
         return ModelInputs(self.spec, self.table.rows(slice(max(stop, end - _CHUNK), end)).events)
