@@ -10,6 +10,7 @@ import streamlearn
 from benchmarks.data import NUMBERS, clicks, path_of
 from benchmarks.files import compare, feed, slow_peer
 from benchmarks.measure import best_of_rounds, call, report
+from benchmarks.one_at_a_time import predict_then_learn
 
 MODEL = {"family": "logistic", "formula": "y ~ " + " + ".join(NUMBERS)}
 EARLIER, EVENTS, SLOW_EVENTS = 1_000_000, 50_000, 2000
@@ -18,14 +19,7 @@ EARLIER, EVENTS, SLOW_EVENTS = 1_000_000, 50_000, 2000
 def ours(earlier, points, events):
     model = streamlearn.Model(**MODEL)
     model.learn_many(earlier)
-    model.predict_one(points[0])
-
-    def loop():
-        for point, event in zip(points, events, strict=True):
-            model.predict_one(point)
-            model.learn_one(event)
-
-    return call(loop)
+    return predict_then_learn(model, points, events)
 
 
 def rivers_pipeline(points, events):

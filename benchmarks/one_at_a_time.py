@@ -40,13 +40,8 @@ def make_events():
     return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
 
-def ours(events, family, formula, options):
-    """Time predicting and then learning, once each key has had some events."""
-    model = streamlearn.Model(family, formula, **options)
-    events = [{name: event[name] for name, _ in model.spec.reads} for event in events]
-    outcome = dict(model.spec.point_reads(model.spec.parsed.outcome))
-    points = [{name: event[name] for name in event if name not in outcome} for event in events]
-    model.learn_many(events[: 50 * KEYS])
+def predict_then_learn(model, points, events):
+    """Time a prediction and an update for each event, after one prediction that is not timed."""
     model.predict_one(points[0])
 
     def loop():
@@ -55,6 +50,16 @@ def ours(events, family, formula, options):
             model.learn_one(event)
 
     return call(loop)
+
+
+def ours(events, family, formula, options):
+    """Time predicting and then learning, once each key has had some events."""
+    model = streamlearn.Model(family, formula, **options)
+    events = [{name: event[name] for name, _ in model.spec.reads} for event in events]
+    outcome = dict(model.spec.point_reads(model.spec.parsed.outcome))
+    points = [{name: event[name] for name in event if name not in outcome} for event in events]
+    model.learn_many(events[: 50 * KEYS])
+    return predict_then_learn(model, points, events)
 
 
 def rivers_step(events):
