@@ -116,7 +116,9 @@ class Learner:
 
     def learn_rows(self, rows: EventRows, arrival: int, end: Mark) -> list[str]:
         """Fold the rows that come next, one at a time, and return the reason for each that was skipped."""
-        self.sound, fold_one, numbered = False, self.state.fold_one, enumerate(rows.typed, self.mark.position + 1)
+        self.sound = False
+        fold_one = self.state.fold_one
+        numbered = enumerate(rows.typed, self.mark.position + 1)
         skipped = [reason for position, row in numbered if (reason := fold_one(row, arrival, position))]
         self.mark, self.sound = end, True
         self._tail_cost += _ROWS_COST

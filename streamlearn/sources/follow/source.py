@@ -262,8 +262,8 @@ class Follower:
             yield from self._store(replace(placed(start, entry), following=False, open_start=None), file)
             self._finish(file)
         else:  # A copy that is under way may have been empty when it was compared, and be whole by now.
-            is_untold = not start.name and comparison.had_no_line and not self._is_quiet(file)
-            yield from self._resume(file, start, read=not is_untold)
+            may_be_a_copy = not start.name and comparison.had_no_line and not self._is_quiet(file)
+            yield from self._resume(file, start, read=not may_be_a_copy)
 
     def _is_history(self, file: LogFile) -> bool:
         is_old = file.entry.modified <= self._cursors[self._history.name].modified
