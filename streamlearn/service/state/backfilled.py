@@ -73,12 +73,12 @@ class BackfillEntry(BaseModel, frozen=True, defer_build=True):
 
 
 def entries(log: Log, stop: int) -> Iterator[tuple[int, BackfillEntry]]:
-    """The backfills up to a position."""
-    for position in log.backfills(0, stop):
-        yield (
-            position,
-            BackfillEntry.model_validate_json(next(log.read(position - 1, position, ())).events.typed[BACKFILL][0]),
-        )
+    """Yield the backfills that are live at a position."""
+    return ((position, entry_at(log, position)) for position in log.backfills(0, stop))
+
+
+def entry_at(log: Log, position: int) -> BackfillEntry:
+    return BackfillEntry.model_validate_json(next(log.read(position - 1, position, ())).events.typed[BACKFILL][0])
 
 
 class Obstacle(NamedTuple):
