@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Literal
 
 import polars as pl
-from pydantic import BaseModel, SerializeAsAny
+from pydantic import BaseModel, Field, SerializeAsAny
 
 from streamlearn.batch import Reject
 from streamlearn.families.contract import FieldType, Posterior, Prediction
@@ -34,9 +35,13 @@ class Models(Result, frozen=True):
 
 
 class Created(Result, Defined, frozen=True):
-    """This describes a model that was asked for. `created` is false if the same definition was already there."""
+    """This describes a model that was asked for. `created` is false if the same definition was already there.
+
+    `replaced` is true if it took the place of another definition.
+    """
 
     created: bool
+    replaced: bool = False
 
 
 class Applied(Result, frozen=True):
@@ -206,6 +211,7 @@ class Retracted(Result, frozen=True):
 
     stream: str
     retracted: list[int]
+    backfills: list[int] = Field(default_factory=list)  # Those of `retracted` that held a backfill
     position: int
 
 
@@ -308,6 +314,12 @@ class Rejects(Result, frozen=True):
 class Dropped(Result, frozen=True):
     models: list[str]
     stream: str | None
+
+
+class Renamed(Result, frozen=True):
+    kind: Literal["model", "stream"]
+    old: str
+    new: str
 
 
 class Publication(BaseModel, frozen=True, defer_build=True):

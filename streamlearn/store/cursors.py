@@ -72,6 +72,11 @@ def add(connection: Connection, stream_id: int, cursor: Cursor) -> None:
         _note_path(connection, stream_id, cursor)
 
 
+def remove(connection: Connection, stream_id: int, name: str) -> None:
+    connection.execute(delete(cursors).filter_by(stream_id=stream_id, name=name))
+    connection.execute(delete(cursor_paths).filter_by(stream_id=stream_id, cursor=name))
+
+
 def _note_path(connection: Connection, stream_id: int, cursor: Cursor) -> None:
     place = {"stream_id": stream_id, "path_hash": checksum(cursor.path)}
     connection.execute(delete(cursor_paths).filter_by(**place))

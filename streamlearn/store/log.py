@@ -1,7 +1,7 @@
 """Reading a stream's log."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _PAGE_SEGMENTS = 1024
 
 @dataclass(frozen=True)
 class Retractions:
-    """The entry at each of `positions` voids the event at the matching one of `targets`."""
+    """The entry at each of `positions` voids the event or backfill at the matching one of `targets`."""
 
     positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     targets: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -41,9 +41,10 @@ class Retractions:
         return position
 
     def live(self, run: Run) -> Run:
-        """Return the run without its retracted events."""
+        """Return the run without its retracted events. A retracted backfill becomes as empty as a retraction."""
         if run.kind != "events":
-            return run.only(np.zeros(run.events.count, dtype=bool))
+            empty = run.only(np.zeros(run.events.count, dtype=bool))
+            return replace(empty, kind="retractions") if run.stop in self.targets else empty
         void = self.targets[(self.targets > run.start) & (self.targets <= run.stop)]
         return run.only(~np.isin(run.positions, void)) if len(void) else run
 
@@ -144,9 +145,14 @@ class Log:
         """Return the retractions up to a position that the log has reached."""
         return self.store.reading(self._special).retractions.up_to(position)
 
-    def backfills(self, start: int, stop: int) -> list[int]:
-        """Return the positions of the backfills after `start` and up to `stop`, which the log has reached."""
-        return [position for position in self.store.reading(self._special).backfills if start < position <= stop]
+    def backfills(self, start: int, stop: int, as_of: int | None = None) -> list[int]:
+        """Return the positions of the backfills after `start` and up to `stop`, which the log has reached.
+
+        It leaves out those that were retracted up to position `as_of`, which is by default `stop`.
+        """
+        special = self.store.reading(self._special)
+        void = special.retractions.up_to(stop if as_of is None else as_of).targets
+        return [position for position in special.backfills if start < position <= stop and position not in void]
 
     def _special(self, connection: Connection) -> _Special:
         """Return all retractions and backfills.

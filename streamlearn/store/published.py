@@ -6,7 +6,7 @@ are swept away, again a few at a time.
 """
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import chain
 from threading import Event
@@ -21,6 +21,9 @@ from streamlearn.store.tables import models, publications, published_rows
 
 KEY_COLUMNS = 4
 
+# The draft of a model's next definition stands at this position, so that no publication of the present one removes it.
+_UNTIL_REPLACED = 2**62
+_ABANDONED_AFTER = timedelta(hours=1)
 _ROWS_A_STATEMENT = 2048  # SQLite takes 32,766 variables.
 _ROWS_A_SWEEP = 16_384
 _PAUSE_SECONDS = 0.005  # Long enough for a writer that polls the lock to get it
@@ -56,6 +59,25 @@ def begin(connection: Connection, model: StoredModel, position: int, level: floa
     return new_id(connection, draft)
 
 
+def begin_replacement(connection: Connection, model: StoredModel, level: float) -> int:
+    """Return the id of a new draft for the definition that is to replace the model's."""
+    _lock(connection, model)
+    values = {"position": _UNTIL_REPLACED, "level": level, "rows": 0, "live": False, "published_utc": _now()}
+    return new_id(connection, insert(publications).values(model_id=model.id, **values))
+
+
+def finish_replacement(
+    connection: Connection, old: StoredModel, new: StoredModel, draft: int, position: int, rows: int
+) -> bool:
+    """Put a draft in the place of all the old definition's publications. False if it has been removed."""
+    _lock(connection, old)
+    values = {"model_id": new.id, "position": position, "live": True, "rows": rows, "published_utc": _now()}
+    if not connection.execute(update(publications).where(publications.c.id == draft).values(values)).rowcount:
+        return False
+    connection.execute(delete(publications).where(publications.c.model_id == old.id, publications.c.id != draft))
+    return True
+
+
 def add(connection: Connection, draft: int, start: int, rows: pl.DataFrame) -> bool:
     """Add rows, numbered from `start`. False if the draft has been overtaken, or its model dropped."""
     if not _exists(connection, draft):
@@ -74,13 +96,18 @@ def add(connection: Connection, draft: int, start: int, rows: pl.DataFrame) -> b
 def finish(connection: Connection, model: StoredModel, draft: int, position: int, rows: int) -> bool:
     """Put a draft in the place of all earlier publications, drafts included. False if a later one has removed it."""
     _lock(connection, model)
-    now = datetime.now(UTC).replace(tzinfo=None)
+    now = _now()
     change = update(publications).where(publications.c.id == draft).values(live=True, rows=rows, published_utc=now)
     if not connection.execute(change).rowcount:
         return False
     earlier = tuple_(publications.c.position, publications.c.id) < (position, draft)
-    connection.execute(delete(publications).where(publications.c.model_id == model.id, earlier))
+    abandoned = ~publications.c.live & (publications.c.published_utc < now - _ABANDONED_AFTER)
+    connection.execute(delete(publications).where(publications.c.model_id == model.id, earlier | abandoned))
     return True
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
 
 
 def abandon(connection: Connection, draft: int) -> None:

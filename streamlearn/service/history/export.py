@@ -86,7 +86,7 @@ def export(context: Context, name: str, path: Path) -> Exported:
     frames = frames if form == "jsonl" else (fitted(each, schema) for each in frames)
     write_frames(path, frames, schema, manifest.model_dump_json(), attached)
     sizes = [entry.events for _, entry in backfilled.entries(log, stream.position)]
-    events = stream.position - stream.retracted * (1 if whole else 2) - len(sizes)
+    events = stream.position - stream.retracted - (len(backfills) if whole else stream.retracted + len(sizes))
     notes = [backfill_note(sizes, attached=whole)] if sizes else []
     return Exported(stream=name, file=str(path), position=stream.position, events=events, notes=notes)
 

@@ -138,8 +138,9 @@ def _append(
     events = Events.from_stored(len(rows), pl.DataFrame(stored), pl.DataFrame(unread), conventions)
     arrivals = rows[ARRIVAL].to_physical().rle().struct.unnest()
     if manifest.id_field:
-        live = rows.filter(rows[RETRACTED].is_null()) if manifest.retractions else rows
-        ids.add(connection, stream, live[manifest.id_field], live[POSITION].to_numpy())
+        names = events.read(manifest.id_field, "text")[0]  # Events from before the stream had ids may lack one.
+        held = names.is_not_null() & rows[RETRACTED].is_null() if manifest.retractions else names.is_not_null()
+        ids.add(connection, stream, names.filter(held), rows[POSITION].filter(held).to_numpy())
     return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]
 
 

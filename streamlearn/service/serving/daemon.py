@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import Unpack
 
-from streamlearn.errors import StoreError, StreamlearnError
+from streamlearn.errors import NotFoundError, StoreError, StreamlearnError
 from streamlearn.service import status
 from streamlearn.service.asking.figures import Choices, Figures, figures
 from streamlearn.service.asking.overview import Overview, overview
@@ -41,9 +41,15 @@ class FollowedSource:
     """This follows files or a topic for the daemon, and outlives any one failure."""
 
     def __init__(self, context: Context, stream: str, pattern: str, source: Feedable, options: Options) -> None:
-        self._context, self.stream, self.pattern = context, stream, pattern
+        self._context, self.pattern = context, pattern
+        self._resident = context.stream_named(stream)
         self._source, self._options = source, options
         self.failure: str | None = None  # This is the last one, until something has been committed again.
+
+    @property
+    def stream(self) -> str:
+        """This is the stream's name at the last look, so a follower stays with a stream that is renamed."""
+        return self._resident.definition.stream.name
 
     @property
     def lag_bytes(self) -> int | None:
@@ -57,6 +63,9 @@ class FollowedSource:
         """The cursor stays where it is on a failure, so trying again loses nothing."""
         while not stop.is_set():
             try:
+                with suppress(NotFoundError):  # A stream that was dropped may be made again under its name.
+                    self._resident.refresh()
+                self._resident = self._context.stream_named(self.stream)
                 destination = LocalDestination(self._context, self.stream, self._recover)
                 Feed(destination, self._options, False, stop).run([self._source])
             except Exception as error:
@@ -93,7 +102,6 @@ class Daemon:
     def follow(
         self, stream: str, pattern: str, kafka_config: Path | None = None, **reading: Unpack[ReadingOptions]
     ) -> None:
-        self._store.reading(lambda connection: catalog.stream_named(connection, stream))
         (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
         self.followed.append(FollowedSource(self.context, stream, pattern, source, reading_options(reading)))
 

@@ -12,11 +12,11 @@ from streamlearn.errors import DamagedError, StoreError
 from streamlearn.model.overlap import Numbered
 from streamlearn.model.rowhash import HASH_VERSION
 from streamlearn.model.samples import Hashed, Hasher, Sample
-from streamlearn.service.state.backfilled import BackfillEntry
+from streamlearn.service.state.backfilled import entry_at
 from streamlearn.service.state.context import Context
 from streamlearn.store import catalog, samples
 from streamlearn.store.log import Log
-from streamlearn.store.run import BACKFILL, Run
+from streamlearn.store.run import Run
 from streamlearn.store.samples import Stretch, end_of
 
 _MOST_STRETCHES = 128  # With the next, this bounds what a feed loads, however long the log is.
@@ -83,17 +83,16 @@ def _sampled(log: Log, start: int, stop: int, position: int) -> Iterator[Stretch
         return sample
 
     events = 0
-    for run in _sound_runs(log, start, stop):
+    for run in map(retractions.live, _sound_runs(log, start, stop)):
         if run.kind == "backfill":
             if start < run.start:
                 yield Stretch(start, run.start, sample_waiting())
-            yield Stretch(run.start, run.stop, _backfill_sample(run))
+            yield Stretch(run.start, run.stop, _backfill_sample(log, run.stop))
             start, events = run.stop, 0
             continue
-        live = retractions.live(run).events
-        if live.count:
-            waiting.append(hasher.enough(live))
-            events += live.count
+        if run.events.count:
+            waiting.append(hasher.enough(run.events))
+            events += run.events.count
         if events >= _STRETCH_EVENTS:
             yield Stretch(start, run.stop, sample_waiting())
             start, events = run.stop, 0
@@ -101,8 +100,8 @@ def _sampled(log: Log, start: int, stop: int, position: int) -> Iterator[Stretch
         yield Stretch(start, stop, sample_waiting())
 
 
-def _backfill_sample(run: Run) -> Sample:
-    sample = BackfillEntry.model_validate_json(run.events.typed[BACKFILL][0]).sample
+def _backfill_sample(log: Log, position: int) -> Sample:
+    sample = entry_at(log, position).sample
     return sample if sample and sample.version == HASH_VERSION else Sample()
 
 

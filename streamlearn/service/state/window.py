@@ -110,7 +110,7 @@ class Window:
         return entries > 0
 
     def _entries(self, start: int, stop: int, as_of: int) -> Iterator[Run]:
-        for position in self.backfills(start, stop):
+        for position in self.backfills(start, stop, as_of):
             yield from self.runs(start, position, as_of)
             yield from self.log.read(position - 1, position, ())
             start = position
@@ -128,13 +128,13 @@ class Window:
     def _meets(self, least: int, greatest: int) -> bool:
         return greatest >= self.since and least < self.until
 
-    def backfills(self, start: int, stop: int) -> list[int]:
+    def backfills(self, start: int, stop: int, as_of: int | None = None) -> list[int]:
         """Return the backfills among these positions that the window holds.
 
         It must hold all of each one's events, or none.
         """
         held = []
-        for position in self.log.backfills(start, stop):
+        for position in self.log.backfills(start, stop, as_of):
             outline = next(self.log.outlines(position - 1, position))
             if self._meets(*self._range(outline)) and self._meets(*(span := self._span(outline))):
                 if span[0] < self.since or span[1] >= self.until:
@@ -176,7 +176,8 @@ class Window:
 
     def _believed(self, outline: Outline, position: int) -> Iterator[tuple[Ints, Ints]]:
         """Yield the times in a segment that the model does not skip, with their arrivals."""
-        if outline.kind == "backfill" and (latest := self._span(outline)[1]) != NEVER:
+        is_backfill = outline.kind == "backfill" and self.log.backfills(outline.start, outline.position, position)
+        if is_backfill and (latest := self._span(outline)[1]) != NEVER:
             yield np.array([latest]), np.array([outline.last_arrival])
         for run in self.runs(outline.start, min(outline.position, position), position):
             times, arrivals = self._times(run), run.arrival_times
