@@ -15,7 +15,7 @@ POSITIONS = 20
 TARGET_SECONDS = 1
 
 _SETTLED = """position => document.querySelector(".facts dd")?.textContent == position.toLocaleString("en-US")
-    && document.querySelector(".panels .trace") && !document.querySelector(".waiting")"""
+    && document.querySelector(".panels .mark") && !document.querySelector(".waiting")"""
 
 
 def dashboard(folder, rows):

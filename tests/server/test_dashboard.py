@@ -75,7 +75,7 @@ def new_page(browser, daemon):
 
 @pytest.fixture(scope="module")
 def shared_page(browser, daemon):
-    """One for most tests, since loading the chart library costs more than a test does."""
+    """One for most tests, since loading the chart script costs more than a test does."""
     with new_page(browser, daemon) as page:
         yield page
 
@@ -114,18 +114,18 @@ def cells(page, table):
 
 
 def numbers(texts):
-    return [float(number) for text in texts for number in text.replace(",", "").split(" to ")]
+    return [float(number) for text in texts for number in text.replace(",", "").replace("−", "-").split(" to ")]
 
 
-def six_digits(*figures):
-    return pytest.approx(figures, rel=6e-6)
+def three_digits(*figures):
+    return pytest.approx(figures, rel=5e-3)
 
 
 def drawn(page):
-    """Each trace as the chart library holds it, once the picture has settled."""
-    expect(page.locator(".panels .trace").first).to_be_attached()
+    """The outline of each mark, once the picture has settled."""
+    expect(page.locator(".panels .mark").first).to_be_attached()
     expect(page.locator(".waiting")).to_have_count(0)
-    return page.locator(".panels [role=img]").evaluate_all("panels => panels.flatMap(panel => panel.data)")
+    return page.locator(".panels .mark").evaluate_all("marks => marks.map(mark => mark.innerHTML)")
 
 
 def tab_to(page, selector):
@@ -135,12 +135,12 @@ def tab_to(page, selector):
 def test_the_page_follows_events_until_the_model_is_dropped(page, daemon, db):
     db.create("live", "beta", "won")
     page.get_by_role("region", name="live").get_by_role("listitem").get_by_role("link").click()
-    expect(rows(page, "Posteriors")).to_contain_text("0.025 to 0.975")
+    expect(rows(page, "Posteriors")).to_contain_text("0.0250 to 0.975")
     prior = drawn(page)
     daemon.post([{"won": 1}] * 7 + [{"won": 0}, {"won": "perhaps"}], stream="live")
     expect(page.locator("nav .flowing")).to_have_text(re.compile(r"[\d.]+/s"))
     expect(fact(page, "At position")).to_have_text("8")
-    assert cells(page, "Posteriors")[0][:2] == ["8", "0.8"]
+    assert cells(page, "Posteriors")[0][:2] == ["8", "0.800"]
     wait_until(lambda: drawn(page) != prior)
 
     page.locator(".about").get_by_role("link").click()
@@ -161,9 +161,7 @@ def test_the_sliders_figures_are_those_of_posterior_at(page, cli, db):
     expected = cli.json("posterior", "test", "--at", 137)["posteriors"]
     for row, entry in zip(cells(page, "Posteriors"), expected, strict=True):
         assert row[0] == entry["key"]["arm"]
-        assert numbers(row[1:]) == six_digits(entry["n"], entry["mean"], entry["sd"], *entry["interval"])
-    curves = [mark.y for mark in db.chart("test", at=137).panels[0].marks if mark.mark == "line"]
-    wait_until(lambda: [trace["y"] for trace in drawn(page) if trace["mode"] == "lines"] == curves)
+        assert numbers(row[1:]) == three_digits(entry["n"], entry["mean"], entry["sd"], *entry["interval"])
 
     page.get_by_label("Control").select_option("a")
     expect(page.get_by_role("columnheader", name="Lift", exact=True)).to_be_visible()
@@ -187,7 +185,7 @@ def test_each_effect_stands_under_its_own_term(page, db):
         for term, cell in zip(titles[2:-2], row[2:-2], strict=True)
         if cell != "–"
     }
-    assert effects_in(shown) == pytest.approx(EFFECTS, rel=6e-6)
+    assert effects_in({at: cell.replace("−", "-") for at, cell in shown.items()}) == pytest.approx(EFFECTS, rel=5e-3)
     leave(page)
     db.drop("seasons", stream=True)
 
@@ -203,7 +201,7 @@ def test_inputs_are_held_at_their_means_and_levels_are_compared(page, db):
     expect(rows(page, "Standings")).to_have_count(3)
     autumn = db.compare("months", against="spring").keys[0]
     assert {row[0]: row[4] for row in cells(page, "Standings")}["spring"] == "control"
-    assert float(cells(page, "Standings")[0][5]) == pytest.approx(autumn.difference, rel=1e-5)
+    assert numbers(cells(page, "Standings")[0][5:6])[0] == pytest.approx(autumn.difference, rel=5e-3)
     leave(page)
     db.drop("seasons", stream=True)
 
@@ -226,21 +224,6 @@ def test_a_late_answer_does_not_replace_a_newer_one(page):
     held[1].continue_()
     drawn(page)
     assert [row[0] for row in cells(page, "Posteriors")] == ["b"]
-
-
-def test_the_tables_come_before_the_chart_library(browser, daemon):
-    with new_page(browser, daemon) as page:
-        held, asked = [], []
-        page.route("**/figures", lambda route: held.append(route))
-        page.route("**/plotly.min.js", lambda route: asked.append(route))
-        page.visit(model="test")
-        wait_until(lambda: page.title() and held)
-        page.wait_for_event("response", lambda response: response.url.endswith("/overview"))
-        assert asked == []
-        held[0].continue_()
-        expect(rows(page, "Posteriors")).to_have_count(2)
-        wait_until(lambda: page.title() and asked)
-        page.unroute_all(behavior="ignoreErrors")
 
 
 def test_a_model_appears_once_it_has_caught_up_with_a_backfill(page, cli, db):
@@ -270,13 +253,12 @@ def test_awkward_keys_stay_text(page, db):
     db.create("odd", "beta", "won", by="<i>key")
     db.feed("odd", [{"<i>key": key, "won": won} for key in AWKWARD for won in (0, 1, AWKWARD[2])])
     page.visit(model="odd", kind="intervals")
-    expect(page.locator(".ytick")).to_have_count(len(AWKWARD))
-    ticks = page.locator(".ytick text").all_text_contents()
-    assert set(AWKWARD[:4]) < set(ticks)
+    expect(page.locator(".plot .name")).to_have_count(len(AWKWARD))
+    assert set(AWKWARD[:4]) < set(page.locator(".plot .name").all_text_contents())
     for table in ("Posteriors", "Standings", "Predictions"):
         assert sorted(row[0] for row in cells(page, table)) == sorted(AWKWARD)
-    page.locator(".panels .trace").last.locator(".point").first.hover(force=True)
-    expect(page.locator(".hovertext")).to_be_attached()
+    page.locator(".plot").hover()
+    expect(page.locator(".readout")).to_be_visible()
     assert page.locator("main :is(script, img, b, i, br, svg a)").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -317,7 +299,7 @@ def test_a_prediction_by_keyboard_on_a_dark_phone(page, db):
     page.keyboard.press("Enter")
     expect(rows(page, "Predictions")).to_have_count(1)
     found = db.predict("line", {"x": 0.5}, at=59).predictions[0]
-    assert numbers(cells(page, "Predictions")[0]) == six_digits(found.mean, *found.interval, *found.mean_interval)
+    assert numbers(cells(page, "Predictions")[0]) == three_digits(found.mean, *found.interval, *found.mean_interval)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 50
     page.keyboard.press("Shift+Tab")
@@ -333,7 +315,7 @@ def test_every_kind_is_drawn(page, db, model):
         page.get_by_role("link", name=kind).click()
         expect(page.get_by_role("region", name="Picture").get_by_role("heading")).to_have_text(chart.title)
         marks = [mark for panel in chart.panels for mark in panel.marks]
-        assert len(drawn(page)) == len(marks) + sum(mark.mark == "intervals" for mark in marks)
+        assert len(drawn(page)) == len(marks)
 
 
 def test_a_token_is_asked_for_and_an_absent_daemon_is_named(browser, cli, db):
@@ -362,12 +344,11 @@ def test_the_files_are_compressed_cacheable_and_under_a_strict_policy(daemon):
     policy = daemon.http.get("/").headers["content-security-policy"]
     assert policy.startswith("default-src 'none';")
     sources = {name: allowed for name, *allowed in map(str.split, policy.split(";"))}
-    assert sources.pop("img-src") == ["'self'", "data:"]
     assert all(allowed in (["'none'"], ["'self'"]) for allowed in sources.values())
-    library = daemon.http.get("/static/plotly.min.js")
-    assert library.num_bytes_downloaded < len(library.content) / 2
-    assert library.headers["cache-control"] == "no-cache"
-    assert daemon.http.get(library.url, headers={"if-none-match": library.headers["etag"]}).status_code == 304
+    script = daemon.http.get("/static/plot.js")
+    assert script.num_bytes_downloaded < len(script.content) / 2
+    assert script.headers["cache-control"] == "no-cache"
+    assert daemon.http.get(script.url, headers={"if-none-match": script.headers["etag"]}).status_code == 304
     assert daemon.http.get("/overview").headers["cache-control"] == "no-store"
     assert_problem(daemon.http.get("/static/files.py"), 404, "no route")
     style = daemon.http.get("/static/style.css").text

@@ -1,44 +1,109 @@
-// Figures as text. They have the digits that the command line shows, and "?" where they are unknown.
+// Figures as people read them, with "?" for one that is unknown. The daemon's answers keep every digit.
 
-const DIGITS = 6;
+const DIGITS = 3;
+const SMALLEST = 1e-5;
+const LARGEST = 1e15; // Beyond these two, a figure is written with a power of ten.
+const MILLION = 1e6;
+const MOST_COMPACT_DIGITS = 5;
 
-export const count = (value) => value.toLocaleString("en-US");
+const order = (value) => Math.floor(Math.log10(Math.abs(value)));
+
+const unknown = (value) => value === null || value === undefined;
+
+const written = (value, options) => value.toLocaleString("en-US", options).replace("-", "−");
+
+export const count = (value) => written(value);
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-/** Six digits, or as many more as it takes to show the first three of `spread`. */
-export function number(value, spread) {
-  if (value === null || value === undefined) return "?";
-  if (Number.isSafeInteger(value)) return String(value);
-  const order = (of) => Math.floor(Math.log10(Math.abs(of)));
-  const digits = Math.min(Math.max(spread ? order(value) - order(spread) + 3 : 0, DIGITS), 15);
-  const rounded = Number(value.toPrecision(digits));
-  return order(rounded) < -4 || order(rounded) >= digits ? rounded.toExponential() : String(rounded);
+/** Write so many significant digits, and drop the zeros at the end unless they are `kept`. */
+export function significant(value, digits, kept = false) {
+  const options = { maximumSignificantDigits: digits, minimumSignificantDigits: kept ? digits : 1 };
+  const size = Math.abs(value);
+  if (!size) return "0";
+  if (size < SMALLEST || size >= LARGEST) {
+    const [mantissa, exponent] = value.toExponential(digits - 1).split("e");
+    const raised = String(Number(exponent)).replace(/./g, (sign) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[sign] ?? "⁻");
+    return `${written(Number(mantissa), options)}×10${raised}`;
+  }
+  if (size >= MILLION && digits <= MOST_COMPACT_DIGITS) return written(value, { ...options, notation: "compact" });
+  return written(value, order(value) >= digits ? { maximumFractionDigits: 0 } : options);
 }
 
-/** A probability, which rounding never turns into a certainty. */
+/** Count the digits of a value down to the first one of `spread`. */
+export const digitsDownTo = (value, spread) => Math.min(Math.max(order(value || 1) - order(spread) + 1, 1), 15);
+
+/** Write three digits, or as many more as it takes to reach the first digit of `spread`. */
+export function number(value, spread) {
+  if (unknown(value)) return "?";
+  const digits = spread > 0 ? Math.max(digitsDownTo(value, spread), DIGITS) : DIGITS;
+  return significant(value, digits, !Number.isInteger(value));
+}
+
+export function percent(share, spread) {
+  if (unknown(share)) return "?";
+  const digits = spread > 0 ? Math.max(digitsDownTo(share, spread), DIGITS) : DIGITS;
+  return `${significant(100 * share, digits, share !== 1)}%`;
+}
+
+/** Give the way to write what a model estimates, which on a "percent" scale is a share. */
+export const ofScale = (scale) => (scale === "percent" ? percent : number);
+
+/** Write a gap between two such estimates. Between shares, it is in percentage points. */
+export function gap(value, scale, spread = 0) {
+  if (unknown(value)) return "?";
+  const [factor, unit] = scale === "percent" ? [100, " pp"] : [1, ""];
+  const least = 10 ** (order(factor * spread) - 2); // What is smaller than this has no bearing beside the spread.
+  const size = factor * value;
+  return `${size && Math.abs(size) < least ? `< ${significant(least, 1)}` : number(size)}${unit}`;
+}
+
+/** Write a probability, which rounding never turns into a certainty. */
 export function chance(value) {
-  if (value === null) return "?";
+  if (unknown(value)) return "?";
   return value < 0.0005 ? "< 0.1%" : value > 0.9995 ? "> 99.9%" : `${(100 * value).toFixed(1)}%`;
 }
 
-export const change = (value) =>
-  value === null ? "?" : `${value > 0 ? "+" : ""}${Number((100 * value).toPrecision(3))}%`;
+export const signed = (value, text) => (value > 0 ? `+${text}` : text);
 
-export const span = (ends, form) => `${form(ends[0])} to ${form(ends[1])}`;
+export function lift(value) {
+  if (unknown(value)) return "?";
+  const size = Math.abs(100 * value);
+  const decimals = { minimumFractionDigits: 1, maximumFractionDigits: 1 };
+  return `${signed(value, size < 0.1 || size >= 100 ? significant(100 * value, 2) : written(100 * value, decimals))}%`;
+}
 
-export const interval = (ends, spread) => span(ends, (end) => number(end, spread));
+export const span = (ends, form, spread) => `${form(ends[0], spread)} to ${form(ends[1], spread)}`;
 
-export const level = (value) => `${number(100 * (value || 0.95))}%`;
+/** Give about the standard deviation that an interval stands for. */
+export const spreadOf = ([low, high]) => (unknown(low) || unknown(high) ? 0 : (high - low) / 4);
 
-const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+export const level = (share) => `${significant(100 * (share || 0.95), 10)}%`;
 
-export const rate = (perSecond) => `${compact.format(perSecond)}/s`;
+export const interval = (ends, spread) => span(ends, number, spread);
+
+export const change = lift;
+
+const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: DIGITS });
+
+export function rate(perSecond) {
+  if (unknown(perSecond)) return "–";
+  return `${perSecond < 10 ? significant(perSecond, perSecond < 1 ? 1 : 2) : compact.format(perSecond)}/s`;
+}
 
 export function bytes(size) {
   const step = Math.min(Math.floor(Math.log10(size || 1) / 3), 4);
-  return `${Number((size / 1000 ** step).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][step]}`;
+  return `${Number((size / 1000 ** step).toPrecision(DIGITS))} ${["B", "kB", "MB", "GB", "TB"][step]}`;
 }
+
+export function duration(seconds) {
+  if (seconds < 100) return `${Math.max(Math.round(seconds), 0)} s`;
+  if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
+  return seconds < 48 * 3600 ? `${Math.round(seconds / 3600)} h` : counted(Math.round(seconds / 86400), "day");
+}
+
+/** Write a time in UTC, given in milliseconds since 1970 or as the daemon writes it. */
+export const time = (when) => new Date(when).toJSON()?.replace("T", " ").slice(0, -".000Z".length) ?? "?";
 
 export function definition(spec) {
   const names = ["weight", "trials", "exposure", "time", "half_life", "where", "unit", "start", "horizon"];

@@ -7,7 +7,6 @@ import { keysSection } from "./keys.js";
 import { Lane } from "./lane.js";
 import { facts, field, notes, OPTIONS, text, worded } from "./parts.js";
 import { pictureSection } from "./picture.js";
-import { library } from "./plot.js";
 import { predictionSection } from "./prediction.js";
 import { slider } from "./slider.js";
 import * as view from "./view.js";
@@ -25,8 +24,6 @@ export function modelPage(model) {
     fill(remarks, figures && notes([...figures.notes.map(worded), ...skips(figures)]));
     for (const section of tables) section.show(figures);
     picture.element.hidden = !figures; // It would only give the same reason again.
-    // The chart library would hold the tables up. If it fails to load, drawing tries again and tells of that.
-    if (figures) library().catch(() => {});
   });
   let closed = false;
 

@@ -2,7 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { notes, worded } from "./parts.js";
-import { clear, draw } from "./plot.js";
+import { markClasses, plot } from "./plot.js";
 import * as view from "./view.js";
 
 export function pictureSection() {
@@ -25,8 +25,8 @@ export function pictureSection() {
     legend,
     remarks,
   );
-  const scheme = matchMedia("(prefers-color-scheme: dark)");
-  const resized = new ResizeObserver(() => requestAnimationFrame(plot));
+  const plots = [];
+  const resized = new ResizeObserver(() => requestAnimationFrame(draw));
   let [chart, offered] = [null, []];
 
   function update() {
@@ -37,48 +37,37 @@ export function pictureSection() {
     fill(kinds, offered.length > 1 && offered.map(tab), usual);
   }
 
-  async function show(answer) {
+  function show(answer) {
     [chart, offered] = [answer, answer?.kinds ?? offered];
     const panels = chart?.panels ?? [];
     update();
-    while (grid.children.length > panels.length) {
-      clear(grid.lastChild.lastChild);
-      grid.lastChild.remove();
-    }
+    while (plots.length < panels.length) plots.push(plot());
+    while (grid.children.length > panels.length) grid.lastChild.remove();
     while (grid.children.length < panels.length)
-      grid.append(h("figure", {}, h("figcaption"), h("div", { role: "img" })));
+      grid.append(h("figure", {}, h("figcaption"), plots[grid.children.length].element));
     grid.style.setProperty("--columns", chart?.columns ?? 1);
     fill(heading, h("h2", {}, h("bdi", {}, chart?.title ?? "Picture")), chart && notes([chart.subtitle]));
     fill(legend, entries(panels));
     fill(remarks, chart && notes(chart.notes.map(worded)));
-    await plot();
+    draw();
   }
 
-  function plot() {
-    const drawn = (chart?.panels ?? []).map((panel, place) => {
-      const [caption, canvas] = grid.children[place].children;
-      fill(caption, panel.title && h("bdi", {}, panel.title));
-      canvas.setAttribute("aria-label", `${panel.title || chart.title}: ${panel.y.label} against ${panel.x.label}`);
-      return draw(canvas, panel, chart.panels.length > 1);
+  function draw() {
+    if (!grid.clientWidth) return;
+    chart?.panels.forEach((panel, place) => {
+      fill(grid.children[place].firstChild, panel.title && h("bdi", {}, panel.title));
+      plots[place].draw(panel, panel.title || chart.title, chart.panels.length > 1);
     });
-    return Promise.all(drawn);
   }
 
-  function close() {
-    scheme.removeEventListener("change", plot);
-    resized.disconnect();
-    show(null);
-  }
-
-  scheme.addEventListener("change", plot);
-  resized.observe(status); // As wide as the panels, and unlike them never changed by drawing
-  return { element, status, show, update, close };
+  resized.observe(status); // It is as wide as the panels, and unlike them never changed by drawing.
+  return { element, status, show, update, close: () => resized.disconnect() };
 }
 
 /** One for each distinct label. */
 function entries(panels) {
   const marks = panels.flatMap((panel) => panel.marks).filter((mark) => mark.label);
-  const swatch = ({ mark, role, colour }) => h("span", { class: `swatch ${mark} ${role} colour-${colour ?? "none"}` });
+  const swatch = (mark) => h("span", { class: `swatch ${markClasses(mark)}` });
   const lasts = new Map(marks.map((mark) => [mark.label, mark]));
   return [...lasts.values()].map((mark) => h("li", {}, swatch(mark), h("bdi", { title: mark.label }, mark.label)));
 }

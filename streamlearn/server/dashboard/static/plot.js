@@ -1,155 +1,196 @@
-// Draws one panel of a chart with Plotly. The daemon has computed every curve; streamlearn/plots/chart.py has the schema.
+// Draws one panel of a chart as SVG. The daemon has computed every curve; streamlearn/plots/chart.py has the schema.
+// The style sheet gives each mark its colour and its line, by its classes.
 
-import { Failure } from "./api.js";
-import { h } from "./dom.js";
+import { fill, h, svg } from "./dom.js";
+import { Scale } from "./scales.js";
 
-const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false };
-const CHARACTER_WIDTH = 7;
-const BAND_OPACITY = { estimate: 0.3, predictive: 0.15 };
-const DASH = { prior: "dash", reference: "dot" };
+// All lengths are in pixels.
+const [TOP, RIGHT, BOTTOM, GAP, LINE] = [8, 14, 44, 8, 17];
+const FAR = 1e4; // A point far outside the panel is moved in to here, since browsers draw huge shapes badly.
+const MOST_NAME_SHARE = 0.35; // Names that would take more of the width stand above their rows.
+const STEPS = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 };
 
-let loading;
+const ruler = document.createElement("canvas").getContext("2d");
 
-/** The library is large, so only a page with a picture fetches it. */
-export function library() {
-  return (loading ??= new Promise((onload, reject) => {
-    const onerror = () => {
-      loading = null;
-      reject(new Failure(0, "The chart library did not load; the daemon takes it from the package plotly."));
-    };
-    document.head.append(h("script", { src: "static/plotly.min.js", onload, onerror }));
-  }));
-}
+export const markClasses = ({ mark, role, colour }) => `${mark} ${role} colour-${colour ?? "none"}`;
 
-/** Plotly reads tags, such as links, in its labels. It shows these entities as the characters that they stand for. */
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+/** A canvas for panels. Pointing at it, or the arrow keys, read out the values of the nearest point. */
+export function plot() {
+  const [drawing, cursor] = [svg("g"), svg("g", { class: "cursor" })];
+  const readout = h("div", { class: "readout", role: "status" });
+  const image = svg("svg", { role: "img", tabindex: 0 }, drawing, cursor);
+  const element = h("div", { class: "plot" }, image, readout);
+  let [points, current] = [[], null];
 
-/** The middle goes, since keys often differ only at their end. */
-function shortened(text, pixels) {
-  const [characters, half] = [[...text], Math.max(Math.floor(pixels / CHARACTER_WIDTH / 2), 4)];
-  return characters.length > 2 * half + 1
-    ? [...characters.slice(0, half), "…", ...characters.slice(-half)].join("")
-    : text;
-}
-
-export async function draw(canvas, panel, small) {
-  await library();
-  if (!canvas.isConnected) return;
-  const style = getComputedStyle(canvas);
-  const colour = (name) => style.getPropertyValue(`--${name}`).trim();
-  const width = canvas.clientWidth;
-  const height =
-    panel.y.scale === "category" ? heightOfRows(panel) : small ? 270 : Math.min(Math.max(width * 0.4, 280), 400);
-  const layout = {
-    width,
-    height,
-    margin: { l: 8, r: 12, t: 8, b: 8 },
-    font: { family: style.fontFamily, size: 12, color: colour("muted") },
-    paper_bgcolor: "transparent",
-    plot_bgcolor: "transparent",
-    showlegend: false,
-    dragmode: false,
-    hovermode: "closest",
-    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { color: colour("ink") } },
-    xaxis: axis(panel.x, width, width, colour),
-    yaxis: axis(panel.y, height, width, colour),
-  };
-  const traces = panel.marks.flatMap((mark) => trace(mark, panel, colour(`colour-${mark.colour ?? "none"}`)));
-  await Plotly.react(canvas, traces, layout, CONFIG);
-}
-
-/** A row grows with the number of intervals that stand side by side in it. */
-function heightOfRows({ y, marks }) {
-  const abreast = marks.filter(({ mark }) => mark === "intervals").length;
-  return 70 + Math.max(y.categories.length, 4) * (12 + 10 * Math.max(abreast, 1));
-}
-
-export const clear = (canvas) => globalThis.Plotly?.purge(canvas);
-
-/** Plotly takes a time as text without a zone, and shows it as it is. */
-const place = (scale, value) =>
-  scale === "time" && value !== null ? new Date(value * 1000).toJSON()?.replace("Z", "") : value;
-
-function axis({ label, scale, low, high, categories }, length, width, colour) {
-  const end = (value) => (scale === "log" && value !== null ? Math.log10(value) : place(scale, value));
-  const ends = [low, high];
-  const scales = {
-    linear: {},
-    percent: { tickformat: "~%", hoverformat: ".4~%" },
-    count: { tickformat: ",d", hoverformat: ",d", dtick: ends.includes(null) || high - low > 8 ? undefined : 1 },
-    log: { type: "log", tickformat: ",~g" },
-    time: { type: "date", hoverformat: "%Y-%m-%d %H:%M:%S" },
-    category: {
-      tickvals: categories.map((_, row) => row),
-      ticktext: categories.map((name) => plain(shortened(name, width * 0.35))),
-      range: [categories.length - 0.5, -0.5],
-      autorange: false,
-      tickfont: { color: colour("ink") },
-    },
-  };
-  return {
-    type: "linear",
-    title: { text: plain(shortened(label, length - 40)), standoff: 10 },
-    range: ends.map(end),
-    automargin: true,
-    fixedrange: true,
-    zeroline: false,
-    gridcolor: colour("line"),
-    ticklabelstandoff: 6,
-    exponentformat: "e", // A raised exponent would need an inline style.
-    minexponent: 6,
-    hoverformat: ".6~g",
-    ...scales[scale],
-  };
-}
-
-function trace(mark, panel, color) {
-  const on = (axis, values) => values.map((value) => place(panel[axis].scale, value));
-  const faint = mark.role === "draw";
-  const label = plain(shortened(mark.label, 300));
-  const common = { type: "scatter", x: on("x", mark.x), text: label, hoverinfo: faint ? "skip" : "x+y+text" };
-  switch (mark.mark) {
-    case "line": {
-      const line = { color, width: mark.role === "estimate" ? 2.2 : faint ? 1 : 1.4, dash: DASH[mark.role] ?? "solid" };
-      return { ...common, mode: "lines", y: on("y", mark.y), line, opacity: faint ? 0.35 : 1 };
-    }
-    case "points": {
-      const crowded = mark.role === "data" && mark.x.length > 50;
-      return {
-        ...common,
-        mode: "markers",
-        y: on("y", mark.y),
-        marker: { color, size: crowded ? 4 : 8 },
-        opacity: crowded ? 0.55 : 1,
-      };
-    }
-    case "band": {
-      const [x, y] = outline(mark);
-      const fill = { fill: "toself", fillcolor: color, opacity: BAND_OPACITY[mark.role] ?? BAND_OPACITY.predictive };
-      return { ...common, mode: "none", x: on("x", x), y: on("y", y), hoverinfo: "skip", ...fill };
-    }
-    case "intervals": {
-      const bars = (axis) =>
-        on(
-          axis,
-          mark[axis].flatMap((at, i) => (axis === mark.along ? [mark.low[i], mark.high[i], null] : [at, at, null])),
-        );
-      const pen = { line: { color, width: 2 }, marker: { color, size: 2 } }; // Markers keep the ends off the panel's edge.
-      return [
-        { type: "scatter", mode: "lines+markers", x: bars("x"), y: bars("y"), ...pen, hoverinfo: mark.along },
-        { ...common, mode: "markers", y: on("y", mark.y), marker: { color, size: 8 } },
-      ];
-    }
+  function point(at) {
+    current = at;
+    fill(cursor, at && svg("circle", { class: `colour-${at.colour ?? "none"}`, cx: at.x, cy: at.y, r: 5 }));
+    fill(readout, at?.lines().map((line) => h("bdi", {}, line)));
+    if (!at) return;
+    const left = at.x < element.clientWidth / 2 ? at.x + 2 * GAP : at.x - 2 * GAP - readout.offsetWidth;
+    readout.style.left = `${Math.max(Math.min(left, element.clientWidth - readout.offsetWidth), 0)}px`;
+    readout.style.top = `${Math.max(at.y - GAP - readout.offsetHeight, 0)}px`;
   }
+
+  function pointNear({ x, y }) {
+    const distance = (to) => Math.hypot(to.x - x, to.y - y);
+    point(points.reduce((best, next) => (distance(next) < distance(best) ? next : best), points[0]));
+  }
+
+  function onpointer({ clientX, clientY }) {
+    const { left, top } = image.getBoundingClientRect();
+    pointNear({ x: clientX - left, y: clientY - top });
+  }
+
+  image.addEventListener("pointermove", onpointer);
+  image.addEventListener("pointerdown", onpointer);
+  image.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && point(null));
+  image.addEventListener("blur", () => point(null));
+  image.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") point(null);
+    if (!(event.key in STEPS) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const step = STEPS[event.key] * (event.shiftKey ? 10 : 1);
+    point(points.at(current ? (points.indexOf(current) + step) % points.length : 0));
+  });
+
+  function draw(panel, label, small) {
+    ruler.font = getComputedStyle(element).font;
+    const frame = frameOf(panel, element.clientWidth, small);
+    image.setAttribute("aria-label", `${label}: ${panel.y.label} against ${panel.x.label}`);
+    image.setAttribute("height", frame.bottom + BOTTOM);
+    fill(drawing, axes(panel, frame), clipped(panel, frame), names(frame));
+    points = readable(panel, frame);
+    if (current) pointNear(current);
+  }
+  return { element, draw };
 }
 
-/** The x and y of a band's edge: one closed shape for each stretch between gaps. */
-function outline({ x, low, high }) {
-  const stretches = [[]];
-  x.forEach((at, i) => ([at, low[i], high[i]].includes(null) ? stretches.push([]) : stretches.at(-1).push(i)));
-  const around = (there, back) =>
-    stretches
-      .filter((rows) => rows.length)
-      .flatMap((rows) => [...rows.map((i) => there[i]), ...rows.toReversed().map((i) => back[i]), null]);
-  return [around(x, x), around(low, high)];
+const widthOf = (text) => ruler.measureText(text).width;
+
+/** Drop as much of a text's middle as it takes to fit a width. */
+function fitted(text, width) {
+  const characters = [...text];
+  let shown = text;
+  for (let half = characters.length >> 1; half > 2 && widthOf(shown) > width; half--)
+    shown = [...characters.slice(0, half), "…", ...characters.slice(-half)].join("");
+  return shown;
+}
+
+/** Lay a panel out: its edges, its scales and their ticks, and the functions `x` and `y` from values to pixels. */
+function frameOf(panel, width, small) {
+  const [xScale, yScale] = ["x", "y"].map((axis) => {
+    const ends = (mark) => ((mark.along ?? "y") === axis ? [mark.low ?? [], mark.high ?? []] : []);
+    return new Scale(panel[axis], panel.marks.flatMap((mark) => [mark[axis] ?? [], ends(mark)]).flat(2));
+  });
+  const rows = panel.y.categories.length;
+  let height = small ? 220 : Math.min(Math.max(width * 0.32, 220), 320);
+  const yTicks = yScale.ticks(height / 34);
+  const tickWidth = Math.max(...yTicks.map(([, text]) => widthOf(text)), 0);
+  const namesAbove = rows > 0 && tickWidth > MOST_NAME_SHARE * width;
+  if (rows) {
+    const abreast = Math.max(panel.marks.filter(({ mark }) => mark === "intervals").length, 1);
+    height = Math.max(rows * (12 + 10 * abreast + (namesAbove ? 1.5 * LINE : 0)), 90);
+  }
+  const left = namesAbove ? RIGHT : tickWidth + GAP + (rows ? 2 : LINE + GAP);
+  const [right, bottom] = [width - RIGHT, TOP + height];
+  let xTicks = xScale.ticks((right - left) / 48);
+  const room = Math.max(...xTicks.map(([, text]) => widthOf(text)), 0) + 2 * GAP;
+  if (room > 48) xTicks = xScale.ticks(Math.max((right - left) / room, 2));
+  const pixel = (at) => Math.round(10 * Math.min(Math.max(at, -FAR), FAR)) / 10;
+  const x = (value) => pixel(left + xScale.share(value) * (right - left));
+  const y = (value) => pixel(bottom - yScale.share(value) * height + (namesAbove ? LINE / 2 : 0));
+  return { left, right, bottom, xScale, yScale, xTicks, yTicks, x, y, rowHeight: rows && height / rows, namesAbove };
+}
+
+const label = (kind, x, y, text) => svg("text", { class: kind, x, y }, text);
+
+function axes(panel, { left, right, bottom, xTicks, yTicks, x, y, rowHeight }) {
+  const grid = [
+    ...xTicks.map(([value]) => `M${x(value)},${TOP}V${bottom}`),
+    ...yTicks.map(([value]) => `M${left},${y(value)}H${right}`),
+  ];
+  const inside = (text, at) => Math.min(Math.max(at, widthOf(text) / 2), right + RIGHT - widthOf(text) / 2);
+  const xLabel = fitted(panel.x.label, right + RIGHT);
+  return [
+    svg("path", { class: "grid", d: grid.join("") }),
+    xTicks.map(([value, text]) => label("x tick", inside(text, x(value)), bottom + LINE, text)),
+    label("x", inside(xLabel, (left + right) / 2), bottom + BOTTOM - 6, xLabel),
+    !rowHeight && [
+      yTicks.map(([value, text]) => label("y tick", left - GAP, y(value), text)),
+      label("upright", -(TOP + bottom) / 2, LINE - 4, fitted(panel.y.label, bottom + BOTTOM / 2)),
+    ],
+  ];
+}
+
+/** Name the rows of a category axis. */
+function names({ left, right, yTicks, y, rowHeight, namesAbove }) {
+  const above = (row, name) => label("name above", left, y(row) - rowHeight / 2 + 2, fitted(name, right));
+  const beside = (row, name) => label("name y", left - GAP, y(row), name);
+  return rowHeight > 0 && yTicks.map((tick) => (namesAbove ? above : beside)(...tick));
+}
+
+/** Draw the marks in an inner svg, which clips them. */
+function clipped({ marks }, frame) {
+  const [x, y, width, height] = [frame.left, TOP, frame.right - frame.left, frame.bottom - TOP + 1];
+  const bands = marks.filter(({ mark }) => mark === "band").length;
+  const dots = marks.filter(({ role }) => role === "data").flatMap((mark) => mark.x).length;
+  const crowding = [bands > 3 && "many-bands", dots > 60 && "many-dots"].filter(Boolean).join(" ");
+  return svg(
+    "svg",
+    { class: `marks ${crowding}`, x, y, width, height, viewBox: [x, y, width, height].join(" ") },
+    marks.map((mark) => svg("g", { class: `mark ${markClasses(mark)}` }, SHAPES[mark.mark](mark, frame))),
+  );
+}
+
+/** List the runs of places at which all of these columns have a value. */
+function stretches(...columns) {
+  const runs = [[]];
+  columns[0].forEach((_, i) => (columns.some((column) => column[i] === null) ? runs.push([]) : runs.at(-1).push(i)));
+  return runs.filter((run) => run.length);
+}
+
+/** Each kind of mark has a function that draws it. A step of no length, as in "h0", shows as a dot. */
+const SHAPES = {
+  line(mark, { x, y }) {
+    const through = (run) => `M${run.map((i) => [x(mark.x[i]), y(mark.y[i])]).join(" ")}h0`;
+    return svg("path", { class: mark.x.length === 1 && "dots", d: stretches(mark.x, mark.y).map(through).join("") });
+  },
+  band(mark, { x, y }) {
+    const edge = (run, side) => run.map((i) => [x(mark.x[i]), y(side[i])]).join(" ");
+    const around = (run) => `M${edge(run, mark.low)} ${edge(run.toReversed(), mark.high)}Z`;
+    return svg("path", { d: stretches(mark.x, mark.low, mark.high).map(around).join("") });
+  },
+  points(mark, { x, y }) {
+    const dot = (i) => `M${x(mark.x[i])},${y(mark.y[i])}h0`;
+    return svg("path", { class: "dots", d: stretches(mark.x, mark.y).flat().map(dot).join("") });
+  },
+  intervals(mark, frame) {
+    const { x, y } = frame;
+    const across = (i) => `M${x(mark.low[i])},${y(mark.y[i])}H${x(mark.high[i])}`;
+    const upright = (i) => `M${x(mark.x[i])},${y(mark.low[i])}V${y(mark.high[i])}`;
+    const known = stretches(mark.along === "x" ? mark.y : mark.x, mark.low, mark.high).flat();
+    return [svg("path", { d: known.map(mark.along === "x" ? across : upright).join("") }), SHAPES.points(mark, frame)];
+  },
+};
+
+/** List the points that can be read out, with their pixels. A line's point comes with the bands of its colour there. */
+function readable(panel, { left, right, bottom, xScale, yScale, x, y }) {
+  const scales = { x: xScale, y: yScale };
+  function lines(mark, i) {
+    const isAround = (band) => band.mark === "band" && band.colour === mark.colour && band.x[i] === mark.x[i];
+    const ranges = mark.mark === "intervals" ? [mark] : panel.marks.filter((band) => isAround(band) && band.low[i] !== null);
+    const range = ({ label, along = "y", low, high }) =>
+      `${(mark.mark === "line" && label) || "interval"}: ${scales[along].text(low[i])} to ${scales[along].text(high[i])}`;
+    const order = yScale.kind === "category" ? ["y", "x"] : ["x", "y"];
+    const values = order.map((axis) => [panel[axis].label, scales[axis].text(mark[axis][i])].filter(Boolean).join(": "));
+    return [mark.label, ...values, ...(mark.mark === "points" ? [] : ranges.map(range))].filter(Boolean);
+  }
+  const isRead = ({ mark, role, label }) => mark !== "band" && role !== "draw" && (role !== "reference" || label);
+  const pointsOf = (mark) =>
+    stretches(mark.x, mark.y)
+      .flat()
+      .map((i) => ({ x: x(mark.x[i]), y: y(mark.y[i]), colour: mark.colour, lines: () => lines(mark, i) }));
+  const isInside = (at) => at.x >= left - 1 && at.x <= right + 1 && at.y >= TOP - 1 && at.y <= bottom + 1;
+  return panel.marks.filter(isRead).flatMap(pointsOf).filter(isInside);
 }
