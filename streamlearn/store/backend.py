@@ -1,7 +1,7 @@
 """What the store needs of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -58,6 +58,14 @@ class Backend(ABC):
 
     def check_room(self) -> None:  # noqa: B027
         """Raise a StoreError if the database's disk can be seen to be full."""
+
+    @abstractmethod
+    def scrub(self) -> Iterator[None]:
+        """Remove what deleted rows have left in the files. Other writers take their turns wherever this yields."""
+
+    def shrink(self) -> Iterator[None]:
+        """Give free space back to the disk, if there is much. Other writers take their turns wherever this yields."""
+        yield from ()
 
     def migrating(self) -> AbstractContextManager[None]:
         """Return what must surround the transaction that changes the tables."""

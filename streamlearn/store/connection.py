@@ -1,6 +1,7 @@
 """An open database: its transactions, and its errors in the user's words."""
 
 import json
+import math
 import os
 import re
 import secrets
@@ -30,6 +31,7 @@ Outcome = TypeVar("Outcome")
 
 _IMPATIENT_SECONDS = 0.25
 _RETRY_SECONDS = 0.05
+_PAUSE_SECONDS = 0.01  # Between two steps of a long job, so that waiting writers get the lock
 _SAMPLE_BYTES = 2**18
 _SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([/?].*)?")
 
@@ -140,6 +142,24 @@ class Store:
             except Interrupted:
                 if time.monotonic() > deadline:
                     raise
+
+    def scrub(self) -> None:
+        """Leave nothing of deleted or overwritten rows in SQLite's files, or have PostgreSQL vacuum its tables.
+
+        It works in short steps, between which others write. If a reader holds on to the past, `Locked` is raised.
+        """
+        with self._explained():
+            for _ in self._backend.scrub():
+                time.sleep(_PAUSE_SECONDS)
+
+    def shrink(self, seconds: float = math.inf) -> None:
+        """Give SQLite's free pages back to the disk, for about so long. Unless there are many, it costs one read."""
+        deadline = time.monotonic() + seconds
+        with suppress(Locked), self._explained():
+            for _ in self._backend.shrink():
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(_PAUSE_SECONDS)
 
     def check_files(self) -> None:
         """Raise a StoreError if the files were removed or replaced. What only a removed WAL held is saved first."""

@@ -16,7 +16,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.store.backend import Backend, Interrupted, Unwritable
 from streamlearn.store.prepared import IdleConnections, Parameters, Prepared
-from streamlearn.store.tables import writers
+from streamlearn.store.tables import metadata, writers
 
 # The tables stand in a schema of their own. A stopped client must not hold a stream's lock for good.
 _SETTINGS = """
@@ -214,6 +214,13 @@ class PostgreSQL(Backend):
                 return bool(connection.scalar(_LAST_MARK, {"writer": self._writer_name}) == self._serial)
             time.sleep(_RETRY_SECONDS)
         raise self.outcome_unknown()
+
+    def scrub(self) -> Iterator[None]:
+        """A plain VACUUM stops no writer. ANALYZE renews the planner's statistics, which hold sample values."""
+        with self._writer.connect() as connection:
+            for table in metadata.sorted_tables:
+                connection.exec_driver_sql(f"VACUUM (ANALYZE) streamlearn.{table.name}")
+        yield from ()
 
     def explain(self, error: BaseException) -> StoreError:
         state = getattr(error, "sqlstate", None) or ""

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -14,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
+from sqlalchemy import Connection, Engine, QueuePool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from streamlearn import database_files
@@ -22,10 +23,12 @@ from streamlearn.database_files import identity
 from streamlearn.errors import NotFoundError, StoreError
 from streamlearn.store.backend import Backend, Locked, Unwritable
 from streamlearn.store.prepared import IdleConnections, Parameters, Prepared
-from streamlearn.store.sqlite_files import OpenFiles, close_idle_descriptors, is_split
+from streamlearn.store.sqlite_files import OpenFiles, close_idle_descriptors, is_split, opened_for_writing
+from streamlearn.store.sqlite_pages import Pages
 
+# These take effect on an empty file, or with VACUUM. Larger pages would make each small commit dearer.
+_LAYOUT = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL;"
 _WRITER = """
-PRAGMA page_size = 16384;  -- Twice the default's speed on segments; larger pages make each new id dearer.
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;  -- With NORMAL, a power cut can lose acknowledged commits.
 PRAGMA fullfsync = ON;
@@ -37,9 +40,14 @@ PRAGMA journal_size_limit = 67108864;
 """
 # To alter a column, SQLite makes its table anew. Dropping the old one must neither cascade nor be held up by a view.
 _MIGRATOR = "PRAGMA foreign_keys = OFF; PRAGMA legacy_alter_table = ON;"
+# By itself, the last would answer from what the connection saw in its previous transaction.
+_SPACE = Prepared(text("SELECT * FROM pragma_freelist_count, pragma_page_count, pragma_auto_vacuum"))
 _LOCK_POLL_SECONDS = 0.001
 _SETTLING_SECONDS = 2  # Another process takes far less to lock or unlock its files.
 _LEAST_FREE_BYTES = 2**20
+_STEP_SECONDS = 0.1  # For about so long, a step of scrubbing or shrinking holds the lock, or waits for readers.
+_STEP_PAGES = 256
+_SPARE_PAGES, _SPARE_SHARE = 16, 1 / 32  # Commits will soon reuse so many free pages.
 
 Member = TypeVar("Member")
 
@@ -59,6 +67,14 @@ class _Connection(sqlite3.Connection):
         if timeout != self._timeout:
             self.execute(f"PRAGMA busy_timeout = {min(round(timeout * 1000), 2**31 - 1)}")
             self._timeout = timeout
+
+    def pragma(self, name: str) -> int:
+        return int(self.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+    def empty_wal(self, timeout: float) -> bool:
+        """Copy the WAL into the database and cut it to nothing, or return False if a reader still needs it."""
+        self.wait_at_most(timeout)
+        return not self.pragma("wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         if self.files:
@@ -138,7 +154,7 @@ class SQLite(Backend):
         _connections[id(connection)] = connection
         try:
             if mode == "rw":
-                connection.executescript(_WRITER + _MIGRATOR if self._migrating else _WRITER)
+                connection.executescript(_LAYOUT + _WRITER + _MIGRATOR if self._migrating else _WRITER)
             connection.execute("PRAGMA schema_version").fetchall()  # The first read opens the WAL.
             if connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
                 connection.files = OpenFiles(self._path)
@@ -226,6 +242,75 @@ class SQLite(Backend):
         if driver.files:
             driver.files.overwritten()
         return True
+
+    def scrub(self) -> Iterator[None]:
+        """Cut off the free pages, empty the WAL, and zero the unused bytes of all other pages.
+
+        The last page comes first, since shrinking moves pages only towards the start.
+        """
+        self._enable_shrinking()
+        following, deadline = sys.maxsize, time.monotonic() + self._timeout
+        with opened_for_writing(self._path) as descriptor:
+            while following > 1:
+                with self._step(self._timeout) as driver:
+                    if not _cut_free_pages(driver):
+                        deadline = time.monotonic() + self._timeout
+                    elif driver.empty_wal(_STEP_SECONDS):
+                        following = self._clear_pages(driver, descriptor, following)
+                        deadline = time.monotonic() + self._timeout
+                    elif time.monotonic() > deadline:
+                        raise Locked(
+                            f"Another process, such as a backup, kept reading {self.name} for {self._timeout:g} s, so "
+                            "deleted data may remain in its files; run this again when that has ended."
+                        )
+                yield
+            os.fsync(descriptor)
+
+    def _clear_pages(self, driver: _Connection, descriptor: int, following: int) -> int:
+        """Clear some pages from this one down, and return the next."""
+        deadline = time.monotonic() + _STEP_SECONDS
+        driver.execute("BEGIN IMMEDIATE")  # Another program knows nothing of our own lock.
+        try:
+            if Path(f"{self._path}-wal").stat().st_size:
+                return following
+            pages = Pages(descriptor)
+            following = min(following, pages.count)
+            while following > 1 and time.monotonic() < deadline:
+                pages.clear(following)
+                following -= 1
+            return following
+        finally:
+            driver.rollback()
+            driver.execute("PRAGMA shrink_memory")  # The emptied WAL makes all other connections drop their caches.
+
+    def shrink(self) -> Iterator[None]:
+        free, pages, enabled = self.fetch(_SPACE, {})
+        is_done = not enabled or free <= max(_SPARE_PAGES, pages * _SPARE_SHARE)
+        while not is_done:
+            with self._step(_STEP_SECONDS) as driver:
+                is_done = _cut_free_pages(driver)
+                driver.empty_wal(_STEP_SECONDS if is_done else 0)  # Only a checkpoint makes the file shorter.
+            yield
+
+    def _enable_shrinking(self) -> None:
+        """Rewrite a database of format 1, whose pages cannot move. This is one transaction, however long it takes."""
+        with self._step(self._timeout) as driver:
+            if not driver.execute(_SPACE.text(self._writer.dialect)).fetchall()[0][2]:
+                driver.executescript(f"{_LAYOUT} VACUUM;")
+                driver.empty_wal(_STEP_SECONDS)
+
+    @contextmanager
+    def _step(self, timeout: float) -> Iterator[_Connection]:
+        """Hold the writers' lock, and yield a connection that is in no transaction."""
+        with self._writers_lock(timeout), self._writer.connect() as connection:
+            driver = _driver(connection)
+            self._require_same_files(driver)
+            try:
+                yield driver
+            finally:
+                driver.wait_at_most(self._timeout)
+                if driver.files:
+                    driver.files.note_checkpoints()
 
     def check_room(self) -> None:
         if self._copy or self._is_frozen():
@@ -326,6 +411,8 @@ class SQLite(Backend):
         self._writer.dispose()
         try:
             yield
+            with suppress(sqlite3.OperationalError, Locked):  # Without room for a copy, it is left to `scrub`.
+                self._enable_shrinking()
         finally:
             self._migrating = False
             self._writer.dispose()
@@ -376,6 +463,16 @@ class SQLite(Backend):
 
 def _driver(connection: Connection) -> _Connection:
     return cast(_Connection, connection.connection.dbapi_connection)
+
+
+def _cut_free_pages(driver: _Connection) -> bool:
+    """Move pages from the file's end into the free ones for one step, and tell whether none is left."""
+    deadline = time.monotonic() + _STEP_SECONDS
+    while driver.pragma("freelist_count"):
+        if time.monotonic() > deadline:
+            return False
+        driver.executescript(f"PRAGMA incremental_vacuum({_STEP_PAGES})")  # `execute` would stop after one page.
+    return True
 
 
 def _unlock(descriptor: int) -> None:

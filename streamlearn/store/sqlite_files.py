@@ -11,7 +11,8 @@ import os
 import struct
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -124,6 +125,17 @@ def is_split(database: str) -> bool:
         return False
     marked = _is_marked(database)
     return marked != _is_marked(f"{database}-shm") or (marked and identity(f"{database}-wal") is None)
+
+
+@contextmanager
+def opened_for_writing(database: str) -> Iterator[int]:
+    """Yield a descriptor of the database. It stays open until that drops no lock, or where none can tell, for good."""
+    descriptor = os.open(database, os.O_RDWR)
+    try:
+        yield descriptor
+    finally:
+        if _has_descriptor_locks():
+            _give_back(descriptor)
 
 
 def close_idle_descriptors() -> None:
