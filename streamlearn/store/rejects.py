@@ -105,3 +105,11 @@ def reasons(connection: Connection, stream: Stream) -> dict[str, int]:
     count = func.count()
     query = select(rejects.c.reason, count).filter_by(stream_id=stream.id).group_by(rejects.c.reason)
     return dict(connection.execute(query.order_by(count.desc(), rejects.c.reason)).all())
+
+
+def remove_backfilled(connection: Connection, stream_id: int, position: int, arrival: int, count: int) -> None:
+    """Remove the rejects of the backfill at a position. It counted so many, of which a retry may have taken some."""
+    own = {"stream_id": stream_id, "position": position - 1, "arrival": arrival, "reading": None}
+    connection.execute(delete(rejects).filter_by(**own))
+    kept = connection.scalar(select(func.count()).where(rejects.c.stream_id == stream_id)) or 0
+    catalog.change(connection, stream_id, rejected=max(catalog.stream(connection, stream_id).rejected - count, kept))
