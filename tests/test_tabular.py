@@ -91,7 +91,7 @@ def test_a_notebook_gets_text_as_text_and_a_bounded_table(db):
     html = db.posterior("m")._repr_html_()
     page = Page(html)
     assert set(page.tags) == {"div", "table", "thead", "tbody", "tr", "th", "td", "bdi", "p", "small"}
-    assert {"<b>", *keys[:3], "!" * 80 + "…", '"a\\u202eb', "0.666667"} <= set(page.texts)
+    assert {"<b>", *keys[:3], "!" * 80 + "…", '"a\\u202eb', "0.667"} <= set(page.texts)
     assert page.tags.count("tr") == 41
     assert "The start of 1,000 rows" in html
     assert len(html) < 20_000

@@ -1,18 +1,16 @@
-"""The presentation of each kind of result as readable text, or as CSV.
+"""The presentation of each kind of result as readable text, or as CSV."""
 
-Nothing is wrapped or cut to a terminal's width, so that a pipe gets what a screen does.
-"""
-
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import singledispatch
 from io import BytesIO
 from typing import Any
 
 from streamlearn.analysis.contenders import spelt
 from streamlearn.analysis.verdicts import Verdict
+from streamlearn.cli.tables import Writer, figure, key_table, log_evidence, signed_percent, table, told_apart
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
-from streamlearn.readable import cell, printable, truncate
+from streamlearn.readable import cell, chance, number, percent, printable, spread_of, truncate
 from streamlearn.service import results
 from streamlearn.service.asking import choices, decisions
 from streamlearn.service.asking.policy import PolicyValue
@@ -20,8 +18,10 @@ from streamlearn.service.asking.report import Metric, Report
 from streamlearn.service.results import Result, counted
 from streamlearn.sources.output import write_delimited
 
+FamilyOf = Callable[[str], str | None]  # It names the family of a model.
+
 _RECORD_CHARACTERS = 100
-_SMALLEST_CHANCE = 1e-10  # The quadrature's error is absolute, so the digits of anything less mean nothing.
+_RATE_FAMILIES = ("beta", "logistic", "categorical")
 _MATRICES = {
     "precision": "precision S⁻¹",
     "covariance": "covariance",
@@ -38,25 +38,36 @@ def as_csv(result: Result, terminal: bool) -> bytes:
     return "\n".join(map(printable, text.decode().split("\n"))).encode() if terminal else text
 
 
+def as_text(result: Result, family_of: FamilyOf = lambda model: None) -> str:
+    """Write a result as readable text. The estimates of a model of rates are written as percentages."""
+    return _estimates(result, lambda model: percent if family_of(model) in _RATE_FAMILIES else number)
+
+
 @singledispatch
-def as_text(result: Result) -> str:
-    """Write a result as readable text, with the function below that is registered for its class."""
+def _estimates(result: Result, writer_of: Callable[[str], Writer]) -> str:
+    """Write a result that holds estimates, with the function below that is registered for its class."""
+    return _text(result)
+
+
+@singledispatch
+def _text(result: Result) -> str:
+    """Write any other result, with the function below that is registered for its class."""
     raise TypeError(type(result))
 
 
-@as_text.register
+@_text.register
 def _created(result: results.Created) -> str:
     verb = "Created" if result.created else "Unchanged:"
     spec = _spec_text(result.spec)
     return f"{verb} {result.model} ({spec}) on the stream {result.stream}, at position {result.position:,}."
 
 
-@as_text.register
+@_text.register
 def _applied(result: results.Applied) -> str:
     return "\n".join(map(_created, result.models))
 
 
-@as_text.register
+@_text.register
 def _fed(result: results.Fed) -> str:
     counts = {
         "stream": result.stream,
@@ -70,10 +81,10 @@ def _fed(result: results.Fed) -> str:
         counts["duplicates with other values"] = result.conflicts
     counts |= {f"skipped by {name}": count for name, count in result.skipped.items() if count}
     hint = f"\n\nTo see the rejected records: streamlearn rejects {result.stream}" if result.rejected else ""
-    return _table(list(counts), [list(counts.values())]) + hint
+    return table(list(counts), [list(counts.values())]) + hint
 
 
-@as_text.register
+@_text.register
 def _backfilled(result: results.Backfilled) -> str:
     lines = []
     if result.caught_up:
@@ -84,7 +95,7 @@ def _backfilled(result: results.Backfilled) -> str:
     return "\n".join([*lines, "", _fed(result)])
 
 
-@as_text.register
+@_text.register
 def _preview(result: results.Preview) -> str:
     reading = {
         "format": result.format,
@@ -98,35 +109,35 @@ def _preview(result: results.Preview) -> str:
     facts = [(name, value) for name, value in reading.items() if value is not None]
     rows = [[value or "" for value in row.values()] for row in result.rows]
     parts = [
-        _table([result.source, "is read as"], facts, left=2),
-        _table([f"{name} ({kind})" for name, kind in result.fields.items()], rows, left=len(result.fields)),
+        table([result.source, "is read as"], facts, left=2),
+        table([f"{name} ({kind})" for name, kind in result.fields.items()], rows, left=len(result.fields)),
     ]
     if result.rejects:
         rejects = [[r.line, r.reason, truncate(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
-        parts.append(_table(["line", "would be rejected", "record"], rejects, left=3))
+        parts.append(table(["line", "would be rejected", "record"], rejects, left=3))
     parts.append(f"Of {counted(result.read, 'record')}, {result.accepted:,} would be accepted. Nothing was stored.")
     return "\n\n".join(part for part in parts if part)
 
 
-@as_text.register
+@_text.register
 def _replayed(result: results.Replayed) -> str:
     rows = [[name, check.digest, check.snapshots, check.matches] for name, check in result.models.items()]
     rebuilt = ", and rebuilt the snapshots" if result.rebuilt else ""
     heading = f"Replayed {result.stream} up to position {result.position:,}{rebuilt}."
-    return f"{heading}\n\n{_table(['model', 'digest', 'snapshots compared', 'matches'], rows, left=2)}"
+    return f"{heading}\n\n{table(['model', 'digest', 'snapshots compared', 'matches'], rows, left=2)}"
 
 
-@as_text.register
+@_text.register
 def _retracted(result: results.Retracted) -> str:
     return f"Retracted {counted(len(result.retracted), 'event')}; {result.stream} is at position {result.position:,}."
 
 
-@as_text.register
+@_text.register
 def _exported(result: results.Exported) -> str:
     return f"Wrote {counted(result.events, 'event')} of {result.stream} to {printable(result.file)}."
 
 
-@as_text.register
+@_text.register
 def _status(result: results.Status) -> str:
     streams: list[list[Any]] = []
     models: list[list[Any]] = []
@@ -144,24 +155,24 @@ def _status(result: results.Status) -> str:
             checked = f"{topic.checked:%Y-%m-%d %H:%M:%S} UTC"
             topics.append([topic.topic, name, topic.cluster, checked, len(topic.partitions), topic.lag])
     tables = [
-        _table(["stream", "fields", "position", "backfilled", "rejected", "files", "bytes"], streams, left=2),
-        _table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
+        table(["stream", "fields", "position", "backfilled", "rejected", "files", "bytes"], streams, left=2),
+        table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
     ]
     if topics:
-        tables.append(_table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4))
+        tables.append(table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4))
     return "\n\n".join(tables)
 
 
-@as_text.register
+@_text.register
 def _rejects(result: results.Rejects) -> str:
     if not result.rejected:
         return f"No record of {result.stream} has been rejected."
     rows = [[r.source, r.line, r.reason, truncate(r.record, _RECORD_CHARACTERS)] for r in result.rejects]
-    reasons = _table(["reason", "records"], result.reasons.items())
-    return f"{reasons}\n\n{_table(['source', 'line', 'reason', 'record'], rows, left=4)}"
+    reasons = table(["reason", "records"], result.reasons.items())
+    return f"{reasons}\n\n{table(['source', 'line', 'reason', 'record'], rows, left=4)}"
 
 
-@as_text.register
+@_text.register
 def _dropped(result: results.Dropped) -> str:
     names = [f"the model {name}" for name in result.models]
     if result.stream:
@@ -169,20 +180,26 @@ def _dropped(result: results.Dropped) -> str:
     return f"Dropped {', '.join(names)}."
 
 
-@as_text.register
+@_text.register
 def _backed_up(result: results.BackedUp) -> str:
     return f"Wrote {counted(result.bytes, 'byte')} to {printable(result.file)}."
 
 
-@as_text.register
+@_text.register
 def _plotted(result: results.Plotted) -> str:
     return f"Drew the {result.kind} of {_model_at(result)} in {printable(result.file)}."
 
 
-@as_text.register
+@_text.register
 def _published(result: results.Published) -> str:
-    rows = [[m.model, "published" if m.written else "unchanged", m.position, m.rows, m.level] for m in result.models]
-    return _table(["model", "state", "position", "rows", "level"], rows, left=2)
+    rows = [
+        [m.model, "published" if m.written else "unchanged", m.position, m.rows, _level(m.level)] for m in result.models
+    ]
+    return table(["model", "state", "position", "rows", "level"], rows, left=2)
+
+
+def _level(level: float) -> str:
+    return f"{100 * level:.10g}%"
 
 
 def _spec_text(spec: Spec) -> str:
@@ -192,17 +209,21 @@ def _spec_text(spec: Spec) -> str:
     return printable("; ".join([f"{spec.family} {spec.formula}", *words]))
 
 
-@as_text.register
-def _posteriors(result: results.Posteriors) -> str:
-    return f"{_model_at(result)}\n\n{_entries(result.posteriors)}".rstrip()
+@_estimates.register
+def _posteriors(result: results.Posteriors, writer_of: Callable[[str], Writer]) -> str:
+    has_coefficients = any(hasattr(entry, "effect") for entry in result.posteriors[:1])
+    write = number if has_coefficients else writer_of(result.model)
+    return f"{_model_at(result)}\n\n{_entries(result.posteriors, write)}".rstrip()
 
 
-@as_text.register
-def _predictions(result: results.Predictions) -> str:
-    return f"{_model_at(result)}\n\n{_entries(result.predictions, {'scale', 'df'})}".rstrip()
+@_estimates.register
+def _predictions(result: results.Predictions, writer_of: Callable[[str], Writer]) -> str:
+    has_trials = any(entry.mean != getattr(entry, "probability", entry.mean) for entry in result.predictions)
+    write = number if has_trials else writer_of(result.model)
+    return f"{_model_at(result)}\n\n{_entries(result.predictions, write, {'scale', 'df'})}".rstrip()
 
 
-@as_text.register
+@_text.register
 def _written(result: results.PredictionsWritten) -> str:
     return f"Wrote {counted(result.rows, 'prediction')} of {_model_at(result)} to {printable(result.file)}."
 
@@ -211,49 +232,53 @@ def _figures(entry: Entry) -> dict[str, Any]:
     return {name: value for name, value in entry if name in entry.model_fields_set and name not in ("key", "notes")}
 
 
-def _entries(entries: Sequence[Entry], hidden: Container[str] = ()) -> str:
+def _entries(entries: Sequence[Entry], write: Writer, hidden: Container[str] = ()) -> str:
     if not entries or hasattr(entries[0], "terms"):
-        return "\n\n".join(map(_term_table, entries))
+        return "\n\n".join(_term_table(entry, write) for entry in entries)
     fullest = max(entries, key=lambda entry: len(entry.model_fields_set))
-    return _key_table(entries, [name for name in _figures(fullest) if name not in hidden])
+    return key_table(entries, [name for name in _figures(fullest) if name not in hidden], write)
 
 
-def _term_table(entry: Entry) -> str:
+def _term_table(entry: Entry, write: Writer) -> str:
     """Write a line of an entry's single figures, a table with a row for each term, and any matrices."""
     fields = _figures(entry)
-    single = {name: value for name, value in fields.items() if not isinstance(value, list) and (name != "df" or value)}
+    names = [name for name, value in fields.items() if not isinstance(value, list) and (name != "df" or value)]
+    single = [*entry.key.items(), *((name, figure(entry, name)) for name in names)]
     parts = [
-        "  ".join(f"{printable(name)}={cell(value)}" for name, value in [*entry.key.items(), *single.items()]),
-        _table(["term", "effect" if "effect" in fields else "mean", "sd", "interval"], _term_rows(entry)),
+        "  ".join(f"{printable(name)}={printable(text)}" for name, text in single),
+        table(["term", "effect" if "effect" in fields else "mean", "sd", "interval"], _term_rows(entry, write)),
     ]
     for name, heading in _MATRICES.items():
         if name in fields:
             matrix = ([term, *row] for term, row in zip(entry.terms, fields[name], strict=True))
-            parts += ["", _table([heading, *entry.terms], matrix)]
+            parts += ["", table([heading, *entry.terms], matrix)]
     return "\n".join(parts)
 
 
-def _term_rows(entry: Entry) -> Iterator[list[Any]]:
+def _term_rows(entry: Entry, write: Writer) -> Iterator[list[Any]]:
     """Give each term's figures. The coefficient of a level is arbitrary, so its effect takes its place."""
     if getattr(entry, "effect", None) is None:
         columns = entry.mean, entry.sd, entry.interval, [False] * len(entry.terms)
     else:
         columns = entry.effect, entry.effect_sd, entry.effect_interval, entry.reference
-    for term, mean, sd, ends, is_reference in zip(entry.terms, *columns, strict=True):
-        yield [term, "reference", "", ""] if is_reference else [term, cell(mean, sd), sd, cell(ends, sd)]
+    spreads = told_apart(columns[0], list(map(spread_of, columns[2])), write)
+    for term, mean, sd, ends, is_reference, spread in zip(entry.terms, *columns, spreads, strict=True):
+        figures = [write(mean, spread), write(sd, None), cell(ends, spread, write)]
+        yield [term, "reference", "", ""] if is_reference else [term, *figures]
 
 
-@as_text.register
-def _compared(result: decisions.Compared) -> str:
+@_estimates.register
+def _compared(result: decisions.Compared, writer_of: Callable[[str], Writer]) -> str:
+    write = writer_of(result.model)
     parts = [
         f"{_model_at(result)}; the {'lowest' if result.minimize else 'highest'} is best",
         _verdicts(result.verdicts),
-        _key_table(result.keys, ["n", "mean", "interval", "p_best", "expected_loss"]),
+        key_table(result.keys, ["n", "mean", "interval", "p_best", "expected_loss"], write),
     ]
     rivals = [entry for entry in result.keys if not getattr(entry, "control", True)]
     if rivals:
         names = ["p_beats_control", "difference", "difference_interval", "lift", "lift_interval"]
-        parts += ["Against the control", _key_table(rivals, names)]
+        parts += ["Against the control", key_table(rivals, names, write)]
     return "\n\n".join(parts)
 
 
@@ -266,8 +291,8 @@ def _labelled(label: str, text: str) -> str:
     return printable(f"{label}: {text}" if label else text)
 
 
-@as_text.register
-def _report(result: Report) -> str:
+@_estimates.register
+def _report(result: Report, writer_of: Callable[[str], Writer]) -> str:
     """Write a table with each verdict in a word or two, and below it the verdicts in full."""
     (field,) = result.against
     rows: list[list[Any]] = []
@@ -280,13 +305,22 @@ def _report(result: Report) -> str:
             rows.append([name, "", "not compared", "", "", "", "", ""])
             continue
         word = _short_verdict(metric, metric.key[field], result.against[field])
-        lift = [_change(metric.lift), f"[{', '.join(map(_change, metric.lift_interval))}]"]
-        if metric.lift is None and metric.difference is not None:
-            lift = [cell(metric.difference), cell(metric.difference_interval)]
-        rows.append([name, metric.key[field], word, metric.n, metric.control_value, metric.value, *lift])
+        figures = _metric_figures(metric, writer_of(metric.model))
+        rows.append([name, metric.key[field], word, metric.n, *figures])
     heading = printable(f"{result.stream} at position {result.position:,}, against {spelt(result.against)}")
-    table = _table(["model", field, "verdict", "n", "control", "value", "lift", "lift_interval"], rows, left=3)
-    return "\n\n".join([heading, table, "\n".join(dict.fromkeys(sentences))])
+    headings = ["model", field, "verdict", "n", "control", "value", "lift", "lift_interval"]
+    return "\n\n".join([heading, table(headings, rows, left=3), "\n".join(dict.fromkeys(sentences))])
+
+
+def _metric_figures(metric: Metric, write: Writer) -> list[str]:
+    """Write the control's value, the key's, and the lift with its interval; without a lift, the difference."""
+    values = [metric.control_value, metric.value]
+    spreads = told_apart(values, [spread_of(metric.difference_interval)] * 2, write)
+    write_change: Writer = signed_percent
+    change, ends = metric.lift, metric.lift_interval
+    if metric.lift is None and metric.difference is not None:
+        change, ends, write_change = metric.difference, metric.difference_interval, write
+    return [*map(write, values, spreads), write_change(change, spread_of(ends)), cell(ends, write=write_change)]
 
 
 def _short_verdict(metric: Metric, own: str, control: str) -> str:
@@ -298,27 +332,31 @@ def _short_verdict(metric: Metric, own: str, control: str) -> str:
     return "equivalent" if metric.decided else "undecided"
 
 
-@as_text.register
-def _chosen(result: choices.Chosen) -> str:
+@_estimates.register
+def _chosen(result: choices.Chosen, writer_of: Callable[[str], Writer]) -> str:
     heading = f"{_model_at(result)}, with the seed {result.seed}"
     names = ["n", "draw", "propensity", *(["decision"] if result.choices[0].decision else [])]
-    return f"{heading}\n\n{_key_table(result.choices, names)}"
+    return f"{heading}\n\n{key_table(result.choices, names, writer_of(result.model))}"
 
 
-@as_text.register
-def _evaluated(result: decisions.Evaluated) -> str:
-    return f"{_policy_line(result.policy, result.level)}\n\n{_scores(result)}" if result.policy else _scores(result)
+@_estimates.register
+def _evaluated(result: decisions.Evaluated, writer_of: Callable[[str], Writer]) -> str:
+    if result.policy is None:
+        return _scores(result)
+    return f"{_policy_line(result.policy, result.level, writer_of(result.model))}\n\n{_scores(result)}"
 
 
-def _policy_line(policy: PolicyValue, level: float) -> str:
+def _policy_line(policy: PolicyValue, level: float, write: Writer) -> str:
     each = f"for each unit of {printable(policy.per)}" if policy.per else "a decision"
     low, high = policy.interval
     if low is None or high is None:
-        logged = "" if policy.logged is None else f" The log earned {cell(policy.logged)} {each}."
+        logged = "" if policy.logged is None else f" The log earned {write(policy.logged, None)} {each}."
         return f"policy {policy.name}: declined, because {printable(policy.declined or '')}.{logged}"
-    value, interval, logged = (cell(figure, high - low) for figure in (policy.value, policy.interval, policy.logged))
+    value, interval, logged = (
+        cell(each, spread_of(policy.interval), write) for each in (policy.value, policy.interval, policy.logged)
+    )
     return (
-        f"policy {policy.name}: {value} {each}, {100 * level:g}% interval {interval}; the log earned {logged}; "
+        f"policy {policy.name}: {value} {each}, {_level(level)} interval {interval}; the log earned {logged}; "
         f"effective n {policy.effective_n:,.0f} of {policy.n:,}"
     )
 
@@ -330,88 +368,34 @@ def _scores(result: decisions.Evaluated) -> str:
     names = [name for name in ("n", "log_density", "rmse", "brier", "coverage") if getattr(result, name) is not None]
     if result.calibrated_coverage != result.coverage:
         names.append("calibrated_coverage")
-    rows = [(f"{period.first:,} to {period.last:,}", period) for period in result.periods] + [("all", result)]
-    calibration = [[f"{row.expected:.3%}", f"{row.observed:.3%}", round(row.n)] for row in result.calibration]
+    labels = [*(f"{period.first:,} to {period.last:,}" for period in result.periods), "all"]
+    columns = [_score_column(name, [getattr(each, name) for each in [*result.periods, result]]) for name in names]
+    calibration = [[percent(row.expected), percent(row.observed), round(row.n)] for row in result.calibration]
     headings = ["interval", "held", "events"] if result.brier is None else ["chance given", "happened", "trials"]
     parts = [
         f"{heading}\n{result.method}",
-        _table(["positions", *names], ([label, *(getattr(each, name) for name in names)] for label, each in rows)),
+        table(["positions", *names], zip(labels, *columns, strict=True)),
     ]
     if calibration:
-        parts.append(_table(headings, calibration, left=0))
+        parts.append(table(headings, calibration, left=0))
     return "\n\n".join(parts)
 
 
-@as_text.register
+def _score_column(name: str, scores: list[Any]) -> list[str]:
+    if name.endswith("coverage"):
+        return list(map(percent, scores))
+    finest = min(filter(None, told_apart(scores, [None] * len(scores))), default=None)
+    return [cell(score, finest) for score in scores]
+
+
+@_text.register
 def _selected(result: decisions.Selected) -> str:
     parts = [_model_at(result)]
     for entry in result.keys:
         key = "".join(printable(f"{name}={value}  ") for name, value in entry.key.items())
-        rows = ([order.order, order.log_evidence, order.probability] for order in entry.orders)
-        parts.append(f"{key}n={entry.n:,}\n{_table(['order', 'log_evidence', 'probability'], rows, left=0)}")
+        rows = ([order.order, log_evidence(order.log_evidence), chance(order.probability)] for order in entry.orders)
+        parts.append(f"{key}n={entry.n:,}\n{table(['order', 'log_evidence', 'probability'], rows, left=0)}")
     return "\n\n".join(parts)
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> str:
-    """Lay out a table, with the first `left` columns aligned left and the others right.
-
-    >>> print(_table(["key", "n"], [["a", 1200], ["bcde", 7]]))
-    key       n
-    ────  ─────
-    a     1,200
-    bcde      7
-    """
-    cells = [[printable(heading) for heading in headings], *([cell(value) for value in row] for row in rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["─" * width for width in widths])
-    lines = []
-    for row in cells:
-        padded = []
-        for column, text in enumerate(row):
-            gap = " " * (widths[column] - _width(text))
-            padded.append(text + gap if column < left else gap + text)
-        lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
-
-
-def _key_table(entries: Sequence[Entry], names: Sequence[str]) -> str:
-    """Lay out a table with a row for each entry: its key, and then the figures of these names."""
-    by = list(max(entries, key=lambda entry: len(entry.key)).key)
-    rows = ([*map(entry.key.get, by), *(_figure(entry, name) for name in names)] for entry in entries)
-    return _table([*by, *names], rows, left=len(by))
-
-
-def _figure(entry: Entry, name: str) -> str:
-    value = getattr(entry, name)
-    if name == "lift":
-        return _change(value)
-    if name == "lift_interval":
-        return f"[{', '.join(map(_change, value))}]"
-    if name in ("p_best", "p_beats_control") and value is not None and value < _SMALLEST_CHANCE:
-        return f"<{_SMALLEST_CHANCE:.0e}"
-    if name.endswith(("mean", "interval")) and "difference" not in name:
-        return cell(value, _spread(entry))
-    return cell(value)
-
-
-def _change(share: float | None) -> str:
-    return "?" if share is None else f"{share:+.2%}"
-
-
-def _spread(entry: Entry) -> float | None:
-    """Return the spread of an entry's distribution, which decides how many digits of its mean are worth showing."""
-    low, high = getattr(entry, "interval", None) or (None, None)
-    quarter = None if low is None or high is None else high / 4 - low / 4
-    return getattr(entry, "scale", None) or getattr(entry, "sd", quarter)
-
-
-def _width(text: str) -> int:
-    """Count the cells that a text takes in a terminal."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def _model_at(answer: Any) -> str:

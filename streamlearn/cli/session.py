@@ -5,7 +5,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ class Session:
         self._location = location
         self._opened = time.monotonic()
         self._bar: Progress | None = None
+        self._db: Database | None = None
         self.resources = ExitStack()
 
     def open(self, create: bool = False, progress: bool = True) -> "Database":
@@ -42,7 +44,15 @@ class Session:
         self.resources.callback(self.end_progress)
         logging.basicConfig(format="Note: %(message)s")
         self._opened = time.monotonic()
+        self._db = db
         return db
+
+    @cached_property
+    def families(self) -> dict[str, str]:
+        """Name the family of each model. It only decides how numbers are written, so a failure is no error."""
+        with suppress(StreamlearnError):
+            return {model.model: model.spec.family for model in self._db.models().models} if self._db else {}
+        return {}
 
     def _show_progress(self, task: str, share: float | None) -> None:
         if self._bar is None and time.monotonic() - self._opened > _QUIET_SECONDS:
@@ -85,14 +95,15 @@ class Command(click.Command):
         try:
             with ctx.obj.resources:
                 result = super().invoke(ctx)
+                if result is None:
+                    return
+                output = _output(ctx.obj, result, as_json, as_csv)
         except StreamlearnError as error:
             raise click.ClickException(printable(str(error))) from None
         except MemoryError:
             raise click.ClickException("There is not enough memory; all that was committed is safe.") from None
-        if result is None:
-            return
         try:
-            click.echo(_output(result, as_json, as_csv))
+            click.echo(output)
         except BrokenPipeError:
             pass  # The reader, such as head, has seen enough.
         except OSError as error:
@@ -110,12 +121,14 @@ def command(function: Callable[..., "Result"]) -> click.Command:
     return click.command(cls=Command)(click.pass_obj(function))
 
 
-def _output(result: "Result", as_json: bool, as_csv: bool) -> str | bytes:
+def _output(session: Session, result: "Result", as_json: bool, as_csv: bool) -> str | bytes:
     if as_json:
         return result.model_dump_json(exclude_unset=True)
     from streamlearn.cli import present
 
-    return present.as_csv(result, terminal=sys.stdout.isatty()) if as_csv else present.as_text(result)
+    if as_csv:
+        return present.as_csv(result, terminal=sys.stdout.isatty())
+    return present.as_text(result, lambda model: session.families.get(model))
 
 
 @contextmanager

@@ -35,6 +35,7 @@ from streamlearn.model.statistics import Statistics
 from streamlearn.model.values import FEW, PROBLEMS, as_text
 from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints
+from streamlearn.readable import from_percentage
 
 _NO_PREDICTION = "There is no prediction, because {}."
 _MAX_PREPARED = 32
@@ -44,7 +45,7 @@ _GIVEN_OUTCOME = ("log_density", "cdf")
 
 @dataclass(frozen=True)
 class Query:
-    """`prior` replaces the model's own; `level` is the probability that intervals hold.
+    """`prior` replaces the model's own; `level` is the probability that intervals hold, also given as "90%".
 
     `now`, in microseconds since 1970, is the time at which events are weighed; by default that of the newest.
     """
@@ -54,8 +55,10 @@ class Query:
     now: int | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.level, float | Real) and 0 < self.level < 1):
-            raise QueryError(f"The level must lie between 0 and 1, such as 0.95, not {self.level!r}.")
+        level = from_percentage(self.level)
+        if not (isinstance(level, float | Real) and 0 < level < 1):
+            raise QueryError(f"The level must lie between 0 and 1, such as 0.95 or 95%, not {self.level!r}.")
+        object.__setattr__(self, "level", level)
 
     def prior_for(self, spec: Spec) -> Any:
         return spec.parsed_prior if self.prior is None else spec.likelihood.parse_prior(self.prior)

@@ -78,7 +78,7 @@ def test_a_note_names_the_inputs_that_are_held():
     model = learned("y ~ x + log(w) + u + C(shop)", frame, by="arm")
     assert model.compare({"u": 1}).notes[:1] == [
         "Inputs that were not given are held at their means over the keys compared: "
-        f"x ({frame['x'].mean():.6g}), w, shop."
+        f"x ({frame['x'].mean():.3g}), w, shop."
     ]
     assert not any("held" in note for note in model.compare({"u": 1, "x": 1, "w": 1, "shop": "u"}).notes)
 

@@ -49,7 +49,7 @@ def test_a_whole_session(call, tmp_path):
     assert fed.stderr == "Note: Rejected 1 record: x is not a number.\nNote: line skipped 1 event: y is missing.\n"
     assert "b,,\\x1b[2J,1" in call("rejects", "s").stdout
 
-    assert call("posterior", "rate", "shop=a").stdout.splitlines()[4].split()[:5] == ["a", "2", "3", "1", "0.75"]
+    assert call("posterior", "rate", "shop=a").stdout.splitlines()[4].split()[:5] == ["a", "2", "3", "1", "75.0%"]
     assert json.loads(call("posterior", "rate", "--top", 1, "--json").stdout)["posteriors"][0]["key"] == {"shop": "a"}
     # S⁻¹ = I + 4·[[2, 3], [3, 5]], and so m = S·4·(6, 10) = (24, 72) / 45.
     table = call("posterior", "line", "--matrix").stdout

@@ -6,9 +6,9 @@ from tests.program import sqlite_only
 pytestmark = sqlite_only
 
 
-def words(result):
+def words(result, family="beta"):
     """Each line's words, without the rules under headings."""
-    return [line.split() for line in as_text(result).splitlines() if line.strip("─ ")]
+    return [line.split() for line in as_text(result, lambda model: family).splitlines() if line.strip("─ ")]
 
 
 def fed(db):
@@ -21,21 +21,22 @@ def test_a_comparison_shows_each_key_and_then_its_lift(db):
     _, verdict, headings, first, _, _, more, lift = words(fed(db).compare("m", against="B"))
     assert verdict[:4] == ["No", "winner", "yet:", "arm=A"]
     assert headings == ["arm", "n", "mean", "interval", "p_best", "expected_loss"]
-    assert (first[:3], first[-2:]) == (["A", "4", "0.666667"], ["0.833333", "0.0253968"])
+    assert (first[:3], first[-2:]) == (["A", "4", "66.7%"], ["83.3%", "2.5%"])
     assert more[:3] == ["arm", "p_beats_control", "difference"]
-    assert (lift[:3], lift[5]) == (["A", "0.833333", "0.266667"], "+66.67%")
+    assert (lift[:3], lift[5]) == (["A", "83.3%", "26.7%"], "+66.7%")
 
 
 def test_a_chance_below_the_error_shows_no_digits(db):
     db.create("m", "beta", "hits", trials="shown", by="arm")
     db.feed("m", [{"arm": "A", "hits": 900, "shown": 1000}, {"arm": "B", "hits": 100, "shown": 1000}])
-    assert words(db.compare("m"))[-1][-2] == "<1e-10"
+    best, worst = words(db.compare("m"))[-2:]
+    assert (best[-2:], worst[-2:]) == ([">99.9%", "<0.01%"], ["<0.1%", "79.8%"])
 
 
 def test_a_choice_shows_its_seed_and_propensity(db):
     heading, _, *rows = words(fed(db).choose("m", seed=7, top=2))
     assert heading[-1] == "7"
-    assert sorted((row[0], row[-1]) for row in rows) == [("A", "1"), ("B", "1")]
+    assert sorted((row[0], row[-1]) for row in rows) == [("A", "100%"), ("B", "100%")]
 
 
 def test_an_evaluation_shows_the_scores_that_its_family_has(db):
@@ -57,7 +58,17 @@ def test_a_ranking_starts_with_the_best_order(db):
 def test_a_comparison_shows_the_digits_in_which_its_keys_differ(db):
     db.create("m", "gaussian", "y", by="arm", prior="flat")
     db.feed("m", [{"arm": arm, "y": 1e9 + shift + y} for arm, shift in [("a", 0), ("b", 0.5)] for y in (1, 2, 3.75)])
-    assert [line.split()[2] for line in as_text(db.compare("m")).splitlines()[-2:]] == [
-        "1000000002.25",
-        "1000000002.75",
-    ]
+    assert [row[2] for row in words(db.compare("m"), "gaussian")[-2:]] == ["1,000,000,002", "1,000,000,003"]
+
+
+def test_neighbouring_rows_differ_even_within_their_intervals(db):
+    db.create("m", "beta", "hits", trials="shown", by="arm")
+    db.feed("m", [{"arm": arm, "hits": hits, "shown": 9998} for arm, hits in [("A", 1899), ("B", 1902), ("C", 4999)]])
+    assert [row[4] for row in words(db.posterior("m"))[2:]] == ["19.00%", "19.03%", "50.0%"]
+
+
+def test_only_a_chance_of_success_is_a_percentage_among_many_trials(db):
+    db.create("m", "beta", "hits", trials="shown")
+    db.feed("m", {"hits": 19, "shown": 98})
+    _, headings, row = words(db.predict("m", {"shown": 1000}))
+    assert (row[headings.index("mean")], row[-1]) == ("200", "20.0%")
