@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from streamlearn.readable import from_percentage
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -46,6 +48,14 @@ def parse_seconds(context: click.Context, parameter: click.Parameter, text: str 
     return min(span.size, threading.TIMEOUT_MAX)
 
 
+def level(text: str | float) -> float:
+    """Parse a level, such as 0.9 or 90%. click shows this function's name as the option's type."""
+    try:
+        return float(from_percentage(text))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a probability, such as 0.9 or 90%.") from None
+
+
 query_options_after_name = _combine(
     click.argument("values", metavar="[FIELD=VALUE]...", nargs=-1, callback=parse_pairs),
     click.option("--at", type=int, metavar="POSITION", help="Answer as of this many events; 0 is the prior."),
@@ -54,7 +64,7 @@ query_options_after_name = _combine(
     ),
     click.option("--until", metavar="TIME", help="Only events before this time."),
     click.option("--prior", help="Answer under this prior instead of the model's own."),
-    click.option("--level", type=float, default=0.95, show_default=True, help="The probability that intervals hold."),
+    click.option("--level", type=level, default=0.95, show_default=True, help="The probability that intervals hold."),
 )
 query_options = _combine(click.argument("name"), query_options_after_name)
 reading_options = _combine(

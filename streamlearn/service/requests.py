@@ -10,12 +10,23 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, TypedDict, TypeVar
 
-from pydantic import ConfigDict, Field, Strict, StrictBool, StrictFloat, StrictInt, TypeAdapter, ValidationError
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Strict,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from streamlearn.errors import QueryError, invalid_option
 from streamlearn.families import FAMILIES
 from streamlearn.plots.chart import Kind
+from streamlearn.readable import from_percentage
 from streamlearn.sources.options import Options
 
 Item = TypeVar("Item")
@@ -32,6 +43,7 @@ Split = Annotated[
     Text | Mapping[Text, StrictFloat] | None,
     Field(description="Check the traffic against these shares, such as a=50,b=50 or equal."),
 ]
+Level = Annotated[StrictFloat, BeforeValidator(from_percentage, json_schema_input_type=float | str)]
 Duration = SkipJsonSchema[Annotated[timedelta, Strict()]]
 
 
@@ -53,7 +65,7 @@ class QueryOptions(TypedDict, total=False):
     since: str | float | datetime | timedelta | None
     until: str | float | datetime | None
     prior: str | None
-    level: float
+    level: float | str
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -111,7 +123,7 @@ class QueryRequest(Request):
     ] = None
     until: Annotated[Time | None, Field(description="Use only events before this time.")] = None
     prior: Annotated[Text | None, Field(description="Answer under this prior instead of the model's own.")] = None
-    level: Annotated[StrictFloat, Field(description="Intervals hold this probability.")] = 0.95
+    level: Annotated[Level, Field(description="Intervals hold this probability, such as 0.9 or 90%.")] = 0.95
 
     @property
     def names_keys(self) -> bool:
@@ -319,5 +331,5 @@ class PublishRequest(Request):
     """This publishes the posteriors of the named models, or of all."""
 
     names: list[str] = field(default_factory=list)
-    level: Annotated[StrictFloat | None, Field(description="By default it is the same as last time.")] = None
+    level: Annotated[StrictFloat | Text | None, Field(description="By default it is the same as last time.")] = None
     again: Annotated[StrictBool, Field(description="Also write the models that have not moved on.")] = False

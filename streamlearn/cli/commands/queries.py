@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamlearn.cli.options import minimize_option, query_options, reading_options
+from streamlearn.cli.options import level, minimize_option, query_options, reading_options
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def plot(session: Session, name: str, values: dict[str, str], output: str, **opt
 
 @command
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-@click.option("--level", type=float, help="The probability that intervals hold.  [default: as last time, else 0.95]")
+@click.option("--level", type=level, help="The probability that intervals hold.  [default: as last time, else 0.95]")
 @click.option("--again", is_flag=True, help="Write the rows even if the model has not moved on.")
 def publish(session: Session, names: tuple[str, ...], **options: Any) -> "Result":
     """Write current posteriors where SQL can read them.
