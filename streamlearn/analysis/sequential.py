@@ -2,7 +2,7 @@
 
 Each gives the log of a Bayes factor against "there is no difference". Where that is true, the factor is a martingale
 with mean 1, so it ever reaches 1/α with a probability of at most α (Ville's inequality). The prior within the factor
-decides only how soon a true difference is found. docs/decisions.md has the measured figures.
+decides only how soon a true difference is found. docs/comparisons.md has the measured figures.
 """
 
 import numpy as np
