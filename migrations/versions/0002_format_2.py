@@ -1,6 +1,7 @@
 """Bring format 1 to format 2."""
 
 import json
+import secrets
 from collections import Counter
 
 import polars as pl
@@ -56,6 +57,10 @@ def _chain_streams() -> None:
         streams.add_column(sa.Column("version", sa.BigInteger, nullable=False, server_default="0"))
         streams.add_column(sa.Column("backfills", sa.BigInteger, nullable=False, server_default="0"))
         streams.add_column(sa.Column("conflicts", sa.BigInteger, nullable=False, server_default="0"))
+        streams.add_column(sa.Column("secret", sa.LargeBinary, nullable=False, server_default=""))
+    for stream_id in connection.scalars(sa.text("SELECT id FROM streams")).all():
+        change = sa.text("UPDATE streams SET secret = :secret WHERE id = :id")
+        connection.execute(change, {"id": stream_id, "secret": secrets.token_bytes(16)})
     if last_id:
         op.execute("DELETE FROM sqlite_sequence WHERE name = 'streams'")
         op.execute(f"INSERT INTO sqlite_sequence VALUES ('streams', {int(last_id)})")

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -58,6 +58,7 @@ class Stream:
     version: int  # It changes whenever the stream's name, id field or models do.
     backfills: int
     conflicts: int = 0  # Events that were dropped for a repeated id, though they held other values
+    secret: bytes = field(default=b"", repr=False)  # The key of the hashes that stand for its ids and units
 
     @property
     def end(self) -> Mark:

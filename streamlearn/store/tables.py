@@ -1,5 +1,7 @@
 """The schema, as the newest migration leaves it. docs/storage.md describes it."""
 
+import secrets
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -49,6 +51,7 @@ streams = Table(
     Column("version", BigInteger, nullable=False, server_default="0"),
     Column("backfills", BigInteger, nullable=False, server_default="0"),
     Column("conflicts", BigInteger, nullable=False, server_default="0"),
+    Column("secret", LargeBinary, nullable=False, server_default="", default=lambda: secrets.token_bytes(16)),
     sqlite_autoincrement=True,
 )
 
