@@ -218,3 +218,29 @@ def test_repeated_predictions_follow_the_events_and_the_prior():
         means += [model.predict_one({"x": 1}, prior=prior).mean for prior in (None, "alpha=3,beta=1", None)]
         model.learn_one({"x": 1, "y": 7})
     assert means == close([1, 0.5, 1, 3, 1.8, 3])
+
+
+class TestRidge:
+    ROWS = ((0.0, 0.3), (0.2, 0.8), (0.5, 0.1), (0.7, -0.9), (1.0, 0.2))
+
+    def test_lambda_alone_learns_the_noise(self):
+        model = regression("y ~ poly(x, 3)", self.ROWS, prior="lambda=0.01")
+        exact = Ridge([powers(x, 3) for x, _ in self.ROWS], [y for _, y in self.ROWS], mp.mpf(0.01))
+        found, prediction, (mean, leverage) = model.posterior(), model.predict_one({"x": 0.4}), exact.at(powers(0.4, 3))
+        assert found.mean == close(exact.mean)
+        assert [prediction.mean, prediction.df] == close([mean, 5])
+        assert prediction.scale**2 == close(exact.residual / 5 * (1 + leverage))
+        evidence = mp.gamma(2.5) / (mp.pi * exact.residual) ** 2.5 * mp.sqrt(mp.mpf(0.01) ** 4 / mp.det(exact.gram))
+        assert found.log_evidence == close(mp.log(evidence))
+
+    def test_lambda_is_alpha_over_beta(self):
+        model = regression("y ~ poly(x, 3)", self.ROWS)
+        assert model.posterior(prior="lambda=0.5,beta=4") == model.posterior(prior="alpha=2,beta=4")
+
+    @pytest.mark.parametrize(("rows", "reason"), [([], "too few events"), ([(1, 0), (2, 0), (3, 0)], "not varied")])
+    def test_no_spread_is_claimed_without_a_sign_of_the_noise(self, rows, reason):
+        model = regression("y ~ x", rows, prior="lambda=1")
+        for found in model.predict_one({"x": 1}), model.predict_many([{"x": 1}])[0]:
+            assert (found.mean, found.interval) == (0, (None, None))
+            assert noted(found, reason)
+        assert model.posterior().log_evidence is None

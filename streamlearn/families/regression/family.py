@@ -89,7 +89,7 @@ class Regression(LinearFamily):
 
     usage = (
         "y ~ x + poly(u, 3) + C(shop)\nalso log(), x:C(shop),\nfourier(t, 24, 2) and - 1",
-        "auto; flat; alpha=A,beta=B;\nalpha=A,a=A,b=B",
+        "auto; flat; lambda=L;\nalpha=A,beta=B;\nalpha=A,a=A,b=B",
     )
     default_prior = "auto"
     posterior_type = RegressionPosterior

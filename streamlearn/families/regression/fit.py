@@ -66,14 +66,27 @@ _MOVES_CONSTANT = (
     "This moves a feature that has been constant so far: the mean leaves its unknown effect out, "
     "and the spread is unknown."
 )
-_FORMS = ["auto", "flat", "alpha=A,beta=B", "alpha=A,beta=B,mean=M", "alpha=A,a=A,b=B", "alpha=A,a=A,b=B,mean=M"]
+_FORMS = [
+    "auto",
+    "flat",
+    "lambda=L",
+    "lambda=L,beta=B",
+    "alpha=A,beta=B",
+    "alpha=A,beta=B,mean=M",
+    "alpha=A,a=A,b=B",
+    "alpha=A,a=A,b=B,mean=M",
+]
 
 
 @dataclass(frozen=True)
 class Prior:
     """Weights N(mean, I/α) with known noise precision β; or N(mean, σ²I/α) with σ² ~ InverseGamma(a, b).
 
-    `auto` and `flat` have a = b = 0, which is p(σ²) ∝ 1/σ².
+    `auto` and `flat` have a = b = 0, which is p(σ²) ∝ 1/σ². So has `lambda` alone, which is ridge regression with
+    unknown noise (Bishop, equations 1.4 and 3.28).
+
+    >>> Prior.parse("lambda=0.5,beta=4") == Prior.parse("alpha=2,beta=4")
+    True
     """
 
     kind: Literal["auto", "flat", "fixed"]
@@ -88,7 +101,14 @@ class Prior:
         prior = parse_prior(text, _FORMS, signed=frozenset({"mean"}))
         if isinstance(prior, str):
             return cls("auto" if prior == "auto" else "flat")
+        if "lambda" in prior:
+            prior["alpha"] = prior.pop("lambda") * prior.get("beta", 1)
         return cls("fixed", **prior)
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the prior says enough of the noise to give a spread without any events."""
+        return bool(self.beta or self.b)
 
     def spread_df(self, df: Any) -> Any:
         """Give the degrees of freedom of the posterior, which is Gaussian if the noise is known."""
@@ -98,7 +118,7 @@ class Prior:
         """Give σ², or its Student-t counterpart b/a, from the penalised sum of squares."""
         if self.beta:
             return full(df, 1 / self.beta)
-        return (positive(residual) if self.kind == "auto" else 2 * self.b + residual) / positive(df)
+        return (residual if self.kind == "flat" else positive(2 * self.b + residual)) / positive(df)
 
 
 # What the kernels find of each key, in the order of their records
@@ -245,7 +265,8 @@ class Fit:
         doubted = (figures.doubt > 0) & ~borrowed & (kind == "auto")
         digits = np.maximum(figures.noise_digits, 0)
         notes = {
-            "There are too few events to estimate the noise, so the spread is unknown.": few & (kind != "fixed"),
+            "There are too few events to estimate the noise, so the spread is unknown.": few
+            & (not self.prior.is_proper),
             "The outcome has not varied yet, so the spread is unknown.": ~few & ~known,
             BORROWED: borrowed,
             HEAVY_TAILS: known & (df <= 2) & learned,
@@ -510,9 +531,9 @@ class Fit:
             found -= weight / 2 * log(pi * (2 * prior.b + residual))
         else:
             found += log_rising(1.0, positive(half)) - log(half) - half * log(pi * residual)
-        if prior.kind == "fixed":
+        if prior.is_proper:
             return where(weight == 0, 0.0, found)
-        known = (self.noise > 0) & (prior.kind == "auto" or self.figures.rank >= len(self.columns.terms))
+        known = (self.noise > 0) & (prior.kind != "flat" or self.figures.rank >= len(self.columns.terms))
         return where(self.borrowed, nan, where(known, found, nan))
 
     def _matrices(self, solved: Floats, lost: Flags) -> dict[str, Floats]:

@@ -18,7 +18,6 @@ from streamlearn.families.regression.design import Design, Terms, alike
 from streamlearn.families.regression.fit import Figures, Fit, Prior
 from streamlearn.families.sums import Journal, Sums
 from streamlearn.numerics import Floats, Ints, Mask
-from streamlearn.numerics.elementwise import positive
 
 _LONGEST_STEP = 200  # In half-lives. What is so much lighter than the rest counts for nothing, and must not underflow.
 _LEAST_SHARE = 1e-14  # Of its column's sum of squares. A smaller pivot may be the rounding of dependent inputs.
@@ -98,7 +97,7 @@ def _scores(fit: Fit, points: Points, values: Floats, steps: Steps) -> dict[str,
         df = (fit.df - fit.figures.weight)[keys] + weight
         if prior.kind == "flat":
             df -= rank - (0 if fit.columns.intercept else 1) - fit.figures.rank[keys]
-        noise = (2 * prior.b + residual) / positive(df)
+        noise = prior.noise(residual, df)
         if fit.sums.peers is not None:
             constant = _still_constant(fit, keys, outcomes, steps.weights)
             noise = np.where(constant, np.maximum(noise, fit.lent_noise(keys, weight)), noise)
