@@ -1,5 +1,6 @@
 """A model that lives in memory alone."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -23,15 +24,18 @@ from streamlearn.families.contract import Posterior, Prediction
 from streamlearn.model import answers, snapshot
 from streamlearn.model.account import account_of, answering, explain, remarks, skipped_of
 from streamlearn.model.answers import Query
+from streamlearn.model.arrays import event_record, events_frame, is_table, point_record, points_frame
 from streamlearn.model.entries import Kind, entry_notes
 from streamlearn.model.events import Events
 from streamlearn.model.fields import EventBuffer, Fields, FirstEvents, mistyped, with_advice
-from streamlearn.model.frames import Record, from_frame, from_records, is_frame
+from streamlearn.model.frames import Record
 from streamlearn.model.numerals import two_currencies
+from streamlearn.model.results import EntryList
 from streamlearn.model.roles import currencies_in
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import fold, start_state, statistics_of
+from streamlearn.numerics import Floats
 
 _RUN_ROWS = 2**16
 _USUAL_QUERY = Query()
@@ -79,9 +83,12 @@ class Model:
         self._direct: Statistics | None = None  # This is the state, once no answer can need a remark any more.
         self._fields, self._first = Fields(self._types, self._types), FirstEvents(self.spec)
 
-    def learn_one(self, event: Record) -> None:
+    def learn_one(self, event: Any, y: Any = None) -> None:
+        """Learn from a dict, or from a row of an array. `y` is the outcome, if the event does not hold it."""
         if forks.suspect:
             forks.check()
+        if y is not None or type(event) is not dict:
+            event = event_record(self.spec, event, y)
         if self._first.unseen:
             self._first.check(event)
         state, now = self._state, time_ns() // 1000
@@ -91,10 +98,22 @@ class Model:
                 state.fold_one(dict(zip(self._types, self._fields.typed(event), strict=True)), now, position)
             self._position = position
 
-    def learn_many(self, events: Any) -> None:
-        """Learn from dicts, or from a pandas, polars or Arrow frame."""
+    def learn_many(self, events: Any, y: Any = None, *, columns: Sequence[str] | None = None) -> None:
+        """Learn from dicts, a pandas, polars or Arrow frame, a dict of columns, or a numpy array.
+
+        `y` holds the outcomes, if the events do not. The columns of a plain array are the formula's inputs in order,
+        unless `columns` names them.
+
+        >>> model = Model("regression", "y ~ x - 1", prior="lambda=1")
+        >>> model.learn_many(np.array([1.0, 2.0]), np.array([2.0, 5.0]))
+        >>> model.predict_arrays(np.array([0.0, 10.0]))["mean"].round(6)
+        array([ 0., 20.])
+        """
         forks.check()
-        batches = list(self._frame_batches(events) if is_frame(events) else self._record_batches(events))
+        if y is None and columns is None and not is_table(events):
+            batches = list(self._record_batches(events))
+        else:
+            batches = list(self._frame_batches(events_frame(self.spec, events, y, columns)))
         with self._state.lock:
             for batch in batches:
                 positions = np.arange(1, batch.count + 1) + self._position
@@ -129,16 +148,18 @@ class Model:
 
     def posteriors(
         self, key: Record | None = None, *, prior: str | None = None, level: float = 0.95, matrix: bool = False
-    ) -> list[Posterior]:
+    ) -> EntryList[Posterior]:
         """Give the posteriors of all keys, or of those that match."""
         with self._locked() as statistics:
-            return _remarked(answers.posteriors(statistics, key or {}, Query(prior, level), matrix), statistics)
+            return self._listed(answers.posteriors(statistics, key or {}, Query(prior, level), matrix), statistics)
 
-    def predict_one(self, point: Record | None = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
+    def predict_one(self, point: Any = None, *, prior: str | None = None, level: float = 0.95) -> Prediction:
         """Give the distribution of the next outcome at `point`, which may be a whole event."""
         if forks.suspect:
             forks.check()
-        point, query = {} if point is None else point, _query(prior, level)
+        if type(point) is not dict:
+            point = point_record(self.spec, point)
+        query = _query(prior, level)
         if self._direct and (found := answers.key_prediction(self._direct, point, query)):
             return found
         with self._locked() as statistics:
@@ -148,13 +169,21 @@ class Model:
             self._require_key(answers.with_derived_keys(self.spec, known))
             return _remarked(answers.predict_at(statistics, known, query), statistics)[0]
 
-    def predict_many(self, points: Any, *, prior: str | None = None, level: float = 0.95) -> list[Prediction]:
-        """Give one prediction for each dict or row, in order."""
-        forks.check()
-        frame = from_frame(points) if is_frame(points) else from_records(list(points), self.spec.point_types)
+    def predict_many(
+        self, points: Any, *, columns: Sequence[str] | None = None, prior: str | None = None, level: float = 0.95
+    ) -> EntryList[Prediction]:
+        """Give one prediction for each dict or row, in order. Points come in any form that `learn_many` takes."""
+        events = self._points(points, columns)
         with self._locked() as statistics:
-            found = answers.predict(statistics, Events.untyped(frame), Query(prior, level))
-            return _remarked(found.entries(), statistics)
+            return self._listed(answers.predict(statistics, events, Query(prior, level)).entries(), statistics)
+
+    def predict_arrays(
+        self, points: Any, *, columns: Sequence[str] | None = None, prior: str | None = None, level: float = 0.95
+    ) -> dict[str, Floats]:
+        """Give the figures of `predict_many` as one array each, which is much faster. NaN is unknown, without notes."""
+        events = self._points(points, columns)
+        with self._locked() as statistics:
+            return answers.predict(statistics, events, Query(prior, level)).flat()
 
     def compare(
         self,
@@ -174,10 +203,10 @@ class Model:
             contest = Contest.of(self.spec, values, against, within)
             objections, doubts = doubts_without_log(self._state, contest)
             imbalances = balance_objections(self._state, statistics, contest)
-            rules = Rules.of(minimize, level, margin, split, [*objections, *imbalances])
+            rules = Rules.of(minimize, query.level, margin, split, [*objections, *imbalances])
             keys, verdicts, notes = comparison(statistics, values, query, rules, against=against, within=within)
             notes = remarks(statistics) + notes + doubts
-            heading = {"model": self.spec.formula, "position": self._position, "notes": notes} | account_of(statistics)
+            heading = self._heading(statistics) | {"notes": notes}
         return Compared.model_validate(heading | {"minimize": minimize, "verdicts": verdicts, "keys": keys})
 
     def choose(
@@ -238,6 +267,14 @@ class Model:
         with self._locked():
             return deepcopy(self)
 
+    def __getstate__(self) -> bytes:
+        """Hide the arrays from joblib, which would hand them to a worker as memory maps that cannot be written."""
+        with self._state.lock:
+            return pickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
     @contextmanager
     def _locked(self) -> Iterator[Statistics]:
         forks.check()
@@ -255,6 +292,16 @@ class Model:
             self._direct = state
         return answering(state)
 
+    def _heading(self, statistics: Statistics) -> dict[str, Any]:
+        return {"model": self.spec.formula, "position": self._position} | account_of(statistics)
+
+    def _listed(self, entries: list[Kind], statistics: Statistics) -> EntryList[Kind]:
+        return EntryList(_remarked(entries, statistics), self._heading(statistics))
+
+    def _points(self, points: Any, columns: Sequence[str] | None) -> Events:
+        forks.check()
+        return Events.untyped(points_frame(self.spec, points, columns))
+
     def _record_batches(self, events: Iterable[Record]) -> Iterator[Events]:
         buffer = EventBuffer(self._types)
         for event in events:
@@ -268,8 +315,8 @@ class Model:
         if buffer.rows:
             yield buffer.take()
 
-    def _frame_batches(self, events: Any) -> Iterator[Events]:
-        untyped, columns = Events.untyped(from_frame(events)), []
+    def _frame_batches(self, frame: pl.DataFrame) -> Iterator[Events]:
+        untyped, columns = Events.untyped(frame), []
         for name, kind in self._types.items():
             written = untyped.written(name, self._types)
             is_absent = name not in untyped.unread and not written.count() and not ("." in name and untyped.has(name))

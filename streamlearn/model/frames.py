@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from streamlearn.model.conventions import PLAIN, Conventions
@@ -25,11 +26,13 @@ _POLARS_DAYS = (-(9 * 10**7), 9 * 10**7)  # Those that polars can write as dates
 
 
 def is_frame(events: object) -> bool:
+    if isinstance(events, np.ndarray):
+        return events.ndim == 1 and events.dtype.names is not None
     return hasattr(events, "__arrow_c_stream__") or hasattr(events, "__arrow_c_array__")
 
 
 def from_frame(frame: Any) -> pl.DataFrame:
-    """Return a polars, pandas or Arrow frame as a polars frame, all of whose values can be written as text."""
+    """Return a polars, pandas or Arrow frame, or a structured array, as a polars frame whose values all have a text."""
     converted = _as_polars(frame)
     if not any(dtype == pl.Binary or dtype.is_temporal() or dtype.is_nested() for dtype in converted.dtypes):
         return converted
@@ -76,6 +79,8 @@ def _as_polars(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame):
         objects = [column for column in frame if column.dtype == pl.Object]
         return frame.with_columns(from_values(column.name, column.to_list()) for column in objects)
+    if isinstance(frame, np.ndarray):
+        return pl.DataFrame([from_array(name, frame[name]) for name in frame.dtype.names or ()])
     if hasattr(frame, "iloc"):  # pandas, whose object columns may mix types, which Arrow refuses
         columns = zip(distinct_names(list(map(str, frame.columns))), frame.items(), strict=True)
         return pl.DataFrame(
@@ -89,6 +94,17 @@ def _as_polars(frame: Any) -> pl.DataFrame:
         if any(_NOT_IN_POLARS.search(str(kind)) for kind in frame.schema.types):
             return pl.DataFrame(map(_from_arrow, frame.schema.names, frame.columns))
     return pl.DataFrame(frame)
+
+
+def from_array(name: str, values: Any) -> pl.Series:
+    """Return a numpy vector as a column, in which NaN and a masked value are missing."""
+    kind = values.dtype.kind
+    if kind not in "biufM" or values.ndim > 1:
+        return from_values(name, values.tolist())
+    plain = np.ma.getdata(values)
+    native: Any = {"f": np.float64, "M": "datetime64[us]"}.get(kind, plain.dtype.newbyteorder("="))
+    column = pl.Series(name, np.ascontiguousarray(plain, native), nan_to_null=True)
+    return column.scatter(np.flatnonzero(values.mask), None) if np.ma.is_masked(values) else column
 
 
 def _from_arrow(name: str, column: Any) -> pl.Series:

@@ -266,6 +266,20 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     def raw_texts(self) -> list[str]:
         return [name for name, kind in self.reads if kind == "text"]
 
+    @cached_property
+    def raw_features(self) -> list[str]:
+        """The raw fields of the formula's terms, in the order in which it names them."""
+        return self._raw_fields([atom.variable.field for atom in self.parsed.atoms])
+
+    @cached_property
+    def raw_outcomes(self) -> list[str]:
+        """The raw fields of the formula's outcomes."""
+        return self._raw_fields([outcome.field for outcome in self.parsed.outcomes])
+
+    def _raw_fields(self, names: list[str]) -> list[str]:
+        inputs = {name: expression for (name, _), expression in self.derivation.inputs.items()}
+        return list(dict(reads_of(inputs[name] for name in names)))
+
     def point_reads(self, name: str) -> list[Read]:
         """Give the fields from which a prediction takes one input. A unit's total is given under the input's name."""
         found: list[Read] = []
