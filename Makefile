@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 lowest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: pyproject.toml \
-		$(addprefix --extra ,dask kafka pandas plot postgres) > $(LOWEST)/bounds.txt
+		$(addprefix --extra ,dask kafka pandas plot postgres sklearn) > $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt --compile-bytecode \
 		--editable ".[dev]"
 	PYTEST_ADDOPTS="-W ignore::DeprecationWarning" $(LOWEST)/bin/pytest --numprocesses auto $(ARGS)

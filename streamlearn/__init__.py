@@ -19,6 +19,8 @@ _HOMES = {"Model": "memory", "Spec": "model.spec", "Database": "service.database
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `streamlearn --help` does not wait for polars and SQLAlchemy."""
+    if name in ("river", "sklearn"):
+        return import_module(f"streamlearn.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'streamlearn' has no attribute {name!r}")
     return getattr(import_module(f"streamlearn.{_HOMES[name]}"), name)

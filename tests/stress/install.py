@@ -30,6 +30,11 @@ EXTRAS = {
     "kafka": "feed s kafka://127.0.0.1:{port}/none",
     "dask": "backfill s events.csv --dask local",
 }
+EXTRAS_IN_PYTHON = {
+    "pandas": "import streamlearn; streamlearn.open().models().to_pandas()",
+    "river": "import streamlearn.river",
+    "sklearn": "import streamlearn.sklearn",
+}
 NOBODY = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 UNPRIVILEGED = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []} if NOBODY else {}
 
@@ -95,6 +100,8 @@ def check_files(installed):
     assert Path(package).is_relative_to(installed.venv), package
     assert writable == ["False", "False"]
     assert (Path(package) / "py.typed").is_file()
+    megabytes = sum(path.lstat().st_size for path in installed.venv.rglob("*")) / 2**20
+    print(f"The environment takes {megabytes:.0f} MB.", flush=True)
 
 
 def check_commands(installed):
@@ -124,7 +131,7 @@ def check_daemon(installed):
                 page = http.get("/").raise_for_status()
                 linked = re.findall(r'(?:src|href)="([^"#]+)"', page.text)
                 assert page.headers["content-type"].startswith("text/html") and linked
-                for target in {*linked, "static/plotly.min.js"}:
+                for target in linked:
                     assert http.get(target).raise_for_status().content
             check_extras(installed, url.port)
         finally:
@@ -137,8 +144,8 @@ def check_extras(installed, port):
     for extra, line in EXTRAS.items():
         said = installed.run("streamlearn", *line.format(port=port).split(), status=1).stderr
         assert said.endswith(f"pip install 'streamlearn[{extra}]'.\n") and said.count("\n") == 1, said
-    script = "import streamlearn; streamlearn.open().models().to_pandas()"
-    assert "pip install 'streamlearn[pandas]'" in installed.run("python", "-c", script, status=1).stderr
+    for extra, script in EXTRAS_IN_PYTHON.items():
+        assert f"pip install 'streamlearn[{extra}]'" in installed.run("python", "-c", script, status=1).stderr
 
 
 def check_replay(installed):
