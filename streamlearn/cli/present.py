@@ -7,7 +7,16 @@ from typing import Any
 
 from streamlearn.analysis.contenders import spelt
 from streamlearn.analysis.verdicts import Verdict
-from streamlearn.cli.tables import Writer, figure, key_table, log_evidence, signed_percent, table, told_apart
+from streamlearn.cli.tables import (
+    Writer,
+    difference_writer,
+    figure,
+    key_table,
+    log_evidence,
+    signed_percent,
+    table,
+    told_apart,
+)
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, chance, number, percent, printable, spread_of, truncate
@@ -319,7 +328,7 @@ def _metric_figures(metric: Metric, write: Writer) -> list[str]:
     write_change: Writer = signed_percent
     change, ends = metric.lift, metric.lift_interval
     if metric.lift is None and metric.difference is not None:
-        change, ends, write_change = metric.difference, metric.difference_interval, write
+        change, ends, write_change = metric.difference, metric.difference_interval, difference_writer(write)
     return [*map(write, values, spreads), write_change(change, spread_of(ends)), cell(ends, write=write_change)]
 
 

@@ -15,12 +15,7 @@ from streamlearn.readable import cell, chance, number, percent, printable, sprea
 Writer = Callable[[Any, float | None], str]  # It takes a number and its spread, as `number` and `percent` do.
 
 _ESTIMATES = {"mean", "median", "ml", "map", "mean_ml", "draw", "interval", "mean_interval"}
-_DIFFERENCES = {
-    "sd",
-    "difference",
-    "difference_interval",
-}  # These are in the estimates' unit, with digits of their own.
-_SHARES = {"nonzero", "p_zero", "cdf", "propensity"}
+_SHARES = {"p_zero", "cdf", "propensity"}
 _CHANCES = {"p_best", "p_beats_control"}
 _FINEST_GAP = 0.01  # Rows that differ by less than this share of their spread may look alike.
 _LOG_SPREAD = 0.01  # Logarithms of evidence are subtracted, so their last digits matter however large they are.
@@ -113,7 +108,9 @@ def figure(entry: Entry, name: str, spread: float | None = None, write: Writer =
         return f"[{', '.join(map(number, value))}]" if is_count else cell(value)
     if name in _ESTIMATES:
         return cell(value, spread, write)
-    return cell(value, write=write if name in _DIFFERENCES else number)
+    if name in ("difference", "difference_interval"):
+        return cell(value, spread_of(entry.difference_interval), difference_writer(write))
+    return cell(value, write=write if name == "sd" else number)
 
 
 def _loss(value: float | None, spread: float | None, write: Writer) -> str:
@@ -131,6 +128,19 @@ def signed_percent(share: float | None, spread: float | None = None) -> str:
     ('+16.3%', '-4.3%')
     """
     return ("+" if share and share > 0 else "") + percent(share, spread)
+
+
+def difference_writer(write: Writer) -> Writer:
+    return _points if write is percent else write
+
+
+def _points(difference: float | None, spread: float | None = None) -> str:
+    """Write a difference of two shares in percentage points, so that nobody takes it for a lift.
+
+    >>> _points(0.0172)
+    '+1.7 pt'
+    """
+    return signed_percent(difference, spread).replace("%", " pt")
 
 
 def log_evidence(value: float | None) -> str:

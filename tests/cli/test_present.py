@@ -23,7 +23,7 @@ def test_a_comparison_shows_each_key_and_then_its_lift(db):
     assert headings == ["arm", "n", "mean", "interval", "p_best", "expected_loss"]
     assert (first[:3], first[-2:]) == (["A", "4", "66.7%"], ["83.3%", "2.5%"])
     assert more[:3] == ["arm", "p_beats_control", "difference"]
-    assert (lift[:3], lift[5]) == (["A", "83.3%", "26.7%"], "+66.7%")
+    assert (lift[:4], lift[8]) == (["A", "83.3%", "+26.7", "pt"], "+66.7%")
 
 
 def test_a_chance_below_the_error_shows_no_digits(db):
