@@ -6,14 +6,16 @@ from datetime import datetime
 from typing import Literal
 
 import polars as pl
-from pydantic import BaseModel, Field, SerializeAsAny
+from pydantic import BaseModel, Field
 
 from streamlearn.batch import Reject
-from streamlearn.families.contract import FieldType, Posterior, Prediction
+from streamlearn.families.contract import FieldType
 from streamlearn.model.account import Account
 from streamlearn.model.entries import entry_notes as entry_notes
 from streamlearn.model.entries import shared_notes as shared_notes
 from streamlearn.model.inputs import MISSING
+from streamlearn.model.results import Posteriors as Posteriors
+from streamlearn.model.results import Predictions as Predictions
 from streamlearn.model.spec import Spec
 from streamlearn.readable import counted as counted
 from streamlearn.tabular import Result as Result
@@ -135,39 +137,6 @@ class Backfilled(Fed, frozen=True):
     files: int
     parts: int
     caught_up: list[str]
-
-
-class Posteriors(Result, Account, frozen=True):
-    model: str
-    position: int
-    posteriors: list[SerializeAsAny[Posterior]]
-
-
-class Predictions(Result, Account, frozen=True):
-    """These are a model's predictions.
-
-    `unusable` counts the inputs that were malformed or had a value which the model cannot use.
-    """
-
-    model: str
-    position: int
-    predictions: list[SerializeAsAny[Prediction]]
-    unusable: int
-
-    @property
-    def exit_status(self) -> int:
-        return 3 if self.unusable else 0
-
-    def _rows(self) -> pl.DataFrame:
-        """Return the predictions as rows.
-
-        Where a prediction takes a row for each term, its number tells which input they belong to.
-        """
-        frame = super()._rows().drop("unusable")
-        if "term" not in frame:
-            return frame
-        numbers = [number for number, entry in enumerate(self.predictions) for _ in entry.terms or [None]]
-        return frame.insert_column(2, pl.Series("prediction", numbers))
 
 
 class PredictionsWritten(Predictions, frozen=True):
