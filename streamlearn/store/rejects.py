@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, select
+from sqlalchemy import Connection, LargeBinary, Row, delete, func, insert, select
 
 from streamlearn.batch import Reject
 from streamlearn.store import catalog
@@ -54,10 +54,13 @@ def last_number(connection: Connection, stream: Stream) -> int:
     return connection.scalar(select(func.max(rejects.c.number)).filter_by(stream_id=stream.id)) or 0
 
 
-def newest(connection: Connection, stream: Stream, limit: int) -> Sequence[KeptReject]:
-    """Return the last `limit` rejects that were kept, oldest first."""
-    query = select(rejects).filter_by(stream_id=stream.id).order_by(rejects.c.number.desc())
-    return connection.execute(query.limit(min(limit, stream.rejected))).all()[::-1]
+def newest(connection: Connection, stream: Stream, limit: int, most_bytes: int | None = None) -> Sequence[KeptReject]:
+    """Return the last `limit` rejects that were kept, oldest first, each whole or else cut to so many bytes."""
+    record = func.substr(rejects.c.record, 1, most_bytes, type_=LargeBinary) if most_bytes else rejects.c.record
+    others = (column for column in rejects.c if column.name != "record")
+    query = select(*others, record.label("record")).filter_by(stream_id=stream.id).order_by(rejects.c.number.desc())
+    rows: Sequence[Any] = connection.execute(query.limit(min(limit, stream.rejected))).all()
+    return rows[::-1]
 
 
 def newest_bytes(connection: Connection, stream: Stream, limit: int) -> int:
