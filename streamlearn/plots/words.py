@@ -1,13 +1,17 @@
 """The words with which a chart names a model's fields, keys and levels."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from streamlearn.model.spec import Spec
 from streamlearn.plots.chart import Axis
+from streamlearn.readable import truncate
 
 _MAX_CHARACTERS = 44
+_SHARED_START = 20  # Texts that agree in so many characters could hardly be told apart by their starts.
+_WORD = 9  # About so many characters stay at each end of a start that texts share.
 _JOINERS = "\u200c\u200d"  # These are invisible, but part of the spelling of Persian words and of emoji.
 
 
@@ -23,17 +27,48 @@ def shorten(text: str, limit: int = _MAX_CHARACTERS) -> str:
 
 
 def distinct_labels(texts: Iterable[str]) -> list[str]:
-    """Shorten the texts, and number those that would then look alike.
+    """Shorten the texts so that each keeps the place where it parts from those that start as it does.
 
-    >>> [label[-9:] for label in distinct_labels(["a" * 50 + middle + "z" * 50 for middle in "bc"])]
-    ['zzzzzzzzz', 'zzzzz (2)']
+    Those that would still look alike are numbered.
+
+    >>> distinct_labels([f"https://example.com/campaigns/spring/{page}/index.html?from=newsletter" for page in "ab"])
+    ['https://…a/index.html?from=newsletter', 'https://…b/index.html?from=newsletter']
+    >>> distinct_labels([f"You will never guess what a teacher {did} with her whole class" for did in ("did", "ate")])
+    ['You will …did with her whole class', 'You will …ate with her whole class']
     """
+    texts = list(texts)
+    alike: dict[str, set[str]] = defaultdict(set)
+    for text in texts:
+        alike[text[:_SHARED_START]].add(text)
+    short = {text: label for group in alike.values() for text, label in _shorten_alike(sorted(group)).items()}
     seen: Counter[str] = Counter()
     labels = []
-    for label in map(shorten, texts):
+    for label in map(short.__getitem__, texts):
         seen[label] += 1
         labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
     return labels
+
+
+def _shorten_alike(texts: list[str]) -> dict[str, str]:
+    """Shorten texts that start alike, by dropping all but the first words of that start."""
+    if len(texts) < 2 or max(map(len, texts)) <= _MAX_CHARACTERS:
+        return {text: shorten(text) for text in texts}
+    shared = "".join(place[0] for place in takewhile(lambda place: len(set(place)) == 1, zip(*texts, strict=False)))
+    first_words = re.match(rf".{{0,{_WORD}}}[\W_]|.{{{_WORD}}}", shared, re.DOTALL)
+    last_word = re.search(rf"[^\W_]{{0,{_WORD}}}\Z", shared)
+    assert first_words and last_word
+    start = shorten(first_words[0]) + "…"
+    rests, room = [text[last_word.start() :] for text in texts], _MAX_CHARACTERS - len(start)
+    if len({rest[: room - 1] for rest in rests}) == len(rests):
+        rests = [truncate(rest, room - 1) for rest in rests]
+    return {text: start + shorten(rest, room) for text, rest in zip(texts, rests, strict=True)}
+
+
+def long_labels(texts: Iterable[str]) -> dict[str, str]:
+    """Give a label to each text that is too long to show as it is."""
+    texts = sorted(set(texts))
+    labels = zip(texts, distinct_labels(texts), strict=True)
+    return {text: label for text, label in labels if len(text) > _MAX_CHARACTERS}
 
 
 def natural_order(text: str) -> list[str | tuple[int, str]]:
@@ -45,13 +80,13 @@ def natural_order(text: str) -> list[str | tuple[int, str]]:
     return [(len(part), part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", text))]
 
 
-def assignments(values: Mapping[str, object]) -> str:
-    """Write values as FIELD=VALUE pairs.
+def assignments(values: Mapping[str, object], short: bool = True) -> str:
+    """Write values as FIELD=VALUE pairs. Unless they are to be `short`, the values stay whole.
 
     >>> assignments({"shop": "a", "x": 2})
     'shop=a, x=2'
     """
-    return ", ".join(f"{shorten(name)}={shorten(str(value))}" for name, value in values.items())
+    return ", ".join(f"{shorten(name)}={shorten(str(value)) if short else value}" for name, value in values.items())
 
 
 def percent(level: float) -> str:
