@@ -16,6 +16,7 @@ _TAIL = 2e-4  # This much probability is left out at each end of a density.
 _FENCE = 4  # A heavy tail is cut this many interquartile ranges past its quartile.
 _MAX_WIDENING = 3  # The prior is shown whole unless that would make the axis this many times as wide.
 _SOARING = 8  # A density soars if it reaches this many times its usual height.
+_EDGE = 0.02  # Where all densities soar, they are cut off within this share of the axis from its ends.
 _STEP = 1e-4  # The cdf is differentiated over this share of the interquartile range.
 _MAX_FIELDS = 4
 _ANGLES = np.linspace(0, 2 * np.pi, 121)
@@ -54,8 +55,8 @@ def density(context: ChartContext) -> ChartBody:
         marks.insert(0, Band(x=inside, low=0 * inside, high=_pdf(belief, inside), colour=colour))
         marks.append(Line(x=x, y=_pdf(belief, x), label=label, colour=colour))
 
-    top = _top(shown_whole)
-    x_axis = axis.between(low, high) if low < high else axis
+    top = _top(shown_whole, low, high)
+    x_axis = axis.between(*_to_near_bounds(low, high, shown_whole[0])) if low < high else axis
     panel = Panel(x=x_axis, y=Axis(label="density", low=0, high=top or None), marks=marks)
     if not curves:
         return ChartBody(f"Prior {axis.label}", [panel])
@@ -77,20 +78,41 @@ def _posterior_curves(context: ChartContext, keys: pl.Series) -> list[tuple[int,
     ]
 
 
-def _top(beliefs: list[Beliefs]) -> float:
+def _top(beliefs: list[Beliefs], low: float, high: float) -> float:
     """Give the top of the axis. A density may be infinite at an end, so it is set by the middle of each.
 
-    One that soars even there, as that of a key with only zeros does, would flatten the others, and is cut off.
+    One that soars even there, as that of a key with only zeros does, would flatten the others, and is cut off. If all
+    do, as Beta(0.1, 0.1) does, the top is set by their heights away from the ends of the axis.
     """
-    heights = np.nan_to_num([_pdf(each, each.quantile(np.linspace(0.05, 0.95, 19))) for each in beliefs], posinf=0)
-    highest = heights.max(axis=1)
-    level = highest <= _SOARING * np.median(heights, axis=1)
-    return float(highest[level].max() if level.any() else highest.max()) * 1.12
+    heights = [_middle_heights(each).max() for each in beliefs if not _soars(each)]
+    if not heights:
+        inside = low + (high - low) * np.linspace(_EDGE, 1 - _EDGE, _POINTS)
+        heights = [np.nan_to_num(_pdf(each, inside), posinf=0).max() for each in beliefs]
+    return float(max(heights)) * 1.12
+
+
+def _middle_heights(belief: Beliefs) -> Floats:
+    return np.nan_to_num(_pdf(belief, belief.quantile(np.linspace(0.05, 0.95, 19))), posinf=0)
+
+
+def _soars(belief: Beliefs) -> bool:
+    """Tell whether a density is far higher in a part of its middle than at its median, or than is usual there."""
+    heights = _middle_heights(belief)
+    return bool(heights.max() > _SOARING * min(np.median(heights), heights[len(heights) // 2]))
 
 
 def _visible_range(belief: Beliefs) -> tuple[float, float]:
+    if _soars(belief):  # Its quartiles may lie too close together to tell how far it reaches.
+        first, last = belief.quantile(np.array([0.01, 0.99]))
+        return first, last
     first, lower, upper, last = belief.quantile(np.array([_TAIL, 0.25, 0.75, 1 - _TAIL]))
     return max(first, lower - _FENCE * (upper - lower)), min(last, upper + _FENCE * (upper - lower))
+
+
+def _to_near_bounds(low: float, high: float, belief: Beliefs) -> tuple[float, float]:
+    """Let an axis end at a bound of its quantity, such as 0% or 100%, if that is near."""
+    (least, most), near = belief.quantile(np.array([0.0, 1.0])), _EDGE * (high - low)
+    return least if 0 < low - least < near else low, most if 0 < most - high < near else high
 
 
 def _pdf(belief: Beliefs, x: Floats) -> Floats:
