@@ -242,21 +242,17 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return self.derivation.reads
 
     @cached_property
-    def needs(self) -> list[Read]:
-        """The raw fields without which an event is of no use, leaving aside those inside expressions."""
-        if self.derivation.unit:
-            return reads_of([self.derivation.unit])
-        return [read for read in self.inputs if read not in self.derivation.derived]
-
-    @cached_property
     def required(self) -> list[str]:
-        """The raw fields that a source must have, which include the x of `sqrt(x)`."""
-        return list(dict(self.needs if self.derivation.unit else self.derivation.required_reads))
+        """The raw fields that a source must have: the unit's, or else those of all inputs, such as x in `sqrt(x)`."""
+        unit = self.derivation.unit
+        return list(dict(reads_of([unit]) if unit else self.derivation.required_reads))
 
     @cached_property
     def needs_always(self) -> list[Read]:
-        """Those of `needs` that every event must hold. One that a filter ignores needs none."""
-        return [] if self.where and not self.unit else self.needs
+        """The raw fields that every event must hold in these types. One that a filter may ignore needs none."""
+        if self.derivation.unit:
+            return reads_of([self.derivation.unit])
+        return [] if self.where else [read for read in self.inputs if read not in self.derivation.derived]
 
     @cached_property
     def raw_times(self) -> list[str]:
