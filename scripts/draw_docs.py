@@ -1,18 +1,21 @@
 """Draw the pictures in docs/images from generated events: python scripts/draw_docs.py"""
 
+import runpy
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+from matplotlib.figure import Figure
 from PIL import Image
 
 import streamlearn
 from streamlearn.plots.chart import Chart
 from streamlearn.plots.figure import draw
 
-IMAGES = Path(__file__).parents[1] / "docs" / "images"
+ROOT = Path(__file__).parents[1]
+IMAGES = ROOT / "docs" / "images"
 FORMULA = "load ~ fourier(hour, 24, 3)"
 
 
@@ -34,10 +37,11 @@ def learn(db: streamlearn.Database) -> None:
     db.feed("wave", pl.DataFrame({"hour": hour, "load": load}))
 
 
-def save(chart: Chart, name: str, dpi: int = 100) -> None:
-    """Save a chart with a palette, which makes the file a third of the size."""
+def save(picture: Chart | Figure, name: str, dpi: int = 100) -> None:
+    """Save a picture with a palette, which makes the file a third of the size."""
     buffer = BytesIO()
-    draw(chart).savefig(buffer, format="png", dpi=dpi)
+    figure = draw(picture) if isinstance(picture, Chart) else picture
+    figure.savefig(buffer, format="png", dpi=dpi)
     Image.open(buffer).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(IMAGES / name, optimize=True)
 
 
@@ -60,3 +64,5 @@ if __name__ == "__main__":
         save(db.chart("signup", kind="history"), "history.png")
         save(db.chart("returns"), "intervals.png")
         save(db.chart("wave", at=12), "curve.png")
+    for name, figure in runpy.run_path(str(ROOT / "examples" / "bishop.py"))["pictures"]().items():
+        save(figure, f"bishop-{name}.png")
