@@ -4,11 +4,10 @@ import json
 import secrets
 from collections import Counter
 
-import polars as pl
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
-from streamlearn.store import ids
+from streamlearn.store import migration
 from streamlearn.store.checksum import checksum
 
 revision = "0002"
@@ -18,7 +17,8 @@ down_revision = "0001"
 def upgrade() -> None:
     _chain_streams()
     _checksum_models()
-    _respell_ids()
+    _hash_ids()
+    _count_rejects()
     _extend_cursors()
     _shorten_replies()
     op.add_column("snapshots", sa.Column("chain", sa.BigInteger))
@@ -106,19 +106,46 @@ def _shorten_replies() -> None:
         connection.execute(change, {"stream": stream_id, "key": key, "reply": json.dumps(facts)})
 
 
-def _respell_ids() -> None:
-    """Ids get their canonical spelling. Where both `7` and `7.0` were taken, one of them keeps the id."""
-    connection = op.get_bind()
-    page = sa.text(
-        "SELECT stream_id, id, position FROM event_ids WHERE (stream_id, id) > (:stream, :id) "
-        "ORDER BY stream_id, id LIMIT 50000"
+def _count_rejects() -> None:
+    op.create_table(
+        "reject_counts",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("kept", "peak", "size", "dropped")),
     )
-    after = {"stream": 0, "id": ""}
-    while rows := connection.execute(page, after).all():
-        pairs = zip(rows, ids.of_stored(pl.Series([row.id for row in rows])), strict=True)
-        spelt = ({"stream": row.stream_id, "old": row.id, "new": new, "position": row.position} for row, new in pairs)
-        if changed := [row for row in spelt if row["new"] != row["old"]]:
-            connection.execute(sa.text("DELETE FROM event_ids WHERE stream_id = :stream AND id = :old"), changed)
-            add = sa.text("INSERT INTO event_ids VALUES (:stream, :new, :position) ON CONFLICT DO NOTHING")
-            connection.execute(add, changed)
-        after = {"stream": rows[-1].stream_id, "id": rows[-1].id}
+    op.execute(
+        "INSERT INTO reject_counts "
+        "SELECT stream_id, count(*), count(*), sum(length(record)), 0 FROM rejects GROUP BY stream_id"
+    )
+
+
+def _hash_ids() -> None:
+    """Ids are now kept as keyed hashes of their canonical spelling."""
+    connection = op.get_bind()
+    op.rename_table("event_ids", "text_ids")
+    op.create_table(
+        "event_ids",
+        sa.Column("stream_id", sa.Integer, primary_key=True),
+        sa.Column("hash", sa.LargeBinary, primary_key=True),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "id_runs",
+        sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), nullable=False),
+        *(
+            sa.Column(name, sa.BigInteger, nullable=False)
+            for name in ("node", "entries", "width", "median", "forgotten")
+        ),
+    )
+    op.create_index("id_runs_by_node", "id_runs", ["stream_id", "node", "width", "id"])
+    op.create_table(
+        "id_pages",
+        sa.Column("run", sa.BigInteger, sa.ForeignKey("id_runs.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("page", sa.BigInteger, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    if connection.dialect.name == "postgresql":  # Hashes do not compress, and a page is quicker to read in its row.
+        op.execute("ALTER TABLE id_pages SET (toast_tuple_target = 8160), ALTER data SET STORAGE EXTERNAL")
+    migration.hash_ids(connection, context.config.attributes.get("report", lambda share: None))
+    op.drop_table("text_ids")

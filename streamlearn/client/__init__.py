@@ -35,4 +35,4 @@ def open(
     if token is not None:
         raise AccessError("A token goes with a daemon's URL, such as http://localhost:8000.")
     forks.check()
-    return Database(Context(Store(place, create), progress))
+    return Database(Context(Store(place, create, progress), progress))

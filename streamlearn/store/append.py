@@ -92,22 +92,26 @@ class Extension(NamedTuple):
 
 def append(
     connection: Connection, stream: Stream, batch: Batch, blobs: Blobs, arrivals: Ints | None = None
-) -> tuple[Run, Conflicts | None]:
-    """Add a batch's rejects, and its events but for those whose id has been seen. The caller has locked the stream."""
+) -> tuple[Run, Conflicts | None, list[str]]:
+    """Add a batch's rejects, and its events but for those whose id has been seen. The caller has locked the stream.
+
+    Return the new entries, the conflicts among the duplicates, and notes.
+    """
     events, firsts = batch.events, np.zeros(0, np.int64)
     keep_to_one_currency(connection, stream, batch.reading)
     if stream.id_field and events.count:
-        firsts = _claim_ids(connection, stream, events.typed.get_column(stream.id_field, default=None))
+        names = _ids_of(stream, stream.id_field, events)
+        firsts = ids.claim(connection, stream, names)
         if firsts.any():
             events = events.filter(firsts == 0)
             blobs = Blobs.of(events)
     run = _extend(connection, stream, events, blobs, arrivals, len(batch.rejects))
-    if batch.rejects:
-        rejects.add(connection, stream, batch.rejects, int(run.arrivals[-1, 1]), batch.reading)
-    if not (stream.id_field and firsts.any()):
-        return run, None
+    arrival = int(run.arrivals[-1, 1])
+    notes = rejects.add(connection, stream, batch.rejects, arrival, batch.reading) if batch.rejects else []
+    if not firsts.any():
+        return run, None, notes
     differences = conflicts.record(connection, stream.id, batch.events, firsts)
-    return run, Conflicts.of(differences, batch.events.typed[stream.id_field])
+    return run, Conflicts.of(differences, names), notes
 
 
 def keep_to_one_currency(connection: Connection, stream: Stream, reading: Mapping[str, Any]) -> None:
@@ -135,8 +139,8 @@ def append_rows(
     rows = EventRows(parts[0].types, typed, unread)
     names, firsts = pl.Series(), np.zeros(len(typed), np.int64)
     if stream.id_field:
-        names = pl.Series(stream.id_field, [row.get(stream.id_field) for row in typed], strict=False)
-        firsts = _claim_ids(connection, stream, names)
+        names = _ids_of(stream, stream.id_field, rows.in_columns())
+        firsts = ids.claim(connection, stream, names)
     extension = Extension.of(stream.id, stream.head, Blobs.of_rows(rows.only(firsts == 0)))
     extension.run(connection)
     differences = conflicts.record(connection, stream.id, rows.in_columns(), firsts) if firsts.any() else {}
@@ -160,10 +164,10 @@ def try_append_rows(
     after, statements, parameters = Extension.of(stream.id, head, Blobs.of_rows(rows))
     if stream.id_field:
         names = [row.get(stream.id_field) for row in rows.typed]
-        if (claims := ids.claims(names, head.position)) is None:
+        if (claims := ids.claims(stream, names, head.position)) is None:
             return None
         statements.append(ids.ADD)
-        parameters["ids"] = claims
+        parameters.update(claims)
     if reply:
         statements.append(replies.INSERT)
         parameters.update(replies.row_of(stream.id, *reply))
@@ -191,12 +195,14 @@ def append_backfill(
     )
 
 
-def _claim_ids(connection: Connection, stream: Stream, names: pl.Series | None) -> Ints:
-    if names is None or names.dtype != pl.String or names.has_nulls():
+def _ids_of(stream: Stream, field: str, events: Events) -> pl.Series:
+    """Return the events' ids. Those that were parsed before the stream had an id field may lack some."""
+    names = events.read(field, "text")[0]
+    if names.has_nulls():
         raise ConflictError(
             f"{stream.name!r} was given an id field while these events were on their way; send them again."
         )
-    return ids.claim(connection, stream, names)
+    return names.alias(field)
 
 
 def _extend(

@@ -1,7 +1,7 @@
 """What the store needs of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -67,7 +67,7 @@ class Backend(ABC):
         """Give free space back to the disk, if there is much. Other writers take their turns wherever this yields."""
         yield from ()
 
-    def migrating(self) -> AbstractContextManager[None]:
+    def migrating(self, report: Callable[[float | None], None]) -> AbstractContextManager[None]:
         """Return what must surround the transaction that changes the tables."""
         return nullcontext()
 

@@ -16,6 +16,7 @@ from streamlearn.model.conflicts import differing_rows
 from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
 from streamlearn.store import catalog
+from streamlearn.store.ids import ERASED
 from streamlearn.store.log import read_page
 from streamlearn.store.run import Run, joined
 
@@ -25,10 +26,10 @@ _PAGE_SEGMENTS = 256
 def record(connection: Connection, stream_id: int, events: Events, firsts: Ints) -> dict[str, Mask]:
     """Tell, for each field, which events differ there from the first with their id, and count them for the stream.
 
-    `firsts` has the position of that event, or 0 for an event whose id is new. The stream is locked.
+    `firsts` has the position of that event, 0 for an event whose id is new, or ERASED. The stream is locked.
     """
     differences: dict[str, Mask] = defaultdict(lambda: np.zeros(events.count, dtype=bool))
-    rows = np.flatnonzero(firsts)
+    rows = np.flatnonzero((firsts > 0) & (firsts != ERASED))
     rows = rows[np.argsort(firsts[rows], kind="stable")]
     positions = firsts[rows]
     with suppress(DamagedError):  # A damaged log still takes events, and its models say what is wrong.

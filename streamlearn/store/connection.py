@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ from streamlearn.store.tables import replies
 __all__ = ["Connection", "Store", "StoreInTransaction"]
 
 Outcome = TypeVar("Outcome")
+Reporter = Callable[[str, float | None], None]  # It is told a task, and the share of it that is done if that is known.
 
 _IMPATIENT_SECONDS = 0.25
 _RETRY_SECONDS = 0.05
@@ -37,7 +39,7 @@ _SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([/
 
 
 class Store:
-    def __init__(self, location: str, create: bool) -> None:
+    def __init__(self, location: str, create: bool, report: Reporter | None = None) -> None:
         self._timeout, self._process = settings().lock_timeout_seconds, os.getpid()
         self._backend = _backend(location, self._timeout)
         self._turn = Lock()  # A process writes one transaction at a time.
@@ -48,11 +50,14 @@ class Store:
             with self._explained():
                 self._backend.prepare(create)
             if not self.reading(lambda connection: schema.is_current(connection, self.name, create)):
-                with self._backend.migrating():
-                    self.writing(schema.upgrade, exclusive=True)
+                self._migrate(partial(report or _no_report, f"Migrating {self.name}"))
         except BaseException:
             self.close()
             raise
+
+    def _migrate(self, report: Callable[[float | None], None]) -> None:
+        with self._explained(), self._backend.migrating(report):
+            self.writing(partial(schema.upgrade, report=report), exclusive=True)
 
     @contextmanager
     def read(self, patient: bool = True) -> Iterator[Connection]:
@@ -235,6 +240,10 @@ class StoreInTransaction(Store):
 
     def _retried(self, begin: object, work: Callable[[Connection], Outcome]) -> Outcome:
         return work(self._connection)
+
+
+def _no_report(task: str, share: float | None) -> None:
+    pass
 
 
 def _url(location: str) -> URL:

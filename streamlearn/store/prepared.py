@@ -3,7 +3,7 @@
 Running a statement through SQLAlchemy, or taking a connection from its pool, costs more than SQLite's own work.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,20 +15,26 @@ Parameters = Mapping[str, Any]
 class Prepared:
     """A statement whose every value is a named parameter of a type that the drivers take as it is."""
 
-    def __init__(self, statement: ClauseElement) -> None:
-        self._statement = statement
+    def __init__(self, statement: ClauseElement, **variants: ClauseElement) -> None:
+        """A variant takes the statement's place in the dialect that it is named after."""
+        self._statement, self._variants = statement, variants
         self._texts: dict[str, str] = {}
 
     def text(self, dialect: Dialect) -> str:
         text = self._texts.get(dialect.name)
         if text is None:
-            text = self._texts[dialect.name] = str(self._statement.compile(dialect=dialect))
+            statement = self._variants.get(dialect.name, self._statement)
+            text = self._texts[dialect.name] = str(statement.compile(dialect=dialect))
         return text
 
     def run(self, connection: Connection, parameters: Parameters) -> Any:
         """Run the statement in the connection's transaction, and return the driver's cursor."""
         driver: Any = connection.connection.dbapi_connection
         return driver.execute(self.text(connection.dialect), parameters)
+
+    def run_each(self, connection: Connection, rows: Sequence[Parameters]) -> None:
+        driver: Any = connection.connection.dbapi_connection
+        driver.cursor().executemany(self.text(connection.dialect), rows)
 
 
 class IdleConnections:

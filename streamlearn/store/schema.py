@@ -1,5 +1,6 @@
 """Whose database this is, which version, and the way to the newest."""
 
+from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
@@ -32,12 +33,12 @@ def is_current(connection: Connection, name: str, create: bool) -> bool:
     return revision == REVISION
 
 
-def upgrade(connection: Connection) -> None:
-    """Run the missing migrations inside the caller's transaction."""
+def upgrade(connection: Connection, report: Callable[[float], None]) -> None:
+    """Run the missing migrations inside the caller's transaction, and report the share that is done."""
     from alembic import command  # A quarter of a second, which most runs are spared
 
     config = alembic_config()
-    config.attributes["connection"] = connection
+    config.attributes.update(connection=connection, report=report)
     with _ALEMBIC:
         command.upgrade(config, "head")
 

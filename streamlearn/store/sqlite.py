@@ -7,7 +7,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -47,6 +47,7 @@ _SETTLING_SECONDS = 2  # Another process takes far less to lock or unlock its fi
 _LEAST_FREE_BYTES = 2**20
 _STEP_SECONDS = 0.1  # For about so long, a step of scrubbing or shrinking holds the lock, or waits for readers.
 _STEP_PAGES = 256
+_TICK_INSTRUCTIONS = 200  # SQLite copies a row with a few, even one of megabytes.
 _SPARE_PAGES, _SPARE_SHARE = 16, 1 / 32  # Commits will soon reuse so many free pages.
 
 Member = TypeVar("Member")
@@ -292,10 +293,11 @@ class SQLite(Backend):
                 driver.empty_wal(_STEP_SECONDS if is_done else 0)  # Only a checkpoint makes the file shorter.
             yield
 
-    def _enable_shrinking(self) -> None:
+    def _enable_shrinking(self, tick: Callable[[], None] | None = None) -> None:
         """Rewrite a database of format 1, whose pages cannot move. This is one transaction, however long it takes."""
         with self._step(self._timeout) as driver:
             if not driver.execute(_SPACE.text(self._writer.dialect)).fetchall()[0][2]:
+                driver.set_progress_handler(tick, _TICK_INSTRUCTIONS)
                 driver.executescript(f"{_LAYOUT} VACUUM;")
                 driver.empty_wal(_STEP_SECONDS)
 
@@ -404,7 +406,7 @@ class SQLite(Backend):
         return StoreError(f"The database {self.name} is in a read-only folder; to change it, copy it to another.")
 
     @contextmanager
-    def migrating(self) -> Iterator[None]:
+    def migrating(self, report: Callable[[float | None], None]) -> Iterator[None]:
         if self._is_frozen():
             self._move_to_copy()
         self._migrating = True
@@ -412,7 +414,7 @@ class SQLite(Backend):
         try:
             yield
             with suppress(sqlite3.OperationalError, Locked):  # Without room for a copy, it is left to `scrub`.
-                self._enable_shrinking()
+                self._enable_shrinking(partial(report, None))
         finally:
             self._migrating = False
             self._writer.dispose()

@@ -113,13 +113,35 @@ row_samples = Table(
     Column("sample", Text, nullable=False),
 )
 
+# The ids of the latest small commits. All others are in `id_runs`.
 event_ids = Table(
     "event_ids",
     metadata,
     Column("stream_id", Integer, primary_key=True),  # A foreign key would cost a look-up for each event.
-    Column("id", _BYTEWISE, primary_key=True),
+    Column("hash", LargeBinary, primary_key=True),
     Column("position", BigInteger, nullable=False),
     sqlite_with_rowid=False,
+)
+
+id_runs = Table(
+    "id_runs",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("stream_id", ForeignKey("streams.id", ondelete="CASCADE"), nullable=False),
+    Column("node", BigInteger, nullable=False),
+    Column("entries", BigInteger, nullable=False),
+    Column("width", BigInteger, nullable=False),
+    Column("median", BigInteger, nullable=False),
+    Column("forgotten", BigInteger, nullable=False),
+    Index("id_runs_by_node", "stream_id", "node", "width", "id"),
+)
+
+id_pages = Table(
+    "id_pages",
+    metadata,
+    Column("run", ForeignKey("id_runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("page", BigInteger, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 replies = Table(
@@ -152,6 +174,16 @@ rejects = Table(
     Column("reason", Text, nullable=False),
     Column("record", LargeBinary, nullable=False),
     Column("reading", Text),  # The hash of a row of `reject_readings`; null in format 1 and for a backfill
+)
+
+reject_counts = Table(
+    "reject_counts",
+    metadata,
+    _stream_id(),
+    Column("kept", BigInteger, nullable=False),
+    Column("peak", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("dropped", BigInteger, nullable=False),
 )
 
 reject_readings = Table(

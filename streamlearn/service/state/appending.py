@@ -325,7 +325,8 @@ def _store_batches(connection: Connection, stream_id: int, request: AppendReques
     receipt = Receipt(stream.position, Tally())
     for number, (batch, blobs) in enumerate(request.batches):
         stream = catalog.stream(connection, stream_id) if number else stream
-        run, conflicts = append_batch(connection, stream, batch, blobs)
+        run, conflicts, notes = append_batch(connection, stream, batch, blobs)
+        receipt.notes += [note for note in notes if note not in receipt.notes]
         receipt.position = run.stop
         receipt.tally.add(Tally.of(batch, run.events.count, conflicts))
         receipt.rejects += map(RejectedRecord.of, batch.rejects[: _REJECTS_SHOWN - len(receipt.rejects)])
