@@ -63,13 +63,19 @@ def places(connection: Connection, stream_id: int) -> list[Place]:
 
 def save(connection: Connection, place: Place, summary: Summary, data: Sequence[bytes]) -> None:
     """Store a backfill's statistics, in the place of any that are there."""
-    stream, here = catalog.stream(connection, place.stream_id, lock=True), place._asdict()
-    freed = connection.scalar(select(func.sum(func.length(table.c.data))).select_from(table).filter_by(**here)) or 0
-    connection.execute(delete(table).filter_by(**here))
+    remove(connection, place)
+    stream, here = catalog.stream(connection, place.stream_id), place._asdict()
     blobs = [summary.encoded(), *data]
     for part, blob in enumerate(blobs):
         connection.execute(insert(table), here | {"part": part, "checksum": _checksum(place, part, blob), "data": blob})
-    catalog.change(connection, stream.id, size=stream.size + sum(map(len, blobs)) - int(freed))
+    catalog.change(connection, stream.id, size=stream.size + sum(map(len, blobs)))
+
+
+def remove(connection: Connection, place: Place) -> None:
+    stream, here = catalog.stream(connection, place.stream_id, lock=True), place._asdict()
+    freed = connection.scalar(select(func.sum(func.length(table.c.data))).select_from(table).filter_by(**here)) or 0
+    connection.execute(delete(table).filter_by(**here))
+    catalog.change(connection, stream.id, size=stream.size - int(freed))
 
 
 def summary(connection: Connection, place: Place) -> Summary:
