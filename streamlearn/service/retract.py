@@ -1,4 +1,4 @@
-"""Voiding events from now on. The log only grows: a retraction is one more entry."""
+"""Voiding events and backfills from now on. The log only grows: a retraction is one more entry."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import BackfilledError, NotFoundError, PositionError, QueryError
+from streamlearn.errors import NotFoundError, PositionError, QueryError
 from streamlearn.model.values import as_text
+from streamlearn.numerics import Ints
 from streamlearn.service.results import Retracted, counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
@@ -15,10 +16,11 @@ from streamlearn.store import catalog, ids
 from streamlearn.store.append import append_retractions
 from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
+from streamlearn.store.log import Log
 
 
 def retract(context: Context, name: str, positions: Sequence[int], event_ids: Sequence[Any]) -> Retracted:
-    """Retract all of these events or none. An event that is already void stays so, with a note."""
+    """Retract all of these events and backfills, or none. One that is already void stays so, with a note."""
     if not positions and not event_ids:
         raise QueryError("Name the events to retract, by position or with --id.")
     if not all(isinstance(position, Integral) for position in positions):
@@ -33,17 +35,15 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
         earlier = log.retractions(stream.position)
         for position in asked & {0, *earlier.positions.tolist()}:
             raise PositionError(f"Position {position:,} of {name!r} holds no event; the first event is at position 1.")
-        for position in asked.intersection(log.backfills(0, stream.position)):
-            raise BackfilledError(
-                f"Position {position:,} of {name!r} holds a backfill, and only events can be retracted; to be rid of "
-                "it, export the stream as JSON Lines, which omits backfills, and feed that to a new stream.",
-                position,
-            )
         targets = np.setdiff1d(list(asked), earlier.targets).tolist()
-        position = void_events(context, connection, stream, targets)
         void = len(asked) - len(targets)
         notes = [f"{counted(void, 'event')} had been retracted already."] if void else []
-        return Retracted(stream=name, retracted=targets, position=position, notes=notes)
+        if backfills := sorted(asked.intersection(log.backfills(0, stream.position))):
+            from streamlearn.service.backfill.undo import undo_backfills
+
+            notes += undo_backfills(connection, log, stream, backfills)
+        position = void_events(context, connection, stream, targets)
+        return Retracted(stream=name, retracted=targets, backfills=backfills, position=position, notes=notes)
 
     return context.store.writing(write)
 
@@ -51,7 +51,7 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
 def void_events(context: Context, connection: Connection, stream: Stream, targets: list[int]) -> int:
     """Retract live events of a locked stream, free their ids, and return the stream's new position."""
     if stream.id_field:
-        ids.free(connection, stream, _ids_at(context, stream, stream.id_field, targets))
+        ids.free(connection, stream, ids_at(context.log(stream.id), stream.id_field, np.array(targets, np.int64)))
     return append_retractions(connection, stream, targets).stop
 
 
@@ -69,10 +69,12 @@ def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> 
     return set(found.values())
 
 
-def _ids_at(context: Context, stream: Stream, field: str, positions: list[int]) -> list[str]:
-    log, wanted, found = context.log(stream.id), np.array(positions, np.int64), []
+def ids_at(log: Log, field: str, wanted: Ints) -> list[str]:
+    """Return the ids of the events at these rising positions. Those from before the stream had ids may have none."""
+    found: list[str] = []
     while len(wanted):
         run = next(log.read(int(wanted[0]) - 1, int(wanted[-1]), [field]))
-        found += run.events.typed[field].gather(wanted[wanted <= run.stop] - run.start - 1).to_list()
+        events = run.events.gather(wanted[wanted <= run.stop] - run.start - 1)
+        found += events.read(field, "text")[0].drop_nulls().to_list()
         wanted = wanted[wanted > run.stop]
     return found

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete, insert, select, update
 
-from streamlearn.errors import DamagedError, NotFoundError, suggestion
+from streamlearn.errors import ConflictError, DamagedError, NotFoundError, suggestion
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.store.checksum import checksum
 from streamlearn.store.prepared import Prepared
 from streamlearn.store.run import Mark
-from streamlearn.store.tables import event_ids, models, streams
+from streamlearn.store.tables import currencies, event_ids, models, streams
 
-UNLISTED = "."  # A stream or model whose name starts so is still being imported.
+UNLISTED = "."  # A stream or model whose name starts so is still being imported, or is being replaced.
 
 _STREAM = select(streams).where(streams.c.id == bindparam("id"))
 _LOCKED_STREAM = _STREAM.with_for_update(key_share=True)
@@ -70,7 +70,10 @@ class Stream:
 
     @property
     def live_events(self) -> int:
-        """Count the log's events that have not been retracted. A backfill's are not among them."""
+        """Count the log's events that have not been retracted. A backfill's are not among them.
+
+        The count is one too low for each retracted backfill.
+        """
         return self.position - 2 * self.retracted - self.backfills
 
 
@@ -80,6 +83,13 @@ class StoredModel:
     name: str
     stream_id: int
     spec: Spec
+
+
+class DefinitionChanged(ConflictError):
+    """Another process has changed what some long work was based on, so that work must start over."""
+
+    def __init__(self) -> None:
+        super().__init__("Other processes kept changing the stream or its models, so nothing was done; try again.")
 
 
 def stream(connection: Connection, stream_id: int, lock: bool = False) -> Stream:
@@ -135,9 +145,13 @@ def add_stream(connection: Connection, name: str) -> Stream:
 
 def add_model(connection: Connection, name: str, stream_id: int, spec: Spec) -> StoredModel:
     redefine(connection, stream_id)
-    text = spec.model_dump_json()
-    query = insert(models).values(name=name, stream_id=stream_id, spec=text, checksum=checksum((stream_id, text)))
+    query = insert(models).values(name=name, stream_id=stream_id, **_spec_columns(stream_id, spec))
     return StoredModel(new_id(connection, query), name, stream_id, spec)
+
+
+def _spec_columns(stream_id: int, spec: Spec) -> dict[str, str]:
+    text = spec.model_dump_json()
+    return {"spec": text, "checksum": checksum((stream_id, text))}
 
 
 def new_id(connection: Connection, query: Insert) -> int:
@@ -163,6 +177,17 @@ def _new_version() -> int:
 
 def rename_model(connection: Connection, model_id: int, name: str) -> None:
     connection.execute(update(models).where(models.c.id == model_id).values(name=name))
+
+
+def respecify_model(connection: Connection, model: StoredModel, spec: Spec) -> StoredModel:
+    """Give a model another definition with the same statistics, so that it keeps its id and its snapshots."""
+    redefine(connection, model.stream_id)
+    connection.execute(update(models).where(models.c.id == model.id).values(_spec_columns(model.stream_id, spec)))
+    return StoredModel(model.id, model.name, model.stream_id, spec)
+
+
+def forget_currencies(connection: Connection, stream_id: int) -> None:
+    connection.execute(delete(currencies).filter_by(stream_id=stream_id))
 
 
 def drop_model(connection: Connection, model: StoredModel) -> None:

@@ -48,8 +48,8 @@ def export_backfills(log: Log, stop: int) -> tuple[list[ExportedBackfill], dict[
     exported = []
     attachments: dict[str, str] = {}
     size = 0
-    for position, entry in backfilled.entries(log, stop):
-        listed = []
+    for position in log.backfills(0, stop, as_of=0):  # Earlier positions still answer from a retracted one.
+        entry, listed = backfilled.entry_at(log, position), []
         for place in places:
             if place.position != position:
                 continue

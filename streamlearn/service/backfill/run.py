@@ -85,6 +85,29 @@ def backfill(
                 return result
 
 
+def fold_backfills_for(context: Context, stream: Stream, spec: Spec) -> None:
+    """Fold the files of a stream's backfills, where they lay, for a definition that no model has yet."""
+    stored = context.store.reading(lambda connection: backfills.positions(connection, stream.id, spec))
+    refolder = Refolder(TaskRunner(), stream.name, [], context.report)
+    advice = (
+        f"First create the new definition under another name, and run 'streamlearn backfill {stream.name}' with the "
+        "files where they are now; the replacement then takes those statistics."
+    )
+    for position, entry in backfilled.entries(context.log(stream.id), stream.position):
+        if position in stored:
+            continue
+        lacks = f"Its new definition needs the files of the backfill at position {position:,}"
+        if not all("/" in file.name for file in entry.files):  # An export does not say where its files lay.
+            raise InputError(f"{lacks}, whose folders are not known. {advice}")
+        try:
+            found = [locations([file.name])[0] for file in entry.files]
+            [(_, summary, data)] = _pack(refolder.fold(position, entry, found, [spec])).values()
+        except InputError as error:
+            raise InputError(f"{lacks}. {error} {advice}") from None
+        place = Place.of(stream.id, spec, position)
+        context.store.writing(partial(backfills.save, place=place, summary=summary, data=data))
+
+
 def verify_files(context: Context, replayed: Replayed, given: Sequence[Location], dask: str | None) -> Replayed:
     """Fold each backfill's files again, compare with its stored statistics, and add the findings to a replay's."""
     stream = context.store.reading(lambda connection: catalog.stream_named(connection, replayed.stream))
@@ -173,7 +196,7 @@ class _Attempt:
         self._earlier: dict[int, _BySpecHash] = {}
 
     def run(self, given: Sequence[Location]) -> Backfilled | None:
-        """Fold and commit the files. Store nothing and return None if another process has counted some meanwhile."""
+        """Fold and commit the files. Store nothing and return None if they or the models have moved on meanwhile."""
         refolder = Refolder(self._runner, self._stream.name, given, self._context.report)
         self._catch_up(refolder, every=not given)
         if not self._again:
@@ -252,7 +275,7 @@ class _Attempt:
             if not learner.statistics.levels.fit([[*set(chain(*levels))] for levels in factors]):
                 raise LimitError(
                     f"The files' levels take {model.name} past its limit of {model.spec.max_columns:,} columns, so "
-                    "nothing was stored; drop it, and create it with --by or with more STREAMLEARN_MAX_COLUMNS."
+                    "nothing was stored; replace it by one with --by or with more STREAMLEARN_MAX_COLUMNS."
                 )
 
     def _commit(
@@ -267,9 +290,14 @@ class _Attempt:
     ) -> int | None:
         """Store the backfill and return the stream's position, or write nothing and return None if plans are stale."""
         stream = catalog.stream(connection, self._stream.id, lock=True)
-        _check_stream(stream, catalog.models_of(connection, stream.id))
-        if planner.is_stale(connection):
+        models, names = catalog.models_of(connection, stream.id), {model.name for model in self._models}
+        hashes = {spec_hash(model.spec) for model in self._models}
+        _check_stream(stream, models)
+        is_replaced = any(model.name in names and spec_hash(model.spec) not in hashes for model in models)
+        if is_replaced or planner.is_stale(connection):
             return None
+        files = [_move_cursor(connection, stream, file, end) for file, end in zip(entry.files, ends, strict=True)]
+        entry = entry.model_copy(update={"files": files})
         statistics, position = dict(self._earlier), stream.position
         if entry.files:
             run = append_backfill(connection, stream, entry.model_dump_json(), entry.times)
@@ -281,12 +309,6 @@ class _Attempt:
         for at, folded in statistics.items():
             for spec, summary, data in folded.values():
                 backfills.save(connection, Place.of(stream.id, spec, at), summary, data)
-        for end in ends:
-            keep_to_one_currency(connection, stream, end.conventions)
-            if end.version == 1:
-                cursors.add(connection, stream.id, end)
-            elif not cursors.advance(connection, stream.id, end):
-                raise ConflictError(f"Two of the files stand for {end.path} and differ; backfill one at a time.")
         cursors.close(connection, stream.id, starts)
         return position
 
@@ -298,6 +320,18 @@ class _Attempt:
                     learner.try_save()
             except (BackfilledError, DamagedError, LimitError) as error:
                 yield str(error)
+
+
+def _move_cursor(connection: Connection, stream: Stream, file: EntryFile, end: Cursor) -> EntryFile:
+    """Store a file's cursor, and return the file with what it takes to move that back."""
+    keep_to_one_currency(connection, stream, end.conventions)
+    before = cursors.named(connection, stream.id, end.name) if end.version > 1 else None
+    if end.version == 1:
+        cursors.add(connection, stream.id, end)
+    elif not cursors.advance(connection, stream.id, end):
+        raise ConflictError(f"Two of the files stand for {end.path} and differ; backfill one at a time.")
+    before = before and replace(before, path="", following=False, host=None)  # An export must not say where it lay.
+    return file.model_copy(update={"cursor": end.name, "version": end.version, "before": before})
 
 
 def _skipped(model: StoredModel, folds: Iterable[_BySpecHash]) -> dict[str, int]:

@@ -37,6 +37,10 @@ class EntryFile(BaseModel, frozen=True, defer_build=True):
     accepted: int
     rejected: int
     rules: int = 1  # The version of the rules by which its values were read, which format 1 does not record
+    # A retraction needs these, which format 1 lacks: the cursor that the file moved, to which version, and from where.
+    cursor: str | None = None
+    version: int = 1
+    before: Cursor | None = None
 
     def cursors(self) -> tuple[Cursor, Cursor]:
         """Where the reading began, and where it ended."""
@@ -103,15 +107,18 @@ def require(log: Log, model: StoredModel, positions: list[int]) -> None:
 
     def check(connection: Connection) -> None:
         for position in sorted(set(positions) - backfills.positions(connection, log.stream_id, model.spec)):
-            stream = catalog.stream(connection, log.stream_id).name
-            remedy = (
-                f"with {found.cause} it needs the events themselves, so 'feed' another stream{found.alternative}"
-                if (found := obstacle(model.spec))
-                else f"run 'streamlearn backfill {stream}' to fold the files for it, and name them if they have moved"
-            )
+            stream = catalog.stream(connection, log.stream_id)
+            if position not in log.backfills(0, stream.position):
+                remedy = "it has been retracted since, so ask about a position before it, or after its retraction"
+            elif found := obstacle(model.spec):
+                remedy = f"with {found.cause} it needs the events themselves, so 'feed' another stream"
+                remedy += found.alternative
+            else:
+                command = f"streamlearn backfill {stream.name}"
+                remedy = f"run '{command}' to fold the files for it, and name them if they have moved"
             raise BackfilledError(
-                f"{model.name} has not learned from the backfill at position {position:,} of {stream!r}, which holds "
-                f"statistics only for the models, and the version of the fold, that it was run with; {remedy}.",
+                f"{model.name} has not learned from the backfill at position {position:,} of {stream.name!r}, which "
+                f"holds statistics only for the models, and the version of the fold, that it was run with; {remedy}.",
                 position,
             )
 

@@ -67,8 +67,6 @@ def test_one_key_of_many_is_loaded_alone(db, location, tmp_path):
 def test_retractions_around_it(db, path):
     db.retract("s", 3, 60), db.retract("fed", 3, 1059)
     assert_as_fed(db)
-    with pytest.raises(BackfilledError, match="holds a backfill"):
-        db.retract("s", 4, 51)
     assert db.status("s").streams[0].models[0].n == 1108
     assert db.replay("s", rebuild=True).exit_status == db.replay("s").exit_status == 0
 
