@@ -1,18 +1,26 @@
-"""Creating and dropping models and streams."""
+"""Creating, replacing, renaming and dropping models and streams."""
 
 import re
 import shlex
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from streamlearn.database_files import refuse_database_file
-from streamlearn.errors import BackfilledError, ConflictError, LimitError, SpecError, StoreError, suggestion
+from streamlearn.errors import (
+    BackfilledError,
+    ConflictError,
+    LimitError,
+    NotFoundError,
+    SpecError,
+    StoreError,
+    suggestion,
+)
 from streamlearn.model.account import ONLY_LOGGED, remarks
 from streamlearn.model.events import Events
 from streamlearn.model.formula_advice import advice_on_texts, has_dot, with_all_fields
@@ -20,25 +28,28 @@ from streamlearn.model.leaves import leaves
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import check_spelling, check_texts_sought, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
-from streamlearn.service.results import Created, Dropped, reason_notes
+from streamlearn.service.late_ids import LateIds, clear_unused
+from streamlearn.service.replace import Replacement, keeps_statistics
+from streamlearn.service.results import Created, Dropped, Renamed, counted, reason_notes
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.records import Types
 from streamlearn.store import backfills, catalog, published
-from streamlearn.store.catalog import StoredModel, Stream
+from streamlearn.store.catalog import DefinitionChanged, StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Log
 from streamlearn.store.segments import Outline
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 _HINTING_EVENTS = 1000
+_ATTEMPTS = 5  # Defining starts over if another process changes what it was based on.
 
 
 class Definition(NamedTuple):
     name: str
-    stream: str
+    stream: str | None  # By default a model keeps its stream, and a new one reads the stream of its own name.
     spec: Spec
     id_field: str | None
 
@@ -46,14 +57,18 @@ class Definition(NamedTuple):
     def of(
         cls, name: str, family: str, formula: str, stream: str | None = None, id: str | None = None, **options: Any
     ) -> "Definition":
-        for word in (name, name if stream is None else stream):
-            if not isinstance(word, str) or not _NAME.fullmatch(word):
-                raise SpecError(
-                    f"{word!r} cannot be a name: use up to 100 letters, digits and '_', with '-' or '.' inside."
-                )
+        _check_names(name, name if stream is None else stream)
         if id is not None and not (isinstance(id, str) and id.strip() and id.isprintable()):
             raise SpecError(f"{id!r} cannot be the name of an id field.")
-        return cls(name, stream or name, Spec.of(family, formula, **options), id)
+        return cls(name, stream, Spec.of(family, formula, **options), id)
+
+
+def _check_names(*names: object) -> None:
+    for name in names:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise SpecError(
+                f"{name!r} cannot be a name: use up to 100 letters, digits and '_', with '-' or '.' inside."
+            )
 
 
 def read_definitions(path: Path) -> list[Definition]:
@@ -85,29 +100,147 @@ def read_definitions(path: Path) -> list[Definition]:
     return definitions
 
 
-def create(context: Context, definitions: list[Definition]) -> list[Created]:
-    """Define all of these models or none. Each then learns from its stream's whole log."""
-    findings = [_check_log(context, definition) for definition in definitions]
-    with context.store.write(exclusive=True) as connection:
-        stored = [_add(connection, definition) for definition in definitions]
-        positions = [catalog.stream(connection, model.stream_id).position for model, _ in stored]
-    results = []
-    for definition, (model, new), position, notes in zip(definitions, stored, positions, findings, strict=True):
-        if model.spec.unit and model.spec.unit == context.stream(model.stream_id).reload().stream.id_field:
-            notes.append(
-                f"{model.spec.unit} is also the stream's --id, so each event of a unit after its first is dropped as a "
-                "duplicate; if units have several, use a stream whose id is the event's own."
-            )
-        if new and position:
-            notes += _learn(context, model, position)
-        elif new and model.spec.logs_decisions:
-            notes.append(ONLY_LOGGED)
-        results.append(
-            Created(
-                model=model.name, stream=definition.stream, spec=model.spec, created=new, position=position, notes=notes
-            )
+def create(context: Context, definitions: list[Definition], replace: bool = False) -> list[Created]:
+    """Define all of these models or none. Each learns from its stream's whole log; one that replaces another, first."""
+    for _ in range(_ATTEMPTS):
+        with suppress(DefinitionChanged), ExitStack() as clean_ups:
+            plans = _plans(context, definitions, replace)
+            added = _carry_out(context, plans, clean_ups)
+            break
+    else:
+        raise DefinitionChanged
+    context.forget_dropped()
+    if replace:
+        with suppress(StoreError):  # These are the rows that were replaced, here or by a command that was killed.
+            published.sweep(context.store)
+    return [_result(context, plan, *found) for plan, found in zip(plans, added, strict=True)]
+
+
+class _Plan(NamedTuple):
+    """This is what a definition comes to, given the database as it was found."""
+
+    definition: Definition
+    stream_name: str
+    stream: Stream | None
+    old: StoredModel | None  # The model that has its name
+    replaces: bool
+    notes: list[str]
+
+
+def _plans(context: Context, definitions: list[Definition], replace: bool) -> list[_Plan]:
+    plans = context.store.reading(lambda connection: [_plan(connection, each, replace) for each in definitions])
+    leaving = [plan.old for plan in plans if plan.replaces]
+    for plan in plans:
+        if plan.stream and (plan.replaces or not plan.old):
+            staying = [model for model in context.stream(plan.stream.id).reload().models if model not in leaving]
+            plan.notes.extend(_check_log(context, plan.stream, staying, plan.definition.spec))
+    return plans
+
+
+def _plan(connection: Connection, definition: Definition, replace: bool) -> _Plan:
+    name, spec = definition.name, definition.spec
+    old = next(iter(catalog.find_models(connection, name)), None)
+    old_stream = old and catalog.stream(connection, old.stream_id)
+    stream_name = definition.stream or (old_stream.name if old_stream else name)
+    stream = next(iter(catalog.find_streams(connection, stream_name)), None)
+    if stream:
+        _check_id(stream, definition.id_field)
+        as_in_format_1 = spec.model_copy(update={"canonical_keys": None})
+        if backfills.positions(connection, stream.id, as_in_format_1):  # Those hold keys as they were written.
+            definition = definition._replace(spec=as_in_format_1)
+    if old is None or old_stream is None:
+        return _Plan(definition, stream_name, stream, None, False, [])
+    is_same = old_stream.name == stream_name and old.spec.same_as(spec)
+    if not (is_same or replace):
+        raise ConflictError(
+            f"The model {name!r} already exists with another definition; add --replace, or choose another name."
         )
-    return results
+    replaces = replace and not (is_same and keeps_statistics(old.spec, spec))
+    notes = []
+    if old_stream.name != stream_name:
+        notes.append(f"{name} no longer learns from {old_stream.name!r}, whose log stays.")
+    elif replaces and old_stream.rejected and set(old.spec.needs_always) - set(spec.needs_always):
+        notes.append(
+            f"{stream_name!r} has rejected {counted(old_stream.rejected, 'record')}, which the new definition may "
+            f"be able to use; 'streamlearn rejects {stream_name} --retry' reads them again."
+        )
+    return _Plan(definition, stream_name, stream, old, replaces, notes)
+
+
+def _check_id(stream: Stream, id_field: str | None) -> None:
+    if stream.id_field and id_field not in (None, stream.id_field):
+        raise ConflictError(
+            f"The stream {stream.name!r} already has the id field {stream.id_field!r}; --id is set once, so for "
+            "another, feed an export to a new stream."
+        )
+
+
+def _carry_out(context: Context, plans: list[_Plan], clean_ups: ExitStack) -> list[tuple[StoredModel, Stream]]:
+    """Do the long work while feeds go on, and then make all changes in one transaction."""
+    replacements, late_ids = dict[str, Replacement](), dict[int, tuple[LateIds, _Plan]]()
+    for plan in plans:
+        if plan.old and plan.replaces:
+            replacement = Replacement(context, plan.old, plan.definition.spec, plan.stream)
+            replacements[plan.old.name] = replacement
+            clean_ups.callback(replacement.clean_up)
+            replacement.catch_up()
+    for plan in plans:
+        stream, id_field = plan.stream, plan.definition.id_field
+        if id_field and stream and stream.position and not stream.id_field and stream.id not in late_ids:
+            late = LateIds(context, stream, id_field)
+            late_ids[stream.id] = late, plan
+            clean_ups.callback(late.clean_up)
+            late.catch_up()
+    for replacement in replacements.values():
+        replacement.prepare()
+    for late, _ in late_ids.values():
+        late.catch_up()
+    with context.store.write(exclusive=True) as connection:
+        for late, plan in late_ids.values():
+            plan.notes.extend(late.finish(connection))
+        models = [_store(connection, plan, replacements.get(plan.definition.name)) for plan in plans]
+        return [(model, catalog.stream(connection, model.stream_id)) for model in models]
+
+
+def _store(connection: Connection, plan: _Plan, replacement: Replacement | None) -> StoredModel:
+    name, _, spec, id_field = plan.definition
+    found = catalog.find_streams(connection, plan.stream_name) or [catalog.add_stream(connection, plan.stream_name)]
+    stream = catalog.stream(connection, found[0].id, lock=True)
+    _check_id(stream, id_field)
+    if id_field and not stream.id_field:
+        if stream.position:
+            raise DefinitionChanged
+        catalog.redefine(connection, stream.id, id_field=id_field)
+    is_other_stream = plan.stream and plan.stream.id != stream.id
+    if is_other_stream or catalog.find_models(connection, name) != ([plan.old] if plan.old else []):
+        raise DefinitionChanged
+    if replacement:
+        return replacement.swap(connection, stream)
+    return plan.old or catalog.add_model(connection, name, stream.id, spec)
+
+
+def _result(context: Context, plan: _Plan, model: StoredModel, stream: Stream) -> Created:
+    notes, is_new = plan.notes, plan.replaces or not plan.old
+    if model.spec.unit and model.spec.unit == stream.id_field:
+        notes.append(
+            f"{model.spec.unit} is also the stream's --id, so each event of a unit after its first is dropped as a "
+            "duplicate; if units have several, use a stream whose id is the event's own."
+        )
+    if is_new and stream.position:
+        notes += _learn(context, model, stream.position)
+        with suppress(StoreError):
+            clear_unused(context.store, stream)
+    elif is_new and model.spec.logs_decisions:
+        notes.append(ONLY_LOGGED)
+    return Created(
+        model=model.name,
+        stream=stream.name,
+        spec=model.spec,
+        created=is_new,
+        replaced=plan.replaces,
+        position=stream.position,
+        notes=notes,
+    )
 
 
 def refuse_dot(context: Context, stream: str, formula: str, by: str | Iterable[str]) -> None:
@@ -145,7 +278,7 @@ def _hints(log: Log, spec: Spec, learner: Learner) -> list[str]:
         if nearest := suggestion(name, names):
             hints.append(f"The stream has no field {name!r}{nearest}.")
     if runs and (advice := advice_on_texts(spec, runs[-1])):
-        hints.append(f"Drop the model and create it with {advice}.")
+        hints.append(f"Create it again with --replace and {advice}.")
     return hints
 
 
@@ -154,41 +287,15 @@ def _last_events(log: Log, position: int) -> list[Events]:
     return [run.events for run in runs if run.events.count]
 
 
-def _add(connection: Connection, definition: Definition) -> tuple[StoredModel, bool]:
-    name, stream, spec, id_field = definition
-    found = (catalog.find_streams(connection, stream) or [catalog.add_stream(connection, stream)])[0]
-    if id_field not in (None, found.id_field):
-        if found.id_field or catalog.stream(connection, found.id, lock=True).position:
-            state = f"has the id field {found.id_field!r}" if found.id_field else "holds events without ids"
-            raise ConflictError(f"The stream {stream!r} already {state}; --id is set once, before the first event.")
-        catalog.redefine(connection, found.id, id_field=id_field)
-    for model in catalog.find_models(connection, name):
-        if not (model.spec.same_as(spec) and model.stream_id == found.id):
-            raise ConflictError(
-                f"The model {name!r} already exists with another definition; drop it first, or choose another name."
-            )
-        return model, False
-    as_in_format_1 = spec.model_copy(update={"canonical_keys": None})
-    if backfills.positions(connection, found.id, as_in_format_1):  # Those statistics hold keys as they were written.
-        spec = as_in_format_1
-    return catalog.add_model(connection, name, found.id, spec), True
-
-
-def _check_log(context: Context, definition: Definition) -> list[str]:
-    """Refuse a new model that could never learn from what its stream holds, or return notes on that."""
-    with context.store.read() as connection:
-        streams = catalog.find_streams(connection, definition.stream)
-        if not streams or catalog.find_models(connection, definition.name):
-            return []
-        [stream] = streams
-        types = catalog.types_of(stream, catalog.models_of(connection, stream.id))
+def _check_log(context: Context, stream: Stream, readers: list[StoredModel], spec: Spec) -> list[str]:
+    """Refuse a definition that could never learn from what its stream holds, or return notes on that."""
     log = context.log(stream.id)
-    if (obstacle := backfilled.obstacle(definition.spec)) and log.backfills(0, stream.position):
+    if (obstacle := backfilled.obstacle(spec)) and log.backfills(0, stream.position):
         raise SpecError(
             f"A model with {obstacle.cause} needs the events themselves, and {stream.name!r} holds a backfill; "
             f"'feed' another stream{obstacle.alternative}."
         )
-    return _check_values(log, stream, types, definition.spec)
+    return _check_values(log, stream, catalog.types_of(stream, readers), spec)
 
 
 def _check_values(log: Log, stream: Stream, types: Types, spec: Spec) -> list[str]:
@@ -231,6 +338,38 @@ def _check_currencies(log: Log, stream: Stream, spec: Spec) -> None:
             if len(seen[name]) > 1:
                 fault = two_currencies(*sorted(seen[name])[:2])
                 raise SpecError(f"In {stream.name!r}, {name} {fault}, and feed a new stream.")
+
+
+def rename(context: Context, old: str, new: str, is_stream: bool) -> Renamed:
+    """Rename a model or a stream. All that belongs to either is found by its id, and so stays with it."""
+    _check_names(old, new)
+    with context.store.write(exclusive=True) as connection:
+        notes = (_rename_stream if is_stream else _rename_model)(connection, old, new)
+    return Renamed(kind="stream" if is_stream else "model", old=old, new=new, notes=notes)
+
+
+def _rename_model(connection: Connection, old: str, new: str) -> list[str]:
+    if not catalog.find_models(connection, old) and catalog.find_streams(connection, old):
+        raise NotFoundError(f"{old!r} is a stream and no model; to rename it, add --stream.")
+    model = catalog.model_named(connection, old)
+    if catalog.find_models(connection, new):
+        raise ConflictError(f"There is already a model {new!r}; drop or rename that first, or choose another name.")
+    catalog.redefine(connection, model.stream_id)
+    catalog.rename_model(connection, model.id, new)
+    if catalog.stream(connection, model.stream_id).name == old:
+        return [f"Its stream is still called {old}; the same command with --stream renames that too."]
+    return []
+
+
+def _rename_stream(connection: Connection, old: str, new: str) -> list[str]:
+    stream = catalog.stream_named(connection, old, lock=True)
+    if catalog.find_streams(connection, new):
+        raise ConflictError(f"There is already a stream {new!r}; drop or rename that first, or choose another name.")
+    catalog.redefine(connection, stream.id, name=new)
+    notes = [f"Feeds and followers that have the database open go on; requests and new commands must name {new}."]
+    if any(model.name == old for model in catalog.models_of(connection, stream.id)):
+        notes.append(f"Its model {old} keeps its name; the same command without --stream renames that too.")
+    return notes
 
 
 def drop(context: Context, name: str, whole_stream: bool) -> Dropped:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from streamlearn.model import answers
 from streamlearn.model.account import answering
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
+from streamlearn.model.units.state import ModelState
 from streamlearn.service.results import Publication, Published
 from streamlearn.service.state.context import Context
 from streamlearn.store import catalog, published
@@ -43,12 +44,24 @@ def publish(context: Context, names: Sequence[str], level: float | None, again: 
     done, notes = [], []
     for model in context.store.reading(find):
         try:
-            done.append(_publish(context, model, level, again, Event()))
+            done.append(_publish_current(context, model, level, again))
         except (BackfilledError, NotFoundError) as error:
             if names:
                 raise
             notes.append(f"Left out {model.name}: {error}")
     return Published(models=done, notes=notes if done or notes else ["There is no model to publish."])
+
+
+def _publish_current(context: Context, model: StoredModel, level: float | None, again: bool) -> Publication:
+    """Publish a model, or the definition that replaces it meanwhile."""
+    while True:
+        try:
+            return _publish(context, model, level, again, Event())
+        except NotFoundError:
+            found = context.store.reading(partial(catalog.find_models, name=model.name))
+            if found in ([], [model]):
+                raise
+            [model] = found
 
 
 def keep_published(context: Context, seconds: float, stop: Event) -> None:
@@ -93,22 +106,14 @@ def _publish(context: Context, model: StoredModel, level: float | None, again: b
 def _replace(context: Context, model: StoredModel, position: int, query: Query, stop: Event) -> bool:
     store = context.store
     with context.learner(model, position) as learner:  # Queries may have it back before the slow part begins.
-        statistics = answering(learner.state)
-        keys = answers.matching_keys(statistics, {})
-        sums, prior = answers.sums_of(statistics, keys, query), answers.prior_of(statistics, query)
+        posteriors = Posteriors.of(learner.state, query)
     draft = store.writing(partial(published.begin, model=model, position=position, level=query.level))
     if draft is None:
         return False
-    count, finished = 0, False
+    finished = False
     try:
-        for share, part in _Posteriors(model.spec, keys, sums, prior, query.level).parts():
-            if stop.is_set():
-                raise _Stopped
-            if not store.writing(partial(published.add, draft=draft, start=count, rows=part)):
-                return False
-            count += len(part)
-            context.report(f"Publishing {model.name}", share)
-        finished = store.writing(partial(published.finish, model=model, draft=draft, position=position, rows=count))
+        if (rows := fill(context, model.name, draft, posteriors, stop)) is not None:
+            finished = store.writing(partial(_finish, model, draft, position, rows))
         return finished
     finally:
         if not finished:
@@ -116,13 +121,41 @@ def _replace(context: Context, model: StoredModel, position: int, query: Query, 
                 published.abandon(connection, draft)
 
 
+def fill(context: Context, name: str, draft: int, posteriors: "Posteriors", stop: Event | None = None) -> int | None:
+    """Give a draft its rows and count them, or return None if it has been removed meanwhile."""
+    count = 0
+    for share, part in posteriors.parts():
+        if stop and stop.is_set():
+            raise _Stopped
+        if not context.store.writing(partial(published.add, draft=draft, start=count, rows=part)):
+            return None
+        count += len(part)
+        context.report(f"Publishing {name}", share)
+    return count
+
+
+def _finish(model: StoredModel, draft: int, position: int, rows: int, connection: Connection) -> bool:
+    """Make a draft live, unless the model has got another prior. That is asked last, when its row is locked."""
+    finished = published.finish(connection, model, draft, position, rows)
+    if not any((now.id, now.spec) == (model.id, model.spec) for now in catalog.models_of(connection, model.stream_id)):
+        raise published.dropped(model)
+    return finished
+
+
 @dataclass(frozen=True)
-class _Posteriors:
+class Posteriors:
     spec: Spec
     keys: pl.Series
     sums: Sums
     prior: Any
     level: float
+
+    @classmethod
+    def of(cls, state: ModelState, query: Query) -> Self:
+        statistics = answering(state)
+        keys = answers.matching_keys(statistics, {})
+        sums, prior = answers.sums_of(statistics, keys, query), answers.prior_of(statistics, query)
+        return cls(statistics.spec, keys, sums, prior, query.level)
 
     def parts(self) -> Iterator[tuple[float, pl.DataFrame]]:
         """Yield the rows of some keys at a time, and the share of all keys that is then done."""

@@ -6,7 +6,7 @@ import pytest
 import streamlearn
 from streamlearn.errors import ConflictError
 from tests.program import digests
-from tests.service.events import MODELS, create, events, expected_digests, lines
+from tests.service.events import create, events, expected_digests, lines
 
 
 def test_repeats_are_dropped_within_a_batch_and_across_processes(db, location):
@@ -43,15 +43,11 @@ def test_a_changed_file_is_read_anew(db, tmp_path):
     assert digests(db) == expected_digests(records)
 
 
-def test_the_id_field_is_set_once_before_the_first_event(db):
+def test_the_id_field_is_set_once(db):
     db.create("a", "beta", "won", stream="s")
     db.create("b", "beta", "won", stream="s", id="id")
     with pytest.raises(ConflictError, match="already has the id field 'id'"):
         db.create("c", "beta", "won", stream="s", id="other")
-    db.create("rate", **MODELS["rate"])
-    db.feed("rate", events(1))
-    with pytest.raises(ConflictError, match="before the first event"):
-        db.create("rate", **MODELS["rate"], id="id")
 
 
 def test_a_dropped_stream_frees_its_ids(db):
