@@ -11,7 +11,9 @@ from streamlearn.numerics.jit import inline, kernel
 
 Words = NDArray[np.uint64]
 
-_BLOCK_BYTES = 128
+BLOCK_BYTES = 128
+
+_LANES = 64  # So many messages are mixed side by side, which the compiler does with vector instructions.
 _IV = np.array([isqrt(prime << 128) % 2**64 for prime in (2, 3, 5, 7, 11, 13, 17, 19)], np.uint64)
 # Each row is the order in which one of the twelve rounds takes the block's words, in hexadecimal digits.
 _ORDERS = (
@@ -19,58 +21,62 @@ _ORDERS = (
     "c51fed4a0763928b db7ec13950f4862a 6fe9b308c2d714a5 a2847615fb9e3cd0 0123456789abcdef ea489fd61c02b753"
 )
 _SIGMA = np.array([[int(digit, 16) for digit in order] for order in _ORDERS.split()], np.uint8)
+# Each row names the four words of the state that one step of a round mixes: the columns, and then the diagonals.
+_STEPS = np.array(
+    [[first] + [4 * row + (first + slant * row) % 4 for row in (1, 2, 3)] for slant in (0, 1) for first in range(4)]
+)
 
 
 def hash_messages(key: bytes, data: bytes, sizes: Ints, digest_bytes: int) -> Words:
-    """Return a row of words for each of the messages that lie end to end in `data`. None of them may be empty."""
-    keyed = _IV.copy()
-    keyed[0] ^= np.uint64(0x01010000 | len(key) << 8 | digest_bytes)
-    key_block = np.frombuffer(bytearray(key.ljust(_BLOCK_BYTES, b"\0")), "<u8")
+    """Return a row of words for each of the messages that lie end to end in `data`.
+
+    Only the rows of messages that have from one to BLOCK_BYTES bytes are right.
+    """
+    start = _IV.copy()
+    start[0] ^= np.uint64(0x01010000 | len(key) << 8 | digest_bytes)
+    blocks, v = np.zeros((16, _LANES), np.uint64), np.zeros((16, _LANES), np.uint64)
+    blocks[:, 0] = np.frombuffer(key.ljust(BLOCK_BYTES, b"\0"), "<u8")
+    _compress(start, blocks, np.zeros(1, np.int64), False, v, keyed := np.empty((1, 8), np.uint64))
     hashes = np.empty((len(sizes), digest_bytes // 8), np.uint64)
-    _hash_each(keyed, keyed.copy(), key_block, key_block.view(np.uint8), np.frombuffer(data, np.uint8), sizes, hashes)
+    _hash_each(keyed[0], np.frombuffer(data, np.uint8), sizes, blocks, blocks.view(np.uint8), v, hashes)
     return hashes
 
 
 @kernel
-def _hash_each(keyed: Words, state: Words, block: Words, block_bytes: Any, data: Any, sizes: Ints, out: Words) -> None:
-    """Absorb the key, which `block` holds at first, and go on from that state for each message."""
-    _compress(keyed, block, _BLOCK_BYTES, False)
+def _hash_each(keyed: Words, data: Any, sizes: Ints, blocks: Words, block_bytes: Any, v: Words, out: Words) -> None:
+    """Go on from the state after the key with each message. `block_bytes` is a view of `blocks`."""
     start = 0
-    for row in range(len(sizes)):
-        for word in range(8):
-            state[word] = keyed[word]
-        for done in range(0, sizes[row], _BLOCK_BYTES):
-            size = min(sizes[row] - done, _BLOCK_BYTES)
-            for word in range(16):
-                block[word] = 0
-            for byte in range(size):
-                block_bytes[byte] = data[np.uint64(start + done + byte)]
-            _compress(state, block, _BLOCK_BYTES + done + size, done + size == sizes[row])
-        for word in range(out.shape[1]):
-            out[row, word] = state[word]
-        start += sizes[row]
+    for first in range(0, len(sizes), _LANES):
+        some = sizes[first : first + _LANES]
+        blocks.fill(0)
+        for lane in range(len(some)):
+            for byte in range(min(some[lane], BLOCK_BYTES)):
+                block_bytes[byte >> 3, 8 * lane + (byte & 7)] = data[np.uint64(start + byte)]
+            start += some[lane]
+        _compress(keyed, blocks, some, True, v, out[first : first + _LANES])
 
 
-@inline
-def _compress(h: Words, m: Words, count: int, is_last: bool) -> None:
-    """Mix the block `m` into the state `h`, after `count` bytes in all. This is the RFC's function F."""
-    v0, v1, v2, v3, v4, v5, v6, v7 = h[0], h[1], h[2], h[3], h[4], h[5], h[6], h[7]
-    v8, v9, v10, v11, v13, v15 = _IV[0], _IV[1], _IV[2], _IV[3], _IV[5], _IV[7]
-    v12 = _IV[4] ^ np.uint64(count)
-    v14 = ~_IV[6] if is_last else _IV[6]
-    for turn in range(12):
-        s = _SIGMA[turn]
-        v0, v4, v8, v12 = _mix(v0, v4, v8, v12, m[s[0]], m[s[1]])
-        v1, v5, v9, v13 = _mix(v1, v5, v9, v13, m[s[2]], m[s[3]])
-        v2, v6, v10, v14 = _mix(v2, v6, v10, v14, m[s[4]], m[s[5]])
-        v3, v7, v11, v15 = _mix(v3, v7, v11, v15, m[s[6]], m[s[7]])
-        v0, v5, v10, v15 = _mix(v0, v5, v10, v15, m[s[8]], m[s[9]])
-        v1, v6, v11, v12 = _mix(v1, v6, v11, v12, m[s[10]], m[s[11]])
-        v2, v7, v8, v13 = _mix(v2, v7, v8, v13, m[s[12]], m[s[13]])
-        v3, v4, v9, v14 = _mix(v3, v4, v9, v14, m[s[14]], m[s[15]])
-    mixed = v0 ^ v8, v1 ^ v9, v2 ^ v10, v3 ^ v11, v4 ^ v12, v5 ^ v13, v6 ^ v14, v7 ^ v15
+@kernel
+def _compress(state: Words, blocks: Words, sizes: Ints, is_last: bool, v: Words, out: Words) -> None:
+    """Mix each column of `blocks` into the state, as the RFC's function F does. `v` is room to work in.
+
+    The key fills one block, and each message has added one of `sizes` to that.
+    """
     for word in range(8):
-        h[word] ^= mixed[word]
+        v[word].fill(state[word])
+        v[word + 8].fill(_IV[word])
+    for lane in range(len(sizes)):
+        v[12, lane] ^= np.uint64(BLOCK_BYTES + sizes[lane])
+        v[14, lane] = ~_IV[6] if is_last else _IV[6]
+    for turn in range(12):
+        for step in range(8):
+            a, b, c, d = v[_STEPS[step, 0]], v[_STEPS[step, 1]], v[_STEPS[step, 2]], v[_STEPS[step, 3]]
+            x, y = blocks[_SIGMA[turn, 2 * step]], blocks[_SIGMA[turn, 2 * step + 1]]
+            for lane in range(len(a)):
+                a[lane], b[lane], c[lane], d[lane] = _mix(a[lane], b[lane], c[lane], d[lane], x[lane], y[lane])
+    for lane in range(len(sizes)):
+        for word in range(out.shape[1]):
+            out[lane, word] = state[word] ^ v[word, lane] ^ v[word + 8, lane]
 
 
 @inline

@@ -28,11 +28,16 @@ def keyed_hash(secret: bytes, text: str) -> bytes:
 def keyed_hashes(secret: bytes, texts: pl.Series) -> KeyedHashes:
     """Hash each text of a column without nulls. The bytes of a row are those that `keyed_hash` returns."""
     if len(texts) < _MANY:
-        joined = bytearray().join([keyed_hash(secret, text) for text in texts.to_list()])
-        return np.frombuffer(joined, "<u8").reshape(-1, 2)
-    from streamlearn.model.blake2b import hash_messages
+        return _one_by_one(secret, texts)
+    from streamlearn.model.blake2b import BLOCK_BYTES, hash_messages
 
     sizes = texts.str.len_bytes().to_numpy().astype(np.int64)
     hashes = hash_messages(secret, texts.str.join().cast(pl.Binary).item(), sizes, HASH_BYTES)
-    hashes[sizes == 0] = np.frombuffer(keyed_hash(secret, ""), "<u8")
+    if len(others := np.flatnonzero((sizes == 0) | (sizes > BLOCK_BYTES))):
+        hashes[others] = _one_by_one(secret, texts.gather(others))
     return hashes
+
+
+def _one_by_one(secret: bytes, texts: pl.Series) -> KeyedHashes:
+    joined = bytearray().join([keyed_hash(secret, text) for text in texts.to_list()])
+    return np.frombuffer(joined, "<u8").reshape(-1, 2)

@@ -48,6 +48,24 @@ class IdRun(NamedTuple):
     forgotten: int  # Entries with positions up to this one no longer count.
 
 
+class _Filter:
+    """A run's fingerprints. A bitmap rules out nine tenths of all others, which is far quicker than a search."""
+
+    def __init__(self, fingerprints: Fingerprints) -> None:
+        self._fingerprints, self._shift = fingerprints, 32 - (3 * len(fingerprints) // 2).bit_length()
+        bits = np.zeros(8 << (32 - self._shift), dtype=bool)
+        bits[(fingerprints >> self._shift << 3 | fingerprints & 7).astype(np.intp)] = True
+        self._bitmap = np.packbits(bits, bitorder="little")
+        self.size = fingerprints.nbytes + self._bitmap.nbytes
+
+    def among(self, wanted: Fingerprints) -> Ints:
+        """Return the rows of those wanted fingerprints that the run has."""
+        bits = self._bitmap.take(wanted >> self._shift) >> (wanted.astype(np.uint8) & 7) & 1
+        rows = bits.view(bool).nonzero()[0]
+        likely = wanted[rows]
+        return rows[self._fingerprints.take(self._fingerprints.searchsorted(likely), mode="clip") == likely]
+
+
 _RUNS = select(*id_runs.c[*IdRun._fields]).where(id_runs.c.stream_id == bindparam("stream")).order_by(id_runs.c.node)
 _ALL_RUNS, _ADD_RUN, _ADD_PAGE = Prepared(_RUNS), Prepared(insert(id_runs)), Prepared(insert(id_pages))
 _OF_RUN = select(id_pages.c.data).where(id_pages.c.run == bindparam("run")).order_by(id_pages.c.page)
@@ -186,8 +204,7 @@ def _search(connection: Connection, stream: Stream, hashes: KeyedHashes) -> Iter
         part = _under(node, paths)
         wanted = _fingerprints(words[part], node)
         for run in group if len(wanted) else ():
-            known = _fingerprints_of(connection, stream, run)
-            rows = np.flatnonzero(known.take(known.searchsorted(wanted), mode="clip") == wanted) + part.start
+            rows = (cache.get(run.id) or _load_filter(connection, stream, run)).among(wanted) + part.start
             if not len(rows):
                 continue
             entries = _read(connection, run, np.unique(paths[rows] // run.width).tolist())
@@ -198,26 +215,19 @@ def _search(connection: Connection, stream: Stream, hashes: KeyedHashes) -> Iter
 
 
 @lru_cache(maxsize=16)
-def _cache(secret: bytes) -> dict[int, Fingerprints]:
-    """Return the fingerprints that are in memory for one stream's runs. A run's never change."""
+def _cache(secret: bytes) -> dict[int, _Filter]:
+    """Return the filters that are in memory for one stream's runs. A run's filter never changes."""
     return {}
 
 
-def _remember(stream: Stream, run: IdRun, fingerprints: Fingerprints) -> None:
-    cache = _cache(stream.secret)
-    if sum(each.nbytes for each in list(cache.values())) < _CACHED_BYTES:
-        cache[run.id] = fingerprints
-
-
-def _fingerprints_of(connection: Connection, stream: Stream, run: IdRun) -> Fingerprints:
-    fingerprints = _cache(stream.secret).get(run.id)
-    if fingerprints is None:
-        data = _pages_from(connection, run, _FINGERPRINTS, _FINGERPRINTS)
-        if len(data) != 4 * run.entries:
-            raise _damaged()
-        fingerprints = np.frombuffer(data, "<u4")
-        _remember(stream, run, fingerprints)
-    return fingerprints
+def _load_filter(connection: Connection, stream: Stream, run: IdRun) -> _Filter:
+    data = _pages_from(connection, run, _FINGERPRINTS, _FINGERPRINTS)
+    if len(data) != 4 * run.entries:
+        raise _damaged()
+    loaded, cache = _Filter(np.frombuffer(data, "<u4")), _cache(stream.secret)
+    if sum(each.size for each in list(cache.values())) < _CACHED_BYTES:
+        cache[run.id] = loaded
+    return loaded
 
 
 def _runs(connection: Connection, stream_id: int) -> list[IdRun]:
@@ -252,11 +262,9 @@ def _write(connection: Connection, stream: Stream, node: int, entries: Entries) 
         width = max(1, 2 ** (PATH_BITS - _bits(node)) * _PAGE_ENTRIES // len(entries))
         median = int(np.partition(entries[:, 2], len(entries) // 2)[len(entries) // 2])
         run = IdRun(secrets.randbits(63), node, len(entries), width, median, 0)
-        fingerprints = _fingerprints(entries[:, 0], node)
-        pages = [(_FINGERPRINTS, fingerprints.tobytes()), *_paged(entries, width)]
+        pages = [(_FINGERPRINTS, _fingerprints(entries[:, 0], node).tobytes()), *_paged(entries, width)]
         _ADD_RUN.run(connection, {"stream_id": stream.id, **run._asdict()})
         _ADD_PAGE.run_each(connection, [{"run": run.id, "page": number, "data": data} for number, data in pages])
-        _remember(stream, run, fingerprints)
 
 
 def _paged(entries: Entries, width: int) -> list[tuple[int, bytes]]:
