@@ -186,7 +186,7 @@ class ChartContext:
         if not self.free_key_fields:
             return [""] * len(keys)
         rows = answers.key_columns(self.spec, keys)[self.free_key_fields].to_dicts()
-        return words.distinct_labels(words.assignments(row) for row in rows)
+        return words.distinct_labels(words.assignments(row, short=False) for row in rows)
 
     def key_values(self, keys: pl.Series | None) -> dict[str, pl.Series]:
         """Return a column for each field of the keys, since a formula may read those fields too."""
