@@ -1,9 +1,11 @@
 """How well a model predicts events that it has not seen."""
 
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streamlearn.analysis import forecasts
 from streamlearn.analysis.backlog import Backlog, EventRun
@@ -34,13 +36,24 @@ class Evaluation(Scores, frozen=True):
 
 
 def evaluate(
-    statistics: Statistics, runs: Iterable[EventRun], values: Mapping[str, Any], query: Query, *, learn: bool
+    statistics: Statistics,
+    runs: Iterable[EventRun],
+    values: Mapping[str, Any],
+    query: Query,
+    *,
+    learn: bool,
+    write: Callable[[Iterator[pl.DataFrame]], None] | None = None,
 ) -> Evaluation:
-    """Score the events of the keys that match `values`. If they are to `learn`, the statistics take in every event."""
+    """Score the events of the keys that match `values`. If they are to `learn`, the statistics take in every event.
+
+    `write` is given tables with a row for each event, and must take them all.
+    """
     spec, scorecard, unscored, skipped = statistics.spec, Scorecard(query.level), 0, 0
     answers.check_names(values, list(spec.by), "key field")
     parts, predict = answers.key_parts(spec, values), forecasts.one_step_ahead if learn else forecasts.held_out
-    with np.errstate(all="ignore"):
+
+    def score_blocks() -> Iterator[tuple[Forecasts, Scored]]:
+        nonlocal unscored, skipped
         for found in predict(statistics, Backlog(spec, runs, parts), query):
             inputs, wanted = found.block.inputs, found.block.wanted
             skipped += int(np.count_nonzero(wanted & ~inputs.usable))
@@ -49,6 +62,13 @@ def evaluate(
                 counted, proper = wanted[inputs.usable] & (scored.weights > 0), np.isfinite(scored.log_density)
                 unscored += int(np.count_nonzero(counted & ~proper))
                 scorecard.add(scored if (counted & proper).all() else scored[counted & proper])
+                yield found, scored
+
+    with np.errstate(all="ignore"):
+        if write:
+            write(_table(spec, *block) for block in score_blocks())
+        else:
+            deque(score_blocks(), maxlen=0)
 
     totals, periods = scorecard.totals(), scorecard.periods()
     scores, notes = totals.scores(), warnings(spec, query, totals, [each for _, _, each in periods])
@@ -90,6 +110,34 @@ def _scored(spec: Spec, found: Forecasts) -> Scored:
     if "below" in scores:  # Without trials or exposure, an event's outcome is no news.
         weights = np.where(columns["mean"] == 0, 0, weights)
     return Scored(found.block.positions[inputs.usable], weights, log_density, **scores)
+
+
+def _table(spec: Spec, found: Forecasts, scored: Scored) -> pl.DataFrame:
+    """Give each wanted event's position and inputs, its prediction and its scores. What is unknown is null.
+
+    `p_value` is twice the predicted chance of the outcome's nearer tail. Of a level, it is the chance of any level
+    that is no likelier.
+    """
+    inputs, columns, outcomes = found.block.inputs, found.columns, spec.parsed.outcomes
+    figures: dict[str, Any] = {}
+    if scored.cdf is None:
+        chances, chance = np.pad(columns["mean"], [(0, 0), (0, 1)]), np.exp(scored.log_density)
+        figures["likeliest"] = pl.Series([*found.levels[0], None], dtype=pl.String).gather(chances.argmax(axis=1))
+        p_values = 1 - (chances * (chances > chance[:, np.newaxis] * (1 + 1e-9))).sum(axis=1)
+    else:
+        centre = "median" if spec.parsed.logged else "mean"
+        names = [f"{centre}[{each.field}]" for each in outcomes] if len(outcomes) > 1 else [centre]
+        figures |= zip(names, columns[centre].reshape(-1, len(names)).T, strict=True)
+        p_values = 2 * np.minimum(scored.cdf, 1 - (scored.cdf if scored.below is None else scored.below))
+    figures["log_density"] = scored.log_density
+    if scored.cdf is not None:
+        figures["cdf"] = scored.cdf
+    figures["p_value"] = np.where(np.isnan(scored.log_density), np.nan, np.clip(p_values, 0, 1))
+    scores = pl.DataFrame(figures).with_columns(pl.when(pl.col(pl.Float64).is_finite()).then(pl.col(pl.Float64)))
+    taken = {"position", *figures}
+    fields = {f"input_{name}" if name in taken else name: column for (name, _), column in inputs.columns.items()}
+    events = pl.DataFrame({"position": found.block.positions, **fields}).filter(inputs.usable)
+    return events.hstack(scores).filter(found.block.wanted[inputs.usable])
 
 
 def _trial_bets(chance: Floats, hits: Floats, trials: Floats, variance: Floats) -> Floats:

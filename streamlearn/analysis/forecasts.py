@@ -30,6 +30,7 @@ class Forecasts:
     block: BacklogBlock
     points: Points
     columns: dict[str, Floats]
+    levels: list[list[str]]  # Of each factor, as the points number them
 
 
 def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
@@ -43,7 +44,7 @@ def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator
 
 def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
     """Predict each event from these statistics and all the events before it, which they learn."""
-    family, query, due = statistics.spec.likelihood, replace(query, now=None), 0
+    family, query, due = statistics.spec.likelihood, replace(query, now=None), backlog.taken
     prior, peers, borrows = query.prior_for(statistics.spec), None, answers.may_borrow(statistics.spec, query)
     while True:
         size = _block_size(statistics)
@@ -106,7 +107,7 @@ def _from_now(statistics: Statistics, block: BacklogBlock, query: Query, prior: 
     distinct = keys.unique() if len(keys) else pl.Series([""])
     sums = answers.sums_of(statistics, distinct, query)
     points = answers.points_of(block.inputs, answers.places(keys, distinct), sums.levels)
-    return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior))
+    return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior), sums.levels)
 
 
 def _before_new_level(statistics: Statistics, inputs: ModelInputs) -> int | None:
@@ -130,7 +131,7 @@ def _by_trace(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Pe
     if peers is not None:
         sums = replace(sums, peers=peers)
     points = answers.points_of(block.inputs, np.arange(len(sums.counts)), sums.levels)
-    return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior))
+    return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior), sums.levels)
 
 
 def _in_turn(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Peers | None) -> Forecasts:
@@ -152,7 +153,7 @@ def _in_turn(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Pee
     waits = np.diff(nows[order], prepend=0) / half_life
     steps = Steps(weights_of(inputs)[order], (times - nows)[order] / half_life, waits, _slack(statistics))
     found = family.scores_in_turn(sums, points.some(order, last_fits), steps, prior)
-    return Forecasts(block, points, joined(len(keys), [(order, found)]))
+    return Forecasts(block, points, joined(len(keys), [(order, found)]), sums.levels)
 
 
 def _scheduled(ranks: Ints) -> Mask:

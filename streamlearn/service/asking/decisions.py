@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -26,6 +30,7 @@ from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
 from streamlearn.service.state.window import duration_of
+from streamlearn.sources.output import output_format, write_frames
 from streamlearn.tabular import records_frame
 
 _SLIDES = Objection(
@@ -35,11 +40,12 @@ _SLIDES = Objection(
 
 
 class Evaluated(evaluating.Evaluation, Result, frozen=True):
-    """The events scored are those after position `start` and up to `position`."""
+    """The events scored are those after position `start` and up to `position`. A `file` has a row for each."""
 
     model: str
     position: int
     start: int
+    file: str | None = None
     policy: PolicyValue | None = None
 
     def _rows(self) -> pl.DataFrame:
@@ -98,8 +104,10 @@ def _skew_notes(context: Context, view: View, finding: str | None) -> list[str]:
     return skew_notes(view.model.spec, finding, view.model.name, stream.name)
 
 
-def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated:
+def evaluate(context: Context, name: str, request: EvaluateRequest, output: Path | None = None) -> Evaluated:
     """Score one step ahead, up to the position asked; or the `next` events after it, by the posterior there."""
+    if output is not None:
+        output_format(output)
     if request.next is None:
         model, stop = locate(context, name, request)
         view = View(model, 0, Statistics(model.spec), query_of(request), [])
@@ -107,7 +115,7 @@ def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated
             with statistics_at(context, name, replace(request, at=stop), {}) as whole:
                 view.notes = whole.notes
                 view.position = stop if whole.statistics.probes.lacks_outcome else 0
-        return _evaluated(context, view, stop, request, learn=True, notes=[])
+        return _evaluated(context, view, stop, request, output, notes=[])
     if request.at is None or request.next < 1:
         raise QueryError("--next takes a number of events from 1 up, and goes with --at: they follow that position.")
     _, end = locate(context, name, QueryRequest())
@@ -117,14 +125,14 @@ def evaluate(context: Context, name: str, request: EvaluateRequest) -> Evaluated
         stop, notes = min(view.position + request.next, end), []
         if stop < view.position + request.next:
             notes.append(f"The log ends {counted(stop - view.position, 'position')} on.")
-        return _evaluated(context, view, stop, request, learn=False, notes=notes)
+        return _evaluated(context, view, stop, request, output, notes)
 
 
 def _evaluated(
-    context: Context, view: View, stop: int, request: EvaluateRequest, learn: bool, notes: list[str]
+    context: Context, view: View, stop: int, request: EvaluateRequest, output: Path | None, notes: list[str]
 ) -> Evaluated:
     check_policy_options(view.model.spec, request)
-    judged = {}
+    judged: dict[str, Any] = {} if output is None else {"file": str(output)}
     if request.policy is not None:
         judged["policy"], policy_notes = evaluate_policy(context, view, stop, request)
         notes = notes + policy_notes
@@ -138,7 +146,8 @@ def _evaluated(
             outcomes.add(run.events)
             yield run
 
-    found = evaluating.evaluate(view.statistics, runs(), request.values, view.query, learn=learn)
+    learn, write = request.next is None, None if output is None else partial(_write_scores, output)
+    found = evaluating.evaluate(view.statistics, runs(), request.values, view.query, learn=learn, write=write)
     notes = _skew_notes(context, view, outcomes.finding()) + found.notes + notes
     if found.unscored:
         notes.append(f"Left out {counted(found.unscored, 'event')} that the model could not yet predict properly.")
@@ -150,6 +159,11 @@ def _evaluated(
     return Evaluated.model_validate(
         dict(found) | view.heading(notes) | judged | {"position": stop, "start": view.position}
     )
+
+
+def _write_scores(output: Path, tables: Iterator[pl.DataFrame]) -> None:
+    first = next(tables, pl.DataFrame(schema={"position": pl.Int64, "log_density": pl.Float64, "p_value": pl.Float64}))
+    write_frames(output, chain([first], tables), first.schema)
 
 
 def select(context: Context, name: str, request: SelectRequest) -> Selected:
