@@ -131,6 +131,22 @@ def evaluate(session: Session, name: str, values: dict[str, str], **options: Any
 
 @command
 @query_options
+def changes(session: Session, name: str, values: dict[str, str], **options: Any) -> "Result":
+    """Find where each key's rate or mean has changed.
+
+    It gives the first position after each change with an interval, the position at which the change could first be
+    noticed, and the means before and after. In a model with features, it finds where the errors of prediction grew.
+
+    \b
+    Example:
+      streamlearn changes errors
+      streamlearn changes errors host=web1 --since 30d
+    """
+    return session.open().changes(name, values, **options)
+
+
+@command
+@query_options
 def select(session: Session, name: str, values: dict[str, str], **options: Any) -> "Result":
     """Rank the polynomial orders up to the model's own by evidence.
 

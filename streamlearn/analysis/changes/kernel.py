@@ -1,0 +1,281 @@
+"""A Shiryaev–Roberts statistic for a shift in the mean of each of many series. docs/changes.md gives the method.
+
+An observation is a value and a size, such as clicks and views, and a series' mean is Σ value / Σ size. A *segment* is
+the part of a series since its last change. A *boundary* holds the running sums after so many observations. The boundary
+after k·2ʲ of them, for an odd k, lies in a ring for its j, so each observation writes one, and they thin out with age.
+"""
+
+from math import exp, log1p, sqrt
+from typing import Any
+
+import numpy as np
+
+from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics.jit import called, inline, kernel
+
+RING, RINGS = 16, 44  # Together the rings hold each of the last 2 × RING boundaries.
+RECENT = 16  # So many observations are kept as they came.
+
+SERIES = np.dtype(
+    [
+        *((name, "i8") for name in ("count", "start", "earliest")),  # No change lies before the `earliest` boundary.
+        *((name, "f8") for name in ("size", "shown")),  # These are sums since the first observation.
+        ("size_before", "f8"),  # This is the size before the segment, over which all the others run.
+        ("origin", "f8"),
+        ("total", "f8"),  # Σ (winsorised value − origin × size)
+        ("size_squares", "f8"),
+        *((name, "f8") for name in ("squares", "cubes", "steps", "late_steps", "last")),  # Of winsorised residuals
+        *((name, "f8") for name in ("wide_squares", "wide_magnitudes")),  # Of residuals that are winsorised less
+        ("values", "f8", RECENT),
+        ("sizes", "f8", RECENT),
+    ]
+)
+BOUNDARY = np.dtype([("position", "i8"), *((name, "f8") for name in ("time", "size", "shown", "total", "squares"))])
+CANDIDATE = np.dtype([("count", "i8"), ("slot", "i8"), ("width", "f8"), ("deviance", "f8"), ("inflation", "f8")])
+
+# These count a segment's observations. Once it is no longer young, it is tested once in a stride and at extreme values.
+_SHORTEST, _WARM_UP, _FIRST_TEST, _YOUNG, _STRIDE = 4, 8, 20, 256, 8
+_REACH = 4  # A test looks at so many boundaries for each doubling of their age.
+_LIMIT, _WIDE = 2.1, 3.0
+_LATE = 32  # `late_steps` is a mean over about so many observations.
+_NEGLIGIBLE = 6.0  # A boundary whose squared score is lower adds next to nothing.
+_PRIOR = (1.0, 0.25), (1 / 16, 0.55), (1 / 256, 0.2)  # Each g of a shift N(0, gσ²), with its probability
+
+# The rest were chosen in simulations, for the false alarms that tests/stress/changes.py measures.
+_THRESHOLD, _LONG = 28.0, 20_000.0
+_SKEW_DOUBT, _CORRELATION_BIAS, _CORRELATION_DOUBT = 20.0, 3.0, 8.0
+_MOST_DEVIANCE_EACH, _NOISE_ALLOWED = 7.0, 1.5
+
+
+@inline
+def _ring_of(count: int) -> int:
+    ring = 0
+    while not count >> ring & 1:
+        ring += 1
+    return ring
+
+
+@inline
+def _slot_of(pages: Any, count: int) -> int:
+    """Give the slot of a key's boundary after `count` observations. `pages` has the first slot of each ring."""
+    ring = _ring_of(count)
+    return pages[ring] + (count >> ring + 1) % RING  # type: ignore[no-any-return]
+
+
+@inline
+def limit_of(series: Any) -> float:
+    """Give the size at which residuals are cut: 2.6 sd of Gaussian ones, yet never less than a rare 1 among 0s."""
+    return _LIMIT * series["wide_squares"] / series["wide_magnitudes"] if series["wide_magnitudes"] else np.inf
+
+
+@inline
+def _add(series: Any, value: float, size: float, earlier: float, limit: float) -> bool:
+    """Add an observation to a segment whose size is `earlier`, and tell whether it was extreme."""
+    mean = series.total / earlier if earlier else 0.0
+    found: float = value - series.origin * size - mean * size
+    residual, wide = min(max(found, -limit), limit), min(abs(found), _WIDE * limit)
+    square = residual * residual * earlier / (earlier + size)
+    series.total += residual + mean * size
+    series.size_squares += size * size
+    series.squares += square
+    series.cubes += square * residual
+    step = (residual - series.last) ** 2
+    series.steps += step
+    series.late_steps += (step - series.late_steps) / _LATE
+    series.last = residual
+    series.wide_squares += wide * wide
+    series.wide_magnitudes += wide
+    return abs(found) > limit
+
+
+@called
+def _median(series: Any, first: int) -> float:
+    """Give the median mean of the recent observations after the `first` so many."""
+    median = np.inf
+    for one in range(first, series.count):
+        own, below = series.values[one % RECENT] / series.sizes[one % RECENT], 0
+        for other in range(first, series.count):
+            below += series.values[other % RECENT] / series.sizes[other % RECENT] <= own
+        if 2 * below >= series.count - first:
+            median = min(median, own)
+    return median
+
+
+@called
+def _warm_up(series: Any, pages: Any, boundaries: Any) -> None:
+    """Sum the first observations of a segment. One wild value among them must not set the scale for good."""
+    series.origin = _median(series, series.start)
+    largest = second = earlier = 0.0
+    for count in range(series.start, series.count):
+        distance = abs(series.values[count % RECENT] - series.origin * series.sizes[count % RECENT])
+        largest, second = max(largest, distance), max(second, min(largest, distance))
+    series.total = series.size_squares = series.squares = series.cubes = series.steps = series.last = 0.0
+    series.late_steps = series.wide_squares = series.wide_magnitudes = 0.0
+    for count in range(series.start, series.count):
+        if count > series.start:
+            boundary = boundaries[_slot_of(pages, count)]
+            boundary.total, boundary.squares = series.total, series.squares
+        _add(series, series.values[count % RECENT], series.sizes[count % RECENT], earlier, 2 * second)
+        earlier += series.sizes[count % RECENT]
+
+
+@inline
+def _tilted(rise: float) -> float:
+    """Give a Poisson deviance over its Gaussian approximation, for a count that is 1 + `rise` times its expectation."""
+    rise = max(rise, -0.9)
+    return 2 * ((1 + rise) * log1p(rise) - rise) / (rise * rise) if abs(rise) > 0.01 else 1 - rise / 3
+
+
+@inline
+def _split(series: Any, boundary: Any) -> tuple[float, float, float]:
+    """Give the sizes on each side of a boundary, and by how much the later side's total exceeds its share."""
+    left, right = boundary.size - series.size_before, series.size - boundary.size
+    return left, right, (left * (series.total - boundary.total) - right * boundary.total) / (left + right)
+
+
+@called
+def _evidence(series: Any, boundary: Any) -> tuple[float, float, float]:
+    """Give the deviance of a shift at a boundary, the factor by which it overstates, and the shift's precision."""
+    left, right, excess = _split(series, boundary)
+    whole = left + right
+    shift, own_squares = excess * whole / (left * right), series.squares - boundary.squares
+    variance, events = series.squares / whole, whole * whole / series.size_squares
+    explained = min(excess * shift / (variance * events), 1.0)
+
+    # The Gaussian deviance is −n log(1 − R²). Skewed values, such as rare 1s, get the tails of a Poisson count.
+    rise = series.cubes / series.squares * events / (events + _SKEW_DOUBT) * excess / variance
+    skewed = min(explained * (left * _tilted(rise / right) + right * _tilted(-rise / left)) / whole, 1.0)
+    deviance = -max(events - 2, 0.0) * log1p(-skewed * (1 - 1 / events))
+    if right < left:  # However large they are, a few values do not make a change.
+        deviance = min(deviance, _MOST_DEVIANCE_EACH * (shift * right) ** 2 / own_squares)
+
+    # A lag-one correlation ρ within the sides multiplies the variance of a mean by (1 + ρ) / (1 − ρ).
+    correlation = 1 - series.steps / (2 * series.squares * (1 - explained)) + _CORRELATION_BIAS / events
+    correlation = min(max(correlation, 0.0), 1 - 1 / events)
+    inflation = ((1 + correlation) / (1 - correlation)) ** (1 + _CORRELATION_DOUBT / sqrt(events))
+
+    # The later side is judged by its own noise, if that is much greater than its mean accounts for.
+    noise = (own_squares / right - shift * shift * whole / events) / variance
+    if right * events < 2 * _LATE * whole:
+        noise = max(noise, series.late_steps * events / series.steps)
+    inflation *= max(noise / (_NOISE_ALLOWED * (1 + max(rise / right, 0.0))), 1.0)
+    return deviance, inflation, events * left * right / (whole * whole)
+
+
+@inline
+def _earlier(count: int, now: int, step: int, reach: int) -> tuple[int, int]:
+    """Give the boundary before the one at `count`, and their distance, which doubles as the age does."""
+    if now - count >= (2 * reach - 1) * step and not count % (2 * step):
+        step *= 2
+    return count - step, step
+
+
+@called
+def _statistic(series: Any, pages: Any, boundaries: Any) -> float:
+    """Sum the Bayes factors for a shift after each observation. A boundary stands for those since the one before."""
+    total, count, step = 0.0, series.count - 1, 1
+    while count >= series.earliest and series.squares > 0:
+        boundary = boundaries[_slot_of(pages, count)]
+        left, right, excess = _split(series, boundary)
+        if (excess * (left + right)) ** 2 > _NEGLIGIBLE * left * right * series.squares and left * right > 0:
+            deviance, inflation, precision = _evidence(series, boundary)
+            for g, weight in _PRIOR:
+                kept = 1 / (1 + g * precision / inflation)
+                total += weight * step * sqrt(kept) * exp(deviance / inflation * (1 - kept) / 2)
+        count, step = _earlier(count, series.count, step, _REACH)
+    return total
+
+
+@kernel
+def scan(
+    all_series: Any,
+    all_pages: Any,
+    boundaries: Any,
+    used: Ints,
+    statistics: Floats,
+    rows: Ints,
+    ranks: Ints,
+    positions: Ints,
+    times: Floats,
+    sizes: Floats,
+    values: Floats,
+    shown: Floats,
+    first: int,
+) -> int:
+    """Add observations from the `first` on, until one raises an alarm. Give its index, or else their number.
+
+    A key has a series for each term, and an alarm leaves each one's statistic in `statistics`. `ranks` counts the
+    observations of all keys, with which the threshold rises. `used` counts the slots that rings have taken.
+    """
+    terms = len(statistics)
+    for event in range(first, len(rows)):
+        pages, size, count = all_pages[rows[event]], sizes[event], all_series[rows[event], 0].count
+        if count and not count & (count - 1):
+            pages[_ring_of(count)] = used[0]
+            used[0] += RING
+        is_due, age = False, count - all_series[rows[event], 0].start
+        for term in range(terms):
+            series, value = all_series[rows[event], term], values[term, event]
+            if count:
+                boundary = boundaries[_slot_of(pages, count), term]
+                boundary.position, boundary.time = positions[event], times[event]
+                boundary.size, boundary.shown = series.size, series.shown
+                boundary.total, boundary.squares = series.total, series.squares
+            series.values[count % RECENT], series.sizes[count % RECENT] = value, size
+            earlier = series.size - series.size_before
+            series.count += 1
+            series.size += size
+            series.shown += shown[term, event]
+            if age >= _WARM_UP:
+                limit = limit_of(series) * (sqrt(size * age / earlier) if size * age > earlier else 1.0)
+                is_due |= _add(series, value, size, earlier, limit) or age < _YOUNG or not count % _STRIDE
+            elif age == _WARM_UP - 1:
+                series.earliest = max(series.earliest, series.start + _SHORTEST)
+                _warm_up(series, pages, boundaries[:, term])
+        if is_due and age + 1 >= _FIRST_TEST:
+            total = 0.0
+            for term in range(terms):
+                statistics[term] = _statistic(all_series[rows[event], term], pages, boundaries[:, term])
+                total += statistics[term]
+            if total > terms * _THRESHOLD * sqrt(ranks[event] * (ranks[event] + _LONG)):
+                return event
+    return len(rows)
+
+
+@kernel
+def weigh(all_series: Any, row: int, term: int, pages: Any, boundaries: Any, candidates: Any) -> int:
+    """Write the evidence for a shift at each boundary that is kept, the latest first, and give their number."""
+    series, found = all_series[row, term], 0
+    count, step = series.count - 1, 1
+    while count >= series.earliest:
+        candidate = candidates[found]
+        candidate.count, candidate.slot, candidate.width = count, _slot_of(pages, count), step
+        candidate.deviance, candidate.inflation, _ = _evidence(series, boundaries[candidate.slot, term])
+        count, step = _earlier(count, series.count, step, RING)
+        found += 1
+    return found
+
+
+@kernel
+def restart(all_series: Any, row: int, pages: Any, boundaries: Any, start: int) -> None:
+    """Begin a key's next segments at the boundary after `start` observations.
+
+    Recent observations are summed anew, since they may have been winsorised to the old level. Of older ones, the total
+    and the squares are known, and the other sums are taken to be in proportion.
+    """
+    for term in range(all_series.shape[1]):
+        series, boundary = all_series[row, term], boundaries[_slot_of(pages, start), term]
+        whole, right, age = series.size - series.size_before, series.size - boundary.size, series.count - start
+        series.start, series.earliest, series.size_before = start, series.count, boundary.size
+        if age > RECENT:
+            shift = (series.total - boundary.total) / right - series.total / whole
+            squares = series.squares - boundary.squares
+            squares = max(squares - shift * shift * right * right / age, squares / 4)
+            share = squares / series.squares if series.squares else 0.0
+            series.total -= boundary.total
+            series.size_squares = right * right / age
+            series.squares, series.cubes, series.steps = squares, series.cubes * share, series.steps * share
+            series.wide_squares *= share
+            series.wide_magnitudes *= share
+        elif age >= _WARM_UP:
+            _warm_up(series, pages, boundaries[:, term])

@@ -1,0 +1,177 @@
+"""A model that the daemon watches: it logs each change, and keeps the latest figures for Prometheus."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from threading import Event
+from typing import NamedTuple
+
+from streamlearn.analysis.changes.result import Change
+from streamlearn.analysis.changes.scanner import Scanner
+from streamlearn.analysis.changes.series import terms_of
+from streamlearn.errors import StreamlearnError
+from streamlearn.families.contract import Posterior
+from streamlearn.service.asking import query
+from streamlearn.service.asking.changes import first_position, scanner_at
+from streamlearn.service.requests import ChangesRequest, PosteriorRequest
+from streamlearn.service.state.context import Context
+from streamlearn.service.state.view import history
+from streamlearn.store import logged_changes
+from streamlearn.store.catalog import StoredModel
+from streamlearn.store.run import Mark
+
+MAX_KEYS = 100
+
+_POLL_SECONDS, _RETRY_SECONDS = 0.5, 2
+_REST = 9  # Work that grows with the model or the log is followed by a rest of so many times its length.
+
+logger = logging.getLogger("streamlearn")
+
+
+class LoggedChange(NamedTuple):
+    change: Change
+    logged: float  # When a daemon first logged it, in seconds since 1970
+
+
+class Watched(NamedTuple):
+    """This is what a watch knows at a position. It has at most MAX_KEYS keys of each kind."""
+
+    position: int
+    changes: int  # Of all keys
+    latest: dict[str, LoggedChange]  # The last change of each key that has changed most recently, by `key_label`
+    posteriors: list[Posterior]  # Of the keys with the most events
+
+
+def key_label(key: dict[str, str]) -> str:
+    r"""Write a key as one text that no other key of its model has.
+
+    >>> print(key_label({"shop": "a,b", "arm": "1"}))
+    shop=a\,b,arm=1
+    """
+    return ",".join(f"{name}={value}".replace("\\", "\\\\").replace(",", "\\,") for name, value in key.items())
+
+
+class _Pace:
+    """This keeps some work to a small share of the time."""
+
+    def __init__(self) -> None:
+        self._rested = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._rested
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        start = time.thread_time()
+        yield
+        self._rested = time.monotonic() + _REST * (time.thread_time() - start)
+
+
+@dataclass
+class _Scan:
+    """This is one pass along a model's log, which goes on as the log grows."""
+
+    model: StoredModel
+    scanner: Scanner
+    mark: Mark
+    voided: int  # How many entries had been retracted when it began
+    changes: int
+    latest: dict[str, LoggedChange]
+
+
+class Watch:
+    """A watch follows the model that has a name, whichever process feeds it, and outlives any one failure."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        terms_of(context.model_named(name)[0].spec)
+        self._context, self.name = context, name
+        self.watched: Watched | None = None  # It is replaced whole, so any thread may read it.
+        self.failure: str | None = None
+        self._scan: _Scan | None = None
+        self._posteriors: list[Posterior] = []
+        self._asked: object = None  # This is the model and the head that the posteriors are of.
+        self._scanning, self._asking = _Pace(), _Pace()
+
+    def run(self, stop: Event) -> None:
+        while not stop.is_set():
+            try:
+                self.catch_up(stop)
+                self.failure = None
+            except Exception as error:
+                if str(error) != self.failure:
+                    fields, fault = {"model": self.name}, not isinstance(error, StreamlearnError)
+                    logger.error(
+                        "Watching is held up, and will be retried: %s", error, exc_info=fault, extra={"fields": fields}
+                    )
+                self.failure = str(error)
+            stop.wait(_RETRY_SECONDS if self.failure else _POLL_SECONDS)
+
+    def catch_up(self, stop: Event) -> None:
+        """Read the entries that are new. If earlier observations may have changed, read all again at a gentle pace."""
+        model, stream, head = self._context.model_named(self.name)
+        end, scan = Mark(head.position, head.chain), self._scan
+        voided = len(stream.log.retractions(end.position).targets)
+        start = first_position(self._context, model, end.position)
+        if scan and (scan.model != model or scan.mark.position < start or not stream.log.holds(scan.mark)):
+            scan = None
+        is_outdated = scan and (scan.voided != voided or (model.spec.unit and scan.mark != end))
+        if scan is None or (is_outdated and self._scanning.is_due):
+            with self._scanning.working():
+                scan = _Scan(
+                    model, scanner_at(self._context, model, start, ChangesRequest()), Mark(start), voided, 0, {}
+                )
+                self._read(scan, end, stop)
+        elif scan.mark != end and not model.spec.unit:
+            self._read(scan, end, stop)
+        if self._asked != (model, head) and (self._asking.is_due or not self._posteriors):
+            with self._asking.working():
+                self._posteriors = query.posterior(self._context, self.name, PosteriorRequest(top=MAX_KEYS)).posteriors
+            self._asked = model, head
+        self.watched = Watched(scan.mark.position, scan.changes, dict(scan.latest), self._posteriors)
+
+    def _read(self, scan: _Scan, end: Mark, stop: Event) -> None:
+        self._scan = None  # One that fails halfway cannot go on.
+        runs = history(self._context, scan.model, ChangesRequest(), scan.mark.position, end.position)
+        if scan.model.spec.unit:  # Their learner goes back to the writers as soon as all have been read.
+            runs = iter(list(runs))
+        for change in sorted(scan.scanner.add(takewhile(lambda _: not stop.is_set(), runs)), key=_noticed_at):
+            label = key_label(change.key)
+            scan.latest.pop(label, None)
+            scan.latest[label] = LoggedChange(change, self._log_once(scan.model, label, change))
+            scan.changes += 1
+            if len(scan.latest) > MAX_KEYS:
+                del scan.latest[next(iter(scan.latest))]
+        scan.mark, self._scan = end, scan
+
+    def _log_once(self, model: StoredModel, label: str, change: Change) -> float:
+        """Log a change unless a daemon has done so before, and return the time at which one did."""
+        now = time.time()
+        logged = self._context.store.writing(
+            partial(
+                logged_changes.claim,
+                model=model,
+                key=label,
+                position=change.position,
+                noticed_at=change.noticed_at,
+                now=now,
+            )
+        )
+        if logged == now:
+            fields = change.model_dump(mode="json", exclude_unset=True)
+            fields["event_time"] = fields.pop("time")  # The line has a time of its own.
+            subject = " ".join(filter(None, [model.name, label, change.term]))
+            logger.warning(
+                "A change in %s at position %s, from %s to %s",
+                *(subject, f"{change.position:,}", *change.levels()),
+                extra={"fields": {"model": model.name, **fields}},
+            )
+        return logged
+
+
+def _noticed_at(change: Change) -> int:
+    return change.noticed_at
