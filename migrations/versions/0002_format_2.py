@@ -31,6 +31,13 @@ def upgrade() -> None:
         sa.Column("reading", sa.JSON, nullable=False),
     )
     op.create_table(
+        "logged_changes",
+        sa.Column("model_id", sa.Integer, sa.ForeignKey("models.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("key_hash", sa.Text, primary_key=True),
+        sa.Column("noticed_at", sa.BigInteger, nullable=False),
+        sa.Column("logged", sa.Double, nullable=False),
+    )
+    op.create_table(
         "currencies",
         sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("field", sa.Text, primary_key=True),

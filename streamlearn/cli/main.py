@@ -33,6 +33,7 @@ _COMMANDS = [
     decisions.report,
     decisions.choose,
     decisions.evaluate,
+    decisions.changes,
     decisions.select,
     serve.serve,
 ]

@@ -17,6 +17,7 @@ from streamlearn.errors import ConflictError, LocalOnlyError
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.events import Events
 from streamlearn.service import requests, results
+from streamlearn.service.asking.decisions import Evaluated
 from streamlearn.service.asking.report import Report
 from streamlearn.service.asking.rows import PredictedRows, predict_rows
 from streamlearn.service.database import Answer, Asked, Database, PathLike
@@ -126,6 +127,16 @@ class RemoteDatabase(Database):
 
     def _answer_report(self, stream: str, request: requests.ReportRequest) -> Report:
         return self._connection.call(Report, "POST", f"{_stream(stream)}/{request.route}", request)
+
+    def _evaluate_into(self, name: str, request: requests.EvaluateRequest, output: Path) -> Evaluated:
+        """Ask for the result, which is too long for a header, and then for the file about the same events."""
+        file_format: Any = output_format(output)
+        found = self._connection.call(Evaluated, "POST", f"{_model(name)}/{request.route}", request)
+        at = found.position if request.at is None else request.at
+        scores = requests.ScoresRequest(**vars(replace(request, at=at)), format=file_format)
+        with replacing(output) as draft:
+            self._download(f"/scores/{path_segment(name, 'model')}", scores, lambda: xopen(draft, "wb", threads=0))
+        return found.model_copy(update={"file": str(output)})
 
     def _predict_many(
         self, name: str, input: Any, options: Options, output: Path | None, request: QueryRequest

@@ -35,7 +35,7 @@ from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.problems import HttpError, Problem, invalid_request, problem
 from streamlearn.server.short_routes import FORMATS, MAX_KEY_LENGTH, READING, ShortRoutes
 from streamlearn.service import requests, results, wire
-from streamlearn.service.asking import charts, choices, decisions, query, report, sizes
+from streamlearn.service.asking import changes, charts, choices, decisions, query, report, sizes
 from streamlearn.service.database import Database
 from streamlearn.service.history.manifest import read_manifest
 from streamlearn.service.serving.daemon import Daemon
@@ -307,6 +307,17 @@ def _add_questions(api: APIRouter, context: Context) -> None:
         """Score each event with a posterior that has not seen it; or the `next` events with the posterior `at`."""
         return as_json(decisions.evaluate(context, name, request))
 
+    @api.post("/scores/{name}", dependencies=JSON_BODY, **_FILE)
+    def scores(name: str, request: requests.ScoresRequest) -> Response:
+        """Get each event's prediction and scores as a file. Like an export, it needs the token that may write."""
+        evaluate = partial(decisions.evaluate, context, name, request)
+        return _download(f"scores.{request.format}", evaluate, fields={"model", "position", "start", "n"})
+
+    @api.post("/models/{name}/changes", response_model=changes.Changes, dependencies=JSON_BODY, name="changes")
+    def find_changes(name: str, request: requests.ChangesRequest) -> Response:
+        """Find where the rate or mean of each matching key has changed, or where its errors of prediction grew."""
+        return as_json(changes.changes(context, name, request))
+
     @api.post("/models/{name}/select", response_model=decisions.Selected, dependencies=JSON_BODY)
     def select(name: str, request: requests.SelectRequest) -> Response:
         """Rank the polynomial orders up to the model's own by evidence."""
@@ -406,9 +417,10 @@ def _upload(request: Request, media_type: str, write: Write, use: Callable[[Data
     return as_json(write(work))
 
 
-def _download(name: str, make: Callable[[Path], BaseModel]) -> Response:
+def _download(name: str, make: Callable[[Path], BaseModel], fields: set[str] | None = None) -> Response:
+    """Answer with a file, and in a header with the result of making it, or with some of its `fields`."""
     with _temporary_file(name, "the daemon's temporary file") as path:
-        result = make(path).model_dump(mode="json") | {"file": name}
+        result = make(path).model_dump(mode="json", include=fields) | {"file": name}
         file = path.open("rb")  # It outlives its name, and so no way of ending can leave it behind.
     headers = {
         "Content-Length": str(os.fstat(file.fileno()).st_size),

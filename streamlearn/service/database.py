@@ -14,10 +14,12 @@ from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
 from streamlearn.service import define, results, status
+from streamlearn.service.asking import changes as changing
 from streamlearn.service.asking import choices, decisions, query, report
 from streamlearn.service.asking.report import Report
 from streamlearn.service.define import Definition
 from streamlearn.service.requests import (
+    ChangesRequest,
     ChartRequest,
     ChooseRequest,
     CompareRequest,
@@ -247,16 +249,27 @@ class Database:
         policy: str | None = None,
         propensity: str | None = None,
         minimize: bool = False,
+        output: PathLike | None = None,
         **options: Unpack[QueryOptions],
     ) -> decisions.Evaluated:
         """Score each event with a posterior that has not seen it; or the `next` events with the posterior `at`.
 
         With a `policy`, which is "best", "thompson" or "uniform", also estimate what it would have earned on the
         logged decisions. `propensity` names the field that holds the probability with which each key was chosen.
+        `output` is a file to which each event's prediction and scores are written.
         """
         own: dict[str, Any] = {"next": next, "policy": policy, "propensity": propensity, "minimize": minimize}
         request = EvaluateRequest(inputs=[key or {}], **own, **query_options(options))
+        if output is not None:
+            return self._evaluate_into(name, request, self._target(output))
         return self._answer(name, request, decisions.evaluate, decisions.Evaluated)
+
+    def changes(
+        self, name: str, key: Mapping[str, Any] | None = None, **options: Unpack[QueryOptions]
+    ) -> changing.Changes:
+        """Find where the rate or mean of each matching key has changed, or where its errors of prediction grew."""
+        request = ChangesRequest(inputs=[key or {}], **query_options(options))
+        return self._answer(name, request, changing.changes, changing.Changes)
 
     def select(
         self, name: str, key: Mapping[str, Any] | None = None, **options: Unpack[QueryOptions]
@@ -408,6 +421,9 @@ class Database:
 
     def _answer_report(self, stream: str, request: ReportRequest) -> Report:
         return report.report(self._context, stream, request)
+
+    def _evaluate_into(self, name: str, request: EvaluateRequest, output: Path) -> decisions.Evaluated:
+        return decisions.evaluate(self._context, name, request, output)
 
     def _predict_many(
         self, name: str, input: Any, options: Options, output: Path | None, request: QueryRequest

@@ -252,6 +252,20 @@ class EvaluateRequest(PointRequest):
 
 
 @dataclass(kw_only=True)
+class ScoresRequest(EvaluateRequest):
+    """This asks for each event's prediction and scores as a file."""
+
+    format: Literal["jsonl", "csv", "tsv", "parquet"] = "jsonl"
+
+
+@dataclass(kw_only=True)
+class ChangesRequest(PointRequest):
+    """This asks where the matching keys have changed."""
+
+    route = "changes"
+
+
+@dataclass(kw_only=True)
 class SelectRequest(PointRequest):
     """This asks for the evidence of each polynomial order."""
 

@@ -291,6 +291,16 @@ snapshot_parts = Table(
     ForeignKeyConstraint(["model_id", "position"], [snapshots.c.model_id, snapshots.c.position], ondelete="CASCADE"),
 )
 
+# The last change of each key that `serve --watch` has logged, with the time of that in seconds since 1970
+logged_changes = Table(
+    "logged_changes",
+    metadata,
+    Column("model_id", ForeignKey("models.id", ondelete="CASCADE"), primary_key=True),
+    Column("key_hash", Text, primary_key=True),
+    Column("noticed_at", BigInteger, nullable=False),
+    Column("logged", Double, nullable=False),
+)
+
 # Other programs read these two through the view `posteriors`, which shows the rows of the live publications.
 publications = Table(
     "publications",

@@ -17,6 +17,9 @@ from streamlearn.cli.session import Command, Session, stop_on_signals
 @click.option(
     "--follow", metavar="STREAM=PATH", multiple=True, help="Feed a growing file, glob or kafka:// topic. Repeatable."
 )
+@click.option(
+    "--watch", metavar="NAME", multiple=True, help="Log a model's changes, and export its metrics. Repeatable."
+)
 @click.option("--token-file", type=Path, metavar="FILE", help="Holds the bearer token.  [default: $STREAMLEARN_TOKEN]")
 @click.option(
     "--read-token-file", type=Path, metavar="FILE", help="A read-only one.  [default: $STREAMLEARN_READ_TOKEN]"
@@ -32,6 +35,7 @@ def serve(
     host: str,
     port: int,
     follow: tuple[str, ...],
+    watch: tuple[str, ...],
     allow_host: tuple[str, ...],
     token_file: Path | None,
     read_token_file: Path | None,
@@ -69,6 +73,8 @@ def serve(
         daemon = db.daemon()
         for stream, _, path in pairs:
             daemon.follow(stream, path, kafka_config, **reading)
+        for name in watch:
+            daemon.watch(name)
         if publish_every:
             daemon.publish_every(publish_every)
         log_as_json()

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamlearn.analysis.backlog import EventRun
+from streamlearn.analysis.changes.result import Change
 from streamlearn.analysis.evaluate import Evaluation
 from streamlearn.model import answers
 from streamlearn.model.account import answering
@@ -18,6 +19,7 @@ from streamlearn.model.values import dtype_of
 from streamlearn.numerics import Ints
 from streamlearn.plots.context import KEY
 from streamlearn.service.asking import decisions
+from streamlearn.service.asking.changes import changes_to_draw
 from streamlearn.service.requests import EvaluateRequest, QueryRequest
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
@@ -137,6 +139,9 @@ class LoggedPast:
         if whole and len(own := self._events(keys, latest=False)[POSITION].to_numpy()):
             positions = own[(np.arange(1, count + 1) * len(own) - 1) // count]
         return [position for position in np.unique(positions).tolist() if 0 < position < end]
+
+    def changes(self, keys: pl.Series) -> tuple[list[Change], int]:
+        return changes_to_draw(self.context, self.view, self.request, keys)
 
     def evaluation(self) -> Evaluation:
         key = answers.key_parts(self.view.model.spec, self.values)

@@ -22,6 +22,7 @@ from streamlearn.service.serving.decisions import DecisionLogger
 from streamlearn.service.serving.events import HttpWriter
 from streamlearn.service.serving.idempotency import IdempotentWrites
 from streamlearn.service.serving.predictions import Predictor
+from streamlearn.service.serving.watch import Watch
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
 from streamlearn.service.tally import Observer, Tally
@@ -85,6 +86,7 @@ class Daemon:
         self.writer, self.predictor = HttpWriter(context), Predictor(context)
         self.decision_logger, self.idempotent_writes = DecisionLogger(context), IdempotentWrites(context)
         self.followed: list[FollowedSource] = []
+        self.watches: dict[str, Watch] = {}
         self._chores: list[Callable[[Event], None]] = [self._keep_up]
 
     def observe(self, observer: Observer) -> None:
@@ -104,6 +106,11 @@ class Daemon:
     ) -> None:
         (source,) = sources_of([pattern], follow=True, kafka_config=kafka_config)
         self.followed.append(FollowedSource(self.context, stream, pattern, source, reading_options(reading)))
+
+    def watch(self, name: str) -> None:
+        if name not in self.watches:
+            self.watches[name] = Watch(self.context, name)
+            self._chores.append(self.watches[name].run)
 
     def publish_every(self, seconds: float) -> None:
         self._chores.append(partial(keep_published, self.context, seconds))
