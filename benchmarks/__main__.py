@@ -14,6 +14,7 @@ from benchmarks import (
     dashboard,
     decisions,
     durable,
+    estimators,
     families,
     files,
     kafka,
@@ -44,6 +45,7 @@ PARTS = {
         ),
         *(units.units, units.verdict, families.families, families.pooling, decisions.decisions, untidy.untidy),
         logistic.logistic,
+        estimators.estimators,
         *(kafka.kafka, backfill.backfill, publishing.publishing),
         *(shapes.shapes, shapes.tenfold),
     ]

@@ -1,18 +1,15 @@
 """Where a library does not do what one would take for granted."""
 
-import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module, reload
 from threading import Barrier
 
 import numba
-import polars as pl
 import pytest
 from sqlalchemy import Engine, event
 
 import streamlearn
-from streamlearn.model import arrow
 from tests.program import postgres_only, sqlite_only
 from tests.service.events import create, events
 from tests.store.test_store import sql
@@ -68,12 +65,6 @@ def test_a_database_without_an_encoding_takes_any_id(postgres):
         db.create("m", "beta", "won", id="id")
         records = [{"id": f'é😀\x01"{number}', "won": 1} for number in range(600)]
         assert [db.feed("m", records[:count]).duplicates for count in (2, 600, 3)] == [0, 2, 3]
-
-
-def test_polars_may_drop_its_private_way_to_name_a_level(monkeypatch):
-    monkeypatch.delattr(pl.CompatLevel, "_with_version", raising=False)
-    frame = pl.DataFrame({"key": ["a", "é" * 20, None], "x": [1.5, None, 3]})
-    assert arrow.from_arrow(runpy.run_path(arrow.__file__)["to_arrow"](frame)).equals(frame)
 
 
 class TestCompiledCode:

@@ -4,9 +4,7 @@ import io
 
 import polars as pl
 
-# Pinned, so that a newer polars keeps writing what an older one reads. Level 1 has string views. Only a private
-# method names it; the oldest level is as safe, and slower.
-_COMPATIBILITY = getattr(pl.CompatLevel, "_with_version", lambda _: pl.CompatLevel.oldest())(1)
+_COMPATIBILITY = pl.CompatLevel.oldest()  # So a newer polars keeps writing what an older one reads.
 
 
 def to_arrow(frame: pl.DataFrame) -> bytes:

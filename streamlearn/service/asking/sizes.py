@@ -72,7 +72,7 @@ def reserve_for_points(statistics: Statistics, points: Events, as_table: bool) -
 
 def entry_bytes(statistics: Statistics, kind: type[Entry], matrix: bool = False) -> int:
     """Estimate the memory of one posterior or prediction, which grows with the terms that it lists."""
-    if "terms" not in kind.__pydantic_fields__:
+    if "terms" not in kind.model_fields:
         return ENTRY_BYTES
     terms = statistics.spec.likelihood.width + statistics.levels.size
     figures = _FIGURES_A_TERM * terms + (_MATRICES * terms**2 if matrix else 0)
