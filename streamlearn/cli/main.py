@@ -16,6 +16,7 @@ from streamlearn.cli.session import Session
 _COMMANDS = [
     definitions.create,
     definitions.apply,
+    definitions.rename,
     definitions.drop,
     logs.feed,
     logs.backfill,

@@ -54,17 +54,19 @@ class RemoteDatabase(Database):
         prior: str | None = None,
         stream: str | None = None,
         id: str | None = None,
+        replace: bool = False,
         **options: Unpack[ModelOptions],
     ) -> results.Created:
         spec = Definition.of(name, family, formula, stream, id, by=by, prior=prior, **options).spec
         given = spec.model_dump(include={"family", "formula", "by", "prior", *options})  # The limits are the daemon's.
-        request = requests.CreateRequest(name=name, stream=stream, id=id, **given)
+        request = requests.CreateRequest(name=name, stream=stream, id=id, replace=replace, **given)
         return self._connection.call(results.Created, "POST", "/models", request, writes=True)
 
-    def apply(self, file: PathLike) -> results.Applied:
+    def apply(self, file: PathLike, *, replace: bool = False) -> results.Applied:
         read_definitions(Path(file))
         body, kind = Path(file).read_bytes(), "application/toml"
-        return self._connection.call(results.Applied, "POST", "/definitions", body, writes=True, media_type=kind)
+        path = "/definitions/replace" if replace else "/definitions"
+        return self._connection.call(results.Applied, "POST", path, body, writes=True, media_type=kind)
 
     def backfill(
         self,
@@ -100,6 +102,10 @@ class RemoteDatabase(Database):
 
     def models(self) -> results.Models:
         return self._connection.call(results.Models, "GET", "/models")
+
+    def rename(self, old: str, new: str, *, stream: bool = False) -> results.Renamed:
+        request = requests.RenameRequest(old=old, new=new, stream=stream)
+        return self._connection.call(results.Renamed, "POST", "/renames", request, writes=True)
 
     def drop(self, name: str, *, stream: bool = False) -> results.Dropped:
         return self._connection.call(results.Dropped, "DELETE", _stream(name) if stream else _model(name), writes=True)

@@ -193,7 +193,7 @@ def _add_streams(api: APIRouter, db: Database) -> None:
 
     @api.post("/streams/{stream}/retractions", response_model=results.Retracted, dependencies=JSON_BODY)
     def retract(stream: str, request: requests.RetractRequest, write: Write) -> Response:
-        """Void events from now on."""
+        """Void events or backfills from now on."""
         return as_json(write(lambda db: db.retract(stream, *request.positions, id=request.ids), atomic=True))
 
     @api.post("/streams/{stream}/replay", response_model=results.Replayed, dependencies=JSON_BODY)
@@ -245,6 +245,11 @@ def _add_models(api: APIRouter, db: Database) -> None:
         given = {name: value for name, value in vars(request).items() if value is not None}
         reply = write(lambda db: db.create(**given))
         return as_json(reply, 201 if json.loads(reply)["created"] else 200)
+
+    @api.post("/renames", response_model=results.Renamed, dependencies=JSON_BODY)
+    def rename(request: requests.RenameRequest, write: Write) -> Response:
+        """Rename a model or a stream."""
+        return as_json(write(lambda db: db.rename(request.old, request.new, stream=request.stream), atomic=True))
 
     @api.delete("/models/{name}", response_model=results.Dropped)
     def drop(name: str, write: Write) -> Response:
@@ -362,6 +367,12 @@ def _add_transfers(api: APIRouter, db: Database) -> None:
         """Define all the models of a TOML file, or none."""
         sizes.reserve(_TOML_EXPANSION * len(write.body), "apply the definitions in parts")
         return _upload(request, _TOML, write, Database.apply)
+
+    @api.post("/definitions/replace", response_model=results.Applied, openapi_extra=_takes(_TOML))
+    def apply_replacing(request: Request, write: Write) -> Response:
+        """Do as `apply` does, and swap in together the models that differ, once they have caught up."""
+        sizes.reserve(_TOML_EXPANSION * len(write.body), "apply the definitions in parts")
+        return _upload(request, _TOML, write, partial(Database.apply, replace=True))
 
     @api.post("/streams", response_model=results.Replayed, openapi_extra=_takes(_PARQUET))
     def restore(request: Request, write: Write) -> Response:

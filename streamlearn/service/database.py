@@ -77,16 +77,20 @@ class Database:
         prior: str | None = None,
         stream: str | None = None,
         id: str | None = None,
+        replace: bool = False,
         **options: Unpack[ModelOptions],
     ) -> results.Created:
-        """Define a model, which learns from all that its stream holds. The same definition again does nothing."""
+        """Define a model, which learns from all that its stream holds. The same definition again does nothing.
+
+        With `replace`, it takes the place of a model of the same name once it has caught up.
+        """
         define.refuse_dot(self._context, stream or name, formula, by)
         definition = Definition.of(name, family, formula, stream, id, by=by, prior=prior, **options)
-        return define.create(self._context, [definition])[0]
+        return define.create(self._context, [definition], replace)[0]
 
-    def apply(self, file: PathLike) -> results.Applied:
-        """Define all the models of a TOML file, or none."""
-        created = define.create(self._context, define.read_definitions(Path(file)))
+    def apply(self, file: PathLike, *, replace: bool = False) -> results.Applied:
+        """Define all the models of a TOML file, or none. With `replace`, those that differ are swapped in together."""
+        created = define.create(self._context, define.read_definitions(Path(file)), replace)
         return results.Applied(models=created, notes=[note for model in created for note in model.notes])
 
     def feed(
@@ -154,7 +158,7 @@ class Database:
         return backfill(self._context, stream, files, reading_options(reading), again, dask, workers)
 
     def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
-        """Void events from now on, by position or by `id`, one or a list. Earlier positions answer as they did."""
+        """Void events or backfills by position, or events by `id`, one or a list. Earlier positions do not change."""
         return retract(self._context, stream, positions, list(id) if isinstance(id, list | tuple | set) else [id])
 
     def posterior(
@@ -379,6 +383,10 @@ class Database:
         if options != Options():
             raise QueryError("The options for reading go with --retry.")
         return self._rejects(stream, limit)
+
+    def rename(self, old: str, new: str, *, stream: bool = False) -> results.Renamed:
+        """Rename a model, or with `stream` a stream."""
+        return define.rename(self._context, old, new, stream)
 
     def drop(self, name: str, *, stream: bool = False) -> results.Dropped:
         """Remove a model, whose log stays; or with `stream`, a stream with its events and models, for good."""

@@ -304,6 +304,16 @@ class CreateRequest(Request):
     unit: str | None = None
     start: str | None = None
     horizon: str | None = None
+    replace: bool = False
+
+
+@dataclass(kw_only=True)
+class RenameRequest(Request):
+    """This gives a model or a stream a new name."""
+
+    old: str
+    new: str
+    stream: bool = False
 
 
 @dataclass(kw_only=True)

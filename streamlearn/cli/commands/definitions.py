@@ -1,4 +1,4 @@
-"""The commands that define models, and remove models and streams."""
+"""The commands that define models, and rename or remove models and streams."""
 
 from contextlib import suppress
 from itertools import zip_longest
@@ -40,6 +40,11 @@ def _as_lets(context: click.Context, option: click.Parameter, texts: tuple[str, 
     return lets or None
 
 
+_replace_option = click.option(
+    "--replace", is_flag=True, help="Swap this in for a model of the same name, once it has caught up."
+)
+
+
 @click.command(cls=_CommandWithFamilies)
 @click.pass_obj
 @click.argument("name")
@@ -47,7 +52,7 @@ def _as_lets(context: click.Context, option: click.Parameter, texts: tuple[str, 
 @click.argument("formula")
 @click.option("--by", metavar="FIELD", multiple=True, help="Keep a posterior for each value of FIELD. Repeatable.")
 @click.option("--prior", help="The prior, if not the family's default.")
-@click.option("--stream", help="The stream to learn from.  [default: NAME]")
+@click.option("--stream", help="The stream to learn from.  [default: NAME, or the model's present one]")
 @click.option("--weight", metavar="FIELD", help="Count each event as this many copies.")
 @click.option("--trials", metavar="FIELD", help="For beta: the outcome counts successes out of this many.")
 @click.option("--exposure", metavar="FIELD", help="The time or size over which each count or amount was taken.")
@@ -67,7 +72,8 @@ def _as_lets(context: click.Context, option: click.Parameter, texts: tuple[str, 
 @click.option(
     "--id", metavar="FIELD", help="Give the stream ids: repeats are dropped, and events without one rejected."
 )
-def create(session: Session, /, **definition: Any) -> "Result":
+@_replace_option
+def create(session: Session, /, replace: bool, **definition: Any) -> "Result":
     """Define a model. It learns from all that its stream already holds.
 
     \b
@@ -80,14 +86,15 @@ def create(session: Session, /, **definition: Any) -> "Result":
 
     if has_dot(definition["formula"]):  # If the stream exists, its refusal names the fields.
         with suppress(NotFoundError):
-            return session.open().create(**definition)
+            return session.open().create(replace=replace, **definition)
     Definition.of(**definition)  # A mistake should not leave an empty database behind.
-    return session.open(create=True).create(**definition)
+    return session.open(create=True).create(replace=replace, **definition)
 
 
 @command
 @click.argument("file", type=Path)
-def apply(session: Session, file: Path) -> "Result":
+@_replace_option
+def apply(session: Session, file: Path, replace: bool) -> "Result":
     """Define all the models of a TOML file, or none.
 
     \b
@@ -104,7 +111,22 @@ def apply(session: Session, file: Path) -> "Result":
     from streamlearn.service.define import read_definitions
 
     read_definitions(file)  # A mistake should not leave an empty database behind.
-    return session.open(create=True).apply(file)
+    return session.open(create=True).apply(file, replace=replace)
+
+
+@command
+@click.argument("name", metavar="OLD")
+@click.argument("new")
+@click.option("--stream", is_flag=True, help="OLD is a stream.")
+def rename(session: Session, name: str, new: str, stream: bool) -> "Result":
+    """Rename a model or a stream. Its state stays, and nothing is learned again.
+
+    \b
+    Example:
+      streamlearn rename cats retention
+      streamlearn rename cats players --stream
+    """
+    return session.open().rename(name, new, stream=stream)
 
 
 @command

@@ -84,7 +84,7 @@ def backfill(session: Session, stream: str, files: tuple[str, ...], **options: A
 @click.argument("positions", metavar="[POSITION]...", type=int, nargs=-1)
 @click.option("--id", multiple=True, help="Name an event by its id. Repeatable.")
 def retract(session: Session, stream: str, positions: tuple[int, ...], id: tuple[str, ...]) -> "Result":
-    """Void events from now on, and free their ids. Earlier positions answer as they did.
+    """Void events or backfills from now on, and free their ids or files. Earlier positions answer as they did.
 
     \b
     Example:
