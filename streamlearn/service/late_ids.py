@@ -5,18 +5,21 @@ The stream's version says whose they are, so what an interrupted attempt left is
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from streamlearn.errors import ConflictError, StoreError, suggestion
+from streamlearn.errors import BackfilledError, ConflictError, LimitError, StoreError, suggestion
+from streamlearn.model import snapshot
 from streamlearn.model.conflicts import differing_rows
 from streamlearn.model.leaves import leaves
 from streamlearn.numerics import Ints
 from streamlearn.readable import counted
 from streamlearn.service.retract import ids_at
 from streamlearn.service.state.context import Context
-from streamlearn.store import catalog, ids
+from streamlearn.service.state.learner import Learner
+from streamlearn.store import catalog, ids, snapshots
 from streamlearn.store.append import append_retractions
 from streamlearn.store.catalog import DefinitionChanged, Stream
 from streamlearn.store.connection import Connection, Store
@@ -43,9 +46,10 @@ class LateIds:
         self._names: set[str] = set()  # The fields of the last events that lack the id
         self._repeats = [np.zeros((0, 3), np.int64)]  # Rows of a repeat's position, its first's, and 1 if they differ
         self._conflicts = 0
+        self._learners: list[Learner] | None = None  # These learn without the repeats, once there are any.
 
     def catch_up(self) -> None:
-        """Take the ids of all but the last few events."""
+        """Take the ids of all but the last few events, and have the models learn from those without the repeats."""
         if not self._position:
             clear_unused(self._store, self._stream)
         while (end := self._context.stream(self._stream.id).refresh().position) > self._position + _STEP:
@@ -54,6 +58,28 @@ class LateIds:
                     self._take(self._retractions.live(run.between(start, start + _STEP)))
                     self._context.report(f"Reading the ids of {self._stream.name}", start / end)
             self._position = end
+            self._learn()
+
+    def _learn(self) -> None:
+        """Fold up to the ids that have been taken. Otherwise every process would refold just after the retractions."""
+        repeats = np.concatenate(self._repeats)[:, 0]
+        if not len(repeats):
+            return
+        if self._learners is None:
+            self._learners = [
+                Learner(self._log, model) for model in self._context.stream(self._stream.id).reload().models
+            ]
+        start = self._retractions.last_sound(int(repeats.min()) - 1)
+        live = replace(self._retractions, targets=np.append(self._retractions.targets, repeats)).live
+        for learner in list(self._learners):
+            learner.saving = False
+            try:
+                if learner.position < start:
+                    learner.seek(start)
+                for run in self._log.read(learner.position, self._position, learner.fields):
+                    learner.learn(live(run))
+            except (BackfilledError, LimitError):
+                self._learners.remove(learner)
 
     def _take(self, run: Run, connection: Connection | None = None) -> None:
         """Take the ids of some events and note the repeats, within the given transaction or else in a new one."""
@@ -112,20 +138,23 @@ class LateIds:
                 f"No event of {stream.name!r} has the field {self._field!r}{suggestion(self._field, self._names)}, and "
                 "with --id each new one without it would be rejected; first feed some that have it."
             )
-        without_id = self._without_id
-        self._undo_retracted(connection, stream)
+        self._position, without_id = stream.position, self._without_id
+        if len(void := self._log.retractions(stream.position).targets[len(self._retractions.targets) :]):
+            self._undo_retracted(connection, stream, void)
+            self._learners = []  # They may have learned from those events.
+        elif self._learners:
+            self._learn()
         repeats = np.concatenate(self._repeats)
         conflicts = int(repeats[:, 2].sum())
         if len(repeats):
-            append_retractions(connection, stream, np.sort(repeats[:, 0]).tolist())
+            end = append_retractions(connection, stream, np.sort(repeats[:, 0]).tolist()).end
+            for learner in self._learners or ():
+                snapshots.save(connection, learner.model, end, *snapshot.pack_state(learner.state))
         catalog.redefine(connection, stream.id, id_field=self._field, conflicts=stream.conflicts + conflicts)
         return self._notes(stream, len(repeats), conflicts, without_id)
 
-    def _undo_retracted(self, connection: Connection, stream: Stream) -> None:
+    def _undo_retracted(self, connection: Connection, stream: Stream, void: Ints) -> None:
         """Free the ids of the events that were retracted meanwhile, and give each to its next live event, if any."""
-        void = self._log.retractions(stream.position).targets[len(self._retractions.targets) :]
-        if not len(void):
-            return
         names = ids_at(self._log, self._field, np.sort(void))
         ids.free(connection, stream, names)
         repeats = np.concatenate(self._repeats)

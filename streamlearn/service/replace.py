@@ -7,10 +7,11 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 
-from streamlearn.errors import InputError, LimitError, StoreError
+from streamlearn.errors import InputError, LimitError, SpecError, StoreError
 from streamlearn.model import snapshot
 from streamlearn.model.answers import Query
 from streamlearn.model.spec import Spec
+from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import start_state
 from streamlearn.service import publish
 from streamlearn.service.state.context import Context
@@ -52,6 +53,12 @@ class Replacement:
             self._follow(self._learner)
         except (InputError, LimitError) as error:
             raise type(error)(f"{self._old.name} was not replaced. {error}") from None
+        state = self._learner.state
+        if isinstance(state, Statistics) and state.skipped and not state.has_learned:
+            raise SpecError(
+                f"{self._old.name} was not replaced, as the new definition would skip every event, most often because "
+                f"{state.skipped.most_common(1)[0][0]}; correct it, or drop the model and create it anew."
+            )
 
     def _follow(self, learner: Learner) -> None:
         """Go to the end of the log, again and again while that gains on the feeds."""
