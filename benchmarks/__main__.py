@@ -10,6 +10,7 @@ from pathlib import Path
 import streamlearn
 from benchmarks import (
     backfill,
+    changing,
     daemon,
     dashboard,
     decisions,
@@ -46,7 +47,7 @@ PARTS = {
         *(units.units, units.verdict, families.families, families.pooling, decisions.decisions, untidy.untidy),
         logistic.logistic,
         estimators.estimators,
-        *(kafka.kafka, backfill.backfill, publishing.publishing),
+        *(kafka.kafka, backfill.backfill, publishing.publishing, changing.changing),
         *(shapes.shapes, shapes.tenfold),
     ]
 }
