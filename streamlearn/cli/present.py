@@ -7,6 +7,7 @@ from typing import Any
 
 from streamlearn.analysis.contenders import spelt
 from streamlearn.analysis.verdicts import Verdict
+from streamlearn.cli.changes import changes_text
 from streamlearn.cli.tables import (
     Writer,
     difference_writer,
@@ -22,6 +23,7 @@ from streamlearn.model.spec import Spec
 from streamlearn.readable import cell, chance, number, percent, printable, spread_of, truncate
 from streamlearn.service import results
 from streamlearn.service.asking import choices, decisions
+from streamlearn.service.asking.changes import Changes
 from streamlearn.service.asking.policy import PolicyValue
 from streamlearn.service.asking.report import Metric, Report
 from streamlearn.service.results import Result, counted
@@ -355,6 +357,9 @@ def _evaluated(result: decisions.Evaluated, writer_of: Callable[[str], Writer]) 
     return f"{_policy_line(result.policy, result.level, writer_of(result.model))}\n\n{_scores(result)}"
 
 
+_estimates.register(Changes, changes_text)
+
+
 def _policy_line(policy: PolicyValue, level: float, write: Writer) -> str:
     each = f"for each unit of {printable(policy.per)}" if policy.per else "a decision"
     low, high = policy.interval
@@ -372,6 +377,8 @@ def _policy_line(policy: PolicyValue, level: float, write: Writer) -> str:
 
 def _scores(result: decisions.Evaluated) -> str:
     heading = f"{result.model}: {counted(result.n, 'event')} scored, up to position {result.position:,}"
+    if result.file:
+        heading += f", and written to {printable(result.file)}"
     if not result.n:
         return heading
     names = [name for name in ("n", "log_density", "rmse", "brier", "coverage") if getattr(result, name) is not None]

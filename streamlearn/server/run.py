@@ -21,6 +21,7 @@ from streamlearn.server.metrics import Metrics, topic_gauges
 from streamlearn.server.middleware import Middleware
 from streamlearn.server.routes import create_app
 from streamlearn.server.short_routes import ShortRoutes
+from streamlearn.server.watch_metrics import watch_gauges
 from streamlearn.service.database import Database
 from streamlearn.service.serving.daemon import Daemon
 
@@ -59,11 +60,12 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
     daemon.observe(metrics.observe)
     forbid_compiling_on_loop()
     with closing(ShortRoutes(daemon, access, memory)) as short_routes, daemon.running(stop):
-        middleware = Middleware(create_app(db, daemon, short_routes, metrics), access, short_routes, memory)
-        metrics.gauges.append(lambda: _gauges(daemon, middleware))
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logger.info("Listening on %s", url, extra={"fields": {"url": url, "database": db.name}})
+        middleware = Middleware(create_app(db, daemon, short_routes, metrics), access, short_routes, memory)
+        metrics.gauges.append(lambda: _gauges(daemon, middleware))
+        metrics.gauges.append(lambda: watch_gauges(daemon.watches.values()))
         config = uvicorn.Config(
             middleware,
             interface="asgi3",
