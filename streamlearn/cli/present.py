@@ -69,6 +69,8 @@ def _text(result: Result) -> str:
 @_text.register
 def _created(result: results.Created) -> str:
     verb = "Created" if result.created else "Unchanged:"
+    if result.replaced:
+        verb = "Replaced"
     spec = _spec_text(result.spec)
     return f"{verb} {result.model} ({spec}) on the stream {result.stream}, at position {result.position:,}."
 
@@ -140,7 +142,14 @@ def _replayed(result: results.Replayed) -> str:
 
 @_text.register
 def _retracted(result: results.Retracted) -> str:
-    return f"Retracted {counted(len(result.retracted), 'event')}; {result.stream} is at position {result.position:,}."
+    events, backfills = len(result.retracted) - len(result.backfills), len(result.backfills)
+    kinds = [counted(count, kind) for kind, count in (("event", events), ("backfill", backfills)) if count]
+    return f"Retracted {' and '.join(kinds) or '0 events'}; {result.stream} is at position {result.position:,}."
+
+
+@_text.register
+def _renamed(result: results.Renamed) -> str:
+    return f"Renamed the {result.kind} {result.old} to {result.new}."
 
 
 @_text.register

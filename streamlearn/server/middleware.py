@@ -21,7 +21,7 @@ from streamlearn.service.wire import ENTRY_HEADER
 _NAMED_ROUTE = re.compile(r"/(streams|models)/([^/]+)/(\w+)")
 _WITH_QUERY = {("POST", "streams", "events"), ("GET", "streams", "rejects"), ("GET", "models", "posterior")}
 _PUBLIC = {"/healthz", *files.NAMES}
-_TAKE_FILES = {"/definitions", "/streams"}
+_TAKE_FILES = {"/definitions", "/definitions/replace", "/streams"}
 _LONGEST_SHORT_URL = 1024
 _VALUE_BYTES = 2500  # FastAPI describes every way in which each value of a body is not valid.
 _NO_SNIFF, _NO_STORE = (b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")
