@@ -19,7 +19,12 @@ from streamlearn.service.asking import sizes
 from streamlearn.service.wire import ENTRY_HEADER
 
 _NAMED_ROUTE = re.compile(r"/(streams|models)/([^/]+)/(\w+)")
-_WITH_QUERY = {("POST", "streams", "events"), ("GET", "streams", "rejects"), ("GET", "models", "posterior")}
+_WITH_QUERY = {
+    ("POST", "streams", "events"),
+    ("GET", "streams", "rejects"),
+    ("GET", "streams", "experiment"),
+    ("GET", "models", "posterior"),
+}
 _PUBLIC = {"/healthz", *files.NAMES}
 _TAKE_FILES = {"/definitions", "/definitions/replace", "/streams"}
 _LONGEST_SHORT_URL = 1024
