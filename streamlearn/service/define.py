@@ -140,7 +140,7 @@ def _plans(context: Context, definitions: list[Definition], replace: bool) -> li
 def _plan(connection: Connection, definition: Definition, replace: bool) -> _Plan:
     name, spec = definition.name, definition.spec
     old = next(iter(catalog.find_models(connection, name)), None)
-    old_stream = old and catalog.stream(connection, old.stream_id)
+    old_stream = catalog.stream(connection, old.stream_id) if old else None
     stream_name = definition.stream or (old_stream.name if old_stream else name)
     stream = next(iter(catalog.find_streams(connection, stream_name)), None)
     if stream:

@@ -32,7 +32,9 @@ class Replacement:
     def __init__(self, context: Context, old: StoredModel, spec: Spec, stream: Stream | None) -> None:
         self._context, self._store, self._old, self._stream = context, context.store, old, stream
         self._keeps_statistics = stream is not None and stream.id == old.stream_id and keeps_statistics(old.spec, spec)
-        self._spec = Spec(**old.spec.model_dump() | {"prior": spec.prior}) if self._keeps_statistics else spec
+        self._spec = spec
+        if self._keeps_statistics:  # The limits and the spelling of keys stay those under which they were folded.
+            self._spec = Spec.model_validate(old.spec.model_dump() | {"prior": spec.prior})
         self._learner: Learner | None = None
         if stream and not self._keeps_statistics:
             self._learner = Learner(context.log(stream.id), StoredModel(_NO_ID, old.name, stream.id, spec))
