@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)/lowest
 
-.PHONY: demo test lowest lint docs wheel bench
+.PHONY: demo test lowest newest lint docs wheel bench
 
 demo: $(VENV)/.base
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
@@ -14,14 +14,19 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
 # Only the product's dependencies are held at their bounds. The tools of the dev extra get the newest that fit.
+# botocore, which only the tests need, refuses the newest python-dateutil, so that is left open.
 # Old libraries use what their own, newer dependencies have deprecated, which is no failure.
 lowest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: pyproject.toml \
-		$(addprefix --extra ,dask kafka pandas plot postgres sklearn) > $(LOWEST)/bounds.txt
+		$(addprefix --extra ,dask kafka pandas plot postgres river sklearn) --no-emit-package python-dateutil \
+		> $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt --compile-bytecode \
 		--editable ".[dev]"
 	PYTEST_ADDOPTS="-W ignore::DeprecationWarning" $(LOWEST)/bin/pytest --numprocesses auto $(ARGS)
+
+newest: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" .ci/newest $(VENV) --numprocesses auto $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
