@@ -47,11 +47,14 @@ class Estimator:
             raise SpecError("A label is one trial. For counts, use Regressor(family='logistic', trials=...).")
         return self._new_model("logistic", is_text)
 
-    def _terms(self, is_text: Mapping[str, bool]) -> str:
-        """Make a term of each column that no option gives another role."""
+    def _option_columns(self) -> set[str]:
+        """Name the columns to which an option gives a role."""
         keys = [self.by] if isinstance(self.by, str) else self.by or ()
-        roles = {*keys, self.weight, self.trials, self.exposure, self.time, self.unit}
-        terms = []
+        return {name for name in (*keys, self.weight, self.trials, self.exposure, self.time, self.unit) if name}
+
+    def _terms(self, is_text: Mapping[str, bool]) -> str:
+        """Make a term of each column that has no other role."""
+        roles, terms = self._option_columns(), []
         for name in is_text:
             if "`" in name:
                 raise InputError(f"A formula cannot name the column {name!r}; rename it without the backtick.")

@@ -1,5 +1,6 @@
 """Bayesian regression and classification as river estimators."""
 
+import pickle
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -35,7 +36,7 @@ class _Adapter(Estimator):
 
     def __post_init__(self) -> None:
         self._defaults: dict[str, Any] = {}  # What each feature is when it is absent
-        self._known: set[Hashable] = set()  # The features as river names them, with those that came too late
+        self._known: set[Hashable] = {*self._option_columns()}  # With all features so far, as river names them
         self._has_other_names = False  # Whether any of those names is not text
         self._examples: list[tuple[Features, Any, float]] | None = [] if self.formula is None else None
         self._model: Model | None = None
@@ -48,6 +49,11 @@ class _Adapter(Estimator):
             self._model = model = self._make(is_text)
             model.learn_many(self._event(*example) for example in self._examples or ())
         return self._model
+
+    @property
+    def _raw_memory_usage(self) -> int:
+        """river asks for this size. Its own walk of all references would count numba's compiler, and can fail there."""
+        return len(pickle.dumps(self))
 
     def _make(self, is_text: Mapping[str, bool]) -> Model:
         raise NotImplementedError

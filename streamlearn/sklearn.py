@@ -13,6 +13,7 @@ from streamlearn.estimator import Estimator, centre_of
 from streamlearn.memory import Model
 from streamlearn.model.frames import from_array, from_frame, is_frame
 from streamlearn.model.spec import Spec
+from streamlearn.model.values import written
 from streamlearn.numerics import Floats
 from streamlearn.readable import counted
 
@@ -38,6 +39,10 @@ class _Adapter(Estimator, BaseEstimator):  # type: ignore[misc]
         if is_frame(X):
             frame = from_frame(X)
             validate_data(self, X, reset=reset, skip_check_array=True)
+            if hasattr(X, "iloc"):  # A category of pandas may be spelt in numbers.
+                frame = frame.with_columns(
+                    written(column) for column, dtype in zip(frame, X.dtypes, strict=True) if dtype == "category"
+                )
             if frame.is_empty():
                 raise InputError(f"X must have a row and a column, but its shape is {frame.shape}.")
         else:

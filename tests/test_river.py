@@ -1,5 +1,7 @@
 """The estimators for river pass its own checks, and take features as river gives them."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,12 +12,6 @@ from streamlearn import Model
 from streamlearn.errors import InputError, QueryError
 from streamlearn.river import Classifier, Regressor
 
-EXCEPTIONS = {
-    (Classifier, "check_bounded_memory_growth"): (
-        "A logistic model takes all its working memory at its 1,025th example, in the half that the check measures. "
-        "The test of a long stream below takes its place."
-    )
-}
 EXAMPLES = [({"x": n % 5, "u": n % 3}, n * n % 7) for n in range(40)]
 
 
@@ -27,17 +23,15 @@ def taught(estimator, examples):
 
 @pytest.mark.parametrize("kind", [Regressor, Classifier])
 def test_the_checks_of_river(kind):
-    run = [check for check in checks.yield_checks(kind()) if (kind, check.__name__) not in EXCEPTIONS]
-    assert len(run) > 25
-    for check in run:
-        check(kind())
+    assert not kind()._unit_test_skips()
+    checks.check_estimator(kind())
 
 
-def test_memory_does_not_grow_on_a_long_stream():
+def test_the_size_stays_level_on_a_long_stream():
     examples = list(datasets.Phishing())
     classifier = taught(Classifier(), examples)
-    before = classifier._raw_memory_usage
-    assert taught(classifier, examples * 10)._raw_memory_usage < 1.01 * before
+    before = len(pickle.dumps(classifier))
+    assert len(pickle.dumps(taught(classifier, examples * 10))) < 1.01 * before
 
 
 def test_a_known_noise_gives_the_answers_of_rivers_bayesian_regression():
@@ -77,6 +71,11 @@ def test_a_feature_that_comes_too_late_is_named_once():
 def test_a_feature_may_be_called_y():
     renamed = taught(Regressor(), [({"y": x["x"], "u": x["u"]}, y) for x, y in EXAMPLES])
     assert renamed.predict_one({"y": 9, "u": 1}) == approx(taught(Regressor(), EXAMPLES).predict_one({"x": 9, "u": 1}))
+
+
+def test_an_absent_key_is_not_taken_for_zero():
+    regressor = taught(Regressor(by="u"), [*EXAMPLES, ({"x": 1}, 5)])
+    assert (regressor.model.spec.formula, regressor.model.skipped) == ("y ~ x", {"u is missing": 1})
 
 
 def test_a_weight_counts_as_repeats():

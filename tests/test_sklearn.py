@@ -5,8 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from pytest import approx
+from scipy.special import expit
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -62,6 +63,11 @@ def test_each_column_is_a_term_and_parts_add_up(frame):
     assert regressor.fit(frame[:100], Y[:100]).model_.posterior().n == 100
 
 
+def test_a_category_may_be_spelt_in_numbers():
+    frame = pd.DataFrame({"shop": pd.Categorical([1, 5, 9] * 100)})
+    assert Regressor().fit(frame, Y).model_.posterior().terms == ["1", "C(shop)[1]", "C(shop)[5]", "C(shop)[9]"]
+
+
 def test_a_column_with_another_role_is_no_term():
     assert Regressor(by="shop").fit(FRAME, Y).model_.spec.formula == "y ~ price + `shelf space`"
 
@@ -84,10 +90,11 @@ def test_a_logged_outcome_is_predicted_by_its_median():
 
 
 def test_a_classifier_under_a_flat_prior_finds_the_maximum_likelihood():
-    labels = np.where(Y > 5, "yes", "no")
-    ours, theirs = Classifier(prior="flat").fit(X, labels), LogisticRegression(C=1e12, tol=1e-10).fit(X, labels)
-    assert ours.coef_ == approx(theirs.coef_, abs=1e-4)
-    assert ours.predict_proba(X) == approx(theirs.predict_proba(X), abs=0.02)
+    classifier = Classifier(prior="flat").fit(X, np.where(Y > 5, "yes", "no"))
+    fitted = expit(X @ classifier.coef_[0] + classifier.intercept_[0])
+    gradient = np.column_stack([np.ones(len(X)), X]).T @ ((Y > 5) - fitted)
+    assert gradient == approx(np.zeros(4), abs=1e-6)
+    assert classifier.predict_proba(X)[:, 1] == approx(fitted, abs=0.02)
 
 
 def test_several_classes_may_come_one_at_a_time():

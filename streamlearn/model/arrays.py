@@ -49,7 +49,9 @@ def points_frame(spec: Spec, points: Any, columns: Sequence[str] | None) -> pl.D
         raise InputError("columns= names the columns of a plain array, but these have names of their own.")
     if isinstance(points, Mapping):
         return _columns_frame(points)
-    return from_frame(points) if is_frame(points) else from_records(list(points), spec.point_types)
+    if is_frame(points):
+        return from_frame(points)
+    return from_records([point_record(spec, point) for point in points], spec.point_types)
 
 
 def event_record(spec: Spec, event: Any, y: Any) -> Any:
@@ -65,9 +67,13 @@ def event_record(spec: Spec, event: Any, y: Any) -> Any:
 
 def point_record(spec: Spec, point: Any) -> Any:
     """Return one point as a record."""
+    if hasattr(point, "keys"):
+        return point
     if isinstance(point, np.ndarray | np.void):
         return _row_record(point, point.dtype.names or _point_columns(spec))
-    return {} if point is None else point
+    if point is not None:
+        raise InputError(f"A point must be a dict of fields or a row of an array, not {type(point).__name__}.")
+    return {}
 
 
 def _row_record(row: Any, names: Sequence[str]) -> Record:
