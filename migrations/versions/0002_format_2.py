@@ -44,6 +44,13 @@ def upgrade() -> None:
         sa.Column("code", sa.Text, nullable=False),
     )
     op.create_table(
+        "sources",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("activity", sa.JSON, nullable=False),
+    )
+    op.create_table(
         "row_samples",
         sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("stop", sa.BigInteger, primary_key=True),

@@ -30,6 +30,7 @@ _COMMANDS = [
     queries.publish,
     queries.status,
     queries.rejects,
+    queries.skipped,
     decisions.compare,
     decisions.report,
     decisions.choose,

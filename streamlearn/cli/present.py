@@ -1,6 +1,7 @@
 """The presentation of each kind of result as readable text, or as CSV."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import singledispatch
 from io import BytesIO
 from typing import Any
@@ -31,7 +32,8 @@ from streamlearn.sources.output import write_delimited
 
 FamilyOf = Callable[[str], str | None]  # It names the family of a model.
 
-_RECORD_CHARACTERS = 100
+_RECORD_CHARACTERS, _ERROR_CHARACTERS = 100, 60
+_FILES_SHOWN = 5
 _RATE_FAMILIES = ("beta", "logistic", "categorical")
 _MATRICES = {
     "precision": "precision S⁻¹",
@@ -161,6 +163,7 @@ def _exported(result: results.Exported) -> str:
 def _status(result: results.Status) -> str:
     streams: list[list[Any]] = []
     models: list[list[Any]] = []
+    sources: list[list[Any]] = []
     topics: list[list[Any]] = []
     for stream in result.streams:
         name = stream.stream
@@ -168,19 +171,48 @@ def _status(result: results.Status) -> str:
         backfilled = sum(backfill.events for backfill in stream.backfills)
         streams.append([name, fields, stream.position, backfilled, stream.rejected, len(stream.files), stream.bytes])
         for model in stream.models:
-            skipped = sum(model.skipped.values()) if model.skipped else 0
-            digest = model.digest[:12] if model.digest else None
-            models.append([model.model, name, _spec_text(model.spec), model.n, skipped, model.keys, digest])
+            counts = [model.n, sum((model.skipped or {}).values()), model.ignored or 0, model.keys]
+            models.append([model.model, name, _spec_text(model.spec), *counts, model.digest and model.digest[:12]])
+        sources += [_source_row(name, source) for source in _sources_shown(stream.sources)]
         for topic in stream.topics:
-            checked = f"{topic.checked:%Y-%m-%d %H:%M:%S} UTC"
-            topics.append([topic.topic, name, topic.cluster, checked, len(topic.partitions), topic.lag])
+            topics.append([topic.topic, name, topic.cluster, _time(topic.checked), len(topic.partitions), topic.lag])
     tables = [
         table(["stream", "fields", "position", "backfilled", "rejected", "files", "bytes"], streams, left=2),
-        table(["model", "stream", "definition", "n", "skipped", "keys", "digest"], models, left=3),
+        table(["model", "stream", "definition", "n", "skipped", "ignored", "keys", "digest"], models, left=3),
     ]
+    if sources:
+        headings = ["source", "stream", "kind", "last event", "error", "accepted", "duplicates", "rejected", "lag"]
+        tables.append(table(headings, sources, left=5))
     if topics:
         tables.append(table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4))
     return "\n\n".join(tables)
+
+
+def _sources_shown(sources: Sequence[results.SourceStatus]) -> list[results.SourceStatus]:
+    """Leave out the fed files that are neither among the last few nor in need of attention."""
+    older = [source for source in sources if source.kind == "file"][_FILES_SHOWN:]
+    return [source for source in sources if source.warning or source not in older]
+
+
+def _source_row(stream: str, source: results.SourceStatus) -> list[Any]:
+    last_event = _time(source.last_event) if source.last_event else "none"
+    error = truncate(source.error or "", _ERROR_CHARACTERS)
+    lag = "" if source.lag is None else f"{source.lag:,} {source.lag_unit}"
+    counts = source.accepted, source.duplicates, source.rejected
+    return [source.name, stream, source.kind, last_event, error, *counts, lag]
+
+
+def _time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+@_text.register
+def _skipped(result: results.Skipped) -> str:
+    if not (result.skipped or result.events):
+        return f"{result.model} has skipped no event."
+    rows = [[event.position, event.reason, truncate(event.record, 2 * _RECORD_CHARACTERS)] for event in result.events]
+    reasons = table(["reason", "skipped"], result.reasons.items())
+    return f"{reasons}\n\n{table(['position', 'reason', 'event'], rows, left=3)}" if rows else reasons
 
 
 @_text.register

@@ -92,13 +92,16 @@ class RemoteDatabase(Database):
             text = self._download(f"{_stream(stream)}/export", request, lambda: xopen(draft, "wb", threads=0))
             return self._connection.parsed(results.Exported, text).model_copy(update={"file": str(path)})
 
-    def publish(self, *names: str, level: float | None = None, again: bool = False) -> results.Published:
+    def publish(self, *names: str, level: float | str | None = None, again: bool = False) -> results.Published:
         request = requests.PublishRequest(names=list(names), level=level, again=again)
         return self._connection.call(results.Published, "POST", "/publications", request, writes=True)
 
     def status(self, stream: str | None = None) -> results.Status:
         found = self._connection.call(results.Status, "GET", "/streams" if stream is None else _stream(stream))
         return found.model_copy(update={"database": self.name})
+
+    def skipped(self, name: str, *, limit: int = 20) -> results.Skipped:
+        return self._connection.call(results.Skipped, "GET", f"{_model(name)}/skipped?{urlencode({'limit': limit})}")
 
     def models(self) -> results.Models:
         return self._connection.call(results.Models, "GET", "/models")

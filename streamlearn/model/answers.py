@@ -56,7 +56,7 @@ class Query:
 
     def __post_init__(self) -> None:
         level = from_percentage(self.level)
-        if not (isinstance(level, float | Real) and 0 < level < 1):
+        if not (isinstance(level, float | Real) and 0 < float(level) < 1):
             raise QueryError(f"The level must lie between 0 and 1, such as 0.95 or 95%, not {self.level!r}.")
         object.__setattr__(self, "level", level)
 

@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from streamlearn.limits import settings
 from streamlearn.server.access import Headers
 from streamlearn.server.middleware import COMMON_HEADERS, Middleware
-from streamlearn.server.problems import HttpError, problem, problem_for
+from streamlearn.server.problems import HttpError, problem
 from streamlearn.server.short_routes import Outcome, Post, ShortRoute
 from streamlearn.service.wire import ENTRY_HEADER
 
@@ -97,7 +97,7 @@ class ShortRequest:
         if not self.keep_alive:
             lines += b"connection: close\r\n"
         if isinstance(outcome, Exception):
-            response = problem_for(outcome, self._url.decode())
+            response = connection.middleware.refusal(outcome, self._url.decode())
             status, data = response.status_code, _encoded(response, lines)
         else:
             body, entry_kind = (outcome, None) if isinstance(outcome, bytes) else outcome

@@ -24,9 +24,11 @@ _WITH_QUERY = {
     ("GET", "streams", "rejects"),
     ("GET", "streams", "experiment"),
     ("GET", "models", "posterior"),
+    ("GET", "models", "skipped"),
 }
 _PUBLIC = {"/healthz", *files.NAMES}
 _TAKE_FILES = {"/definitions", "/definitions/replace", "/streams"}
+_NOT_A_PRODUCERS = (401, 403, 404)  # Whoever gets one of these must leave no trace in the database.
 _LONGEST_SHORT_URL = 1024
 _VALUE_BYTES = 2500  # FastAPI describes every way in which each value of a body is not valid.
 _NO_SNIFF, _NO_STORE = (b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")
@@ -38,7 +40,7 @@ class Middleware:
 
     def __init__(self, app: ASGIApp, access: Access, short_routes: ShortRoutes, memory: MemoryBudget) -> None:
         self._app, self._access, self._short_routes, self._memory = app, access, short_routes.by_path, memory
-        limits = settings()
+        self._writer, limits = short_routes.writer, settings()
         self._bodies, self._max_requests = BodyReader(limits.max_body_bytes, limits.body_seconds), limits.max_requests
         self._small_body_bytes = min(SMALL_BODY_BYTES, limits.max_body_bytes)
         self._route_at = lru_cache(maxsize=1024)(self._find_route)
@@ -68,6 +70,15 @@ class Middleware:
         if self.requests >= self._max_requests:
             raise HttpError(503, "Too many requests are waiting; try again shortly.")
 
+    def refusal(self, error: Exception, path: str, method: str = "POST") -> Response:
+        """Answer an error. If it keeps a producer's events out of a stream, the stream's status will show it."""
+        response, route = problem_for(error, path), _NAMED_ROUTE.fullmatch(path)
+        if route and (method, route[1]) == ("POST", "streams") and route[3] in ("events", "records"):
+            will_be_split = response.status_code == 413 and route[3] == "records"
+            if response.status_code not in _NOT_A_PRODUCERS and not will_be_split:
+                self._writer.note_refusal(route[2], error)
+        return response
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         upload, always = Upload(), [_NO_SNIFF] if scope["path"] in files.NAMES else COMMON_HEADERS
 
@@ -82,7 +93,7 @@ class Middleware:
         except ClientDisconnect:
             pass  # The client left before its body was whole, so none of that counts.
         except Exception as error:
-            await problem_for(error, scope["path"])(scope, receive, respond)
+            await self.refusal(error, scope["path"], scope["method"])(scope, receive, respond)
         finally:
             self._bodies.release(upload)
 

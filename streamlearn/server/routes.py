@@ -35,6 +35,7 @@ from streamlearn.server.dashboard import routes as dashboard
 from streamlearn.server.problems import HttpError, Problem, invalid_request, problem
 from streamlearn.server.short_routes import FORMATS, MAX_KEY_LENGTH, READING, ShortRoutes
 from streamlearn.service import requests, results, wire
+from streamlearn.service import status as stored
 from streamlearn.service.asking import changes, charts, choices, decisions, query, report, sizes
 from streamlearn.service.database import Database
 from streamlearn.service.history.manifest import read_manifest
@@ -74,6 +75,11 @@ class Health(BaseModel):
 
 class RejectsQuery(BaseModel, extra="forbid"):
     limit: int = Field(100, ge=0, le=10_000)
+    characters: int | None = Field(None, ge=1, le=10**6, description="Cut each record to so many characters.")
+
+
+class SkippedQuery(BaseModel, extra="forbid"):
+    limit: int = Field(20, ge=0, le=10_000)
 
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_KEY_LENGTH)]
@@ -169,7 +175,7 @@ def create_app(db: Database, daemon: Daemon, short_routes: ShortRoutes, meters: 
         """Get figures for Prometheus."""
         return Response(await asyncio.wrap_future(scrapes.submit(meters.text)), media_type=metrics.MEDIA_TYPE)
 
-    _add_streams(api, db)
+    _add_streams(api, db, daemon.context)
     _add_models(api, db)
     _add_questions(api, daemon.context)
     _add_transfers(api, db)
@@ -179,7 +185,7 @@ def create_app(db: Database, daemon: Daemon, short_routes: ShortRoutes, meters: 
     return app
 
 
-def _add_streams(api: APIRouter, db: Database) -> None:
+def _add_streams(api: APIRouter, db: Database, context: Context) -> None:
     @api.post(
         "/streams/{stream}/events",
         response_model=results.Received,
@@ -204,7 +210,7 @@ def _add_streams(api: APIRouter, db: Database) -> None:
     @api.get("/streams/{stream}/rejects", response_model=results.Rejects)
     def rejects(stream: str, options: Annotated[RejectsQuery, Query()]) -> Response:
         """List the last records that were refused, and why."""
-        return as_json(db.rejects(stream, limit=options.limit))
+        return as_json(stored.rejects(context, stream, options.limit, options.characters))
 
     @api.post("/streams/{stream}/rejects/retry", response_model=results.Fed, dependencies=JSON_BODY)
     def retry(stream: str, request: requests.RetryRequest, write: Write) -> Response:
@@ -250,6 +256,11 @@ def _add_models(api: APIRouter, db: Database) -> None:
     def rename(request: requests.RenameRequest, write: Write) -> Response:
         """Rename a model or a stream."""
         return as_json(write(lambda db: db.rename(request.old, request.new, stream=request.stream), atomic=True))
+
+    @api.get("/models/{name}/skipped", response_model=results.Skipped)
+    def skipped(name: str, options: Annotated[SkippedQuery, Query()]) -> Response:
+        """List the last events that a model could not use, and why."""
+        return as_json(db.skipped(name, limit=options.limit))
 
     @api.delete("/models/{name}", response_model=results.Dropped)
     def drop(name: str, write: Write) -> Response:

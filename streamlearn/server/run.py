@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from threading import Event
 from typing import Any, cast
 
@@ -17,13 +18,15 @@ from streamlearn.server.access import Access
 from streamlearn.server.batching import forbid_compiling_on_loop
 from streamlearn.server.connections import Connections
 from streamlearn.server.memory import MemoryBudget
-from streamlearn.server.metrics import Metrics, topic_gauges
+from streamlearn.server.metrics import Metrics, model_gauges, source_gauges, topic_gauges
 from streamlearn.server.middleware import Middleware
 from streamlearn.server.routes import create_app
 from streamlearn.server.short_routes import ShortRoutes
 from streamlearn.server.watch_metrics import watch_gauges
 from streamlearn.service.database import Database
 from streamlearn.service.serving.daemon import Daemon
+from streamlearn.service.serving.latest_health import LatestHealth
+from streamlearn.service.status import sources
 
 _DRAIN_SECONDS = 20
 
@@ -59,12 +62,13 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
     metrics, memory = Metrics(), MemoryBudget()
     daemon.observe(metrics.observe)
     forbid_compiling_on_loop()
-    with closing(ShortRoutes(daemon, access, memory)) as short_routes, daemon.running(stop):
+    saving = daemon.context.sources.saving()
+    with saving, closing(ShortRoutes(daemon, access, memory)) as short_routes, daemon.running(stop):
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logger.info("Listening on %s", url, extra={"fields": {"url": url, "database": db.name}})
         middleware = Middleware(create_app(db, daemon, short_routes, metrics), access, short_routes, memory)
-        metrics.gauges.append(lambda: _gauges(daemon, middleware))
+        metrics.gauges.append(partial(_gauges, daemon, middleware, LatestHealth(daemon.context)))
         metrics.gauges.append(lambda: watch_gauges(daemon.watches.values()))
         config = uvicorn.Config(
             middleware,
@@ -82,7 +86,7 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
     logger.info("Stopped")
 
 
-def _gauges(daemon: Daemon, middleware: Middleware) -> Iterator[Metric]:
+def _gauges(daemon: Daemon, middleware: Middleware, health: LatestHealth) -> Iterator[Metric]:
     yield GaugeMetricFamily("streamlearn_requests_in_flight", "Requests read but not yet answered", middleware.requests)
     responses = CounterMetricFamily("streamlearn_responses", "HTTP responses", labels=["status"])
     for status, count in list(middleware.statuses.items()):
@@ -100,6 +104,8 @@ def _gauges(daemon: Daemon, middleware: Middleware) -> Iterator[Metric]:
         for stream, position in daemon.positions().items():
             positions.add_metric([stream], position)
         yield from topic_gauges(daemon.topics())
+        yield from source_gauges(sources(daemon.context, patient=False))
+        yield from model_gauges(health.of_models())
     except StoreError:
         pass  # The other figures matter most when the database is away.
     yield from (responses, lag, positions)

@@ -84,9 +84,9 @@ ShortRoute = Callable[[Post, Respond], None]  # It either raises an error, or re
 class ShortRoutes:
     def __init__(self, daemon: Daemon, access: Access, memory: MemoryBudget) -> None:
         self._context, self._logger, self._access = daemon.context, daemon.decision_logger, access
-        self._writer, self._predictor, self._memory = daemon.writer, daemon.predictor, memory
+        self.writer, self._predictor, self._memory = daemon.writer, daemon.predictor, memory
         self._parsers = ThreadPoolExecutor(_PARSERS)
-        self._commits = Batcher[str, PostedEvents, bytes](self._writer.commit, self._writer.commit_at_once)
+        self._commits = Batcher[str, PostedEvents, bytes](self.writer.commit, self.writer.commit_at_once)
         self._predictions = Batcher[tuple[Any, ...], AnyPredictRequest, JsonAnswer](
             self._predict_group, self._predict_at_once
         )
@@ -151,7 +151,7 @@ class ShortRoutes:
     async def _parse_and_commit(self, stream: str, posted: PostedEvents) -> bytes:
         with self._memory.request():
             loop, context = asyncio.get_running_loop(), copy_context()
-            await loop.run_in_executor(self._parsers, context.run, self._writer.prepare, stream, posted)
+            await loop.run_in_executor(self._parsers, context.run, self.writer.prepare, stream, posted)
             return await self.commit(stream, posted)
 
     def _predict(self, kind: type[AnyPredictRequest], post: Post, respond: Respond) -> None:

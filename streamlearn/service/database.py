@@ -13,7 +13,8 @@ from streamlearn.analysis.rules import Margin, Split, parse_split
 from streamlearn.database_files import refuse_database_file
 from streamlearn.errors import InputError, QueryError
 from streamlearn.plots.chart import Chart
-from streamlearn.service import define, results, status
+from streamlearn.readable import from_percentage
+from streamlearn.service import define, health, results, status
 from streamlearn.service.asking import changes as changing
 from streamlearn.service.asking import choices, decisions, query, report
 from streamlearn.service.asking.report import Report
@@ -347,18 +348,22 @@ class Database:
 
         return export.export(self._context, stream, self._target(file))
 
-    def publish(self, *names: str, level: float | None = None, again: bool = False) -> results.Published:
+    def publish(self, *names: str, level: float | str | None = None, again: bool = False) -> results.Published:
         """Write the current posteriors of these models, or of all, to the SQL view `posteriors`.
 
         `level` is by default the same as last time. A model that has not moved on is left, unless `again`.
         """
         from streamlearn.service import publish
 
-        return publish.publish(self._context, names, level, again)
+        return publish.publish(self._context, names, from_percentage(level), again)
 
     def status(self, stream: str | None = None) -> results.Status:
         """Describe every stream, or one, with its models."""
         return status.status(self._context, stream)
+
+    def skipped(self, name: str, *, limit: int = 20) -> results.Skipped:
+        """List the last events that a model could not use, with their positions, and count all by reason."""
+        return health.skipped(self._context, name, limit)
 
     def models(self) -> results.Models:
         """List every model's definition. Unlike `status`, it folds nothing."""

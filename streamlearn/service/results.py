@@ -191,16 +191,45 @@ class Exported(Result, frozen=True):
     events: int
 
 
-class ModelStatus(Account, frozen=True, defer_build=True):
-    """The figures are None if the model cannot be brought up to date."""
+class ModelHealth(Account, frozen=True, defer_build=True):
+    """The figures are None if the model cannot be brought up to date.
+
+    `warning` is set then, and also if the last events have stopped suiting the model.
+    """
 
     model: str
+    n: int | None = None
+    skipped: dict[str, int] | None = None
+    warning: str | None = None
+
+
+class ModelStatus(ModelHealth, frozen=True, defer_build=True):
     spec: Spec
     snapshots: int
-    n: int | None = None
     keys: int | None = None
-    skipped: dict[str, int] | None = None
     digest: str | None = None
+
+
+class SourceStatus(BaseModel, frozen=True, defer_build=True):
+    """This describes one way by which events reach a stream: HTTP, followed files, a topic, or a fed file or pipe.
+
+    `refused` counts the requests or readings that failed as a whole. `checked` is when its reader last reported.
+    `error` is the last failure, which was last seen at `failed`. `warning` is set while the source needs attention.
+    """
+
+    kind: Literal["http", "followed", "topic", "file"]
+    name: str
+    accepted: int
+    duplicates: int
+    rejected: int
+    refused: int
+    last_event: datetime | None
+    checked: datetime
+    lag: int | None
+    lag_unit: Literal["bytes", "messages"] | None
+    error: str | None
+    failed: datetime | None
+    warning: str | None
 
 
 class PartitionStatus(BaseModel, frozen=True, defer_build=True):
@@ -252,6 +281,8 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     fields: dict[str, FieldType]
     files: list[str]
     stopped: dict[str, str] = {}
+    last_event: datetime | None = None  # When the last entry arrived
+    sources: list[SourceStatus] = []
     topics: list[TopicStatus] = []
     backfills: list[BackfillStatus] = []
     models: list[ModelStatus]
@@ -278,6 +309,28 @@ class Rejects(Result, frozen=True):
     rejected: int
     reasons: dict[str, int]
     rejects: list[Rejected]
+
+
+class SkippedEvent(BaseModel, frozen=True, defer_build=True):
+    """`record` is the start of the event, as JSON."""
+
+    position: int
+    arrival: datetime
+    reason: str
+    record: str
+
+
+class Skipped(Result, frozen=True):
+    """This counts by reason what a model could not use, and lists the last such events."""
+
+    model: str
+    position: int
+    skipped: int
+    reasons: dict[str, int]
+    events: list[SkippedEvent]
+
+    def _rows(self) -> pl.DataFrame:
+        return records_frame(self.events) if self.events else pl.DataFrame(schema=list(SkippedEvent.model_fields))
 
 
 class Dropped(Result, frozen=True):

@@ -1,14 +1,15 @@
-"""What is stored, and what was refused."""
+"""What is stored, where it comes from, and what was refused."""
 
-from datetime import datetime
+import sys
+from typing import Any
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
 from streamlearn.model import conflicts
-from streamlearn.model.account import account_of, answering, skipped_of, slips
+from streamlearn.model.account import answering, slips
 from streamlearn.model.snapshot import digest
-from streamlearn.model.times import EPOCH, MICROSECOND
-from streamlearn.readable import counted
+from streamlearn.readable import counted, truncate
 from streamlearn.service.asking import sizes
+from streamlearn.service.health import ModelCheck, time_of
 from streamlearn.service.results import (
     BackfillStatus,
     Defined,
@@ -17,27 +18,33 @@ from streamlearn.service.results import (
     PartitionStatus,
     Rejected,
     Rejects,
+    SourceStatus,
     Status,
     StreamStatus,
     TopicStatus,
 )
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
+from streamlearn.service.state.monitor import HEARTBEAT_SECONDS, now, without_values
 from streamlearn.store import catalog, cursors, offsets, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
+from streamlearn.store.activity import Activity, Condition, SourceKey
 from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
 
 _REJECT_EXPANSION = 16  # A byte of a record may be spelt with six, in several copies.
+_CHARACTER_BYTES = 4
+_RECENT = 3 * HEARTBEAT_SECONDS * 10**6  # In microseconds, as is the next
+_ABANDONED = 86_400 * 10**6  # After so long without a reader, a source is taken to be no longer wanted.
+_LEAST_WASTED = 3  # Fewer duplicates or rejects in a row are as a rule a retry or a slip.
 
 
 def status(context: Context, name: str | None) -> Status:
     with context.store.read() as connection:
         streams = catalog.find_streams(connection) if name is None else [catalog.stream_named(connection, name)]
-    notes: list[str] = []
-    return Status(
-        database=context.store.name, streams=[_stream(context, stream, notes) for stream in streams], notes=notes
-    )
+    notes, found = list[str](), sources(context)
+    described = [_stream(context, stream, found.get(stream.name, []), notes) for stream in streams]
+    return Status(database=context.store.name, streams=described, notes=notes)
 
 
 def models(context: Context) -> Models:
@@ -50,7 +57,7 @@ def models(context: Context) -> Models:
     )
 
 
-def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
+def _stream(context: Context, stream: Stream, inputs: list[SourceStatus], notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
         models, count = (
             catalog.models_of(connection, stream.id),
@@ -60,6 +67,11 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         read = topics(connection, stream)
     stopped = {cursor.path: cursor.stopped for cursor in stored if cursor.stopped}
     notes.extend(f"{stream.name} has stopped following a file: {reason}" for reason in stopped.values())
+    fields = catalog.types_of(stream, models)
+    noted = [without_values(reason, fields) for reason in stopped.values()]
+    notes.extend(
+        f"{stream.name}: {source.warning}" for source in inputs if source.warning and source.error not in noted
+    )
     if stream.conflicts and stream.id_field:
         dropped = f"{stream.name} has dropped {counted(stream.conflicts, 'event')} with a repeated id but other values."
         notes.append(f"{dropped} {conflicts.advice(stream.id_field)}")
@@ -73,13 +85,75 @@ def _stream(context: Context, stream: Stream, notes: list[str]) -> StreamStatus:
         id=stream.id_field,
         segments=count,
         bytes=stream.size,
-        fields=catalog.types_of(stream, models),
+        fields=fields,
         files=[cursor.path for cursor in stored if cursor.size],
         stopped=stopped,
+        last_event=time_of(stream.arrival) if stream.arrival else None,
+        sources=inputs,
         topics=read,
         backfills=backfills,
         models=[_model(context, model, stream, notes) for model in models],
     )
+
+
+def sources(context: Context, patient: bool = True) -> dict[str, list[SourceStatus]]:
+    """Describe each stream's sources, those that were heard of last first. It reads no log, and folds nothing."""
+    found = context.sources.find(patient)
+    with context.store.read(patient) as connection:
+        streams = {stream.name: stream for stream in catalog.find_streams(connection)}
+        with_topics = {key.stream for key in found if key.kind == "topic"} & streams.keys()
+        read = {name: topics(connection, streams[name]) for name in with_topics}
+    described: dict[str, list[SourceStatus]] = {name: [] for name in streams}
+    for key, activity in sorted(found.items(), key=lambda item: (item[0].kind == "file", -item[1].checked)):
+        if key.stream in streams:
+            described[key.stream].append(_source(key, activity, streams[key.stream], read.get(key.stream, [])))
+    return described
+
+
+def _source(key: SourceKey, activity: Activity, stream: Stream, read: list[TopicStatus]) -> SourceStatus:
+    condition = activity.condition or Condition(0)
+    lag = condition.lag
+    if key.kind == "topic":
+        alike = [topic for topic in read if key.name.endswith(f"/{topic.topic}")]
+        lag = max(alike, key=lambda topic: topic.checked).lag if alike else None
+    return SourceStatus(
+        kind=key.kind,
+        name=key.name,
+        accepted=activity.accepted,
+        duplicates=activity.duplicates,
+        rejected=activity.rejected,
+        refused=activity.refused,
+        last_event=time_of(activity.last_event) if activity.last_event else None,
+        checked=time_of(activity.checked),
+        lag=lag,
+        lag_unit=None if lag is None else "messages" if key.kind == "topic" else "bytes",
+        error=condition.error,
+        failed=time_of(condition.time) if condition.error else None,
+        warning=_warning(key, activity, condition, stream),
+    )
+
+
+def _warning(key: SourceKey, activity: Activity, condition: Condition, stream: Stream) -> str | None:
+    """Say why a source needs attention. A fault does so while it is recent, or until the stream gets an event."""
+
+    def is_current(time: int) -> bool:
+        return now() - time < _RECENT or time > stream.arrival
+
+    if condition.is_live and _RECENT < now() - activity.checked < _ABANDONED:
+        since = f"{time_of(activity.checked):%Y-%m-%d %H:%M:%S} UTC"
+        return f"Nothing has followed {key.name} since {since}; its process was killed, or is stuck."
+    if condition.error and is_current(condition.time):
+        subject = "A request was refused" if key.kind == "http" else f"Reading {key.name} has failed"
+        return f"{subject}: {condition.error}"
+    duplicates, rejects = activity.late_duplicates, activity.late_rejects
+    if duplicates + rejects < _LEAST_WASTED or not is_current(activity.last_record):
+        return None
+    records = f"The last {duplicates + rejects:,} records from {key.name} were"
+    if not rejects:
+        mark = stream.id_field or "Idempotency-Key"
+        return f"{records} all duplicates; check that each new event has its own {mark}."
+    fate = "duplicates or rejected" if duplicates else "all rejected"
+    return f"{records} {fate}; to see why: streamlearn rejects {stream.name}"
 
 
 def topics(connection: Connection, stream: Stream) -> list[TopicStatus]:
@@ -88,7 +162,7 @@ def topics(connection: Connection, stream: Stream) -> list[TopicStatus]:
             topic=topic.name,
             cluster=topic.cluster,
             lag=sum(partition.lag for partition in topic.partitions.values()),
-            checked=_time(topic.checked),
+            checked=time_of(topic.checked),
             partitions=[
                 PartitionStatus(partition=n, offset=p.next_offset, lag=p.lag, tombstones=p.tombstones, missed=p.missed)
                 for n, p in topic.partitions.items()
@@ -110,32 +184,35 @@ def _backfills(context: Context, stream: Stream, notes: list[str]) -> list[Backf
 
 
 def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str]) -> ModelStatus:
-    figures = dict.fromkeys(["n", "keys", "skipped", "digest"])
+    figures: dict[str, Any] = dict.fromkeys(["n", "skipped", "keys", "digest"]) | {"model": model.name}
     try:
         with context.learner(model, stream.position) as learner:
-            statistics = answering(learner.state)
-            figures = account_of(statistics) | {
-                "n": int(statistics.state.counts.sum()),
-                "keys": len(statistics.keys),
-                "skipped": skipped_of(learner.state),
-                "digest": digest(learner.statistics),
-            }
+            check, statistics = ModelCheck.of(model, learner.state), answering(learner.state)
+            of_state = {"keys": len(statistics.keys), "digest": digest(learner.statistics)}
             notes.extend(f"{model.name}: {remark}" for remark in slips(statistics))
+        figures = check.health(context.log(stream.id), stream.position).model_dump(exclude_unset=True)
+        figures |= of_state
     except (BackfilledError, DamagedError, LimitError) as error:
-        notes.append(f"{model.name}: {error}")
+        figures["warning"] = f"{model.name}: {error}"
+    if figures["warning"]:
+        notes.append(figures["warning"])
     with context.store.read() as connection:
-        return ModelStatus(
-            model=model.name, spec=model.spec, snapshots=len(snapshots.positions(connection, model)), **figures
-        )
+        return ModelStatus(spec=model.spec, snapshots=len(snapshots.positions(connection, model)), **figures)
 
 
-def rejects(context: Context, name: str, limit: int) -> Rejects:
+def rejects(context: Context, name: str, limit: int, characters: int | None = None) -> Rejects:
+    """List the last rejects, each whole or else cut to so many characters."""
     if limit < 0:
         raise QueryError(f"The limit cannot be {limit}.")
     with context.store.read() as connection:
         stream = catalog.stream_named(connection, name)
-        sizes.reserve(_REJECT_EXPANSION * stored_rejects.newest_bytes(connection, stream, limit), "lower the limit")
-        reasons, rows = stored_rejects.reasons(connection, stream), stored_rejects.newest(connection, stream, limit)
+        most_bytes = None if characters is None else _CHARACTER_BYTES * (characters + 1)
+        size = stored_rejects.newest_bytes(connection, stream, limit)
+        sizes.reserve(_REJECT_EXPANSION * min(size, limit * (most_bytes or size)), "lower the limit")
+        reasons, rows = (
+            stored_rejects.reasons(connection, stream),
+            stored_rejects.newest(connection, stream, limit, most_bytes),
+        )
     kept = sum(reasons.values())
     if unkept := stream.rejected - kept:
         reasons["counted by a backfill, but left in its file"] = unkept
@@ -144,16 +221,12 @@ def rejects(context: Context, name: str, limit: int) -> Rejects:
             source=row.source,
             line=row.line,
             reason=row.reason,
-            record=row.record.decode(errors="backslashreplace"),
+            record=truncate(row.record.decode(errors="backslashreplace"), characters or sys.maxsize),
             position=row.position,
-            arrival=_time(row.arrival),
+            arrival=time_of(row.arrival),
         )
         for row in rows
     ]
     of = f"the {kept:,} that were kept" if unkept else f"{kept:,}"
     notes = [f"These are the last {len(found):,} of {of}; --limit shows more."] if len(found) < kept else []
     return Rejects(stream=name, rejected=stream.rejected, reasons=reasons, rejects=found, notes=notes)
-
-
-def _time(microseconds: int) -> datetime:
-    return EPOCH + microseconds * MICROSECOND

@@ -229,6 +229,16 @@ cursors = Table(
     Index("cursors_by_size", "stream_id", "size"),
 )
 
+# A report on each source, which holds no event's values. Nothing depends on it.
+sources = Table(
+    "sources",
+    metadata,
+    _stream_id(),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("activity", JSON, nullable=False),
+)
+
 cursor_paths = Table(
     "cursor_paths",
     metadata,

@@ -95,7 +95,7 @@ def publish(session: Session, names: tuple[str, ...], **options: Any) -> "Result
 @command
 @click.argument("stream", required=False)
 def status(session: Session, stream: str | None) -> "Result":
-    """Show the streams and their models.
+    """Show the streams, their sources and their models, and what needs attention.
 
     \b
     Example:
@@ -119,3 +119,16 @@ def rejects(session: Session, stream: str, **options: Any) -> "Result":
     """
     result: Result = session.open().rejects(stream, **options)
     return result
+
+
+@command
+@click.argument("name")
+@click.option("--limit", type=click.IntRange(0), default=20, show_default=True, help="How many of the last to show.")
+def skipped(session: Session, name: str, limit: int) -> "Result":
+    """Show the last events that model NAME could not use, and why.
+
+    \b
+    Example:
+      streamlearn skipped cats --limit 5
+    """
+    return session.open().skipped(name, limit=limit)

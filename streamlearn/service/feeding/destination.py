@@ -17,6 +17,7 @@ from streamlearn.service.state import appending, sampling
 from streamlearn.service.state.appending import AppendRequest, Receipt, SourceUpdate
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
+from streamlearn.service.state.monitor import SourceMonitor
 from streamlearn.service.state.stream import StreamDefinition
 from streamlearn.service.wire import Claim, Found, Lookup
 from streamlearn.sources.options import Options
@@ -31,6 +32,8 @@ from streamlearn.store.segments import Blobs
 
 class Destination(ABC):
     """A destination takes a feed's batches for one stream. `definition` is as `types` last found it."""
+
+    monitor: SourceMonitor | None = None  # A daemon keeps its own.
 
     def __init__(self, definition: StreamDefinition, report: Reporter) -> None:
         self.definition, self.report = definition, report
@@ -90,6 +93,7 @@ class Destination(ABC):
 class LocalDestination(Destination):
     def __init__(self, context: Context, stream: str, report: Reporter | None = None) -> None:
         self._context, self.store, self._resident = context, context.store, context.stream_named(stream)
+        self.monitor = context.sources
         super().__init__(self.read_definition(), report or context.report)
 
     def read_definition(self) -> StreamDefinition:

@@ -16,6 +16,7 @@ from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import FileReading, Reading, Step
 from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.feeding.updates import CursorMoved
+from streamlearn.service.feeding.watch import FeedWatch
 from streamlearn.service.pipeline import ahead
 from streamlearn.service.results import Fed, counted
 from streamlearn.service.state.appending import Receipt
@@ -58,25 +59,17 @@ class Feed:
         self._options, self._again, self._stop = options, again, stop
         self._position: int | None = None  # After this feed's last commit
         self._tally, self._repeats = Tally(), RepeatGuard(destination)
+        self._watch = FeedWatch(destination)
         self._notes: dict[str, None] = {}
 
     def run(self, sources: Sequence[Feedable]) -> Fed:
         return self.read([reading_of(source, self._destination) for source in sources])
 
     def read(self, readings: Sequence[Reading]) -> Fed:
-        for reading in readings:
-            with closing(reading):
-                if reading.live:
-                    self._destination.warm_up()
-                while not self._stop.is_set():
-                    try:
-                        self._feed(reading)
-                        break
-                    except CursorMoved:  # Go on from where the other process has got to.
-                        continue
-                    except InputError as error:
-                        if not reading.set_aside(error):
-                            raise
+        with self._watch.running(readings):
+            for reading in readings:
+                with closing(reading), self._watch.reading(reading):
+                    self._read_one(reading)
         if self._position and any(reading.threaded for reading in readings):
             self._destination.end(position=self._position)
         if self._stop.is_set() and any(reading.resumable for reading in readings):
@@ -88,6 +81,19 @@ class Feed:
         stream, models = self._destination.stream, self._destination.definition.named
         position = stream.position if self._position is None else self._position
         return Fed(**self._tally.fields(stream.name, position, models, [*notes, *self._notes]))
+
+    def _read_one(self, reading: Reading) -> None:
+        if reading.live:
+            self._destination.warm_up()
+        while not self._stop.is_set():
+            try:
+                self._feed(reading)
+                break
+            except CursorMoved:  # Go on from where the other process has got to.
+                continue
+            except InputError as error:
+                if not reading.set_aside(error):
+                    raise
 
     def _feed(self, reading: Reading) -> None:
         halt, committer = _Either(self._stop), Committer(self._destination)
@@ -154,6 +160,7 @@ class Feed:
         self._notes |= dict.fromkeys(commit.receipt.notes)
         self._position = commit.receipt.position
         self._tally.add(commit.receipt.tally)
+        self._watch.count(commit.receipt.tally)
 
 
 class _Either(Event):

@@ -14,6 +14,7 @@ from streamlearn.sources.inputs import File, Part, Pipe, ReadRequest, Source, Va
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import is_rewound
 from streamlearn.sources.validation import RecordValidator
+from streamlearn.store.activity import SourceKind
 
 
 class Step(NamedTuple):
@@ -46,6 +47,7 @@ class Reading(ABC):
     live = False  # Its events come as they happen, and its steps end by themselves once a stop is asked for.
     resumable = False  # It has an end, so a stop leaves it unfinished; and a cursor, so the same command finishes it.
     marks_time = False  # Even steps without a record must be committed.
+    kind: SourceKind | None = None  # `status` lists the source if it has one.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -62,6 +64,10 @@ class Reading(ABC):
     def is_whole(self) -> bool:
         """Tell whether all of the source is there."""
         return not self.live
+
+    def condition(self) -> tuple[str | None, int | None] | None:
+        """Return what holds a live source up and how many bytes it lags, or None before anything is known."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Let go of the source, however its reading has ended."""
@@ -93,7 +99,7 @@ class ValuesReading(Cursorless):
 
 
 class PipeReading(Cursorless):
-    live = True
+    live, kind = True, "file"
     _source: Pipe
 
     def is_whole(self) -> bool:
@@ -101,7 +107,7 @@ class PipeReading(Cursorless):
 
 
 class FileReading(Reading):
-    resumable = True
+    resumable, kind = True, "file"
 
     def __init__(self, file: File) -> None:
         super().__init__(file.name)
@@ -127,6 +133,7 @@ class FileReading(Reading):
 class FollowedReading(Reading):
     reads_ahead = False  # It looks at its own commits.
     live = marks_time = True
+    kind = "followed"
 
     def __init__(self, source: Followed) -> None:
         super().__init__(source.name)
@@ -141,6 +148,9 @@ class FollowedReading(Reading):
     @property
     def resumed(self) -> bool:
         return bool(self._cursor and self._cursor.version)
+
+    def condition(self) -> tuple[str | None, int]:
+        return self._source.problem(), self._source.lag_bytes
 
     def set_aside(self, error: InputError) -> bool:
         entry, self._source.reading = self._source.reading, None

@@ -96,7 +96,7 @@ class Bookmark:
 class TopicReading(Reading):
     """This reads all partitions up to their present ends; or when following, those that the group gives, for ever."""
 
-    marks_time = True
+    marks_time, kind = True, "topic"
 
     def __init__(self, address: Address, bookmark: Bookmark) -> None:
         super().__init__(address.name)
@@ -110,7 +110,8 @@ class TopicReading(Reading):
         self._astray: dict[int, int] = {}  # The offsets that a broker has just refused
         self._silent: list[int] = []  # The partitions whose leaders did not answer the last look
         self._unknown_since: float | None = None
-        self._missed, self._resumed, self._away = 0, False, False
+        self._missed, self._resumed = 0, False
+        self._away: str | None = None  # Why the brokers cannot be reached
 
     def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         if request.options.format not in (None, "json", "jsonl"):
@@ -125,6 +126,13 @@ class TopicReading(Reading):
     @property
     def resumed(self) -> bool:
         return self._resumed
+
+    def condition(self) -> tuple[str | None, None] | None:
+        """The lag is left out, since it is stored with the offsets."""
+        if self._first is None and self._away is None:
+            return None
+        silent = self._silent
+        return self._away or (str(leaderless(self._address, silent[0])) if silent else None), None
 
     def close(self) -> None:
         with self._open, suppress(StoreError):
@@ -264,7 +272,7 @@ class TopicReading(Reading):
     def _note_reached(self) -> None:
         if self._away:
             logger.info("%s can be reached again.", self.name)
-        self._away, self._unknown_since = False, None
+        self._away = self._unknown_since = None
 
     def _report(self, stored: Topic, numbers: Iterable[int]) -> None:
         if self._clients and not self._bookmark.dry:
@@ -272,7 +280,7 @@ class TopicReading(Reading):
 
     def _bear(self, error: Unreachable) -> None:
         """Raise an error, unless it may pass and is worth waiting out."""
-        away, self._away = self._away, True
+        away, self._away = self._away, str(error)
         if isinstance(error, UnknownTopic):  # A single feed of a name that is new to the stream should show a typo.
             self._unknown_since = self._unknown_since or time.monotonic()
             expected = not self._bookmark.dry and bool(self.live or self._bookmark.known())

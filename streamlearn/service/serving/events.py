@@ -14,7 +14,7 @@ from streamlearn.service.asking import sizes
 from streamlearn.service.feeding.updates import CursorUpdate
 from streamlearn.service.serving.idempotency import request_hash
 from streamlearn.service.state import appending
-from streamlearn.service.state.appending import AppendRequest, IdempotencyKey, Receipt, SourceUpdate
+from streamlearn.service.state.appending import AppendRequest, IdempotencyKey, Receipt
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.stream import ResidentStream, StreamDefinition
 from streamlearn.service.tally import Tally
@@ -22,6 +22,7 @@ from streamlearn.service.wire import SOURCE, Appended, SourceBatch
 from streamlearn.sources.inputs import Body, IndependentLines, ReadRequest, Values
 from streamlearn.sources.options import Options
 from streamlearn.sources.plain import plain_json
+from streamlearn.store.activity import SourceKey
 from streamlearn.store.segments import Blobs
 
 JSON = Options(format="json")
@@ -39,7 +40,7 @@ class PostedEvents:
     key: str | None = None
     are_dicts: bool = False  # The body holds a Python caller's dicts, which are read as a local `feed` reads them.
     batches: list[tuple[Batch, Blobs]] | None = None
-    source: SourceUpdate | None = None  # A client that reads a source sets this, and is answered with an `Appended`.
+    source: CursorUpdate | None = None  # A client that reads a source sets this, and is answered with an `Appended`.
     stored: tuple[ResidentStream, Receipt] | None = None  # The events are durable, but not yet learned.
 
     @property
@@ -76,6 +77,7 @@ class HttpWriter:
             if len(group) == 1 or isinstance(error, StoreError):
                 return [error] * len(group)
             return [self.commit(name, [alone])[0] for alone in group]  # One's fault is not the others'.
+        self._count(name, group, receipts)
         return [_answer(stream.definition, *pair) for pair in zip(group, receipts, strict=True)]
 
     def commit_at_once(self, name: str, group: Sequence[PostedEvents]) -> list[bytes]:
@@ -92,11 +94,34 @@ class HttpWriter:
         definition, receipts = stream.definition, appending.append_at_once(self._context, stream, requests)
         if receipts is None:
             return []
+        self._count(name, group, receipts)
         if any(receipt.unlearned for receipt in receipts):
             for posted, receipt in zip(group, receipts, strict=True):
                 posted.stored = stream, receipt
             return []
         return [_answer(definition, *pair) for pair in zip(group, receipts, strict=True)]
+
+    def _count(self, name: str, group: Sequence[PostedEvents], receipts: Sequence[Receipt]) -> None:
+        """Count each request's records for its source. Those that an idempotency key stops are duplicates."""
+        count, http = self._context.sources.count, _http_source(name)
+        for posted, receipt in zip(group, receipts, strict=True):
+            claim, tally = posted.source and posted.source.claim, receipt.tally
+            source = SourceKey.of(name, "file", claim.cursor.path) if claim else http
+            rejected = sum(tally.rejected.values()) if tally.rejected else 0
+            if receipt.is_repeat:
+                count(source, 0, tally.accepted + tally.duplicates + rejected, 0)
+            else:
+                count(source, tally.accepted, tally.duplicates, rejected)
+
+    def note_refusal(self, name: str, error: Exception) -> None:
+        """Note that a request with events for this stream was refused."""
+        stream = self._context.remembered(name)
+        self._context.sources.refuse(_http_source(name), error, stream.definition.types if stream else ())
+
+
+@lru_cache(maxsize=1024)
+def _http_source(stream: str) -> SourceKey:
+    return SourceKey(stream, "http", "HTTP")
 
 
 @lru_cache(maxsize=64)

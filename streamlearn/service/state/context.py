@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from streamlearn.errors import DamagedError, NotFoundError
 from streamlearn.service.state.learner import Learner, Reporter
+from streamlearn.service.state.monitor import SourceMonitor
 from streamlearn.service.state.stream import ResidentStream
 from streamlearn.service.tally import Observer
 from streamlearn.store import catalog
@@ -20,6 +21,7 @@ class Context:
         self.store = store
         self.report: Reporter = report or (lambda task, share: None)
         self.observe: Observer | None = None
+        self.sources = SourceMonitor(store)
         self._streams: dict[int, ResidentStream] = {}
         # Names are only hints, which the stream's fresh definition must bear out.
         self._by_name: dict[str, ResidentStream] = {}

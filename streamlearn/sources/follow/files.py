@@ -83,6 +83,20 @@ def list_files(patterns: Sequence[Path], inodes: Container[str | int]) -> dict[t
     return found
 
 
+def why_no_file(pattern: Path) -> str | None:
+    """Say why a pattern matches no file, or return None if it matches one or one that was rotated from it."""
+    cause = ": there is no such folder"
+    for folder, name in folders([pattern]):
+        cause = ""
+        try:
+            with os.scandir(folder) as entries:
+                if any(is_match(entry.name, name) or is_match(rotation(entry.name)[0], name) for entry in entries):
+                    return None
+        except OSError as error:
+            cause = f": cannot list {shown_path(folder)}: {error.strerror}"
+    return f"No file matches {shown_path(str(pattern))}{cause}."
+
+
 def oldest_first(entries: Sequence[ListedFile]) -> list[ListedFile]:
     """Names are trusted over times, which a late write or compression can move."""
     counted: dict[str, list[tuple[int, int]]] = {}

@@ -25,6 +25,7 @@ from streamlearn.sources.follow.files import (
     oldest_first,
     original_path,
     rotation,
+    why_no_file,
 )
 from streamlearn.sources.follow.identity import GONE, Ambiguous, Comparison, Cursors
 from streamlearn.sources.follow.tail import LogFile, Tail, placed
@@ -66,10 +67,23 @@ class Followed:
         self.faults: dict[str, Fault] = {}  # By the file's name
         self.reading: ListedFile | None = None  # The file whose records are being committed
         self.lag_bytes = 0
+        self._unmatched: list[str] = []
+        self.stopped: list[str] = []  # Why each stopped file is stopped
+
+    def problem(self) -> str | None:
+        """Say why some of the patterns give no events. That one matches no file is also logged, once."""
+        unmatched = list(filter(None, map(why_no_file, self.patterns)))
+        for reason in unmatched:
+            if reason not in self._unmatched:
+                logger.warning("%s Following goes on, in case one appears.", reason)
+        self._unmatched, reasons = unmatched, [*self.stopped, *unmatched]
+        if len(reasons) > 1:
+            return f"{reasons[0]} That is the first of {len(reasons):,} faults."
+        return reasons[0] if reasons else None
 
     def follow(self, request: ReadRequest, stored: Sequence[Cursor]) -> Iterator[Part]:
         """Each part must be committed before the next is asked for."""
-        follower = Follower(self, request, stored)
+        follower, self.stopped = Follower(self, request, stored), []
         try:
             while not request.stop.is_set():
                 began, busy = time.monotonic(), False
@@ -339,7 +353,8 @@ class Follower:
         """Store why each stopped file is stopped. A fault of a file that was named outright ends the reading."""
         faults, host = self._source.faults, socket.gethostname()
         listed = {file.entry.name: file for file in self._files.values() if file.listed}
-        self._source.lag_bytes = 0
+        self._source.lag_bytes = sum(self._unread_bytes(listed[name].entry) for name in faults if name in listed)
+        stopped = []
         for name, fault in list(faults.items()):
             is_fatal = Path(name) in self._source.patterns and not _is_doubt(fault)
             if name not in listed or listed[name].entry.inode != fault.entry.inode:
@@ -350,14 +365,20 @@ class Follower:
                 if stop != self._cursors.get(stop.name) and not is_fatal:
                     logger.error("%s", fault.error)
                 self._stopped.add(stop.path)
+                stopped.append(str(fault.error))
                 yield from self._store(stop)
                 if is_fatal:
                     raise faults.pop(name).error
+        self._source.stopped = stopped
         for path in self._stopped.difference(map(shown_path, faults)):
             self._stopped.remove(path)
             stop = self._cursors[_mark("stop", path).name]
             if stop.host == host or path in map(shown_path, listed):  # Otherwise it is another host's file.
                 yield from self._store(replace(stop, stopped=None))
+
+    def _unread_bytes(self, entry: ListedFile) -> int:
+        read = max((cursor.size for cursor in self._cursors.with_inode(entry.inode)), default=0)
+        return max(entry.size - read, 0)
 
     def _own(self, file: LogFile, cursor: Cursor) -> None:
         file.cursor_name, self._cursors.files[cursor.name] = cursor.name, file
