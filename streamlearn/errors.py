@@ -30,6 +30,10 @@ class BackfilledError(QueryError):
         self.position = position
 
 
+class ExpiredError(QueryError):
+    """The work needs events that have expired, of which only a checkpoint is left."""
+
+
 class NotFoundError(StreamlearnError, LookupError):
     """No database, stream or model has that name."""
 

@@ -9,6 +9,7 @@ from alembic import context, op
 
 from streamlearn.store import migration
 from streamlearn.store.checksum import checksum
+from streamlearn.store.replies import stored_key
 
 revision = "0002"
 down_revision = "0001"
@@ -21,6 +22,8 @@ def upgrade() -> None:
     _count_rejects()
     _extend_cursors()
     _shorten_replies()
+    _hash_idempotency_keys()
+    _add_retention()
     op.add_column("snapshots", sa.Column("chain", sa.BigInteger))
     op.add_column("topics", sa.Column("group_id", sa.Text, nullable=False, server_default=""))
     op.add_column("rejects", sa.Column("reading", sa.Text))
@@ -57,6 +60,35 @@ def upgrade() -> None:
         sa.Column("start", sa.BigInteger, nullable=False),
         sa.Column("sample", sa.Text, nullable=False),
     )
+
+
+def _add_retention() -> None:
+    op.create_table(
+        "checkpoints",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("spec_hash", sa.Text, primary_key=True),
+        sa.Column("part", sa.Integer, primary_key=True),
+        sa.Column("checksum", sa.Text, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "erasures",
+        sa.Column("stream_id", sa.Integer, sa.ForeignKey("streams.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("arrival", sa.BigInteger, nullable=False),
+        sa.Column("events", sa.BigInteger, nullable=False),
+        sa.Column("finished", sa.Boolean, nullable=False),
+        sa.Column("checksum", sa.Text, nullable=False),
+        sa.Column("targets", sa.LargeBinary, nullable=False),
+    )
+
+
+def _hash_idempotency_keys() -> None:
+    connection = op.get_bind()
+    keys = connection.execute(sa.text("SELECT stream_id, key FROM replies")).all()
+    if changed := [{"stream": stream_id, "old": key, "new": stored_key(key)} for stream_id, key in keys]:
+        connection.execute(sa.text("UPDATE replies SET key = :new WHERE stream_id = :stream AND key = :old"), changed)
 
 
 def _chain_streams() -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 import click
 
 from streamlearn.cli import completion
-from streamlearn.cli.commands import decisions, definitions, logs, queries, serve
+from streamlearn.cli.commands import decisions, definitions, logs, queries, retention, serve
 from streamlearn.cli.session import Session
 
 _COMMANDS = [
@@ -24,6 +24,9 @@ _COMMANDS = [
     logs.replay,
     logs.export,
     logs.backup,
+    retention.erase,
+    retention.expire,
+    retention.compact,
     queries.posterior,
     queries.predict,
     queries.plot,

@@ -1,7 +1,7 @@
 """A `Database` behind a daemon. Every path is the caller's: files are read and written here."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from streamlearn.client.feeding import RemoteDestination
 from streamlearn.errors import ConflictError, LocalOnlyError
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.events import Events
+from streamlearn.model.selector import Selector
 from streamlearn.service import requests, results
 from streamlearn.service.asking.decisions import Evaluated
 from streamlearn.service.asking.report import Report
@@ -83,6 +84,14 @@ class RemoteDatabase(Database):
         ids = to_plain(id)
         request = requests.RetractRequest(positions=list(positions), ids=ids if isinstance(ids, list) else [ids])
         return self._connection.call(results.Retracted, "POST", f"{_stream(stream)}/retractions", request, writes=True)
+
+    def erase(self, stream: str, values: Mapping[str, Any], *, dry_run: bool = False) -> results.Erased:
+        request = requests.checked(requests.EraseRequest, values=Selector.of(values).values, dry_run=dry_run)
+        return self._connection.call(results.Erased, "POST", f"{_stream(stream)}/erasures", request, writes=True)
+
+    def compact(self, stream: str | None = None) -> results.Compacted:
+        request = requests.CompactRequest(stream=stream)
+        return self._connection.call(results.Compacted, "POST", "/compact", request, writes=True)
 
     def export(self, stream: str, file: PathLike) -> results.Exported:
         path = self._target(file)
@@ -181,6 +190,9 @@ class RemoteDatabase(Database):
 
         options = replace(options, block_bytes=self._connection.block_bytes)
         return predict_rows(first.spec, heading, answer, source, options, output, self._report)
+
+    def _expire(self, stream: str, request: requests.ExpireRequest) -> results.Expired:
+        return self._connection.call(results.Expired, "POST", f"{_stream(stream)}/expire", request, writes=True)
 
     def _rejects(self, stream: str, limit: int) -> results.Rejects:
         return self._connection.call(results.Rejects, "GET", f"{_stream(stream)}/rejects?{urlencode({'limit': limit})}")

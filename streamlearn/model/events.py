@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from streamlearn.families.contract import FieldType
@@ -83,6 +84,14 @@ class Events:
     def gather(self, rows: Ints) -> "Events":
         stored, unread = (part[rows] if part.width else pl.DataFrame() for part in (self.stored(), self.unread))
         return Events.from_stored(len(rows), stored, unread, self.conventions)
+
+    def blanked(self, blank: Mask) -> "Events":
+        """Return as many events, of which those marked have no values at all."""
+        if not blank.any():
+            return self
+        rows = pl.Series(np.arange(self.count)).set(pl.Series(blank), None)
+        stored, unread = (pl.DataFrame([each.gather(rows) for each in part]) for part in (self.stored(), self.unread))
+        return Events.from_stored(self.count, stored, unread, self.conventions)
 
     @cached_property
     def _columns(self) -> Mapping[str, pl.Series]:

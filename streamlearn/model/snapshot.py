@@ -8,7 +8,8 @@ import json
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -19,8 +20,9 @@ from streamlearn.families.state import StateArrays
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.units.closed import ClosedUnits
 from streamlearn.model.units.codes import Codes
-from streamlearn.model.units.state import Checkpoint, ModelState, Units
+from streamlearn.model.units.state import ModelState, PartialFold, Units
 from streamlearn.numerics import Floats
 
 _PART_BYTES, _UNIT_PART_BYTES = 2**19, 2**23
@@ -109,8 +111,13 @@ def _from_column(column: pl.Series) -> Floats | list[Floats]:
     return column.to_numpy()
 
 
-def unpack(spec: Spec, header: Header, parts: Iterable[bytes], only: str | None = None) -> Statistics:
+def unpack(
+    spec: Spec, header: Header, parts: Iterable[bytes], only: str | None = None, without: pl.Series | None = None
+) -> Statistics:
+    """Restore what `pack` gave: all keys, the key `only`, or all but those in `without`."""
     frames = [from_arrow(part) for part in parts]
+    if without is not None:
+        frames = [frame.filter(~pl.col("key").is_in(without.implode())) for frame in frames]
     if only is not None:
         frames = [frame.filter(frame["key"] == only) for frame in frames]
     keys = pl.concat([pl.Series(dtype=pl.String), *(frame["key"] for frame in frames)], rechunk=True)
@@ -130,12 +137,18 @@ def pack_state(state: ModelState) -> tuple[Header, list[bytes]]:
     if isinstance(state, Statistics):
         return pack(state)
     header, parts = pack(state.statistics())
-    table, folded = state.table, state.checkpoints[-1]
+    table, folded = state.table, state.folds[-1]
     texts = [to_arrow(vocabulary.texts.alias("text").to_frame()) for vocabulary in (table.ids, table.codes.texts)]
     buffers = [
         *(memoryview(text) for text in texts),
         *(array.reshape(-1).view(np.uint8).data for array in table.arrays()),
     ]
+    closed = None
+    if state.closed:
+        closed_header, closed_parts = pack(state.closed.statistics)
+        buffers += [state.closed.hashes.astype("<u8").view(np.uint8).data, *(memoryview(part) for part in closed_parts)]
+        closed = {name: copy(getattr(state.closed, name)) for name in ("span", "left_out", "without_unit")}
+        closed |= {"header": asdict(closed_header), "secret": state.closed.secret.hex()}
     for buffer in buffers:
         parts += [bytes(buffer[at : at + _UNIT_PART_BYTES]) for at in range(0, len(buffer), _UNIT_PART_BYTES)]
     units = {
@@ -144,6 +157,7 @@ def pack_state(state: ModelState) -> tuple[Header, list[bytes]]:
         "skipped": dict(state.skipped),
         "clock": state.clock,
         "folded": folded.stop,
+        "closed": closed,
     }
     return replace(header, units=units), parts
 
@@ -156,11 +170,21 @@ def unpack_state(spec: Spec, header: Header, parts: Iterable[bytes], only: str |
     statistics = unpack(spec, header, islice(parts, len(header.first_keys)))
     buffers = [bytearray().join(islice(parts, _unit_part_count(size))) for size in header.units["sizes"]]
     ids, texts = (from_arrow(bytes(buffer))["text"] for buffer in buffers[:2])
-    state.table.restore(ids, Codes(texts, header.units["reasons"]), buffers[2:])
-    state.checkpoints = [Checkpoint(header.units["folded"], statistics)]
+    table_end = 2 + len(state.table.arrays())
+    state.table.restore(ids, Codes(texts, header.units["reasons"]), buffers[2:table_end])
+    state.folds = [PartialFold(header.units["folded"], statistics)]
+    if closed := header.units.get("closed"):
+        state.closed = _unpack_closed(spec, closed, buffers[table_end:])
     state.skipped, state.clock = Counter(header.units["skipped"]), header.units["clock"]
     state.probes.unmet, state.probes.has_seen_events = header.unmet, True
     return state
+
+
+def _unpack_closed(spec: Spec, closed: dict[str, Any], buffers: list[bytearray]) -> ClosedUnits:
+    statistics = unpack(spec, Header(**closed["header"]), map(bytes, buffers[1:]))
+    hashes, span = np.frombuffer(buffers[0], "<u8"), closed["span"] and tuple(closed["span"])
+    secret = bytes.fromhex(closed["secret"])
+    return ClosedUnits(statistics, secret, hashes, span, list(closed["left_out"]), closed["without_unit"])
 
 
 def _unit_part_count(size: int) -> int:

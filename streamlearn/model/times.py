@@ -292,3 +292,12 @@ def order_votes(texts: pl.Series) -> Votes:
     counts = {DAY_FIRST: int((may_lead & ~may_follow).sum()), MONTH_FIRST: int((may_follow & ~may_lead).sum())}
     doubtful = texts.filter(may_lead & may_follow & (first != following))
     return Votes(+Counter(counts), doubtful[0] if len(doubtful) else None)
+
+
+def spelt_time(microseconds: int) -> str:
+    """Give a time in microseconds since 1970 as messages show it.
+
+    >>> spelt_time(86_400_000_000)
+    '1970-01-02T00:00:00Z'
+    """
+    return (EPOCH + microseconds * MICROSECOND).isoformat().replace("+00:00", "Z")

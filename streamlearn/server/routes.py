@@ -202,6 +202,21 @@ def _add_streams(api: APIRouter, db: Database, context: Context) -> None:
         """Void events or backfills from now on."""
         return as_json(write(lambda db: db.retract(stream, *request.positions, id=request.ids), atomic=True))
 
+    @api.post("/streams/{stream}/erasures", response_model=results.Erased, dependencies=JSON_BODY)
+    def erase(stream: str, request: requests.EraseRequest, write: Write) -> Response:
+        """Remove the matching events for good, as if they had never come."""
+        return as_json(write(lambda db: db.erase(stream, request.values, dry_run=request.dry_run)))
+
+    @api.post("/streams/{stream}/expire", response_model=results.Expired, dependencies=JSON_BODY)
+    def expire(stream: str, request: requests.ExpireRequest, write: Write) -> Response:
+        """Replace the old part of the log with a checkpoint of its models."""
+        return as_json(write(lambda db: db.expire(stream, **vars(request))))
+
+    @api.post("/compact", response_model=results.Compacted, dependencies=JSON_BODY)
+    def compact(request: requests.CompactRequest, write: Write) -> Response:
+        """Compress the logs now, and give free space back to the disk."""
+        return as_json(write(lambda db: db.compact(request.stream)))
+
     @api.post("/streams/{stream}/replay", response_model=results.Replayed, dependencies=JSON_BODY)
     def replay(stream: str, request: requests.ReplayRequest, write: Write) -> Response:
         """Refold the log from the start, and compare with the stored state."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
@@ -25,6 +26,7 @@ from streamlearn.service.requests import (
     ChooseRequest,
     CompareRequest,
     EvaluateRequest,
+    ExpireRequest,
     ModelOptions,
     PointRequest,
     PosteriorRequest,
@@ -35,6 +37,7 @@ from streamlearn.service.requests import (
     ReadingOptions,
     ReportRequest,
     SelectRequest,
+    checked,
     query_options,
     reading_options,
 )
@@ -161,6 +164,33 @@ class Database:
     def retract(self, stream: str, *positions: int, id: Any = ()) -> results.Retracted:
         """Void events or backfills by position, or events by `id`, one or a list. Earlier positions do not change."""
         return retract(self._context, stream, positions, list(id) if isinstance(id, list | tuple | set) else [id])
+
+    def erase(self, stream: str, values: Mapping[str, Any], *, dry_run: bool = False) -> results.Erased:
+        """Remove for good the events in which each field has its value, or one of a list of values.
+
+        Answers at every position become those of a log that never held them. Positions stay.
+        """
+        from streamlearn.service.history.erase import erase
+
+        return erase(self._context, stream, values, dry_run)
+
+    def expire(
+        self,
+        stream: str,
+        *,
+        before: str | float | datetime | None = None,
+        keep: str | timedelta | None = None,
+        at: int | None = None,
+        dry_run: bool = False,
+    ) -> results.Expired:
+        """Replace the log with a checkpoint of its models, up to a time of arrival, an age or a position."""
+        return self._expire(stream, checked(ExpireRequest, before=before, keep=keep, at=at, dry_run=dry_run))
+
+    def compact(self, stream: str | None = None) -> results.Compacted:
+        """Compress the log of one stream, or of all, and give free space back. A daemon does this by itself."""
+        from streamlearn.service.history.upkeep import compact
+
+        return compact(self._context, stream)
 
     def posterior(
         self,
@@ -445,6 +475,11 @@ class Database:
         from streamlearn.sources.inputs import source_of
 
         return rows.predict_many(self._context, name, source_of(input), options, output, request)
+
+    def _expire(self, stream: str, request: ExpireRequest) -> results.Expired:
+        from streamlearn.service.history.expire import expire
+
+        return expire(self._context, stream, request)
 
     def _rejects(self, stream: str, limit: int) -> results.Rejects:
         return status.rejects(self._context, stream, limit)

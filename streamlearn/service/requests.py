@@ -97,11 +97,16 @@ def query_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """
     if not given:
         return {}
+    request = checked(QueryRequest, **given)
+    return {name: getattr(request, name) for name in given}
+
+
+def checked(kind: Any, /, **given: Any) -> Any:
+    """Make a request of a Python caller's arguments, which are converted to their types."""
     try:
-        request = adapter(QueryRequest).validate_python(given, strict=False)
+        return adapter(kind).validate_python(given, strict=False)
     except ValidationError as error:
         raise QueryError(invalid_option(error.errors())) from None
-    return {name: getattr(request, name) for name in given}
 
 
 @cache
@@ -322,6 +327,31 @@ class RetractRequest(Request):
 
     positions: list[StrictInt] = field(default_factory=list)
     ids: Items[Value] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class EraseRequest(Request):
+    """This removes for good the events in which each of these fields has its value, or one of its values."""
+
+    values: Annotated[dict[Text, Value | Items[Value]], Field(examples=[{"email": "ann@example.com"}])]
+    dry_run: Annotated[StrictBool, Field(description="Say what would go, and change nothing.")] = False
+
+
+@dataclass(kw_only=True)
+class ExpireRequest(Request):
+    """This replaces the old part of a log with a checkpoint. One of `before`, `keep` and `at` says how much."""
+
+    before: Annotated[Time | None, Field(description="Expire the entries that arrived before this time.")] = None
+    keep: Annotated[Text | Duration | None, Field(description="Expire those older than this, such as 90d.")] = None
+    at: Annotated[StrictInt | None, Field(description="Expire those up to this position.")] = None
+    dry_run: Annotated[StrictBool, Field(description="Say what would go, and change nothing.")] = False
+
+
+@dataclass(kw_only=True)
+class CompactRequest(Request):
+    """This compresses the log of one stream, or of all."""
+
+    stream: str | None = None
 
 
 @dataclass(kw_only=True)

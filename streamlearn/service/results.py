@@ -184,6 +184,48 @@ class Retracted(Result, frozen=True):
     position: int
 
 
+class Erased(Result, frozen=True):
+    """This counts what an erasure took, or with `dry_run` would take.
+
+    Of the `erased` events, `with_units` did not match, but belonged to a unit that a matching event started.
+    `summaries` counts the checkpoints and backfills' statistics that lost a key, a level's name or a unit.
+    """
+
+    stream: str
+    position: int
+    erased: int
+    with_units: int
+    rejects: int
+    summaries: int
+    dry_run: bool
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.erased or self.rejects or self.summaries)
+
+
+class Expired(Result, frozen=True):
+    """So many entries have `expired`, or with `dry_run` would. The log then starts at the position `checkpoint`."""
+
+    stream: str
+    position: int
+    checkpoint: int
+    expired: int
+    dry_run: bool
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.expired
+
+
+class Compacted(Result, frozen=True):
+    """This gives the bytes that the logs of some streams took before and after they were compressed."""
+
+    streams: list[str]
+    bytes_before: int
+    bytes: int
+
+
 class Exported(Result, frozen=True):
     stream: str
     file: str

@@ -5,9 +5,17 @@ from pathlib import Path
 from sqlalchemy import insert, select
 
 from streamlearn.store.connection import Store
-from streamlearn.store.tables import backfill_statistics, metadata, segments, snapshot_parts, writers
+from streamlearn.store.tables import (
+    backfill_statistics,
+    checkpoints,
+    erasures,
+    metadata,
+    segments,
+    snapshot_parts,
+    writers,
+)
 
-_WITH_BLOBS = segments, snapshot_parts, backfill_statistics
+_WITH_BLOBS = segments, snapshot_parts, backfill_statistics, checkpoints, erasures
 
 
 def backup(store: Store, target: Path) -> None:

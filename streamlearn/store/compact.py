@@ -1,15 +1,21 @@
-"""Merging small segments. Positions, arrival times and digests stay as they are."""
+"""Merging small segments, and compressing those at rest. Positions, arrival times and digests stay as they are."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
+from typing import Any
 
+import numpy as np
+
+from streamlearn.numerics import Ints
 from streamlearn.store import catalog, segments
 from streamlearn.store.connection import Connection, Store
-from streamlearn.store.run import joined
+from streamlearn.store.run import Run, joined
 from streamlearn.store.segments import Blobs, Outline
 
 _FULL_BYTES = 2**18  # A segment this large is left alone: merging it would cost more than it ever saves.
 _MERGED_BYTES = 2**22
+_WORTH_BYTES = 2**12  # Parquet's own footer would outweigh what a smaller segment saves.
 _FAN_IN = 32
 _AT_ONCE = 2048
 
@@ -30,7 +36,8 @@ def compact(store: Store, stream_id: int) -> bool:
 
 
 def _stretch(outline: Outline) -> object:
-    return outline.layout if outline.kind == "events" and outline.size < _FULL_BYTES else outline.position
+    can_merge = outline.kind == "events" and outline.size < _FULL_BYTES and not outline.is_compressed
+    return outline.layout if can_merge else outline.position
 
 
 def _due(stretch: Sequence[Outline], closed: bool) -> Iterator[Sequence[Outline]]:
@@ -50,24 +57,61 @@ def _due(stretch: Sequence[Outline], closed: bool) -> Iterator[Sequence[Outline]
 
 
 def _merge(store: Store, stream_id: int, group: Sequence[Outline]) -> None:
-    start, stop = group[0].start, group[-1].position
+    runs = list(joined(_read(store, stream_id, group)))
+    rows = [segments.row_of_run(stream_id, run, Blobs.of(run.events)) for run in runs]
+    with store.write() as connection:
+        # Events with too many different fields stay in several segments, which must not be tried again.
+        if _exchange(connection, stream_id, group, runs, rows) and len(runs) > 1:
+            catalog.change(connection, stream_id, settled=group[-1].position)
+
+
+def compress_due(store: Store, stream_id: int, start: int, arrived_by: int) -> Iterator[int]:
+    """Compress the segments after a position that will not be merged again, and yield each position that is passed.
+
+    It stops at the first that arrived after a time, in microseconds since 1970.
+    """
+    settled = store.reading(lambda connection: catalog.stream(connection, stream_id).settled)
+    while outlines := store.reading(partial(segments.outlines, stream_id=stream_id, start=start, limit=_AT_ONCE)):
+        for outline in outlines:
+            is_due = outline.kind == "events" and not outline.is_compressed and outline.size >= _WORTH_BYTES
+            is_final = outline.position <= settled or _stretch(outline) == outline.position
+            if outline.last_arrival > arrived_by or not is_final:
+                return
+            if is_due:
+                compress(store, stream_id, outline)
+            start = outline.position
+            yield start
+
+
+def compress(store: Store, stream_id: int, outline: Outline, erased: Ints | None = None) -> bool:
+    """Compress a segment, with no values for the events at the positions `erased`. False if it has changed."""
+    for run in _read(store, stream_id, [outline]):
+        events = run.events if erased is None else run.events.blanked(np.isin(run.positions, erased))
+        row = segments.row_of_run(stream_id, run, Blobs.of(events, compressed=True))
+        with store.write() as connection:
+            return _exchange(connection, stream_id, [outline], [run], [row])
+    return False
+
+
+def _read(store: Store, stream_id: int, group: Sequence[Outline]) -> list[Run]:
+    """Read some segments, or none if another process has rewritten any."""
     with store.read() as connection:
         if not _is_intact(connection, stream_id, group):
-            return
-        parts = segments.read(connection, stream_id, start, stop, None)
-    merged = [(run, Blobs.of(run.events)) for run in joined(parts)]
-    with store.write() as connection:
-        stream = catalog.stream(connection, stream_id, lock=True)
-        if _is_intact(connection, stream_id, group) and segments.holds(connection, stream_id, parts[-1].end):
-            segments.remove(connection, stream_id, start, stop)
-            for run, blobs in merged:
-                segments.add(connection, stream_id, run, blobs)
-            size = stream.size + sum(blobs.size - run.size for run, blobs in merged)
-            # Events with too many different fields stay in several segments, which must not be tried again.
-            catalog.change(connection, stream_id, size=size, settled=stop if len(merged) > 1 else stream.settled)
+            return []
+        return segments.read(connection, stream_id, group[0].start, group[-1].position, None)
+
+
+def _exchange(
+    connection: Connection, stream_id: int, group: Sequence[Outline], runs: Sequence[Run], rows: list[dict[str, Any]]
+) -> bool:
+    """Put new rows in the place of the segments that held these runs, and tell whether those were still there."""
+    catalog.stream(connection, stream_id, lock=True)
+    if not (runs and _is_intact(connection, stream_id, group) and segments.holds(connection, stream_id, runs[-1].end)):
+        return False
+    segments.exchange(connection, stream_id, group[0].start, group[-1].position, rows)
+    return True
 
 
 def _is_intact(connection: Connection, stream_id: int, group: Sequence[Outline]) -> bool:
-    """Tell whether no other process has merged any of these segments, which leaves fewer or another first."""
-    first, count = group[0], segments.count(connection, stream_id, group[0].start, group[-1].position)
-    return count == len(group) and segments.outlines(connection, stream_id, first.start, 1) == [first]
+    """Tell whether no other process has merged, compressed, expired or erased from any of these segments."""
+    return segments.outlines(connection, stream_id, group[0].start, len(group)) == list(group)

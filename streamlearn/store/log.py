@@ -9,9 +9,10 @@ import numpy as np
 
 from streamlearn.errors import DamagedError, StoreError
 from streamlearn.numerics import Ints
-from streamlearn.store import catalog, segments
+from streamlearn.store import catalog, erasures, segments
+from streamlearn.store.catalog import Head
 from streamlearn.store.connection import Connection, Store
-from streamlearn.store.run import TARGET, Mark, Run, joined
+from streamlearn.store.run import TARGET, Mark, Run, between, joined
 from streamlearn.store.segments import Outline
 
 _PAGE_BYTES = 2**22
@@ -20,14 +21,18 @@ _PAGE_SEGMENTS = 1024
 
 @dataclass(frozen=True)
 class Retractions:
-    """The entry at each of `positions` voids the event or backfill at the matching one of `targets`."""
+    """The entry at each of `positions` voids the event or backfill at the matching one of `targets`.
+
+    The events at the rising positions `erased` are void from the start.
+    """
 
     positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     targets: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    erased: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def up_to(self, position: int) -> "Retractions":
         count = self.positions.searchsorted(position, side="right")
-        return Retractions(self.positions[:count], self.targets[:count])
+        return Retractions(self.positions[:count], self.targets[:count], self.erased)
 
     def last_sound(self, position: int) -> int:
         """Return the last position up to this one whose statistics hold no event that is retracted later.
@@ -41,11 +46,12 @@ class Retractions:
         return position
 
     def live(self, run: Run) -> Run:
-        """Return the run without its retracted events. A retracted backfill becomes as empty as a retraction."""
+        """Return the run without its void events. A retracted backfill becomes as empty as a retraction."""
         if run.kind != "events":
             empty = run.only(np.zeros(run.events.count, dtype=bool))
             return replace(empty, kind="retractions") if run.stop in self.targets else empty
         void = self.targets[(self.targets > run.start) & (self.targets <= run.stop)]
+        void = np.append(void, between(self.erased, run.start, run.stop))
         return run.only(~np.isin(run.positions, void)) if len(void) else run
 
 
@@ -56,15 +62,30 @@ class HistoryChanged(StoreError):
         super().__init__("The database failed over or was restored while its log was being read; try again.")
 
 
+class Revision(NamedTuple):
+    """A revision says how often a log has been erased from, and the position up to which it has expired.
+
+    A state that was folded under one revision is not used under a later one.
+    """
+
+    erasures: int = 0
+    expired: int = 0
+
+    @classmethod
+    def read(cls, connection: Connection, stream_id: int) -> "Revision":
+        return cls(erasures.count(connection, stream_id), segments.expired(connection, stream_id))
+
+
 class _Special(NamedTuple):
-    """These are all retractions and backfills up to a mark."""
+    """These are all retractions, erasures and backfills up to a mark, under one version of the stream."""
 
     end: Mark
+    version: int | None
     retractions: Retractions
     backfills: list[int]
 
 
-_NONE_KNOWN = _Special(Mark(), Retractions(), [])
+_NONE_KNOWN = _Special(Mark(), None, Retractions(), [])
 
 
 def read_page(
@@ -83,11 +104,27 @@ class Log:
     """This reads one stream's log.
 
     Each page is read in its own short transaction, which checks that the page before it is still in the log.
+    With `erasing`, it reads as it will once the events at those positions have been erased.
     """
 
-    def __init__(self, store: Store, stream_id: int) -> None:
+    def __init__(self, store: Store, stream_id: int, erasing: Ints | None = None) -> None:
         self.store, self.stream_id = store, stream_id
-        self._known = _NONE_KNOWN
+        self._known, self._erasing = _NONE_KNOWN, erasing
+        self._revised: tuple[int | None, Revision] = None, Revision()  # The stream's version, and its revision then
+
+    def revision(self) -> Revision:
+        """Return the log's revision. It changes only with the stream's version, so as a rule one small read tells."""
+        row, (version, revision) = self.store.fetch(catalog.HEAD, {"id": self.stream_id}), self._revised
+        if row is None:
+            raise catalog.dropped()
+        if Head._make(row).version != version:
+            revision = self.store.reading(partial(Revision.read, stream_id=self.stream_id))
+            self._revised = Head._make(row).version, revision
+        return revision
+
+    def expired(self) -> int:
+        """Return the position after which the log holds its entries. Up to there it has only a checkpoint."""
+        return self.revision().expired
 
     def holds(self, mark: Mark) -> bool:
         return not mark.position or self.store.reading(partial(segments.holds, stream_id=self.stream_id, mark=mark))
@@ -95,9 +132,9 @@ class Log:
     def read(self, start: int, stop: int, fields: Collection[str] | None, after: Mark | None = None) -> Iterator[Run]:
         """Yield the entries after position `start` and up to `stop`, with at least these fields; with all if None.
 
-        With `after`, they are the continuation of that history.
+        With `after`, they are the continuation of that history. Without it, those that have expired are left out.
         """
-        limit = 2
+        limit, start = 2, start if after else max(start, self.expired())
         while start < stop:
             runs = self.store.reading(partial(self._page, start, stop, fields, limit, after))
             for run in joined(runs):
@@ -106,6 +143,7 @@ class Log:
 
     def read_at(self, positions: Ints, ahead: int) -> Iterator[Run]:
         """Yield the entries at these rising positions. From each that it lacks, it reads so many positions `ahead`."""
+        positions = positions[positions > self.expired()]
         while len(positions):
             start = int(positions[0]) - 1
             runs = self.store.reading(
@@ -134,6 +172,7 @@ class Log:
         return read_page(connection, self.stream_id, start, stop, fields, limit)
 
     def outlines(self, start: int, stop: int) -> Iterator[Outline]:
+        start = max(start, self.expired())
         while start < stop:
             page = self.store.reading(
                 partial(segments.outlines, stream_id=self.stream_id, start=start, limit=_PAGE_SEGMENTS)
@@ -160,11 +199,12 @@ class Log:
         They are found through an index, which has no checksum, so the stream's own counts must bear it out.
         """
         stream, known = catalog.stream(connection, self.stream_id), self._known
-        if known.end == stream.end:
+        if (known.end, known.version) == (stream.end, stream.version):
             return known
-        has_any = known.backfills or len(known.retractions.positions)
-        if not (has_any and segments.holds(connection, stream.id, known.end)):
-            known = _NONE_KNOWN
+        if known.version != stream.version or not segments.holds(connection, stream.id, known.end):
+            expired, erased = segments.expired(connection, stream.id), erasures.targets(connection, stream.id)
+            erased = erased if self._erasing is None else np.union1d(erased, self._erasing)
+            known = _Special(Mark(expired), stream.version, Retractions(erased=erased), [])
         positions, targets, backfills = [known.retractions.positions], [known.retractions.targets], [*known.backfills]
         for outline in segments.special_outlines(connection, stream.id, known.end.position):
             if outline.kind == "backfill":
@@ -174,12 +214,12 @@ class Log:
             if run.kind == "retractions":
                 positions.append(run.positions)
                 targets.append(run.events.typed[TARGET].to_numpy())
-        retractions = Retractions(np.concatenate(positions), np.concatenate(targets))
+        retractions = Retractions(np.concatenate(positions), np.concatenate(targets), known.retractions.erased)
         found = len(np.unique(retractions.positions)), len(set(backfills))
         if found != (stream.retracted, stream.backfills):
             raise DamagedError(
                 f"The index of the retractions and backfills of {stream.name!r} is damaged; restore the database "
                 "from a backup or an export."
             )
-        self._known = known = _Special(stream.end, retractions, backfills)
+        self._known = known = _Special(stream.end, stream.version, retractions, backfills)
         return known

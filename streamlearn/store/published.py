@@ -114,6 +114,15 @@ def abandon(connection: Connection, draft: int) -> None:
     connection.execute(delete(publications).where(publications.c.id == draft, ~publications.c.live))
 
 
+def abandon_all(connection: Connection, model: StoredModel) -> None:
+    connection.execute(delete(publications).where(publications.c.model_id == model.id, ~publications.c.live))
+
+
+def withdraw(connection: Connection, model: StoredModel) -> None:
+    """Take a model out of the view."""
+    connection.execute(delete(publications).where(publications.c.model_id == model.id))
+
+
 def sweep(store: Store, stop: Event | None = None) -> None:
     """Delete the rows of publications that are gone. A publication's id is never used again."""
     stop = stop or Event()

@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_
+import xxhash
+from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_, update
 
 from streamlearn.limits import settings
 from streamlearn.store.prepared import Prepared
@@ -14,6 +15,7 @@ from streamlearn.store.tables import replies
 
 NO_STREAM = 0  # In place of a stream's id
 
+_PAGE = 10_000
 _CLEARED_AT_ONCE = 50_000  # Once a second, which is more than a daemon can take in
 _EXPIRED = select(replies.c.stream_id, replies.c.key).where(replies.c.expires <= bindparam("now"))
 _CLEAR = delete(replies).where(tuple_(replies.c.stream_id, replies.c.key).in_(_EXPIRED.limit(_CLEARED_AT_ONCE)))
@@ -28,15 +30,33 @@ class Reply(NamedTuple):
     reply: str
 
 
+def stored_key(key: str) -> str:
+    """Return the hash under which a key is stored. A key may name a person, and must outlast their erasure."""
+    return xxhash.xxh3_128_hexdigest(key.encode())
+
+
 def find(connection: Connection, stream_id: int, keys: Collection[str]) -> dict[str, Reply]:
-    rows = connection.execute(_FIND, {"stream": stream_id, "keys": list(keys)}) if keys else ()
-    return {key: Reply(*reply) for key, *reply in rows}
+    given = {stored_key(key): key for key in keys}
+    rows = connection.execute(_FIND, {"stream": stream_id, "keys": list(given)}) if keys else ()
+    return {given[key]: Reply(*reply) for key, *reply in rows}
+
+
+def page(connection: Connection, stream_id: int, after: str) -> dict[str, str]:
+    """Return some replies by their stored keys, which come next in order after the one given."""
+    query = select(replies.c.key, replies.c.reply).where(_OURS, replies.c.key > after).order_by(replies.c.key)
+    return dict(connection.execute(query.limit(_PAGE), {"stream": stream_id}).all())
+
+
+def rewrite(connection: Connection, stream_id: int, texts: Mapping[str, str]) -> None:
+    """Replace some replies, which are named by their stored keys."""
+    for key, text in texts.items():
+        connection.execute(update(replies).filter_by(stream_id=stream_id, key=key).values(reply=text))
 
 
 def row_of(stream_id: int, key: str, reply: Reply) -> dict[str, Any]:
     """Return the parameters of INSERT."""
     expires = _now() + _lifetime(os.getenv("STREAMLEARN_KEY_LIFETIME_SECONDS"))
-    return {"stream_id": stream_id, "key": key, "expires": expires, "request_hash": reply[0], "reply": reply[1]}
+    return {"stream_id": stream_id, "key": stored_key(key), "expires": expires, **reply._asdict()}
 
 
 def add(connection: Connection, stream_id: int, key: str, reply: Reply) -> None:

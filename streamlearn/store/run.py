@@ -9,7 +9,7 @@ import numpy as np
 from streamlearn.model.events import Events
 from streamlearn.numerics import Ints, Mask
 
-Kind = Literal["events", "retractions", "backfill"]
+Kind = Literal["events", "retractions", "backfill", "expired"]
 TARGET = "target"  # A retraction's one field
 BACKFILL = "backfill"  # A backfill's one field: JSON that names its files
 
@@ -79,6 +79,11 @@ class Run:
 
     def _counted(self, counts: Ints) -> Ints:
         return np.stack([counts, self.arrivals[:, 1]], axis=1)
+
+
+def between(positions: Ints, start: int, stop: int) -> Ints:
+    """Return those of some rising positions that lie after `start` and up to `stop`."""
+    return positions[slice(*positions.searchsorted([start, stop], side="right"))]
 
 
 def joined(runs: Iterable[Run]) -> Iterator[Run]:

@@ -2,6 +2,7 @@
 
 import json
 import struct
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -16,9 +17,9 @@ import xxhash
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, select
 
-from streamlearn.errors import DamagedError, StoreError
+from streamlearn.errors import DamagedError, ExpiredError, StoreError
 from streamlearn.families.contract import FieldType
-from streamlearn.model.arrow import from_arrow, to_arrow
+from streamlearn.model.arrow import from_arrow, from_parquet, has_spare_text, to_arrow, to_parquet
 from streamlearn.model.conventions import RULES
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
@@ -35,6 +36,7 @@ from streamlearn.store.tables import segments
 
 FORMAT = 2
 
+_COMPRESSED = "compressed "  # The layout of a compressed segment is this and a hash of its blobs.
 _LAST_SEGMENTS = 32
 _BODY_CHECKSUM_LENGTH = 32  # Since format 2, a checksum of the outline follows.
 
@@ -52,7 +54,9 @@ _TYPED_NAMES = [column.name for column in segments.c if column.name != "unread"]
 _TYPED = Prepared(select(*segments.c[*_TYPED_NAMES]).where(_WITHIN).order_by(segments.c.position))
 _UNREAD = Prepared(select(segments.c.unread).where(_WITHIN).order_by(segments.c.position))
 INSERT = Prepared(insert(segments))
-_COMMITS = select(*segments.c["position", "format", "arrivals"]).where(_AFTER).order_by(segments.c.position).limit(1)
+_COMMITS = select(*segments.c["position", "format", "layout", "arrivals"]).where(_AFTER)
+_COMMITS = _COMMITS.order_by(segments.c.position).limit(1)
+_STORED_BYTES = select(func.sum(func.length(segments.c.typed) + func.length(segments.c.unread))).where(_WITHIN)
 _END = select(func.max(segments.c.position)).where(_AFTER)
 
 
@@ -62,7 +66,7 @@ class Outline(NamedTuple):
     position: int
     entries: int
     kind: Kind
-    size: int
+    size: int  # The bytes of its blobs before any compression
     first_arrival: int
     last_arrival: int
     times: str  # JSON: the least and greatest value of each time field, in microseconds since 1970
@@ -72,11 +76,16 @@ class Outline(NamedTuple):
     def start(self) -> int:
         return self.position - self.entries
 
+    @property
+    def is_compressed(self) -> bool:
+        return self.layout.startswith(_COMPRESSED)
+
 
 _OUTLINED = itemgetter(*Outline._fields)
 _OUTLINES = select(*segments.c[*Outline._fields, "checksum"]).where(_AFTER).order_by(segments.c.position)
 _ALL = _OUTLINES.limit(bindparam("limit"))
 _SPECIAL = _OUTLINES.where(segments.c.kind != literal_column("'events'"))  # Spelt out, so that the index serves
+_EXPIRED = _END.where(segments.c.kind != literal_column("'events'"), segments.c.kind == "expired")
 
 
 class Blobs(NamedTuple):
@@ -90,19 +99,22 @@ class Blobs(NamedTuple):
     decimals: str
     typed: bytes
     unread: bytes
+    saved: int = 0  # The bytes that compression has saved
 
     @classmethod
-    def of(cls, events: Events, kind: Kind = "events") -> "Blobs":
-        """Encode columns as Arrow."""
+    def of(cls, events: Events, kind: Kind = "events", compressed: bool = False) -> "Blobs":
+        """Encode columns as Arrow, which is quick, or else as Parquet, which is small."""
         times = [column.to_physical() for column in events.typed if column.dtype == pl.Datetime]
         ranges = json.dumps({column.name: [column.min(), column.max()] for column in times})
         types = tuple((column.name, kind_of(column.dtype)) for column in events.typed)
         conventions = json.dumps({"rules": RULES} | events.conventions)
         typed, decimals = packed(events.stored())
-        blobs = to_arrow(typed), to_arrow(events.unread)
-        return cls(
-            kind, events.count, _layout(kind, types, conventions), conventions, ranges, json.dumps(decimals), *blobs
-        )
+        encode = to_parquet if compressed else to_arrow
+        blobs, layout, saved = (encode(typed), encode(events.unread)), _layout(kind, types, conventions), 0
+        if compressed:
+            layout = _COMPRESSED + checksum(None, *blobs)[:16]
+            saved = int(typed.estimated_size() + events.unread.estimated_size()) - sum(map(len, blobs))
+        return cls(kind, events.count, layout, conventions, ranges, json.dumps(decimals), *blobs, max(saved, 0))
 
     @classmethod
     def of_rows(cls, rows: EventRows) -> "Blobs":
@@ -133,20 +145,21 @@ def _range(rows: EventRows, name: str) -> list[int | None]:
 
 def row_of(stream_id: int, stop: int, blobs: Blobs, commits: Sequence[Commit]) -> dict[str, Any]:
     """Return the parameters of INSERT for a segment that ends at position `stop`."""
+    arrivals = b"".join([_COMMIT.pack(*commit) for commit in commits])
     row = {
         "stream_id": stream_id,
         "position": stop,
         "entries": blobs.entries,
         "kind": blobs.kind,
         "format": FORMAT,
-        "size": blobs.size,
+        "size": blobs.size + blobs.saved,
         "first_arrival": commits[0][1],
         "last_arrival": commits[-1][1],
         "times": blobs.times,
         "layout": blobs.layout,
         "conventions": blobs.conventions,
         "decimals": blobs.decimals,
-        "arrivals": b"".join([_COMMIT.pack(*commit) for commit in commits]),
+        "arrivals": _deflated(arrivals) if blobs.layout.startswith(_COMPRESSED) else arrivals,
         "typed": blobs.typed,
         "unread": blobs.unread,
         "unread_checksum": checksum(stop, blobs.unread),
@@ -155,14 +168,49 @@ def row_of(stream_id: int, stop: int, blobs: Blobs, commits: Sequence[Commit]) -
     return row
 
 
-def add(connection: Connection, stream_id: int, run: Run, blobs: Blobs) -> None:
-    """Store a run whose entries the log has held before, in other segments."""
-    commits = np.column_stack([run.arrivals, run.chains]).tolist()
-    INSERT.run(connection, row_of(stream_id, run.stop, blobs, commits))
+def row_of_run(stream_id: int, run: Run, blobs: Blobs) -> dict[str, Any]:
+    """Do as `row_of` for a run whose entries the log has held before, in other segments."""
+    return row_of(stream_id, run.stop, blobs, np.column_stack([run.arrivals, run.chains]).tolist())
 
 
-def remove(connection: Connection, stream_id: int, start: int, stop: int) -> None:
-    connection.execute(delete(segments).where(_WITHIN), {"stream": stream_id, "start": start, "stop": stop})
+def row_of_expired(stream_id: int, end: Mark, arrival: int) -> dict[str, Any]:
+    """Do as `row_of` for the empty segment that stands for all entries up to a mark, once they have expired."""
+    blobs = Blobs.of(Events(end.position, pl.DataFrame()), "expired")
+    return row_of(stream_id, end.position, blobs, [(end.position, arrival, end.chain)])
+
+
+def exchange(connection: Connection, stream_id: int, start: int, stop: int, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Put these rows in the place of the segments that end after `start` and by `stop`."""
+    stream = catalog.stream(connection, stream_id, lock=True)
+    span = {"stream": stream_id, "start": start, "stop": stop}
+    freed = int(connection.scalar(_STORED_BYTES, span) or 0)
+    connection.execute(delete(segments).where(_WITHIN), span)
+    for row in rows:
+        INSERT.run(connection, row)
+    added = sum(len(row["typed"]) + len(row["unread"]) for row in rows)
+    catalog.change(connection, stream_id, size=stream.size + added - freed)
+
+
+def expired(connection: Connection, stream_id: int) -> int:
+    """Return the position up to which the log has expired."""
+    return connection.scalar(_EXPIRED, {"stream": stream_id, "start": 0}) or 0
+
+
+def arrived_before(connection: Connection, stream_id: int, time: int) -> int:
+    """Return the position of the last entry that arrived before a time, in microseconds since 1970."""
+    query = _COMMITS.where(segments.c.last_arrival >= time)
+    row = connection.execute(query, {"stream": stream_id, "start": expired(connection, stream_id)}).mappings().first()
+    if row is None:
+        return end(connection, stream_id)
+    counts, arrivals = _commits(row)[0].T
+    return int(row["position"] - counts[arrivals >= time].sum())
+
+
+def holds_spare_text(connection: Connection, stream_id: int, outline: Outline) -> bool:
+    """Tell whether a segment's blobs hold text that belongs to none of its events, as to a rejected neighbour."""
+    query = select(segments.c.typed, segments.c.unread).filter_by(stream_id=stream_id, position=outline.position)
+    blobs = None if outline.is_compressed else connection.execute(query).mappings().first()
+    return blobs is not None and not _is_json(blobs) and any(has_spare_text(blobs[name]) for name in blobs)
 
 
 def outlines(connection: Connection, stream_id: int, start: int, limit: int) -> list[Outline]:
@@ -203,7 +251,7 @@ def mark_at(connection: Connection, stream_id: int, position: int) -> Mark | Non
     row = connection.execute(_COMMITS, {"stream": stream_id, "start": position - 1}).mappings().first()
     if row is None:
         return None
-    arrivals, chains = _commits(row["format"], row["arrivals"])
+    arrivals, chains = _commits(row)
     counts = arrivals[:, 0]
     ends = row["position"] - counts.sum() + counts.cumsum()
     return Mark(position, int(chains[ends.searchsorted(position)]))
@@ -238,6 +286,8 @@ def read(connection: Connection, stream_id: int, start: int, stop: int, fields: 
             raise _damaged(connection, stream_id, reached, row["position"], "fails its checksum")
         if row["position"] - row["entries"] > reached:
             raise _damaged(connection, stream_id, reached, row["position"] - row["entries"], "is missing")
+        if row["kind"] == "expired":
+            raise _expired_meanwhile()
         reached = row["position"]
     if not rows:
         raise _damaged(connection, stream_id, start, stop, "is missing")
@@ -256,14 +306,20 @@ def read(connection: Connection, stream_id: int, start: int, stop: int, fields: 
     ]
 
 
-def _damaged(connection: Connection, stream_id: int, first: int, last: int, fault: str) -> DamagedError:
+def _damaged(connection: Connection, stream_id: int, first: int, last: int, fault: str) -> Exception:
+    if fault == "is missing" and first < expired(connection, stream_id):
+        return _expired_meanwhile()
     return DamagedError(
         f"The segment of {catalog.stream(connection, stream_id).name!r} with events {first + 1:,} to {last:,} "
         f"{fault}, so the log is damaged; restore it from a backup or an export."
     )
 
 
-def _is_json(row: Mapping[str, Any]) -> bool:
+def _expired_meanwhile() -> ExpiredError:
+    return ExpiredError("Some events expired while they were being read; try again.")
+
+
+def _is_json(row: Mapping[Any, Any]) -> bool:
     return bool(row["typed"].startswith(b"{"))
 
 
@@ -283,12 +339,14 @@ def _run(rows: Sequence[Mapping[str, Any]]) -> Run:
         raise StoreError(f"The segment up to position {stop:,} was written by a newer streamlearn; upgrade to read it.")
     if conventions["rules"] == RULES:
         del conventions["rules"]
-    typed = (
-        _typed_rows(rows) if _is_json(first) else unpacked(from_arrow(first["typed"]), json.loads(first["decimals"]))
-    )
+    typed = _typed_rows(rows) if _is_json(first) else unpacked(_frame(first, "typed"), json.loads(first["decimals"]))
     events = Events.from_stored(stop - start, typed, pl.DataFrame(), conventions)
-    commits = _commits(first["format"], b"".join([row["arrivals"] for row in rows]))
+    commits = _commits({**first, "arrivals": b"".join([row["arrivals"] for row in rows])})
     return Run(start, stop, events, *commits, sum(row["size"] for row in rows), first["kind"])
+
+
+def _frame(row: Mapping[str, Any], blob: str) -> pl.DataFrame:
+    return from_parquet(row[blob]) if row["layout"].startswith(_COMPRESSED) else from_arrow(row[blob])
 
 
 def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
@@ -302,15 +360,25 @@ def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
 
 def _unread(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     if not _is_json(rows[0]):
-        return from_arrow(rows[0]["unread"])
+        return _frame(rows[0], "unread")
     events = [event for row in rows for event in (from_json(row["unread"]) if row["unread"] else [{}] * row["entries"])]
     return from_records(events, ()) if any(events) else pl.DataFrame()
 
 
-def _commits(segment_format: int, data: bytes) -> tuple[Ints, Ints]:
+def _commits(row: Mapping[Any, Any]) -> tuple[Ints, Ints]:
     """Return arrivals and chain hashes. In format 1, a commit's time of arrival stands in for its hash."""
-    table = np.frombuffer(data, "<i8").reshape(-1, 2 if segment_format == 1 else 3)
+    data = _inflated(row["arrivals"]) if row["layout"].startswith(_COMPRESSED) else row["arrivals"]
+    table = np.frombuffer(data, "<i8").reshape(-1, 2 if row["format"] == 1 else 3)
     return table[:, :2], table[:, -1]
+
+
+def _deflated(commits: bytes) -> bytes:
+    """Compress a table of commits column by column of its bytes, since only the lowest bytes of a time change."""
+    return zlib.compress(np.frombuffer(commits, np.uint8).reshape(-1, _COMMIT.size).T.tobytes(), 1)
+
+
+def _inflated(data: bytes) -> bytes:
+    return np.frombuffer(zlib.decompress(data), np.uint8).reshape(_COMMIT.size, -1).T.tobytes()
 
 
 def _checksum(row: Mapping[str, Any]) -> str:

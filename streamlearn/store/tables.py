@@ -103,6 +103,31 @@ backfill_statistics = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+# Part of the log: a definition's state where the expired entries end. Part 0 is the summary.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _stream_id(),
+    Column("spec_hash", Text, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("checksum", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# Part of the log: `targets` has the positions of the erased events, as little-endian int64.
+erasures = Table(
+    "erasures",
+    metadata,
+    _stream_id(),
+    Column("number", Integer, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("arrival", BigInteger, nullable=False),
+    Column("events", BigInteger, nullable=False),
+    Column("finished", Boolean, nullable=False),
+    Column("checksum", Text, nullable=False),
+    Column("targets", LargeBinary, nullable=False),
+)
+
 # The sample of the row hashes of the live events after position `start` and up to `stop`, as JSON
 row_samples = Table(
     "row_samples",

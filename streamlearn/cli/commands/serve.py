@@ -29,6 +29,9 @@ from streamlearn.cli.session import Command, Session, stop_on_signals
 @click.option(
     "--publish-every", metavar="30s|5m", callback=parse_seconds, help="Publish every model, and again so often."
 )
+@click.option(
+    "--keep", metavar="STREAM=90d", multiple=True, help="Keep expiring the stream's older events. Repeatable."
+)
 @reading_options
 def serve(
     session: Session,
@@ -41,6 +44,7 @@ def serve(
     read_token_file: Path | None,
     kafka_config: Path | None,
     publish_every: float | None,
+    keep: tuple[str, ...],
     **reading: Any,
 ) -> None:
     """Run the daemon: HTTP, followed files and upkeep.
@@ -68,6 +72,9 @@ def serve(
     pairs = [word.partition("=") for word in follow]
     if not all(stream and path for stream, _, path in pairs):
         raise click.UsageError("--follow takes STREAM=PATH.")
+    kept = [word.partition("=") for word in keep]
+    if not all(stream and duration for stream, _, duration in kept):
+        raise click.UsageError("--keep takes STREAM=DURATION, as in site=90d.")
     with listen(host, port) as listener, stop_on_signals() as stop:
         db = session.open(create=True, progress=False)
         daemon = db.daemon()
@@ -77,6 +84,8 @@ def serve(
             daemon.watch(name)
         if publish_every:
             daemon.publish_every(publish_every)
+        for stream, _, duration in kept:
+            daemon.keep(stream, duration)
         log_as_json()
         serve_http(db, daemon, listener, Access(token, read_token, hosts), stop)
 

@@ -154,6 +154,14 @@ def read_events(plan: UnitPlan, scope: EventScope, arrivals: Ints, lead: int) ->
     return UnitEvents(ids, times, placed, unplaced, faults, *starting, is_kept, arguments, argument_faults, clock)
 
 
+def unit_ids(spec: Spec, events: Events) -> pl.Series:
+    """Give the id of each event's unit, or null."""
+    assert spec.derivation.unit
+    ids, _ = _evaluated(EventScope(spec, events), spec.derivation.unit)
+    assert isinstance(ids, pl.Series)
+    return ids
+
+
 def faults_of(plan: UnitPlan, events: Events, arrivals: Ints) -> Faults:
     return read_events(plan, EventScope(plan.spec, events), arrivals, 0).all_faults()
 

@@ -105,6 +105,8 @@ class UnitTable:
         horizon = plan.spec.horizon
         self.horizon = None if horizon is None else round(parse_horizon(horizon).size * 1e6)
         self._windows = self._total_windows()
+        # The outcomes that come early or late are counted by this argument.
+        self.outcome: int | None = next((int(row[1]) for row in self._windows if row[-1]), None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_functions", "_one")}
@@ -369,6 +371,45 @@ class UnitTable:
         ages = self.kept - units["kept_before"].astype(np.int64)
         return np.asarray(np.searchsorted(lags, ages, side="right") / max(len(lags), 1))
 
+    def having(self, marked: Mask) -> Mask:
+        """Tell which units have one of the marked kept events."""
+        return np.bincount(self._owners()[marked], minlength=len(self.ids)) > 0
+
+    def _owners(self) -> Ints:
+        """Give each kept event's unit. Links are doubled until each leads to the first event of its list."""
+        previous = self.events["previous"][: self.kept].astype(np.int64)
+        firsts = np.where(previous > 0, previous - 1, np.arange(self.kept))
+        while not np.array_equal(further := firsts[firsts], firsts):
+            firsts = further
+        last = self.units["last_event"][: len(self.ids)].astype(np.int64)
+        owners = np.zeros(self.kept, np.int64)
+        owners[firsts[last[last > 0] - 1]] = np.flatnonzero(last)
+        return owners[firsts]
+
+    def only(self, keep: Mask) -> "UnitTable":
+        """Give a table of some units of this settled one, with no text or event of the others."""
+        plan, rows, own = self.plan, np.flatnonzero(keep), keep[self._owners()]
+        units, values = self.units[rows], self.values[rows]
+        kept = np.flatnonzero(own)
+        events, arguments, faults = self.events[kept], self.arguments[kept], self.argument_faults[kept]
+        links = np.append(0, np.cumsum(own))
+        events["previous"] = links[events["previous"]]
+        for name in "last_event", "kept_before":
+            units[name] = links[units[name]]
+        order = self.order[: self.started]
+        order = (np.cumsum(keep) - 1)[order[keep[order]]].astype(np.uint32)
+
+        codes, unstarted = Codes(reasons=self.codes.reasons), units["position"] == 0
+        values[unstarted] = np.nan
+        for table, expressions in (values, plan.columns), (arguments, plan.arguments):
+            for column in (column for column, each in enumerate(expressions) if each.kind == "text"):
+                table[:, column] = codes.encode(self.codes.decode(table[:, column], "text"))
+        left_out = [units[name].sum() for name in ("switched", "early", "late")]
+        counters = np.array([len(events), 0, units["events"][unstarted].sum(), *left_out], np.int64)
+        smaller, arrays = UnitTable(plan), [units, values, events, arguments, faults, order, counters]
+        smaller._take_over(self.ids.texts.gather(rows) + "", codes, arrays)  # Adding "" copies the texts.
+        return smaller
+
     def arrays(self) -> list[np.ndarray]:
         """Give all that a snapshot needs of a settled table, besides its ids and codes."""
         units, kept = len(self.ids), self.kept
@@ -381,6 +422,9 @@ class UnitTable:
             np.frombuffer(buffer, empty.dtype).reshape(-1, *empty.shape[1:])
             for empty, buffer in zip(self.arrays(), buffers, strict=True)
         ]
+        self._take_over(ids, codes, arrays)
+
+    def _take_over(self, ids: pl.Series, codes: Codes, arrays: Sequence[np.ndarray]) -> None:
         self.units, self.values, self.events, self.arguments, self.argument_faults, self.order, self.counters = arrays
         self.ids, self.codes, self.started = Vocabulary(ids), codes, len(self.order)
         self._waiting, self.order = np.zeros(len(ids), np.uint32), _grown(self.order, len(ids))

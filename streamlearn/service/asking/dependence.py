@@ -125,7 +125,7 @@ def _check_keys(log: Log, view: View) -> Keyless | None:
     if not may_be_keyless(view.statistics):
         return None
     kept: _Kept = view.statistics.prepared.setdefault(_KEPT, _Kept())
-    start, stop = _extent(view, view.position)
+    start, stop = _extent(log, view, view.position)
     table = kept.keyless.read(log, view, _few_blocks(start, stop), stop)
     return find_keyless(view.model.spec, table, len(table) / max(stop - start, 1))
 
@@ -149,7 +149,7 @@ def _check_units(log: Log, view: View, units: Units, contest: Contest) -> Findin
 
 def _shared_fields(log: Log, view: View, contest: Contest, position: int) -> _Shared:
     """Make units of a sample of the log up to a position, and find the fields that their start events share."""
-    spec, (start, stop) = view.model.spec, _extent(view, position)
+    spec, (start, stop) = view.model.spec, _extent(log, view, position)
     blocks = _wide_blocks(start // BLOCK, -(-stop // BLOCK), _MAX_BLOCKS)
     units, tables = Units(spec), []
     for run in _runs(log, view, blocks, 0, stop):
@@ -167,7 +167,7 @@ def _shared_fields(log: Log, view: View, contest: Contest, position: int) -> _Sh
 def _is_in_all_events(log: Log, view: View, units: Units, name: str) -> bool:
     """Tell whether the events that add to the units' totals hold a field, as they must if it is to be the unit."""
     spec, plan, adding, lacking = units.spec, units.table.plan, 0, 0
-    start, stop = _extent(view, view.position)
+    start, stop = _extent(log, view, view.position)
     for run in _runs(log, view, _few_blocks(start, stop), 0, stop):
         batch = read_events(plan, EventScope(spec, run.events), run.arrival_times, 0)
         adds = batch.is_kept & ~batch.is_start
@@ -179,7 +179,7 @@ def _is_in_all_events(log: Log, view: View, units: Units, name: str) -> bool:
 def _check_log(log: Log, view: View, contest: Contest) -> Finding | None:
     spec = view.model.spec
     kept: _Kept = view.statistics.prepared.setdefault(_KEPT, _Kept())
-    start, stop = _extent(view, view.position)
+    start, stop = _extent(log, view, view.position)
     first, whole = start // BLOCK, stop // BLOCK
     is_short = whole - first < _SHORT_BLOCKS
     if not is_short:
@@ -198,8 +198,8 @@ def _check_log(log: Log, view: View, contest: Contest) -> Finding | None:
     return finding.diluted(min((stop - first * BLOCK) / (stop - start), 1)) if finding else None
 
 
-def _extent(view: View, position: int) -> tuple[int, int]:
-    return view.window.extent(position) if view.window else (0, position)
+def _extent(log: Log, view: View, position: int) -> tuple[int, int]:
+    return view.window.extent(position) if view.window else (min(log.expired(), position), position)
 
 
 def _wide_blocks(first: int, stop: int, most: int) -> range:

@@ -89,10 +89,9 @@ class LoggedPast:
             runs = self._window.runs(0, end, end)
         else:
             stretches = [(max(end - most, 0), end)]
-            if end > most and not latest:
-                stretches = [
-                    (at, at + _STRETCH) for at in np.linspace(0, end - _STRETCH, _STRETCHES, dtype=int).tolist()
-                ]
+            if end - log.expired() > most and not latest:
+                starts = np.linspace(log.expired(), end - _STRETCH, _STRETCHES, dtype=int).tolist()
+                stretches = [(start, start + _STRETCH) for start in starts]
             fields, live = {name for name, _ in self.view.model.spec.reads}, log.retractions(end).live
             runs = (live(run) for start, stop in stretches for run in log.read(start, stop, fields))
         return (run for run in runs if run.kind == "events" and run.events.count)
@@ -116,6 +115,8 @@ class LoggedPast:
         model = self.view.model
         learner = Learner(self.context.log(model.stream_id), model, only)
         learner.saving, start = False, 0
+        if self._window and not model.spec.unit:
+            learner.state = self._window.start(only)
 
         def step(stop: int) -> Statistics:
             nonlocal start
@@ -130,12 +131,13 @@ class LoggedPast:
 
     def _positions(self, keys: pl.Series, count: int) -> list[int]:
         """Choose the positions before the end. They follow the keys' own events, if all of those have been seen."""
-        end = self.view.position
+        end, first = self.view.position, self.context.log(self.view.model.stream_id).expired()
         if units := self.view.statistics.units:  # Each step may fold them all again.
             count = min(count, max(_FOLDED_UNITS // (units.started + 1), _FEWEST_STEPS))
-        positions = np.linspace(0, end, count + 1, dtype=np.int64)[1:]
+        positions = np.linspace(first, end, count + 1, dtype=np.int64)[1:]
         backfills = self.context.log(self.view.model.stream_id).backfills(0, end)
-        whole = (self._window or end <= _STRETCHES * _STRETCH) and not backfills and not self.view.model.spec.unit
+        is_short = end - first <= _STRETCHES * _STRETCH
+        whole = (self._window or is_short) and not backfills and not self.view.model.spec.unit
         if whole and len(own := self._events(keys, latest=False)[POSITION].to_numpy()):
             positions = own[(np.arange(1, count + 1) * len(own) - 1) // count]
         return [position for position in np.unique(positions).tolist() if 0 < position < end]

@@ -13,6 +13,7 @@ from streamlearn.model.conventions import RULES, Conventions
 from streamlearn.model.spec import Spec
 from streamlearn.service.backfill.export import ExportedBackfill
 from streamlearn.service.define import Definition
+from streamlearn.service.history.removals import Removals
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.output import METADATA_KEY
 from streamlearn.sources.tables import parquet_metadata
@@ -53,6 +54,7 @@ class Manifest(BaseModel, frozen=True, defer_build=True):
     models: dict[str, ExportedModel]
     cursors: list[Cursor]
     topics: list[Topic] = []
+    removals: Removals | None = None
 
     def era_at(self, position: int) -> tuple[dict[str, FieldType], dict[str, Any]]:
         """Return the types and conventions of the events that follow a position."""

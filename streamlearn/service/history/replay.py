@@ -1,4 +1,4 @@
-"""Refolding a log from position 0, to check the stored state against it or to replace that."""
+"""Refolding a log from its start or its checkpoint, to check the stored state against it or to replace that."""
 
 from collections.abc import Sequence
 from os import PathLike

@@ -1,6 +1,6 @@
 """A stream rebuilt from its Parquet export: under a hidden name, until it is whole and verified."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from uuid import uuid4
@@ -17,6 +17,7 @@ from streamlearn.model.statistics import FOLD_VERSION
 from streamlearn.model.values import convert, dtype_of
 from streamlearn.service.backfill.export import ExportedBackfill, restore_backfill
 from streamlearn.service.history.manifest import ExportedRetractions, Manifest, read_manifest
+from streamlearn.service.history.removals import restore_removals
 from streamlearn.service.history.verifier import Verifier, differences
 from streamlearn.service.results import Replayed
 from streamlearn.service.state.context import Context
@@ -35,9 +36,9 @@ Special = ExportedRetractions | ExportedBackfill
 
 def restore(context: Context, path: Path) -> Replayed:
     manifest, store = read_manifest(path), context.store
-    stream, models = store.writing(lambda connection: _begin(connection, manifest), exclusive=True)
     with read_errors(str(path)), path.open("rb") as file:
         attached = parquet_metadata(file, str(path))
+    stream, models = store.writing(lambda connection: _begin(connection, manifest, attached), exclusive=True)
     comparable = manifest.fold_version == FOLD_VERSION
     verifiers = {
         name: Verifier(context.log(stream.id), model, manifest.models[name].digests if comparable else {}, saving=True)
@@ -67,11 +68,15 @@ def restore(context: Context, path: Path) -> Replayed:
     return Replayed(stream=manifest.stream, position=manifest.position, models=checks, rebuilt=False, notes=notes)
 
 
-def _begin(connection: Connection, manifest: Manifest) -> tuple[Stream, dict[str, StoredModel]]:
+def _begin(
+    connection: Connection, manifest: Manifest, attached: Mapping[bytes, bytes]
+) -> tuple[Stream, dict[str, StoredModel]]:
     _check_free(connection, manifest)
     for stale in catalog.find_streams(connection, UNLISTED + manifest.stream):
         catalog.drop_stream(connection, stale.id)
     stream, prefix = catalog.add_stream(connection, UNLISTED + manifest.stream), f"{UNLISTED}{uuid4().hex}/"
+    if manifest.removals:
+        restore_removals(connection, stream.id, manifest.removals, attached)
     models = manifest.models.items()
     return stream, {name: catalog.add_model(connection, prefix + name, stream.id, model.spec) for name, model in models}
 
@@ -96,7 +101,7 @@ def _check_free(connection: Connection, manifest: Manifest) -> None:
 
 def _entries(path: Path, manifest: Manifest) -> Iterator[pl.DataFrame | Special]:
     """Yield the log in order: retractions, backfills, and rows of events that have the same typed fields."""
-    position = 0
+    position = manifest.removals.expired if manifest.removals else 0
     waiting: dict[int, Special] = {entry.start: entry for entry in manifest.retractions}
     waiting |= {entry.start: entry for entry in manifest.backfills}
     breaks = np.array(sorted({*waiting, *(era.start for era in manifest.eras), manifest.position}))
@@ -139,7 +144,7 @@ def _append(
     arrivals = rows[ARRIVAL].to_physical().rle().struct.unnest()
     if manifest.id_field:
         names = events.read(manifest.id_field, "text")[0]  # Events from before the stream had ids may lack one.
-        held = names.is_not_null() & rows[RETRACTED].is_null() if manifest.retractions else names.is_not_null()
+        held = names.is_not_null() & rows[RETRACTED].is_null() if RETRACTED in rows else names.is_not_null()
         ids.add(connection, stream, names.filter(held), rows[POSITION].filter(held).to_numpy())
     return append(connection, stream, Batch(events, {}), Blobs.of(events), arrivals.to_numpy().astype(np.int64))[0]
 

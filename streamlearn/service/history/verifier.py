@@ -1,4 +1,4 @@
-"""A model folded from position 0, and held against the digests that it should have."""
+"""A model folded from the log's start or its checkpoint, and held against the digests that it should have."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -30,7 +30,9 @@ class Verifier:
         self.notes: list[str] = []
         self.learner.saving = saving
         self.learner.trusted = self.learner.saved if saving else self._verified
-        self._compare(0)
+        self.learner.seek(self.learner.revision.expired)
+        self._without_erased = log.retractions(0).live
+        self._compare(self.learner.position)
 
     def learn(self, run: Run) -> None:
         """Fold the next run.
@@ -43,7 +45,7 @@ class Verifier:
             start = part.stop
             with suppress(BackfilledError):
                 if part.kind != "retractions" and self.learner.position == part.start:
-                    self.learner.learn(part)
+                    self.learner.learn(self._without_erased(part))
                     self.learner.save_if_due()
                 self._compare(start)
 

@@ -22,6 +22,7 @@ from streamlearn.service.serving.decisions import DecisionLogger
 from streamlearn.service.serving.events import HttpWriter
 from streamlearn.service.serving.idempotency import IdempotentWrites
 from streamlearn.service.serving.predictions import Predictor
+from streamlearn.service.serving.upkeep import Retention, Upkeep
 from streamlearn.service.serving.watch import Watch
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
@@ -30,9 +31,7 @@ from streamlearn.service.wire import Ending
 from streamlearn.sources.follow.source import Followed
 from streamlearn.sources.options import Options
 from streamlearn.store import catalog
-from streamlearn.store.compact import compact
 
-_UPKEEP_SECONDS = 1
 _RETRY_SECONDS = 2
 
 logger = logging.getLogger("streamlearn")
@@ -87,7 +86,7 @@ class Daemon:
         self.decision_logger, self.idempotent_writes = DecisionLogger(context), IdempotentWrites(context)
         self.followed: list[FollowedSource] = []
         self.watches: dict[str, Watch] = {}
-        self._chores: list[Callable[[Event], None]] = [self._keep_up]
+        self._chores: list[Callable[[Event], None]] = [Upkeep(context, self.idempotent_writes).run]
 
     def observe(self, observer: Observer) -> None:
         """Tell the observer of each commit, and log each stream's first conflict, as a follower answers to nobody."""
@@ -114,6 +113,10 @@ class Daemon:
 
     def publish_every(self, seconds: float) -> None:
         self._chores.append(partial(keep_published, self.context, seconds))
+
+    def keep(self, stream: str, duration: str) -> None:
+        """Keep expiring the events of a stream that arrived longer ago than this."""
+        self._chores.append(Retention(self.context, stream, duration).run)
 
     def positions(self) -> dict[str, int]:
         """Return each stream's position, or at once raise a StoreError if the database does not answer."""
@@ -159,24 +162,3 @@ class Daemon:
                 threads.callback(thread.join)
             threads.callback(stop.set)
             yield
-
-    def _keep_up(self, stop: Event) -> None:
-        """Merge small segments; let go of dropped models and expired keys. Snapshots are thinned when one is saved."""
-        seen: dict[int, int] = {}  # This has each stream's position when it was last looked at.
-        failure: str | None = None
-        while not stop.wait(_UPKEEP_SECONDS):
-            try:
-                self._store.check_files()
-                with self._store.read(patient=False) as connection:
-                    streams = catalog.find_streams(connection)
-                self.context.forget_dropped()
-                self.idempotent_writes.clear_expired()
-                for stream in streams:
-                    changed, seen[stream.id] = seen.get(stream.id) != stream.position, stream.position
-                    while changed and not stop.is_set():
-                        changed = compact(self._store, stream.id)
-                failure = None
-            except Exception as error:
-                if str(error) != failure:
-                    logger.warning("Upkeep was put off: %s", error, exc_info=not isinstance(error, StreamlearnError))
-                failure = str(error)

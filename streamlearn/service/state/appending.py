@@ -384,7 +384,7 @@ def _skipped_in_log(stream: ResidentStream, learner: Learner, start: int, stop: 
     if not is_past or learner.position < stop:
         learner.seek(stop)
     skipped = Counter[str]()
-    for run in stream.log.read(start, stop, learner.fields):
+    for run in stream.log.live_events(start, stop, learner.fields, as_of=0):
         skipped += _counted(learner.state.faults(run.events, run.arrivals))
     return skipped
 

@@ -6,17 +6,17 @@ from contextlib import suppress
 from functools import partial
 from threading import Lock
 
-from streamlearn.errors import DamagedError, StoreError
+from streamlearn.errors import DamagedError, ExpiredError, StoreError
 from streamlearn.model import snapshot
 from streamlearn.model.rows import EventRows
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import ModelState, fold, start_state, statistics_of
 from streamlearn.numerics import Mask
 from streamlearn.service.state import backfilled
-from streamlearn.store import segments, snapshots
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store import catalog, checkpoints, segments, snapshots
+from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.connection import Connection
-from streamlearn.store.log import Log, Retractions
+from streamlearn.store.log import Log, Retractions, Revision
 from streamlearn.store.run import Mark, Run
 
 Reporter = Callable[[str, float | None], None]  # A task, and the share of it that is done, if known
@@ -36,8 +36,17 @@ def fold_run(state: ModelState, log: Log, model: StoredModel, run: Run) -> dict[
     return fold(state, run.events, run.arrivals, run.positions) if run.events.count else {}
 
 
+def expired_error(log: Log, position: int) -> ExpiredError:
+    """Return the error for work that needs the log at a position that has expired."""
+    name = log.store.reading(lambda connection: catalog.stream(connection, log.stream_id).name)
+    return ExpiredError(
+        f"Position {position:,} of {name!r} has expired: up to position {log.expired():,} the log holds only a "
+        "checkpoint of its models, and no events."
+    )
+
+
 class Learner:
-    """A learner holds one model's state at a position, from 0 on.
+    """A learner holds one model's state at a position, from 0 or from the log's checkpoint on.
 
     With `only`, it may come to hold no other key than that.
     """
@@ -45,6 +54,7 @@ class Learner:
     def __init__(self, log: Log, model: StoredModel, only: str | None = None) -> None:
         self.log, self.model, self._only = log, model, only
         self.state, self.mark = start_state(model.spec), Mark()
+        self.revision = log.revision()  # Its state holds only as long as the log has this one.
         self.fields = {name for name, _ in model.spec.reads}
         self.sound = True  # False once a fold has failed halfway
         self.saving = True
@@ -68,10 +78,24 @@ class Learner:
         It never passes a backfill that has not been folded for its model. So no snapshot, and no learner in any
         process, holds statistics that lack one.
         """
-        if not self.log.holds(self.mark):
-            self._reset()
-        if position == self.position:
-            return
+        revision = self.log.revision()
+        while True:
+            if revision != self.revision or not self.log.holds(self.mark):
+                self._reset()
+            self.revision = revision
+            if position < revision.expired:
+                raise expired_error(self.log, position)
+            if position == self.position:
+                return
+            try:
+                self._advance(position, report)
+            except ExpiredError:
+                if self.log.revision() == revision:
+                    raise
+            if (revision := self.log.revision()) == self.revision:  # Otherwise the log was revised meanwhile.
+                return
+
+    def _advance(self, position: int, report: Reporter | None) -> None:
         retractions = self.log.retractions(position)
         if self.position > position or retractions.last_sound(self.position) < self.position:
             self._reset()
@@ -89,8 +113,19 @@ class Learner:
     def _reset(self) -> None:
         self.state, self.mark, self._tail_cost = start_state(self.model.spec), Mark(), 0
 
+    def start_from(self, state: ModelState) -> None:
+        """Go on from this state where the log starts, as if it were the checkpoint's, and use no snapshot."""
+        self.state, self.trusted = state, ()
+        self.mark = self.log.store.reading(self._first_mark)
+
+    def _first_mark(self, connection: Connection) -> Mark:
+        stream_id = self.model.stream_id
+        return segments.mark_at(connection, stream_id, segments.expired(connection, stream_id)) or Mark()
+
     def _load(self, at: int, retractions: Retractions, connection: Connection) -> None:
-        while (at := snapshots.newest(connection, self.model, at)) > self.position:
+        """Leap to the best snapshot up to a position, or else to the checkpoint."""
+        expired = segments.expired(connection, self.model.stream_id)
+        while (at := snapshots.newest(connection, self.model, at)) > max(self.position, expired):
             mark = segments.mark_at(connection, self.model.stream_id, at)
             if mark and retractions.last_sound(at) == at and (self.trusted is None or at in self.trusted):
                 try:
@@ -102,6 +137,10 @@ class Learner:
                 except DamagedError:
                     self.repaired.append(at)
             at = retractions.last_sound(at - 1)
+        if self.position < expired:
+            stored = checkpoints.load(connection, self.model.stream_id, self.model.spec, self._only)
+            self.state = stored or start_state(self.model.spec)
+            self.mark, self._tail_cost = self._first_mark(connection), 0
 
     def learn(self, run: Run) -> dict[str, Mask]:
         """Fold the live events that come next, and tell which were skipped, by reason."""
@@ -144,11 +183,18 @@ class Learner:
         with suppress(StoreError):
             self.save(patient)
 
+    def save_draft(self, stream: Stream, draft: int) -> None:
+        """Save a snapshot for after the stream's next revision."""
+        if self.position > self.revision.expired:
+            snapshots.save_draft(self.log.store, stream, self.model, self.mark, *snapshot.pack_state(self.state), draft)
+
     def save(self, patient: bool = True) -> None:
         if self._tail_cost and self.saving and self.state.only is None:
             head, parts = snapshot.pack_state(self.state)
             self._tail_cost //= 2  # Should this fail, the next try comes a while later.
             with self.log.store.write(patient) as connection:
-                snapshots.save(connection, self.model, self.mark, head, parts)
+                stream = catalog.stream(connection, self.model.stream_id, lock=True)
+                if Revision.read(connection, stream.id) == self.revision:
+                    snapshots.save(connection, self.model, self.mark, head, parts)
             self.saved.append(self.position)
             self._tail_cost = 0

@@ -14,7 +14,7 @@ from streamlearn.sources.validation import RecordValidator
 from streamlearn.store import catalog, segments
 from streamlearn.store.catalog import Head, StoredModel, Stream
 from streamlearn.store.connection import Connection, Store
-from streamlearn.store.log import Log
+from streamlearn.store.log import Log, Revision
 
 _NEAR_1970 = 10**14  # This is about three years, in microseconds.
 _WAIT_SECONDS = 0.05  # After so long, loading another learner is better than queueing behind a long query.
@@ -31,6 +31,7 @@ class StreamDefinition:
     stream: Stream
     models: list[StoredModel]
     counts_seconds: bool  # Its last times lie near 1970, as on a simulated clock, so 1851 means seconds and no year.
+    revision: Revision = field(default_factory=Revision)
     _decision_events: dict[int, DecisionEvents] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
@@ -38,7 +39,7 @@ class StreamDefinition:
         stream, models = catalog.stream(connection, stream_id), catalog.models_of(connection, stream_id)
         is_timed = any(model.spec.raw_times for model in models)
         latest = segments.last_times(connection, stream_id, stream.position) if is_timed else []
-        return cls(stream, models, any(0 <= time < _NEAR_1970 for time in latest))
+        return cls(stream, models, any(0 <= time < _NEAR_1970 for time in latest), Revision.read(connection, stream_id))
 
     @cached_property
     def types(self) -> dict[str, FieldType]:
@@ -94,10 +95,10 @@ class ResidentStream:
         return head
 
     def reload(self) -> StreamDefinition:
-        """Read the definition anew, and let go of the models that it no longer has."""
+        """Read the definition anew, and let go of the states that no longer hold."""
         self.definition = definition = self.store.reading(lambda connection: StreamDefinition.read(connection, self.id))
         for learner in list(self._learners.values()):
-            if learner.model not in definition.models:
+            if learner.model not in definition.models or learner.revision != definition.revision:
                 self.forget(learner.model)
         return definition
 
@@ -116,13 +117,19 @@ class ResidentStream:
         self._learners.pop(model.id, None)
         self.failures.pop(model.id, None)
 
+    def _kept(self, model: StoredModel) -> Learner | None:
+        learner = self._learners.get(model.id)
+        if learner is None or learner.model != model or learner.revision < self.definition.revision:
+            return None
+        return learner
+
     def acquire(self, model: StoredModel, only: str | None = None) -> Learner:
         """Return a learner of the model, wherever it stands.
 
         With `only`, a new one may load no other key. That suits a single query, so it holds for the first alone.
         """
-        learner = self._learners.get(model.id)
-        if learner is not None and learner.model == model and learner.lock.acquire(timeout=_WAIT_SECONDS):
+        learner = self._kept(model)
+        if learner is not None and learner.lock.acquire(timeout=_WAIT_SECONDS):
             if learner.sound:
                 return learner
             learner.lock.release()
@@ -132,8 +139,8 @@ class ResidentStream:
 
     def acquire_at_once(self, model: StoredModel, head: Head) -> Learner | None:
         """Return the kept learner of the model, if it is free and stands where the log ends."""
-        learner = self._learners.get(model.id)
-        if learner is None or learner.model != model or not learner.lock.acquire(blocking=False):
+        learner = self._kept(model)
+        if learner is None or not learner.lock.acquire(blocking=False):
             return None
         if learner.sound and learner.mark.position == head.position and learner.mark.chain == head.chain:
             return learner
@@ -177,11 +184,10 @@ class ResidentStream:
         return learner
 
     def release(self, learner: Learner) -> None:
-        model, is_whole = learner.model, learner.settle()
-        kept = self._learners.get(model.id)
-        if kept is learner:
+        model, is_whole = learner.model, learner.settle() and learner.revision >= self.definition.revision
+        if self._learners.get(model.id) is learner:
             if not is_whole:
                 del self._learners[model.id]
-        elif is_whole and (kept is None or kept.model != model or kept.position <= learner.position):
+        elif is_whole and ((kept := self._kept(model)) is None or kept.position <= learner.position):
             self._learners[model.id] = learner
         learner.lock.release()

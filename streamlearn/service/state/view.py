@@ -17,7 +17,7 @@ from streamlearn.model.units.table import UnitRows
 from streamlearn.service.requests import QueryRequest
 from streamlearn.service.results import counted
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.learner import Learner
+from streamlearn.service.state.learner import Learner, expired_error
 from streamlearn.service.state.stream import ResidentStream, WouldBlock
 from streamlearn.service.state.window import Window
 from streamlearn.store.catalog import Head, StoredModel, Stream
@@ -107,6 +107,8 @@ def locate(context: Context, name: str, request: QueryRequest) -> tuple[StoredMo
 def _position(context: Context, stream: ResidentStream, head: Head, request: QueryRequest) -> int:
     if request.at is None:
         return head.position
+    if 0 <= request.at < stream.definition.revision.expired:
+        raise expired_error(stream.log, request.at)
     return (
         request.at
         if 0 <= request.at <= head.position
@@ -180,14 +182,31 @@ def view_at_once(context: Context, name: str, request: QueryRequest) -> View | N
 
 def _windowed(context: Context, window: Window, position: int, query: Query, only: str | None) -> View:
     model, spec = window.model, window.model.spec
-    statistics = Statistics(spec, only=only if spec.by else None)
+    statistics = window.start(only if spec.by else None)
     events = window.fold(statistics, 0, position, position, partial(context.report, f"Learning {model.name}"))
     clock = f"its {spec.time}" if spec.time else "its arrival (the model has no --time field)"
-    notes = [] if events else [f"The window is empty: no event has {clock} in it."]
+    notes = [] if events or statistics.has_learned else [f"The window is empty: no event has {clock} in it."]
     if window.ahead:
         notes.append(f"The window leaves out events whose {spec.time} is far ahead of their arrival and of all others.")
     statistics = answering(statistics)
     return View(model, position, statistics, query, notes + remarks(statistics), None, window)
+
+
+def first_view(context: Context, model: StoredModel, request: QueryRequest, stop: int) -> View:
+    """Return the view from which `history` goes on up to `stop`: the prior's, or else that of the log's checkpoint."""
+    log, query = context.log(model.stream_id), query_of(request)
+    expired, window = log.expired(), _window(context, model, request, stop)
+    if not expired:
+        return View(model, 0, Statistics(model.spec), query, [])
+    if model.spec.unit:
+        with context.learner(model, stop) as learner:
+            assert isinstance(learner.state, Units)
+            statistics = learner.state.start(*(window.ends if window else ()))
+        note = "The units that have expired are kept only as sums, so this starts from those sums."
+        return View(model, 0, statistics, query, [note] if statistics.has_learned else [])
+    statistics = (window or Window(log, model)).start()
+    note = f"The events up to position {expired:,} have expired, so this starts from the checkpoint there."
+    return View(model, expired, statistics, query, [note])
 
 
 def history(context: Context, model: StoredModel, request: QueryRequest, start: int, stop: int) -> Iterator[EventRun]:

@@ -4,20 +4,22 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from streamlearn.errors import BackfilledError, QueryError
+from streamlearn.errors import BackfilledError, ExpiredError, QueryError
 from streamlearn.families.spans import parse_span
 from streamlearn.model.roles import DAY, NEVER, is_believed, times_of
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.times import EPOCH, MICROSECOND, likelier_format
+from streamlearn.model.times import EPOCH, MICROSECOND, likelier_format, spelt_time
 from streamlearn.model.values import as_time, as_written
 from streamlearn.numerics import Ints
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.learner import fold_run
+from streamlearn.store import checkpoints
 from streamlearn.store.catalog import StoredModel
 from streamlearn.store.log import Log
 from streamlearn.store.run import Run
@@ -68,7 +70,7 @@ class Window:
 
         A bare number is a Unix time only if it is not likelier a year or a date, given the stream's own times.
         """
-        instant = _instant(value, option)
+        instant = instant_of(value, option)
         is_unclear = likelier_format(pl.Series([as_written(value)])) is not None
         if is_unclear and not instant / 1000 < self.newest(position, 0)[0] < instant * 1000:
             raise QueryError(f"{option} {value} may not be a Unix time; write a date, as in {option} 2024-01-31.")
@@ -92,6 +94,46 @@ class Window:
         """Return the positions between which the window's events lie, among those up to `stop`."""
         stretches = self._stretches(0, stop)
         return (stretches[0][0], stretches[-1][1]) if stretches else (0, 0)
+
+    def start(self, only: str | None = None) -> Statistics:
+        """Return the statistics from which to fold: the checkpoint's if the window holds its events, or else none.
+
+        It must hold all of them, or none.
+        """
+        spec, span = self.model.spec, self._expired_span()
+        if span is None or not self._meets(*span):
+            return Statistics(spec, only=only)
+        if span[0] < self.since or span[1] >= self.until:
+            raise ExpiredError(
+                f"The window cuts through the events from {spelt_time(span[0])} to {spelt_time(span[1])}, which have "
+                "expired and are kept only as a checkpoint; make it hold all of them or none."
+            )
+        stored = self.log.store.reading(partial(checkpoints.load, stream_id=self.log.stream_id, spec=spec, only=only))
+        assert isinstance(stored, Statistics)
+        return stored
+
+    def _expired_span(self) -> tuple[int, int] | None:
+        find = partial(checkpoints.find, stream_id=self.log.stream_id, spec=self.model.spec)
+        checkpoint = self.log.store.reading(find) if self.log.expired() else None
+        return checkpoint.span if checkpoint else None
+
+    def span(self, stop: int) -> tuple[int, int] | None:
+        """Return the least and greatest time up to a position, the checkpoint's included.
+
+        Times far ahead of their arrival count only if they follow on from the others, or a slip would stop all windows.
+        """
+        plausible, ahead = [*(self._expired_span() or ())], list[int]()
+        for position in self.log.backfills(0, stop):
+            least, greatest = self._span(next(self.log.outlines(position - 1, position)))
+            plausible += [least, greatest] if greatest != NEVER else []
+        for run in self.runs(0, stop, stop):
+            times = self._times(run)
+            is_plausible = times <= run.arrival_times + DAY
+            for ends, some in (plausible, times[is_plausible]), (ahead, times[~is_plausible]):
+                ends += [int(some.min()), int(some.max())] if len(some) else []
+        if ahead and (not plausible or min(ahead) <= max(plausible) + DAY):
+            plausible += ahead
+        return (min(plausible), max(plausible)) if plausible else None
 
     def fold(
         self,
@@ -140,8 +182,8 @@ class Window:
                 if span[0] < self.since or span[1] >= self.until:
                     raise BackfilledError(
                         f"The window cuts through the backfill at position {position:,}, whose events run from "
-                        f"{_spelt(span[0])} to {_spelt(span[1])} and are kept only as statistics; make it hold all of "
-                        "them or none, or 'feed' the files to another stream.",
+                        f"{spelt_time(span[0])} to {spelt_time(span[1])} and are kept only as statistics; make it "
+                        "hold all of them or none, or 'feed' the files to another stream.",
                         position,
                     )
                 held.append(position)
@@ -159,7 +201,7 @@ class Window:
         A time over a day ahead of its arrival is believed only if it follows a believed one within a day or `length`.
         So one mistyped year does not move the window, and a stream that runs on into the future does.
         """
-        newest, early = NEVER, []
+        newest, early = max(self._expired_span() or [NEVER]), []
         for outline in sorted(self.log.outlines(0, position), key=lambda outline: -self._range(outline)[1]):
             if self._range(outline)[1] <= newest:
                 break
@@ -200,10 +242,6 @@ class Window:
         return times_of(run.events, self.model.spec)
 
 
-def _spelt(microseconds: int) -> str:
-    return (EPOCH + microseconds * MICROSECOND).isoformat().replace("+00:00", "Z")
-
-
 def duration_of(value: Any) -> int | None:
     """Return the microseconds of a `since` that is a duration, and so makes a window slide; or else None.
 
@@ -216,7 +254,8 @@ def duration_of(value: Any) -> int | None:
     return round(min(span.size * 1e6, _FOREVER)) if span and span.is_duration else None
 
 
-def _instant(value: Any, option: str) -> int:
+def instant_of(value: Any, option: str) -> int:
+    """Return the value of an option that takes a time, in microseconds since 1970."""
     try:
         moment = datetime.now(UTC) if value == "now" else as_time(value)
     except ValueError:
