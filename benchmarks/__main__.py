@@ -23,6 +23,7 @@ from benchmarks import (
     memory,
     one_at_a_time,
     publishing,
+    retention,
     shapes,
     startup,
     units,
@@ -48,6 +49,7 @@ PARTS = {
         logistic.logistic,
         estimators.estimators,
         *(kafka.kafka, backfill.backfill, publishing.publishing, changing.changing),
+        *(retention.at_rest, retention.erasing),
         *(shapes.shapes, shapes.tenfold),
     ]
 }

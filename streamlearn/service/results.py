@@ -309,6 +309,15 @@ class BackfillStatus(BaseModel, frozen=True, defer_build=True):
     files: int
 
 
+class ErasureStatus(BaseModel, frozen=True, defer_build=True):
+    """So many events were erased when the log stood at `position`. Until it is `finished`, some bytes may remain."""
+
+    position: int
+    time: datetime
+    events: int
+    finished: bool
+
+
 class StreamStatus(BaseModel, frozen=True, defer_build=True):
     """This describes a stream. `stopped` gives the reason for each followed file that is not being read."""
 
@@ -327,6 +336,8 @@ class StreamStatus(BaseModel, frozen=True, defer_build=True):
     sources: list[SourceStatus] = []
     topics: list[TopicStatus] = []
     backfills: list[BackfillStatus] = []
+    checkpoint: int = 0  # The entries up to this position have expired.
+    erasures: list[ErasureStatus] = []
     models: list[ModelStatus]
 
 
