@@ -2,6 +2,10 @@
 
 import os
 import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
@@ -12,6 +16,8 @@ from playwright.sync_api import expect
 import streamlearn
 from streamlearn.plots.chart import COLOURS
 from tests import browser as browsers
+from tests.kafka import Cluster
+from tests.postgres import Server, programs
 from tests.program import Program, wait_until
 from tests.server.daemon import Daemon, assert_problem
 from tests.service.test_terms_by_key import EFFECTS, create_seasons, effects_in
@@ -24,6 +30,11 @@ AWKWARD = [
     "שלום \u202eעולם",
     "x" * 1000,
 ]
+
+PARTS = ["boots", "gloves", "hats"]
+BAR = [(".zero", "x1"), ("circle", "cx"), (".span", "x1"), (".span", "x2")]
+PHONE, LAPTOP = {"width": 360, "height": 700}, {"width": 1280, "height": 720}
+OUTAGE = "503|ERR_CONNECTION|ERR_EMPTY"
 
 expect.set_options(timeout=60_000)
 
@@ -48,6 +59,13 @@ def db(cli):
         db.feed("line", pl.DataFrame({"x": x, "y": y, "size": np.exp(10 * y), "when": days}))
         db.create("many", "beta", "won", by=["shop", "user"])
         db.feed("many", [{"shop": f"s{i % 100}", "user": f"Usér{i}", "won": i % 2} for i in [*range(300), 120, 120]])
+        db.create("paid", "beta", "bought", by="page", unit="user", stream="shop")
+        db.create("spent", "gaussian", "spent", by="page", stream="shop")
+        db.create("visitors", "beta", "bought", by=["user", "page"], stream="shop")
+        is_new = np.arange(4000) % 2
+        visits = {"user": np.arange(4000) % 3999, "page": np.array(["old", "new"])[is_new]}
+        outcomes = {"bought": random.random(4000) < 0.3 + is_new / 10, "spent": random.normal(2.5e6, 1e6, 4000)}
+        db.feed("shop", pl.DataFrame(visits | outcomes))
         yield db
 
 
@@ -75,15 +93,16 @@ def new_page(browser, daemon):
 
 @pytest.fixture(scope="module")
 def shared_page(browser, daemon):
-    """One for most tests, since loading the chart script costs more than a test does."""
+    """One serves most tests, since a new page costs more than a test does."""
     with new_page(browser, daemon) as page:
         yield page
 
 
 @pytest.fixture
 def page(shared_page):
-    shared_page.set_viewport_size({"width": 1280, "height": 720})
+    shared_page.set_viewport_size(LAPTOP)
     shared_page.emulate_media(color_scheme="light")
+    shared_page.mouse.move(0, 0)
     leave(shared_page)
     yield shared_page
     shared_page.unroute_all(behavior="ignoreErrors")
@@ -110,11 +129,21 @@ def rows(page, table):
 
 
 def cells(page, table):
-    return rows(page, table).evaluate_all("rows => rows.map(row => [...row.cells].map(cell => cell.textContent))")
+    """The first line of each cell."""
+    first_lines = "row => [...row.cells].map(cell => cell.firstChild?.textContent ?? '')"
+    return rows(page, table).evaluate_all(f"rows => rows.map({first_lines})")
+
+
+def column(page, table, title):
+    """The cells under a title, by the first cell of their row."""
+    titles = rows(page, table).first.locator("td").evaluate_all("cells => cells.map(cell => cell.dataset.title)")
+    place = next(place for place, found in enumerate(titles) if found.startswith(title))
+    return {row[0]: row[place] for row in cells(page, table)}
 
 
 def numbers(texts):
-    return [float(number) for text in texts for number in text.replace(",", "").replace("−", "-").split(" to ")]
+    parts = [part for text in texts for part in text.replace(",", "").replace("−", "-").split(" to ")]
+    return [float(part.replace("%", "e-2")) for part in parts]
 
 
 def three_digits(*figures):
@@ -128,6 +157,32 @@ def drawn(page):
     return page.locator(".panels .mark").evaluate_all("marks => marks.map(mark => mark.innerHTML)")
 
 
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def next_poll(page):
+    page.wait_for_event("response", lambda response: response.url.endswith("/overview"))
+
+
+class Clock:
+    """The page's clock, which stands still but for `tick`. So a minute of polls takes a moment."""
+
+    def __init__(self, page):
+        self._page = page
+        page.clock.install(time=0)
+        page.clock.pause_at(1000)
+
+    def tick(self, polls=1, seconds=1):
+        for _ in range(polls):
+            before = wait_until(self._last_poll)
+            self._page.clock.fast_forward(1000 * seconds)
+            wait_until(lambda: self._last_poll() != before)  # noqa: B023
+
+    def _last_poll(self):
+        return self._page.evaluate("import('./static/api.js').then(({ contact }) => contact.now)")
+
+
 def tab_to(page, selector):
     wait_until(lambda: page.keyboard.press("Tab") or page.locator(f"{selector}:focus").count())
 
@@ -135,12 +190,13 @@ def tab_to(page, selector):
 def test_the_page_follows_events_until_the_model_is_dropped(page, daemon, db):
     db.create("live", "beta", "won")
     page.get_by_role("region", name="live").get_by_role("listitem").get_by_role("link").click()
-    expect(rows(page, "Posteriors")).to_contain_text("0.0250 to 0.975")
+    expect(page.get_by_role("heading", name="No events yet")).to_be_visible()
     prior = drawn(page)
     daemon.post([{"won": 1}] * 7 + [{"won": 0}, {"won": "perhaps"}], stream="live")
     expect(page.locator("nav .flowing")).to_have_text(re.compile(r"[\d.]+/s"))
     expect(fact(page, "At position")).to_have_text("8")
-    assert cells(page, "Posteriors")[0][:2] == ["8", "0.800"]
+    assert cells(page, "Posteriors")[0][:2] == ["8", "80.0%"]
+    expect(page.locator(".verdict")).to_contain_text("The probability of won is about 80.0%.")
     wait_until(lambda: drawn(page) != prior)
 
     page.locator(".about").get_by_role("link").click()
@@ -163,14 +219,140 @@ def test_the_sliders_figures_are_those_of_posterior_at(page, cli, db):
         assert row[0] == entry["key"]["arm"]
         assert numbers(row[1:]) == three_digits(entry["n"], entry["mean"], entry["sd"], *entry["interval"])
 
-    page.get_by_label("Control").select_option("a")
-    expect(page.get_by_role("columnheader", name="Lift", exact=True)).to_be_visible()
-    expect(page).to_have_url(re.compile(r"#model=test&at=137&against\.arm=a$"))
+    page.get_by_label("Control").select_option("b")
+    expect(page).to_have_url(re.compile(r"#model=test&at=137&against\.arm=b$"))
     page.reload()
     expect(rows(page, "Standings")).to_have_count(2)
-    shown, b = {row[0]: row for row in cells(page, "Standings")}, db.compare("test", at=137, against="a").keys[1]
-    assert (shown["a"][4], shown["b"][1], shown["b"][4]) == ("control", f"{b.p_best:.1%}", f"{b.p_beats_control:.1%}")
-    expect(page.locator(".verdict")).to_have_text(db.compare("test", at=137, against="a").verdicts[0].text)
+    compared = db.compare("test", at=137, against="b")
+    assert column(page, "Standings", "Result") == {"b": "Control", "a": "Not sure yet"}
+    assert column(page, "Standings", "P(best)")["a"] == f"{compared.keys[0].p_best:.1%}"
+    expect(rows(page, "Standings").last).to_contain_text(f"{compared.keys[0].p_beats_control:.1%} to beat control")
+    expect(page.locator(".verdict")).to_have_text(compared.verdicts[0].text)
+
+
+def test_back_undoes_a_whole_move_of_the_slider(page):
+    page.visit(model="test")
+    expect(fact(page, "At position")).to_have_text("1,000")
+    page.get_by_role("slider").fill("137")
+    box = page.get_by_role("slider").bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"], box["y"] + box["height"] / 2, steps=5)
+    page.mouse.up()
+    expect(fact(page, "At position")).to_have_text("0")
+    for position in "137", "1,000":
+        page.go_back()
+        expect(fact(page, "At position")).to_have_text(position)
+    expect(page.get_by_role("button", name="Live", pressed=True)).to_be_visible()
+
+
+@pytest.mark.parametrize("size", [PHONE, LAPTOP], ids=["phone", "laptop"])
+def test_the_first_screen_has_the_verdict_and_the_lift(page, db, size):
+    page.set_viewport_size(size)
+    page.visit(model="paid")
+    compared = db.compare("paid", against="old")
+    expect(page.locator(".verdict.decided")).to_have_text(compared.verdicts[0].text)
+    row, new = rows(page, "Standings").last, compared.keys[0]
+    for part in page.locator(".verdict"), *map(row.locator, [".key", ".change", ".lift", ".badge.better"]):
+        expect(part).to_be_in_viewport(ratio=1)
+    expect(row.locator(".change")).to_have_text("{:+.1%}{:+.1%} to {:+.1%}".format(new.lift, *new.lift_interval))
+    zero, *places = (float(row.locator(shape).get_attribute(x)[:-1]) for shape, x in BAR)
+    places = np.subtract(places, zero)
+    assert np.divide(places, places[0]) == pytest.approx(np.divide([new.lift, *new.lift_interval], new.lift), abs=0.01)
+    expect(page.locator(".glossary dt")).to_have_text(["Lift", "Result", "P(best)", "Expected loss"])
+    assert page.evaluate("[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)")
+
+
+def test_a_stream_with_an_experiment_shows_its_report(page, db):
+    page.visit(stream="shop")
+    expect(rows(page, "Metrics")).to_have_count(2)
+    metrics = db.report("shop", against={"page": "old"}).metrics[:2]
+    lifts = {metric.model: f"{metric.lift:+.1%}".replace("-", "−") for metric in metrics}
+    assert column(page, "Metrics", "Lift") == lifts
+    expect(page.locator(".verdict")).to_have_text([f"{metric.model}: {metric.verdict}" for metric in metrics])
+    expect(region(page, "Report")).to_contain_text("Left out, since they have too many keys: visitors.")
+    assert re.fullmatch(r"2\.\d\dM", column(page, "Metrics", "Value")["spent"])
+    page.get_by_label("Lower is better for paid").check()
+    expect(rows(page, "Metrics").first.locator(".badge")).to_have_text("Worse")
+    page.get_by_label("Control").select_option("page=new")
+    expect(rows(page, "Metrics").first.locator(".badge")).to_have_text("Better")
+    page.visit(stream="line")
+    expect(rows(page, "Models").first).to_contain_text("60")
+    expect(region(page, "Report")).to_be_hidden()
+
+
+def test_numbers_are_written_for_people(page):
+    cases = {
+        "percent(0.190215, 0.0019)": "19.0%",
+        "percent(0.190215, 0.0004)": "19.02%",
+        "number(2525860.4)": "2.53M",
+        "number(1097.75, 25)": "1,098",
+        "number(1000000000.1666, 0.05)": "1,000,000,000.17",
+        "number(-5.47813e-7)": "−5.48×10⁻⁷",
+        "number(null)": "?",
+        "gap(5.47813e-7, 'percent', 0.0019)": "< 0.01 points",
+        "chance(0.99999)": "> 99.9%",
+        "lift(-0.04312)": "−4.3%",
+        "rate(0.0998)": "0.1/s",
+    }
+    calls = ", ".join(f"format.{call}" for call in cases)
+    assert page.evaluate(f"import('./static/format.js').then(format => [{calls}])") == list(cases.values())
+
+
+def test_a_units_notes_show_once(page):
+    page.visit(model="paid")
+    drawn(page)
+    expect(page.get_by_text("also started under another key")).to_have_count(1)
+
+
+def test_settings_are_read_as_people_write_them(page, db):
+    page.visit(model="test", level="90%", minimize=0)
+    expect(page.get_by_role("columnheader", name="90% interval", exact=True)).to_be_visible()
+    intervals = [end for entry in db.posterior("test", level=0.9).posteriors for end in entry.interval]
+    assert numbers(column(page, "Posteriors", "90%").values()) == three_digits(*intervals)
+    expect(page.get_by_label("Lower is better")).not_to_be_checked()
+    expect(page.locator(".verdict")).to_have_text(db.compare("test", level=0.9, against="a").verdicts[0].text)
+    for view, words in [({"level": "most"}, "as 90% does"), ({"at": "1.5"}, "must be a whole number")]:
+        page.visit(model="test", **view)
+        expect(page.locator(".problem:visible")).to_have_text([re.compile(words)])
+
+
+def test_long_keys_and_names_can_be_told_apart(page, db):
+    name = "a_model_with_a_very_long_name_that_differs_only_at_its_end"
+    urls = [f"https://example.com/campaigns/spring/{part}/index.html?from=the-weekly-newsletter" for part in PARTS]
+    db.create(name, "beta", "won", by="url")
+    db.feed(name, [{"url": url, "won": won} for url in urls for won in (0, 1)])
+    page.visit(model=name, kind="intervals")
+    drawn(page)
+    assert page.locator("nav [aria-current] small").bounding_box()["height"] < 25
+    assert page.locator("nav [aria-current] bdi").evaluate("name => name.scrollWidth <= name.clientWidth")
+    page.set_viewport_size(PHONE)
+    assert [row[0] for row in cells(page, "Posteriors")] == urls
+    for labels in page.locator(".plot .name"), rows(page, "Standings").locator(".key"), page.locator("select option"):
+        expect(labels).to_contain_text([re.compile(part) for part in PARTS])
+    page.visit(model=name, kind="density")
+    expect(page.locator(".legend li")).to_contain_text(PARTS)
+    leave(page)
+    db.drop(name, stream=True)
+
+
+def test_what_is_pointed_at_or_selected_stays_put(page, daemon, db):
+    db.create("race", "beta", "won", by="arm")
+    db.feed("race", [{"arm": f"k{arm:02}", "won": 1} for arm in range(12)])
+    page.visit(model="race")
+    expect(rows(page, "Posteriors")).to_have_count(10)
+    before = list(column(page, "Posteriors", "Events"))
+    page.locator(".verdict").select_text()
+    selected = page.evaluate("String(getSelection())")
+    rows(page, "Posteriors").nth(1).get_by_role("link").hover()
+    daemon.post([{"arm": "k11", "won": 0}] * 9 + [{"arm": "k05", "won": 0}] * 4, stream="race")
+    expect(fact(page, "At position")).to_have_text("25")
+    events = column(page, "Posteriors", "Events")
+    assert (list(events), events["k05"]) == (before, "5")
+    assert page.evaluate("String(getSelection())") == selected
+    page.get_by_role("heading", level=1).click()
+    expect(rows(page, "Posteriors").first).to_contain_text("k11")
+    expect(page.locator(".verdict")).not_to_have_text(selected)
 
 
 def test_each_effect_stands_under_its_own_term(page, db):
@@ -178,9 +360,9 @@ def test_each_effect_stands_under_its_own_term(page, db):
     page.visit(model="seasons")
     expect(rows(page, "Posteriors")).to_have_count(3)
     titles = page.get_by_role("group", name="Posteriors", exact=True).get_by_role("columnheader").all_text_contents()
-    assert titles[2:-2] == ["1", "temp", *(f"C(month)[{month}]" for month in (1, 2, 3, 4, 9, 10, 12))]
+    assert titles[2:-2] == ["intercept", "temp", *(f"C(month)[{month}]" for month in (1, 2, 3, 4, 9, 10, 12))]
     shown = {
-        (row[0], term): cell
+        (row[0], term.replace("intercept", "1")): cell
         for row in cells(page, "Posteriors")
         for term, cell in zip(titles[2:-2], row[2:-2], strict=True)
         if cell != "–"
@@ -199,9 +381,10 @@ def test_inputs_are_held_at_their_means_and_levels_are_compared(page, db):
     page.visit(model="months")
     page.get_by_label("Control").select_option("season=spring")
     expect(rows(page, "Standings")).to_have_count(3)
+    expect(rows(page, "Standings").first).to_contain_text("spring")
     autumn = db.compare("months", against="spring").keys[0]
-    assert {row[0]: row[4] for row in cells(page, "Standings")}["spring"] == "control"
-    assert numbers(cells(page, "Standings")[0][5:6])[0] == pytest.approx(autumn.difference, rel=5e-3)
+    assert column(page, "Standings", "Result")["spring"] == "Control"
+    assert numbers([column(page, "Standings", "Mean")["autumn"]]) == three_digits(autumn.mean)
     leave(page)
     db.drop("seasons", stream=True)
 
@@ -255,7 +438,8 @@ def test_awkward_keys_stay_text(page, db):
     page.visit(model="odd", kind="intervals")
     expect(page.locator(".plot .name")).to_have_count(len(AWKWARD))
     assert set(AWKWARD[:4]) < set(page.locator(".plot .name").all_text_contents())
-    for table in ("Posteriors", "Standings", "Predictions"):
+    assert set(AWKWARD[:4]) < set(column(page, "Standings", "Result"))
+    for table in "Posteriors", "Predictions":
         assert sorted(row[0] for row in cells(page, table)) == sorted(AWKWARD)
     page.locator(".plot").hover()
     expect(page.locator(".readout")).to_be_visible()
@@ -271,35 +455,72 @@ def test_awkward_keys_stay_text(page, db):
 
 def test_search_and_comparison_among_many_keys(page):
     page.visit(model="many")
-    expect(page.get_by_role("region", name="Comparison")).to_contain_text("300 keys are too many to compare")
+    expect(page.get_by_role("region", name="Verdict")).to_contain_text("300 keys are too many to compare")
     page.get_by_role("link", name="Next").click()
     expect(page.get_by_role("region", name="Keys")).to_contain_text("11 to 20 of 300 keys")
     page.get_by_role("searchbox").fill("USE\u0301R12")
     expect(page.get_by_role("region", name="Keys")).to_contain_text("1 to 10 of 11 keys")
     assert [row[1] for row in cells(page, "Posteriors")[:2]] == ["Usér12", "Usér120"]  # Exact, then most events
     rows(page, "Posteriors").get_by_role("link", name="s20").click()
-    expect(rows(page, "Standings")).to_have_count(3)
-    assert [row[0] for row in cells(page, "Standings")] == ["Usér20", "Usér220", "Usér120"]
+    expect(rows(page, "Standings")).to_contain_text(["Usér20", "Usér220", "Usér120"])
     page.get_by_label("Lower is better").check()
-    expect(rows(page, "Standings").first).to_contain_text("Usér120")
+    expect(rows(page, "Standings").nth(1)).to_contain_text("Usér120")
+
+
+def test_the_picture_and_the_verdict_follow_a_search(page):
+    page.visit(model="many")
+    for shop in 7, 31:
+        users = [f"Usér{shop + hundreds}" for hundreds in (0, 100, 200)]
+        page.get_by_role("searchbox").fill(f"s{shop}")
+        expect(page.locator(".legend li")).to_contain_text(users)
+        assert sorted(column(page, "Standings", "Result")) == sorted(users)
+        expect(rows(page, "Standings").first).to_contain_text(users[0])
+        expect(page.get_by_text("so the control is")).to_have_count(0)
+        page.get_by_label("Control").select_option(users[2])
+        rows(page, "Posteriors").get_by_role("link", name=users[1]).click()
+        expect(rows(page, "Posteriors")).to_have_count(1)
+        expect(rows(page, "Standings").first).to_contain_text(users[2])
+    page.visit(model="many", **{"key.shop": "s8", "against.user": "Usér7"})
+    expect(page.get_by_text("user=Usér7 has no events here, so the control is user=Usér8.")).to_be_visible()
+    page.get_by_role("searchbox").fill("sér29")
+    expect(page.locator(".verdict")).to_contain_text("The search finds more than one shop")
+    page.get_by_role("searchbox").fill("nothing")
+    expect(page.get_by_role("heading", level=2)).to_have_text(["No key matches the search", "Position"])
+
+
+def test_a_prediction_stays_in_view_and_warns_of_an_unknown_value(page, db):
+    create_seasons(db)
+    page.set_viewport_size(PHONE)
+    page.visit(model="seasons")
+    for name, value in {"season": "Spring", "temp": "0.5", "month": "3"}.items():
+        region(page, "Prediction").get_by_label(name).fill(value)
+    page.keyboard.press("Enter")
+    expect(region(page, "Prediction").locator(".problem")).to_contain_text([re.compile("season.*Spring.*spring")])
+    expect(rows(page, "Predictions")).to_be_in_viewport(ratio=1)
+    region(page, "Prediction").get_by_label("season").fill("")
+    page.keyboard.press("Enter")
+    expect(rows(page, "Predictions")).to_have_count(3)
+    expect(rows(page, "Predictions").first).to_be_in_viewport(ratio=1)
+    leave(page)
+    db.drop("seasons", stream=True)
 
 
 def test_a_prediction_by_keyboard_on_a_dark_phone(page, db):
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size(PHONE)
     page.emulate_media(color_scheme="dark")
     page.visit(model="line")
     drawn(page)
-    tab_to(page, "[type=range]")
-    page.keyboard.press("ArrowLeft")
+    page.get_by_role("slider").press("ArrowLeft")
+    page.get_by_text("Options").focus()
     tab_to(page, "[required]")
     page.keyboard.type("0.5")
     page.keyboard.press("Tab")
     for _ in range(2):  # What was typed outlasts a poll.
-        page.wait_for_event("response", lambda response: response.url.endswith("/overview"))
+        next_poll(page)
     page.keyboard.press("Enter")
     expect(rows(page, "Predictions")).to_have_count(1)
     found = db.predict("line", {"x": 0.5}, at=59).predictions[0]
-    assert numbers(cells(page, "Predictions")[0]) == three_digits(found.mean, *found.interval, *found.mean_interval)
+    assert numbers(cells(page, "Predictions")[0]) == three_digits(found.mean, *found.mean_interval, *found.interval)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 50
     page.keyboard.press("Shift+Tab")
@@ -318,7 +539,145 @@ def test_every_kind_is_drawn(page, db, model):
         assert len(drawn(page)) == len(marks)
 
 
-def test_a_token_is_asked_for_and_an_absent_daemon_is_named(browser, cli, db):
+def test_a_picture_puts_values_where_its_axis_says_and_reads_them_out(page, db):
+    page.visit(model="test", kind="intervals")
+    drawn(page)
+    ticks = page.locator(".x.tick").evaluate_all("ticks => ticks.map(t => [t.textContent, t.getAttribute('x')])")[1:-1]
+    pixels = np.polyfit(numbers(text for text, _ in ticks), [float(x) for _, x in ticks], 1)
+    entries = sorted(db.posterior("test").posteriors, key=lambda entry: -entry.mean)
+    bars = re.findall(r"M([\d.]+),[\d.]+H([\d.]+)", page.locator(".mark path").first.get_attribute("d"))
+    assert np.array(bars, float) == pytest.approx(np.polyval(pixels, [entry.interval for entry in entries]), abs=0.5)
+    page.locator(".plot > svg").press("ArrowDown")
+    arm, mean, interval = (line.partition(": ")[2] for line in page.locator(".readout bdi").all_text_contents())
+    assert arm == entries[0].key["arm"]
+    assert numbers([mean, interval]) == three_digits(entries[0].mean, *entries[0].interval)
+
+
+def test_renamed_fields_draw_a_warning_and_their_events_are_listed(page, daemon, db):
+    db.create("signups", "beta", "signed", by="plan", where="plan != 'staff'")
+    daemon.post([{"plan": plan, "signed": 1} for plan in ["free"] * 50 + ["staff"] * 2], stream="signups")
+    daemon.post([{"plan": "free", "has_signed": 1}] * 30, stream="signups")
+    warning = page.locator(".problem", has_text=re.compile("skipped the last 30 events.*has_signed"))
+    expect(warning).to_be_visible()
+    page.visit(model="signups")
+    expect(fact(page, "Learned from")).to_have_text("50")
+    expect(warning).to_be_in_viewport()
+    page.visit(stream="signups")
+    expect(rows(page, "Events skipped by signups").first).to_contain_text("has_signed")
+    expect(warning).to_be_in_viewport()
+    assert cells(page, "Models") == [["signups", "50", "30", "2"]]
+
+
+def test_refused_bodies_and_duplicates_are_named(page, daemon, db):
+    db.create("orders", "beta", "paid", id="order")
+    page.visit(stream="orders")
+    for _ in range(2):
+        daemon.post([{"order": order, "paid": 1} for order in range(30)], stream="orders")
+    expect(page.locator(".problem")).to_contain_text(["were all duplicates"])
+    assert column(page, "Sources", "Accepted") == column(page, "Sources", "Duplicates") == {"HTTP": "30"}
+    refusal = daemon.post("order,order\n1,2\n", "text/csv", stream="orders")
+    assert refusal.status_code == 422
+    expect(page.locator(".problem")).to_contain_text([refusal.json()["detail"]])
+    expect(rows(page, "Sources")).to_contain_text(refusal.json()["detail"])
+
+
+def test_huge_rejects_make_a_small_reply_and_a_readable_table(page, daemon, db):
+    db.create("huge", "beta", "won")
+    daemon.post([{"won": 1}] * 50 + [{"won": "perhaps", "note": "x" * 900_000}] * 5, stream="huge")
+    with page.expect_response(lambda response: "/rejects" in response.url) as reply:
+        page.visit(stream="huge")
+    assert len(reply.value.body()) < 5 * 2000
+    expect(rows(page, "Rejected records")).to_have_count(5)
+    *others, record = (cell.bounding_box() for cell in rows(page, "Rejected records").first.locator("td").all())
+    assert record["width"] > 1.5 * max(box["width"] for box in others)
+    assert record["height"] < 150
+
+
+def test_rates_count_events_alone_and_the_graph_has_gaps(browser, daemon, db):
+    db.create("slow", "beta", "won")
+    db.feed("slow", [{"won": 1}] * 200)
+    with new_page(browser, daemon) as page:
+        clock = Clock(page)
+        page.visit(stream="slow")
+        clock.tick()
+        db.retract("slow", *range(1, 201))
+        clock.tick()
+        assert (fact(page, "Retracted").text_content(), fact(page, "Event rate").text_content()) == ("200", "0/s")
+        shown = []
+        for second in range(25):
+            if second % 10 == 0:
+                daemon.post({"won": 1}, stream="slow")
+            clock.tick()
+            shown.append(fact(page, "Event rate").text_content())
+        assert set(shown[10:]) == {"0.1/s"}
+        daemon.post([{"won": 1}] * 500, stream="slow")
+        clock.tick(seconds=30)  # As in a hidden tab, no poll sees these events come.
+        clock.tick()
+        expect(fact(page, "Event rate")).to_have_text("0/s")
+        expect(page.locator(".sparkline polyline")).to_have_count(2)
+        expect(region(page, "Flow")).to_contain_text("a peak of 1/s")
+        assert page.faults == []
+
+
+def test_the_welcome_commands_work_and_another_database_shows_its_own_models(browser, cli, db, tmp_path):
+    with Daemon(Program(str(tmp_path / "new.db"), tmp_path)) as daemon, new_page(browser, daemon) as page:
+        page.visit()
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        commands = page.locator("pre").text_content()
+        subprocess.run(["sh", "-ec", commands], cwd=cli.folder, env=os.environ | {"PATH": path}, check=True)
+        page.get_by_role("navigation").get_by_role("link", name="clicks beta").click()
+        expect(rows(page, "Posteriors")).to_have_count(2)
+        assert daemon.stop() == 0
+        expect(page.locator("#trouble")).to_contain_text(re.compile(r"does not answer\. These figures are \d+ s old"))
+        expect(page.get_by_role("button", name="Offline", pressed=False)).to_be_visible()
+        expect(page.locator("nav .flowing")).to_have_count(0)
+        expect(rows(page, "Posteriors")).to_have_count(2)
+
+        with streamlearn.open(tmp_path / "other.db") as other:  # Its model has the same name, id and position.
+            other.create("clicks", "poisson", "visits", by="shop")
+            other.feed("clicks", [{"shop": "north", "visits": 3}] * 2)
+        mistyped = f"clicks={tmp_path}/evnets/*.jsonl"
+        with Daemon(Program(str(tmp_path / "other.db"), tmp_path), "--follow", mistyped, port=daemon.port):
+            expect(rows(page, "Posteriors")).to_contain_text(["north"])
+            expect(page.locator(".about")).to_contain_text("visits · by shop")
+            expect(page.get_by_role("button", name="Live", pressed=True)).to_be_visible()
+            expect(page.locator(".problem")).to_contain_text(["evnets"])
+    tolerate(page, OUTAGE)
+    assert page.faults == []
+
+
+def test_the_page_says_when_postgres_or_a_broker_is_away(browser, tmp_path):
+    if not programs():
+        pytest.skip("needs PostgreSQL's server programs, initdb and postgres")
+    with Server() as server, Cluster(partitions=1) as cluster:
+        with streamlearn.open(server.url()) as db:
+            db.create("s", "beta", "won")
+        cluster.send([{"won": 1}] * 3)
+        with (
+            Daemon(Program(server.url(), tmp_path), "--follow", f"s={cluster.url}") as daemon,
+            new_page(browser, daemon) as page,
+        ):
+            page.visit(stream="s")
+            expect(fact(page, "Position")).to_have_text("3")
+            cluster.switch(on=False)
+            expect(page.locator(".problem")).to_contain_text([cluster.brokers])
+            cluster.switch(on=True)
+            cluster.send([{"won": 1}])
+            expect(fact(page, "Position")).to_have_text("4")
+            expect(page.locator(".problem")).to_have_count(0)
+
+            server.kill()
+            expect(page.locator("#trouble")).to_contain_text(re.compile(r"database.*These figures are \d+ s old"))
+            expect(fact(page, "Event rate")).to_have_text("–")
+            expect(fact(page, "Position")).to_have_text("4")
+            server.start()
+            expect(page.locator("#trouble")).to_be_empty()
+            expect(page.locator(".sparkline polyline")).to_have_count(2)
+    tolerate(page, OUTAGE)
+    assert page.faults == []
+
+
+def test_a_token_is_asked_for_and_a_stuck_daemon_is_named(browser, cli, db):
     with (
         Daemon(cli, env=os.environ | {"STREAMLEARN_READ_TOKEN": "look-only"}) as daemon,
         new_page(browser, daemon) as page,
@@ -334,9 +693,14 @@ def test_a_token_is_asked_for_and_an_absent_daemon_is_named(browser, cli, db):
         page.reload()
         expect(page.locator(".problem:visible")).to_have_count(1)
         assert "look-only" not in page.url + page.content()
-        assert daemon.stop() == 0
-        expect(page.locator("#trouble")).to_contain_text("The daemon does not answer")
-    tolerate(page, "401|422|ERR_CONNECTION|ERR_EMPTY")
+        page.visit(stream="shop")
+        expect(rows(page, "Metrics")).to_have_count(2)
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            expect(page.locator("#trouble")).to_contain_text("The daemon is slow to answer")
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+    tolerate(page, "401|422")
     assert page.faults == []
 
 

@@ -1,1 +1,1 @@
-"""The dashboard: a static page, and the two routes that only it uses."""
+"""The dashboard: a static page, and the routes that only it uses."""

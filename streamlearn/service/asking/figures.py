@@ -11,21 +11,30 @@ from pydantic import BaseModel, Field, SerializeAsAny
 from streamlearn.analysis import compare, contenders
 from streamlearn.analysis.verdicts import Verdict
 from streamlearn.errors import QueryError
-from streamlearn.families.contract import SEPARATOR, Entry, Family, Posterior, Prediction
+from streamlearn.families.contract import SEPARATOR, Entry, Posterior, Prediction
 from streamlearn.model import answers
 from streamlearn.model.account import Account
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
+from streamlearn.plots.words import long_labels
 from streamlearn.service.asking import decisions
+from streamlearn.service.asking.experiment import (
+    KEYS_COMPARED,
+    MOST_ARMS,
+    arms_of,
+    is_comparable,
+    levels_of,
+    likely_control,
+)
 from streamlearn.service.asking.overview import inputs
-from streamlearn.service.requests import CompareRequest, QueryRequest, Value
-from streamlearn.service.results import Result, entry_notes
+from streamlearn.service.health import model_health
+from streamlearn.service.requests import CompareRequest, QueryRequest
+from streamlearn.service.results import Result, entry_notes, reason_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, statistics_at
 
 KEYS_LISTED = 10
-KEYS_COMPARED = 200
 
 Row = TypeVar("Row", bound=Entry)
 
@@ -50,21 +59,28 @@ class Table(BaseModel, Generic[Row], frozen=True, defer_build=True):
 
 
 class Standings(Table[compare.Standing], frozen=True):
-    """This is the comparison of a model's keys. If it has rows, it has a verdict."""
+    """This is the comparison of a model's keys. If it has rows, it has a verdict and a control.
+
+    `against` names the control by the fields in which the rows differ, and `labels` shortens their long values.
+    """
 
     verdict: Verdict | None = None
+    against: dict[str, str] = {}
+    labels: dict[str, str] = {}
 
 
 class Figures(Result, Account, frozen=True):
     """These are the figures of a model's page.
 
-    Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on.
+    Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on. `focus`
+    has the values to which the reader's choices and search narrow the comparison and the picture.
     """
 
     model: str
     position: int
     n: int
-    skipped: dict[str, int]
+    warning: str | None  # It is set if the model has lately stopped learning.
+    focus: dict[str, str]
     levels: dict[str, list[str]]
     keys: int
     matching: int
@@ -76,26 +92,30 @@ class Figures(Result, Account, frozen=True):
 
 
 def figures(context: Context, name: str, choices: Choices) -> Figures:
+    warning = model_health(context, name).warning if choices.ask.at is None else None
     with statistics_at(context, name, choices.ask, {}) as view:
         statistics, spec = view.statistics, view.model.spec
         answers.check_names(choices.key, list(spec.by), "key field")
         counts = statistics.at(np.arange(len(statistics.keys)), view.query.now).counts
         every = pl.DataFrame({"key": statistics.keys.texts, "n": counts})
-        found = _searched(_having(every, spec, answers.key_parts(spec, choices.key)), choices.search)
+        parts = answers.key_parts(spec, choices.key)
+        found = _searched(_having(every, spec, parts), choices.search)
+        focus = parts | _shared_values(found, spec) if choices.search.strip() else parts
         offset = min(choices.offset, max(len(found) - 1, 0) // KEYS_LISTED * KEYS_LISTED)
         keys = _page(found, offset)
         posteriors = answers.posteriors_of(statistics, keys, view.query) if len(keys) else []
-        factors = zip(spec.likelihood.blocks, statistics.levels.sorted(), strict=True)
+        skips = [] if spec.unit else reason_notes("Skipped", "event", statistics.skipped)  # Units have a note.
         return Figures(
-            **view.heading([]),
+            **view.heading(skips),
             n=int(counts.sum()),
-            skipped=dict(statistics.skipped),
-            levels={factor[0]: levels for factor, levels in factors if len(factor) == 1},
+            warning=warning,
+            focus=focus,
+            levels=levels_of(statistics),
             keys=len(every),
             matching=len(found),
             offset=offset,
             posteriors=_table(lambda: posteriors),
-            comparison=_comparison(context, view, every, choices) if _comparable(spec) else None,
+            comparison=_comparison(context, view, every, focus, choices) if is_comparable(spec) else None,
             predictions=_table(lambda: _predictions(view, [entry.key for entry in posteriors], choices.point)),
         )
 
@@ -128,6 +148,12 @@ def _searched(keys: pl.DataFrame, search: str) -> pl.DataFrame:
     return keys.with_columns(exact=lower.str.split(SEPARATOR).list.contains(pl.lit(wanted)))
 
 
+def _shared_values(found: pl.DataFrame, spec: Spec) -> dict[str, str]:
+    """Return the values that all the keys of a search share, or all its exact matches if it has any."""
+    keys = found.filter("exact") if found["exact"].any() else found
+    return {column.name: column[0] for column in answers.key_columns(spec, keys["key"]) if column.n_unique() == 1}
+
+
 def _page(keys: pl.DataFrame, offset: int) -> pl.Series:
     """Return a page of keys: exact matches first, then by events.
 
@@ -139,55 +165,74 @@ def _page(keys: pl.DataFrame, offset: int) -> pl.Series:
     return ranked.head(offset + KEYS_LISTED).collect()["key"][offset:]
 
 
-def _comparable(spec: Spec) -> bool:
-    has_beliefs = type(spec.likelihood).beliefs is not Family.beliefs and len(spec.parsed.outcomes) == 1
-    return has_beliefs and bool(spec.by or spec.parsed.factors)
+def _comparison(
+    context: Context, view: View, every: pl.DataFrame, focus: dict[str, str], choices: Choices
+) -> Standings:
+    """Compare the keys in focus, best first.
 
-
-def _comparison(context: Context, view: View, every: pl.DataFrame, choices: Choices) -> Standings:
-    """Compare the keys, best first."""
+    A whole key is compared with those that differ from it in the last field alone. A model without keys compares the
+    levels of its control's field.
+    """
+    spec, parts = view.model.spec, dict(focus)
     try:
-        keys, (verdict,), notes = decisions.comparison(context, view, _compare_request(view, every, choices))
+        if spec.by and not contenders.open_fields(spec, parts):
+            del parts[spec.by[-1]]
+        rivals = _rival_keys(view, every, parts, choices) if spec.by else _rival_levels(view, choices)
+        against, notes = _control(spec, rivals, parts, choices)
+        given = {name: value for name, value in choices.point.items() if name in spec.predictors}
+        values = parts | {name: value for name, value in given.items() if name not in against}
+        options = choices.ask.options()
+        request = CompareRequest(inputs=[values], minimize=choices.minimize, against=dict(against) or None, **options)
+        keys, (verdict,), remarks = decisions.comparison(context, view, request)
     except QueryError as error:
         return Standings(rows=[], notes=[str(error)])
     keys.sort(key=lambda row: (row.p_best is None, -(row.p_best or 0), row.expected_loss or 0))
-    return Standings(rows=keys, notes=notes, verdict=verdict)
+    labels = long_labels(value for rival in rivals for value in rival.values())
+    return Standings(rows=keys, notes=notes + remarks, verdict=verdict, against=against, labels=labels)
 
 
-def _compare_request(view: View, every: pl.DataFrame, choices: Choices) -> CompareRequest:
-    """Say what to compare. A whole key is compared with those that differ from it in the last field alone.
-
-    A model without keys compares the levels of its control's field.
-    """
+def _rival_keys(view: View, every: pl.DataFrame, parts: dict[str, str], choices: Choices) -> list[dict[str, str]]:
+    """List the keys that agree with `parts`, each by its other fields."""
     spec = view.model.spec
-    parts = answers.key_parts(spec, choices.key)
-    if spec.by:
-        answers.check_names(choices.against, list(spec.by), "key field")
-        if not contenders.open_fields(spec, parts):
-            del parts[spec.by[-1]]
+    answers.check_names(choices.against, list(spec.by), "key field")
+    keys, fields = _having(every, spec, parts)["key"], contenders.open_fields(spec, parts)
+    if len(keys) > KEYS_COMPARED:
+        command = f"run 'streamlearn compare {view.model.name}'"
+        if choices.search.strip() and len(fields) > 1:
+            raise QueryError(f"The search finds more than one {fields[0]}; for a verdict, choose one below.")
+        remedy = f"search for one {fields[0]}, or choose one below" if len(fields) > 1 else command
+        raise QueryError(f"{len(keys):,} keys are too many to compare here; for a verdict, {remedy}.")
+    return answers.key_columns(spec, keys).select(fields).to_dicts()
+
+
+def _rival_levels(view: View, choices: Choices) -> list[dict[str, str]]:
+    """List the levels of the control's field. Without a control, list those of the only C() term, if they are few."""
+    if choices.against:
+        fields = {name: levels for name, levels in levels_of(view.statistics).items() if name in choices.against}
     else:
-        _check_levels(view, choices.against)
-    if (count := len(_having(every, spec, parts))) > KEYS_COMPARED:
-        narrow = "choose a value in the table of keys" if len(spec.by) - len(parts) > 1 else None
-        raise QueryError(
-            f"{count:,} keys are too many to compare here, where the limit is {KEYS_COMPARED}; "
-            f"{f'{narrow}, or ' if narrow else ''}run 'streamlearn compare {view.model.name}'."
-        )
-    given = {name: value for name, value in choices.point.items() if name in spec.predictors}
-    values = parts | {name: value for name, value in given.items() if name not in choices.against}
-    against: dict[str, Value] = {name: value for name, value in choices.against.items() if name not in parts}
-    return CompareRequest(inputs=[values], minimize=choices.minimize, against=against or None, **choices.ask.options())
-
-
-def _check_levels(view: View, against: dict[str, str]) -> None:
-    if not against:
+        fields = {name: levels for name, levels in arms_of(view.statistics).items() if len(levels) <= MOST_ARMS}
+    if not fields:
         raise QueryError("Choose a level as the control, to compare the other levels of its field with it.")
-    for factor, levels in zip(view.model.spec.likelihood.blocks, view.statistics.levels.sorted(), strict=True):
-        if factor == tuple(against) and len(levels) > KEYS_COMPARED:
-            raise QueryError(
-                f"{len(levels):,} levels are too many to compare here, where the limit is {KEYS_COMPARED}; "
-                f"run 'streamlearn compare {view.model.name}' with --against."
-            )
+    name, levels = fields.popitem()
+    if len(levels) > KEYS_COMPARED:
+        command = f"run 'streamlearn compare {view.model.name}' with --against"
+        raise QueryError(f"{len(levels):,} levels are too many to compare here; {command}.")
+    return [{name: level} for level in levels]
+
+
+def _control(
+    spec: Spec, rivals: list[dict[str, str]], parts: dict[str, str], choices: Choices
+) -> tuple[dict[str, str], list[str]]:
+    """Return the chosen control if it is among the rivals. Otherwise return the likeliest, and a note that says so."""
+    spelt = choices.against | answers.key_parts(spec, choices.against)
+    chosen = {name: value for name, value in spelt.items() if name not in parts}
+    if chosen in rivals:
+        return chosen, []
+    if len(rivals) < 2:
+        return {}, []
+    control = likely_control(rivals)
+    note = f"{contenders.spelt(chosen)} has no events here, so the control is {contenders.spelt(control)}."
+    return control, [note] if chosen.keys() == control.keys() else []
 
 
 def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) -> list[Prediction]:

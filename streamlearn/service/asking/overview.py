@@ -1,11 +1,17 @@
-"""What the dashboard polls: every stream and model. It reads the catalog alone, and folds nothing."""
+"""What the dashboard polls: every stream, source and model. It reads no log, and folds nothing."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
 from streamlearn.families.contract import FieldType
 from streamlearn.model.spec import Spec
+from streamlearn.plots.chart import Axis
+from streamlearn.plots.words import quantity_axis
+from streamlearn.service import status
+from streamlearn.service.health import time_of
+from streamlearn.service.results import SourceStatus
 from streamlearn.service.state.context import Context
 from streamlearn.store import catalog
 from streamlearn.store.catalog import StoredModel, Stream
@@ -25,40 +31,71 @@ class ModelOutline(BaseModel, frozen=True, defer_build=True):
     model: str
     id: int
     spec: Spec
+    quantity: Axis
     inputs: list[Input]
 
 
 class StreamOutline(BaseModel, frozen=True, defer_build=True):
+    """`version` tells the stream from its like in another database, and `chain` its log from another of that length.
+
+    `arrived` counts the events that have entered the log, and so leaves out the entries of retractions and backfills.
+    """
+
     stream: str
     id: int
+    version: str
+    chain: str
     position: int
+    arrived: int
     rejected: int
     retracted: int
     bytes: int
+    last_event: datetime | None
     fields: dict[str, FieldType]
+    sources: list[SourceStatus]
     models: list[ModelOutline]
 
 
 class Overview(BaseModel, frozen=True, defer_build=True):
+    """`now` is the daemon's time, by which the page tells ages, since the reader's clock may be wrong."""
+
+    now: datetime
     streams: list[StreamOutline]
 
 
 def overview(context: Context) -> Overview:
-    streams, models = context.store.reading(lambda c: (catalog.find_streams(c), catalog.find_models(c)))
-    return Overview(streams=[_stream(s, [model for model in models if model.stream_id == s.id]) for s in streams])
+    """Raise a StoreError at once if the database does not answer, so that the page can say so."""
+    with context.store.read(patient=False) as connection:
+        streams, models = catalog.find_streams(connection), catalog.find_models(connection)
+    sources = status.sources(context, patient=False)
+    outlines = [
+        _stream(stream, [model for model in models if model.stream_id == stream.id], sources.get(stream.name, []))
+        for stream in streams
+    ]
+    return Overview(now=datetime.now(UTC), streams=outlines)
 
 
-def _stream(stream: Stream, models: list[StoredModel]) -> StreamOutline:
+def _stream(stream: Stream, models: list[StoredModel], sources: list[SourceStatus]) -> StreamOutline:
     return StreamOutline(
         stream=stream.name,
         id=stream.id,
+        version=str(stream.version),
+        chain=str(stream.chain),
         position=stream.position,
+        arrived=stream.live_events + stream.retracted,
         rejected=stream.rejected,
         retracted=stream.retracted,
         bytes=stream.size,
+        last_event=time_of(stream.arrival) if stream.arrival else None,
         fields=catalog.types_of(stream, models),
-        models=[ModelOutline(model=m.name, id=m.id, spec=m.spec, inputs=inputs(m.spec)) for m in models],
+        sources=sources,
+        models=[_model(model) for model in models],
     )
+
+
+def _model(model: StoredModel) -> ModelOutline:
+    spec = model.spec
+    return ModelOutline(model=model.name, id=model.id, spec=spec, quantity=quantity_axis(spec), inputs=inputs(spec))
 
 
 def inputs(spec: Spec) -> list[Input]:

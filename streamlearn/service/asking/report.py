@@ -1,7 +1,7 @@
 """Every metric of an experiment against one control, at one position."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -47,12 +47,14 @@ class Report(Result, frozen=True):
     metrics: list[Metric]
 
 
-def report(context: Context, stream: str, request: ReportRequest) -> Report:
+def report(context: Context, stream: str, request: ReportRequest, too_large: Collection[str] = ()) -> Report:
+    """Compare every model that has the control's field, but for those named as `too_large`."""
     if not isinstance(request.against, Mapping) or len(request.against) != 1:
         raise QueryError("A report needs one control, as in --against variant=a.")
     ((field, control),) = request.against.items()
     specs = {name: model.spec for name, model in sorted(context.stream_named(stream).definition.named.items())}
-    names = _models_with(field, specs, stream)
+    with_field = _models_with(field, specs, stream)
+    names = [name for name in with_field if name not in too_large]
     minimized = request.minimize
     for name in minimized:
         if name not in names:
@@ -85,8 +87,10 @@ def report(context: Context, stream: str, request: ReportRequest) -> Report:
     if len(errors) == len(names):  # The fault then lies in the question, such as a misspelt control.
         raise max(errors, key=lambda error: sum(str(error) == str(other) for other in errors))
     notes = [f"{', '.join(models)}: {note}" for note, models in noted.items()]
-    if others := [name for name in specs if name not in names]:
+    if others := [name for name in specs if name not in with_field]:
         notes.append(f"Left out, since {field} is not among their keys: {', '.join(others)}.")
+    if others := [name for name in with_field if name in too_large]:
+        notes.append(f"Left out, since they have too many keys: {', '.join(others)}.")
     return Report(stream=stream, position=position, against={field: str(control)}, metrics=metrics, notes=notes)
 
 

@@ -28,11 +28,22 @@ export class Failure extends Error {
     this.type = type;
   }
 
+  /** Whether the daemon or its database is away. */
+  get outage() {
+    return this.status === 0 || this.status > 500;
+  }
+
   /** Whether the same question may fare better later. A model catches up with a backfill at the same position. */
   get passing() {
-    return this.status === 0 || this.status > 500 || this.type === "urn:streamlearn:BackfilledError";
+    return this.outage || this.type === "urn:streamlearn:BackfilledError";
   }
 }
+
+/**
+ * `lost` tells whether the last poll has failed or is overdue, and `returns` counts the times that contact has come
+ * back. `now` is the daemon's time at its last answer.
+ */
+export const contact = { lost: false, returns: 0, now: null };
 
 /** GET a path, or POST a question to it. Paths are relative, so that a proxy may serve the page under a prefix. */
 export async function ask(path, body, signal) {

@@ -1,11 +1,12 @@
-// Which key is best, or in a model without keys which level, and how each stands against a control.
+// A model's answer: which key is best, or in a model without keys which level, and how each stands against a control.
 
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
-import { card, keyColumns, meter, notes, table } from "./parts.js";
+import { glossary, keyName, labelled, liftColumns, verdict } from "./lifts.js";
+import { card, choose, meter, notes, stacked, table, text, worded } from "./parts.js";
 import * as view from "./view.js";
 
-export function comparisonSection({ spec }) {
+export function comparisonSection({ spec, quantity }) {
   const minimize = h("input", {
     type: "checkbox",
     onchange: () => view.change({ minimize: minimize.checked ? 1 : "" }),
@@ -13,56 +14,86 @@ export function comparisonSection({ spec }) {
   const control = h("select", { onchange: () => view.change(view.regroup("against", JSON.parse(control.value))) });
   const controls = h(
     "div",
-    { class: "row" },
-    h("label", {}, minimize, "Lower is better"),
+    { class: "row settings" },
     h("label", {}, "Control", control),
+    h("label", {}, minimize, "Lower is better"),
   );
-  const body = h("div", { class: "stack" });
-  const element = card("Comparison", controls, body);
-  element.hidden = true;
+  const [sentence, body, terms] = [0, 1, 2].map(() => h("div", { class: "stack" }));
+  const element = card("Verdict", null, sentence, body, controls, terms);
+  element.classList.add("answer");
 
-  function show(figures) {
-    if (figures) element.hidden = !figures.comparison;
-    const { rows = [], notes: remarks = [], verdict } = figures?.comparison ?? {};
-    const [chosen, filter] = [JSON.stringify(view.group("against")), view.group("key")];
-    const keyed = spec.by.length > 0;
-    const whole = keyed && spec.by.every((name) => Object.hasOwn(filter, name));
-    const fields = keyed ? spec.by : Object.keys(view.group("against"));
-    const open = whole ? fields.slice(-1) : fields.filter((name) => !Object.hasOwn(filter, name));
-    const keys = rows.map(({ key }) => Object.fromEntries(open.map((name) => [name, key[name]])));
-    const named = (keyed ? keys : levels(figures)).map((key) => JSON.stringify(key));
-    const label = (key) => Object.entries(key).map(([name, value]) => (keyed ? value : `${name}=${value}`));
-    const option = (value) => h("option", { value }, label(JSON.parse(value)).join(", ") || "none");
-    fill(control, [...new Set(["{}", ...[chosen, ...named].sort()])].map(option)).value = chosen;
-    const marked = ({ key }) => whole && spec.by.every((name) => key[name] === filter[name]);
-    const standings = table("Standings", [...keyColumns(open), ...columns(rows)], rows, marked);
-    fill(body, verdict && sentence(verdict), standings, notes(remarks));
+  function draw(figures) {
+    minimize.checked = view.isOn("minimize");
+    if (!figures?.comparison) return;
+    const { rows, notes: remarks, verdict: found, against, labels } = figures.comparison;
+    const fields = Object.keys(against);
+    const nameOf = ({ key }) => Object.fromEntries(fields.map((name) => [name, key[name]]));
+    const choices = spec.by.length ? rows.map(nameOf) : levels(figures);
+    offer(control, choices, against, spec.by.length > 0, labels);
+    controls.hidden = !choices.length;
+
+    const whole = spec.by.length > 0 && spec.by.every((name) => Object.hasOwn(figures.focus, name));
+    const marked = ({ key }) => whole && spec.by.every((name) => key[name] === figures.focus[name]);
+    const ordered = [...rows.filter((row) => row.control), ...rows.filter((row) => !row.control)];
+    const scope = Object.entries(figures.focus).filter(([name]) => !fields.includes(name));
+    const [headline, others] = found ? [found.text, remarks] : [remarks[0], remarks.slice(1)];
+    fill(
+      sentence,
+      found && scope.length > 0 && notes([text(scope.map((pair) => pair.join("=")).join(", "))]),
+      verdict(found?.decided, found ? labelled(headline, labels) : worded(headline)),
+    );
+    fill(
+      body,
+      table("Standings", columns(spec, quantity, fields, rows, labels), ordered, marked),
+      notes([...(isWider(figures) ? [WIDER] : []), ...others.map(worded)]),
+    );
+    fill(terms, found && explanations(quantity));
   }
-  return { element, show, update: () => (minimize.checked = Boolean(view.get("minimize"))) };
+  return { element, draw };
 }
 
+const WIDER = "The matches share no value to narrow by, so the verdict and the picture also cover other keys.";
+
+const isWider = ({ focus, matching, keys }) => view.get("search") && matching < keys && !Object.keys(focus).length;
+
 const levels = (figures) =>
-  Object.entries(figures?.levels ?? {}).flatMap(([field, values]) => values.map((value) => ({ [field]: value })));
+  Object.entries(figures.levels).flatMap(([field, values]) => values.map((value) => ({ [field]: value })));
 
-const sentence = ({ decided, text }) => h("p", { class: decided ? "verdict decided" : "verdict" }, text);
+function offer(select, keys, chosen, keyed, labels) {
+  const name = (key) => Object.entries(key).map(([field, value]) => (keyed ? value : `${field}=${value}`));
+  const pairs = [chosen, ...keys].map((key) => [JSON.stringify(key), labelled(name(key).join(", "), labels) || "none"]);
+  const inOrder = [...new Map(pairs)].sort(([, a], [, b]) => a.localeCompare(b, "en", { numeric: true }));
+  choose(select, inOrder, JSON.stringify(chosen));
+}
 
-function columns(rows) {
-  const interval = `${format.level(view.get("level"))} interval`;
-  const spread = ({ interval: [low, high] }) => (high - low) / 4;
-  const standing = [
-    { title: "P(best)", cell: (row) => [format.chance(row.p_best), meter(row.p_best)] },
-    { title: "Expected loss", cell: (row) => format.number(row.expected_loss) },
-    { title: "Mean", cell: (row) => format.number(row.mean, spread(row)) },
-  ];
-  if (!rows.some((row) => row.control)) {
-    return [...standing, { title: interval, cell: (row) => format.interval(row.interval, spread(row)) }];
-  }
-  const against = (title, cell, own = "") => ({ title, cell: (row) => (row.control ? own : cell(row)) });
+function columns(spec, quantity, fields, rows, labels) {
+  const form = format.ofScale(quantity.scale);
+  const spread = (row) => format.spreadOf(row.interval);
+  const key = (row) => keyName(fields.map((name) => row.key[name]).join(", "), labels);
+  const difference = (row) => format.signed(row.difference, format.gap(row.difference, quantity.scale, spread(row)));
+  const beats = (row) => row.p_beats_control !== null && `${format.chance(row.p_beats_control)} to beat control`;
   return [
-    ...standing,
-    against("P(beats control)", (row) => format.chance(row.p_beats_control), "control"),
-    against("Difference", (row) => format.number(row.difference)),
-    against("Lift", (row) => format.change(row.lift)),
-    against(`${interval} of the lift`, (row) => format.span(row.lift_interval, format.change)),
+    {
+      title: fields.join(", "),
+      kind: "key titled",
+      cell: (row) => stacked(key(row), format.counted(row.n, spec.unit ? "unit" : "event")),
+    },
+    ...liftColumns(rows, view.level(), beats),
+    {
+      title: quantity.scale === "percent" ? "Rate" : quantity.label.includes("log(") ? "Mean of the log" : "Mean",
+      cell: (row) => stacked(form(row.mean, spread(row)), row.difference !== null && difference(row)),
+    },
+    { title: "P(best)", cell: (row) => stacked(format.chance(row.p_best), meter(row.p_best)) },
+    { title: "Expected loss", cell: (row) => format.gap(row.expected_loss, quantity.scale, spread(row)) },
   ];
+}
+
+function explanations(quantity) {
+  const best = view.isOn("minimize") ? "lowest" : "highest";
+  const unit = quantity.scale === "percent" ? ", in percentage points" : "";
+  return glossary(
+    view.level(),
+    ["P(best)", `The chance, on the events so far, that this key truly has the ${best} ${quantity.label}.`],
+    ["Expected loss", `What you give up on average by choosing this key, should another be better${unit}.`],
+  );
 }

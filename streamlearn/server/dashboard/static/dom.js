@@ -20,25 +20,62 @@ function furnish(element, attributes, children) {
   return element;
 }
 
-/** Give an element these children, changing only what differs, so that focus and scrolling survive a live update. */
+let sparing = true;
+
+/**
+ * Give an element these children, changing only what differs, so that focus and scrolling survive a live update.
+ * Selected text stays as it is, and so does the order of the rows in a table that the reader points at.
+ */
 export function fill(element, ...children) {
   mend(element, h("div", {}, children));
   return element;
 }
 
+/** Draw what the reader has asked for, which spares neither a selection nor the rows under the pointer. */
+export function anew(draw) {
+  sparing = false;
+  try {
+    draw();
+  } finally {
+    sparing = true;
+  }
+}
+
+const isSelected = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
+
+/** A touch leaves its element hovered for good, so only a mouse counts. */
+export const isInUse = (element) =>
+  sparing && (isSelected(element) || (element.matches(":hover") && matchMedia("(hover: hover)").matches));
+
 function mend(old, wanted) {
+  if (old.nodeName === "TBODY" && old.firstChild.dataset.row && isInUse(old)) return mendRowsInPlace(old, wanted);
   const children = [...wanted.childNodes];
   while (old.childNodes.length > children.length) old.lastChild.remove();
-  children.forEach((child, place) => {
-    const held = old.childNodes[place];
-    if (!held) old.append(child);
-    else if (held.isEqualNode(child)) return;
-    else if (held.nodeName !== child.nodeName || !(held instanceof Element)) held.replaceWith(child);
-    else {
-      for (const name of held.getAttributeNames()) if (!child.hasAttribute(name)) held.removeAttribute(name);
-      for (const { name, value } of child.attributes) held.setAttribute(name, value);
-      mend(held, child);
-    }
+  children.forEach((child, place) =>
+    old.childNodes[place] ? mendNode(old.childNodes[place], child) : old.append(child),
+  );
+}
+
+function mendNode(held, child) {
+  if (held.isEqualNode(child) || (held instanceof Text && sparing && isSelected(held))) return;
+  if (held.nodeName !== child.nodeName || !(held instanceof Element)) return held.replaceWith(child);
+  for (const name of held.getAttributeNames()) if (!child.hasAttribute(name)) held.removeAttribute(name);
+  for (const { name, value } of child.attributes) held.setAttribute(name, value);
+  mend(held, child);
+}
+
+/** Each row gets its new figures where it stands. One that has left the table keeps its old ones, and fades. */
+function mendRowsInPlace(old, wanted) {
+  const rows = new Map([...wanted.rows].map((row) => [row.dataset.row, row]));
+  for (const row of old.rows)
+    rows.has(row.dataset.row) ? mendNode(row, rows.get(row.dataset.row)) : row.classList.add("gone");
+}
+
+/** Make these very elements the children. Those that are in place already are not moved, and so keep the focus. */
+export function arrange(parent, elements) {
+  for (const child of [...parent.children]) if (!elements.includes(child)) child.remove();
+  elements.forEach((element, place) => {
+    if (parent.children[place] !== element) parent.insertBefore(element, parent.children[place]);
   });
 }
 

@@ -52,10 +52,11 @@ export const ofScale = (scale) => (scale === "percent" ? percent : number);
 /** Write a gap between two such estimates. Between shares, it is in percentage points. */
 export function gap(value, scale, spread = 0) {
   if (unknown(value)) return "?";
-  const [factor, unit] = scale === "percent" ? [100, " pp"] : [1, ""];
-  const least = 10 ** (order(factor * spread) - 2); // What is smaller than this has no bearing beside the spread.
+  const [factor, unit] = scale === "percent" ? [100, " points"] : [1, ""];
+  const least = 10 ** (order(factor * spread) - 1); // What is smaller than this has no bearing beside the spread.
   const size = factor * value;
-  return `${size && Math.abs(size) < least ? `< ${significant(least, 1)}` : number(size)}${unit}`;
+  if (size && Math.abs(size) < least) return `< ${significant(least, 1)}${unit}`;
+  return significant(size, least ? Math.min(digitsDownTo(size, least), DIGITS) : DIGITS, true) + unit;
 }
 
 /** Write a probability, which rounding never turns into a certainty. */
@@ -64,7 +65,7 @@ export function chance(value) {
   return value < 0.0005 ? "< 0.1%" : value > 0.9995 ? "> 99.9%" : `${(100 * value).toFixed(1)}%`;
 }
 
-export const signed = (value, text) => (value > 0 ? `+${text}` : text);
+export const signed = (value, text) => (value > 0 && /^\d/.test(text) ? `+${text}` : text);
 
 export function lift(value) {
   if (unknown(value)) return "?";
@@ -78,11 +79,7 @@ export const span = (ends, form, spread) => `${form(ends[0], spread)} to ${form(
 /** Give about the standard deviation that an interval stands for. */
 export const spreadOf = ([low, high]) => (unknown(low) || unknown(high) ? 0 : (high - low) / 4);
 
-export const level = (share) => `${significant(100 * (share || 0.95), 10)}%`;
-
-export const interval = (ends, spread) => span(ends, number, spread);
-
-export const change = lift;
+export const level = (share) => `${significant(100 * share, 10)}%`;
 
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: DIGITS });
 

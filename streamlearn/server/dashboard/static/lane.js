@@ -1,14 +1,14 @@
 // Keeping one part of a page up to date, with one request at a time, so that answers cannot overtake each other.
 
-import { ask, Failure } from "./api.js";
-import { fill } from "./dom.js";
+import { contact, Failure } from "./api.js";
+import { anew, fill } from "./dom.js";
 import { problem } from "./parts.js";
 
 const REST = 4; // Following the log takes at most a fifth of the time, however slow the question.
 const RETRY_MS = 2000;
 
 export class Lane {
-  #path;
+  #send;
   #element;
   #show;
   #request = null; // Its AbortController, while one is under way
@@ -16,9 +16,12 @@ export class Lane {
   #answered = null;
   #restsUntil = 0;
 
-  /** `show` is given each answer, or null after a failure, whose reason then stands in `element`. */
-  constructor(path, element, show) {
-    [this.#path, this.#element, this.#show] = [path, element, show];
+  /**
+   * `send(question, signal)` gets an answer, and `show` is given each. The reason for a failure stands in `element`,
+   * and `show` is given null, unless an outage has only kept the answer on show from being renewed.
+   */
+  constructor(send, element, show) {
+    [this.#send, this.#element, this.#show] = [send, element, show];
   }
 
   /**
@@ -28,7 +31,7 @@ export class Lane {
   async want(body, at, version) {
     const subject = JSON.stringify(body(null));
     if (subject !== this.#wanted?.subject) this.close();
-    this.#wanted = { body: body(at), subject, at, version };
+    this.#wanted = { body: body(at), subject, at, version: `${version} ${contact.returns}` };
     while (!this.#request && this.#due()) if (!(await this.#ask(this.#wanted))) return;
   }
 
@@ -52,20 +55,20 @@ export class Lane {
 
   /** Tells whether the lane is still this call's to go on with. */
   async #ask(question) {
-    const [request, start] = [new AbortController(), performance.now()];
+    const [request, start, changed] = [new AbortController(), performance.now(), this.#changed()];
     this.#request = request;
-    this.#element.classList.toggle("waiting", this.#changed());
+    this.#element.classList.toggle("waiting", changed);
     let [took, failure] = [0, null];
     try {
-      const answer = await ask(this.#path, question.body, request.signal).finally(() => {
-        took = performance.now() - start;
-      });
-      if (!request.signal.aborted) await this.#show(answer);
+      const answer = await this.#send(question.body, request.signal);
+      took = performance.now() - start;
+      if (!request.signal.aborted) changed ? anew(() => this.#show(answer)) : this.#show(answer);
     } catch (error) {
       failure = error;
     }
     if (request.signal.aborted) return false;
-    if (failure) await this.#show(null);
+    if (failure && (changed || !failure.outage)) anew(() => this.#show(null));
+    this.#element.classList.toggle("outage", Boolean(failure?.outage) && !changed);
     fill(this.#element, failure && problem(failure));
     this.close();
     this.#answered = failure?.passing ? { ...question, version: NaN } : question;

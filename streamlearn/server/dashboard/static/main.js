@@ -1,46 +1,68 @@
 // Polls the overview, and shows the page that the view names. A page is {element, update(streams), close()}.
 
-import { ask, hasToken, setToken } from "./api.js";
+import { ask, contact, hasToken, setToken } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
+import { troubles } from "./health.js";
+import { homePage } from "./home.js";
 import { modelPage } from "./model.js";
 import { card, field } from "./parts.js";
 import * as rates from "./rates.js";
-import { homePage, streamPage } from "./streams.js";
+import { streamPage } from "./stream.js";
 import * as view from "./view.js";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 10_000;
+const OVERDUE_MS = 3000;
+const PATIENCE_MS = 20_000;
 
 const [nav, main, trouble, forget, skip] = ["nav", "main", "#trouble", "#forget", "#skip"].map((selector) =>
   document.querySelector(selector),
 );
 
 let streams = null;
+let answered = null; // When the daemon last gave them
 let shown = { id: null };
 
 async function poll() {
+  if (document.hidden && streams) return setTimeout(poll, POLL_MS);
+  const start = performance.now();
+  const waiting = setInterval(() => {
+    if (performance.now() - start > OVERDUE_MS) loseContact("The daemon is slow to answer.");
+  }, POLL_MS);
+  let overview;
   try {
-    if (!document.hidden || !streams) {
-      ({ streams } = await ask("overview", undefined, AbortSignal.timeout(PATIENCE_MS)));
-      rates.record(streams);
-    }
-    fill(trouble);
+    overview = await ask("overview", undefined, AbortSignal.timeout(PATIENCE_MS));
   } catch (failure) {
     if (failure.status === 401) return askForToken();
-    fill(trouble, `${failure.message} What you see may be out of date; the page keeps trying.`);
-    return setTimeout(poll, POLL_MS);
+    setTimeout(poll, POLL_MS);
+    return loseContact(failure.message);
+  } finally {
+    clearInterval(waiting);
   }
   setTimeout(poll, POLL_MS);
+  if (contact.lost) contact.returns++;
+  [streams, answered] = [overview.streams, Date.now()];
+  [contact.lost, contact.now] = [false, overview.now];
+  rates.record(streams);
+  fill(trouble);
+  render();
+}
+
+/** The age changes each second, which a screen reader is not to announce. */
+function loseContact(reason) {
+  contact.lost = true;
+  rates.interrupt();
+  const age = answered && `These figures are ${format.duration((Date.now() - answered) / 1000)} old. `;
+  fill(trouble, `${reason} `, age && h("strong", { "aria-live": "off" }, age), "The page keeps trying.");
   render();
 }
 
 function render() {
   if (!streams) return;
   const [id, title, make] = route();
-  if (id !== shown.id) open(id, title, make());
   forget.hidden = !hasToken();
   fill(nav, h("ul", {}, streams.map(entry)));
+  if (id !== shown.id) open(id, title, make());
   shown.page.update?.(streams);
 }
 
@@ -49,9 +71,9 @@ function route() {
   const [modelName, streamName] = [view.get("model"), view.get("stream")];
   const model = streams.flatMap((stream) => stream.models).find((found) => found.model === modelName);
   const stream = streams.find((found) => found.stream === streamName);
-  if (model) return [`model ${model.id}`, modelName, () => modelPage(model)];
+  if (model) return [`model ${model.id} ${modelName} ${JSON.stringify(model.spec)}`, modelName, () => modelPage(model)];
   if (modelName) return [`no model ${modelName}`, modelName, () => absent("model", modelName)];
-  if (stream) return [`stream ${stream.id}`, streamName, () => streamPage(stream)];
+  if (stream) return [`stream ${stream.id} ${streamName}`, streamName, () => streamPage(stream)];
   if (streamName) return [`no stream ${streamName}`, streamName, () => absent("stream", streamName)];
   return ["home", "Streams", homePage];
 }
@@ -63,6 +85,7 @@ function open(id, title, page) {
   document.title = `${title} · streamlearn`;
   main.replaceChildren(page.element);
   if (within) main.focus({ preventScroll: true });
+  nav.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   scrollTo(0, 0);
 }
 
@@ -74,11 +97,13 @@ function entry(stream) {
       h("bdi", {}, name),
       more,
     );
-  const { events } = rates.now(stream);
+  const events = rates.now(stream);
+  const flowing = events > 0 && h("small", { class: "flowing" }, format.rate(events));
+  const warning = h("small", { class: "warning" }, "check sources");
   return h(
     "li",
     {},
-    anchor("stream", stream.stream, events > 0 && h("small", { class: "flowing" }, format.rate(events))),
+    anchor("stream", stream.stream, troubles(stream, []).length ? warning : flowing),
     h(
       "ul",
       {},
@@ -106,7 +131,7 @@ function askForToken() {
   const about = h("p", { class: "note" }, "The read-only token is enough. This tab keeps it until it is closed.");
   const reason = refused && h("p", { class: "problem", role: "alert" }, "The daemon does not accept that token.");
   setToken(null);
-  [streams, forget.hidden] = [null, true];
+  [streams, answered, forget.hidden] = [null, null, true];
   for (const element of [nav, trouble]) fill(element);
   open("token", "Token", {
     element: h("div", { class: "narrow" }, card("This daemon needs a token", null, form, reason, about)),
@@ -119,5 +144,6 @@ forget.addEventListener("click", () => {
   setToken(null);
   location.reload();
 });
+document.addEventListener("visibilitychange", rates.interrupt);
 view.watch(render);
 poll();

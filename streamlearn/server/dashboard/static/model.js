@@ -1,53 +1,89 @@
-// A model's page. Its tables come from one request and its picture from another; each section is {element, show, update}.
+// A model's page. Its tables come from one request and its picture from another. A section is {element, draw(figures)}.
 
+import { ask, Failure } from "./api.js";
 import { comparisonSection } from "./comparison.js";
-import { fill, h, put } from "./dom.js";
+import { arrange, fill, h, put } from "./dom.js";
 import * as format from "./format.js";
-import { keysSection } from "./keys.js";
+import { troubles, versionOf } from "./health.js";
+import { keysSection, searchBar } from "./keys.js";
 import { Lane } from "./lane.js";
-import { facts, field, notes, OPTIONS, text, worded } from "./parts.js";
+import { verdict } from "./lifts.js";
+import { card, checkedLevel, facts, field, notes, OPTIONS, text, warnings, worded } from "./parts.js";
 import { pictureSection } from "./picture.js";
 import { predictionSection } from "./prediction.js";
 import { slider } from "./slider.js";
 import * as view from "./view.js";
 
+const WHOLE_NUMBERS = { at: "The position", top: "The option “Keys drawn”", offset: "The offset" };
+
 export function modelPage(model) {
   const path = `models/${encodeURIComponent(model.model)}`;
-  const [summary, remarks, chips] = [h("div"), h("div", { class: "stack" }), h("div", { class: "row" })];
+  const [summary, attention, lead, remarks] = [0, 1, 2, 3].map(() => h("div", { class: "stack" }));
   const [status, about] = [h("div", { class: "status" }), h("p", { class: "about" })];
-  const [position, options, picture] = [slider(), optionsForm(model), pictureSection()];
-  const tables = [keysSection(model), comparisonSection(model), predictionSection(model)];
+  const [position, options, search, picture] = [slider(), optionsForm(model), searchBar(model), pictureSection()];
+  const [comparison, keys, prediction] = [comparisonSection(model), keysSection(model), predictionSection(model)];
+  const sections = h("div", { class: "page" });
+  let [stream, figures, closed] = [null, null, false];
 
-  const pictureLane = new Lane(`${path}/chart`, picture.status, picture.show);
-  const figuresLane = new Lane(`${path}/figures`, status, (figures) => {
+  const lane = (route, element, show) =>
+    new Lane(
+      (question, signal) => ask(`${path}/${route}`, checked(question), signal),
+      element,
+      (answer) => {
+        show(answer);
+        draw();
+      },
+    );
+  const figuresLane = lane("figures", status, (answer) => (figures = answer));
+  const pictureLane = lane("chart", picture.status, picture.show);
+
+  /** List the sections that have something to say, with the answer first. */
+  function shownSections() {
+    if (!figures) return [];
+    if (!figures.matching && view.get("search")) return [];
+    if (!figures.n) return picture.hasPanels() ? [picture] : [];
+    const middle = figures.keys > figures.page_size ? [keys, picture] : [picture, keys];
+    if (!figures.comparison) return [...middle, prediction];
+    const leads = model.spec.by.length > 0 || Object.keys(figures.levels).length === 1;
+    return leads ? [comparison, ...middle, prediction] : [...middle, comparison, prediction];
+  }
+
+  function draw() {
+    const elements = shownSections().map((section) => section.element);
+    arrange(sections, elements.toSpliced(elements[0] === comparison.element ? 1 : 0, 0, remarks));
     fill(summary, figures && headline(model, figures));
-    fill(remarks, figures && notes([...figures.notes.map(worded), ...skips(figures)]));
-    for (const section of tables) section.show(figures);
-    picture.element.hidden = !figures; // It would only give the same reason again.
-  });
-  let closed = false;
+    fill(attention, warnings(troubles(stream, figures ? [figures] : [])));
+    fill(lead, figures && leadOf(model, figures));
+    fill(remarks, figures && notes(figures.notes.map(worded)));
+    for (const section of [options, search, comparison, picture, keys, prediction]) section.draw(figures);
+  }
 
   async function update(streams) {
-    const stream = streams.find((found) => found.models.some(({ id }) => id === model.id));
+    stream = streams.find((found) => found.models.some(({ id }) => id === model.id));
     fill(about, description(model, stream));
-    fill(chips, Object.entries(view.group("key")).map(chip));
-    for (const section of [position, options, picture, ...tables]) section.update(stream);
-    const figures = figuresLane.want(figuresQuestion, ...moment(stream));
-    // At the head, the two take turns with the statistics that the daemon holds. In the past, each folds its own.
-    if (!view.get("at")) await figures;
-    if (!closed && (view.get("at") || figuresLane.idle)) pictureLane.want(pictureQuestion, ...moment(stream));
+    position.update(stream);
+    draw();
+    const answered = figuresLane.want(figuresQuestion, ...moment(stream));
+    // At the head, the two take turns with the statistics that the daemon holds. In the past, each folds its own,
+    // unless the picture must wait to learn which keys a search has found.
+    const waits = !view.get("at") || view.get("search");
+    if (waits) await answered;
+    const key = view.get("search") ? figures?.focus : view.group("key");
+    if (!closed && (!waits || (figures && figuresLane.idle)))
+      pictureLane.want((at) => pictureQuestion(at, key), ...moment(stream));
   }
 
   const title = h("h1", {}, text(model.model), h("span", { class: "tag" }, model.spec.family));
   const element = h(
     "div",
-    { class: "page" },
-    h("div", { class: "head" }, h("div", {}, title, about), summary),
-    position.element,
-    h("div", { class: "head" }, options.element, chips),
+    { class: "page whole" },
+    h("div", { class: "head" }, h("div", { class: "title" }, title, about), summary),
+    h("div", { class: "row tools" }, search.element, options.element),
     status,
-    remarks,
-    [picture, ...tables].map((section) => section.element),
+    attention,
+    lead,
+    sections,
+    position.element,
   );
   function close() {
     closed = true;
@@ -56,21 +92,28 @@ export function modelPage(model) {
   return { element, update, close };
 }
 
-/** The position asked about, and the version of the log that answers: the past stays as it was. */
+/** Give the position asked about, and the version of the log that answers. New events leave the past as it was. */
 function moment(stream) {
-  const at = setting("at", numeral) ?? null;
-  return [at, Math.min(stream.position, Number.isInteger(at) ? at : Infinity)];
+  const at = setting("at", Number) ?? null;
+  return [view.get("at") || null, at !== null && at < stream.position ? stream.version : versionOf(stream)];
 }
-
-/** What is not a number goes as it is, for the daemon to refuse with the reason. */
-const numeral = (given) => (Number.isFinite(Number(given)) ? Number(given) : given);
 
 /** A setting that is not there stays out of the request. */
 const setting = (name, read = String) => (view.get(name) ? read(view.get(name)) : undefined);
 
+/** Refuse in plain words what the daemon could only call a request that is not valid. */
+function checked(question) {
+  checkedLevel();
+  for (const [name, subject] of Object.entries(WHOLE_NUMBERS)) {
+    const given = view.get(name);
+    if (!/^\d{0,15}$/.test(given)) throw new Failure(422, `${subject} must be a whole number, not “${given}”.`);
+  }
+  return question;
+}
+
 const query = (at) => ({
-  at,
-  level: setting("level", numeral),
+  at: at && Number(at),
+  level: view.level() || view.get("level"),
   prior: setting("prior"),
   since: setting("since"),
   until: setting("until"),
@@ -80,18 +123,18 @@ const figuresQuestion = (at) => ({
   ask: query(at),
   key: view.group("key"),
   search: view.get("search"),
-  offset: setting("offset", numeral),
-  minimize: Boolean(view.get("minimize")),
+  offset: setting("offset", Number),
+  minimize: view.isOn("minimize"),
   against: view.group("against"),
   point: view.group("input"),
 });
 
-const pictureQuestion = (at) => ({
+const pictureQuestion = (at, key) => ({
   ...query(at),
-  inputs: [view.group("key")],
+  inputs: [key],
   kind: setting("kind"),
-  top: setting("top", numeral),
-  minimize: Boolean(view.get("minimize")),
+  top: setting("top", Number),
+  minimize: view.isOn("minimize"),
 });
 
 const description = ({ spec }, { stream }) => [
@@ -109,17 +152,22 @@ const headline = ({ spec }, figures) =>
     spec.by.length > 0 && ["Keys", format.count(figures.keys)],
   ]);
 
-const skips = ({ skipped }) =>
-  Object.entries(skipped).map(([reason, events]) => `Skipped ${format.counted(events, "event")}: ${reason}.`);
-
-function chip([name, value]) {
-  const href = view.changed({ [`key.${name}`]: "", offset: "" });
-  return h("a", { class: "chip", href, "aria-label": `Stop filtering by ${name}` }, text(name), "=", text(value), "×");
+/** Say why there is nothing to see; or, for a model of one number, what that number is. */
+function leadOf({ spec, quantity }, figures) {
+  if (!figures.position && !view.get("at"))
+    return card("No events yet", null, h("p", {}, "The answer will appear here once the model's stream is fed."));
+  if (!figures.n) return card(figures.position ? "Nothing learned yet" : "No events yet", null);
+  if (!figures.matching && view.get("search")) return card("No key matches the search", null);
+  const [{ terms, mean, sd, interval } = {}] = figures.posteriors.rows;
+  if (spec.by.length || terms || mean === null) return null;
+  const form = format.ofScale(quantity.scale);
+  const range = `With ${format.level(view.level())} probability, it lies from ${format.span(interval, form, sd)}.`;
+  return verdict(true, "The ", h("bdi", {}, quantity.label), ` is about ${form(mean, sd)}. ${range}`);
 }
 
 function optionsForm({ spec }) {
   const examples = {
-    level: "0.95",
+    level: "95%",
     prior: spec.prior,
     since: "30d, or a time",
     until: "2026-01-31",
@@ -139,10 +187,10 @@ function optionsForm({ spec }) {
     h("button", {}, "Apply"),
   );
   const title = h("summary");
-  function update() {
+  function draw() {
     const set = inputs.filter(({ name }) => view.get(name)).map(({ name }) => `${name} ${view.get(name)}`);
     fill(title, set.length ? `Options: ${set.join(" · ")}` : "Options");
     for (const input of inputs) put(input, view.get(input.name));
   }
-  return { element: h("details", {}, title, form), update };
+  return { element: h("details", {}, title, form), draw };
 }

@@ -1,9 +1,11 @@
 // The pieces from which the pages are made.
 
-import { h, svg } from "./dom.js";
+import { Failure } from "./api.js";
+import { fill, h, svg } from "./dom.js";
+import * as view from "./view.js";
 
-/** A user's text: cut short if it is long, and kept from turning the direction of its neighbours. */
-export const text = (value) => h("bdi", { class: "text", title: value }, value);
+/** A user's text, whole, and kept from turning the direction of its neighbours. */
+export const text = (value) => h("bdi", { class: "text" }, value);
 
 export const card = (title, controls, ...content) =>
   h(
@@ -17,6 +19,11 @@ export const field = (label, control) => h("label", { class: "field" }, h("span"
 
 export const notes = (lines) => lines.map((line) => h("p", { class: "note" }, line));
 
+export const warnings = (lines) => lines.map((line) => h("p", { class: "problem" }, line));
+
+/** A figure, with smaller lines below it. */
+export const stacked = (main, ...lines) => [main, lines.map((line) => line && h("small", {}, line))];
+
 export const OPTIONS = { level: "Level", prior: "Prior", since: "Since", until: "Until", top: "Keys drawn" };
 
 const QUOTED_OR_OPTION = new RegExp(`\\B'.*?'|".*?"|(?<=^| )--(${Object.keys(OPTIONS).join("|")})\\b`, "g");
@@ -26,6 +33,11 @@ export const worded = (message) =>
   message.replace(QUOTED_OR_OPTION, (found, name, at) =>
     name ? `${at ? "the" : "The"} option “${OPTIONS[name]}”` : found,
   );
+
+export function checkedLevel() {
+  if (view.level()) return view.level();
+  throw new Failure(422, `The level must lie between 0 and 100%, as 90% does, and “${view.get("level")}” does not.`);
+}
 
 export const problem = (error) => h("p", { class: "problem", role: "alert" }, worded(error.message));
 
@@ -37,18 +49,19 @@ export const facts = (pairs) =>
     pairs.filter(Boolean).map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
   );
 
-/** Each column has a `title` and makes a `cell` of a row. It is aligned as numbers are, unless it holds `words`. */
+const NAMING = ["key", "model", "term", "name", "reason", "position", "line"];
+
+/**
+ * Each column has a `title` and makes a `cell` of a row. It is aligned as numbers are, unless it has a `kind`, which
+ * is a class. A row is known by its fields in NAMING, and `marked` picks the rows that stand out.
+ */
 export function table(label, columns, rows, marked = () => false) {
   if (!rows.length) return null;
   const shown = columns.filter(Boolean);
-  const kind = (column) => (column.words ? "words" : null);
-  const heading = (column) => h("th", { scope: "col", class: kind(column) }, column.title);
-  const line = (row) =>
-    h(
-      "tr",
-      { class: marked(row) && "marked" },
-      shown.map((column) => h("td", { class: kind(column) }, column.cell(row))),
-    );
+  const heading = ({ title, kind, ruler }) => h("th", { scope: "col", class: kind }, ruler ?? title);
+  const cell = (row) => (column) => h("td", { class: column.kind, "data-title": column.title }, column.cell(row));
+  const name = (row) => NAMING.map((field) => JSON.stringify(row[field])).join("");
+  const line = (row) => h("tr", { class: marked(row) && "marked", "data-row": name(row) }, shown.map(cell(row)));
   return h(
     "div",
     { class: "scroll", tabindex: 0, role: "group", "aria-label": label },
@@ -57,7 +70,7 @@ export function table(label, columns, rows, marked = () => false) {
 }
 
 export const keyColumns = (fields, cell = text) =>
-  fields.map((name) => ({ title: text(name), words: true, cell: (row) => cell(row.key[name] ?? "", name) }));
+  fields.map((name) => ({ title: name, kind: "key titled", cell: (row) => cell(row.key[name] ?? "", name) }));
 
 /** An entry whose figures are lists that follow its `terms`, as one row a term. */
 export const byTerm = (entry) =>
@@ -72,3 +85,14 @@ export const byTerm = (entry) =>
 
 export const meter = (share) =>
   svg("svg", { class: "meter", "aria-hidden": "true" }, svg("rect", { width: `${100 * share}%`, height: "100%" }));
+
+/** Give a list its choices, which are pairs of a value and a name. It is left alone until they change. */
+export function choose(select, pairs, chosen) {
+  const state = JSON.stringify([pairs, chosen, location.hash]);
+  if (select.dataset.state === state) return;
+  select.dataset.state = state;
+  fill(
+    select,
+    pairs.map(([value, name]) => h("option", { value }, name)),
+  ).value = chosen;
+}

@@ -1,6 +1,6 @@
 // A model's picture, with a choice of its kinds. Titles, legend and notes are HTML, which wraps on a phone.
 
-import { fill, h } from "./dom.js";
+import { fill, h, isInUse } from "./dom.js";
 import { notes, worded } from "./parts.js";
 import { markClasses, plot } from "./plot.js";
 import * as view from "./view.js";
@@ -26,10 +26,14 @@ export function pictureSection() {
     remarks,
   );
   const plots = [];
-  const resized = new ResizeObserver(() => requestAnimationFrame(draw));
-  let [chart, offered] = [null, []];
+  const resized = new ResizeObserver(() => requestAnimationFrame(drawPanels));
+  let [chart, offered, deferred] = [null, [], null];
 
-  function update() {
+  /** The page shows the notes of `figures`, which the chart has too, though perhaps with newer counts. */
+  function draw(figures) {
+    if (deferred) show(deferred);
+    const said = new Set(figures?.notes.map(gist));
+    fill(remarks, chart && notes(chart.notes.filter((note) => !said.has(gist(note))).map(worded)));
     const current = view.get("kind") || chart?.kind;
     const tab = (kind) => h("a", { href: view.changed({ kind }), "aria-current": kind === current && "true" }, kind);
     const usual =
@@ -37,10 +41,13 @@ export function pictureSection() {
     fill(kinds, offered.length > 1 && offered.map(tab), usual);
   }
 
+  /** A chart with a row for each key waits while the reader points at it, since its rows may change places. */
   function show(answer) {
+    const hasRows = answer?.panels.some((panel) => panel.y.scale === "category");
+    deferred = hasRows && isInUse(grid) ? answer : null;
+    if (deferred) return;
     [chart, offered] = [answer, answer?.kinds ?? offered];
     const panels = chart?.panels ?? [];
-    update();
     while (plots.length < panels.length) plots.push(plot());
     while (grid.children.length > panels.length) grid.lastChild.remove();
     while (grid.children.length < panels.length)
@@ -48,11 +55,10 @@ export function pictureSection() {
     grid.style.setProperty("--columns", chart?.columns ?? 1);
     fill(heading, h("h2", {}, h("bdi", {}, chart?.title ?? "Picture")), chart && notes([chart.subtitle]));
     fill(legend, entries(panels));
-    fill(remarks, chart && notes(chart.notes.map(worded)));
-    draw();
+    drawPanels();
   }
 
-  function draw() {
+  function drawPanels() {
     if (!grid.clientWidth) return;
     chart?.panels.forEach((panel, place) => {
       fill(grid.children[place].firstChild, panel.title && h("bdi", {}, panel.title));
@@ -61,8 +67,11 @@ export function pictureSection() {
   }
 
   resized.observe(status); // It is as wide as the panels, and unlike them never changed by drawing.
-  return { element, status, show, update, close: () => resized.disconnect() };
+  const hasPanels = () => chart?.panels.length > 0;
+  return { element, status, show, draw, hasPanels, close: () => resized.disconnect() };
 }
+
+const gist = (note) => note.replace(/[\d,]+/g, "").slice(0, 100);
 
 /** One for each distinct label. */
 function entries(panels) {

@@ -25,7 +25,10 @@ export function plot() {
   function point(at) {
     current = at;
     fill(cursor, at && svg("circle", { class: `colour-${at.colour ?? "none"}`, cx: at.x, cy: at.y, r: 5 }));
-    fill(readout, at?.lines().map((line) => h("bdi", {}, line)));
+    fill(
+      readout,
+      at?.lines().map((line) => h("bdi", {}, line)),
+    );
     if (!at) return;
     const left = at.x < element.clientWidth / 2 ? at.x + 2 * GAP : at.x - 2 * GAP - readout.offsetWidth;
     readout.style.left = `${Math.max(Math.min(left, element.clientWidth - readout.offsetWidth), 0)}px`;
@@ -178,15 +181,19 @@ const SHAPES = {
 function readable(panel, { left, right, bottom, xScale, yScale, x, y }) {
   const scales = { x: xScale, y: yScale };
   function lines(mark, i) {
-    const isAround = (band) => band.mark === "band" && band.colour === mark.colour && band.x[i] === mark.x[i];
-    const ranges = mark.mark === "intervals" ? [mark] : panel.marks.filter((band) => isAround(band) && band.low[i] !== null);
+    const isAround = (band) =>
+      band.mark === "band" && band.role !== "reference" && band.colour === mark.colour && band.x[i] === mark.x[i];
+    const ranges =
+      mark.mark === "intervals" ? [mark] : panel.marks.filter((band) => isAround(band) && band.low[i] !== null);
     const range = ({ label, along = "y", low, high }) =>
       `${(mark.mark === "line" && label) || "interval"}: ${scales[along].text(low[i])} to ${scales[along].text(high[i])}`;
     const order = yScale.kind === "category" ? ["y", "x"] : ["x", "y"];
-    const values = order.map((axis) => [panel[axis].label, scales[axis].text(mark[axis][i])].filter(Boolean).join(": "));
+    const values = order.map((axis) =>
+      [panel[axis].label, scales[axis].text(mark[axis][i])].filter(Boolean).join(": "),
+    );
     return [mark.label, ...values, ...(mark.mark === "points" ? [] : ranges.map(range))].filter(Boolean);
   }
-  const isRead = ({ mark, role, label }) => mark !== "band" && role !== "draw" && (role !== "reference" || label);
+  const isRead = ({ mark, role }) => mark !== "band" && role !== "draw" && role !== "reference";
   const pointsOf = (mark) =>
     stretches(mark.x, mark.y)
       .flat()

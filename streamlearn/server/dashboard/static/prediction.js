@@ -3,13 +3,13 @@
 import { fill, h, put } from "./dom.js";
 import * as format from "./format.js";
 import { estimateColumns, termColumn } from "./keys.js";
-import { byTerm, card, field, keyColumns, notes, table, text } from "./parts.js";
+import { byTerm, card, field, keyColumns, notes, table, text, warnings } from "./parts.js";
 import * as view from "./view.js";
 
 const HINTS = { key: "the keys listed", optional: "optional" };
 
-export function predictionSection({ spec, inputs }) {
-  const controls = inputs.map(({ name, type, role }, place) => ({
+export function predictionSection(model) {
+  const controls = model.inputs.map(({ name, type, role }, place) => ({
     name,
     levels: h("datalist", { id: `levels-${place}` }),
     input: h("input", {
@@ -17,55 +17,73 @@ export function predictionSection({ spec, inputs }) {
       placeholder: HINTS[role] ?? type,
       required: role === "needed",
       autocomplete: "off",
+      autocapitalize: "off",
       dir: "auto",
     }),
   }));
+  let [shown, asked] = [null, false];
   function onsubmit(event) {
     event.preventDefault();
-    view.change(
-      view.regroup("input", Object.fromEntries(controls.map(({ name, input }) => [name, input.value.trim()]))),
-    );
+    const values = Object.fromEntries(controls.map(({ name, input }) => [name, input.value.trim()]));
+    asked = view.changed(view.regroup("input", values)) !== view.changed({});
+    view.change(view.regroup("input", values));
   }
   const fields = controls.map(({ name, input, levels }) => [field(text(name), input), levels]);
   const form = h("form", { class: "row", onsubmit }, fields, h("button", { class: "primary" }, "Predict"));
   const body = h("div", { class: "stack" });
+  const element = card("Prediction", null, form, body);
 
-  function show(figures) {
-    fill(body, figures && [predictions(spec, figures.predictions.rows), notes(figures.predictions.notes)]);
+  /** The sections above are drawn first. They may have grown with the answer, which is then brought back into view. */
+  function draw(figures) {
+    for (const { name, input } of controls) put(input, view.get(`input.${name}`));
+    fill(body, figures && answer(model, figures.predictions));
+    if (figures === shown) return;
+    if (asked) body.scrollIntoView({ block: "nearest" });
+    [shown, asked] = [figures, false];
     const known = new Map(Object.entries(figures?.levels ?? {}));
-    for (const name of spec.by) known.set(name, new Set(figures?.posteriors.rows.map(({ key }) => key[name])));
-    for (const { name, levels } of controls)
-      fill(
-        levels,
-        [...(known.get(name) ?? [])].map((value) => h("option", { value })),
-      );
+    for (const name of model.spec.by) known.set(name, new Set(figures?.posteriors.rows.map(({ key }) => key[name])));
+    const option = (value) => h("option", { value });
+    for (const { name, levels } of controls) fill(levels, [...(known.get(name) ?? [])].map(option));
   }
-  const update = () => controls.forEach(({ name, input }) => put(input, view.get(`input.${name}`)));
-  return { element: card("Prediction", null, form, body), show, update };
+  return { element, draw };
 }
 
-function predictions(spec, rows) {
-  const has = (name) => rows.some((row) => typeof row[name] === "number");
-  const optional = (name, title) => has(name) && { title, cell: (row) => format.number(row[name], row.scale) };
-  const scores = [optional("log_density", "Log density"), optional("cdf", "P(at most that)")];
-  if (rows[0]?.terms) {
-    const terms = table(
-      "Predictions",
-      [...keyColumns(spec.by), termColumn, ...estimateColumns()],
-      rows.flatMap(byTerm),
-    );
-    return [terms, has("log_density") && table("Scores", [...keyColumns(spec.by), ...scores], rows)];
-  }
-  const level = format.level(view.get("level"));
-  const columns = [
-    ...keyColumns(spec.by),
-    optional("median", "Median") || { title: "Mean", cell: (row) => format.number(row.mean, row.scale) },
-    { title: `Next observation, ${level}`, cell: (row) => format.interval(row.interval, row.scale) },
-    {
-      title: `${has("median") ? "Median" : "Mean"}, ${level}`,
-      cell: (row) => format.interval(row.median_interval ?? row.mean_interval, row.scale),
-    },
-    ...scores,
+/** A note that names a value from the form is a warning about that value, and goes before the figures. */
+function answer(model, { rows, notes: remarks }) {
+  const isWarning = (note) => Object.entries(view.group("input")).some((pair) => note.includes(pair.join("=")));
+  return [
+    warnings(remarks.filter(isWarning)),
+    predictions(model, rows),
+    notes(remarks.filter((note) => !isWarning(note))),
   ];
-  return table("Predictions", columns, rows);
+}
+
+function predictions({ spec, quantity }, rows) {
+  const has = (name) => rows.some((row) => typeof row[name] === "number");
+  const scores = [
+    has("log_density") && { title: "Log density", cell: (row) => format.number(row.log_density) },
+    has("cdf") && { title: "P(at most that)", cell: (row) => format.chance(row.cdf) },
+  ];
+  const keys = keyColumns(spec.by);
+  if (rows[0]?.terms) {
+    const estimates = estimateColumns(format.ofScale(quantity.scale));
+    const terms = table("Predictions", [...keys, termColumn, ...estimates], rows.flatMap(byTerm));
+    return [terms, has("log_density") && table("Scores", [...keys, ...scores], rows)];
+  }
+  const level = format.level(view.level());
+  const isChance = has("probability") && rows.every((row) => row.mean === row.probability);
+  const form = isChance ? format.percent : format.number;
+  const [title, centre] = has("median") ? ["Median", "median"] : [isChance ? "Probability" : "Mean", "mean"];
+  const ends = (row) => row[`${centre}_interval`];
+  const spread = (row) => format.spreadOf(ends(row));
+  const next = (row) => format.span(row.interval, format.number, format.spreadOf(row.interval));
+  const columns = [
+    { title, cell: (row) => h("strong", {}, form(row[centre], spread(row))) },
+    {
+      title: `${level} interval of the ${title.toLowerCase()}`,
+      cell: (row) => format.span(ends(row), form, spread(row)),
+    },
+    !isChance && { title: `${level} of next observations`, cell: next },
+  ];
+  return table("Predictions", [...keys, ...columns, ...scores], rows);
 }

@@ -1,34 +1,87 @@
-// How fast each stream grows, from the positions seen since the page was opened. So it counts every writer's events.
+// How fast each stream grows, from the counts seen while the page is open. So it counts every writer's events.
 
+import { contact } from "./api.js";
 import { svg } from "./dom.js";
 
 export const KEPT_SECONDS = 120;
+const GAP_SECONDS = 5; // Nothing is known of the time between polls that lie further apart.
 const SMOOTHED_SECONDS = 4;
+const SMOOTHED_ARRIVALS = 4;
+const LONE_SECONDS = 10; // Until a second arrival gives the pace, a first one counts for so long.
 
-let samples = new Map(); // By the stream's id
+const seconds = () => performance.now() / 1000;
+
+let watched = new Map(); // By the stream's id: its `version`, and its `runs` of samples that follow without a gap
+let interrupted = false;
+
+/** Start a new run at the next poll, so that the graph shows a gap. */
+export const interrupt = () => (interrupted = true);
 
 export function record(streams) {
-  const time = performance.now() / 1000;
-  samples = new Map(
-    streams.map(({ id, position, rejected }) => {
-      const kept = (samples.get(id) ?? []).filter((sample) => sample.time > time - KEPT_SECONDS);
-      const from = kept.findLast((sample) => sample.time <= time - SMOOTHED_SECONDS) ?? kept[0];
-      const per = (growth) => (from ? Math.max(growth, 0) / (time - from.time) : null);
-      const rates = { events: per(position - from?.position), rejects: per(rejected - from?.rejected) };
-      return [id, [...kept, { time, position, rejected, ...rates }]];
-    }),
-  );
+  const time = seconds();
+  const isKept = (sample) => sample.time > time - KEPT_SECONDS;
+  function extended({ id, version, arrived, rejected }) {
+    const before = watched.get(id);
+    let runs = (before?.runs ?? []).map((run) => run.filter(isKept)).filter((run) => run.length);
+    const last = runs.at(-1)?.at(-1);
+    const follows = last && !interrupted && time - last.time < GAP_SECONDS && arrived >= last.arrived;
+    if (!follows) runs = [...(before?.version === version ? runs : []), []];
+    runs.at(-1).push({ time, arrived, rejected });
+    return [id, { version, runs }];
+  }
+  watched = new Map(streams.map(extended));
+  interrupted = false;
 }
 
-/** `events` and `rejects` a second, which are null until the second poll. */
-export const now = (stream) => samples.get(stream.id).at(-1);
+/**
+ * Give the pace at which a count, "arrived" or "rejected", grows in a second, or null if that is unknown. It is
+ * measured between the last few polls that saw growth, so a slow stream has a steady rate, and it falls to 0 once the
+ * next growth is long overdue.
+ */
+export function now(stream, count = "arrived") {
+  const run = watched.get(stream.id).runs.at(-1);
+  if (contact.lost || interrupted || run.length < 2) return null;
+  const arrivals = run.filter((sample, i) => i > 0 && sample[count] > run[i - 1][count]);
+  if (!arrivals.length) return 0;
+  const last = arrivals.at(-1);
+  const silence = run.at(-1).time - last.time;
+  if (arrivals.length === 1) {
+    const from = run.find((sample) => sample.time > last.time - LONE_SECONDS);
+    return silence > LONE_SECONDS
+      ? 0
+      : (last[count] - from[count]) / Math.min(run.at(-1).time - from.time, LONE_SECONDS);
+  }
+  const earlier = arrivals.slice(0, -SMOOTHED_ARRIVALS);
+  const from = earlier.findLast((sample) => sample.time <= last.time - SMOOTHED_SECONDS) ?? arrivals[0];
+  const usualWait = (last.time - from.time) / (arrivals.length - 1 - arrivals.indexOf(from));
+  return silence > 3 * usualWait ? 0 : (last[count] - from[count]) / (last.time - from.time);
+}
 
-export const peak = (stream) => Math.max(...samples.get(stream.id).map((sample) => sample.events));
+/** Give each run's steps from one poll to the next, as [start, end, events a second]. */
+function steps(stream) {
+  const step = (from, to) => [from.time, to.time, (to.arrived - from.arrived) / (to.time - from.time)];
+  const runs = watched.get(stream.id).runs.filter((run) => run.length > 1);
+  return runs.map((run) => run.slice(1).map((sample, i) => step(run[i], sample)));
+}
+
+export const peak = (stream) =>
+  Math.max(
+    ...steps(stream)
+      .flat()
+      .map(([, , rate]) => rate),
+    0,
+  );
 
 export function sparkline(stream) {
-  const [end, top] = [now(stream).time, peak(stream) || 1];
-  const known = samples.get(stream.id).filter((sample) => sample.events !== null);
-  const points = known.map(({ time, events }) => [(time - end).toFixed(1), (-events / top).toFixed(3)]);
+  const [end, top] = [seconds(), peak(stream) || 1];
+  const point = (time, rate) => `${(time - end).toFixed(1)},${(-rate / top).toFixed(3)}`;
+  function shapes(run) {
+    const points = run.flatMap(([from, to, rate]) => [point(from, rate), point(to, rate)]);
+    return [
+      svg("polygon", { points: [point(run[0][0], 0), ...points, point(run.at(-1)[1], 0)].join(" ") }),
+      svg("polyline", { points: points.join(" ") }),
+    ];
+  }
   return svg(
     "svg",
     {
@@ -38,7 +91,6 @@ export function sparkline(stream) {
       "aria-hidden": "true",
     },
     svg("line", { x1: -KEPT_SECONDS }),
-    svg("polygon", { points: [[points[0]?.[0] ?? 0, 0], ...points, [0, 0]].join(" ") }),
-    svg("polyline", { points: points.join(" ") }),
+    steps(stream).map(shapes),
   );
 }

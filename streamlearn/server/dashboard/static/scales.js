@@ -6,7 +6,21 @@ const MARGIN = 0.04; // An axis that fits its marks runs on by this share at eac
 const LARGEST = 1e300; // The length of an axis must be a finite number.
 const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
 const MONTH = (365.2425 / 12) * DAY;
-const CLOCK_STEPS = [1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 2 * DAY, 7 * DAY, 14 * DAY];
+const CLOCK_STEPS = [
+  1,
+  5,
+  15,
+  MINUTE,
+  5 * MINUTE,
+  15 * MINUTE,
+  HOUR,
+  3 * HOUR,
+  6 * HOUR,
+  DAY,
+  2 * DAY,
+  7 * DAY,
+  14 * DAY,
+];
 
 /** An axis of streamlearn/plots/chart.py, fitted to the values that lie on it. */
 export class Scale {
@@ -88,7 +102,8 @@ function timeTicks(low, high, most) {
     const clock = { hour: "2-digit", minute: "2-digit", second: step < MINUTE ? "2-digit" : undefined };
     return multiples(low, high, step).map((at) => tick(at, at % DAY ? clock : { day: "numeric", month: "short" }));
   }
-  const months = [1, 2, 3, 6].find((length) => length * MONTH >= least) ?? 12 * Math.ceil(roundStep(least / MONTH / 12));
+  const months =
+    [1, 2, 3, 6].find((length) => length * MONTH >= least) ?? 12 * Math.ceil(roundStep(least / MONTH / 12));
   return multiples(low / MONTH - 1, high / MONTH + 1, months)
     .map((month) => Date.UTC(1970, month) / 1000)
     .filter((at) => at >= low && at <= high)

@@ -1,5 +1,6 @@
 // The position in the log. At its end the page is live, and follows new events.
 
+import { contact } from "./api.js";
 import { fill, h, put } from "./dom.js";
 import * as format from "./format.js";
 import * as view from "./view.js";
@@ -9,7 +10,8 @@ const ARROW_STEPS = 100; // From one end of the log to the other
 
 export function slider() {
   let end = 0;
-  const move = (to) => view.change({ at: to >= end ? "" : Math.max(to, 0) });
+  const move = (to) => view.preview({ at: to >= end ? "" : Math.max(to, 0) });
+  const settle = () => view.change({});
   function onkeydown(event) {
     if (!(event.key in ARROWS) || event.altKey || event.metaKey) return;
     event.preventDefault();
@@ -20,7 +22,9 @@ export function slider() {
     min: 0,
     "aria-label": "Position",
     oninput: () => move(range.valueAsNumber),
+    onchange: settle,
     onkeydown,
+    onkeyup: settle,
   });
   const exact = h("input", {
     type: "number",
@@ -28,21 +32,23 @@ export function slider() {
     "aria-label": "Exact position",
     onchange: () => view.change({ at: exact.value }),
   });
-  const live = h(
-    "button",
-    { type: "button", class: "live", onclick: () => view.change({ at: view.get("at") ? "" : end }) },
-    "Live",
-  );
+  const live = h("button", {
+    type: "button",
+    class: "live",
+    onclick: () => view.change({ at: view.get("at") ? "" : end }),
+  });
   const total = h("span", { class: "total" });
 
   function update({ position }) {
     const at = view.get("at");
     range.max = exact.max = end = position;
     range.value = at || end;
-    exact.placeholder = end;
+    exact.placeholder = format.count(end);
     put(exact, at);
     fill(total, `of ${format.count(end)}`);
-    live.setAttribute("aria-pressed", !at);
+    fill(live, contact.lost ? "Offline" : "Live");
+    live.disabled = contact.lost;
+    live.setAttribute("aria-pressed", !at && !contact.lost);
   }
   return { element: h("div", { class: "card slider" }, h("h2", {}, "Position"), range, exact, total, live), update };
 }

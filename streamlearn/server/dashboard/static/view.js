@@ -1,12 +1,21 @@
 // What the reader is looking at. It lives in the URL's fragment, such as #model=cats&at=10000&key.version=gate_30.
 
-const SETTLE_MS = 150; // Browsers limit how often a URL may change, and a dragged slider would pass that.
+const OFF = ["", "0", "false", "no", "off"];
 
 let settings = new URLSearchParams(location.hash.slice(1));
-let pending;
 let listener;
 
 export const get = (name) => settings.get(name) ?? "";
+
+export const isOn = (name) => !OFF.includes(get(name).toLowerCase());
+
+/** Read a level such as 90%, 90 or 0.9 as a share. It is NaN if the setting is none of those. */
+export function level() {
+  const given = get("level").trim() || "95%";
+  const number = Number(given.replace(/%$/, "").replace(",", "."));
+  const share = given.endsWith("%") || number > 1 ? Number(`${number}e-2`) : number;
+  return share > 0 && share < 1 ? share : NaN;
+}
 
 /** The settings that are named `prefix.FIELD`, by field. */
 export const group = (prefix) =>
@@ -33,18 +42,22 @@ export function changed(changes) {
 /** A link to another page. */
 export const link = (page) => `#${new URLSearchParams(page)}`;
 
-/** Change the view in place. Unlike a link, that leaves no step in the browser's history. */
-export function change(changes) {
+/** Show a change that is still being made, as by a dragged slider. The URL takes it with the next `change`. */
+export function preview(changes) {
   settings = new URLSearchParams(changed(changes).slice(1));
-  clearTimeout(pending);
-  pending = setTimeout(() => history.replaceState(null, "", `#${settings}`), SETTLE_MS);
   listener();
+}
+
+/** Change the view. That is a step in the browser's history, unless it `continues` the last one, as typing does. */
+export function change(changes, continues = false) {
+  const next = changed(changes);
+  if (next !== link(location.hash.slice(1))) history[continues ? "replaceState" : "pushState"](null, "", next);
+  preview(changes);
 }
 
 export function watch(onChange) {
   listener = onChange;
   addEventListener("popstate", () => {
-    clearTimeout(pending);
     settings = new URLSearchParams(location.hash.slice(1));
     listener();
   });
