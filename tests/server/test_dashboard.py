@@ -355,6 +355,19 @@ def test_what_is_pointed_at_or_selected_stays_put(page, daemon, db):
     expect(page.locator(".verdict")).not_to_have_text(selected)
 
 
+def test_an_erased_key_goes_even_from_under_the_pointer_and_the_slider_starts_where_the_log_does(page, db):
+    db.create("private", "beta", "won", by="user")
+    db.feed("private", [{"user": user, "won": won} for won in (0, 1) for user in ("ann", "bob", "cat")])
+    page.visit(model="private")
+    drawn(page)
+    rows(page, "Posteriors").get_by_role("link", name="bob").hover()
+    db.erase("private", {"user": "bob"})
+    wait_until(lambda: "bob" not in page.content())
+    assert list(column(page, "Posteriors", "Events")) == ["ann", "cat"]
+    db.expire("private", at=4)
+    expect(page.get_by_role("slider")).to_have_attribute("min", "4")
+
+
 def test_each_effect_stands_under_its_own_term(page, db):
     create_seasons(db)
     page.visit(model="seasons")

@@ -13,7 +13,7 @@ from streamlearn.service import status
 from streamlearn.service.health import time_of
 from streamlearn.service.results import SourceStatus
 from streamlearn.service.state.context import Context
-from streamlearn.store import catalog
+from streamlearn.store import catalog, segments
 from streamlearn.store.catalog import StoredModel, Stream
 
 
@@ -36,7 +36,7 @@ class ModelOutline(BaseModel, frozen=True, defer_build=True):
 
 
 class StreamOutline(BaseModel, frozen=True, defer_build=True):
-    """`version` tells the stream from its like in another database, and `chain` its log from another of that length.
+    """`version` changes with the stream's models or its past, and `chain` tells its log from another of that length.
 
     `arrived` counts the events that have entered the log, and so leaves out the entries of retractions and backfills.
     """
@@ -46,6 +46,7 @@ class StreamOutline(BaseModel, frozen=True, defer_build=True):
     version: str
     chain: str
     position: int
+    expired: int  # The log answers from this position on.
     arrived: int
     rejected: int
     retracted: int
@@ -67,21 +68,21 @@ def overview(context: Context) -> Overview:
     """Raise a StoreError at once if the database does not answer, so that the page can say so."""
     with context.store.read(patient=False) as connection:
         streams, models = catalog.find_streams(connection), catalog.find_models(connection)
+        expired = {stream.id: segments.expired(connection, stream.id) for stream in streams}
     sources = status.sources(context, patient=False)
-    outlines = [
-        _stream(stream, [model for model in models if model.stream_id == stream.id], sources.get(stream.name, []))
-        for stream in streams
-    ]
+    outlines = [_stream(stream, models, sources.get(stream.name, []), expired[stream.id]) for stream in streams]
     return Overview(now=datetime.now(UTC), streams=outlines)
 
 
-def _stream(stream: Stream, models: list[StoredModel], sources: list[SourceStatus]) -> StreamOutline:
+def _stream(stream: Stream, models: list[StoredModel], sources: list[SourceStatus], expired: int) -> StreamOutline:
+    models = [model for model in models if model.stream_id == stream.id]
     return StreamOutline(
         stream=stream.name,
         id=stream.id,
         version=str(stream.version),
         chain=str(stream.chain),
         position=stream.position,
+        expired=expired,
         arrived=stream.live_events + stream.retracted,
         rejected=stream.rejected,
         retracted=stream.retracted,

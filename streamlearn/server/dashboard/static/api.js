@@ -40,10 +40,10 @@ export class Failure extends Error {
 }
 
 /**
- * `lost` tells whether the last poll has failed or is overdue, and `returns` counts the times that contact has come
- * back. `now` is the daemon's time at its last answer.
+ * `lost` tells whether the last poll has failed or is overdue, and `now` is the daemon's time at its last answer.
+ * `epoch` rises whenever nothing on the page can be relied on: after an outage, or a change such as an erasure.
  */
-export const contact = { lost: false, returns: 0, now: null };
+export const contact = { lost: false, now: null, epoch: 0 };
 
 /** GET a path, or POST a question to it. Paths are relative, so that a proxy may serve the page under a prefix. */
 export async function ask(path, body, signal) {

@@ -9,8 +9,8 @@ import * as view from "./view.js";
 
 const KINDS = { http: "requests", followed: "followed", topic: "Kafka topic", file: "fed" };
 
-/** This changes whenever a stream's log or its definition does. */
-export const versionOf = ({ version, chain, position }) => `${version} ${chain} ${position}`;
+/** This changes with each new entry of a stream's log. */
+export const versionOf = ({ chain, position }) => `${chain} ${position}`;
 
 /** Keep the health of a stream's models up to date, and call `draw` when it changes. */
 export function healthOfModels({ stream: name }, draw) {

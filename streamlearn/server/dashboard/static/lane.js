@@ -31,7 +31,7 @@ export class Lane {
   async want(body, at, version) {
     const subject = JSON.stringify(body(null));
     if (subject !== this.#wanted?.subject) this.close();
-    this.#wanted = { body: body(at), subject, at, version: `${version} ${contact.returns}` };
+    this.#wanted = { body: body(at), subject, at, version, epoch: contact.epoch };
     while (!this.#request && this.#due()) if (!(await this.#ask(this.#wanted))) return;
   }
 
@@ -46,7 +46,7 @@ export class Lane {
   }
 
   #changed() {
-    return !this.#answered || this.#wanted.subject !== this.#answered.subject || this.#wanted.at !== this.#answered.at;
+    return ["subject", "at", "epoch"].some((part) => this.#wanted[part] !== this.#answered?.[part]);
   }
 
   #due() {

@@ -40,7 +40,8 @@ async function poll() {
     clearInterval(waiting);
   }
   setTimeout(poll, POLL_MS);
-  if (contact.lost) contact.returns++;
+  const isRevised = ({ id, version }) => streams?.some((old) => old.id === id && old.version !== version);
+  if (contact.lost || overview.streams.some(isRevised)) contact.epoch++;
   [streams, answered] = [overview.streams, Date.now()];
   [contact.lost, contact.now] = [false, overview.now];
   rates.record(streams);

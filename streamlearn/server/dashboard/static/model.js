@@ -95,7 +95,7 @@ export function modelPage(model) {
 /** Give the position asked about, and the version of the log that answers. New events leave the past as it was. */
 function moment(stream) {
   const at = setting("at", Number) ?? null;
-  return [view.get("at") || null, at !== null && at < stream.position ? stream.version : versionOf(stream)];
+  return [view.get("at") || null, at !== null && at < stream.position ? null : versionOf(stream)];
 }
 
 /** A setting that is not there stays out of the request. */

@@ -11,7 +11,7 @@ const LONE_SECONDS = 10; // Until a second arrival gives the pace, a first one c
 
 const seconds = () => performance.now() / 1000;
 
-let watched = new Map(); // By the stream's id: its `version`, and its `runs` of samples that follow without a gap
+let watched = new Map(); // By the stream's id: its last counts, and its `runs` of samples that follow without a gap
 let interrupted = false;
 
 /** Start a new run at the next poll, so that the graph shows a gap. */
@@ -20,25 +20,27 @@ export const interrupt = () => (interrupted = true);
 export function record(streams) {
   const time = seconds();
   const isKept = (sample) => sample.time > time - KEPT_SECONDS;
-  function extended({ id, version, arrived, rejected }) {
+  function extended({ id, version, position, arrived, rejected }) {
     const before = watched.get(id);
     let runs = (before?.runs ?? []).map((run) => run.filter(isKept)).filter((run) => run.length);
     const last = runs.at(-1)?.at(-1);
-    const follows = last && !interrupted && time - last.time < GAP_SECONDS && arrived >= last.arrived;
+    const follows = last && !interrupted && time - last.time < GAP_SECONDS;
     if (!follows) runs = [...(before?.version === version ? runs : []), []];
-    runs.at(-1).push({ time, arrived, rejected });
-    return [id, { version, runs }];
+    // Expiry forgets old retractions, which raises `arrived` and leaves the position as it is.
+    const growth = follows ? Math.max(Math.min(arrived - before.arrived, position - before.position), 0) : 0;
+    runs.at(-1).push({ time, events: (last?.events ?? 0) + growth, rejected });
+    return [id, { version, position, arrived, runs }];
   }
   watched = new Map(streams.map(extended));
   interrupted = false;
 }
 
 /**
- * Give the pace at which a count, "arrived" or "rejected", grows in a second, or null if that is unknown. It is
+ * Give the pace at which a count, "events" or "rejected", grows in a second, or null if that is unknown. It is
  * measured between the last few polls that saw growth, so a slow stream has a steady rate, and it falls to 0 once the
  * next growth is long overdue.
  */
-export function now(stream, count = "arrived") {
+export function now(stream, count = "events") {
   const run = watched.get(stream.id).runs.at(-1);
   if (contact.lost || interrupted || run.length < 2) return null;
   const arrivals = run.filter((sample, i) => i > 0 && sample[count] > run[i - 1][count]);
@@ -59,7 +61,7 @@ export function now(stream, count = "arrived") {
 
 /** Give each run's steps from one poll to the next, as [start, end, events a second]. */
 function steps(stream) {
-  const step = (from, to) => [from.time, to.time, (to.arrived - from.arrived) / (to.time - from.time)];
+  const step = (from, to) => [from.time, to.time, (to.events - from.events) / (to.time - from.time)];
   const runs = watched.get(stream.id).runs.filter((run) => run.length > 1);
   return runs.map((run) => run.slice(1).map((sample, i) => step(run[i], sample)));
 }

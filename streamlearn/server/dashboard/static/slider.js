@@ -9,17 +9,16 @@ const ARROWS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
 const ARROW_STEPS = 100; // From one end of the log to the other
 
 export function slider() {
-  let end = 0;
-  const move = (to) => view.preview({ at: to >= end ? "" : Math.max(to, 0) });
+  let [start, end] = [0, 0];
+  const move = (to) => view.preview({ at: to >= end ? "" : Math.max(to, start) });
   const settle = () => view.change({});
   function onkeydown(event) {
     if (!(event.key in ARROWS) || event.altKey || event.metaKey) return;
     event.preventDefault();
-    move(range.valueAsNumber + ARROWS[event.key] * (event.shiftKey ? 1 : Math.ceil(end / ARROW_STEPS)));
+    move(range.valueAsNumber + ARROWS[event.key] * (event.shiftKey ? 1 : Math.ceil((end - start) / ARROW_STEPS)));
   }
   const range = h("input", {
     type: "range",
-    min: 0,
     "aria-label": "Position",
     oninput: () => move(range.valueAsNumber),
     onchange: settle,
@@ -28,7 +27,6 @@ export function slider() {
   });
   const exact = h("input", {
     type: "number",
-    min: 0,
     "aria-label": "Exact position",
     onchange: () => view.change({ at: exact.value }),
   });
@@ -39,8 +37,9 @@ export function slider() {
   });
   const total = h("span", { class: "total" });
 
-  function update({ position }) {
+  function update({ expired, position }) {
     const at = view.get("at");
+    range.min = exact.min = start = expired;
     range.max = exact.max = end = position;
     range.value = at || end;
     exact.placeholder = format.count(end);

@@ -112,7 +112,7 @@ function rejectsSection({ stream: name }) {
     status,
     (answer) => fill(body, answer && tables(answer)),
   );
-  const update = ({ version, rejected }) => lane.want(() => null, null, `${version} ${rejected}`);
+  const update = ({ rejected }) => lane.want(() => null, null, rejected);
   return { element: card("Rejects", null, status, body), update, close: () => lane.close() };
 }
 
