@@ -32,6 +32,7 @@ from streamlearn.model.inputs import MISSING, ModelInputs
 from streamlearn.model.keys import canonical
 from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
+from streamlearn.model.unknown import part_notes, point_notes, points_notes
 from streamlearn.model.values import FEW, PROBLEMS, as_text
 from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Floats, Ints
@@ -75,10 +76,16 @@ def may_borrow(spec: Spec, query: Query) -> bool:
 
 
 def lacks_keys(statistics: Statistics, query: Query) -> bool:
-    """Tell whether these statistics hold only one key, and that key turns out to need the others."""
-    if statistics.only is None or not may_borrow(statistics.spec, query):
+    """Tell whether these statistics hold only one key, and that key turns out to need the others.
+
+    One without events needs them for the note that names the nearest.
+    """
+    if statistics.only is None:
         return False
-    sums = statistics.at(np.array([statistics.keys.code(statistics.only)]), query.now)
+    row = statistics.keys.code(statistics.only)
+    if row < 0 or not may_borrow(statistics.spec, query):
+        return row < 0 and statistics.has_learned
+    sums = statistics.at(np.array([row]), query.now)
     return _any_constant(statistics.spec, sums)
 
 
@@ -153,6 +160,9 @@ def _key_entry(statistics: Statistics, record: Mapping[str, Any], point: Point |
         count = statistics.state.counts.item(row)
     if answer is None:
         return None
+    if point is not None and (row < 0 or (point.levels and not statistics.levels.holds(point.levels))):
+        unknown = point_notes(statistics, key if row < 0 else None, point.levels)
+        answer.notes = dict.fromkeys(unknown, True) | answer.notes
     kind = answers.family.posterior_type if point is None else answers.family.prediction_type
     return entry(kind, key_fields(by, key) if by else {}, count, answer)
 
@@ -319,6 +329,7 @@ def _predicted(statistics: Statistics, inputs: ModelInputs, query: Query) -> Pre
     sums, points, prior = prepare(statistics, inputs, query)
     with np.errstate(all="ignore"):
         found = spec.likelihood.predict(sums, points, prior, query.level)
+    found.notes = points_notes(statistics, inputs, points, sums.counts) | found.notes
     counts = np.zeros(count, np.int64)
     counts[inputs.usable] = sums.counts[points.rows]
     if inputs.faults:
@@ -336,6 +347,12 @@ def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -
     predicted = _predicted(statistics, _repeated(statistics.spec, point, keys), query)
     _refuse(predicted.faults)
     return predicted.entries()
+
+
+def why_no_key(statistics: Statistics, point: Mapping[str, Any]) -> list[str]:
+    """Give the notes for a point whose part of a key matches none."""
+    parts = key_parts(statistics.spec, with_derived_keys(statistics.spec, point))
+    return part_notes(key_columns(statistics.spec, statistics.keys.texts), parts)
 
 
 def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any], query: Query) -> tuple[Beliefs, Ints]:

@@ -1,6 +1,6 @@
 """The levels of a model's factors, and the columns that each has in its sums."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -64,6 +64,14 @@ class Levels:
         """Do as `places`, but add nothing. A level that is not known has columns below −1."""
         factors = zip(names, self._columns, self._widths, strict=True)
         return [known.get(name or "", -2 - width) + k for name, known, width in factors for k in range(width)]
+
+    def known(self, factor: int) -> Collection[str]:
+        """Give a factor's levels in order of appearance."""
+        return self._columns[factor].keys()
+
+    def holds(self, names: Sequence[str | None]) -> bool:
+        """Tell whether each factor has had its level among these."""
+        return all(map(dict.__contains__, self._columns, names))
 
     def spread(self, firsts: Ints) -> Ints:
         """Give all the columns that start at those from `columns`, one row each."""

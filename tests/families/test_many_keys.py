@@ -31,7 +31,9 @@ def events(size=150):
 
 
 def figures(entry):
-    return entry.model_dump(exclude={"key"}) | {"notes": sorted(entry.notes)}
+    """Which levels are known, and so which is nearest, depends on all keys."""
+    notes = [note for note in entry.notes if "the nearest known is" not in note]
+    return entry.model_dump(exclude={"key"}) | {"notes": sorted(notes)}
 
 
 def assert_same(found, expected):

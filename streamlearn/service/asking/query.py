@@ -25,7 +25,8 @@ def predict_at(context: Context, name: str, request: PredictAtRequest) -> Predic
         sizes.reserve_for_entries(view.statistics, point, view.model.spec.likelihood.prediction_type)
         answers.check_names(point, list(view.model.spec.point_types), "field")
         found = answers.predict_at(view.statistics, point, view.query)
-    return Predictions(**view.heading(_key_notes(found)), predictions=found, unusable=0)
+        notes = _key_notes(found) + ([] if found else answers.why_no_key(view.statistics, point))
+    return Predictions(**view.heading(notes), predictions=found, unusable=0)
 
 
 def _key_notes(found: Sequence[Entry]) -> list[str]:
