@@ -155,6 +155,36 @@ def _renamed(result: results.Renamed) -> str:
 
 
 @_text.register
+def _erased(result: results.Erased) -> str:
+    if result.is_empty:
+        return f"Nothing in {result.stream} matches, so nothing {'would be' if result.dry_run else 'was'} erased."
+    parts = [counted(result.erased, "event")]
+    if result.with_units:
+        parts[0] += f" ({result.with_units:,} of them as part of a unit that a matching event started)"
+    if result.rejects:
+        parts.append(counted(result.rejects, "rejected record"))
+    if result.summaries:
+        parts.append("those names in its checkpoint or backfills")
+    return f"{'This erases' if result.dry_run else 'Erased'} {' and '.join(parts)} from {result.stream}."
+
+
+@_text.register
+def _expired(result: results.Expired) -> str:
+    if result.is_empty:
+        return f"Nothing in {result.stream} is due to expire."
+    entries = counted(result.expired, "entry", "entries")
+    verb, left = "This replaces" if result.dry_run else "Replaced", result.position - result.checkpoint
+    place = f"a checkpoint at position {result.checkpoint:,}"
+    return f"{verb} {entries} of {result.stream} with {place}; the log keeps {left:,}."
+
+
+@_text.register
+def _compacted(result: results.Compacted) -> str:
+    logs = counted(len(result.streams), "log")
+    return f"Compacted {logs} from {result.bytes_before:,} to {counted(result.bytes, 'byte')}."
+
+
+@_text.register
 def _exported(result: results.Exported) -> str:
     return f"Wrote {counted(result.events, 'event')} of {result.stream} to {printable(result.file)}."
 
