@@ -68,7 +68,7 @@ def test_the_dashboard_works(port):
         page = browser.new_page()
         faults = browsers.watch(page, url := f"http://127.0.0.1:{port}")
         page.goto(f"{url}/#model=s")
-        expect(page.get_by_role("group", name="Posteriors", exact=True)).to_contain_text("0.8", timeout=60_000)
+        expect(page.get_by_role("group", name="Posteriors", exact=True)).to_contain_text("80.0%", timeout=60_000)
         assert faults == []
 
 

@@ -10,8 +10,6 @@ from typing import Unpack
 
 from streamlearn.errors import NotFoundError, StoreError, StreamlearnError
 from streamlearn.service import status
-from streamlearn.service.asking.figures import Choices, Figures, figures
-from streamlearn.service.asking.overview import Overview, overview
 from streamlearn.service.feeding.destination import LocalDestination
 from streamlearn.service.feeding.feed import Feed
 from streamlearn.service.feeding.feedable import Feedable, sources_of
@@ -138,12 +136,6 @@ class Daemon:
             raise catalog.dropped()
         position = ending.position and checked_position(self.context, destination.stream, ending.position)
         destination.end(ending.starts, position)
-
-    def overview(self) -> Overview:
-        return overview(self.context)
-
-    def figures(self, name: str, choices: Choices) -> Figures:
-        return figures(self.context, name, choices)
 
     def topics(self) -> dict[str, list[TopicStatus]]:
         """Return each stream's topics, or at once raise a StoreError if the database does not answer."""
