@@ -215,7 +215,16 @@ def _status(result: results.Status) -> str:
         tables.append(table(headings, sources, left=5))
     if topics:
         tables.append(table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4))
-    return "\n\n".join(tables)
+    removals = [line for stream in result.streams for line in _removals(stream)]
+    return "\n\n".join([*tables, "\n".join(removals)]).rstrip()
+
+
+def _removals(stream: results.StreamStatus) -> Iterator[str]:
+    if stream.checkpoint:
+        yield f"{stream.stream} has expired up to position {stream.checkpoint:,}."
+    if stream.erasures:
+        events = counted(sum(erasure.events for erasure in stream.erasures), "event")
+        yield f"{stream.stream} has had {events} erased, last on {_time(stream.erasures[-1].time)}."
 
 
 def _sources_shown(sources: Sequence[results.SourceStatus]) -> list[results.SourceStatus]:

@@ -90,7 +90,7 @@ class ModelCheck:
         if not runs:
             return self.counts
         skips = self._skips(np.concatenate([self.reasons(run) for run in runs]), position)
-        first = log.live_events(0, min(start, _RECENT), None, position)
+        first = log.live_events(0, min(start, log.expired() + _RECENT), None, position)
         renamed = _renamed(spec, runs, first)
         if skips is None and renamed is None:
             return self.counts
@@ -110,7 +110,7 @@ class ModelCheck:
         for size, unlikely in windows:
             count = int(is_skipped[-size:].sum())
             before = max(self.skipped - count, 0)
-            of = max(position - size, before)
+            of = max(max(position, (self.counts.n or 0) + self.skipped) - size, before)  # A backfill is one position.
             has_risen = count == size or count * of > 2 * before * size  # Anything less is taken for drift.
             if count == len(reasons) or (has_risen and _tail_chance(count, size, before, of) < unlikely):
                 causes = Counter(reasons[-size:][is_skipped[-size:]])
@@ -224,9 +224,9 @@ def skipped(context: Context, name: str, limit: int) -> Skipped:
 def _last_skips(context: Context, check: ModelCheck, position: int, wanted: int) -> dict[int, str]:
     """Return the reasons for the last so many skipped events, by position."""
     log, found = context.log(check.model.stream_id), dict[int, str]()
-    stop, size = position, _RECENT
-    while stop > 0 and len(found) < wanted:
-        start = max(stop - size, 0)
+    stop, size, first = position, _RECENT, log.expired()
+    while stop > first and len(found) < wanted:
+        start = max(stop - size, first)
         for run in reversed(list(log.live_events(start, stop, check.fields, position))):
             reasons = check.reasons(run)
             rows = np.flatnonzero(reasons)[::-1][: wanted - len(found)]

@@ -1,6 +1,7 @@
 """What is stored, where it comes from, and what was refused."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
@@ -13,6 +14,7 @@ from streamlearn.service.health import ModelCheck, time_of
 from streamlearn.service.results import (
     BackfillStatus,
     Defined,
+    ErasureStatus,
     Models,
     ModelStatus,
     PartitionStatus,
@@ -26,7 +28,7 @@ from streamlearn.service.results import (
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.monitor import HEARTBEAT_SECONDS, now, without_values
-from streamlearn.store import catalog, cursors, offsets, segments, snapshots
+from streamlearn.store import catalog, checkpoints, cursors, erasures, offsets, segments, snapshots
 from streamlearn.store import rejects as stored_rejects
 from streamlearn.store.activity import Activity, Condition, SourceKey
 from streamlearn.store.catalog import StoredModel, Stream
@@ -64,7 +66,8 @@ def _stream(context: Context, stream: Stream, inputs: list[SourceStatus], notes:
             segments.count(connection, stream.id, 0, stream.position),
         )
         stored = cursors.all_cursors(connection, stream.id, with_marks=True)
-        read = topics(connection, stream)
+        read, erased = topics(connection, stream), erasures.find(connection, stream.id)
+        expired = segments.expired(connection, stream.id)
     stopped = {cursor.path: cursor.stopped for cursor in stored if cursor.stopped}
     notes.extend(f"{stream.name} has stopped following a file: {reason}" for reason in stopped.values())
     fields = catalog.types_of(stream, models)
@@ -75,6 +78,11 @@ def _stream(context: Context, stream: Stream, inputs: list[SourceStatus], notes:
     if stream.conflicts and stream.id_field:
         dropped = f"{stream.name} has dropped {counted(stream.conflicts, 'event')} with a repeated id but other values."
         notes.append(f"{dropped} {conflicts.advice(stream.id_field)}")
+    if not all(erasure.finished for erasure in erased):
+        notes.append(
+            f"An erasure from {stream.name} was interrupted: no answer rests on its events, but their bytes may still "
+            f"be stored. To finish it: streamlearn compact {stream.name}"
+        )
     backfills = _backfills(context, stream, notes)
     return StreamStatus(
         stream=stream.name,
@@ -92,6 +100,11 @@ def _stream(context: Context, stream: Stream, inputs: list[SourceStatus], notes:
         sources=inputs,
         topics=read,
         backfills=backfills,
+        checkpoint=expired,
+        erasures=[
+            ErasureStatus(position=e.position, time=time_of(e.arrival), events=e.events, finished=e.finished)
+            for e in erased
+        ],
         models=[_model(context, model, stream, notes) for model in models],
     )
 
@@ -197,7 +210,20 @@ def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str
     if figures["warning"]:
         notes.append(figures["warning"])
     with context.store.read() as connection:
+        if start := _learned_after(connection, model):
+            notes.append(
+                f"{model.name} has learned only from position {start + 1:,} on, as earlier events had expired."
+            )
         return ModelStatus(spec=model.spec, snapshots=len(snapshots.positions(connection, model)), **figures)
+
+
+def _learned_after(connection: Connection, model: StoredModel) -> int:
+    """Return the position up to which a model's log had expired before the model was created."""
+    expired = segments.expired(connection, model.stream_id)
+    with suppress(DamagedError):  # The model's warning says so.
+        checkpoint = checkpoints.find(connection, model.stream_id, model.spec) if expired else None
+        return checkpoint.start if checkpoint else expired
+    return 0
 
 
 def rejects(context: Context, name: str, limit: int, characters: int | None = None) -> Rejects:

@@ -116,6 +116,21 @@ def test_skipped_lists_the_events_that_belong_to_no_unit(db):
     assert [(event.position, event.reason) for event in db.skipped("m").events] == [(2, "user is missing")]
 
 
+@sqlite_only
+def test_erased_and_expired_events_are_no_longer_listed(db):
+    db.create("m", "beta", "y")
+    db.feed("m", [{"user": "ann", "y": 1}, {"user": "bo"}, {"user": "cy"}, {"user": "di"}, {"user": "ed", "y": 0}])
+    db.expire("m", at=2)
+    db.erase("m", {"user": "cy"})
+    db.create("late", "gaussian", "y", stream="m")
+    found = db.skipped("m")
+    assert (found.skipped, [event.position for event in found.events]) == (2, [4])
+    assert found.notes == ["The others of the 2 are in a backfill, or have expired."]
+    found = db.status()
+    assert (found.streams[0].checkpoint, [erasure.events for erasure in found.streams[0].erasures]) == (2, [1])
+    assert found.notes == ["late has learned only from position 3 on, as earlier events had expired."]
+
+
 def test_another_process_sees_each_fed_file_and_its_error(db, location, tmp_path):
     db.create("m", "beta", "y", id="id")
     good, again, bad = (tmp_path / name for name in ("good.jsonl", "again.jsonl", "bad.jsonl"))
