@@ -6,6 +6,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
 from streamlearn.sources.chunks import read_errors
 from streamlearn.sources.records import Types
-from streamlearn.store import backfills, catalog, published
+from streamlearn.store import backfills, catalog, checkpoints, published, segments
 from streamlearn.store.catalog import DefinitionChanged, StoredModel, Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Log
@@ -145,8 +146,9 @@ def _plan(connection: Connection, definition: Definition, replace: bool) -> _Pla
     stream = next(iter(catalog.find_streams(connection, stream_name)), None)
     if stream:
         _check_id(stream, definition.id_field)
-        as_in_format_1 = spec.model_copy(update={"canonical_keys": None})
-        if backfills.positions(connection, stream.id, as_in_format_1):  # Those hold keys as they were written.
+        as_in_format_1 = spec.model_copy(update={"canonical_keys": None})  # Its statistics hold keys as written.
+        place = connection, stream.id, as_in_format_1
+        if backfills.positions(*place) or checkpoints.find(*place):
             definition = definition._replace(spec=as_in_format_1)
     if old is None or old_stream is None:
         return _Plan(definition, stream_name, stream, None, False, [])
@@ -227,6 +229,7 @@ def _result(context: Context, plan: _Plan, model: StoredModel, stream: Stream) -
             "duplicate; if units have several, use a stream whose id is the event's own."
         )
     if is_new and stream.position:
+        notes += context.store.reading(partial(_what_is_gone, plan, model))
         notes += _learn(context, model, stream.position)
         with suppress(StoreError):
             clear_unused(context.store, stream)
@@ -241,6 +244,23 @@ def _result(context: Context, plan: _Plan, model: StoredModel, stream: Stream) -
         position=stream.position,
         notes=notes,
     )
+
+
+def _what_is_gone(plan: _Plan, model: StoredModel, connection: Connection) -> list[str]:
+    """Say which expired events a new definition lacks, and whether the one that it replaced had learned from them."""
+    checkpoint, notes = checkpoints.find(connection, model.stream_id, model.spec), []
+    if start := checkpoint.start if checkpoint else segments.expired(connection, model.stream_id):
+        notes.append(
+            f"The events of {plan.stream_name!r} up to position {start:,} have expired, so {model.name} learns only "
+            "from later ones."
+        )
+    old = plan.old
+    if old and old.id != model.id and checkpoints.find(connection, old.stream_id, old.spec):
+        notes.append(
+            "What the old definition had learned from expired events is kept only until the next expiry; until then, "
+            "creating it again brings that back."
+        )
+    return notes
 
 
 def refuse_dot(context: Context, stream: str, formula: str, by: str | Iterable[str]) -> None:

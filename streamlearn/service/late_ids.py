@@ -179,6 +179,8 @@ class LateIds:
                 f"It still counts {counted(without_id, 'earlier event')} without {self._field}, "
                 "but rejects such events from now on."
             )
+        if expired := self._log.expired():
+            notes.append(f"The events up to position {expired:,} have expired, so repeats of those cannot be known.")
         return notes
 
     def clean_up(self) -> None:

@@ -22,8 +22,9 @@ from streamlearn.model.units.state import ModelState
 from streamlearn.service.results import Publication, Published
 from streamlearn.service.state.context import Context
 from streamlearn.store import catalog, published
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store.catalog import DefinitionChanged, StoredModel
 from streamlearn.store.connection import Connection
+from streamlearn.store.log import Revision
 from streamlearn.tabular import columns_frame
 
 _FIELDS: list[str] = ["terms", "mean", "sd", "interval"]
@@ -106,8 +107,18 @@ def _publish(context: Context, model: StoredModel, level: float | None, again: b
 def _replace(context: Context, model: StoredModel, position: int, query: Query, stop: Event) -> bool:
     store = context.store
     with context.learner(model, position) as learner:  # Queries may have it back before the slow part begins.
-        posteriors = Posteriors.of(learner.state, query)
-    draft = store.writing(partial(published.begin, model=model, position=position, level=query.level))
+        posteriors, revision = Posteriors.of(learner.state, query), learner.revision
+
+    def begin(connection: Connection) -> int | None:
+        catalog.stream(connection, model.stream_id, lock=True)  # An erasure after this will remove the draft.
+        if Revision.read(connection, model.stream_id).erasures != revision.erasures:
+            raise DefinitionChanged
+        return published.begin(connection, model, position, query.level)
+
+    try:
+        draft = store.writing(begin)
+    except DefinitionChanged:
+        return _replace(context, model, position, query, stop)
     if draft is None:
         return False
     finished = False

@@ -19,6 +19,7 @@ from streamlearn.service.state.learner import Learner
 from streamlearn.store import catalog, published, snapshots
 from streamlearn.store.catalog import DefinitionChanged, StoredModel, Stream
 from streamlearn.store.connection import Connection
+from streamlearn.store.log import Revision
 
 _NO_ID = 0  # No stored model has it, so a learner with it finds no snapshot.
 
@@ -35,6 +36,7 @@ class Replacement:
         self._spec = spec
         if self._keeps_statistics:  # The limits and the spelling of keys stay those under which they were folded.
             self._spec = Spec.model_validate(old.spec.model_dump() | {"prior": spec.prior})
+        self._revision = context.log(stream.id).revision() if stream else Revision()
         self._learner: Learner | None = None
         if stream and not self._keeps_statistics:
             self._learner = Learner(context.log(stream.id), StoredModel(_NO_ID, old.name, stream.id, spec))
@@ -75,7 +77,8 @@ class Replacement:
             self._write_draft(Query(prior=self._spec.prior, level=shown.level))
         if self._learner:
             self._follow(self._learner)
-            self._snapshot = snapshot.pack_state(self._learner.state) if self._learner.position else None
+            if self._learner.position > self._revision.expired:
+                self._snapshot = snapshot.pack_state(self._learner.state)
 
     def _write_draft(self, query: Query) -> None:
         if self._keeps_statistics:
@@ -96,8 +99,10 @@ class Replacement:
     def swap(self, connection: Connection, stream: Stream) -> StoredModel:
         """Put the new definition, its snapshot and its published rows in the place of the old. `stream` is locked."""
         old = self._old
-        is_same_log = _history(stream) == _history(self._stream) if self._stream else not stream.position
-        if not is_same_log:
+        is_same_log = stream.backfills == self._stream.backfills if self._stream else not stream.position
+        if (
+            not is_same_log or Revision.read(connection, stream.id) != self._revision
+        ):  # Events and retractions may come.
             raise DefinitionChanged
         if self._keeps_statistics:
             new = catalog.respecify_model(connection, old, self._spec)
@@ -131,8 +136,3 @@ class Replacement:
 def keeps_statistics(old: Spec, new: Spec) -> bool:
     """Tell whether the old statistics serve the new definition. With more room, it would learn from more levels."""
     return old.same_statistics(new) and new.max_columns <= old.max_columns
-
-
-def _history(stream: Stream) -> tuple[int, ...]:
-    """Return what must not change while a definition catches up. New events and retractions do no harm."""
-    return (stream.backfills,)

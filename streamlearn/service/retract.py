@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import NotFoundError, PositionError, QueryError
+from streamlearn.errors import ExpiredError, NotFoundError, PositionError, QueryError
 from streamlearn.model.values import as_text
 from streamlearn.numerics import Ints
 from streamlearn.service.results import Retracted, counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
-from streamlearn.store import catalog, ids
+from streamlearn.store import catalog, ids, segments
 from streamlearn.store.append import append_retractions
 from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
@@ -33,6 +33,7 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
         asked = {checked_position(context, stream, position) for position in positions}
         asked |= _by_id(connection, stream, event_ids)
         earlier = log.retractions(stream.position)
+        _check_not_gone(log, stream, asked)
         for position in asked & {0, *earlier.positions.tolist()}:
             raise PositionError(f"Position {position:,} of {name!r} holds no event; the first event is at position 1.")
         targets = np.setdiff1d(list(asked), earlier.targets).tolist()
@@ -48,11 +49,31 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
     return context.store.writing(write)
 
 
+def _check_not_gone(log: Log, stream: Stream, positions: set[int]) -> None:
+    expired, erased = log.expired(), log.retractions(stream.position).erased
+    for position in sorted(position for position in positions if 0 < position <= expired):
+        raise ExpiredError(
+            f"Position {position:,} of {stream.name!r} has expired, so nothing was retracted: up to position "
+            f"{expired:,} the log holds only a checkpoint of its models, from which no event can be taken out."
+        )
+    for position in np.intersect1d(list(positions), erased):
+        raise PositionError(
+            f"The event at position {position:,} of {stream.name!r} has been erased and counts nowhere, so nothing "
+            "was retracted; leave that position out."
+        )
+
+
 def void_events(context: Context, connection: Connection, stream: Stream, targets: list[int]) -> int:
-    """Retract live events of a locked stream, free their ids, and return the stream's new position."""
+    """Retract events of a locked stream, free their ids, and return the stream's new position.
+
+    Those that have expired or been erased are passed over.
+    """
+    log = context.log(stream.id)
+    live = np.setdiff1d(np.array(targets, np.int64), log.retractions(stream.position).erased)
+    live = live[live > log.expired()]
     if stream.id_field:
-        ids.free(connection, stream, ids_at(context.log(stream.id), stream.id_field, np.array(targets, np.int64)))
-    return append_retractions(connection, stream, targets).stop
+        ids.free(connection, stream, ids_at(log, stream.id_field, live))
+    return append_retractions(connection, stream, live.tolist()).stop
 
 
 def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> set[int]:
@@ -65,7 +86,10 @@ def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> 
     found = ids.find(connection, stream, texts)
     for text in texts:
         if text not in found:
-            raise NotFoundError(f"{stream.name!r} has no live event with the id {text!r}, so nothing was retracted.")
+            also = "; the ids of expired events are not kept" if segments.expired(connection, stream.id) else ""
+            raise NotFoundError(
+                f"{stream.name!r} has no live event with the id {text!r}, so nothing was retracted{also}."
+            )
     return set(found.values())
 
 

@@ -99,6 +99,8 @@ def fold_backfills_for(context: Context, stream: Stream, spec: Spec) -> None:
         lacks = f"Its new definition needs the files of the backfill at position {position:,}"
         if not all("/" in file.name for file in entry.files):  # An export does not say where its files lay.
             raise InputError(f"{lacks}, whose folders are not known. {advice}")
+        if context.log(stream.id).revision().erasures:
+            raise InputError(f"{lacks}, which may still hold events that have been erased since. {advice}")
         try:
             found = [locations([file.name])[0] for file in entry.files]
             [(_, summary, data)] = _pack(refolder.fold(position, entry, found, [spec])).values()
