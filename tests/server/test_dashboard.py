@@ -514,6 +514,8 @@ def test_a_prediction_stays_in_view_and_warns_of_an_unknown_value(page, db):
     page.keyboard.press("Enter")
     expect(rows(page, "Predictions")).to_have_count(3)
     expect(rows(page, "Predictions").first).to_be_in_viewport(ratio=1)
+    page.visit(model="many", **{"input.shop": "S7"})
+    expect(region(page, "Prediction").locator(".problem")).to_contain_text("shop='S7'; the nearest known is shop='s7'")
     leave(page)
     db.drop("seasons", stream=True)
 

@@ -244,6 +244,7 @@ def _predictions(view: View, keys: list[dict[str, str]], point: dict[str, str]) 
     parts = answers.key_parts(spec, point)
     keys = [key for key in keys if parts.items() <= key.items()] if len(parts) < len(spec.by) else [parts]
     if not keys:
-        raise QueryError(f"No key in the table of keys suits; give {' and '.join(spec.by)} in the prediction form.")
+        unlisted = f"No key in the table of keys suits; give {' and '.join(spec.by)} in the prediction form."
+        raise QueryError(" ".join(answers.why_no_key(view.statistics, parts)) or unlisted)
     points = from_records([point | key for key in keys], [*point | keys[0]])
     return answers.predict(view.statistics, Events.untyped(points), view.query).entries()

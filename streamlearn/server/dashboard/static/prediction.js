@@ -48,9 +48,9 @@ export function predictionSection(model) {
   return { element, draw };
 }
 
-/** A note that names a value from the form is a warning about that value, and goes before the figures. */
+/** A note on a value that the model has never met is a warning, and goes before the figures. */
 function answer(model, { rows, notes: remarks }) {
-  const isWarning = (note) => Object.entries(view.group("input")).some((pair) => note.includes(pair.join("=")));
+  const isWarning = (note) => note.includes("has learned nothing about");
   return [
     warnings(remarks.filter(isWarning)),
     predictions(model, rows),
