@@ -15,7 +15,14 @@ class SpecError(StreamlearnError, ValueError):
 
 
 class QueryError(StreamlearnError, ValueError):
-    """A query asks for something that the model cannot answer."""
+    """A query asks for something that the model cannot answer.
+
+    Unless the message `has_cause`, that of a model without keys is extended by what may have kept it from learning.
+    """
+
+    def __init__(self, *args: object, has_cause: bool = False) -> None:
+        super().__init__(*args)
+        self.has_cause = has_cause
 
 
 class PositionError(QueryError):

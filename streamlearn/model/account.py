@@ -64,8 +64,7 @@ def _at_prior(statistics: Statistics) -> Statistics:
     empty: Statistics | None = statistics.prepared.get(_AT_PRIOR)
     if empty is None or len(empty.keys) != len(statistics.keys):
         empty = statistics.prepared[_AT_PRIOR] = statistics.emptied(statistics.keys.texts)
-    empty.ignored, empty.units, empty.has_learned = statistics.ignored, statistics.units, statistics.has_learned
-    empty.skipped, empty.probes = statistics.skipped, statistics.probes
+    empty.take_account(statistics)
     return empty
 
 
@@ -107,12 +106,8 @@ def why_nothing_counts(statistics: Statistics) -> str | None:
 
 
 def explain(error: QueryError, statistics: Statistics) -> None:
-    """Add the remarks to the message of an error, if the model has no keys, since they then tell the likely cause.
-
-    An error that gives its cause needs none, and one that ends with a command must stay fit to paste.
-    """
-    has_cause = "streamlearn create " in str(error) or ", because " in str(error)
-    if not (len(statistics.keys) or has_cause) and (notes := remarks(statistics)):
+    """Add the remarks to the message of an error, if the model has no keys, since they then tell the likely cause."""
+    if not (len(statistics.keys) or error.has_cause) and (notes := remarks(statistics)):
         error.args = (" ".join([str(error), *notes]),)
 
 

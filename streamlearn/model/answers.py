@@ -410,7 +410,7 @@ def with_derived_keys(spec: Spec, point: Mapping[str, Any]) -> Mapping[str, Any]
             try:
                 found[name] = expression.function(field_function)(point)
             except Unusable as fault:
-                raise QueryError(_NO_PREDICTION.format(fault)) from None
+                raise _no_prediction(fault) from None
     return found
 
 
@@ -425,7 +425,7 @@ def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series, left_open: 
     try:
         values = from_records([{name: value for name, value in point.items() if name not in spec.by}], point)
     except UnicodeError:
-        raise QueryError(_NO_PREDICTION.format("the point holds text that is not Unicode")) from None
+        raise _no_prediction("the point holds text that is not Unicode") from None
     columns = [column.new_from_index(0, len(keys)) for column in values]
     points = Events.untyped(side_by_side([*key_columns(spec, keys), *columns], len(keys)))
     return ModelInputs.at_points(spec, points, given=spec.by, left_open=left_open)
@@ -433,7 +433,11 @@ def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series, left_open: 
 
 def _refuse(faults: Collection[str]) -> None:
     for reason in faults:
-        raise QueryError(_NO_PREDICTION.format(reason))
+        raise _no_prediction(reason)
+
+
+def _no_prediction(reason: object) -> QueryError:
+    return QueryError(_NO_PREDICTION.format(reason), has_cause=True)
 
 
 def places(texts: pl.Series, among: pl.Series) -> Ints:

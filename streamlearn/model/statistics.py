@@ -261,9 +261,13 @@ class Statistics:
     def emptied(self, keys: pl.Series) -> "Statistics":
         """Give statistics in which these keys have no events, with the same account of what was left out."""
         empty = Statistics(self.spec, only=self.only, keys=keys)
-        empty.skipped, empty.ignored, empty.probes, empty.units = self.skipped, self.ignored, self.probes, self.units
-        empty.has_learned = self.has_learned
+        empty.take_account(self)
         return empty
+
+    def take_account(self, source: "Statistics") -> None:
+        """Take over the account of what other statistics have left out."""
+        self.skipped, self.ignored, self.probes = source.skipped, source.ignored, source.probes
+        self.units, self.has_learned = source.units, source.has_learned
 
     def nbytes(self, keys: int | None = None) -> int:
         """Give the memory that the state takes, or that so many keys take before their events do."""

@@ -210,7 +210,9 @@ class ChartContext:
         events = Events(len(rows), pl.DataFrame(), pl.DataFrame(columns))
         inputs = ModelInputs.at_points(self.spec, events, given=self.spec.by)
         if inputs.faults:
-            raise QueryError(f"There is nothing to draw at these values, because {next(iter(inputs.faults))}.")
+            raise QueryError(
+                f"There is nothing to draw at these values, because {next(iter(inputs.faults))}.", has_cause=True
+            )
         return answers.points_of(inputs, rows, sums.levels)
 
     def predict(self, sums: Sums, points: Points) -> Answer:

@@ -110,7 +110,7 @@ def doubts(context: Context, view: View, contest: Contest) -> tuple[list[Objecti
     if keyless := _check_keys(log, view):
         found = keyless_objection(spec, keyless, *names)
         if not len(view.statistics.keys):
-            raise QueryError(found.sentence())
+            raise QueryError(found.sentence(), has_cause=True)
         return [found], []
     finding = _check_log(log, view, contest)
     if view.window.backfills(0, view.position) if view.window else log.backfills(0, view.position):
