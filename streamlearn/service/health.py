@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import SequenceMatcher
@@ -14,7 +14,7 @@ from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryE
 from streamlearn.model.account import account_of, answering, skipped_of
 from streamlearn.model.events import Events
 from streamlearn.model.names import folded
-from streamlearn.model.spec import REST, Spec
+from streamlearn.model.spec import REST
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.times import EPOCH, MICROSECOND
 from streamlearn.model.units.state import ModelState, Units
@@ -34,7 +34,7 @@ _LEAST_RUN = 3
 _UNLIKELY, _VERY_UNLIKELY = 1e-3, 1e-6  # A warning needs so small a chance under the earlier rate: for a run, a share.
 _DOUBTFUL = 0.1  # A missing field needs less, as a new one must have come in its place.
 _SIMILAR = 0.75
-_NAMED = 5
+_NAMED, _NAME_CHARACTERS = 5, 60
 _LARGEST_STRETCH = 2**20
 
 
@@ -85,13 +85,12 @@ class ModelCheck:
         spec = self.model.spec
         if not (self.skipped or spec.where or spec.let or spec.unit):
             return self.counts
-        start = max(position - _RECENT, 0)
-        runs = list(log.live_events(start, position, None, position))
-        if not runs:
+        recent = list(log.live_events(max(position - _RECENT, 0), position, self.fields, position))
+        if not recent:
             return self.counts
-        skips = self._skips(np.concatenate([self.reasons(run) for run in runs]), position)
-        first = log.live_events(0, min(start, log.expired() + _RECENT), None, position)
-        renamed = _renamed(spec, runs, first)
+        skips = self._skips(np.concatenate([self.reasons(run) for run in recent]), position)
+        found = (self._renamed(name, recent, log, position) for name in sorted(self.fields))
+        renamed = next(filter(None, found), None)
         if skips is None and renamed is None:
             return self.counts
         sentences = [f"{self.model.name} {skips}." if skips else f"{self.model.name} may have stopped learning."]
@@ -119,6 +118,31 @@ class ModelCheck:
                 return f"has skipped {some} {counted(size, 'event')}, {because} {causes.most_common(1)[0][0]}"
         return None
 
+    def _renamed(self, name: str, recent: Sequence[Run], log: Log, position: int) -> str | None:
+        """Describe a field that the last events lack, if they hold a field that those before them did not.
+
+        The log's first events stand for those if no recent one has the field. A unit's events are of several kinds,
+        each with fields of its own, so there the new field must have a similar name.
+        """
+        held = _holds(recent, name)
+        count, start = _last_run(~held), max(position - _RECENT, 0)
+        if count < _LEAST_RUN:
+            return None
+        earlier, before = (start, position), held
+        if not held.any():
+            earlier = 0, min(start, log.expired() + _RECENT)
+            before = _holds(list(log.live_events(*earlier, {name}, position)), name)
+        before = before[: len(before) - _last_run(~before)]
+        if not len(before) or _tail_chance(count, count, int((~before).sum()), len(before)) >= _DOUBTFUL:
+            return None
+        old = _held_names(log.live_events(*earlier, None, position), 0, len(before))
+        new = _held_names(log.live_events(start, position, None, position), len(held) - count, len(held))
+        new -= old | set(map(folded, self.fields))
+        similar = {other for other in new if _is_similar(folded(name), other)}
+        named = sorted(similar or (() if self.model.spec.unit else new))[:_NAMED]
+        names = ", ".join(truncate(other, _NAME_CHARACTERS) for other in named)
+        return f"The last {count:,} events lack {name}, and now hold {names}: was a field renamed?" if named else None
+
 
 def _last_run(flags: Mask) -> int:
     """Count the true flags at the end."""
@@ -140,50 +164,20 @@ def _tail_chance(count: int, size: int, before: int, of: int) -> float:
     return sum(exp(each - log_beta(a, b)) for each in logs) / (size + 1)
 
 
-def _renamed(spec: Spec, recent: Sequence[Run], first: Iterator[Run]) -> str | None:
-    """Describe a field of the model that the last events lack, if they hold a field that earlier ones did not.
-
-    The log's `first` events stand for the earlier ones if no recent one has the field. A unit's events are of several
-    kinds, each with fields of its own, so there the new field must have a similar name.
-    """
-    held = {name: _holds(recent, name) for name, _ in spec.reads}
-    lacking = {name: run for name, holds in held.items() if (run := _last_run(~holds)) >= _LEAST_RUN}
-    oldest = list(first) if lacking else []
-    for name, count in lacking.items():
-        runs = recent if held[name].any() else oldest
-        flags = _holds(runs, name)
-        flags = flags[: len(flags) - _last_run(~flags)]
-        if _tail_chance(count, count, int((~flags).sum()), len(flags)) >= _DOUBTFUL or not flags.any():
-            continue
-        earlier, later = _split(runs, len(flags))[0], _split(recent, len(held[name]) - count)[1]
-        new = _held_names(later) - _held_names(earlier) - set(map(folded, held))
-        similar = {other for other in new if _is_similar(folded(name), other)}
-        if found := sorted(similar or (() if spec.unit else new))[:_NAMED]:
-            names = ", ".join(truncate(other, 60) for other in found)
-            return f"The last {count:,} events lack {name}, and now hold {names}: was a field renamed?"
-    return None
-
-
 def _holds(runs: Sequence[Run], name: str) -> Mask:
     """Tell which of the events hold a field."""
     return np.concatenate([np.zeros(0, bool), *(run.events.written(name).is_not_null().to_numpy() for run in runs)])
 
 
-def _split(runs: Sequence[Run], before: int) -> tuple[list[Events], list[Events]]:
-    """Return the first so many events, and the others."""
-    earlier, later = [], []
+def _held_names(runs: Iterable[Run], start: int, stop: int) -> set[str]:
+    """Return the fields that hold a value in some of these events, from the one numbered `start` up to `stop`."""
+    names: set[str] = set()
     for run in runs:
-        cut = min(max(before, 0), run.events.count)
-        before -= run.events.count
-        if cut:
-            earlier.append(run.events.slice(0, cut))
-        if cut < run.events.count:
-            later.append(run.events.slice(cut, run.events.count))
-    return earlier, later
-
-
-def _held_names(parts: Sequence[Events]) -> set[str]:
-    return {folded(name) for events in parts for name in events.names if events.column(name).count()} - {folded(REST)}
+        if start < run.events.count and stop > 0:
+            events = run.events.slice(max(start, 0), stop)
+            names.update(folded(name) for name in events.names if name != REST and events.column(name).count())
+        start, stop = start - run.events.count, stop - run.events.count
+    return names
 
 
 def _is_similar(one: str, other: str) -> bool:
@@ -210,7 +204,7 @@ def skipped(context: Context, name: str, limit: int) -> Skipped:
         notes.append(f"These are the last {len(events):,} of {check.skipped:,}; --limit shows more.")
     elif len(events) < check.skipped:
         place = "whole units, whose events are each sound" if model.spec.unit else "in a backfill, or have expired"
-        notes.append(f"The others of the {check.skipped:,} are {place}.")
+        notes.append(f"Those that are not listed are {place}.")
     return Skipped(
         model=name,
         position=head.position,

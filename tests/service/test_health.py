@@ -125,7 +125,7 @@ def test_erased_and_expired_events_are_no_longer_listed(db):
     db.create("late", "gaussian", "y", stream="m")
     found = db.skipped("m")
     assert (found.skipped, [event.position for event in found.events]) == (2, [4])
-    assert found.notes == ["The others of the 2 are in a backfill, or have expired."]
+    assert found.notes == ["Those that are not listed are in a backfill, or have expired."]
     found = db.status()
     assert (found.streams[0].checkpoint, [erasure.events for erasure in found.streams[0].erasures]) == (2, [1])
     assert found.notes == ["late has learned only from position 3 on, as earlier events had expired."]
