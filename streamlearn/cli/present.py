@@ -32,7 +32,7 @@ from streamlearn.sources.output import write_delimited
 
 FamilyOf = Callable[[str], str | None]  # It names the family of a model.
 
-_RECORD_CHARACTERS, _ERROR_CHARACTERS = 100, 60
+_RECORD_CHARACTERS = 100
 _FILES_SHOWN = 5
 _RATE_FAMILIES = ("beta", "logistic", "categorical")
 _MATRICES = {
@@ -211,8 +211,8 @@ def _status(result: results.Status) -> str:
         table(["model", "stream", "definition", "n", "skipped", "ignored", "keys", "digest"], models, left=3),
     ]
     if sources:
-        headings = ["source", "stream", "kind", "last event", "error", "accepted", "duplicates", "rejected", "lag"]
-        tables.append(table(headings, sources, left=5))
+        headings = ["source", "stream", "kind", "last event", "accepted", "duplicates", "rejected", "lag", "last error"]
+        tables.append(table(headings, sources, left=4, ends_with_text=True))
     if topics:
         tables.append(table(["topic", "stream", "cluster", "checked", "partitions", "lag"], topics, left=4))
     removals = [line for stream in result.streams for line in _removals(stream)]
@@ -235,10 +235,9 @@ def _sources_shown(sources: Sequence[results.SourceStatus]) -> list[results.Sour
 
 def _source_row(stream: str, source: results.SourceStatus) -> list[Any]:
     last_event = _time(source.last_event) if source.last_event else "none"
-    error = truncate(source.error or "", _ERROR_CHARACTERS)
     lag = "" if source.lag is None else f"{source.lag:,} {source.lag_unit}"
     counts = source.accepted, source.duplicates, source.rejected
-    return [source.name, stream, source.kind, last_event, error, *counts, lag]
+    return [source.name, stream, source.kind, last_event, *counts, lag, source.error or ""]
 
 
 def _time(time: datetime) -> str:

@@ -21,8 +21,10 @@ _FINEST_GAP = 0.01  # Rows that differ by less than this share of their spread m
 _LOG_SPREAD = 0.01  # Logarithms of evidence are subtracted, so their last digits matter however large they are.
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1, ends_with_text: bool = False) -> str:
     """Lay out a table, with the first `left` columns aligned left and the others right.
+
+    A last column of text is aligned left, and its rule is no longer than its heading.
 
     >>> print(table(["key", "n"], [["a", 1200], ["bcde", 7]]))
     key       n
@@ -32,13 +34,15 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1)
     """
     cells = [[printable(heading) for heading in headings], *([cell(value) for value in row] for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    if ends_with_text:
+        widths[-1] = _width(cells[0][-1])
     cells.insert(1, ["─" * width for width in widths])
     lines = []
     for row in cells:
         padded = []
         for column, text in enumerate(row):
             gap = " " * (widths[column] - _width(text))
-            padded.append(text + gap if column < left else gap + text)
+            padded.append(text + gap if column < left or (ends_with_text and column == len(row) - 1) else gap + text)
         lines.append("  ".join(padded).rstrip())
     return "\n".join(lines)
 

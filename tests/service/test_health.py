@@ -7,11 +7,13 @@ from threading import Event, Thread
 
 import numpy as np
 import pytest
+from confluent_kafka import KafkaError
 
 import streamlearn
 from streamlearn.errors import InputError, QueryError
 from streamlearn.service import status
 from streamlearn.service.state.monitor import now, without_values
+from tests.kafka import Cluster
 from tests.program import sqlite_only, wait_until
 
 
@@ -206,6 +208,20 @@ def test_a_followed_pattern_says_why_it_gives_nothing(db, location, tmp_path, mo
         monkeypatch.setattr(status, "now", lambda: now() + 600 * 10**6)
         assert "Nothing has followed" in db.status().streams[0].sources[0].warning
     assert db.status().notes == []
+
+
+@sqlite_only
+def test_a_followed_topic_shows_its_lag_and_why_it_cannot_be_read(db, location, monkeypatch):
+    monkeypatch.delenv("STREAMLEARN_KAFKA_CONFIG", raising=False)
+    db.create("m", "beta", "y")
+    with Cluster() as cluster:
+        cluster.refuse(KafkaError.UNKNOWN_TOPIC_OR_PART)
+        with following(location, cluster.url):
+            assert "has no topic" in source_where(db, lambda source: source.warning).warning
+            cluster.refuse(KafkaError.NO_ERROR)
+            cluster.send([{"y": 1}] * 30)
+            source = source_where(db, lambda source: source.accepted == 30 and not source.error)
+    assert (source.kind, source.name, source.lag, source.lag_unit) == ("topic", cluster.url, 0, "messages")
 
 
 @pytest.mark.parametrize(
