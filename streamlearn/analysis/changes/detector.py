@@ -12,6 +12,7 @@ from streamlearn.limits import settings
 from streamlearn.numerics import Floats, Ints
 
 _PREFERENCE = 0.5  # An earlier term is the one that shifted if it has this share of the strongest one's log evidence.
+_JUMP = 2.0  # In standard deviations
 _LASTING = 0.4  # A shift has lasted if this share of it is left in the end.
 _CAUTION = 1.25  # The two levels are estimates, so the evidence for a place is divided by this.
 _LEAST_VARIANCE = 0.01  # A level without noise is taken to have this share of the other's variance.
@@ -83,7 +84,8 @@ class Shift:
         The likelihood is that of an exponential family whose variance runs in a line from one level to the other.
         It is exact for Gaussian values and for Poisson counts.
         """
-        shift, most = self.after.mean - self.before.mean, max(self.before.variance, self.after.variance)
+        shift = self.after.mean - self.before.mean
+        most = max(self.before.variance, self.after.variance, (_LEAST_VARIANCE * shift) ** 2)
         first, last = (max(each.variance, most * _LEAST_VARIANCE) for each in (self.before, self.after))
         ratio = last / first if abs(last / first - 1) > 1e-6 else 1 + 1e-6
         spread = (ratio - 1) / np.log(ratio)
@@ -151,8 +153,9 @@ class Detector:
                 f"Looking for changes in {keys:,} keys would take more than the {self._max_bytes:,} bytes of "
                 "STREAMLEARN_MAX_MODEL_BYTES; raise it, or give a key field a value."
             )
-        self._series, self._pages = _grown(self._series, keys), _grown(self._pages, keys)
-        self._boundaries = _grown(self._boundaries, slots)
+        for array, rows in (self._series, keys), (self._pages, keys), (self._boundaries, slots):
+            if rows > len(array):  # It grows in place, which is safe since no view of it is kept.
+                array.resize((rows + rows // 8, array.shape[1]), refcheck=False)
 
     def _shift(self, row: int, noticed_at: int) -> Shift:
         """Describe the shift behind an alarm."""
@@ -173,19 +176,11 @@ class Detector:
         # Winsorising makes a jump look small, and its place unsure. The recent values show it whole.
         recent = candidates["count"][: kernel.RECENT] % kernel.RECENT
         own, means = series["sizes"][recent], series["values"][recent] / series["sizes"][recent] - before.mean
-        if best < len(recent) and abs(jump := np.median(means[: best + 1])) * own[best] > kernel.limit_of(series):
+        jump = np.median(means[: best + 1])
+        if best < len(recent) and jump**2 * own[best] > _JUMP**2 * before.variance:
             shift, variance = jump, np.mean(own[: best + 1] * (means[: best + 1] - jump) ** 2)
             excesses = np.cumsum(own * np.clip(means, min(jump, 0), max(jump, 0)))
             candidates, boundaries, sizes = (each[: len(recent)] for each in (candidates, boundaries, sizes))
-        after = Level(before.mean + shift, max(variance, before.variance, (1e-3 * shift) ** 2))
+        after = Level(before.mean + shift, max(variance, before.variance))
         inflation = _CAUTION * float(candidates["inflation"][best])
         return Shift(row, term, noticed_at, before, after, candidates, boundaries, excesses, sizes, inflation)
-
-
-def _grown(array: Any, rows: int) -> Any:
-    """Give an array of at least so many rows that starts with this one. Its other rows take no memory until used."""
-    if rows <= len(array):
-        return array
-    grown = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown

@@ -14,7 +14,7 @@ from streamlearn.numerics import Floats, Ints
 from streamlearn.numerics.jit import called, inline, kernel
 
 RING, RINGS = 16, 44  # Together the rings hold each of the last 2 × RING boundaries.
-RECENT = 16  # So many observations are kept as they came.
+RECENT = 32  # So many observations are kept as they came.
 
 SERIES = np.dtype(
     [
@@ -34,7 +34,7 @@ BOUNDARY = np.dtype([("position", "i8"), *((name, "f8") for name in ("time", "si
 CANDIDATE = np.dtype([("count", "i8"), ("slot", "i8"), ("width", "f8"), ("deviance", "f8"), ("inflation", "f8")])
 
 # These count a segment's observations. Once it is no longer young, it is tested once in a stride and at extreme values.
-_SHORTEST, _WARM_UP, _FIRST_TEST, _YOUNG, _STRIDE = 4, 8, 20, 256, 8
+_SHORTEST, _WARM_UP, _YOUNG, _STRIDE = 4, 20, 256, 8
 _REACH = 4  # A test looks at so many boundaries for each doubling of their age.
 _LIMIT, _WIDE = 2.1, 3.0
 _LATE = 32  # `late_steps` is a mean over about so many observations.
@@ -44,7 +44,7 @@ _PRIOR = (1.0, 0.25), (1 / 16, 0.55), (1 / 256, 0.2)  # Each g of a shift N(0, g
 # The rest were chosen in simulations, for the false alarms that tests/stress/changes.py measures.
 _THRESHOLD, _LONG = 28.0, 20_000.0
 _SKEW_DOUBT, _CORRELATION_BIAS, _CORRELATION_DOUBT = 20.0, 3.0, 8.0
-_MOST_DEVIANCE_EACH, _NOISE_ALLOWED = 7.0, 1.5
+_MOST_DEVIANCE, _MOST_LATER_DEVIANCE, _NOISE_ALLOWED = 1.2, 7.0, 1.5
 
 
 @inline
@@ -63,9 +63,9 @@ def _slot_of(pages: Any, count: int) -> int:
 
 
 @inline
-def limit_of(series: Any) -> float:
+def _limit(series: Any) -> float:
     """Give the size at which residuals are cut: 2.6 sd of Gaussian ones, yet never less than a rare 1 among 0s."""
-    return _LIMIT * series["wide_squares"] / series["wide_magnitudes"] if series["wide_magnitudes"] else np.inf
+    return _LIMIT * series.wide_squares / series.wide_magnitudes if series.wide_magnitudes else np.inf
 
 
 @inline
@@ -144,10 +144,10 @@ def _evidence(series: Any, boundary: Any) -> tuple[float, float, float]:
 
     # The Gaussian deviance is −n log(1 − R²). Skewed values, such as rare 1s, get the tails of a Poisson count.
     rise = series.cubes / series.squares * events / (events + _SKEW_DOUBT) * excess / variance
-    skewed = min(explained * (left * _tilted(rise / right) + right * _tilted(-rise / left)) / whole, 1.0)
-    deviance = -max(events - 2, 0.0) * log1p(-skewed * (1 - 1 / events))
+    skewed = min(explained * (left * _tilted(rise / right) + right * _tilted(-rise / left)) / whole, 1 - 1e-9)
+    deviance = -max(events - 2, 0.0) * log1p(-skewed)
     if right < left:  # However large they are, a few values do not make a change.
-        deviance = min(deviance, _MOST_DEVIANCE_EACH * (shift * right) ** 2 / own_squares)
+        deviance = min(deviance, _MOST_LATER_DEVIANCE * (shift * right) ** 2 / own_squares)
 
     # A lag-one correlation ρ within the sides multiplies the variance of a mean by (1 + ρ) / (1 − ρ).
     correlation = 1 - series.steps / (2 * series.squares * (1 - explained)) + _CORRELATION_BIAS / events
@@ -174,15 +174,18 @@ def _earlier(count: int, now: int, step: int, reach: int) -> tuple[int, int]:
 def _statistic(series: Any, pages: Any, boundaries: Any) -> float:
     """Sum the Bayes factors for a shift after each observation. A boundary stands for those since the one before."""
     total, count, step = 0.0, series.count - 1, 1
+    reach = RING if series.count - series.start < 4 * RING else _REACH  # In a short segment, being one off costs much.
     while count >= series.earliest and series.squares > 0:
         boundary = boundaries[_slot_of(pages, count)]
         left, right, excess = _split(series, boundary)
         if (excess * (left + right)) ** 2 > _NEGLIGIBLE * left * right * series.squares and left * right > 0:
             deviance, inflation, precision = _evidence(series, boundary)
+            # A short run of 0s and 1s may split perfectly by chance, so each observation has only so much to say.
+            deviance = min(deviance / inflation, _MOST_DEVIANCE * (series.count - series.start))
             for g, weight in _PRIOR:
                 kept = 1 / (1 + g * precision / inflation)
-                total += weight * step * sqrt(kept) * exp(deviance / inflation * (1 - kept) / 2)
-        count, step = _earlier(count, series.count, step, _REACH)
+                total += weight * step * sqrt(kept) * exp(deviance * (1 - kept) / 2)
+        count, step = _earlier(count, series.count, step, reach)
     return total
 
 
@@ -227,12 +230,12 @@ def scan(
             series.size += size
             series.shown += shown[term, event]
             if age >= _WARM_UP:
-                limit = limit_of(series) * (sqrt(size * age / earlier) if size * age > earlier else 1.0)
+                limit = _limit(series) * (sqrt(size * age / earlier) if size * age > earlier else 1.0)
                 is_due |= _add(series, value, size, earlier, limit) or age < _YOUNG or not count % _STRIDE
             elif age == _WARM_UP - 1:
                 series.earliest = max(series.earliest, series.start + _SHORTEST)
                 _warm_up(series, pages, boundaries[:, term])
-        if is_due and age + 1 >= _FIRST_TEST:
+        if is_due:
             total = 0.0
             for term in range(terms):
                 statistics[term] = _statistic(all_series[rows[event], term], pages, boundaries[:, term])
