@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import polars as pl
 
+from streamlearn.analysis.changes.result import Change
 from streamlearn.analysis.evaluate import Evaluation
 from streamlearn.errors import QueryError
 from streamlearn.families.beliefs import Beliefs
@@ -40,6 +41,9 @@ class Past(Protocol):
 
     def steps(self, keys: pl.Series, count: int) -> Iterator[tuple[int, Statistics]]:
         """Yield the statistics at about `count` rising positions. Each is valid until the next is asked for."""
+
+    def changes(self, keys: pl.Series) -> tuple[list[Change], int]:
+        """Return these keys' changes, and the position after which they were looked for."""
 
     def evaluation(self) -> Evaluation:
         """Score the model's predictions along the log, as `evaluate` does."""

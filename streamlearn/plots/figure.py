@@ -226,8 +226,8 @@ def _draw_mark(axes: Axes, mark: Mark, panel: Panel, zorder: int) -> Artist:
     style: dict[str, Any] = {"color": colour, "zorder": zorder}
     if isinstance(mark, Band):
         low, high = _coordinates(mark.low, panel.y), _coordinates(mark.high, panel.y)
-        bands = sum(isinstance(other, Band) for other in panel.marks)  # Many bands at full strength would be mud.
-        alpha = 0.11 if mark.role == "predictive" else min(0.24, 0.54 / bands)
+        bands = sum(isinstance(other, Band) and other.role != "reference" for other in panel.marks)
+        alpha = 0.11 if mark.role in ("predictive", "reference") else min(0.24, 0.54 / bands)  # Many would be mud.
         return axes.fill_between(x, low, high, alpha=alpha, linewidth=0, **style)
     y = _coordinates(mark.y, panel.y)
     if isinstance(mark, Line):

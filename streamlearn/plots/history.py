@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from streamlearn import readable
 from streamlearn.analysis.ranks import chances_and_losses
 from streamlearn.families.beliefs import Beliefs
+from streamlearn.families.contract import SEPARATOR
 from streamlearn.numerics import Floats, Mask
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel
@@ -15,6 +17,7 @@ from streamlearn.plots.context import MAX_PANELS, ChartBody, ChartContext, Estim
 
 _STEPS, _STEPS_IF_LARGE, _LARGE_BYTES = 120, 30, 2**20
 _IN_ORDER = 0.75  # Time serves as the axis if this share of the steps brings a newer event.
+_MOST_MARKED, _MOST_DESCRIBED = 30, 3
 _SETTLING = 0.1  # The intervals of this first share of the steps may run off the panel.
 
 
@@ -25,6 +28,15 @@ class _Step(NamedTuple):
     seconds: float  # The model's time is in seconds since 1970, or NaN if it has none.
     estimates: Estimates
     p_best: Floats | None  # Only a model of one quantity gives its keys a probability of being best.
+
+
+class _DrawnChange(NamedTuple):
+    """A change of the key in one `row`, with its place and the ends of its interval on the x axis."""
+
+    row: int
+    term: str | None
+    at: float
+    ends: list[float]
 
 
 def history(context: ChartContext) -> ChartBody:
@@ -43,15 +55,16 @@ def history(context: ChartContext) -> ChartBody:
         margin = (last - first) / 50
         x_axis = x_axis.between(first - margin, last + margin)
     labels = context.key_labels(keys)
-    panels = []
+    changes, panels = _changes(context, keys, steps, x, x_axis), []
     for term in _terms_to_draw(context, steps[-1].estimates):
         numbers = np.array([_numbers_of_term(step.estimates, term) for step in steps])
         mean, low, high = numbers.T
-        marks: list[Mark] = [Band(x=x, low=low[row], high=high[row], colour=row) for row in range(len(keys))]
+        y_axis = _y_axis(context, term, numbers)
+        is_of_field = len(context.spec.parsed.outcomes) > 1
+        marks = _change_marks([each for each in changes if not is_of_field or each.term == term], y_axis)
+        marks += [Band(x=x, low=low[row], high=high[row], colour=row) for row in range(len(keys))]
         marks += [Line(x=x, y=mean[row], label=label, colour=row) for row, label in enumerate(labels)]
-        panels.append(
-            Panel(title=_panel_title(context, term), x=x_axis, y=_y_axis(context, term, numbers), marks=marks)
-        )
+        panels.append(Panel(title=_panel_title(context, term), x=x_axis, y=y_axis, marks=marks))
     if context.has_beliefs and len(keys) > 1:
         if len(keys) < len(context.matching_keys):
             context.notes.append("The probability of being best is among the keys that are drawn.")
@@ -79,6 +92,43 @@ def _steps(context: ChartContext, keys: pl.Series) -> list[_Step]:
         estimates.numbers[~has_events] = np.nan  # Before its first event, the model did not know of a key.
         steps.append(_Step(position, np.nan if now is None else now / 1e6, estimates, p_best))
     return steps
+
+
+def _changes(context: ChartContext, keys: pl.Series, steps: list[_Step], x: Floats, axis: Axis) -> list[_DrawnChange]:
+    """Find the keys' changes, and describe the last few in notes."""
+    if context.outcome_has_levels:
+        return []
+    changes, start = context.past.changes(keys)
+    if start:
+        context.notes.append(f"Only changes after position {start:,} are marked.")
+    if len(changes) > _MOST_MARKED:
+        context.notes.append(f"Of {len(changes):,} changes, the last {_MOST_MARKED} are marked.")
+    is_rate = words.quantity_axis(context.spec).scale == "percent"
+    labels, drawn = context.key_labels(keys), []
+    for number, change in enumerate(changes[-_MOST_MARKED:], -min(len(changes), _MOST_MARKED)):
+        row = keys.to_list().index(SEPARATOR.join(change.key.values()))
+        places = np.array([change.position, *change.position_interval], float)
+        if change.time and axis.scale == "time":  # Only the time of the change itself is known exactly.
+            known = np.isfinite(x)
+            places = np.interp(places, np.array([step.position for step in steps])[known], x[known])
+            places += change.time.timestamp() - places[0]
+        drawn.append(_DrawnChange(row, change.term, places[0], places[1:].tolist()))
+        if number >= -_MOST_DESCRIBED:
+            subject = " of ".join(filter(None, [f"The {words.shorten(change.term or 'mean')}", labels[row]]))
+            before, after = change.levels(readable.percent if is_rate else readable.number)
+            context.notes.append(f"{subject} changed at position {change.position:,}, from {before} to {after}.")
+    return drawn
+
+
+def _change_marks(changes: list[_DrawnChange], axis: Axis) -> list[Mark]:
+    """Mark each change with an upright line, in a band for its interval."""
+    if axis.low is None or axis.high is None:
+        return []
+    marks: list[Mark] = []
+    for row, _, at, ends in changes:
+        marks.append(Band(x=ends, low=[axis.low] * 2, high=[axis.high] * 2, role="reference", colour=row))
+        marks.append(Line(x=[at, at], y=[axis.low, axis.high], label="change", role="reference", colour=row))
+    return marks
 
 
 def _p_best(beliefs: Beliefs, has_events: Mask, minimize: bool) -> Floats:
