@@ -117,6 +117,9 @@ def _parse_keys(word: str) -> list[str] | list[dict[str, str]]:
     "--propensity", metavar="FIELD", help="The probability with which each key was chosen.  [default: propensity]"
 )
 @minimize_option
+@click.option(
+    "--output", metavar="FILE", type=click.Path(), help="Write each event's scores as .csv, .jsonl or .parquet."
+)
 def evaluate(session: Session, name: str, values: dict[str, str], **options: Any) -> "Result":
     """Score each event with a posterior that has not seen it.
 
@@ -124,6 +127,7 @@ def evaluate(session: Session, name: str, values: dict[str, str], **options: Any
     Example:
       streamlearn evaluate power
       streamlearn evaluate power --at 5000 --next 500
+      streamlearn evaluate power --output scores.csv
       streamlearn evaluate ads --policy best
     """
     return session.open().evaluate(name, values, **options)
