@@ -26,6 +26,8 @@ SERIES = np.dtype(
         ("size_squares", "f8"),
         *((name, "f8") for name in ("squares", "cubes", "steps", "late_steps", "last")),  # Of winsorised residuals
         *((name, "f8") for name in ("wide_squares", "wide_magnitudes")),  # Of residuals that are winsorised less
+        ("last_cut", "f8"),  # What winsorising took from the last residual
+        ("far", "i8"),  # So many residuals in a row have been past twice the limit, on one side.
         ("values", "f8", RECENT),
         ("sizes", "f8", RECENT),
     ]
@@ -36,7 +38,7 @@ CANDIDATE = np.dtype([("count", "i8"), ("slot", "i8"), ("width", "f8"), ("devian
 # These count a segment's observations. Once it is no longer young, it is tested once in a stride and at extreme values.
 _SHORTEST, _WARM_UP, _YOUNG, _STRIDE = 4, 20, 256, 8
 _REACH = 4  # A test looks at so many boundaries for each doubling of their age.
-_LIMIT, _WIDE = 2.1, 3.0
+_LIMIT, _WIDE, _FAR_RUN = 2.1, 3.0, 6
 _LATE = 32  # `late_steps` is a mean over about so many observations.
 _NEGLIGIBLE = 6.0  # A boundary whose squared score is lower adds next to nothing.
 _PRIOR = (1.0, 0.25), (1 / 16, 0.55), (1 / 256, 0.2)  # Each g of a shift N(0, gσ²), with its probability
@@ -83,8 +85,12 @@ def _add(series: Any, value: float, size: float, earlier: float, limit: float) -
     series.steps += step
     series.late_steps += (step - series.late_steps) / _LATE
     series.last = residual
-    series.wide_squares += wide * wide
-    series.wide_magnitudes += wide
+    cut = found - residual
+    if cut * series.last_cut <= 0:  # A run of extremes on one side may be a jump, which must not widen the limit.
+        series.wide_squares += wide * wide
+        series.wide_magnitudes += wide
+    series.far = (series.far if cut * series.last_cut > 0 else 0) + 1 if abs(cut) > limit else 0
+    series.last_cut = cut
     return abs(found) > limit
 
 
@@ -110,7 +116,7 @@ def _warm_up(series: Any, pages: Any, boundaries: Any) -> None:
         distance = abs(series.values[count % RECENT] - series.origin * series.sizes[count % RECENT])
         largest, second = max(largest, distance), max(second, min(largest, distance))
     series.total = series.size_squares = series.squares = series.cubes = series.steps = series.last = 0.0
-    series.late_steps = series.wide_squares = series.wide_magnitudes = 0.0
+    series.late_steps = series.last_cut = series.wide_squares = series.wide_magnitudes = 0.0
     for count in range(series.start, series.count):
         if count > series.start:
             boundary = boundaries[_slot_of(pages, count)]
@@ -173,6 +179,8 @@ def _earlier(count: int, now: int, step: int, reach: int) -> tuple[int, int]:
 @called
 def _statistic(series: Any, pages: Any, boundaries: Any) -> float:
     """Sum the Bayes factors for a shift after each observation. A boundary stands for those since the one before."""
+    if series.far >= _FAR_RUN:  # This is a jump, however few the observations before it.
+        return np.inf
     total, count, step = 0.0, series.count - 1, 1
     reach = RING if series.count - series.start < 4 * RING else _REACH  # In a short segment, being one off costs much.
     while count >= series.earliest and series.squares > 0:
@@ -270,6 +278,7 @@ def restart(all_series: Any, row: int, pages: Any, boundaries: Any, start: int) 
         series, boundary = all_series[row, term], boundaries[_slot_of(pages, start), term]
         whole, right, age = series.size - series.size_before, series.size - boundary.size, series.count - start
         series.start, series.earliest, series.size_before = start, series.count, boundary.size
+        series.far = 0
         if age > RECENT:
             shift = (series.total - boundary.total) / right - series.total / whole
             squares = series.squares - boundary.squares
