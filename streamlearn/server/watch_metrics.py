@@ -44,7 +44,7 @@ def watch_gauges(watches: Iterable[Watch]) -> Iterator[Metric]:
             gauges[name].add_metric(labels, nan if value is None else value)
 
     for watch in watches:
-        add([watch.name], watch_failing=watch.failure is not None)
+        add([watch.name], watch_failing=watch.is_failing)
         if (watched := watch.watched) is None:
             continue
         add([watch.name], watch_position=watched.position)

@@ -13,7 +13,7 @@ from streamlearn.model.statistics import Statistics
 from streamlearn.service.requests import ChangesRequest, QueryRequest
 from streamlearn.service.results import Result
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.learner import Learner
+from streamlearn.service.state.learner import Learner, expired_error
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
 from streamlearn.store.catalog import StoredModel
 from streamlearn.tabular import records_frame
@@ -84,7 +84,10 @@ def changes_to_draw(context: Context, view: View, request: QueryRequest, keys: p
 
 def first_position(context: Context, model: StoredModel, stop: int) -> int:
     """Return the position from which, up to `stop`, the log holds all of a model's events one by one."""
-    return max([0, *context.log(model.stream_id).backfills(0, stop)])
+    log = context.log(model.stream_id)
+    if stop < (expired := log.expired()):
+        raise expired_error(log, stop)
+    return max([expired, *log.backfills(0, stop)])
 
 
 def scanner_at(

@@ -22,13 +22,12 @@ from streamlearn.analysis.sample import Contest
 from streamlearn.errors import QueryError
 from streamlearn.model.account import Account
 from streamlearn.model.events import Events
-from streamlearn.model.statistics import Statistics
 from streamlearn.service.asking import dependence, sizes
 from streamlearn.service.asking.policy import PolicyValue, check_policy_options, evaluate_policy
 from streamlearn.service.requests import CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
 from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
-from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
+from streamlearn.service.state.view import View, first_view, history, locate, statistics_at
 from streamlearn.service.state.window import duration_of
 from streamlearn.sources.output import output_format, write_frames
 from streamlearn.tabular import records_frame
@@ -110,11 +109,11 @@ def evaluate(context: Context, name: str, request: EvaluateRequest, output: Path
         output_format(output)
     if request.next is None:
         model, stop = locate(context, name, request)
-        view = View(model, 0, Statistics(model.spec), query_of(request), [])
+        view = first_view(context, model, request, stop)
         if model.spec.derivation.written:
             with statistics_at(context, name, replace(request, at=stop), {}) as whole:
-                view.notes = whole.notes
-                view.position = stop if whole.statistics.probes.lacks_outcome else 0
+                view.notes += whole.notes
+                view.position = stop if whole.statistics.probes.lacks_outcome else view.position
         return _evaluated(context, view, stop, request, output, notes=[])
     if request.at is None or request.next < 1:
         raise QueryError("--next takes a number of events from 1 up, and goes with --at: they follow that position.")

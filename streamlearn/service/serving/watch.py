@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
 from threading import Event
@@ -13,20 +13,22 @@ from typing import NamedTuple
 from streamlearn.analysis.changes.result import Change
 from streamlearn.analysis.changes.scanner import Scanner
 from streamlearn.analysis.changes.series import terms_of
-from streamlearn.errors import StreamlearnError
+from streamlearn.errors import NotFoundError
 from streamlearn.families.contract import Posterior
 from streamlearn.service.asking import query
 from streamlearn.service.asking.changes import first_position, scanner_at
 from streamlearn.service.requests import ChangesRequest, PosteriorRequest
+from streamlearn.service.serving.upkeep import repeat
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import history
 from streamlearn.store import logged_changes
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store.catalog import Head, StoredModel
+from streamlearn.store.log import Log
 from streamlearn.store.run import Mark
 
 MAX_KEYS = 100
 
-_POLL_SECONDS, _RETRY_SECONDS = 0.5, 2
+_POLL_SECONDS = 0.5
 _REST = 9  # Work that grows with the model or the log is followed by a rest of so many times its length.
 
 logger = logging.getLogger("streamlearn")
@@ -77,11 +79,12 @@ class _Scan:
     """This is one pass along a model's log, which goes on as the log grows."""
 
     model: StoredModel
+    erasures: int  # The log had had so many when the pass began.
+    retractions: int
     scanner: Scanner
     mark: Mark
-    voided: int  # How many entries had been retracted when it began
-    changes: int
-    latest: dict[str, LoggedChange]
+    changes: int = 0
+    latest: dict[str, LoggedChange] = field(default_factory=dict)
 
 
 class Watch:
@@ -91,48 +94,48 @@ class Watch:
         terms_of(context.model_named(name)[0].spec)
         self._context, self.name = context, name
         self.watched: Watched | None = None  # It is replaced whole, so any thread may read it.
-        self.failure: str | None = None
+        self.is_failing = False
         self._scan: _Scan | None = None
         self._posteriors: list[Posterior] = []
-        self._asked: object = None  # This is the model and the head that the posteriors are of.
+        self._asked: Head | None = None  # The posteriors are as of this head.
         self._scanning, self._asking = _Pace(), _Pace()
 
     def run(self, stop: Event) -> None:
-        while not stop.is_set():
-            try:
-                self.catch_up(stop)
-                self.failure = None
-            except Exception as error:
-                if str(error) != self.failure:
-                    fields, fault = {"model": self.name}, not isinstance(error, StreamlearnError)
-                    logger.error(
-                        "Watching is held up, and will be retried: %s", error, exc_info=fault, extra={"fields": fields}
-                    )
-                self.failure = str(error)
-            stop.wait(_RETRY_SECONDS if self.failure else _POLL_SECONDS)
+        repeat(f"Watching {self.name}", self.catch_up, _POLL_SECONDS, stop)
 
     def catch_up(self, stop: Event) -> None:
+        try:
+            model, stream, head = self._context.model_named(self.name)
+            scan = self._scan_up_to(model, stream.log, Mark(head.position, head.chain), stop)
+            if self.watched is None or (self._asked != head and self._asking.is_due):
+                with self._asking.working():
+                    found = query.posterior(self._context, self.name, PosteriorRequest(top=MAX_KEYS))
+                self._asked, self._posteriors = head, found.posteriors
+        except Exception as error:
+            self.is_failing = True
+            if isinstance(error, NotFoundError):
+                self.watched = None
+            raise
+        self.watched = Watched(scan.mark.position, scan.changes, dict(scan.latest), self._posteriors)
+        self.is_failing = False
+
+    def _scan_up_to(self, model: StoredModel, log: Log, end: Mark, stop: Event) -> _Scan:
         """Read the entries that are new. If earlier observations may have changed, read all again at a gentle pace."""
-        model, stream, head = self._context.model_named(self.name)
-        end, scan = Mark(head.position, head.chain), self._scan
-        voided = len(stream.log.retractions(end.position).targets)
-        start = first_position(self._context, model, end.position)
-        if scan and (scan.model != model or scan.mark.position < start or not stream.log.holds(scan.mark)):
+        erasures, retractions = log.revision().erasures, len(log.retractions(end.position).targets)
+        start, scan = first_position(self._context, model, end.position), self._scan
+        if scan is None or (scan.model, scan.erasures) != (model, erasures):
+            scan = self.watched = None  # What it holds may have been erased.
+        elif scan.mark.position < start or not log.holds(scan.mark):
             scan = None
-        is_outdated = scan and (scan.voided != voided or (model.spec.unit and scan.mark != end))
+        is_outdated = scan and (scan.retractions != retractions or (model.spec.unit and scan.mark != end))
         if scan is None or (is_outdated and self._scanning.is_due):
             with self._scanning.working():
-                scan = _Scan(
-                    model, scanner_at(self._context, model, start, ChangesRequest()), Mark(start), voided, 0, {}
-                )
+                scanner = scanner_at(self._context, model, start, ChangesRequest())
+                scan = _Scan(model, erasures, retractions, scanner, Mark(start))
                 self._read(scan, end, stop)
         elif scan.mark != end and not model.spec.unit:
             self._read(scan, end, stop)
-        if self._asked != (model, head) and (self._asking.is_due or not self._posteriors):
-            with self._asking.working():
-                self._posteriors = query.posterior(self._context, self.name, PosteriorRequest(top=MAX_KEYS)).posteriors
-            self._asked = model, head
-        self.watched = Watched(scan.mark.position, scan.changes, dict(scan.latest), self._posteriors)
+        return scan
 
     def _read(self, scan: _Scan, end: Mark, stop: Event) -> None:
         self._scan = None  # One that fails halfway cannot go on.
