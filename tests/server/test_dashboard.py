@@ -281,6 +281,28 @@ def test_a_stream_with_an_experiment_shows_its_report(page, db):
     expect(region(page, "Report")).to_be_hidden()
 
 
+def test_differences_take_the_place_of_lifts_below_zero(page, db):
+    db.create("frost", "gaussian", "degrees", by="town")
+    means = {"a": -9, "b": -8, "c": -5}
+    db.feed("frost", [{"town": town, "degrees": mean + off} for town, mean in means.items() for off in (-1, 1) * 9])
+    page.visit(model="frost")
+    expect(rows(page, "Standings")).to_have_count(3)
+    assert numbers(list(column(page, "Standings", "Difference").values())[1:]) == [4, 1]
+    far, near = (float(dot.get_attribute("cx")[:-1]) - 50 for dot in page.locator(".lift circle").all())
+    assert far / near == pytest.approx(4, rel=0.02)
+
+
+def test_the_history_marks_a_change(page, db):
+    db.create("river", "gaussian", "flow")
+    db.feed("river", pl.DataFrame({"flow": np.random.default_rng(0).normal(np.repeat([10, 5], 100))}))
+    page.visit(model="river", kind="history")
+    expect(page.locator(".legend")).to_contain_text("change")
+    marked = page.locator(".mark.line.reference path").get_attribute("d")
+    ((top, bottom),) = re.findall(r"M([\d.]+),\S+ ([\d.]+),", marked)
+    tick = page.locator(".x.tick", has_text="100").get_attribute("x")
+    assert float(top) == float(bottom) == pytest.approx(float(tick), abs=10)
+
+
 def test_numbers_are_written_for_people(page):
     cases = {
         "percent(0.190215, 0.0019)": "19.0%",

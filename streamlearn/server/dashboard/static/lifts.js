@@ -36,9 +36,8 @@ function scaleOf(changes, centred) {
 
 const along = (scale, value) => `${(100 * scale.share(value)).toFixed(1)}%`;
 
-function bar(row, shared) {
+function bar(row, scale) {
   const change = changeOf(row);
-  const scale = change.relative ? shared : scaleOf([change], true);
   const [low, high] = [change.ends[0] ?? scale.low, change.ends[1] ?? scale.high];
   const known = change.middle !== null;
   const label = known && `${change.form(change.middle)}, from ${format.span(change.ends, change.form)}`;
@@ -51,15 +50,14 @@ function bar(row, shared) {
   );
 }
 
+/** Label 0, and on each side of it the furthest tick that has room. */
 function ruler(scale) {
   const tick = ([value, text]) => svg("text", { x: along(scale, value), y: "85%" }, format.signed(value, text));
-  const fits = ([value]) => !value || Math.abs(scale.share(value) - 0.5) < 0.44;
-  const ticks = scale.ticks(4).length > 1 ? scale.ticks(4) : scale.ticks(5);
-  return svg(
-    "svg",
-    { class: "ruler", role: "img", "aria-label": "The lift as a picture" },
-    ticks.filter(fits).map(tick),
-  );
+  const hasRoom = ([value]) =>
+    Math.abs(scale.share(value) - 0.5) < 0.44 && Math.abs(scale.share(value) - scale.share(0)) > 0.2;
+  const ticks = scale.ticks(10).filter(hasRoom);
+  const shown = [ticks.find(([value]) => value < 0), [0, "0"], ticks.findLast(([value]) => value > 0)].filter(Boolean);
+  return svg("svg", { class: "ruler", role: "img", "aria-label": "The lift as a picture" }, shown.map(tick));
 }
 
 /** Make the columns of a lift: its figures, its picture, and what the sequential test has found, above a `detail`. */
@@ -67,6 +65,9 @@ export function liftColumns(rows, level, detail = () => null) {
   const changes = rows.filter((row) => !row.control).map(changeOf);
   const lifts = changes.filter(({ relative }) => relative);
   const scale = scaleOf(lifts, lifts.length < changes.length);
+  // A difference is in its model's own units, so it shares a scale only with the others of that model.
+  const scaleOfModel = ({ model }) => scaleOf(rows.filter((row) => row.model === model).map(changeOf), true);
+  const scaleFor = (row) => (lifts.length && changeOf(row).relative ? scale : scaleOfModel(row));
   const title = lifts.length ? "Lift" : "Difference";
   function figures(row) {
     const { relative, middle, ends, form } = changeOf(row);
@@ -80,7 +81,7 @@ export function liftColumns(rows, level, detail = () => null) {
   return [
     { title: "Result", kind: "outcome", cell: outcome },
     { title: `${title}, ${format.level(level)} interval`, kind: "change", cell: figures },
-    { title: "", kind: "picture", ruler: title === "Lift" ? ruler(scale) : "", cell: (row) => bar(row, scale) },
+    { title: "", kind: "picture", ruler: title === "Lift" ? ruler(scale) : "", cell: (row) => bar(row, scaleFor(row)) },
   ];
 }
 
