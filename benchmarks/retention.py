@@ -29,7 +29,7 @@ def at_rest(folder, rows):
     for work, model, path in [
         ("8 numbers", MODELS["numbers"], path_of(folder, "numbers", "jsonl", rows)),
         ("8 numbers, 3 unread fields", MODELS["numbers"], path_of(folder, "numbers", "jsonl", rows, unread=True)),
-        ("raw events", PLAIN, raw_files(folder, rows)[0]),
+        ("raw events", PLAIN, raw_files(folder, rows)["JSON Lines"]),
     ]:
         feed(folder, model, path)
         fresh = best_of_rounds({"replay": replay})["replay"]
@@ -44,7 +44,7 @@ def at_rest(folder, rows):
 
 
 def erasing(folder, rows):
-    database, parquet = folder / "bench.db", raw_files(folder, rows)[1]
+    database, parquet = folder / "bench.db", raw_files(folder, rows)["Parquet"]
     users = pl.read_parquet(parquet, columns=["user_id"], n_rows=rows // 10)["user_id"]
     for work, model in ("a plain model", PLAIN), ("a model with units", UNITS):
         feed(folder, model, parquet)
