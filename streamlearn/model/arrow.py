@@ -1,12 +1,12 @@
 """Frames as stored bytes: uncompressed Arrow IPC in its stream form, or Parquet."""
 
 import io
+from collections.abc import Callable
 
-import numpy as np
 import polars as pl
 
-_COMPATIBILITY = pl.CompatLevel.oldest()  # So a newer polars keeps writing what an older one reads.
-_INLINE_BYTES = 12  # A view holds a text of up to this length itself, and points into a buffer for a longer one.
+# A newer polars then writes what an older one reads. And unlike string views, the bytes hold no text of other rows.
+_COMPATIBILITY = pl.CompatLevel.oldest()
 
 
 def to_arrow(frame: pl.DataFrame) -> bytes:
@@ -16,30 +16,14 @@ def to_arrow(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def from_arrow(data: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(data) if data else pl.DataFrame()
-
-
-def has_spare_text(data: bytes) -> bool:
-    """Tell whether Arrow bytes hold text that is in none of their rows.
-
-    Format 1 wrote texts as views, for which a slice or a filter keeps whole buffers.
-    """
+def from_arrow(data: bytes, wanted: Callable[[str], bool] | None = None) -> pl.DataFrame:
+    """Return the frame, or only the columns whose names are `wanted`."""
+    if not data or wanted is None:
+        return pl.read_ipc_stream(data) if data else pl.DataFrame()
     import pyarrow as pa
 
-    columns = [column for batch in pa.ipc.open_stream(data) for column in batch.columns] if data else []
-    while columns:
-        column = columns.pop()
-        if pa.types.is_struct(column.type):
-            columns += [column.field(place) for place in range(column.type.num_fields)]
-        elif pa.types.is_nested(column.type):
-            columns.append(column.values)
-        elif column.type in (pa.string_view(), pa.binary_view()):
-            _, views, *buffers = column.buffers()
-            lengths = np.frombuffer(views, "<i4")[: 4 * len(column) : 4]
-            if sum(map(len, buffers)) != lengths[lengths > _INLINE_BYTES].sum():
-                return True
-    return False
+    places = [place for place, name in enumerate(pa.ipc.open_stream(data).schema.names) if wanted(name)]
+    return pl.read_ipc_stream(data, columns=places) if places else pl.DataFrame()
 
 
 def to_parquet(frame: pl.DataFrame) -> bytes:
@@ -50,5 +34,9 @@ def to_parquet(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def from_parquet(data: bytes) -> pl.DataFrame:
-    return pl.read_parquet(data) if data else pl.DataFrame()
+def from_parquet(data: bytes, wanted: Callable[[str], bool] | None = None) -> pl.DataFrame:
+    """Return the frame, or only the columns whose names are `wanted`."""
+    if not data or wanted is None:
+        return pl.read_parquet(data) if data else pl.DataFrame()
+    places = [place for place, name in enumerate(pl.read_parquet_schema(data)) if wanted(name)]
+    return pl.read_parquet(data, columns=places) if places else pl.DataFrame()

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -246,6 +246,16 @@ class Events:
             rest = pl.Series(REST, [json.dumps(rest) if rest else None for rest in rests], pl.String)
             others = [rest if column.name == REST else column for column in others]
         return side_by_side([*(column.alias(name) for name, column in read.items()), *others], self.count)
+
+
+def may_hold(fields: Iterable[str]) -> Callable[[str], bool]:
+    """Return a test of whether a column may hold some of these fields: in another spelling, nested, or as a rare one.
+
+    >>> [may_hold(["user.id"])(column) for column in ("User", "user.id", "id")]
+    [True, True, False]
+    """
+    names = {folded(name) for each in fields for name in (each, *(head for head, _ in splits(each)))}
+    return lambda column: column == REST or folded(column) in names
 
 
 def _only_entries_for(path: str, column: pl.Series) -> pl.Series:

@@ -22,7 +22,7 @@ from streamlearn.model.spec import Spec
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import ModelState, Units
 from streamlearn.model.units.table import UnitTable
-from streamlearn.model.values import as_flag, as_text
+from streamlearn.model.values import as_flag, as_text, written
 from streamlearn.numerics import Mask
 
 
@@ -58,7 +58,7 @@ class Selector:
         lower = self._columns[name].str.to_lowercase()
         if lower.equals(lower.str.to_uppercase()):
             return np.zeros(events.count, dtype=bool)
-        return _is_in(events.read(name, "text")[0].str.to_lowercase(), lower)
+        return _is_in(written(events.written(name)).str.to_lowercase(), lower)
 
     @cached_property
     def _columns(self) -> dict[str, pl.Series]:

@@ -3,7 +3,7 @@
 import json
 import struct
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -19,9 +19,9 @@ from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal
 
 from streamlearn.errors import DamagedError, ExpiredError, StoreError
 from streamlearn.families.contract import FieldType
-from streamlearn.model.arrow import from_arrow, from_parquet, has_spare_text, to_arrow, to_parquet
+from streamlearn.model.arrow import from_arrow, from_parquet, to_arrow, to_parquet
 from streamlearn.model.conventions import RULES
-from streamlearn.model.events import Events
+from streamlearn.model.events import Events, may_hold
 from streamlearn.model.frames import from_records
 from streamlearn.model.rows import EventRows
 from streamlearn.model.times import EPOCH, MICROSECOND
@@ -206,11 +206,9 @@ def arrived_before(connection: Connection, stream_id: int, time: int) -> int:
     return int(row["position"] - counts[arrivals >= time].sum())
 
 
-def holds_spare_text(connection: Connection, stream_id: int, outline: Outline) -> bool:
-    """Tell whether a segment's blobs hold text that belongs to none of its events, as to a rejected neighbour."""
-    query = select(segments.c.typed, segments.c.unread).filter_by(stream_id=stream_id, position=outline.position)
-    blobs = None if outline.is_compressed else connection.execute(query).mappings().first()
-    return blobs is not None and not _is_json(blobs) and any(has_spare_text(blobs[name]) for name in blobs)
+def last_of_format_1(connection: Connection, stream_id: int) -> int:
+    """Return where the last segment of format 1 ends. Its blobs may hold texts of rejected or neighbouring records."""
+    return connection.scalar(_END.where(segments.c.format == 1), {"stream": stream_id, "start": 0}) or 0
 
 
 def outlines(connection: Connection, stream_id: int, start: int, limit: int) -> list[Outline]:
@@ -301,8 +299,10 @@ def read(connection: Connection, stream_id: int, start: int, stop: int, fields: 
             first = row["position"] - row["entries"]
             raise _damaged(connection, stream_id, first, row["position"], "fails its checksum")
         row["unread"] = unread
+    wanted = None if fields is None else may_hold(fields)
     return [
-        replace(run, events=replace(run.events, unread=_unread(group))) for run, group in zip(runs, groups, strict=True)
+        replace(run, events=replace(run.events, unread=_unread(group, wanted)))
+        for run, group in zip(runs, groups, strict=True)
     ]
 
 
@@ -345,8 +345,9 @@ def _run(rows: Sequence[Mapping[str, Any]]) -> Run:
     return Run(start, stop, events, *commits, sum(row["size"] for row in rows), first["kind"])
 
 
-def _frame(row: Mapping[str, Any], blob: str) -> pl.DataFrame:
-    return from_parquet(row[blob]) if row["layout"].startswith(_COMPRESSED) else from_arrow(row[blob])
+def _frame(row: Mapping[str, Any], blob: str, wanted: Callable[[str], bool] | None = None) -> pl.DataFrame:
+    decode = from_parquet if row["layout"].startswith(_COMPRESSED) else from_arrow
+    return decode(row[blob], wanted)
 
 
 def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
@@ -358,9 +359,9 @@ def _typed_rows(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     return EventRows(types, events, []).in_columns().typed
 
 
-def _unread(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+def _unread(rows: Sequence[Mapping[str, Any]], wanted: Callable[[str], bool] | None) -> pl.DataFrame:
     if not _is_json(rows[0]):
-        return _frame(rows[0], "unread")
+        return _frame(rows[0], "unread", wanted)
     events = [event for row in rows for event in (from_json(row["unread"]) if row["unread"] else [{}] * row["entries"])]
     return from_records(events, ()) if any(events) else pl.DataFrame()
 

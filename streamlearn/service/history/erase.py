@@ -55,6 +55,7 @@ from streamlearn.store.run import Run
 _TRIES = 5
 _READ_AHEAD_BYTES = 2**26
 _IDS_AT_ONCE = 2**14
+_HINTING_EVENTS = 1000
 _NONE = np.zeros(0, np.int64)
 
 
@@ -136,7 +137,7 @@ class _Search:
     def _matching_events(self) -> Ints:
         """Return their positions, and note what the user may have meant besides."""
         selector, names = self._selector, list(self._selector.values)
-        positions, lacking, known = [_NONE], set(names), set[str]()
+        positions, lacking = [_NONE], set(names)
         partly = in_other_case = 0
         for run in self._runs(set(names)):
             holding = np.array([selector.holds(run.events, name) for name in names])
@@ -145,9 +146,10 @@ class _Search:
             positions.append(run.positions[matches])
             partly += int((holding.any(axis=0) & ~matches).sum())
             in_other_case += int((alike.all(axis=0) & ~matches).sum())
-            if lacking := {name for name in lacking if not run.events.has(name)}:
-                known.update(run.events.names)
-        notes = self._found.notes
+            lacking = {name for name in lacking if not run.events.has(name)}
+        end, notes = self._stream.position, self._found.notes
+        latest = self._log.read(max(end - _HINTING_EVENTS, 0), end, None) if lacking else ()
+        known = {name for run in latest for name in run.events.names}
         notes += [f"No event has a field {name!r}{suggestion(name, known)}." for name in sorted(lacking) if known]
         if partly:
             notes.append(

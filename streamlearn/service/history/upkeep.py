@@ -18,7 +18,6 @@ from streamlearn.store.compact import compact as merge
 from streamlearn.store.compact import compress, compress_due
 from streamlearn.store.connection import Connection, Store
 from streamlearn.store.run import between
-from streamlearn.store.segments import Outline
 
 ANY_POSITION = 2**62
 
@@ -47,7 +46,7 @@ def compact(context: Context, name: str | None) -> Compacted:
 
 
 def finish_erasures(context: Context, stream_id: int) -> None:
-    """Leave no byte of the erased events in the database, nor any text that their rejected or dropped twins left."""
+    """Leave no byte of the erased events in the database."""
     store = context.store
 
     def begin(connection: Connection) -> tuple[Stream, list[int], Ints]:
@@ -59,13 +58,15 @@ def finish_erasures(context: Context, stream_id: int) -> None:
         _publish_again(context, model)
     snapshots.sweep(store, stream_id)
     clear_expired(store, stream_id)
-    start = 0
+    start, untidy = 0, store.reading(partial(segments.last_of_format_1, stream_id=stream_id))
     while start < stream.position:
         page = store.reading(partial(segments.outlines, stream_id=stream_id, start=start, limit=_PAGE_SEGMENTS))
         if not page:
             raise DamagedError(f"The log of {stream.name!r} ends early; restore it from a backup.")
         for outline in page:
-            if not _clear(store, stream, outline, between(erased, outline.start, outline.position)):
+            own = between(erased, outline.start, outline.position)
+            is_due = len(own) or (outline.position <= untidy and outline.kind == "events" and not outline.is_compressed)
+            if is_due and not compress(store, stream_id, outline, own):
                 break  # Another process has rewritten it.
             start = outline.position
             context.report(f"Erasing from {stream.name}", min(start / stream.position, 1))
@@ -81,15 +82,6 @@ def _publish_again(context: Context, model: StoredModel) -> None:
         except (BackfilledError, LimitError, NotFoundError):
             context.store.writing(partial(published.withdraw, model=model))
     published.sweep(context.store)
-
-
-def _clear(store: Store, stream: Stream, outline: Outline, erased: Ints) -> bool:
-    """Rewrite a segment if it holds any of these events, or spare text. False if it has changed since it was listed."""
-    if outline.kind != "events":
-        return True
-    if len(erased) or store.reading(partial(segments.holds_spare_text, stream_id=stream.id, outline=outline)):
-        return compress(store, stream.id, outline, erased)
-    return True
 
 
 def clear_expired(store: Store, stream_id: int) -> None:

@@ -158,15 +158,12 @@ def test_names_leave_checkpoints_and_backfills_and_their_sums_stay(db, location,
 
 
 @sqlite_only
-def test_text_that_format_1_kept_beside_its_rows_goes_too(db, location, tmp_path, monkeypatch):
+def test_a_segment_holds_no_text_of_a_record_that_was_dropped_from_it(db, location):
     create(db, ["arms"], id="id")
-    records = events(100, 100)
-    with monkeypatch.context() as patch:
-        patch.setattr("streamlearn.model.arrow._COMPATIBILITY", pl.CompatLevel.newest())
-        db.feed("s", pl.DataFrame([*records, records[0] | {"note": f"a repeat by {ANN}"}]))
-    assert ANN.encode() in stored_bytes(location)
-    assert db.erase("s", {"user": ANN}).is_empty
-    assert not traces(db, location, tmp_path / "after")
+    records = [record | {"tags": [record["note"]], "by": {"name": record["note"]}} for record in events(100, 100)]
+    repeat = records[0] | {"note": ANN, "tags": [ANN], "by": {"name": ANN}}
+    assert db.feed("s", pl.DataFrame([*records[:50], repeat, *records[50:], repeat])).duplicates == 2
+    assert ANN.encode() not in stored_bytes(location)
 
 
 @sqlite_only

@@ -11,6 +11,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import DamagedError, ExpiredError, InputError, QueryError
+from tests.formats.test_formats import FORMATS, unpacked
 from tests.program import digests, sqlite_only, wait_until
 from tests.server.daemon import Daemon
 from tests.service.retention.site import (
@@ -208,3 +209,15 @@ def test_a_log_at_rest_is_small_and_the_same(db, cli, location, tmp_path):
     assert {name: check.digest for name, check in db.replay("s").models.items()} == before
     db.export("s", tmp_path / "after.jsonl")
     assert (tmp_path / "after.jsonl").read_bytes() == (tmp_path / "before.jsonl").read_bytes()
+
+
+def test_a_log_of_format_1_can_be_erased_from_compressed_and_expired(location, tmp_path):
+    with streamlearn.open(unpacked(FORMATS[0] / "sample.db.gz", location, tmp_path)) as db:
+        before = digests(db)
+        for stream in db.status().streams:
+            assert db.erase(stream.stream, {"user": "nobody"}).is_empty
+            db.compact(stream.stream)
+            assert db.replay(stream.stream).exit_status == 0
+            if all(model.digest for model in stream.models):
+                assert db.expire(stream.stream, at=stream.position).checkpoint == stream.position
+        assert digests(db) == before
