@@ -1,7 +1,7 @@
 """Keys in batches: one call of numpy or of a kernel serves many, and their arrays stay in the processor's cache."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ class KeyBatch(NamedTuple):
     rows: Ints  # Of the whole, rising
     sums: Sums
     seen: tuple[Mask, ...] = ()  # For each factor, which levels each key has
+    fit: Any = None  # Set once the family has fitted the keys
 
 
 def batches(sums: Sums, columns: int, rows: Ints | None = None, seen: Iterable[Mask] = ()) -> Iterator[KeyBatch]:

@@ -289,6 +289,14 @@ class Family(ABC):
     def predict(self, sums: Any, points: Any, prior: Any, level: float) -> Answer:
         """Give the fields of `prediction_type`, for each point."""
 
+    def fit_bytes(self, columns: int) -> int:
+        """Estimate what `with_fits` keeps for a key of so many columns. It is 0 if that keeps nothing."""
+        return 0
+
+    def with_fits(self, sums: Any, prior: Any) -> Any:
+        """Give the sums in a form that keeps each key's fit under this prior, for repeated calls of `predict`."""
+        return sums
+
     def scores(self, sums: Sums, points: Points, prior: Any) -> dict[str, Floats]:
         """Give the columns of `predict`, but perhaps no intervals. Each point may have sums of its own."""
         return self.predict(sums, points, prior, level=np.nan).columns

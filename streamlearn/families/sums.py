@@ -42,6 +42,7 @@ class Sums:
     lifetime: Floats  # As `values`, of the layout's dense columns alone, with nothing forgotten
     levels: list[list[str]]  # One sorted list for each of the family's factors
     peers: Peers | None = None  # Set by a query, if a key here may need them
+    fits: Any = None  # Set by `Family.with_fits`
 
     @property
     def totals(self) -> Floats:

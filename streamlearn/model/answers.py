@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -40,6 +41,8 @@ from streamlearn.readable import from_percentage
 
 _NO_PREDICTION = "There is no prediction, because {}."
 _MAX_PREPARED = 32
+_MAX_FIT_BYTES = 2**29
+_MANY_POINTS = FEW**3  # Fewer are not worth fitting all keys for.
 _FITTED_PRIOR = ("fitted prior",)  # In `Statistics.prepared`, where the text of a prior stands for its `KeyAnswers`
 _GIVEN_OUTCOME = ("log_density", "cdf")
 
@@ -302,11 +305,56 @@ def points_of(inputs: ModelInputs, rows: Ints, levels: list[list[str]]) -> Point
 
 def prepare(statistics: Statistics, inputs: ModelInputs, query: Query) -> tuple[Sums, Points, Any]:
     """Give what a family needs to answer at the usable events: sums, points and a prior."""
-    distinct, rows = pl.Series([""]), np.zeros(np.count_nonzero(inputs.usable), np.int64)
-    if statistics.spec.by and len(rows):
-        distinct, rows = _numbered(inputs.usable_texts(inputs.keys()))
-    sums = sums_of(statistics, distinct, query)
+    sums, rows = _sums_at_points(statistics, inputs, query)
     return sums, points_of(inputs, rows, sums.levels), prior_of(statistics, query)
+
+
+def _sums_at_points(statistics: Statistics, inputs: ModelInputs, query: Query) -> tuple[Sums, Ints]:
+    """Give the sums of the usable events' keys, and each event's row in them."""
+    count = np.count_nonzero(inputs.usable)
+    if not (statistics.spec.by and count):
+        return sums_of(statistics, pl.Series([""]), query), np.zeros(count, np.int64)
+    keys = inputs.usable_texts(inputs.keys())
+    if count >= _MANY_POINTS and (sums := _all_fitted(statistics, keys, query)):
+        rows = statistics.keys.codes(keys)
+        return sums, np.where(rows < 0, len(statistics.keys), rows)
+    distinct, rows = _numbered(keys)
+    return sums_of(statistics, distinct, query), rows
+
+
+@dataclass
+class _Blocks:
+    """This follows the blocks of points that are put to one version of some statistics, under one prior and time."""
+
+    asked: tuple[Any, ...]
+    keys: int = 0  # The distinct keys of each block, added up
+    sums: Sums | None = None  # Of all keys, with their fits
+
+
+_last_blocks: WeakKeyDictionary[Statistics, _Blocks] = WeakKeyDictionary()  # It has one entry, which bounds its memory.
+
+
+def _all_fitted(statistics: Statistics, keys: pl.Series, query: Query) -> Sums | None:
+    """Give the sums and fits of all keys, and last of one without events; or None while that would not pay.
+
+    A long input comes in blocks, each of which would fit its keys anew. Once those fits number half of all keys, all
+    are fitted and kept for the next blocks.
+    """
+    family, count = statistics.spec.likelihood, len(statistics.keys)
+    size = count * family.fit_bytes(family.width + statistics.levels.size)
+    if not 0 < size <= _MAX_FIT_BYTES or len(keys) * FEW**2 < count:
+        return None
+    asked, blocks = (statistics.version, query.prior, query.now), _last_blocks.get(statistics)
+    if blocks is None or blocks.asked != asked:
+        _last_blocks.clear()
+        blocks = _last_blocks[statistics] = _Blocks(asked)
+    if blocks.sums is None:
+        blocks.keys += keys.n_unique()
+        if 2 * blocks.keys >= count:
+            sums = _with_peers(statistics, statistics.at(np.append(np.arange(count), -1), query.now), query)
+            with np.errstate(all="ignore"):
+                blocks.sums = family.with_fits(sums, prior_of(statistics, query))
+    return blocks.sums
 
 
 def _numbered(keys: pl.Series) -> tuple[pl.Series, Ints]:

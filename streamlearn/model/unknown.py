@@ -153,9 +153,9 @@ def points_notes(statistics: Statistics, inputs: ModelInputs, points: Points, co
     """Do as `point_notes` for the usable inputs, given the counts of events in their rows of the sums."""
     notes: dict[str, Mask] = {}
     by = statistics.spec.by
-    if by and not counts.all() and _knows_keys(statistics):
+    if by and (is_new := counts[points.rows] == 0).any() and _knows_keys(statistics):
         keys = inputs.usable_texts(inputs.keys())
-        named, others = _commonest(by, keys, counts[points.rows] == 0)
+        named, others = _commonest(by, keys, is_new)
         notes |= {_key_note(statistics, key): rows for key, rows in named.items()} | others
     unseen = points.levels == UNSEEN
     factors = list(_input_factors(statistics)) if unseen.any() else []

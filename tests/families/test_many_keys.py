@@ -6,6 +6,7 @@ import pytest
 
 from streamlearn import Model
 from streamlearn.families import batches
+from streamlearn.model import answers
 
 CONJUGATE = "alpha=1,a=1,b=2,mean=0.5"
 FORMULAS = ["y ~ x + u", "y ~ poly(x, 2) + x:u - 1", "log(y) ~ x + C(shop) + x:C(side)"]
@@ -108,3 +109,27 @@ def test_the_note_on_tiny_values_names_the_product(formula, x, u, named):
     model.learn_many(events(20).with_columns(pl.col("x") * x, pl.col("u") * u))
     notes = [note.split(" is below")[0] for note in model.posterior().notes if "rescale" in note]
     assert notes == [f"Every value of {named}"] * bool(named)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "prior"),
+    [
+        ("regression", FORMULAS[0], "auto"),
+        ("regression", FORMULAS[2], "flat"),
+        ("logistic", "y > 1 ~ x + C(side)", "auto"),
+        ("negbin", "floor(y) ~ x", "flat"),
+    ],
+)
+def test_blocks_of_points_share_their_fits_until_the_model_or_the_prior_changes(monkeypatch, family, formula, prior):
+    monkeypatch.setattr(batches, "_CELLS", 60)
+    frame, model = events(), Model(family, formula, by="key", prior=prior, weight="w")
+    blocks = [frame, frame[:3], frame[:9].with_columns(key=pl.lit("new")), frame[50:90].with_columns(shop=pl.lit("z"))]
+
+    def predictions(asked, many_points):
+        monkeypatch.setattr(answers, "_MANY_POINTS", many_points)
+        return [figures(entry) for block in blocks for entry in model.predict_many(block, prior=asked)]
+
+    for events_to_learn, asked in (frame[:100], None), (frame[100:], None), (frame[:0], "flat"), (frame[:0], "auto"):
+        model.learn_many(events_to_learn)
+        assert_same(predictions(asked, many_points=1), predictions(asked, many_points=1000))
+        assert [kept.sums is not None for kept in answers._last_blocks.values()] == [True]

@@ -3,8 +3,9 @@
 import shlex
 import struct
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import compress
 from keyword import iskeyword
@@ -242,20 +243,30 @@ class Glm(LinearFamily):
         for own in filter(len, grouped(points.rows)):
             yield points.rows.item(own[0]), own, table[own]
 
-    def _project(self, keys: Keys, points: Points, prior: str, notes: dict[str, Flags] | None = None) -> Floats:
-        """Give the mean and variance of η, θ and the reasons for notes, each as a row. `notes` gets the fits' own."""
-        found = np.empty((len(points.rows), 4))
-        for key, own, table in self._by_key(keys, points):
-            fit = keys.fitted(key, prior == "flat")
-            found[own] = fit.project(table, keys.nows.item(key))
-            if notes is not None:
-                for note in self.fit_notes(fit):
-                    notes.setdefault(note, np.zeros(len(found), bool))[own] = True
-        return found.T
+    def fit_bytes(self, columns: int) -> int:
+        return 2500 + 40 * columns**2
+
+    def with_fits(self, keys: Keys, prior: str) -> Keys:
+        return replace(keys, fits={})
+
+    def _fit_with_notes(self, keys: Keys, key: int, prior: str) -> tuple[Summary, list[str]]:
+        if keys.fits is not None and key in keys.fits:
+            return keys.fits[key]
+        fit = keys.fitted(key, prior == "flat")
+        notes = self.fit_notes(fit)
+        if keys.fits is not None:
+            keys.fits[key] = fit.trimmed(), notes
+        return fit, notes
 
     def predict(self, keys: Keys, points: Points, prior: str, level: float) -> Answer:
-        of_fits: dict[str, Flags] = {}
-        eta, variance, theta, reasons = self._project(keys, points, prior, of_fits)
+        found = np.empty((len(points.rows), 4))
+        of_fits: dict[str, Flags] = defaultdict(lambda: np.zeros(len(found), bool))
+        for key, own, table in self._by_key(keys, points):
+            fit, notes = self._fit_with_notes(keys, key, prior)
+            found[own] = fit.project(table, keys.nows.item(key))
+            for note in notes:
+                of_fits[note][own] = True
+        eta, variance, theta, reasons = found.T
         answer = self.prediction(eta, variance, theta, points, level)
         for column in answer.columns.values():
             column[np.isnan(eta)] = nan
@@ -264,8 +275,10 @@ class Glm(LinearFamily):
 
     def beliefs(self, keys: Keys, points: Points, prior: str) -> Beliefs:
         """The beliefs are about the probability of one trial, or the expected count for one unit of exposure."""
-        eta, variance, _, _ = self._project(keys, points, prior)
-        return self.beliefs_from(StudentBeliefs(eta, np.sqrt(variance), np.full(len(eta), np.inf)))
+        found = np.empty((len(points.rows), 4))
+        for key, own, table in self._by_key(keys, points):
+            found[own] = keys.fitted(key, prior == "flat").project(table, keys.nows.item(key))
+        return self.beliefs_from(_predictors(found))
 
     def feature_totals(self, keys: Keys) -> FeatureRows:
         return feature_totals(keys)
@@ -292,6 +305,12 @@ class Glm(LinearFamily):
 def gaussian_reach(level: float) -> float:
     """Give the half-width of a standard Gaussian's central interval."""
     return float(standard_student(inf, level)[1])
+
+
+def _predictors(found: Floats) -> StudentBeliefs:
+    """Give the Gaussian posteriors of η, from what `Summary.project` has found."""
+    eta, variance, _, _ = found.T
+    return StudentBeliefs(eta, np.sqrt(variance), np.full(len(eta), np.inf))
 
 
 def _met(keys: Keys, key: int, events: Floats, nows: Floats, flat: bool) -> Floats:
@@ -410,5 +429,5 @@ class _KeyAnswers(KeyAnswers):
         return answer
 
     def beliefs(self, rows: Ints, now: float, point: Point) -> Beliefs:
-        eta, variance, _, _ = np.array([self._project(row, now, point) for row in rows.tolist()]).reshape(-1, 4).T
-        return self.family.beliefs_from(StudentBeliefs(eta, np.sqrt(variance), np.full(len(eta), np.inf)))
+        found = np.array([self._project(row, now, point) for row in rows.tolist()]).reshape(-1, 4)
+        return self.family.beliefs_from(_predictors(found))

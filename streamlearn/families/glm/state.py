@@ -32,9 +32,10 @@ class Keys:
     levels: list[list[str]]
     places: Ints  # The place of each of the layout's dense columns, and then of each column of the sorted `levels`
     peers: None = None  # No key borrows from the others.
+    fits: dict[int, tuple[Summary, list[str]]] | None = None  # If this is set, predictions keep fits and notes in it.
 
     def __getitem__(self, rows: slice | Ints | Mask) -> "Keys":
-        return replace(self, counts=self.counts[rows], held=self.held[rows], nows=self.nows[rows])
+        return replace(self, counts=self.counts[rows], held=self.held[rows], nows=self.nows[rows], fits=None)
 
     @property
     def cells(self) -> int:

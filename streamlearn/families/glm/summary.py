@@ -15,6 +15,7 @@ import numpy as np
 
 from streamlearn.families.layout import Layout
 from streamlearn.numerics import Floats, Ints, Mask, kernels
+from streamlearn.numerics.elementwise import has_fraction
 
 LIVE_ROWS = 1024
 _PAIRS = 256  # How many rows one round of pairing frees
@@ -107,6 +108,12 @@ class Summary:
     def copy(self) -> Self:
         other = copy(self)
         other.arrays = self.arrays._make(array.copy() for array in self.arrays)
+        return other
+
+    def trimmed(self) -> Self:
+        """Give the fit without its rows, which is enough to `project` points."""
+        other = copy(self)
+        other.arrays = self.arrays._replace(rows=_NO_ROWS, table=_NO_ROWS, coordinates=_NO_ROWS)
         return other
 
     @classmethod
@@ -378,6 +385,8 @@ def medians(values: Floats, weights: Floats) -> Floats:
     >>> medians(np.array([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), np.array([[1.0, 1.0, 1.0], [5.0, 1.0, 1.0]])).tolist()
     [2.0, 3.0]
     """
-    rows, order = np.arange(len(values)), values.argsort(axis=1, kind="stable")
+    # Only a stable sort puts ties in one order on every machine, but whole weights add up alike in any order.
+    is_exact = weights.sum() < 2**53 and not has_fraction(weights).any()
+    rows, order = np.arange(len(values)), values.argsort(axis=1, kind=None if is_exact else "stable")
     below = weights[rows[:, np.newaxis], order].cumsum(axis=1)
     return np.asarray(values[rows, order[rows, (below >= below[:, -1:] / 2).argmax(axis=1)]])

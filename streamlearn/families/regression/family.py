@@ -152,6 +152,13 @@ class Regression(LinearFamily):
     def predict(self, sums: Sums, points: Points, prior: Prior, level: float) -> Answer:
         return self._at_points(sums, points, prior, partial(Fit.predict, level=level))
 
+    def fit_bytes(self, columns: int) -> int:
+        return 600 + 40 * columns**2
+
+    def with_fits(self, sums: Sums, prior: Prior) -> Sums:
+        fits = [batch._replace(fit=_fitted(self.terms, batch, prior).trimmed()) for batch in alike(self.terms, sums)]
+        return replace(sums, fits=fits)
+
     def scores_in_turn(self, sums: Sums, points: Points, steps: Steps, prior: Prior) -> dict[str, Floats]:
         return scores_in_turn(self.terms, sums, points, steps, prior)
 
@@ -177,8 +184,9 @@ class Regression(LinearFamily):
 
     def _at_points(self, sums: Sums, points: Points, prior: Prior, ask: Callable[[Fit, Points], Fields]) -> Answer:
         parts = (
-            (at, *ask(_recently_fitted(self.terms, batch, prior), points.some(at, keys)))
-            for batch, at, keys in at_points(alike(self.terms, sums), points.rows, len(sums.counts))
+            (at, *ask(batch.fit or _recently_fitted(self.terms, batch, prior), points.some(at, keys)))
+            for batch, at, keys in at_points(sums.fits or alike(self.terms, sums), points.rows, len(sums.counts))
+            if len(at) or not batch.fit
         )
         return Answer.of_parts(len(points.rows), parts)
 

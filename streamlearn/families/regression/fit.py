@@ -139,7 +139,7 @@ class Fit:
         self.columns, self.layout, self.kernels = design.columns, design.terms.layout, kernels("regression")
         self.bind: Callable[..., Any] = kernels("jit").prepared if single else partial
         keys, size, variables = len(sums.counts), self.columns.size, len(self.layout.variables)
-        self.gram, self.upper = np.empty((2, keys, size, 2, size))
+        self.gram, self.upper = np.empty((keys, size, 2, size)), np.empty((keys, size, 2, size))
         self.pivots, self.picked = np.empty((keys, 2, size)), design.picked.copy()
         self.prior_rows = np.empty((keys, size if lasting else 0, 2, size))
         self.vectors = np.zeros((keys, self.kernels.VECTORS, max(size, variables)))
@@ -223,6 +223,11 @@ class Fit:
             stage()
         records = self._records
         self.take(Figures._make(records.item(0) if self.single else (records[name] for name in Figures._fields)))
+        return self
+
+    def trimmed(self) -> "Fit":
+        """Free what a computed fit does not need for predictions."""
+        del self.gram, self.anchors, self.picked, self._stages
         return self
 
     def take(self, figures: Figures) -> None:
