@@ -1,5 +1,6 @@
 """The daemon: HTTP, followed files and upkeep, from start to a clean stop."""
 
+import gc
 import json
 import logging
 import socket
@@ -82,6 +83,8 @@ def serve(db: Database, daemon: Daemon, listener: socket.socket, access: Access,
             server_header=False,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
+        gc.freeze()  # What has been loaded lives as long as the daemon, so no collection needs to look at it.
+        gc.set_threshold(2000)  # The command line collects seldom, which suits only a short run.
         _Server(config, stop).run([listener])
     logger.info("Stopped")
 
