@@ -31,6 +31,7 @@ _CHUNK, _SMALL_PRIMES = 2**16, 2 * 3 * 5 * 7
 _LEAST_SPACING, _SPACING_GROWTH = 2**9, 16
 _FEW_UNITS = 32  # So many are quicker to fold one at a time.
 _COPIED_BYTES_A_UNIT = 64  # Copying so many bytes of statistics takes about as long as folding one unit.
+_ALWAYS_COPIED_BYTES = 2**21  # Copying so many takes about as long as starting a fold.
 
 
 @dataclass
@@ -245,7 +246,8 @@ class Units:
         for place in sorted(place for place in wanted if place >= folded.stop):
             self._extend(folded, place)
             gap = place - (self.folds[-1].stop if self.folds else 0)
-            if folded.statistics.nbytes() < _COPIED_BYTES_A_UNIT * gap:
+            copied = folded.statistics.nbytes(len(folded.statistics.keys))  # What events add to a key is shared.
+            if copied < max(_COPIED_BYTES_A_UNIT * gap, _ALWAYS_COPIED_BYTES):
                 self.folds.append(PartialFold(place, folded.statistics.copy()))
 
     def _extend(self, folded: PartialFold, stop: int) -> None:
