@@ -92,3 +92,9 @@ def test_every_page_example_command_and_setting_is_listed():
     assert [file for file in files if str(file.relative_to(ROOT)) not in readme] == []
     assert [name for name in cli.commands if f"`{name}`" not in commands] == []
     assert [name for name in Settings.model_fields if f"STREAMLEARN_{name.upper()}" not in limits] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_modules_that_a_page_names_exist(page):
+    modules = set(re.findall(r"`(\w+/[\w/]*\.py)`", page.read_text())) - {"streamlearn/families/exponential.py"}
+    assert [name for name in modules if not (ROOT / name).exists() and not (ROOT / "streamlearn" / name).exists()] == []

@@ -22,7 +22,7 @@ METHODS = [name for name in vars(Database) if not name.startswith("_")]
 
 
 def test_every_method_error_and_route_is_in_the_manual(served):
-    python, http = ((ROOT / "docs" / name).read_text() for name in ("python-reference.md", "http.md"))
+    python, http = ((ROOT / "docs" / name).read_text() for name in ("python.md", "http.md"))
     names = [*METHODS, *(name for name in vars(streamlearn.Model) if not name.startswith("_")), *streamlearn.__all__]
     names += [name for name in vars(errors) if name.endswith("Error")]
     assert [name for name in names if not re.search(rf"`(streamlearn\.)?{name}[`(]", python)] == []

@@ -14,7 +14,7 @@ import polars as pl
 from streamlearn import Model
 
 DAYS_AHEAD = [1, 7, 30, 90]
-FIRST_FORECAST_DAY = 60
+FIRST_FORECAST_DAY = 30
 MODELS = [
     ("rides ~ 1", "7d"),
     ("rides ~ 1", "30d"),
