@@ -7,12 +7,15 @@ import polars as pl
 
 # A newer polars then writes what an older one reads. And unlike string views, the bytes hold no text of other rows.
 _COMPATIBILITY = pl.CompatLevel.oldest()
+_OFFSET_BYTES, _HEADER_BYTES = 8, 2**14
 
 
 def to_arrow(frame: pl.DataFrame) -> bytes:
-    buffer = io.BytesIO()
+    size = int(frame.estimated_size()) + _OFFSET_BYTES * frame.height * frame.dtypes.count(pl.String)
+    buffer = io.BytesIO(bytes(size + _HEADER_BYTES))  # To let it grow would take longer than to fill it.
     if frame.width:
         frame.write_ipc_stream(buffer, compression="uncompressed", compat_level=_COMPATIBILITY)
+    buffer.truncate()
     return buffer.getvalue()
 
 

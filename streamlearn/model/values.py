@@ -37,6 +37,7 @@ PROBLEMS: dict[FieldType, str] = {
 
 DASHES = ("-", "--", "–", "—")  # Since rules 2, these are a missing number or time.
 
+_GLANCE = 64
 _PLAIN_SECONDS = 1e11  # A larger Unix time is in a smaller unit.
 _MISSING = ("", "na", "n/a", "nan")
 _WORDS = dict.fromkeys(_MISSING) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -193,7 +194,7 @@ def convert(column: pl.Series, kind: FieldType, conventions: Conventions = PLAIN
     if len(column) <= FEW and dtype == pl.String:
         values, wrong = _one_by_one(column, kind, conventions)
         return values, pl.Series(wrong) if any(wrong) else None
-    if kind == "text" and dtype.is_float():
+    if (kind == "text" and dtype.is_float()) or (kind in ("number", "flag") and _starts_with_words(column)):
         return _patch(_nulls(column, kind), column, column.is_not_null(), kind, conventions)
     if not (kind == "time" and (dtype.is_float() or dtype.is_integer() or dtype in (pl.Datetime, pl.Date))):
         column = written(column, replace(conventions, decimal=None) if kind == "text" else conventions)
@@ -242,6 +243,12 @@ def _written_times(column: pl.Series, conventions: Conventions) -> pl.Series:
     else:
         texts = column.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.6f{zone}")
     return texts.str.replace(r"\.000000\b", "")
+
+
+def _starts_with_words(column: pl.Series) -> bool:
+    """Tell whether a column starts with words for true and false, in which it would be a waste to look for numerals."""
+    first = column.head(_GLANCE).drop_nulls().to_list() if column.dtype == pl.String else []
+    return bool(first) and all(_FLAG_WORDS.get(text.lower()) is not None for text in first)
 
 
 def _odd_text(column: pl.Series) -> pl.Series:
