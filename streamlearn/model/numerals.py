@@ -87,7 +87,7 @@ NUMBER_LIKE = re.compile(f"{_UNIT}{_DIGITS}{_UNIT}$")
 
 
 class _Notation(NamedTuple):
-    """What the text around a numeral says about it."""
+    """A notation is what the text around a numeral says about it."""
 
     sign: float
     is_percent: bool

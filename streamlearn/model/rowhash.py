@@ -41,7 +41,7 @@ _BYTE_MASKS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 
 
 class Detail(IntEnum):
-    """What tells rows apart, and so how unlikely it is that a new row equals an old one."""
+    """This says what tells rows apart, and so how unlikely it is that a new row equals an old one."""
 
     PLAIN = 0
     MEASURED = 1  # A field of fractions, dates or long numbers differs in nearly every row.
@@ -96,7 +96,7 @@ def mixed(values: Hashes) -> Hashes:
 
 
 def _columns(events: Events) -> Iterator[pl.Series]:
-    """The source's own columns. One that a model has copied out of a nested field is not among them.
+    """Yield the source's own columns. One that a model has copied out of a nested field is not among them.
 
     Nor are the row numbers that pandas and R write, which change with each export.
     """
@@ -117,7 +117,7 @@ def _mostly_distinct(codes: Hashes) -> bool:
 
 
 def _codes(column: pl.Series, conventions: Conventions) -> tuple[Hashes, Detail]:
-    """A code for each value, which is 0 for a missing one."""
+    """Return a code for each value, which is 0 for a missing one."""
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return _number_codes(column)
     if column.dtype in (pl.Datetime, pl.Date):
@@ -134,7 +134,7 @@ def _codes(column: pl.Series, conventions: Conventions) -> tuple[Hashes, Detail]
 
 @lru_cache(64)
 def _level_codes(levels: tuple[str, ...], conventions: Conventions) -> tuple[Hashes, Detail]:
-    """The codes of a column's few distinct values, which the next batch is likely to have too."""
+    """Return the codes of a column's few distinct values, which the next batch is likely to have too."""
     return _text_codes(pl.Series(levels, dtype=pl.String), conventions)
 
 
@@ -146,7 +146,7 @@ def _as_json(column: pl.Series) -> pl.Series:
 
 
 def _number_codes(column: pl.Series) -> tuple[Hashes, Detail]:
-    """A large number may be a Unix time in any unit, so it is brought to microseconds."""
+    """Return the codes of numbers. A large one may be a Unix time in any unit, so it is brought to microseconds."""
     numbers = column.cast(pl.Float64).to_numpy()
     with np.errstate(over="ignore", invalid="ignore"):
         narrow = numbers.astype(np.float32)
@@ -181,7 +181,7 @@ def _text_codes(texts: pl.Series, conventions: Conventions) -> tuple[Hashes, Det
 
 
 def _likely_kind(texts: pl.Series, conventions: Conventions) -> FieldType:
-    """The type that most of a column's values have. Parsing the others fails slowly, one value at a time."""
+    """Return the type that most of a column's values have. Parsing the others fails slowly, one value at a time."""
     present = texts.drop_nulls()
     probes = present.gather_every(len(present) // _PROBES + 1).to_list()
     kinds: list[FieldType] = []
@@ -191,7 +191,7 @@ def _likely_kind(texts: pl.Series, conventions: Conventions) -> FieldType:
 
 
 def _kind_of(text: str, conventions: Conventions) -> list[FieldType]:
-    """The first type that reads a text; none if it stands for a missing value."""
+    """Return the first type that reads a text, or none if it stands for a missing value."""
     for kind in ("flag", "time"):
         with suppress(ValueError):
             return [] if READERS[kind](text, conventions) is None else [kind]
@@ -199,7 +199,7 @@ def _kind_of(text: str, conventions: Conventions) -> list[FieldType]:
 
 
 def _word_codes(texts: pl.Series, conventions: Conventions) -> Hashes:
-    """The codes of a column that is mostly text, in which a plain number or a flag still counts as one."""
+    """Return the codes of a column that is mostly text, in which a plain number or a flag still counts as one."""
     tidy, untidy = convert(texts, "text")
     if untidy is not None:
         tidy = texts.zip_with(untidy, tidy)

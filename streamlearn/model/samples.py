@@ -34,7 +34,7 @@ _MOSTLY_DISTINCT = 0.995
 
 
 class Hashed(NamedTuple):
-    """The hashes of some or all of a batch's rows and runs of rows, in order."""
+    """These are the hashes of some or all of a batch's rows and runs of rows, in order."""
 
     events: int
     rows: Hashes
@@ -49,7 +49,7 @@ class Hashed(NamedTuple):
 
 
 class Sketch(BaseModel, frozen=True, defer_build=True):
-    """Distinct hashes in the order in which they first occur, and how often each does, up to 255."""
+    """A sketch holds distinct hashes in the order in which they first occur, and how often each does, up to 255."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -67,7 +67,7 @@ class Sketch(BaseModel, frozen=True, defer_build=True):
 
     @classmethod
     def of(cls, hashes: Hashes, size: int, ends: int) -> Self:
-        """The `size` least of the distinct hashes, and those of so many rows at each end."""
+        """Keep the `size` least of the distinct hashes, and those of so many rows at each end."""
         distinct, counts = np.unique(hashes, return_counts=True)
         limit = int(distinct[size - 1]) if len(distinct) > size else ALL
         if counts[:size].min(initial=2) > 1:  # Only hashes that occur once need their order.
@@ -102,7 +102,7 @@ class Sketch(BaseModel, frozen=True, defer_build=True):
 
 
 class Sample(BaseModel, frozen=True, defer_build=True):
-    """The sketches of some consecutive events: of single rows, and of runs of them."""
+    """A sample holds the sketches of some consecutive events: of single rows, and of runs of them."""
 
     version: int = HASH_VERSION
     events: int = 0
@@ -119,7 +119,7 @@ class Sample(BaseModel, frozen=True, defer_build=True):
 
     @classmethod
     def joined(cls, samples: Sequence["Sample"], most: int = FILE_HASHES) -> "Sample":
-        """One sample for consecutive ones, with at most about so many hashes in each sketch."""
+        """Join consecutive samples into one, with at most about so many hashes in each sketch."""
         samples = [sample for sample in samples if sample.events]
         if not samples:
             return Sample()
@@ -140,7 +140,7 @@ def _size(events: int, most: int) -> int:
 
 
 class Hasher:
-    """Hashes a source that comes in batches: all of its start, and a share of the rest."""
+    """This hashes a source that comes in batches: all of its start, and a share of the rest."""
 
     def __init__(self, from_start: bool = True) -> None:
         self._rows_left = _FIRST_ROWS if from_start else 0
@@ -197,7 +197,7 @@ def _runs(hashes: Hashes) -> Hashes:
 
 
 def _polynomials(hashes: Hashes, powers: Hashes, inverses: Hashes) -> Hashes:
-    """Σ hashes[i + j] × base^j over j < RUN_ROWS, modulo 2⁶⁴, for each i: a rolling hash, from running sums."""
+    """Return the rolling hash Σ hashes[i + j] × base^j over j < RUN_ROWS, modulo 2⁶⁴, for each i."""
     sums = np.cumsum(hashes * powers[: len(hashes)])
     runs = sums[RUN_ROWS - 1 :].copy()
     runs[1:] -= sums[:-RUN_ROWS]
@@ -207,5 +207,5 @@ def _polynomials(hashes: Hashes, powers: Hashes, inverses: Hashes) -> Hashes:
 
 @cache
 def _powers(bits: int) -> tuple[Hashes, Hashes]:
-    """The first 2^bits powers of the base, and their inverses modulo 2⁶⁴."""
+    """Return the first 2^bits powers of the base, and their inverses modulo 2⁶⁴."""
     return np.full(2**bits, _BASE, np.uint64).cumprod(), np.full(2**bits, pow(_BASE, -1, 2**64), np.uint64).cumprod()

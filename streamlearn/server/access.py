@@ -26,12 +26,14 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Access:
+    """These are the tokens and host names that the daemon accepts."""
+
     token: bytes | None = field(default=None, repr=False)
     read_token: bytes | None = field(default=None, repr=False)
     hosts: frozenset[str] | None = frozenset()  # It answers to these besides loopback; with None, to any.
 
     def check_origin(self, headers: Headers) -> None:
-        """A page can point a name of its own at loopback, which makes it our origin in all but the Host header."""
+        """Refuse pages of other origins. One may point its own name at loopback, which only the Host header shows."""
         host = headers.get(b"host", b"").lower()
         if self.hosts is not None and not is_loopback(name := _host_name(host)) and name not in self.hosts:
             raise HttpError(403, "The Host header names another server; if that is this one's name, pass --allow-host.")

@@ -25,6 +25,8 @@ _LEAST_GROWTH, _PAUSE_SECONDS = 1 / 32, 1
 
 
 class MemoryBudget:
+    """This bounds the memory that one request may take as Python objects, and that all may take together."""
+
     def __init__(self) -> None:
         self._limit = settings().max_request_bytes
         self._free, self._lock = _HELD * self._limit, Lock()

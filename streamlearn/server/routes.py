@@ -101,6 +101,8 @@ def as_json(result: BaseModel | str | bytes, status: int = 200) -> Response:
 
 
 class _IdempotentWrite:
+    """A route does its write through this, so that a retry with the same Idempotency-Key does not do it again."""
+
     def __init__(self, writes: IdempotentWrites, key: str | None, route: str, body: bytes) -> None:
         self._writes, self._key, self._route, self.body = writes, key, route, body
 
@@ -289,7 +291,7 @@ def _add_models(api: APIRouter, db: Database) -> None:
 
 
 def _add_questions(api: APIRouter, context: Context) -> None:
-    """The read-only token may post to any route under /models/{name}/, so one that writes must check it again."""
+    """Add the queries. The read-only token may post under /models/{name}/, so a write there must check it again."""
     posteriors = wire.with_entries(results.Posteriors, *wire.subclasses(Posterior))
     predictions = wire.with_entries(results.Predictions, *wire.subclasses(Prediction))
 
@@ -386,7 +388,7 @@ def _posterior_request(parameters: list[tuple[str, str]]) -> requests.PosteriorR
 
 
 def _add_transfers(api: APIRouter, db: Database) -> None:
-    """The body or the answer of these is a file. It passes through a temporary folder: no request names a path."""
+    """Add the routes whose body or answer is a file. It passes through a temporary folder: no request names a path."""
 
     @api.post("/definitions", response_model=results.Applied, openapi_extra=_takes(_TOML))
     def apply(request: Request, write: Write) -> Response:
@@ -473,7 +475,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _add_client_routes(api: APIRouter, daemon: Daemon, short_routes: ShortRoutes) -> None:
-    """These serve a client that reads its own sources, and sends what it has read."""
+    """Add the routes for a client that reads its own sources, and sends what it has read."""
     for message in wire.Lookup, wire.SourceBatch, wire.Ending:  # FastAPI warns of a body whose building is deferred.
         message.model_config["defer_build"] = False
         message.model_rebuild()

@@ -82,6 +82,8 @@ ShortRoute = Callable[[Post, Respond], None]  # It either raises an error, or re
 
 
 class ShortRoutes:
+    """Each of these routes takes a request's bytes, and lets it join a group of like requests."""
+
     def __init__(self, daemon: Daemon, access: Access, memory: MemoryBudget) -> None:
         self._context, self._logger, self._access = daemon.context, daemon.decision_logger, access
         self.writer, self._predictor, self._memory = daemon.writer, daemon.predictor, memory
@@ -260,8 +262,8 @@ def _parsed(kind: type[Parsed], body: bytes) -> Parsed:
 
 def _reading(query: bytes) -> dict[str, object]:
     given = parse_qs(query.decode("latin-1"))
-    for name in given.keys() - READING:
-        raise QueryError(f"There is no option {name!r}; those for reading a body are {', '.join(READING)}.")
+    if unknown := given.keys() - READING:
+        raise QueryError(f"There is no option {min(unknown)!r}; those for reading a body are {', '.join(READING)}.")
     return {name: values if name == "missing" else values[-1] for name, values in given.items()}
 
 

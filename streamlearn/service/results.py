@@ -88,7 +88,7 @@ class RejectedRecord(BaseModel, frozen=True, defer_build=True):
 
 
 class Received(Fed, frozen=True):
-    """The answer to one request. `rejects` shows the start of each of its first 100 rejected records."""
+    """This is the answer to one request. `rejects` shows the start of each of its first 100 rejected records."""
 
     rejects: list[RejectedRecord]
 
@@ -301,7 +301,7 @@ class TopicStatus(BaseModel, frozen=True, defer_build=True):
 
 
 class BackfillStatus(BaseModel, frozen=True, defer_build=True):
-    """One entry of the log, which stands for so many events."""
+    """This is one entry of the log, which stands for so many events."""
 
     position: int
     events: int

@@ -131,7 +131,7 @@ class UnitTable:
 
     @property
     def waiting(self) -> int:
-        """How many units have changed since the table was settled."""
+        """So many units have changed since the table was settled."""
         return self.counters.item(_WAITING)
 
     @property
@@ -198,7 +198,7 @@ class UnitTable:
 
     @cached_property
     def _one(self) -> _OneUnit:
-        """The kernels, prepared for one event or unit in a buffer. They hold the arrays as they are now."""
+        """These are the kernels, prepared for one event or unit in a buffer. They hold the arrays as they are now."""
         prepared, units = kernels("jit").prepared, kernels("units")
         event, start_values = np.zeros(_ONE_EVENT.size, np.uint8), np.zeros((1, len(self.plan.from_start)))
         (row, time, position), (is_start, is_kept) = (
@@ -283,7 +283,7 @@ class UnitTable:
 
     @cached_property
     def _functions(self) -> list[Function]:
-        """The functions for the inputs that use totals. Their record lists a unit's start values, then its totals."""
+        """These are the functions for the inputs that use totals. Their record lists a unit's start values, then its totals."""
         plan = self.plan
 
         def reader(leaf: Expression) -> Function:
@@ -445,7 +445,7 @@ class _UnitScope(Scope):
 
 
 def _grown(array: np.ndarray, length: int) -> np.ndarray:
-    """Growing by a part keeps the copying linear. Untouched zeros cost no memory."""
+    """Give a longer copy. Growing by a part keeps the copying linear. Untouched zeros cost no memory."""
     larger = np.zeros((length + length // 2, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger

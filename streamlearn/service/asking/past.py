@@ -35,6 +35,8 @@ _HALF_LIVES = 4  # An older event has little say in a model that forgets.
 
 @dataclass(frozen=True)
 class LoggedPast:
+    """This gives a chart the events and the earlier statistics behind one view."""
+
     context: Context
     view: View
     values: Mapping[str, Any]

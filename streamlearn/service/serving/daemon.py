@@ -78,6 +78,8 @@ class FollowedSource:
 
 
 class Daemon:
+    """A daemon holds what a server needs besides a `Database`, and runs its background work."""
+
     def __init__(self, context: Context) -> None:
         self.context, self._store = context, context.store
         self.writer, self.predictor = HttpWriter(context), Predictor(context)

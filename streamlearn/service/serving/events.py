@@ -52,6 +52,8 @@ class PostedEvents:
 
 
 class HttpWriter:
+    """This parses the bodies of requests, and commits a group of them to one stream."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

@@ -34,6 +34,8 @@ class SeparatePredictions(NamedTuple):
 
 
 class Predictor:
+    """This answers the daemon's requests for predictions, alone or in groups."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

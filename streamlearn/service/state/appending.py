@@ -44,9 +44,7 @@ _chance = Random()  # The host program may have seeded the shared one.
 
 
 class SourceUpdate(Protocol):
-    """An update is what a source stores in the transaction of its events, so that they count once: a cursor, or
-    offsets.
-    """
+    """This is the cursor or offsets that a source stores in the transaction of its events, so that they count once."""
 
     def before(self, connection: Connection, stream: Stream) -> None:
         """Compare and set the source's place, or raise if another process has moved it. The stream is locked."""
@@ -56,6 +54,8 @@ class SourceUpdate(Protocol):
 
 
 class IdempotencyKey(NamedTuple):
+    """A request that comes again with its key is answered as before, and stores nothing."""
+
     text: str
     request_hash: str
     answer: str | None = None  # This is kept for a retry, if the request is answered with other than its receipt.

@@ -24,7 +24,7 @@ from streamlearn.store.run import BACKFILL
 
 
 class EntryFile(BaseModel, frozen=True, defer_build=True):
-    """The content up to `size` has `hash`, as for a cursor. What came before `start` had been counted already."""
+    """This is a backfilled file. Its content up to `size` has `hash`, and what is before `start` counted already."""
 
     name: str
     format: str | None  # As given, or as its name told
@@ -43,14 +43,14 @@ class EntryFile(BaseModel, frozen=True, defer_build=True):
     before: Cursor | None = None
 
     def cursors(self) -> tuple[Cursor, Cursor]:
-        """Where the reading began, and where it ended."""
+        """Return where the reading began, and where it ended."""
         conventions = self.start_conventions | {"rules": self.rules}
         start = Cursor("", 0, self.name, self.start, "", "", self.start_lines, conventions=conventions)
         return start, replace(start, size=self.size, hash=self.hash, head=self.head)
 
 
 class BackfillEntry(BaseModel, frozen=True, defer_build=True):
-    """All that it takes to fold the same events in the same parts again."""
+    """An entry holds all that it takes to fold the same events in the same parts again."""
 
     files: list[EntryFile]
     options: Options
@@ -127,7 +127,7 @@ def require(log: Log, model: StoredModel, positions: list[int]) -> None:
 
 
 def span(log: Log, model: StoredModel, position: int) -> tuple[int, int] | None:
-    """The least and greatest value of the model's time field, if any event has one."""
+    """Return the least and greatest value of the model's time field, if any event has one."""
     require(log, model, [position])
     return log.store.reading(lambda c: backfills.summary(c, Place.of(log.stream_id, model.spec, position))).span
 

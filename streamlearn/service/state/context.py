@@ -17,6 +17,8 @@ _LOOKUPS = 100  # One is repeated only if another process has just dropped what 
 
 
 class Context:
+    """A process has one context for each open database, through which every job finds streams and models."""
+
     def __init__(self, store: Store, report: Reporter | None = None) -> None:
         self.store = store
         self.report: Reporter = report or (lambda task, share: None)
@@ -28,9 +30,9 @@ class Context:
         self._by_model: dict[str, ResidentStream] = {}
 
     def stream(self, stream_id: int) -> ResidentStream:
-        return self._streams.get(stream_id) or self._streams.setdefault(
-            stream_id, ResidentStream(self.store, stream_id)
-        )
+        if stream := self._streams.get(stream_id):
+            return stream
+        return self._streams.setdefault(stream_id, ResidentStream(self.store, stream_id))
 
     def remembered(self, name: str) -> ResidentStream | None:
         """Return the stream that had this name at the last look, without asking the database."""
@@ -58,12 +60,11 @@ class Context:
         """Return the model that has this name now, with its stream and where that ends."""
         stream = self._by_model.get(name) if isinstance(name, str) else None
         for _ in range(_LOOKUPS):
-            if (
-                stream is not None
-                and (head := self._refreshed(stream))
-                and (model := stream.definition.named.get(name))
-            ):
-                return model, stream, head
+            if stream is not None:
+                head = self._refreshed(stream)
+                model = stream.definition.named.get(name)
+                if head and model:
+                    return model, stream, head
             found = self.store.reading(lambda connection: catalog.model_named(connection, name))
             stream = self._by_model[name] = self.stream(found.stream_id)
             stream.reload()

@@ -1,4 +1,4 @@
-"""The watch that a process keeps on its sources.
+"""The activity of a process's sources: their counts, lag and errors.
 
 A commit only counts in memory. The counts go to the database about once a second, in a transaction of their own, so
 those of a process's last second are lost if it is killed.

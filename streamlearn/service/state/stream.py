@@ -26,7 +26,7 @@ class WouldBlock(Exception):
 
 @dataclass(frozen=True)
 class StreamDefinition:
-    """A stream and its models, which decide how its records are read. Its counts may be out of date."""
+    """This is a stream with its models, which decide how its records are read. Its counts may be out of date."""
 
     stream: Stream
     models: list[StoredModel]

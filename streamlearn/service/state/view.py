@@ -29,7 +29,7 @@ _QUICK_COLUMNS, _QUICK_POOLED_KEYS = 64, 1000  # Past these sizes, the first ans
 
 @dataclass(slots=True)
 class View:
-    """A model's statistics as a query sees them. Used as a context manager, it gives their learner back at the end."""
+    """A view is a model's statistics as a query sees them. A `with` block gives their learner back at its end."""
 
     model: StoredModel
     position: int
@@ -109,11 +109,9 @@ def _position(context: Context, stream: ResidentStream, head: Head, request: Que
         return head.position
     if 0 <= request.at < stream.definition.revision.expired:
         raise expired_error(stream.log, request.at)
-    return (
-        request.at
-        if 0 <= request.at <= head.position
-        else checked_position(context, stream.reload().stream, request.at)
-    )
+    if 0 <= request.at <= head.position:
+        return request.at
+    return checked_position(context, stream.reload().stream, request.at)
 
 
 def checked_position(context: Context, stream: Stream, position: int) -> int:
@@ -217,7 +215,8 @@ def history(context: Context, model: StoredModel, request: QueryRequest, start: 
     if model.spec.unit:
         return _unit_history(context, model, replace(request, at=stop), start)
     window, log = _window(context, model, request, stop), context.log(model.stream_id)
-    for position in reversed(window.backfills(start, stop) if window else log.backfills(start, stop)):
+    if backfills := window.backfills(start, stop) if window else log.backfills(start, stop):
+        position = backfills[-1]
         raise BackfilledError(
             f"This needs the events one by one, and the backfill at position {position:,} kept only their statistics; "
             f"start after it, with --since or with --at {position} --next N, or 'feed' the files to another stream.",

@@ -62,7 +62,7 @@ class Window:
 
     @property
     def ends(self) -> tuple[int | None, int | None]:
-        """The two ends, with None for one that is open."""
+        """These are the two ends, with None for one that is open."""
         return None if self.since == Window.since else self.since, None if self.until == _FOREVER else self.until
 
     def _instant(self, value: Any, option: str, position: int) -> int:
@@ -195,8 +195,7 @@ class Window:
         return backfilled.span(self.log, self.model, backfill.position) or (_FOREVER, NEVER)
 
     def newest(self, position: int, length: int) -> tuple[int, bool]:
-        """Return the newest time that can be believed among the events live at a position, and whether any lies past
-        it.
+        """Return the newest believable time of the events live at a position, and whether any lies past it.
 
         A time over a day ahead of its arrival is believed only if it follows a believed one within a day or `length`.
         So one mistyped year does not move the window, and a stream that runs on into the future does.
