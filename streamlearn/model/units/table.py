@@ -283,7 +283,7 @@ class UnitTable:
 
     @cached_property
     def _functions(self) -> list[Function]:
-        """These are the functions for the inputs that use totals. Their record lists a unit's start values, then its totals."""
+        """These compute the inputs that use totals. Their record lists a unit's start values, then its totals."""
         plan = self.plan
 
         def reader(leaf: Expression) -> Function:
