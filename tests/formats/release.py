@@ -26,12 +26,19 @@ def fill(db):
     db.backfill("shop", "history.csv")
     for event in sample.events(300, 340):
         db.feed("shop", event)
-    assert compact(db._context.store, 1)
+    merge_all(db)
     db.feed("shop", [*sample.events(340, 400), {"shop": "north", "won": 1, "x": "unknown"}])
     db.feed("orders", [{"id": f"order {number}", "y": number, "z": number % 3} for number in range(IDS)])
     db.create("kinds", "categorical", "z", stream="orders")
     db.feed("orders", {"id": "last", "y": 1, "z": "other"})
     db.retract("orders", id="order 7")
+    merge_all(db)  # Otherwise the daemon would, and a merge that the migration overtakes still notes how far it came.
+
+
+def merge_all(db):
+    for stream_id in (1, 2):
+        while compact(db._context.store, stream_id):
+            pass
 
 
 def answers(db):

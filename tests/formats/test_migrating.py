@@ -74,7 +74,7 @@ def test_a_full_disk_loses_nothing(large, cli, tmp_path):
 def test_a_terminal_shows_the_progress(large):
     program = "from streamlearn.cli import session, main; session._QUIET_SECONDS = 0; main.run()"
     screen, terminal = pty.openpty()
-    command, shown = [sys.executable, "-c", program, "--db", large.name, "models"], b""
+    command, shown = [sys.executable, "-c", program, "--db", large.name, "status"], b""
     with subprocess.Popen(command, cwd=large.parent, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(terminal)
         with suppress(OSError):  # Linux ends a terminal's output with an error.
@@ -82,4 +82,4 @@ def test_a_terminal_shows_the_progress(large):
                 shown += more
     os.close(screen)
     assert process.returncode == 0
-    assert b"Migrating test.db" in shown
+    assert b"Migrating /" in shown and b"100%" in shown

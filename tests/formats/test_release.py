@@ -18,6 +18,7 @@ from tests.formats.test_formats import assert_close
 from tests.program import ROOT, digests
 
 RELEASE = "84adf15"
+COMMIT_BYTES = 16  # A segment of format 1 has two int64 for each commit.
 PIPES = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
 
 
@@ -66,6 +67,7 @@ def test_the_release_stops_writing_and_all_that_it_wrote_gives_the_same_answers(
             assert Path(held["code"]).is_relative_to(release)
             assert {model.spec.family for model in db.models().models} == set(held["families"])
             assert {row.kind for row in before["segments"]} == {"events", "retractions", "backfill"}
+            assert max(len(row.arrivals) for row in before["segments"]) > COMMIT_BYTES  # Some were merged.
             assert_same(db, held)
     with streamlearn.open(tmp_path / "imported.db") as db:
         assert [db.replay(from_file=tmp_path / f"{name}.parquet").exit_status for name in ("shop", "orders")] == [0, 0]
