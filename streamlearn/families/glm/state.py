@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -98,11 +99,24 @@ class Summaries(State):
         vars(self).update(state)
         self._start_working_space()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Summaries":
+        """Give a copy that shares each key's events or summary until that key learns. One lock must guard both."""
+        self._shared[:] = True
+        self._learners.clear()
+        other = copy(self)
+        other.levels, other.held = deepcopy(self.levels, memo), self.held.copy()
+        other.counts, other._shared = self.counts.copy(), self._shared.copy()
+        return other
+
     def bytes_per_key(self) -> int:
         return _KEY_BYTES
 
     def varying_bytes(self, rows: Ints | None = None) -> Any:
-        return self._bytes if rows is None else np.array([*map(_size, self.held[rows])], np.int64)
+        return self._bytes if rows is None else np.array([*map(self._size, rows.tolist())], np.int64)
+
+    def _size(self, row: int) -> int:
+        held = self.held[row]
+        return held.nbytes if isinstance(held, Summary) else 8 * self.shape.width * int(self.counts.item(row))
 
     def reserve(self, keys: int) -> None:
         if keys >= len(self.counts):
@@ -117,7 +131,7 @@ class Summaries(State):
     def update(self, observations: Observations) -> None:
         events = self._table(observations)
         for own in filter(len, grouped(observations.rows)):
-            self._learn(observations.rows.item(own[0]), events if len(own) == len(events) else events[own])
+            self._learn(observations.rows.item(own[0]), events if len(own) == len(events) else events.take(own, 0))
 
     def _table(self, observations: Observations) -> Floats:
         _, weights, values, places, times = observations
@@ -128,12 +142,15 @@ class Summaries(State):
         return events
 
     def _learn(self, row: int, events: Floats) -> None:
-        count, before = self.counts.item(row), _size(self.held[row])
+        count, before = self.counts.item(row), self._size(row)
         if not self.by_time:
             events[:, 1] = np.arange(count, count + len(events))
         self.counts[row] = count + len(events)
         if count < LIVE_ROWS:
-            held = self.held[row] = self.held[row] or bytearray()
+            held = self.held[row] or bytearray()
+            if len(held) > before:  # A copy of this state has added its own events.
+                held = held[:before]
+            self.held[row] = held
             held += events[: LIVE_ROWS - count].tobytes()
             events = events[LIVE_ROWS - count :]
             if self.counts[row] >= LIVE_ROWS:
@@ -142,7 +159,7 @@ class Summaries(State):
         if len(events):
             self._learners.pop(row, None)
             self._own(row).learn(events)
-        self._bytes += _size(self.held[row]) - before
+        self._bytes += self._size(row) - before
 
     def _own(self, row: int) -> Summary:
         """Give a key's summary, which no query holds."""
@@ -209,21 +226,16 @@ class Summaries(State):
 
     def from_arrays(self, rows: Ints | slice, counts: Ints, numbers: Any) -> None:
         order = self.levels.order(self.levels.sorted())
-        self.counts[rows] = counts
         self._learners.clear()
         for row, count, own in zip(np.arange(len(self.counts))[rows], counts.tolist(), numbers, strict=True):
-            before = _size(self.held[row])
+            before, self.counts[row] = self._size(row), count
             if count >= LIVE_ROWS:
                 self.held[row] = Summary.from_numbers(self.shape, self.half_life, own, order)
             else:
                 self.held[row] = bytearray(self._renumbered(own.reshape(count, self.shape.width).copy(), order))
-            self._bytes += _size(self.held[row]) - before
+            self._bytes += self._size(row) - before
 
     def _renumbered(self, events: Floats, places: Ints) -> Floats:
         if len(self.shape.sources):
             events[:, self.shape.places_at :] = places[events[:, self.shape.places_at :].astype(np.int64)]
         return events
-
-
-def _size(held: Held) -> int:
-    return held.nbytes if isinstance(held, Summary) else len(held or b"")
