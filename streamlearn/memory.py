@@ -34,7 +34,7 @@ from streamlearn.model.results import EntryList
 from streamlearn.model.roles import currencies_in
 from streamlearn.model.spec import Spec, field_types
 from streamlearn.model.statistics import Statistics
-from streamlearn.model.units.state import fold, start_state, statistics_of
+from streamlearn.model.units.state import start_state
 from streamlearn.numerics import Floats
 
 _RUN_ROWS = 2**16
@@ -117,7 +117,7 @@ class Model:
         with self._state.lock:
             for batch in batches:
                 positions = np.arange(1, batch.count + 1) + self._position
-                fold(self._state, batch, np.array([[batch.count, time_ns() // 1000]]), positions)
+                self._state.fold(batch, np.array([[batch.count, time_ns() // 1000]]), positions)
                 self._position += batch.count
 
     def merge(self, other: "Model") -> Self:
@@ -239,7 +239,7 @@ class Model:
         """A hash of the statistics, equal to that of a stored model which had the same events."""
         forks.check()
         with self._state.lock:
-            return snapshot.digest(statistics_of(self._state))
+            return snapshot.digest(self._state.statistics())
 
     @property
     def skipped(self) -> dict[str, int]:

@@ -9,6 +9,7 @@ from math import nan
 from typing import Any
 
 from streamlearn.families import frozen
+from streamlearn.families.batches import distinct
 from streamlearn.families.beliefs import GammaBeliefs
 from streamlearn.families.contract import Answer, Family, Interval, NumberPrediction, Point, Points, Posterior, Sums
 from streamlearn.families.dispersion import Moments, Sharing, dispersion, moments
@@ -192,7 +193,11 @@ def _gamma(own: Moments, prior: Sharing) -> tuple[Numbers, Numbers, Numbers]:
 
 def _standard_quantile(chance: Numbers, shape: Numbers, above: float) -> Numbers:
     """Give the amount with the probability `above` over it, if it is a Gamma of scale 1 with this chance, or else 0."""
-    return where(chance <= above, 0.0, gamma_quantile(shape, above / where(chance > above, chance, nan), True))
+    tail = above / where(chance > above, chance, nan)
+    if type(shape) is float:
+        return where(chance <= above, 0.0, gamma_quantile(shape, tail, True))
+    firsts, places = distinct(shape, given_or(tail, 0.0))  # Points share their key's, and each takes microseconds.
+    return where(chance <= above, 0.0, gamma_quantile(shape[firsts], tail[firsts], True)[places])
 
 
 def _notes(own: Moments, phi: Numbers, prior: Sharing) -> dict[str, Flags]:

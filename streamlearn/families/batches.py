@@ -1,6 +1,7 @@
 """Keys in batches: one call of numpy or of a kernel serves many, and their arrays stay in the processor's cache."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def grouped(*columns: np.ndarray) -> list[Ints]:
     if len(columns[0]) < 2:
         return [np.arange(len(columns[0]))]
     order, starts = _sorted(columns)
-    return np.split(order, np.flatnonzero(starts)[1:])
+    return [order[start:stop] for start, stop in pairwise([*np.flatnonzero(starts).tolist(), len(order)])]
 
 
 def _sorted(columns: tuple[np.ndarray, ...]) -> tuple[Ints, Mask]:

@@ -1,12 +1,13 @@
 """A success rate with a Beta prior, from Bernoulli or binomial events (Bishop, section 2.1)."""
 
 from collections.abc import Mapping, Sequence
-from math import isnan, nan
+from math import nan
 from typing import Any
 
 import numpy as np
 
 from streamlearn.families import frozen
+from streamlearn.families.batches import grouped
 from streamlearn.families.beliefs import BetaBeliefs
 from streamlearn.families.contract import (
     Answer,
@@ -226,22 +227,24 @@ def _tails(a: Numbers, b: Numbers, trials: Numbers, successes: Numbers, level: f
     """Give the ends of the beta-binomial's equal-tailed interval, and its cdf at `successes`."""
     tail, failure = (1 - level) / 2, b / (a + b)
     if type(a) is float and trials != 1:
-        return _tails_of_trials(a, b, trials, successes, tail)
+        return tuple(map(float, _tails_of_trials(a, b, trials, successes, tail)))
     low, high = where(failure < tail, 1.0, 0.0), where(a / (a + b) > tail, 1.0, 0.0)
     cdf = where(successes == 0, failure, 1.0 + 0.0 * successes)  # An unknown outcome stays NaN.
     if type(trials) is not float:
-        for at in np.flatnonzero(trials != 1):
-            low[at], high[at], cdf[at] = _tails_of_trials(a[at], b[at], trials[at], successes[at], tail)
+        several = np.flatnonzero(trials != 1)
+        for alike in filter(len, grouped(a[several], b[several], trials[several])):
+            at, first = several[alike], several[alike[0]]
+            low[at], high[at], cdf[at] = _tails_of_trials(a[first], b[first], trials[first], successes[at], tail)
     return low, high, cdf
 
 
-def _tails_of_trials(a: float, b: float, trials: float, successes: float, tail: float) -> tuple[float, float, float]:
+def _tails_of_trials(a: float, b: float, trials: float, successes: Numbers, tail: float) -> tuple[Numbers, ...]:
     if trials > MAX_PREDICTED_TRIALS:
         return nan, nan, nan
     with np.errstate(all="ignore"):
         cumulative = _cumulative(a, b, int(trials))
     low, high = cumulative.searchsorted([tail, 1 - tail]).tolist()
-    return float(low), float(high), nan if isnan(successes) else float(cumulative[int(successes)])
+    return low, high, cumulative[np.int64(given_or(successes, 0.0))] + 0.0 * successes
 
 
 def _cumulative(a: float, b: float, trials: int) -> Floats:

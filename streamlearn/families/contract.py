@@ -335,6 +335,7 @@ class Steps(NamedTuple):
     leads: Floats  # The half-lives from the "now" of each prediction to its event
     waits: Floats  # The half-lives from the last prediction's "now" to this one's
     slack: float  # The share by which the prior may fade before it is restored
+    with_cdf: bool = True  # Without this, a family may leave out the cdf, which is slow to compute.
 
 
 class KeyAnswers:

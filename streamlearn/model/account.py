@@ -51,7 +51,7 @@ def answering(
     that reason, or because all units are pending, stand at their prior. A query that `names_keys` has no need of
     the latter.
     """
-    statistics = state.statistics(since, until) if isinstance(state, Units) else state
+    statistics = state.statistics(since, until)
     units = statistics.units
     if isinstance(state, Units) and units and units.all_pending and not names_keys:
         pending = state.pending_inputs(since, until)

@@ -25,7 +25,7 @@ from streamlearn.families.contract import (
 )
 from streamlearn.families.sums import Peers, Sums, WeightedSums
 from streamlearn.model.derived import field_function
-from streamlearn.model.entries import OVERFLOW, entries, entry, key_fields
+from streamlearn.model.entries import entries, entry, key_fields, with_overflows
 from streamlearn.model.events import Events
 from streamlearn.model.expressions import Unusable
 from streamlearn.model.frames import from_records, side_by_side
@@ -140,10 +140,8 @@ def key_posterior(statistics: Statistics, key: Mapping[str, Any], query: Query) 
 
 def key_prediction(statistics: Statistics, record: Mapping[str, Any], query: Query) -> Prediction | None:
     """Give the prediction at a plain point that names a whole key by the short path, or None if that cannot."""
-    reader = statistics.reader
-    given = reader.with_derived(record) if reader.derives and type(record) is dict else record
-    point = reader.plain_point(given) if type(given) is dict else None
-    return None if given is None or point is None else _key_entry(statistics, given, point, query)
+    given, point = statistics.reader.plain_point(record)
+    return None if point is None else _key_entry(statistics, given, point, query)
 
 
 def _key_entry(statistics: Statistics, record: Mapping[str, Any], point: Point | None, query: Query) -> Any:
@@ -163,7 +161,7 @@ def _key_entry(statistics: Statistics, record: Mapping[str, Any], point: Point |
         count = statistics.state.counts.item(row)
     if answer is None:
         return None
-    if point is not None and (row < 0 or (point.levels and not statistics.levels.holds(point.levels))):
+    if point is not None and (row < 0 or (point.levels and statistics.levels.any_new(point.levels))):
         unknown = point_notes(statistics, key if row < 0 else None, point.levels)
         answer.notes = dict.fromkeys(unknown, True) | answer.notes
     kind = answers.family.posterior_type if point is None else answers.family.prediction_type
@@ -259,7 +257,7 @@ def posteriors_of(statistics: Statistics, keys: pl.Series, query: Query, matrix:
     spec, family, sums = statistics.spec, statistics.spec.likelihood, sums_of(statistics, keys, query)
     with np.errstate(all="ignore"):
         answer = family.posteriors(sums, prior_of(statistics, query), query.level, matrix)
-    return entries(family.posterior_type, spec, keys, sums.counts, _with_overflows(answer))
+    return entries(family.posterior_type, spec, keys, sums.counts, answer)
 
 
 @dataclass(frozen=True)
@@ -384,7 +382,7 @@ def _predicted(statistics: Statistics, inputs: ModelInputs, query: Query) -> Pre
         whole = Answer.of_parts(count, [(inputs.usable, found.columns, found.notes)])
         faults = {_NO_PREDICTION.format(reason): mask for reason, mask in inputs.faults.items()}
         found = Answer(whole.columns, whole.notes | faults, found.terms)
-    return Predicted(spec, inputs.keys(), counts, _with_overflows(found), inputs.skipped(), bool(inputs.scored().any()))
+    return Predicted(spec, inputs.keys(), counts, with_overflows(found), inputs.skipped(), bool(inputs.scored().any()))
 
 
 def predict_at(statistics: Statistics, point: Mapping[str, Any], query: Query) -> list[Prediction]:
@@ -418,9 +416,7 @@ def beliefs_at(statistics: Statistics, keys: pl.Series, point: Mapping[str, Any]
 
 def row_beliefs(statistics: Statistics, rows: Ints, record: Mapping[str, Any], query: Query) -> Beliefs | None:
     """Give what the keys of these rows expect at a plain point by the short path, or None if that cannot."""
-    reader = statistics.reader
-    given = reader.with_derived(record) if reader.derives and type(record) is dict else record
-    point = reader.plain_point(given) if type(given) is dict else None
+    _, point = statistics.reader.plain_point(record)
     if point is None:
         return None
     with statistics.lock:
@@ -436,15 +432,6 @@ def row_beliefs(statistics: Statistics, rows: Ints, record: Mapping[str, Any], q
     points = Points(np.arange(count), numbers, np.array(codes, np.int64)[:, np.newaxis].repeat(count, axis=1))
     with np.errstate(all="ignore"):
         return statistics.spec.likelihood.beliefs(sums, points, prior_of(statistics, query))
-
-
-def _with_overflows(answer: Answer) -> Answer:
-    """An infinite value is reported as unknown, so it needs a note."""
-    for values in answer.columns.values():
-        if isinstance(values, np.ndarray) and np.count_nonzero(infinite := np.isinf(values)):
-            rows = infinite.reshape(len(values), -1).any(axis=1)
-            answer.notes[OVERFLOW] = np.asarray(rows | answer.notes.get(OVERFLOW, False))
-    return answer
 
 
 def with_derived_keys(spec: Spec, point: Mapping[str, Any]) -> Mapping[str, Any]:

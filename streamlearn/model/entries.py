@@ -27,11 +27,15 @@ def entry(kind: type[Kind], key: dict[str, str], count: int, answer: Answer) -> 
     fields["notes"] = [note for note, applies in notes.items() if applies] if any(notes.values()) else []
     if answer.terms is not None:
         fields["terms"] = answer.terms
+    return _validated(kind, fields)
+
+
+def _validated(kind: type[Kind], fields: dict[str, Any]) -> Kind:
     try:
         return kind.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
     except ValidationError:  # An entry takes only finite numbers, so those that are all known need no search.
-        if any(map(_is_infinite, fields.values())):
-            fields["notes"].append(OVERFLOW)
+        if any(map(_is_infinite, fields.values())) and OVERFLOW not in fields["notes"]:
+            fields["notes"] = [*fields["notes"], OVERFLOW]
         return kind.model_validate({name: _plain(value) for name, value in fields.items()})
 
 
@@ -42,7 +46,7 @@ def _is_infinite(value: Any) -> bool:
 def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer: Answer) -> list[Kind]:
     """Build an entry for each row. Whatever is made for a row is made late, so the garbage collector sees less."""
     notes: list[tuple[str, ...]] = [()] * len(counts)
-    for note, mask in answer.notes.items():
+    for note, mask in with_overflows(answer).notes.items():
         for row in np.flatnonzero(mask).tolist():
             notes[row] += (note,)
     columns = {
@@ -52,14 +56,24 @@ def entries(kind: type[Kind], spec: Spec, keys: pl.Series, counts: Ints, answer:
     } | {name: _rows(values) for name, values in answer.columns.items()}
     if answer.terms is not None:
         columns["terms"] = [answer.terms] * len(counts)
-    validate = kind.__pydantic_validator__.validate_python
     rows = zip(*columns.values(), strict=True)
-    return [validate(dict(zip(columns, row))) for row in rows]  # noqa: B905  # A keyword doubles the cost of zip.
+    return [_validated(kind, dict(zip(columns, row))) for row in rows]  # noqa: B905  # A keyword doubles zip's cost.
+
+
+def with_overflows(answer: Answer) -> Answer:
+    """Add a note to the rows that hold an infinite value, since that is reported as unknown."""
+    for values in answer.columns.values():
+        if isinstance(values, np.ndarray) and np.count_nonzero(infinite := np.isinf(values)):
+            rows = infinite.reshape(len(values), -1).any(axis=1)
+            answer.notes[OVERFLOW] = np.asarray(rows | answer.notes.get(OVERFLOW, False))
+    return answer
 
 
 def _rows(column: Any) -> Iterable[Any]:
-    """Give a column's plain value for each row, from one flat list."""
-    if not isinstance(column, np.ndarray) or not column.size:
+    """Give a column's value for each row. Those of an array come from one flat list."""
+    if not isinstance(column, np.ndarray):
+        return column  # type: ignore[no-any-return]
+    if not column.size:
         return _plain(column)  # type: ignore[no-any-return]
     rows: Iterator[Any] = iter(_plain(column.ravel()))
     for length in reversed(column.shape[1:]):

@@ -212,7 +212,7 @@ class RecordReader:
 
     def text(self, value: Any) -> str | None:
         """Give a value as a key or level, or None if it is missing or cannot be one."""
-        if type(value) is str or type(value) is int:
+        if value is None or type(value) is str or type(value) is int:
             return _remembered_text(value, self._canonical)
         return _text(value, self._canonical)
 
@@ -321,15 +321,17 @@ class RecordReader:
         key, *levels = [self.joined(texts, names) or "" for names in (self._by, *self._factors)]
         return key, numbers[spec.weight] if spec.weight else 1.0, self._observed(numbers), levels, time
 
-    def with_derived(self, point: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Give a plain point with its derived fields."""
+    def plain_point(self, record: Mapping[str, Any]) -> tuple[Mapping[str, Any], Point | None]:
+        """Give a record with its derived fields, and the point that it holds besides its key."""
+        if type(record) is not dict or (self.derives and not self._plain_deriver.is_exact):
+            return record, None
         try:
-            return self._plain_deriver.point(point) if self._plain_deriver.is_exact else None
+            record = self._plain_deriver.point(record) if self.derives else record
         except Unusable:
-            return None
+            return record, None
+        return record, self._point(record)
 
-    def plain_point(self, record: dict[str, Any]) -> Point | None:
-        """Read a point that has its derived fields, apart from its key."""
+    def _point(self, record: dict[str, Any]) -> Point | None:
         try:
             values = self._needed_values(record) if self._needed else ()
             numbers, scored = self._unknown.copy(), False
@@ -343,12 +345,11 @@ class RecordReader:
                     if type(value) not in PLAIN_NUMBERS or not abs(float(value)) <= self._bounds[name]:
                         return None
                     numbers[name], scored = float(value), True
-            timed = self._needs_time or (self._time is not None and record.get(self._time) is not None)
-            if timed:
+            if self._needs_time or (self._time is not None and record.get(self._time) is not None):
                 self._add_times(record, numbers, self._unknown)
         except (KeyError, OverflowError, ValueError):
             return None
-        may_be_at_fault = scored and self._is_outcome if self._as_given else scored or values or timed
+        may_be_at_fault = scored and self._is_outcome if self._as_given else scored or values or self._needs_time
         if may_be_at_fault and self._has_fault(numbers):
             return None
         if not (self._unrelated.issuperset(record) or self.is_exactly_spelt(record)):

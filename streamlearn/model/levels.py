@@ -69,9 +69,12 @@ class Levels:
         """Give a factor's levels in order of appearance."""
         return self._columns[factor].keys()
 
-    def holds(self, names: Sequence[str | None]) -> bool:
-        """Tell whether each factor has had its level among these."""
-        return all(map(dict.__contains__, self._columns, names))
+    def any_new(self, names: Sequence[str | None]) -> bool:
+        """Tell whether any factor has not had the level that is given for it."""
+        for factor, name in enumerate(names):  # noqa: SIM110  # A generator would take twice as long.
+            if name is not None and name not in self._columns[factor]:
+                return True
+        return False
 
     def spread(self, firsts: Ints) -> Ints:
         """Give all the columns that start at those from `columns`, one row each."""

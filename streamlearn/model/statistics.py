@@ -44,6 +44,8 @@ class Statistics:
     """The state of all keys, or, for a query that needs no more, of the key `only`.
 
     One thread at a time may use them. The short path holds `lock` by itself, as it shares its working space.
+
+    `Units` has the same methods for folding, and `statistics`. Only it has a use for the events' positions.
     """
 
     def __init__(
@@ -77,7 +79,11 @@ class Statistics:
         vars(self).update(state)
         self._start_working_space()
 
-    def fold(self, events: Events, arrivals: Ints | None = None) -> dict[str, Mask]:
+    def statistics(self, since: int | None = None, until: int | None = None) -> "Statistics":
+        """Give the statistics to answer from, which are these. Only units can be chosen anew for a window."""
+        return self
+
+    def fold(self, events: Events, arrivals: Ints | None = None, positions: Ints | None = None) -> dict[str, Mask]:
         """Learn from the events, in order, and tell which were skipped, by reason.
 
         `arrivals` has rows of (how many events, when they arrived in microseconds since 1970).
@@ -91,10 +97,7 @@ class Statistics:
         return inputs.faults
 
     def fold_one(self, record: Mapping[str, Any], arrival: int, position: int = 0) -> str | None:
-        """Learn from one event, given under the model's exact field names, and tell why it was skipped, if it was.
-
-        Only `Units`, which has the same method, has a use for the position.
-        """
+        """Learn from one event, given under the model's exact field names, and tell why it was skipped, if it was."""
         found = self.reader.plain_event(record, arrival) if type(record) is dict else None
         return self.add(found or self.reader.event(record, arrival), record)
 
@@ -253,10 +256,10 @@ class Statistics:
 
     def copy(self) -> "Statistics":
         """Give statistics that learn apart from these, but under the same lock."""
-        twin = object.__new__(Statistics)
-        vars(twin).update(vars(self), prepared={}, skipped=self.skipped.copy())
-        twin.keys, twin.levels, twin.state = deepcopy((self.keys, self.levels, self.state))
-        return twin
+        other = object.__new__(Statistics)
+        vars(other).update(vars(self), prepared={}, skipped=self.skipped.copy())
+        other.keys, other.levels, other.state = deepcopy((self.keys, self.levels, self.state))
+        return other
 
     def emptied(self, keys: pl.Series) -> "Statistics":
         """Give statistics in which these keys have no events, with the same account of what was left out."""

@@ -81,7 +81,9 @@ class LogNormalBeliefs(_Transformed):
         return exp(u)
 
     def mean(self) -> Floats:
-        return np.asarray(np.exp(self.centre + self.scale**2 / 2))
+        """The mean of a very vague rate passes the range of float64, and is then infinite."""
+        with np.errstate(over="ignore"):
+            return np.asarray(np.exp(self.centre + self.scale**2 / 2))
 
     def excess(self, offset: Floats) -> Floats:
         """This is mean · (Φ(z) − Φ(z − s)) over the density at z, by Mills' ratios, which do not underflow."""

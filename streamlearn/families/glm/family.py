@@ -33,8 +33,8 @@ from streamlearn.families.spans import Forgetting
 from streamlearn.families.state import LevelColumns
 from streamlearn.families.student import standard_student
 from streamlearn.families.terms import Feature, Formula
-from streamlearn.numerics import Floats, Ints
-from streamlearn.numerics.elementwise import Flags, Numbers, given_or
+from streamlearn.numerics import Floats, Ints, Mask
+from streamlearn.numerics.elementwise import Flags, Numbers, given_or, interval
 
 _NEW_LEVEL = "A level has no events yet, so its effect comes from the prior."
 _MOVES_CONSTANT = "This moves a feature that has been constant so far, so its effect comes from the prior."
@@ -192,37 +192,21 @@ class Glm(LinearFamily):
         self, keys: Keys, fit: Summary, now: float, level: float, matrix: bool
     ) -> tuple[dict[str, Any], list[str]]:
         """Give the fields of one key's posterior in plain values, and its sorted notes."""
-        notes, coded = [], {}
         terms = terms_of(self.features, keys, fit)
         constant, names = fit.constant_columns()[terms.columns], terms.names
-
-        def estimates(rows: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-            mean, root = fit.combinations(rows, now)
-            mean[constant], root[constant] = nan, nan
-            sd = np.linalg.norm(root, axis=1)
-            return mean, sd, mean[:, np.newaxis] + np.outer(gaussian_reach(level) * sd, [-1, 1]), root
-
-        mean, sd, ends, root = estimates(terms.matrix)
-        by_term, shown = {"mean": mean, "sd": sd, "interval": ends}, mean
+        coding = treatment_coding(terms.levels) if self.blocks else None
+        stack = np.array([terms.matrix, coding.apply(terms.matrix)] if coding else [terms.matrix])
+        means, roots = fit.combinations(stack, now)  # Of the coefficients, and then of any effects
+        means[:, constant], roots[:, constant] = nan, nan
+        sds = np.linalg.norm(roots, axis=-1)
+        intervals = interval(means - gaussian_reach(level) * sds, means + gaussian_reach(level) * sds).tolist()
+        fields = {"terms": names, "mean": means[0].tolist(), "sd": sds[0].tolist(), "interval": intervals[0]}
         if matrix:
-            by_term["covariance"] = root @ root.T
-        if self.blocks:
-            coding = treatment_coding(terms.levels)
-            shown, sd, ends, _ = estimates(coding.apply(terms.matrix))
-            by_term |= {"effect": shown, "effect_sd": sd, "effect_interval": ends}
-            coded = {"reference": coding.is_reference}
-        if not fit.has_weight():
-            notes.append(_NO_WEIGHT)
-        elif (lost := np.isnan(shown) & ~constant).any():
-            notes.append(_SEPARABLE.format(listed(list(compress(names, lost)))))
-        elif (np.isnan(mean) & ~constant).any():
-            notes.append(_ONLY_EFFECTS)
-        if fit.figures["lifetime_weight"] == 0 and fit.has_weight():
-            notes = [_NO_EVENTS]
-        elif fit.has_weight() and constant.any():
-            notes.append(_CONSTANT.format(listed(list(compress(names, constant)))))
-        notes += self.fit_notes(fit)
-        fields: dict[str, Any] = {name: values.tolist() for name, values in by_term.items()} | {"terms": names, **coded}
+            fields["covariance"] = (roots[0] @ roots[0].T).tolist()
+        if coding:
+            fields |= {"effect": means[1].tolist(), "effect_sd": sds[1].tolist(), "effect_interval": intervals[1]}
+            fields["reference"] = coding.is_reference
+        notes = _term_notes(fit, names, constant, np.isnan(means) & ~constant) + self.fit_notes(fit)
         for name, applies in ("shrinkage", not fit.figures["is_flat"]), ("theta", self.is_count):
             if applies:
                 fields[name] = float(fit.figures[name]) if fit.has_weight() else nan
@@ -332,6 +316,20 @@ def _met(keys: Keys, key: int, events: Floats, nows: Floats, flat: bool) -> Floa
         )
         start = stop
     return met
+
+
+def _term_notes(fit: Summary, names: list[str], constant: Mask, lost: Mask) -> list[str]:
+    """Say why some terms are unknown. `lost` has a row for the coefficients, and then one for any effects."""
+    if not fit.has_weight():
+        return [_NO_WEIGHT]
+    if fit.figures["lifetime_weight"] == 0:
+        return [_NO_EVENTS]
+    notes = [_CONSTANT.format(listed(list(compress(names, constant))))] if constant.any() else []
+    if lost[-1].any():
+        notes.append(_SEPARABLE.format(listed(list(compress(names, lost[-1])))))
+    elif lost[0].any():
+        notes.append(_ONLY_EFFECTS)
+    return notes
 
 
 def _notes(eta: Numbers, reasons: Numbers, prior: str) -> dict[str, Flags]:

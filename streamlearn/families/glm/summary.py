@@ -15,7 +15,6 @@ import numpy as np
 
 from streamlearn.families.layout import Layout
 from streamlearn.numerics import Floats, Ints, Mask, kernels
-from streamlearn.numerics.elementwise import has_fraction
 
 LIVE_ROWS = 1024
 _PAIRS = 256  # How many rows one round of pairing frees
@@ -299,13 +298,13 @@ class Summary:
         return found
 
     def combinations(self, matrix: Floats, now: float) -> tuple[Floats, Floats]:
-        """Give the mean of `matrix` times the coefficients, and a square root of its covariance; NaN if unknown."""
+        """Give the mean of a matrix, or a stack, times the coefficients, and a root of its covariance; or NaN."""
         k, figures, vectors = kernels("glm"), self.figures, self.arrays.vectors
         mean, root = matrix @ vectors[k.MODE], matrix @ self.root() * 2 ** (self.age(now) / 2)
-        unknown = np.full(len(matrix), not self.has_weight())
+        unknown = np.full(mean.shape, not self.has_weight())
         if figures["is_flat"]:
             prior = matrix**2 @ np.where(vectors[k.PENALTY] > 0, 1 / vectors[k.PENALTY], 0) / figures["shrinkage"]
-            unknown |= (root**2).sum(axis=1) > kernels("glm_rows").PRIOR_SHARE * prior
+            unknown |= (root**2).sum(axis=-1) > kernels("glm_rows").PRIOR_SHARE * prior
         mean[unknown], root[unknown] = np.nan, np.nan
         return mean, root
 
@@ -384,9 +383,12 @@ def medians(values: Floats, weights: Floats) -> Floats:
 
     >>> medians(np.array([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), np.array([[1.0, 1.0, 1.0], [5.0, 1.0, 1.0]])).tolist()
     [2.0, 3.0]
+    >>> medians(np.array([[4.0, 3.0, 1.0, 2.0]] * 2), np.array([[1.0, 1.0, 1.0, 1.0], [1.0, 1.0, 0.0, 1.0]])).tolist()
+    [2.0, 3.0]
     """
-    # Only a stable sort puts ties in one order on every machine, but whole weights add up alike in any order.
-    is_exact = weights.sum() < 2**53 and not has_fraction(weights).any()
-    rows, order = np.arange(len(values)), values.argsort(axis=1, kind=None if is_exact else "stable")
+    rows, counts = np.arange(len(values)), (weights == 1).sum(axis=1)
+    if counts.all() and counts.sum() == np.count_nonzero(weights):  # As usual, no weights need follow their values.
+        return np.asarray(np.sort(np.where(weights == 1, values, np.inf))[rows, (counts - 1) // 2])
+    order = values.argsort(axis=1, kind="stable")
     below = weights[rows[:, np.newaxis], order].cumsum(axis=1)
     return np.asarray(values[rows, order[rows, (below >= below[:, -1:] / 2).argmax(axis=1)]])

@@ -495,7 +495,7 @@ class Fit:
             if matrix:
                 fields |= self._matrices(rows[:, 0, :-1].reshape(*lost.shape, self.columns.size - 1), lost)
             if self.layout.blocks:  # Keys differ in their number of terms.
-                fields = {name: each if type(each) is list else each.tolist() for name, each in fields.items()}
+                fields = {name: each if type(each) is list else _as_lists(each) for name, each in fields.items()}
             fields["terms"] = names
             notes |= worded(
                 (figures.weight > 0) & lost.any(axis=1),
@@ -557,6 +557,12 @@ class Fit:
             "precision": precision[:, terms[:, np.newaxis], terms],
             "covariance": noise * (root @ root.swapaxes(1, 2)),
         }
+
+
+def _as_lists(values: Floats) -> Any:
+    """Give nested lists with None for what is unknown, which is quicker here than entry by entry."""
+    unknown = np.isnan(values)
+    return (np.where(unknown, np.array(None), values) if unknown.any() else values).tolist()
 
 
 def _weight(mean: Numbers, leverage: Numbers, noise: Numbers, reach: Numbers, sd: Numbers) -> tuple[Any, ...]:

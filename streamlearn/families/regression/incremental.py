@@ -68,7 +68,7 @@ def scores_in_turn(terms: Terms, sums: Sums, points: Points, steps: Steps, prior
     sums = _with_origins(terms, sums, points.rows, values, steps.weights)
     for batch, at, keys in at_points(alike(terms, sums, ahead=points), points.rows, len(sums.counts)):
         fit = Fit(Design(terms, batch.sums, batch.seen), batch.sums, prior, lasting=True).computed()
-        own = Steps(steps.weights[at], steps.leads[at], steps.waits[at], steps.slack)
+        own = steps._replace(weights=steps.weights[at], leads=steps.leads[at], waits=steps.waits[at])
         parts.append((at, _scores(fit, points.some(at, keys), values.take(at, axis=1), own)))
     return joined(len(points.rows), parts)
 
@@ -102,10 +102,14 @@ def _scores(fit: Fit, points: Points, values: Floats, steps: Steps) -> dict[str,
             constant = _still_constant(fit, keys, outcomes, steps.weights)
             noise = np.where(constant, np.maximum(noise, fit.lent_noise(keys, weight)), noise)
     errors = StudentBeliefs(np.zeros(1), np.sqrt(noise * (1 + leverage)), df)
-    log_density, cdf = errors.peak()[1] + errors.log_fall(error), errors.cdf(error)
+    log_density = errors.peak()[1] + errors.log_fall(error)
     if fit.design.terms.logged:
-        return {"median": np.exp(outcomes - error), "log_density": log_density - outcomes, "cdf": cdf}
-    return {"mean": outcomes - error, "log_density": log_density, "cdf": cdf}
+        columns = {"median": np.exp(outcomes - error), "log_density": log_density - outcomes}
+    else:
+        columns = {"mean": outcomes - error, "log_density": log_density}
+    if steps.with_cdf:
+        columns["cdf"] = errors.cdf(error)
+    return columns
 
 
 def _still_constant(fit: Fit, keys: Ints, outcomes: Floats, weights: Floats) -> Mask:

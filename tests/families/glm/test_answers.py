@@ -230,7 +230,7 @@ def test_a_constant_feature_and_a_new_level_change_nothing_until_a_point_needs_t
     for point, note in (POINT, "constant so far"), (POINT | {"price": 7.0, "shop": "new"}, "no events yet"):
         for found in model.predict_one(point), model.predict_many([point])[0]:
             assert found.model_variance > 2 * usual.model_variance
-            assert note in found.notes[0]
+            assert note in found.notes[-1]
 
 
 @pytest.mark.parametrize("wild", [1e9, 1e50])
@@ -314,3 +314,13 @@ def test_only_an_overdispersed_poisson_names_the_negbin_family(mean):
     assert learned("poisson", pl.DataFrame({"y": plain}), "y").posterior().notes == []
     if mean > 1:
         assert "The negbin family" in learned("poisson", pl.DataFrame({"y": spread}), "y").posterior().notes[0]
+
+
+def test_a_rate_too_vague_for_float64_is_compared_without_a_warning_and_with_a_note():
+    model = Model("negbin", "y ~ x", by="key")
+    model.learn_many({"key": "narrow", "x": x / 1000, "y": y} for x, y in enumerate([1, 3, 0]))
+    model.learn_many({"key": "wide", "x": x, "y": x % 3} for x in range(40))
+    narrow, wide = model.compare({"x": 20}).keys
+    assert narrow.mean is None
+    assert "Some figures pass the range of float64." in narrow.notes
+    assert wide.mean == pytest.approx(1, abs=0.05)
