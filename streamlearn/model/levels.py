@@ -1,6 +1,6 @@
 """The levels of a model's factors, and the columns that each has in its sums."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,12 @@ class Levels:
                     self._sorted = None
                     known[name] = self._first + self.size
                     self.size += width
+
+    def rename(self, levels: Sequence[Mapping[str, str]]) -> None:
+        """Give some levels of each factor new names. They keep their columns."""
+        factors = zip(levels, self._columns, strict=True)
+        self._columns = [{new.get(name, name): column for name, column in known.items()} for new, known in factors]
+        self._vocabularies, self._sorted = [Vocabulary() for _ in self._widths], None
 
     def fit(self, levels: Sequence[Sequence[str]]) -> bool:
         """Tell whether there is room for all of these that are new."""

@@ -1,5 +1,8 @@
 """Texts numbered in order of first appearance, at about 50 bytes each."""
 
+from copy import copy
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -19,6 +22,10 @@ class Vocabulary:
     [0, 1, 0]
     >>> vocabulary.codes(pl.Series(["a", "c"])).tolist()
     [1, -1]
+    >>> from copy import deepcopy
+    >>> other = deepcopy(vocabulary)
+    >>> other.codes(pl.Series(["c"]), add=True).tolist(), other.append("d"), vocabulary.codes(other.texts).tolist()
+    ([2], 3, [0, 1, -1, -1])
     """
 
     def __init__(self, texts: pl.Series | None = None) -> None:
@@ -31,6 +38,12 @@ class Vocabulary:
         self._slots = np.zeros(0, np.int32)  # Built at the first look-up, which most queries never make
         self._hashes = np.zeros(0, np.int64)
         self._order = np.zeros(0, np.uint32)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Vocabulary":
+        """Copy each container whole. The texts in them never change, so they need not be visited."""
+        other = copy(self)
+        vars(other).update({name: copy(value) for name, value in vars(self).items()})
+        return other
 
     def __len__(self) -> int:
         return self._stored + len(self._added)
