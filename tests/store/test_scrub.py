@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import delete, insert, select
 
+from streamlearn.errors import DamagedError
 from streamlearn.store.backend import Locked
 from streamlearn.store.connection import Store
 from streamlearn.store.tables import replies
@@ -128,3 +129,18 @@ def test_a_database_of_format_1_is_converted_and_loses_its_stale_bytes(path):
         store.writing(lambda connection: connection.execute(delete(replies)))
         store.shrink()
         assert path.stat().st_size < 2**21
+
+
+def test_a_damaged_pointer_map_costs_no_row(path):
+    with closing(Store(str(path), create=True)) as store:
+        live = churn(store, rounds=1)
+        store.scrub()
+    before = bytearray(path.read_bytes())
+    size = int.from_bytes(before[16:18])
+    entry = next(at for at in range(size, 2 * size, 5) if before[at] == 4)  # A later page of a long row
+    before[entry] = 5  # A page of a B-tree
+    path.write_bytes(before)
+    with closing(Store(str(path), create=False)) as store:
+        with pytest.raises(DamagedError, match="damaged"):
+            store.scrub()
+        assert stored(store) == live
