@@ -1,11 +1,11 @@
 """What an erasure takes: the events with some values, and what else bears those values as names."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -30,9 +30,9 @@ from streamlearn.numerics import Mask
 class Selector:
     """An event matches if each of these fields has one of its values. Values are compared as keys are.
 
-    >>> events = Events.untyped(pl.DataFrame({"user": ["7.0", "8", None, "9"], "shop": ["a", "a", "a", "b"]}))
-    >>> Selector.of({"user": [7, 9], "shop": "a"}).matches(events).tolist()
-    [True, False, False, False]
+    >>> events = Events.untyped(pl.DataFrame({"user": ["7.0", "8", None, "9"]}))
+    >>> Selector.of({"user": [7, 9]}).holds(events, "user").tolist()
+    [True, False, False, True]
     """
 
     values: Mapping[str, list[str]]
@@ -42,9 +42,6 @@ class Selector:
         if not isinstance(given, Mapping) or not given:
             raise QueryError("Name what to erase, as in user_id=7; in Python, give a dict.")
         return cls({name: _texts(name, values) for name, values in given.items()})
-
-    def matches(self, events: Events) -> Mask:
-        return np.logical_and.reduce([self.holds(events, name) for name in self.values])  # type: ignore[no-any-return]
 
     def holds(self, events: Events, name: str) -> Mask:
         """Tell which events have one of a field's values. A field that is stored as a number is compared as one."""
@@ -74,7 +71,23 @@ class Selector:
         """
         words = _as_words(texts)
         found = [words.str.contains_any(_as_words(_spellings(values)).to_list()) for values in self.values.values()]
-        return np.logical_and.reduce([each.to_numpy() for each in found])  # type: ignore[no-any-return]
+        return np.array([each.to_numpy() for each in found], dtype=bool).all(axis=0)
+
+    def has_other_number(self, events: Events) -> Mask:
+        """Tell which events have another whole number in a field whose selected values are all whole numbers.
+
+        Such a record is someone else's, though a selected number may stand in it by chance, as in a time.
+
+        >>> events = Events.untyped(pl.DataFrame({"user": ["17", "18", "?", None]}))
+        >>> Selector.of({"user": 17}).has_other_number(events).tolist()
+        [False, True, False, False]
+        """
+        other = np.zeros(events.count, dtype=bool)
+        for name, values in self.values.items():
+            if all(value.isdecimal() for value in values):
+                is_number = events.read(name, "text")[0].str.contains(r"^\d+$").fill_null(False).to_numpy()
+                other |= is_number & ~self.holds(events, name)
+        return other
 
     def named_units(self, table: UnitTable) -> Mask:
         """Tell which units of a table hold these values, in their ids, their starts or their kept events."""
@@ -94,30 +107,30 @@ class Selector:
             named &= found
         return named
 
-    def remove_from(self, state: ModelState) -> ModelState | None:
+    def remove_from(self, state: ModelState, alias: Callable[[str], str]) -> ModelState | None:
         """Give a state without the keys and levels that bear these values, or None if it has none.
 
-        Of a model with units, this concerns the closed ones alone.
+        A level's sums are part of every key's, so they stay, under its `alias`. Of a model with units, this concerns
+        the closed ones alone.
         """
         if isinstance(state, Statistics):
-            return self._without_names(state)
-        if state.closed is None or (statistics := self._without_names(state.closed.statistics)) is None:
+            return self._without_names(state, alias)
+        if state.closed is None or (statistics := self._without_names(state.closed.statistics, alias)) is None:
             return None
         return Units(state.spec, state.table, replace(state.closed, statistics=statistics)).continuing(state)
 
-    def _without_names(self, statistics: Statistics) -> Statistics | None:
-        """Drop keys. A level's sums are part of every key's, so they stay, under a name that sorts last."""
-        spec, keys, before = statistics.spec, statistics.keys.texts, statistics.levels.sorted()
+    def _without_names(self, statistics: Statistics, alias: Callable[[str], str]) -> Statistics | None:
+        spec, keys = statistics.spec, statistics.keys.texts
         gone = keys.filter(self._names(spec, spec.by, keys))
-        levels = []
-        for fields, names in zip(spec.likelihood.blocks, before, strict=True):
-            named = self._names(spec, fields, pl.Series(names, dtype=pl.String))
-            unused = (text for number in count(1) if (text := f"~erased {number}") not in names)
-            levels.append([next(unused) if is_named else name for name, is_named in zip(names, named, strict=True)])
-        if gone.is_empty() and levels == before:
+        new_names = []
+        for fields, levels in zip(spec.likelihood.blocks, statistics.levels.sorted(), strict=True):
+            named = compress(levels, self._names(spec, fields, pl.Series(levels, dtype=pl.String)))
+            new_names.append({level: SEPARATOR.join([alias(level)] * len(fields)) for level in named})
+        if gone.is_empty() and not any(new_names):
             return None
-        header, parts = snapshot.pack(statistics)
-        return snapshot.unpack(spec, replace(header, levels=levels), parts, without=gone)
+        remaining = snapshot.unpack(spec, *snapshot.pack(statistics), without=gone)
+        remaining.levels.rename(new_names)
+        return remaining.copy()  # A copy has nothing that was prepared for the levels' old order.
 
     def _names(self, spec: Spec, fields: tuple[str, ...], joined: pl.Series) -> Mask:
         """Tell which keys or levels, each made of these fields, hold a value of every field that is selected."""

@@ -23,7 +23,6 @@ from streamlearn.errors import (
     suggestion,
 )
 from streamlearn.model.account import ONLY_LOGGED, remarks
-from streamlearn.model.events import Events
 from streamlearn.model.formula_advice import advice_on_texts, has_dot, with_all_fields
 from streamlearn.model.leaves import leaves
 from streamlearn.model.numerals import two_currencies
@@ -44,8 +43,6 @@ from streamlearn.store.log import Log
 from streamlearn.store.segments import Outline
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-_HINTING_EVENTS = 1000
-_ATTEMPTS = 5  # Defining starts over if another process changes what it was based on.
 
 
 class Definition(NamedTuple):
@@ -103,18 +100,17 @@ def read_definitions(path: Path) -> list[Definition]:
 
 def create(context: Context, definitions: list[Definition], replace: bool = False) -> list[Created]:
     """Define all of these models or none. Each learns from its stream's whole log; one that replaces another, first."""
-    for _ in range(_ATTEMPTS):
-        with suppress(DefinitionChanged), ExitStack() as clean_ups:
-            plans = _plans(context, definitions, replace)
-            added = _carry_out(context, plans, clean_ups)
-            break
-    else:
-        raise DefinitionChanged
+
+    def attempt() -> list[tuple[_Plan, StoredModel, Stream]]:
+        with ExitStack() as clean_ups:
+            return _carry_out(context, _plans(context, definitions, replace), clean_ups)
+
+    done = catalog.restarting(attempt)
     context.forget_dropped()
     if replace:
         with suppress(StoreError):  # These are the rows that were replaced, here or by a command that was killed.
             published.sweep(context.store)
-    return [_result(context, plan, *found) for plan, found in zip(plans, added, strict=True)]
+    return [_result(context, plan, model, stream) for plan, model, stream in done]
 
 
 class _Plan(NamedTuple):
@@ -147,8 +143,8 @@ def _plan(connection: Connection, definition: Definition, replace: bool) -> _Pla
     if stream:
         _check_id(stream, definition.id_field)
         as_in_format_1 = spec.model_copy(update={"canonical_keys": None})  # Its statistics hold keys as written.
-        place = connection, stream.id, as_in_format_1
-        if backfills.positions(*place) or checkpoints.find(*place):
+        has_backfills = backfills.positions(connection, stream.id, as_in_format_1)
+        if has_backfills or checkpoints.find(connection, stream.id, as_in_format_1):
             definition = definition._replace(spec=as_in_format_1)
     if old is None or old_stream is None:
         return _Plan(definition, stream_name, stream, None, False, [])
@@ -177,7 +173,7 @@ def _check_id(stream: Stream, id_field: str | None) -> None:
         )
 
 
-def _carry_out(context: Context, plans: list[_Plan], clean_ups: ExitStack) -> list[tuple[StoredModel, Stream]]:
+def _carry_out(context: Context, plans: list[_Plan], clean_ups: ExitStack) -> list[tuple[_Plan, StoredModel, Stream]]:
     """Do the long work while feeds go on, and then make all changes in one transaction."""
     replacements, late_ids = dict[str, Replacement](), dict[int, tuple[LateIds, _Plan]]()
     for plan in plans:
@@ -201,7 +197,8 @@ def _carry_out(context: Context, plans: list[_Plan], clean_ups: ExitStack) -> li
         for late, plan in late_ids.values():
             plan.notes.extend(late.finish(connection))
         models = [_store(connection, plan, replacements.get(plan.definition.name)) for plan in plans]
-        return [(model, catalog.stream(connection, model.stream_id)) for model in models]
+        streams = [catalog.stream(connection, model.stream_id) for model in models]
+    return list(zip(plans, models, streams, strict=True))
 
 
 def _store(connection: Connection, plan: _Plan, replacement: Replacement | None) -> StoredModel:
@@ -249,7 +246,8 @@ def _result(context: Context, plan: _Plan, model: StoredModel, stream: Stream) -
 def _what_is_gone(plan: _Plan, model: StoredModel, connection: Connection) -> list[str]:
     """Say which expired events a new definition lacks, and whether the one that it replaced had learned from them."""
     checkpoint, notes = checkpoints.find(connection, model.stream_id, model.spec), []
-    if start := checkpoint.start if checkpoint else segments.expired(connection, model.stream_id):
+    start = checkpoint.start if checkpoint else segments.expired(connection, model.stream_id)
+    if start:
         notes.append(
             f"The events of {plan.stream_name!r} up to position {start:,} have expired, so {model.name} learns only "
             "from later ones."
@@ -269,13 +267,13 @@ def refuse_dot(context: Context, stream: str, formula: str, by: str | Iterable[s
         return
     with context.store.read() as connection:
         streams = catalog.find_streams(connection, stream)
-    for found in streams:
-        for events in _last_events(context.log(found.id), found.position)[-1:]:
-            taken = [found.id_field or "", *([by] if isinstance(by, str) else by)]
-            raise SpecError(
-                f"The formula {formula!r} has '.', but a stream has no fixed set of fields; for those that it has "
-                f"now, write {shlex.quote(with_all_fields(formula, events, taken))}."
-            )
+    latest = context.log(streams[0].id).last_events(streams[0].position) if streams else []
+    if latest:
+        taken = [streams[0].id_field or "", *([by] if isinstance(by, str) else by)]
+        raise SpecError(
+            f"The formula {formula!r} has '.', but a stream has no fixed set of fields; for those that it has "
+            f"now, write {shlex.quote(with_all_fields(formula, latest[-1], taken))}."
+        )
 
 
 def _learn(context: Context, model: StoredModel, position: int) -> list[str]:
@@ -292,7 +290,7 @@ def _hints(log: Log, spec: Spec, learner: Learner) -> list[str]:
     """Judge by the stream's last events: name the nearest to each field that none has held, and how to read texts."""
     unheld, hints = learner.state.probes.unmet_fields(), []
     unheld = [spec.unit] if spec.unit and spec.unit in unheld else unheld
-    runs = _last_events(log, learner.position) if unheld or learner.state.skipped else []
+    runs = log.last_events(learner.position) if unheld or learner.state.skipped else []
     names = {name for events in runs for name in leaves(events)} - set(unheld)
     for name in unheld:
         if nearest := suggestion(name, names):
@@ -300,11 +298,6 @@ def _hints(log: Log, spec: Spec, learner: Learner) -> list[str]:
     if runs and (advice := advice_on_texts(spec, runs[-1])):
         hints.append(f"Create it again with --replace and {advice}.")
     return hints
-
-
-def _last_events(log: Log, position: int) -> list[Events]:
-    runs = log.read(max(position - _HINTING_EVENTS, 0), position, None)
-    return [run.events for run in runs if run.events.count]
 
 
 def _check_log(context: Context, stream: Stream, readers: list[StoredModel], spec: Spec) -> list[str]:
@@ -339,8 +332,9 @@ def _check_values(log: Log, stream: Stream, types: Types, spec: Spec) -> list[st
             )
     check_texts_sought(stream.name, spec, stored_as_numbers)
     still_numbers = [name for name in stored_as_numbers if types.get(name) in ("number", "flag")]
-    for run in log.read(0, stream.position, ()) if still_numbers else ():
-        check_spelling(stream.name, run.events, still_numbers)
+    if still_numbers:
+        for run in log.read(0, stream.position, ()):
+            check_spelling(stream.name, run.events, still_numbers)
     if holds_money:
         _check_currencies(log, stream, spec)
     return [
@@ -403,7 +397,8 @@ def drop(context: Context, name: str, whole_stream: bool) -> Dropped:
             stream = catalog.stream(connection, models[0].stream_id, lock=True)
             catalog.drop_model(connection, models[0])
     context.forget_dropped()
-    with suppress(StoreError):  # No reader sees these rows now, and the next publication would sweep them too.
+    with suppress(StoreError):  # The drop has happened, and later upkeep would do this too.
         published.sweep(context.store)
+        context.store.shrink()
     notes = [] if whole_stream or not stream.position else [f"The log of {stream.name!r} stays."]
     return Dropped(models=[model.name for model in models], stream=name if whole_stream else None, notes=notes)

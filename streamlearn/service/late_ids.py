@@ -16,7 +16,6 @@ from streamlearn.model.conflicts import differing_rows
 from streamlearn.model.leaves import leaves
 from streamlearn.numerics import Ints
 from streamlearn.readable import counted
-from streamlearn.service.retract import ids_at
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner
 from streamlearn.store import catalog, ids, snapshots
@@ -31,7 +30,7 @@ _FEW_CONFLICTS, _CONFLICT_SHARE = 10, 0.01
 
 
 class LateIds:
-    """Call `catch_up` and `finish` in this order, and `clean_up` whatever came of them."""
+    """This gives a stream its id field. Call `catch_up` and `finish`, and then `clean_up` whatever came of them."""
 
     def __init__(self, context: Context, stream: Stream, field: str) -> None:
         self._context, self._store, self._log, self._field = context, context.store, context.log(stream.id), field
@@ -102,8 +101,8 @@ class LateIds:
             self._compare(run.only(firsts > 0), firsts[firsts > 0])
 
     def _locked(self, connection: Connection) -> Stream:
-        stream = catalog.stream(connection, self._stream.id, lock=True)
-        if (stream.version, stream.backfills) != (self._stream.version, self._stream.backfills):
+        stream = catalog.lock_unchanged(connection, self._stream)
+        if stream.backfills != self._stream.backfills:
             raise DefinitionChanged
         return stream
 
@@ -139,7 +138,8 @@ class LateIds:
                 "with --id each new one without it would be rejected; first feed some that have it."
             )
         self._position, without_id = stream.position, self._without_id
-        if len(void := self._log.retractions(stream.position).targets[len(self._retractions.targets) :]):
+        void = self._log.retractions(stream.position).targets[len(self._retractions.targets) :]
+        if len(void):
             self._undo_retracted(connection, stream, void)
             self._learners = []  # They may have learned from those events.
         elif self._learners:
@@ -155,8 +155,8 @@ class LateIds:
 
     def _undo_retracted(self, connection: Connection, stream: Stream, void: Ints) -> None:
         """Free the ids of the events that were retracted meanwhile, and give each to its next live event, if any."""
-        names = ids_at(self._log, self._field, np.sort(void))
-        ids.free(connection, stream, names)
+        for names, _ in self._log.ids_at(np.sort(void), self._field):
+            ids.free(connection, stream, names)
         repeats = np.concatenate(self._repeats)
         is_affected = np.isin(repeats[:, 1], [*void, *repeats[np.isin(repeats[:, 0], void), 1]])
         self._repeats = [repeats[~is_affected]]
@@ -181,6 +181,8 @@ class LateIds:
             )
         if expired := self._log.expired():
             notes.append(f"The events up to position {expired:,} have expired, so repeats of those cannot be known.")
+        if len(self._retractions.erased):
+            notes.append("The events that were erased had left no ids, so they would count if they were sent again.")
         return notes
 
     def clean_up(self) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from streamlearn.errors import ExpiredError, NotFoundError, PositionError, QueryError
 from streamlearn.model.values import as_text
-from streamlearn.numerics import Ints
 from streamlearn.service.results import Retracted, counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
@@ -34,8 +33,10 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
         asked |= _by_id(connection, stream, event_ids)
         earlier = log.retractions(stream.position)
         _check_not_gone(log, stream, asked)
-        for position in asked & {0, *earlier.positions.tolist()}:
-            raise PositionError(f"Position {position:,} of {name!r} holds no event; the first event is at position 1.")
+        if empty := asked & {0, *earlier.positions.tolist()}:
+            raise PositionError(
+                f"Position {min(empty):,} of {name!r} holds no event; the first event is at position 1."
+            )
         targets = np.setdiff1d(list(asked), earlier.targets).tolist()
         void = len(asked) - len(targets)
         notes = [f"{counted(void, 'event')} had been retracted already."] if void else []
@@ -50,15 +51,16 @@ def retract(context: Context, name: str, positions: Sequence[int], event_ids: Se
 
 
 def _check_not_gone(log: Log, stream: Stream, positions: set[int]) -> None:
-    expired, erased = log.expired(), log.retractions(stream.position).erased
-    for position in sorted(position for position in positions if 0 < position <= expired):
+    expired = log.expired()
+    if too_old := [position for position in positions if 0 < position <= expired]:
         raise ExpiredError(
-            f"Position {position:,} of {stream.name!r} has expired, so nothing was retracted: up to position "
+            f"Position {min(too_old):,} of {stream.name!r} has expired, so nothing was retracted: up to position "
             f"{expired:,} the log holds only a checkpoint of its models, from which no event can be taken out."
         )
-    for position in np.intersect1d(list(positions), erased):
+    erased = np.intersect1d(list(positions), log.retractions(stream.position).erased)
+    if len(erased):
         raise PositionError(
-            f"The event at position {position:,} of {stream.name!r} has been erased and counts nowhere, so nothing "
+            f"The event at position {erased[0]:,} of {stream.name!r} has been erased and counts nowhere, so nothing "
             "was retracted; leave that position out."
         )
 
@@ -72,7 +74,8 @@ def void_events(context: Context, connection: Connection, stream: Stream, target
     live = np.setdiff1d(np.array(targets, np.int64), log.retractions(stream.position).erased)
     live = live[live > log.expired()]
     if stream.id_field:
-        ids.free(connection, stream, ids_at(log, stream.id_field, live))
+        for names, _ in log.ids_at(live, stream.id_field):
+            ids.free(connection, stream, names)
     return append_retractions(connection, stream, live.tolist()).stop
 
 
@@ -91,14 +94,3 @@ def _by_id(connection: Connection, stream: Stream, event_ids: Sequence[Any]) -> 
                 f"{stream.name!r} has no live event with the id {text!r}, so nothing was retracted{also}."
             )
     return set(found.values())
-
-
-def ids_at(log: Log, field: str, wanted: Ints) -> list[str]:
-    """Return the ids of the events at these rising positions. Those from before the stream had ids may have none."""
-    found: list[str] = []
-    while len(wanted):
-        run = next(log.read(int(wanted[0]) - 1, int(wanted[-1]), [field]))
-        events = run.events.gather(wanted[wanted <= run.stop] - run.start - 1)
-        found += events.read(field, "text")[0].drop_nulls().to_list()
-        wanted = wanted[wanted > run.stop]
-    return found

@@ -1,11 +1,11 @@
 """Streams and models."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 from sqlalchemy import Connection, Executable, Insert, Table, bindparam, delete, insert, select, update
@@ -16,9 +16,13 @@ from streamlearn.model.spec import Spec, field_types
 from streamlearn.store.checksum import checksum
 from streamlearn.store.prepared import Prepared
 from streamlearn.store.run import Mark
-from streamlearn.store.tables import currencies, event_ids, models, streams
+from streamlearn.store.tables import currencies, event_ids, models, replies, streams
+
+Outcome = TypeVar("Outcome")
 
 UNLISTED = "."  # A stream or model whose name starts so is still being imported, or is being replaced.
+
+_ATTEMPTS = 5
 
 _STREAM = select(streams).where(streams.c.id == bindparam("id"))
 _LOCKED_STREAM = _STREAM.with_for_update(key_share=True)
@@ -30,9 +34,7 @@ _MODELS = select(models).where(models.c.stream_id == bindparam("id")).order_by(m
 
 
 class Head(NamedTuple):
-    """A head is what one small read tells of a stream: whether anyone has written to it, or has changed its
-    definition.
-    """
+    """A head tells, in one small read, whether anyone has written to a stream or changed its definition."""
 
     position: int
     chain: int
@@ -92,6 +94,22 @@ class DefinitionChanged(ConflictError):
         super().__init__("Other processes kept changing the stream or its models, so nothing was done; try again.")
 
 
+def restarting(work: Callable[[], Outcome]) -> Outcome:
+    """Do some work, and start it over a few times if it raises `DefinitionChanged`."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(DefinitionChanged):
+            return work()
+    return work()
+
+
+def lock_unchanged(connection: Connection, known: Stream) -> Stream:
+    """Lock a stream, or raise `DefinitionChanged` if its definition is no longer the known one."""
+    locked = stream(connection, known.id, lock=True)
+    if locked.version != known.version:
+        raise DefinitionChanged
+    return locked
+
+
 def stream(connection: Connection, stream_id: int, lock: bool = False) -> Stream:
     """Read a stream's row. With `lock`, no other transaction can change the stream or its log until this one ends."""
     row = connection.execute(_LOCKED_STREAM if lock else _STREAM, {"id": stream_id}).first()
@@ -109,10 +127,10 @@ def find_streams(connection: Connection, name: str | None = None) -> list[Stream
 
 
 def stream_named(connection: Connection, name: str, lock: bool = False) -> Stream:
-    for row in _rows(connection, streams, _LOCKED_STREAM_NAMED if lock else _STREAM_NAMED, name):
-        return Stream(*row)
-    for model in find_models(connection, name):
-        raise NotFoundError(f"{name!r} is a model; its stream is {stream(connection, model.stream_id).name!r}.")
+    if rows := _rows(connection, streams, _LOCKED_STREAM_NAMED if lock else _STREAM_NAMED, name):
+        return Stream(*rows[0])
+    if namesakes := find_models(connection, name):
+        raise NotFoundError(f"{name!r} is a model; its stream is {stream(connection, namesakes[0].stream_id).name!r}.")
     hint = suggestion(name, [known.name for known in find_streams(connection)])
     raise NotFoundError(f"There is no stream {name!r}{hint or '; creating a model starts one'}.")
 
@@ -122,8 +140,8 @@ def find_models(connection: Connection, name: str | None = None) -> list[StoredM
 
 
 def model_named(connection: Connection, name: str) -> StoredModel:
-    for found in find_models(connection, name):
-        return found
+    if found := find_models(connection, name):
+        return found[0]
     known = [model.name for model in find_models(connection)]
     listed = f"; the models are {', '.join(known[:10])}" if known else ""
     raise NotFoundError(f"There is no model {name!r}{suggestion(name, known) or listed}.")
@@ -197,12 +215,13 @@ def drop_model(connection: Connection, model: StoredModel) -> None:
 
 def drop_stream(connection: Connection, stream_id: int) -> None:
     connection.execute(delete(streams).where(streams.c.id == stream_id))
-    connection.execute(delete(event_ids).where(event_ids.c.stream_id == stream_id))
+    for table in event_ids, replies:  # These have no foreign key.
+        connection.execute(delete(table).filter_by(stream_id=stream_id))
 
 
-def _rows(connection: Connection, table: Table, named: Executable, name: str | None) -> Iterable[Any]:
+def _rows(connection: Connection, table: Table, named: Executable, name: str | None) -> Sequence[Any]:
     if name is None:
-        return connection.execute(select(table).where(~table.c.name.startswith(UNLISTED)).order_by(table.c.name))
+        return connection.execute(select(table).where(~table.c.name.startswith(UNLISTED)).order_by(table.c.name)).all()
     return connection.execute(named, {"name": name}).all() if name.isprintable() else ()
 
 

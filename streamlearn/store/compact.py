@@ -1,11 +1,13 @@
 """Merging small segments, and compressing those at rest. Positions, arrival times and digests stay as they are."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streamlearn.numerics import Ints
 from streamlearn.store import catalog, segments
@@ -84,13 +86,34 @@ def compress_due(store: Store, stream_id: int, start: int, arrived_by: int) -> I
 
 
 def compress(store: Store, stream_id: int, outline: Outline, erased: Ints | None = None) -> bool:
-    """Compress a segment, with no values for the events at the positions `erased`. False if it has changed."""
-    for run in _read(store, stream_id, [outline]):
-        events = run.events if erased is None else run.events.blanked(np.isin(run.positions, erased))
-        row = segments.row_of_run(stream_id, run, Blobs.of(events, compressed=True))
-        with store.write() as connection:
-            return _exchange(connection, stream_id, [outline], [run], [row])
-    return False
+    """Compress a segment, with no values at the positions `erased`. Return False if it has changed meanwhile."""
+    runs = _read(store, stream_id, [outline])
+    if not runs:
+        return False
+    [run] = runs
+    events = run.events
+    if erased is not None:
+        events = events.blanked(np.isin(run.positions, erased))
+        events = replace(events, unread=pl.DataFrame(_with_values(events.unread.get_columns())))
+    row = segments.row_of_run(stream_id, run, Blobs.of(events, compressed=True))
+    with store.write() as connection:
+        return _exchange(connection, stream_id, [outline], [run], [row])
+
+
+def _with_values(columns: Sequence[pl.Series]) -> list[pl.Series]:
+    """Leave out the fields, also nested ones, that have no value. A field's name may be a person's.
+
+    >>> _with_values(pl.DataFrame({"ann": [None], "votes": [{"ann": None, "bo": 1}]}).get_columns())[0].to_list()
+    [{'bo': 1}]
+    """
+    kept = []
+    for column in (column for column in columns if column.count()):
+        if column.dtype != pl.Struct:
+            kept.append(column)
+        elif fields := _with_values(column.alias("").struct.unnest().get_columns()):
+            rows = pl.Series(np.arange(len(column))).set(column.is_null(), None)
+            kept.append(pl.DataFrame(fields).to_struct().gather(rows).alias(column.name))
+    return kept
 
 
 def _read(store: Store, stream_id: int, group: Sequence[Outline]) -> list[Run]:

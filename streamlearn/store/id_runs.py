@@ -63,7 +63,8 @@ class _Filter:
         bits = self._bitmap.take(wanted >> self._shift) >> (wanted.astype(np.uint8) & 7) & 1
         rows = bits.view(bool).nonzero()[0]
         likely = wanted[rows]
-        return rows[self._fingerprints.take(self._fingerprints.searchsorted(likely), mode="clip") == likely]
+        nearest = self._fingerprints.take(self._fingerprints.searchsorted(likely), mode="clip")
+        return rows.compress(nearest == likely)
 
 
 _RUNS = select(*id_runs.c[*IdRun._fields]).where(id_runs.c.stream_id == bindparam("stream")).order_by(id_runs.c.node)

@@ -98,9 +98,9 @@ def find(connection: Connection, stream: Stream, ids: Collection[str]) -> dict[s
     return {name: position for name, position in zip(ids, held.tolist(), strict=True) if 0 < position < ERASED}
 
 
-def free(connection: Connection, stream: Stream, ids: Collection[str]) -> None:
+def free(connection: Connection, stream: Stream, ids: pl.Series) -> None:
     """Let other events take the ids of retracted ones."""
-    found = _Lookup.of(connection, stream, _hashes(stream, pl.Series(ids, dtype=pl.String).drop_nulls()))
+    found = _Lookup.of(connection, stream, _hashes(stream, ids))
     _move(connection, stream, found.hashes[found.held != ERASED], 0)
 
 
@@ -109,8 +109,8 @@ def erase(connection: Connection, stream: Stream, ids: pl.Series, positions: Int
 
     A retracted event's id may since have gone to an event that stays, which then keeps it.
     """
-    found = _Lookup.of(connection, stream, _hashes(stream, ids.drop_nulls()))
-    _move(connection, stream, found.hashes[found.held == positions[ids.is_not_null().to_numpy()]], ERASED)
+    found = _Lookup.of(connection, stream, _hashes(stream, ids))
+    _move(connection, stream, found.hashes[found.held == positions], ERASED)
     id_runs.add(connection, stream, found.entries(np.full(len(found.held), ERASED)))
 
 

@@ -6,8 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from streamlearn.errors import DamagedError, StoreError
+from streamlearn.model.events import Events
 from streamlearn.numerics import Ints
 from streamlearn.store import catalog, erasures, segments
 from streamlearn.store.catalog import Head
@@ -17,6 +19,8 @@ from streamlearn.store.segments import Outline
 
 _PAGE_BYTES = 2**22
 _PAGE_SEGMENTS = 1024
+_LAST_ENTRIES = 1000
+_IDS_AHEAD = 2**14
 
 
 @dataclass(frozen=True)
@@ -141,22 +145,32 @@ class Log:
                 yield run.between(start, stop)
             start, after, limit = runs[-1].stop, runs[-1].end, min(8 * len(runs), _PAGE_SEGMENTS)
 
-    def read_at(self, positions: Ints, ahead: int) -> Iterator[Run]:
+    def read_at(self, positions: Ints, ahead: int, fields: Collection[str] | None = None) -> Iterator[Run]:
         """Yield the entries at these rising positions. From each that it lacks, it reads so many positions `ahead`."""
         positions = positions[positions > self.expired()]
         while len(positions):
             start = int(positions[0]) - 1
-            runs = self.store.reading(
-                partial(self._page, start, min(start + ahead, int(positions[-1])), None, _PAGE_SEGMENTS, None)
-            )
+            stop = min(start + ahead, int(positions[-1]))
+            runs = self.store.reading(partial(self._page, start, stop, fields, _PAGE_SEGMENTS, None))
             for run in joined(runs):
                 yield run.only(np.isin(run.positions, positions[: positions.searchsorted(run.stop, side="right")]))
             positions = positions[positions > runs[-1].stop]
+
+    def ids_at(self, positions: Ints, id_field: str) -> Iterator[tuple[pl.Series, Ints]]:
+        """Yield the ids of the events at these rising positions, and the positions of those that have one, in parts."""
+        for run in self.read_at(positions, _IDS_AHEAD, [id_field]):
+            names = run.events.read(id_field, "text")[0]
+            if names.count():
+                yield names.drop_nulls(), run.positions[names.is_not_null().to_numpy()]
 
     def live_events(self, start: int, stop: int, fields: Collection[str] | None, as_of: int) -> Iterator[Run]:
         """Do as `read` does, for the events alone that have not been retracted up to position `as_of`."""
         runs = map(self.retractions(as_of).live, self.read(start, stop, fields))
         return (run for run in runs if run.events.count)
+
+    def last_events(self, position: int) -> list[Events]:
+        """Return the events among the last entries up to a position, which show what fields the stream has."""
+        return [run.events for run in self.live_events(max(position - _LAST_ENTRIES, 0), position, None, as_of=0)]
 
     def _page(
         self,
@@ -168,6 +182,8 @@ class Log:
         connection: Connection,
     ) -> list[Run]:
         if after and not segments.holds(connection, self.stream_id, after):
+            if after.position < segments.expired(connection, self.stream_id):
+                raise segments.expired_meanwhile()
             raise HistoryChanged
         return read_page(connection, self.stream_id, start, stop, fields, limit)
 

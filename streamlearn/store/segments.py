@@ -285,7 +285,7 @@ def read(connection: Connection, stream_id: int, start: int, stop: int, fields: 
         if row["position"] - row["entries"] > reached:
             raise _damaged(connection, stream_id, reached, row["position"] - row["entries"], "is missing")
         if row["kind"] == "expired":
-            raise _expired_meanwhile()
+            raise expired_meanwhile()
         reached = row["position"]
     if not rows:
         raise _damaged(connection, stream_id, start, stop, "is missing")
@@ -308,14 +308,14 @@ def read(connection: Connection, stream_id: int, start: int, stop: int, fields: 
 
 def _damaged(connection: Connection, stream_id: int, first: int, last: int, fault: str) -> Exception:
     if fault == "is missing" and first < expired(connection, stream_id):
-        return _expired_meanwhile()
+        return expired_meanwhile()
     return DamagedError(
         f"The segment of {catalog.stream(connection, stream_id).name!r} with events {first + 1:,} to {last:,} "
         f"{fault}, so the log is damaged; restore it from a backup or an export."
     )
 
 
-def _expired_meanwhile() -> ExpiredError:
+def expired_meanwhile() -> ExpiredError:
     return ExpiredError("Some events expired while they were being read; try again.")
 
 

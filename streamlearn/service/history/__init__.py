@@ -1,1 +1,1 @@
-"""Work on a whole log: replaying it, exporting it, and restoring it from an export."""
+"""Work on a whole log: replaying, exporting and restoring it, erasing from it, and letting it expire."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from streamlearn.errors import BackfilledError, ConflictError, LimitError, suggestion
+from streamlearn.errors import BackfilledError, LimitError, suggestion
 from streamlearn.model import snapshot
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.expressions import Field
@@ -45,40 +45,40 @@ from streamlearn.store import (
     snapshots,
 )
 from streamlearn.store.backfills import Place, Summary, spec_hash
-from streamlearn.store.catalog import StoredModel, Stream
+from streamlearn.store.catalog import DefinitionChanged, StoredModel
 from streamlearn.store.checkpoints import Checkpoint
 from streamlearn.store.connection import Connection
 from streamlearn.store.erasures import Erasure
 from streamlearn.store.log import Log
 from streamlearn.store.run import Run
 
-_TRIES = 5
 _READ_AHEAD_BYTES = 2**26
-_IDS_AT_ONCE = 2**14
-_HINTING_EVENTS = 1000
 _NONE = np.zeros(0, np.int64)
 
 
 def erase(context: Context, name: str, values: Mapping[str, Any], dry_run: bool) -> Erased:
     """Erase the events that match. If the stream's definition changes meanwhile, the search starts over."""
     selector = Selector.of(values)
-    for _ in range(_TRIES):
+
+    def attempt() -> tuple[StreamDefinition, _Found]:
         definition = context.stream_named(name).reload()
         found = _Search(context, definition, selector).run()
-        if dry_run:
-            return _result(context, definition, found, dry_run)
-        if found.is_empty or _commit(context, definition, found):
-            break
-    else:
-        raise ConflictError(f"{name!r} kept changing its models while it was searched, so nothing was erased.")
-    stream_id = definition.stream.id
-    if found.is_empty and context.store.reading(partial(erasures.unfinished, stream_id=stream_id)):
-        found.notes.append("An earlier erasure had been cut short, and is now finished.")
-    upkeep.finish_erasures(context, stream_id)
+        if not (dry_run or found.is_empty):
+            _commit(context, definition, found)
+        return definition, found
+
+    definition, found = catalog.restarting(attempt)
+    if not dry_run:
+        stream_id = definition.stream.id
+        if found.is_empty and context.store.reading(partial(erasures.unfinished, stream_id=stream_id)):
+            found.notes.append("An earlier erasure had been cut short, and is now finished.")
+        upkeep.finish_erasures(context, stream_id)  # Even if nothing matches, expired events may have left bytes.
     return _result(context, definition, found, dry_run)
 
 
 class _Revised(NamedTuple):
+    """This is a stored checkpoint, and the state that is to take the place of its own."""
+
     checkpoint: Checkpoint
     state: ModelState
 
@@ -108,6 +108,7 @@ class _Search:
         self._stream, self._log = definition.stream, context.log(definition.stream.id)
         self._found = _Found()
         self._units: list[tuple[Spec, pl.Series]] = []  # A definition, and the ids of its units that go whole
+        self._aliases: dict[str, str] = {}
 
     def run(self) -> _Found:
         found, store = self._found, self._context.store
@@ -135,7 +136,7 @@ class _Search:
                 self._context.report(f"Searching {self._stream.name}", run.stop / self._stream.position)
 
     def _matching_events(self) -> Ints:
-        """Return their positions, and note what the user may have meant besides."""
+        """Return the positions of the events that match, and note what the user may have meant besides."""
         selector, names = self._selector, list(self._selector.values)
         positions, lacking = [_NONE], set(names)
         partly = in_other_case = 0
@@ -147,10 +148,10 @@ class _Search:
             partly += int((holding.any(axis=0) & ~matches).sum())
             in_other_case += int((alike.all(axis=0) & ~matches).sum())
             lacking = {name for name in lacking if not run.events.has(name)}
-        end, notes = self._stream.position, self._found.notes
-        latest = self._log.read(max(end - _HINTING_EVENTS, 0), end, None) if lacking else ()
-        known = {name for run in latest for name in run.events.names}
-        notes += [f"No event has a field {name!r}{suggestion(name, known)}." for name in sorted(lacking) if known]
+        notes = self._found.notes
+        if lacking and (latest := self._log.last_events(self._stream.position)):
+            known = {name for events in latest for name in events.names}
+            notes += [f"No event has a field {name!r}{suggestion(name, known)}." for name in sorted(lacking)]
         if partly:
             notes.append(
                 f"Left alone: {counted(partly, 'event')} that match only some of the fields; to erase those too, name "
@@ -174,13 +175,21 @@ class _Search:
             self._units.append((model.spec, table.ids.texts.filter(started)))
 
     def _events_of_units(self) -> Ints:
+        """Return the positions of all events of the units that go whole."""
         units = [(spec, names.implode()) for spec, names in self._units if len(names)]
+        if not units:
+            return _NONE
         positions = [_NONE]
-        for run in self._runs({name for spec, _ in units for name, _ in spec.reads}) if units else ():
+        for run in self._runs({name for spec, _ in units for name, _ in spec.reads}):
             for spec, names in units:
                 belongs = unit_ids(spec, run.events).is_in(names).fill_null(False)
                 positions.append(run.positions[belongs.to_numpy()])
         return np.concatenate(positions)
+
+    def _alias(self, level: str) -> str:
+        """Return a level's new name, which is the same in the checkpoint and all backfills, and no other level's."""
+        number = self._definition.revision.erasures + 1
+        return self._aliases.setdefault(level, f"~erased {number}.{len(self._aliases) + 1}")
 
     def _revise_checkpoints(self, connection: Connection) -> None:
         """Take out of each checkpoint the units, keys and levels that bear the values."""
@@ -192,7 +201,7 @@ class _Search:
                 self._units.append((checkpoint.spec, state.table.ids.texts.filter(named)))
                 state.remove(named)
                 is_changed = True
-            revised = self._selector.remove_from(state)
+            revised = self._selector.remove_from(state, self._alias)
             if revised or is_changed:
                 self._found.checkpoints[spec_hash(checkpoint.spec)] = _Revised(checkpoint, revised or state)
 
@@ -203,7 +212,7 @@ class _Search:
             header = backfills.summary(connection, place).header
             parts = backfills.parts(connection, place, header)
             if (spec := specs.get(place.spec_hash)) and place == Place.of(self._stream.id, spec, place.position):
-                revised = self._selector.remove_from(snapshot.unpack(spec, header, parts))
+                revised = self._selector.remove_from(snapshot.unpack(spec, header, parts), self._alias)
                 if isinstance(revised, Statistics):
                     self._found.backfills[place] = revised
                 continue
@@ -212,22 +221,23 @@ class _Search:
                 self._found.backfills[place] = None
 
 
-def _commit(context: Context, definition: StreamDefinition, found: _Found) -> bool:
-    """Record the erasure, unless the stream's definition has changed since the search."""
+def _commit(context: Context, definition: StreamDefinition, found: _Found) -> None:
+    """Record the erasure, or raise `DefinitionChanged` if the stream has changed since the search."""
     stream, draft = definition.stream, snapshots.new_draft()
     packed = {name: snapshot.pack_state(revised.state) for name, revised in found.checkpoints.items()}
-    packed_backfills = {place: each and snapshot.pack(each) for place, each in found.backfills.items()}
-    taken = _ids_at(context, stream, found.positions)
+    packed_backfills = {place: snapshot.pack(each) for place, each in found.backfills.items() if each is not None}
+    taken = list(context.log(stream.id).ids_at(found.positions, stream.id_field)) if stream.id_field else []
     changes_sums = found.checkpoints or found.backfills
     first = 0 if changes_sums else int(found.positions.min(initial=upkeep.ANY_POSITION))
-    for model in definition.models if first <= stream.position else ():
-        with suppress(BackfilledError, LimitError):
-            _refold(context, definition, model, found, first, draft)
+    if first <= stream.position:
+        for model in definition.models:
+            with suppress(BackfilledError, LimitError):
+                _refold(context, definition, model, found, first, draft)
 
-    def write(connection: Connection) -> bool:
-        locked = catalog.stream(connection, stream.id, lock=True)
-        if locked.version != stream.version or not segments.holds(connection, stream.id, stream.end):
-            return False
+    def write(connection: Connection) -> None:
+        locked = catalog.lock_unchanged(connection, stream)
+        if not segments.holds(connection, stream.id, stream.end):
+            raise DefinitionChanged
         number, now = erasures.count(connection, stream.id) + 1, time.time_ns() // 1000
         record = Erasure(number, locked.position, now, len(found.positions), finished=False)
         erasures.add(connection, stream.id, record, found.positions)
@@ -236,28 +246,18 @@ def _commit(context: Context, definition: StreamDefinition, found: _Found) -> bo
             published.abandon_all(connection, model)
         for name, (header, parts) in packed.items():
             checkpoints.save(connection, stream.id, found.checkpoints[name].checkpoint._replace(header=header), parts)
-        for place, each in packed_backfills.items():
-            if each:
-                backfills.save(connection, place, Summary(each[0], backfills.summary(connection, place).span), each[1])
-            else:
-                backfills.remove(connection, place)
+        for place, (header, parts) in packed_backfills.items():
+            backfills.save(connection, place, Summary(header, backfills.summary(connection, place).span), parts)
+        for place in found.backfills.keys() - packed_backfills.keys():
+            backfills.remove(connection, place)
         for names, positions in taken:
             ids.erase(connection, locked, names, positions)
         rejects.remove(connection, stream.id, found.rejects)
         for stream_id, texts in found.replies.items():
             replies.rewrite(connection, stream_id, texts)
         catalog.redefine(connection, stream.id)
-        return True
 
-    return context.store.writing(write)
-
-
-def _ids_at(context: Context, stream: Stream, positions: Ints) -> list[tuple[pl.Series, Ints]]:
-    """Return the ids of some events with their positions, in parts."""
-    if stream.id_field is None:
-        return []
-    runs = context.log(stream.id).read_at(positions, ahead=_IDS_AT_ONCE)
-    return [(run.events.read(stream.id_field, "text")[0], run.positions) for run in runs if run.events.count]
+    context.store.writing(write)
 
 
 def _refold(
@@ -277,12 +277,12 @@ def _refold(
 
 def _result(context: Context, definition: StreamDefinition, found: _Found, dry_run: bool) -> Erased:
     stream, notes = definition.stream, list(found.notes)
-    anonymous = ["the checkpoint"] if definition.revision.expired else []
+    anonymous = ["checkpoint"] if definition.revision.expired else []
     if context.log(stream.id).backfills(0, stream.position):
         anonymous.append("backfills")
     if anonymous:
         notes.append(
-            f"What {' and '.join(anonymous)} of {stream.name!r} hold without a name cannot be told apart, and stays: "
+            f"In the {' and '.join(anonymous)} of {stream.name!r}, what has no name cannot be told apart, and stays: "
             "sums, and a logistic or count regression's live rows."
         )
     if not found.is_empty:

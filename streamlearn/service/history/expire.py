@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import ConflictError, QueryError
+from streamlearn.errors import QueryError
 from streamlearn.model import snapshot
 from streamlearn.model.units.closing import Closing
 from streamlearn.model.units.state import Units
@@ -23,33 +23,40 @@ from streamlearn.service.state.stream import StreamDefinition
 from streamlearn.service.state.view import checked_position
 from streamlearn.service.state.window import Window, duration_of, instant_of
 from streamlearn.store import catalog, checkpoints, erasures, ids, rejects, segments, snapshots
-from streamlearn.store.catalog import StoredModel
+from streamlearn.store.catalog import DefinitionChanged, StoredModel
 from streamlearn.store.checkpoints import Checkpoint
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Log
 from streamlearn.store.segments import Blobs
 
-_TRIES = 5
 _YEAR_2000 = 946_684_800 * 10**6
 
 
 def expire(context: Context, name: str, request: ExpireRequest) -> Expired:
     """Expire a log as far as is asked and possible. If its definition changes meanwhile, the work starts over."""
-    store, stream_id = context.store, context.stream_named(name).id
-    for _ in range(_TRIES):
-        definition = context.stream(stream_id).reload()
-        before, notes = definition.revision.expired, list[str]()
+    stream = context.stream_named(name)
+
+    def attempt() -> Expired:
+        definition = stream.reload()
         require_horizons(definition)
-        position = max(_possible(context, definition, _asked(context, definition, request), notes), before)
-        if request.dry_run or position == before or _commit(context, definition, position):
-            break
-    else:
-        raise ConflictError(f"{name!r} kept changing while its checkpoint was made, so nothing has expired.")
+        before = definition.revision.expired
+        position, notes = _possible(context, definition, _asked(context, definition, request))
+        if position > before and not request.dry_run:
+            _commit(context, definition, position)
+        return Expired(
+            stream=name,
+            position=definition.stream.position,
+            checkpoint=max(position, before),
+            expired=max(position - before, 0),
+            dry_run=request.dry_run,
+            notes=notes,
+        )
+
+    result = catalog.restarting(attempt)
     if not request.dry_run:
-        upkeep.clear_expired(store, stream_id)
-        store.shrink()
-    counts = {"position": definition.stream.position, "checkpoint": position, "expired": position - before}
-    return Expired(stream=name, **counts, dry_run=request.dry_run, notes=notes)
+        upkeep.clear_expired(context.store, stream.id)
+        context.store.shrink()
+    return result
 
 
 def require_horizons(definition: StreamDefinition) -> None:
@@ -71,6 +78,7 @@ def retention_of(keep: Any) -> int:
 
 
 def _asked(context: Context, definition: StreamDefinition, request: ExpireRequest) -> int:
+    """Return the position up to which a request would have the log expire."""
     stream = definition.stream
     if sum(option is not None for option in (request.at, request.before, request.keep)) != 1:
         raise QueryError("Say what is to expire with one of --before TIME, --keep 90d and --at POSITION.")
@@ -78,43 +86,43 @@ def _asked(context: Context, definition: StreamDefinition, request: ExpireReques
         return checked_position(context, stream, request.at)
     if request.keep is not None:
         moment = max(time.time_ns() // 1000 - retention_of(request.keep), 0)
-    elif (moment := instant_of(request.before, "--before")) < _YEAR_2000:
+    else:
+        moment = instant_of(request.before, "--before")
+    if request.before is not None and moment < _YEAR_2000:
         raise QueryError(f"--before {request.before} lies before any event arrived; write a date, as in 2027-01-31.")
     position = context.store.reading(partial(segments.arrived_before, stream_id=stream.id, time=moment))
     return min(position, stream.position)
 
 
-def _possible(context: Context, definition: StreamDefinition, position: int, notes: list[str]) -> int:
-    """Return the last position up to this one at which a checkpoint can stand, and note why it is not this one."""
-    stream = definition.stream
+def _possible(context: Context, definition: StreamDefinition, position: int) -> tuple[int, list[str]]:
+    """Return the last position up to this one at which a checkpoint can stand, and a note if it is not this one."""
+    stream, notes = definition.stream, list[str]()
     if position <= definition.revision.expired:
-        return position
+        return position, notes
     for model in (model for model in definition.models if model.spec.unit):
         with context.learner(model, stream.position) as learner:
             assert isinstance(learner.state, Units)
             pending = learner.state.first_pending()
         if pending is not None and pending <= position:
             position = pending - 1
-            notes[:] = [f"It stops short of position {pending:,}, where a pending unit of {model.name} starts."]
+            notes = [f"It stops short of position {pending:,}, where a pending unit of {model.name} starts."]
     sound = context.log(stream.id).retractions(stream.position).last_sound(position)
     if sound < position:
-        notes[:] = [f"It stops short of position {sound + 1:,}, which is retracted by an entry that does not expire."]
-    return sound
+        notes = [f"It stops short of position {sound + 1:,}, which is retracted by an entry that does not expire."]
+    return sound, notes
 
 
-def _commit(context: Context, definition: StreamDefinition, position: int) -> bool:
-    """Put a checkpoint in the place of the entries up to a position, unless the stream has changed meanwhile."""
+def _commit(context: Context, definition: StreamDefinition, position: int) -> None:
+    """Put a checkpoint in the place of the entries up to a position, or raise `DefinitionChanged`."""
     stream, draft = definition.stream, snapshots.new_draft()
     log = context.log(stream.id)
     made = [_checkpoint(context, definition, model, position, draft) for model in definition.models]
 
-    def write(connection: Connection) -> bool:
-        locked = catalog.stream(connection, stream.id, lock=True)
+    def write(connection: Connection) -> None:
+        locked = catalog.lock_unchanged(connection, stream)
         retractions = log.retractions(locked.position)
-        if locked.version != stream.version or retractions.last_sound(position) < position:
-            return False
-        if not segments.holds(connection, stream.id, stream.end):
-            return False
+        if retractions.last_sound(position) < position or not segments.holds(connection, stream.id, stream.end):
+            raise DefinitionChanged
         retracted = locked.retracted - len(np.unique(retractions.up_to(position).positions))
         backfills = locked.backfills - len(log.backfills(0, position, as_of=0))
         arrival = _cut(connection, log, position)
@@ -127,9 +135,8 @@ def _commit(context: Context, definition: StreamDefinition, position: int) -> bo
         ids.forget(connection, locked, position)
         settled = max(locked.settled, position)
         catalog.redefine(connection, stream.id, retracted=retracted, backfills=backfills, settled=settled)
-        return True
 
-    return context.store.writing(write)
+    context.store.writing(write)
 
 
 def _checkpoint(

@@ -1,18 +1,23 @@
 """Finding an erased person in what a stream keeps as plain text: its rejects and its stored replies."""
 
+import csv
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from streamlearn.model.names import folded
+from streamlearn.model.events import Events
+from streamlearn.model.frames import from_records
+from streamlearn.model.names import as_object, folded
 from streamlearn.model.selector import Selector
 from streamlearn.store import rejects, replies
 from streamlearn.store.catalog import Stream
-from streamlearn.store.connection import Store
+from streamlearn.store.connection import Connection, Store
+from streamlearn.store.rejects import KeptReject
 
 _ERASED = "[erased]"
 _QUOTING = ("record", "reason", "example", "notes")  # These parts of a reply may quote any of an event's values.
@@ -20,15 +25,35 @@ _QUOTING = ("record", "reason", "example", "notes")  # These parts of a reply ma
 
 def rejects_that_mention(store: Store, stream: Stream, selector: Selector, unit_ids: Sequence[str]) -> list[int]:
     """Return the numbers of the rejects that hold the selected values, or the id of a unit that is erased."""
-    selectors = [selector, Selector({"": list(unit_ids)})] if unit_ids else [selector]
     numbers: list[int] = []
     after, last = 0, store.reading(partial(rejects.last_number, stream=stream))
     while rows := store.reading(partial(rejects.page, stream=stream, after=after, last=last)):
         texts = pl.Series([f"{row.record.decode(errors='replace')} {row.reason}" for row in rows])
-        mentioned = np.any([each.mentioned_in(texts) for each in selectors], axis=0)
-        numbers += [row.number for row, is_mentioned in zip(rows, mentioned, strict=True) if is_mentioned]
+        chosen = selector.mentioned_in(texts)
+        if chosen.any():
+            fields = store.reading(partial(_fields_of, stream, list(compress(rows, chosen))))
+            chosen[chosen] = ~selector.has_other_number(Events.untyped(from_records(fields, selector.values)))
+        if unit_ids:
+            chosen |= Selector({"": list(unit_ids)}).mentioned_in(texts)
+        numbers += [row.number for row in compress(rows, chosen)]
         after = rows[-1].number
     return numbers
+
+
+def _fields_of(stream: Stream, rows: Sequence[KeptReject], connection: Connection) -> list[Mapping[str, Any]]:
+    """Return each reject's fields, or none unless it is a JSON object or a row that fits its file's only header."""
+    names = {row.reading for row in rows if row.reading}
+    layouts = {name: (rejects.reading_named(connection, stream, name) or {}).get("layout") for name in names}
+    found = []
+    for row in rows:
+        text, layout = row.record.decode(errors="replace"), layouts.get(row.reading)
+        fields = as_object(text) or {}
+        if layout and not layout.get("below"):
+            with suppress(csv.Error, ValueError):
+                [cells] = csv.reader([text], delimiter=layout["separator"])
+                fields = dict(zip(layout["names"], cells, strict=True))
+        found.append(fields)
+    return found
 
 
 def redacted_replies(store: Store, stream_id: int, selector: Selector, unit_ids: Sequence[str]) -> dict[str, str]:

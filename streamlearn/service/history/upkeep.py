@@ -41,8 +41,8 @@ def compact(context: Context, name: str | None) -> Compacted:
         for position in compress_due(store, stream.id, 0, ANY_POSITION):
             context.report(f"Compressing {stream.name}", position / max(stream.position, position))
     store.shrink()
-    sizes = [sum(stream.size for stream in found) for found in (streams, store.reading(find))]
-    return Compacted(streams=[stream.name for stream in streams], bytes_before=sizes[0], bytes=sizes[1], notes=[])
+    before, after = sum(stream.size for stream in streams), sum(stream.size for stream in store.reading(find))
+    return Compacted(streams=[stream.name for stream in streams], bytes_before=before, bytes=after, notes=[])
 
 
 def finish_erasures(context: Context, stream_id: int) -> None:
@@ -54,25 +54,32 @@ def finish_erasures(context: Context, stream_id: int) -> None:
         return catalog.stream(connection, stream_id), erasures.unfinished(connection, stream_id), positions
 
     stream, numbers, erased = store.reading(begin)
-    for model in store.reading(partial(catalog.models_of, stream_id=stream_id)) if numbers else ():
-        _publish_again(context, model)
+    if numbers:
+        for model in store.reading(partial(catalog.models_of, stream_id=stream_id)):
+            _publish_again(context, model)
     snapshots.sweep(store, stream_id)
     clear_expired(store, stream_id)
-    start, untidy = 0, store.reading(partial(segments.last_of_format_1, stream_id=stream_id))
+    _blank_segments(context, stream, erased)
+    context.report(f"Clearing {store.name}", None)
+    store.scrub()
+    store.writing(partial(erasures.finish, stream_id=stream_id, numbers=numbers))
+
+
+def _blank_segments(context: Context, stream: Stream, erased: Ints) -> None:
+    """Rewrite the segments with erased events, and those of format 1, whose blobs may hold any record's text."""
+    store, start = context.store, 0
+    format_1_end = store.reading(partial(segments.last_of_format_1, stream_id=stream.id))
     while start < stream.position:
-        page = store.reading(partial(segments.outlines, stream_id=stream_id, start=start, limit=_PAGE_SEGMENTS))
+        page = store.reading(partial(segments.outlines, stream_id=stream.id, start=start, limit=_PAGE_SEGMENTS))
         if not page:
             raise DamagedError(f"The log of {stream.name!r} ends early; restore it from a backup.")
         for outline in page:
             own = between(erased, outline.start, outline.position)
-            is_due = len(own) or (outline.position <= untidy and outline.kind == "events" and not outline.is_compressed)
-            if is_due and not compress(store, stream_id, outline, own):
+            is_old = outline.position <= format_1_end and outline.kind == "events" and not outline.is_compressed
+            if (len(own) or is_old) and not compress(store, stream.id, outline, own):
                 break  # Another process has rewritten it.
             start = outline.position
             context.report(f"Erasing from {stream.name}", min(start / stream.position, 1))
-    context.report(f"Clearing {store.name}", None)
-    store.scrub()
-    store.writing(partial(erasures.finish, stream_id=stream_id, numbers=numbers))
 
 
 def _publish_again(context: Context, model: StoredModel) -> None:

@@ -149,12 +149,36 @@ def test_names_leave_checkpoints_and_backfills_and_their_sums_stay(db, location,
 
     erased = db.erase("s", {"user": ANN})
     assert (erased.erased, erased.summaries) == (0, 6)
-    assert "the checkpoint and backfills of 's' hold without a name" in erased.notes[0]
+    assert "the checkpoint and backfills of 's', what has no name" in erased.notes[0]
     assert not traces(db, location, tmp_path / "after")
     assert db.posterior("arms").posteriors == before["arms"]
     assert db.posterior("people").posteriors == [each for each in before["people"] if each.key["user"] != ANN]
     assert db.predict("levels", {"user": user(3)}).predictions[0].mean == pytest.approx(predicted)
     assert db.replay("s").exit_status == 0
+
+
+@sqlite_only
+def test_an_erased_level_of_a_checkpoint_changes_only_its_name(db):
+    models = {
+        "line": ("regression", "spend ~ x + C(user) + C(user):x"),
+        "odds": ("logistic", "bought ~ C(user)"),
+        "who": ("categorical", "user"),
+    }
+    for name, (family, formula) in models.items():
+        db.create(name, family, formula, stream="s")
+    db.create("pairs", "regression", "spend ~ C(arm):C(user)", stream="s")
+    db.feed("s", records := events(0, 60))
+    db.expire("s", at=60)
+    predicted = db.predict("pairs", {"arm": "b", "user": user(9)}).predictions[0].mean
+    db.erase("s", {"user": ANN})
+    db.erase("s", {"user": user(1)})
+    aliases = {ANN: "~erased 1.1", user(1): "~erased 2.1"}
+    for name, (family, formula) in models.items():
+        expected = streamlearn.Model(family, formula)
+        expected.learn_many([record | {"user": aliases.get(record["user"], record["user"])} for record in records])
+        assert digests(db)[name] == expected.digest
+    assert db.predict("pairs", {"arm": "b", "user": user(9)}).predictions[0].mean == pytest.approx(predicted)
+    assert sum("~erased" in term for term in db.posterior("pairs").posteriors[0].terms) == 2
 
 
 @sqlite_only
@@ -164,6 +188,38 @@ def test_a_segment_holds_no_text_of_a_record_that_was_dropped_from_it(db, locati
     repeat = records[0] | {"note": ANN, "tags": [ANN], "by": {"name": ANN}}
     assert db.feed("s", pl.DataFrame([*records[:50], repeat, *records[50:], repeat])).duplicates == 2
     assert ANN.encode() not in stored_bytes(location)
+
+
+@sqlite_only
+def test_a_name_of_a_field_goes_with_its_last_value(db, location, tmp_path):
+    create(db, ["arms"])
+    records = [record | {record["user"]: 1, "votes": {record["user"]: 2}} for record in events(0, 100)]
+    db.feed("s", records[:30])
+    db.feed("s", pl.DataFrame(records[30:], infer_schema_length=None))
+    db.erase("s", {"user": ANN})
+    assert not traces(db, location, tmp_path / "after")
+    others = sum(record["user"] == user(8) for record in records)
+    assert db.erase("s", {f"votes.{user(8)}": 2}, dry_run=True).erased == others > 0
+
+
+@sqlite_only
+def test_a_reject_that_holds_the_number_by_chance_stays(db, tmp_path):
+    db.create("s", "gaussian", "x")
+    db.feed("s", [{"user": 1, "x": 1}] * 100 + [{"user": 17, "x": "a"}, {"user": 18, "x": "b", "at": "10:17:00"}])
+    rows = ["user,x,at", *["1,1,"] * 100, "17,c,", "19,d,10:17:00", "e,17 f,", "20,17,g,h"]
+    (tmp_path / "s.csv").write_text("\n".join(rows) + "\n")
+    assert db.feed("s", tmp_path / "s.csv").rejected == 4
+    assert db.erase("s", {"user": 17}).rejects == 4
+    kept = [reject.record for reject in db.rejects("s").rejects]
+    assert (json.loads(kept[0])["user"], kept[1:]) == (18, ["19,d,10:17:00"])
+
+
+@sqlite_only
+def test_an_id_that_is_given_later_says_what_it_cannot_know(db):
+    create(db, ["arms"])
+    db.feed("s", events(0, 100))
+    db.erase("s", {"user": ANN})
+    assert "erased had left no ids" in db.create("arms", stream="s", id="id", **MODELS["arms"]).notes[-1]
 
 
 @sqlite_only

@@ -11,6 +11,7 @@ import pytest
 
 import streamlearn
 from streamlearn.errors import DamagedError, ExpiredError, InputError, QueryError
+from streamlearn.store import log
 from tests.formats.test_formats import FORMATS, unpacked
 from tests.program import digests, sqlite_only, wait_until
 from tests.server.daemon import Daemon
@@ -221,3 +222,23 @@ def test_a_log_of_format_1_can_be_erased_from_compressed_and_expired(location, t
             if all(model.digest for model in stream.models):
                 assert db.expire(stream.stream, at=stream.position).checkpoint == stream.position
         assert digests(db) == before
+
+
+def test_a_query_goes_on_from_the_checkpoint_if_its_events_expire_meanwhile(db, location, monkeypatch):
+    create(db, ["arms"])
+    monkeypatch.setattr(log, "_PAGE_BYTES", 1)
+    for first in range(0, 300, 100):
+        db.feed("s", events(first, 100))
+    with streamlearn.open(location) as reader:
+        reader._context.report = lambda *_: db.expire("s", at=250)
+        assert reader.posterior("arms").posteriors == db.posterior("arms").posteriors
+    assert db.status("s").streams[0].checkpoint == 250
+
+
+@sqlite_only
+def test_dropping_a_stream_gives_its_space_back(db, location):
+    create(db, ["arms"])
+    db.feed("s", events(0, 10_000))
+    before = len(stored_bytes(location))
+    db.drop("s", stream=True)
+    assert len(stored_bytes(location)) < before - 10_000 * len(user(0))
