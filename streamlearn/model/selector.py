@@ -15,7 +15,7 @@ from streamlearn.errors import QueryError
 from streamlearn.families.contract import SEPARATOR
 from streamlearn.model import snapshot
 from streamlearn.model.events import Events
-from streamlearn.model.expressions import Expression, Field
+from streamlearn.model.expressions import Call, Choice, Expression, Field
 from streamlearn.model.keys import canonical, canonical_column
 from streamlearn.model.names import folded
 from streamlearn.model.spec import Spec
@@ -144,12 +144,21 @@ class Selector:
         return named
 
     def _is_value(self, name: str, expression: Expression, texts: Any) -> Mask:
-        """Tell which results of an expression are values of a field that it reads. It may have changed their case."""
-        if all(folded(field.name) != folded(name) for field in expression.fields()):
+        """Tell which results of an expression are values of a field that it passes on, perhaps in lower case."""
+        if not _passes_on(expression, name):
             return np.zeros(len(texts), dtype=bool)
         if isinstance(expression, Field):
             return _is_in(canonical_column(texts), self._columns[name])
         return _is_in(texts.str.to_lowercase(), self._columns[name].str.to_lowercase())
+
+
+def _passes_on(expression: Expression, name: str) -> bool:
+    """Tell whether an expression may give a field's own value. `user % 10` is 7 for many users besides user 7."""
+    if isinstance(expression, Choice):
+        return _passes_on(expression.yes, name) or _passes_on(expression.no, name)
+    if isinstance(expression, Call):
+        return expression.name == "lower" and _passes_on(expression.arguments[0], name)
+    return isinstance(expression, Field) and folded(expression.name) == folded(name)
 
 
 def _texts(name: str, given: Any) -> list[str]:

@@ -182,6 +182,18 @@ def test_an_erased_level_of_a_checkpoint_changes_only_its_name(db):
 
 
 @sqlite_only
+def test_a_derived_key_leaves_a_checkpoint_only_if_it_is_the_name(db):
+    db.create("s", "gaussian", "x", by="bucket", let={"bucket": "n % 10"})
+    db.create("who", "gaussian", "x", by="who", let={"who": "'?' if missing(mail) else lower(mail)"}, stream="s")
+    db.feed("s", [{"n": 7, "mail": "Ann", "x": 1}, {"n": 17, "mail": "Bo", "x": 2}])
+    db.expire("s", at=2)
+    assert db.erase("s", {"n": 7}).is_empty
+    db.erase("s", {"mail": "Ann"})
+    assert [(each.key, each.n) for each in db.posterior("s").posteriors] == [({"bucket": "7"}, 2)]
+    assert [each.key for each in db.posterior("who").posteriors] == [{"who": "bo"}]
+
+
+@sqlite_only
 def test_a_segment_holds_no_text_of_a_record_that_was_dropped_from_it(db, location):
     create(db, ["arms"], id="id")
     records = [record | {"tags": [record["note"]], "by": {"name": record["note"]}} for record in events(100, 100)]
