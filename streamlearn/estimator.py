@@ -13,7 +13,7 @@ from streamlearn.model.spec import Spec
 
 @dataclass(eq=False, repr=False)
 class Estimator:
-    """The parameters are those of `Model`. A formula may leave out its outcome, which is given apart as y."""
+    """An estimator has the parameters of `Model`. Its formula may leave out the outcome, which is given as y."""
 
     formula: str | None = None
     _: KW_ONLY

@@ -229,7 +229,9 @@ class Model:
             found = choose(
                 statistics, values or {}, query, seed, among=among, top=top, minimize=minimize, propensity="lazy"
             )
-            notes = entry_notes(found, "choice") if self._direct else remarks(statistics) + entry_notes(found, "choice")
+            notes = entry_notes(found, "choice")
+            if not self._direct:
+                notes = remarks(statistics) + notes
             position = self._position
         fields = {"notes": notes, "model": self.spec.formula, "position": position, "seed": seed, "choices": found}
         return Chosen.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
@@ -335,7 +337,8 @@ class Model:
         if self._first.unseen and untyped.count:
             self._first.check_times(untyped)
             self._first.unseen = []
-        yield from (Events(len(part), part) for part in pl.DataFrame(columns).iter_slices(_RUN_ROWS))
+        for part in pl.DataFrame(columns).iter_slices(_RUN_ROWS):
+            yield Events(len(part), part)
 
     def _require_key(self, values: Record) -> None:
         for name in self.spec.by:

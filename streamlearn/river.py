@@ -60,7 +60,7 @@ class _Adapter(Estimator):
 
     def _learn_one(self, x: Features, y: Any, w: float) -> None:
         if self.formula is None and not self._known.issuperset(x):
-            self._meet(x)
+            self._add_features(x)
         self.model.learn_one(self._event(x, y, w))
         if self._examples is not None:
             self._keep([(x, y, w)])
@@ -70,9 +70,9 @@ class _Adapter(Estimator):
         if len(rows) != len(outcomes):
             raise InputError(f"X has {len(rows):,} rows, but y has {len(outcomes):,}.")
         examples = list(zip(rows, outcomes, np.broadcast_to(w, len(rows)).tolist(), strict=True))
-        for x in rows if self.formula is None else ():
-            if not self._known.issuperset(x):
-                self._meet(x)
+        for x in rows:
+            if self.formula is None and not self._known.issuperset(x):
+                self._add_features(x)
         self.model.learn_many(self._event(*example) for example in examples)
         self._keep(examples)
 
@@ -82,7 +82,7 @@ class _Adapter(Estimator):
         else:
             self._examples += [(dict(x), y, w) for x, y, w in examples]
 
-    def _meet(self, x: Features) -> None:
+    def _add_features(self, x: Features) -> None:
         """Give each new feature a term, or warn that it has come too late. Its first value tells its type."""
         new = {name: value for name, value in x.items() if name not in self._known and value is not None}
         if new and self._examples is None:

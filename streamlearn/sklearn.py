@@ -80,10 +80,10 @@ class _Adapter(Estimator, BaseEstimator):  # type: ignore[misc]
         points = self._named(frame, model.spec)
         points = points.drop(name for name in model.spec.raw_outcomes if name in points)
         arrays = model.predict_arrays(points)
-        for row in np.flatnonzero(np.isnan(arrays[figure]))[:1].tolist():
-            raise QueryError(
-                " ".join([f"Row {row} of X has no prediction.", *model.predict_many(points[row])[0].notes])
-            )
+        if (unknown := np.isnan(arrays[figure])).any():
+            row = int(unknown.argmax())
+            notes = model.predict_many(points[row])[0].notes
+            raise QueryError(" ".join([f"Row {row} of X has no prediction.", *notes]))
         return arrays
 
     def _forget(self) -> None:
@@ -177,8 +177,8 @@ class Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
             raise InputError(f"classes differs from those of the first call, which were {known.tolist()}.")
         if len(known) < 2:
             raise InputError("There is only one class; a classifier needs two, which partial_fit takes as classes=.")
-        for label in np.setdiff1d(labels, known)[:1].tolist():
-            raise InputError(f"The label {label!r} is new; give all labels to the first partial_fit, as classes=.")
+        if new := np.setdiff1d(labels, known).tolist():
+            raise InputError(f"The label {new[0]!r} is new; give all labels to the first partial_fit, as classes=.")
         return known
 
     def predict_proba(self, X: Any) -> Floats:

@@ -112,7 +112,7 @@ class BetaBeliefs(Beliefs):
         return a_below + b_above, a_above + b_below
 
     def log_fall(self, offset: Floats) -> Floats:
-        """a·d − (a + b)·log(1 + mean·(eᵈ − 1)), mirrored so that a is the smaller count and little cancels."""
+        """Give a·d − (a + b)·log(1 + mean·(eᵈ − 1)), mirrored so that a is the smaller count and little cancels."""
         fewer, total = np.minimum(self.a, self.b), self.a + self.b
         offset = offset * np.where(self.a <= self.b, 1.0, -1.0)
         near = np.minimum(offset, _LARGEST_EXPONENT)
@@ -226,7 +226,7 @@ def _exp_remainder(x: Floats) -> Floats:
 
 
 def _log_gamma_peak(shape: Floats) -> Floats:
-    """a·log a − a − log Γ(a), the log of the highest density of log G(a); by Stirling's series where that cancels."""
+    """Give the log of the highest density of log G(a): a·log a − a − log Γ(a), by a series where that cancels."""
     large = np.maximum(shape, 50.0)
     series = np.log(large / (2 * np.pi)) / 2 - np.polyval([1 / 1260, -1 / 360, 1 / 12], large**-2.0) / large
     return np.where(shape < 50, shape * np.log(shape) - shape - _special("gammaln", shape), series)

@@ -72,7 +72,9 @@ def key_is_constant(sums: Sums, width: int, count: int) -> bool:
     """Do as `any_constant` for the sums of one key, in plain floats."""
     values, lifetime = sums.values, sums.lifetime
     weight = values.item(0)
-    for column in range(width - count, width) if weight else ():
+    if not weight:
+        return False
+    for column in range(width - count, width):
         start, old = column * (column + 1) // 2, None
         if lifetime.size:
             total = lifetime.item(0)

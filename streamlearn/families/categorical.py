@@ -27,13 +27,8 @@ from streamlearn.families.contract import (
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.quantiles import beta_ends
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats, Ints
-from streamlearn.numerics.elementwise import (
-    Numbers,
-    full,
-    log,
-    sqrt,
-)
+from streamlearn.numerics import Floats
+from streamlearn.numerics.elementwise import Numbers, full, log, sqrt
 
 _NO_WEIGHT = "No event has any weight, so this is the prior, and ml is unknown."
 _NEW_LEVEL = "The outcome is a new level, so log_density counts it as one more, without events."
@@ -146,9 +141,6 @@ class _KeyAnswers(KeyAnswers):
         if point.scored:
             columns["log_density"] = log(a[terms.index(point.levels[0])] / reduce(add, a))
         return Answer(columns, {}, terms)
-
-    def beliefs(self, rows: Ints, now: float, point: Point) -> None:
-        return None
 
 
 def _of_levels(figures: list[float]) -> list[float]:

@@ -166,7 +166,7 @@ class Prediction(Distribution, frozen=True):
 
 
 class NumberPrediction(Prediction, frozen=True):
-    """`interval` is for the next observation, and `mean_interval` for its expectation."""
+    """A prediction of a number. `interval` is for the next observation, and `mean_interval` for its expectation."""
 
     mean: float | None
     variance: float | None
@@ -232,16 +232,15 @@ class Family(ABC):
         return layout
 
     def _lone_field(self, example: str) -> str:
+        """Give the formula's one field, or raise a SpecError if it holds more."""
+        rule = f"The {type(self).__name__.lower()} family's formula is one field, such as {example!r}"
         if self.formula.terms is not None and self.with_features:
             raise SpecError(
-                f"The {type(self).__name__.lower()} family's formula is one field, such as {example!r}. For features, "
-                f"give the same formula to the {self.with_features} family; or use --by for a posterior for each group."
+                f"{rule}. For features, give the same formula to the {self.with_features} family; "
+                "or use --by for a posterior for each group."
             )
         if self.formula.terms is not None or len(self.formula.outcomes) > 1 or self.formula.logged:
-            raise SpecError(
-                f"The {type(self).__name__.lower()} family's formula is one field, such as {example!r}; "
-                "use --by for a posterior for each group."
-            )
+            raise SpecError(f"{rule}; use --by for a posterior for each group.")
         return self.formula.outcome
 
     def start(self, levels: LevelColumns, forgetting: Forgetting | None) -> State:
@@ -355,7 +354,9 @@ class KeyAnswers:
         return self.family.predict(self.state.key_totals(row, now), point, self.prior, level)  # type: ignore[no-any-return]
 
     def beliefs(self, rows: Ints, now: float, point: Point) -> Beliefs | None:
-        """Give the beliefs of a few keys at one point."""
+        """Give the beliefs of a few keys at one point. This default serves plain sums without levels."""
+        if self.family.layout or self.family.blocks:
+            return None
         return self.family.beliefs(self.state.totals_at(rows, now), point, self.prior)  # type: ignore[no-any-return]
 
 

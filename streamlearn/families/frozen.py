@@ -10,7 +10,7 @@ from streamlearn.numerics import Floats
 
 
 def stats() -> Any:
-    """scipy.stats takes longer to import than a query does to run."""
+    """Import scipy.stats, which takes longer to import than a query does to run."""
     from scipy import stats
 
     return stats
@@ -51,17 +51,14 @@ def joint_student(centre: list[float], scale: list[float], like: list[list[float
     shape = np.array(like) * np.outer(ratios, ratios)
     try:
         if df is None:  # Given a matrix, scipy would take fields of very different sizes for a singular one.
-            return stats().multivariate_normal(centre, stats().Covariance.from_cholesky(_root(shape)))
+            root = np.linalg.cholesky(np.asarray_chkfinite(shape))
+            return stats().multivariate_normal(centre, stats().Covariance.from_cholesky(root))
         return stats().multivariate_t(centre, shape, df)
     except (ValueError, np.linalg.LinAlgError):
         raise QueryError(
             "scipy cannot take the terms together, since their spreads are nil, nearly dependent or of very different "
             "sizes; name one term."
         ) from None
-
-
-def _root(shape: Floats) -> Floats:
-    return np.asarray(np.linalg.cholesky(np.asarray_chkfinite(shape)))
 
 
 def log_student(median: float, scale: float, df: float | None) -> Any:
@@ -73,15 +70,13 @@ def log_student(median: float, scale: float, df: float | None) -> Any:
 
 @cache
 def _log_t() -> Any:
-    """scipy has none, so this one is shaped like its `lognorm`."""
+    """Define the log-t distribution, which scipy lacks, after the pattern of its `lognorm`."""
     t, base = stats().t, stats().rv_continuous
 
     class LogT(base):  # type: ignore[misc, valid-type]
-        def _support_mask(self, x: Floats, *_: Floats) -> Any:
-            return (x > 0) & (x < np.inf)
-
         def _logpdf(self, x: Floats, s: Floats, df: Floats) -> Any:
-            return t.logpdf(np.log(x), df, scale=s) - np.log(x)
+            logs = np.log(np.where(x > 0, x, 1.0))
+            return np.where(x > 0, t.logpdf(logs, df, scale=s) - logs, -np.inf)
 
         def _pdf(self, x: Floats, s: Floats, df: Floats) -> Any:
             return np.exp(self._logpdf(x, s, df))
@@ -108,7 +103,7 @@ def hurdle_gamma(p_zero: float, shape: float, scale: float) -> Any:
 
 @cache
 def _hurdle_gamma() -> Any:
-    """scipy has none, so this one is shaped like its `gamma`. Its `pdf` is of the part above 0."""
+    """Define the hurdle Gamma, which scipy lacks, after the pattern of its `gamma`. `pdf` is of the part above 0."""
     gamma, base = stats().gamma, stats().rv_continuous
 
     class HurdleGamma(base):  # type: ignore[misc, valid-type]

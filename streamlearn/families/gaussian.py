@@ -86,7 +86,7 @@ class GaussianPosterior(Posterior, frozen=True):
 
 
 class JointPosterior(Posterior, frozen=True):
-    """As for one field, in the order of `terms`. `covariance` is the posterior mean of Σ."""
+    """The posterior of several fields, listed in the order of `terms`. `covariance` is the posterior mean of Σ."""
 
     terms: list[str]
     mean: Values
@@ -171,11 +171,9 @@ class Gaussian(Family):
         parts = []
         for batch in batches(sums, self.width):
             fit = GaussianFit(self, batch.sums, prior).computed()
-            own = (
-                GaussianFit(self, replace(batch.sums, peers=None), GaussianPrior()).computed()
-                if prior.alpha or sums.peers
-                else fit
-            )
+            own = fit
+            if prior.alpha or sums.peers:
+                own = GaussianFit(self, replace(batch.sums, peers=None), GaussianPrior()).computed()
             parts.append((batch.rows, *fit.describe(own, level)))
         return replace(Answer.of_parts(len(sums.counts), parts), terms=self.terms)
 
@@ -392,12 +390,8 @@ class GaussianFit:
     def _notes(self, df: Numbers) -> dict[str, Flags]:
         if not self.single:
             return self._all_notes(df, self.kappa, self._least_pivot, self._digits)
-        if (
-            df > 2
-            and self._least_pivot > 0
-            and self._digits >= TRUSTED_DIGITS
-            and self._smallest > self._least_safe_size
-        ):
+        is_precise = self._digits >= TRUSTED_DIGITS and self._smallest > self._least_safe_size
+        if is_precise and df > 2 and self._least_pivot > 0:
             return {}
         with np.errstate(all="ignore"):
             notes = self._all_notes(*np.array([[df], [self.kappa], [self._least_pivot], [self._digits]]))
@@ -454,6 +448,3 @@ class _KeyAnswers(KeyAnswers):
             return Answer(*self._fit(sums).predict(point, level))
         given = tuple([not isnan(point.numbers[name]) for name in self.family.fields])
         return Answer(*self._fit(sums, given).condition(point, level), self.family.terms)
-
-    def beliefs(self, rows: Ints, now: float, point: Point) -> None:
-        return None

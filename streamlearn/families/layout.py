@@ -13,8 +13,10 @@ _MAX_PERIODS = 2.0**50  # Past this, a float64 no longer tells where in the peri
 
 
 class Layout:
-    """First the dense columns: 1, each feature's monomial with all its divisors, and the outcomes. Then, for each
-    level of each factor, a block that repeats those dense columns which the factor multiplies.
+    """A layout says what each column of z holds.
+
+    First come the dense columns: 1, each feature's monomial with all its divisors, and the outcomes. Then each level of
+    each factor has a block that repeats those dense columns which the factor multiplies.
 
     A variable is measured from an origin (it is anchored) if that leaves the model the same: in `x + C(s) + x:C(s)`,
     but not in `x + x:C(s)`, where the slopes meet at x = 0.

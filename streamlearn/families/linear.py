@@ -4,6 +4,7 @@ With that, `compare` can hold inputs at their means, and compare the levels of a
 """
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,9 @@ import numpy as np
 from streamlearn.families.averages import FeatureRows
 from streamlearn.families.beliefs import Beliefs, StudentBeliefs
 from streamlearn.families.contract import Family
+from streamlearn.families.layout import Layout
 from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics.elementwise import Flags, Numbers
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,18 @@ class JointStudent:
 
 class LinearFamily(Family):
     """A family with a layout, whose posterior over the coefficients is a Student-t or a Gaussian."""
+
+    layout: Layout
+
+    def _lay_out_terms(self) -> Layout:
+        """Lay out the formula's features and its outcome, and name the fields that they read."""
+        layout = self._lay_out(Layout(self.formula.features(), self.formula.outcomes))
+        self.fields |= {atom.variable.field: "time" for atom in self.formula.atoms if atom.period.is_duration}
+        self.predictors = [name for name in self.fields if name != self.formula.outcome]
+        return layout
+
+    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
+        return self.layout.faults(numbers)
 
     @abstractmethod
     def feature_totals(self, sums: Any) -> FeatureRows:

@@ -268,7 +268,8 @@ def _quantile(a: float, odds: float, p: float) -> float:
     z, mean = special(float).ndtri(p), a * odds
     guess = mean + z * sqrt(mean * (1 + odds)) + (z * z - 1) * (1 + 2 * odds) / 6 + 0.5
     count = guess // 1 if guess > 0 else 0.0
-    for _ in range(_MOST_STEPS if count < 1e15 and mean else 0):
+    steps = _MOST_STEPS if count < 1e15 and mean else 0
+    for _ in range(steps):
         if _cdf(a, odds, count) < p:
             count += 1
         elif count and _cdf(a, odds, count - 1) >= p:

@@ -17,7 +17,7 @@ class Span(NamedTuple):
     is_duration: bool
 
     def __str__(self) -> str:
-        """In the largest unit that holds it a whole number of times.
+        """Spell the span in the largest unit that holds it a whole number of times.
 
         >>> str(Span(172_800.0, True)), str(Span(0.5, True)), str(Span(24.0, False))
         ('2d', '0.5s', '24')
@@ -27,7 +27,7 @@ class Span(NamedTuple):
 
 
 def parse_span(text: str) -> Span | None:
-    """None if the text is neither a number nor a duration.
+    """Read a number or a duration, or give None if the text is neither.
 
     >>> parse_span("1.5h"), parse_span("1000"), parse_span("-1")
     (Span(size=5400.0, is_duration=True), Span(size=1000.0, is_duration=False), None)

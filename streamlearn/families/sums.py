@@ -54,15 +54,8 @@ class Sums:
         return self.counts, self.origins, self.values, self.epochs, self.lifetime
 
     def __getitem__(self, rows: slice | Ints | Mask) -> "Sums":
-        return Sums(
-            self.counts[rows],
-            self.origins[rows],
-            self.values[rows],
-            self.epochs[rows],
-            self.lifetime[rows],
-            self.levels,
-            self.peers,
-        )
+        arrays = self.counts[rows], self.origins[rows], self.values[rows], self.epochs[rows], self.lifetime[rows]
+        return Sums(*arrays, self.levels, self.peers)
 
     @property
     def cells(self) -> int:
@@ -102,7 +95,7 @@ class KeyTotals:
 
 
 class WeightedSums(State):
-    """Σ w·column for each of `width` observed columns and for each level; or with a layout, Σ w·zzᵀ.
+    """This state holds Σ w·column for each of `width` observed columns and each level; or with a layout, Σ w·zzᵀ.
 
     In memory, triangles are padded to whole lanes and levels stand in order of appearance. `Sums` has neither.
     """
@@ -140,9 +133,8 @@ class WeightedSums(State):
 
     def bytes_per_key(self) -> int:
         held = self._held
-        return 8 * int(
-            1 + held.origins.shape[1] + held.epochs.shape[1] + 2 * (self._cell_count() + held.lifetime.shape[2])
-        )
+        sums = self._cell_count() + held.lifetime.shape[2]
+        return 8 * int(1 + held.origins.shape[1] + held.epochs.shape[1] + 2 * sums)
 
     def reserve(self, keys: int) -> None:
         if keys < len(self.counts) and self._level_size == self.levels.size:
@@ -152,9 +144,9 @@ class WeightedSums(State):
         self.journals.clear()
         (rows, _, room), needed = self._held.values.shape, self._cell_count()
         if keys >= rows or needed > room:  # Growing by a part keeps the copying linear. Untouched zeros cost no memory.
-            larger = self._zeros(
-                rows if keys < rows else keys + keys // 2 + 1, room if needed <= room else needed + needed // 8
-            )
+            rows = rows if keys < rows else keys + keys // 2 + 1
+            room = room if needed <= room else needed + needed // 8
+            larger = self._zeros(rows, room)
             for source, target in zip(self._held.table, larger.table, strict=True):
                 target[tuple(map(slice, source.shape))] = source
             self._held, self.counts = larger, larger.counts
@@ -217,14 +209,9 @@ class WeightedSums(State):
         return self._cells(self.levels.sorted())
 
     def _canonical(self, held: Sums) -> Sums:
-        values, lifetime = (
-            held.values.take(self._sorted_cells, axis=2),
-            held.lifetime.take(self._lifetime_cells, axis=2),
-        )
-        # Adding 0 turns −0 into 0.
-        return Sums(
-            held.counts, held.origins + 0.0, values + 0.0, held.epochs + 0.0, lifetime + 0.0, self.levels.sorted()
-        )
+        values = held.values.take(self._sorted_cells, axis=2) + 0.0  # Adding 0 turns −0 into 0.
+        lifetime = held.lifetime.take(self._lifetime_cells, axis=2) + 0.0
+        return Sums(held.counts, held.origins + 0.0, values, held.epochs + 0.0, lifetime, self.levels.sorted())
 
     def _faded(self, sums: Sums, now: Floats | float) -> Sums:
         """Give the sums in which an event at `now` counts 1. Without times, a key's own last event does."""

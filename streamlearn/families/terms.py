@@ -116,9 +116,7 @@ class Formula:
     @property
     def order(self) -> int:
         """The highest order of a `poly()`, or 0 if there is none."""
-        return max(
-            (atom.order for atom in self.atoms if atom.variable in self.polynomials and atom.kind == "poly"), default=0
-        )
+        return max((atom.order for atom in self.atoms if atom.kind == "poly" and atom.order > 1), default=0)
 
     def features(self) -> Iterator[Feature]:
         """Give the features in the formula's order, without the intercept."""

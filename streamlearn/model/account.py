@@ -18,10 +18,10 @@ _AT_PRIOR = ("at prior",)  # In `Statistics.prepared`
 
 
 class Account(BaseModel, frozen=True, defer_build=True):
-    """`ignored` counts the events or units that `--where` leaves out, and is set for a model that has it.
+    """An account counts what an answer leaves out.
 
-    For a model with units, `pending` counts those whose horizon has not passed, and `without_unit` the events that
-    belong to none.
+    `ignored` counts the events or units that `--where` leaves out, and is set for a model that has it. For a model with
+    units, `pending` counts those whose horizon has not passed, and `without_unit` the events that belong to none.
     """
 
     ignored: int | None = None
@@ -39,7 +39,9 @@ def account_of(statistics: Statistics) -> dict[str, Any]:
 
 def skipped_of(state: ModelState) -> dict[str, int]:
     """Count by reason the events that were of no use, and with them the units that were."""
-    return dict(state.skipped + state.statistics().skipped if isinstance(state, Units) else state.skipped)
+    if isinstance(state, Units):
+        return dict(state.skipped + state.statistics().skipped)
+    return dict(state.skipped)
 
 
 def answering(
@@ -70,7 +72,7 @@ def _at_prior(statistics: Statistics) -> Statistics:
 
 def remarks(statistics: Statistics) -> list[str]:
     """Say what may be a slip in a model's expressions, and which of its units do not count as they seem to."""
-    return slips(statistics) + _unit_remarks(statistics) if statistics.units else slips(statistics)
+    return slips(statistics) + (_unit_remarks(statistics) if statistics.units else [])
 
 
 def slips(statistics: Statistics) -> list[str]:

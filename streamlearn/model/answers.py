@@ -49,9 +49,10 @@ _GIVEN_OUTCOME = ("log_density", "cdf")
 
 @dataclass(frozen=True)
 class Query:
-    """`prior` replaces the model's own; `level` is the probability that intervals hold, also given as "90%".
+    """A query holds the options that all questions share.
 
-    `now`, in microseconds since 1970, is the time at which events are weighed; by default that of the newest.
+    `prior` replaces the model's own. `level` is the probability that intervals hold, also given as "90%". `now`, in
+    microseconds since 1970, is the time at which events are weighed; by default that of the newest.
     """
 
     prior: str | None = None
@@ -467,8 +468,8 @@ def _repeated(spec: Spec, point: Mapping[str, Any], keys: pl.Series, left_open: 
 
 
 def _refuse(faults: Collection[str]) -> None:
-    for reason in faults:
-        raise _no_prediction(reason)
+    if faults:
+        raise _no_prediction(next(iter(faults)))
 
 
 def _no_prediction(reason: object) -> QueryError:

@@ -50,8 +50,8 @@ class DecisionEvents:
 
     def context(self, values: Mapping[str, Any]) -> Event:
         """Give the fields that all events of one call share: the caller's, and the time unless that is among them."""
-        for name in self._filled.intersection(values):
-            raise QueryError(f"--log fills in {name} by itself; leave it out.")
+        if filled := [name for name in values if name in self._filled]:
+            raise QueryError(f"--log fills in {filled[0]} by itself; leave it out.")
         answers.check_names(values, self._known, "field")
         return {**dict.fromkeys(self._times, datetime.now(UTC)), **values} if self._times else dict(values)
 
@@ -118,8 +118,9 @@ def _checked_unit(spec: Spec, id_field: str | None) -> str:
     for total in UnitPlan(spec).totals:
         if total.before:
             raise QueryError(f"--log starts a new unit each time, which has no past for {total.text}.")
-    for name in {PROPENSITY, ELIGIBLE, IS_DECISION} & {spec.unit, id_field, *spec.by, *spec.predictors, *spec.outcomes}:
-        raise QueryError(f"--log writes a field {name}, but the model reads another of that name.")
+    for name in PROPENSITY, ELIGIBLE, IS_DECISION:
+        if name in (spec.unit, id_field, *spec.by, *spec.predictors, *spec.outcomes):
+            raise QueryError(f"--log writes a field {name}, but the model reads another of that name.")
     return spec.unit
 
 

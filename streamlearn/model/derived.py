@@ -63,8 +63,9 @@ class Derived(Events):
     def read(self, name: str, kind: FieldType, named: Container[str] = ()) -> Column:
         """Give a raw field if it is held, or else an input. A number serves for a flag, and a flag for a number."""
         columns = self.inputs | self.raw
-        found = columns.get((name, kind))
-        return (next(each for read, each in columns.items() if read[0] == name) if found is None else found), None
+        if (name, kind) in columns:
+            return columns[name, kind], None
+        return next(column for read, column in columns.items() if read[0] == name), None
 
 
 _NO_COLUMNS = pl.DataFrame()
@@ -227,11 +228,14 @@ class Probes:
         return {name: test.function(field_function) for name, test in self._tests.items()}
 
     def apply(self, scope: EventScope, among: Mask | None = None) -> None:
-        nowhere, counts = np.zeros(scope.count, dtype=bool), True if among is None else among
+        """Try the unmet tests on the events `among` those of the scope. No event is at fault for them."""
         self.has_seen_events = self.has_seen_events or scope.count > 0
-        self.unmet = [
-            name for name in self.unmet if not (is_true(self._tests[name].column(scope, nowhere)) & counts).any()
-        ]
+        none_at_fault, unmet = np.zeros(scope.count, dtype=bool), []
+        for name in self.unmet:
+            passed = is_true(self._tests[name].column(scope, none_at_fault))
+            if not (passed if among is None else passed[among]).any():
+                unmet.append(name)
+        self.unmet = unmet
 
     def apply_one(self, record: Mapping[str, Any]) -> None:
         self.has_seen_events = True

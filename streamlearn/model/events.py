@@ -119,9 +119,9 @@ class Events:
         if not (kind == "text" and self._columns[name].dtype == pl.String):  # As text, a nested value would be a key.
             values, still_wrong = convert(invalid, kind, self.spelling)
             column = column.zip_with(invalid.is_null(), values)
-        if wrong is None or still_wrong is None:
-            return column, still_wrong if wrong is None else wrong
-        return column, wrong | still_wrong
+        if wrong is None:
+            return column, still_wrong
+        return column, wrong if still_wrong is None else wrong | still_wrong
 
     def has(self, name: str) -> bool:
         """Tell whether the events have such a field, be it under another spelling or inside a nested one."""

@@ -183,7 +183,7 @@ class Builder:
                 pairs = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
                 return joined_tests([self._comparison(op, *sides, text) for op, sides in pairs], True, text)
             case ast.IfExp():
-                shared = kind if kind in ("text", "time") else "number" if self._kind_of(node) == "number" else kind
+                shared = "number" if kind == "flag" and self._kind_of(node) == "number" else kind
                 yes, no = (self._branch(branch, shared) for branch in (node.body, node.orelse))
                 return Choice(shared, text, self._typed(node.test, "flag"), yes, no)
             case ast.Call():

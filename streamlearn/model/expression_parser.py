@@ -199,9 +199,9 @@ class Source:
         if "leading zeros" in message:
             return self.error(f"has {found!r:.60}", start, "a code with leading zeros goes in quotes")
         hint = next((hint for cause, hint in _SYNTAX_HINTS.items() if cause in message), "")
-        return (
-            self._unexpected(found, start, hint) if not found.isdigit() else self.error(f"has {found!r}", start, hint)
-        )
+        if found.isdigit():
+            return self.error(f"has {found!r}", start, hint)
+        return self._unexpected(found, start, hint)
 
     def _normalised(self, node: ast.expr, depth: int) -> ast.expr:
         """Refuse what is not part of the language, and give each function its one name."""

@@ -65,16 +65,23 @@ class Expression(ABC):
     def walk(self, into_totals: bool = True) -> Iterator["Expression"]:
         """Yield this expression and all those inside it."""
         yield self
-        for part in self.parts if into_totals or not isinstance(self, Total) else ():
-            yield from part.walk(into_totals)
+        if into_totals or not isinstance(self, Total):
+            for part in self.parts:
+                yield from part.walk(into_totals)
 
     def fields(self, into_totals: bool = True) -> list["Field"]:
         return list(dict.fromkeys(each for each in self.walk(into_totals) if isinstance(each, Field)))
 
     def unconditional_fields(self) -> list["Field"]:
         """Give the fields whose types matter whichever branches an event takes."""
-        parts = self.parts[:1] if isinstance(self, Choice) else () if isinstance(self, Missing) else self.parts
-        return [self] if isinstance(self, Field) else [each for part in parts for each in part.unconditional_fields()]
+        match self:
+            case Field():
+                return [self]
+            case Choice():
+                return self.condition.unconditional_fields()
+            case Missing():
+                return []
+        return [each for part in self.parts for each in part.unconditional_fields()]
 
     def required_fields(self) -> list["Field"]:
         """Give the fields without which the value is missing."""
@@ -298,7 +305,7 @@ def _flags(tests: pl.Series) -> Mask:
 
 
 class Operation(NamedTuple):
-    """`apply` takes plain values, and columns too unless there is a function `for_columns`."""
+    """An operation's `apply` takes plain values, and columns too unless there is a function `for_columns`."""
 
     apply: Callable[..., Any]
     for_columns: Callable[..., Values] | None = None

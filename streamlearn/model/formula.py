@@ -106,7 +106,7 @@ def _is_condition(tokens: list[str]) -> bool:
 
 
 class _Parser:
-    """The operators bind ever more tightly from `+` and `-`, through `*` and `/`, then `:`, to `**`."""
+    """This reads one formula. Operators bind ever more tightly: `+` and `-`, then `*` and `/`, then `:`, then `**`."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -358,8 +358,8 @@ class _Parser:
         used = dict.fromkeys(each.field for each in [*outcomes, *(atom.variable for atom in chain(*terms or ()))])
         expressions = tuple((name, self.expressions[name]) for name in used if name in self.expressions)
         formula = Formula(tuple(outcomes), terms, self.intercept, expressions)
-        for name in self.fields & self.expressions.keys():
-            self.refuse(f"has {name} both as a field and as an expression")
+        if both := self.fields & self.expressions.keys():
+            self.refuse(f"has {min(both)} both as a field and as an expression")
         uses = Counter((feature.monomial, feature.factor) for feature in formula.features())
         for feature in formula.features():
             if uses[feature.monomial, feature.factor] > 1:
@@ -391,7 +391,10 @@ class _Parser:
                 yield place
             if not token or (not depth and token in ends):
                 return
-            depth += (token in ("(", "[")) - (depth > 0 and token in (")", "]"))
+            if token in ("(", "["):
+                depth += 1
+            elif depth and token in (")", "]"):
+                depth -= 1
 
     def text_until(self, *ends: str) -> str:
         """Take the text up to the first of `ends` that is outside all brackets."""
@@ -410,7 +413,11 @@ class _Parser:
         return self.tokens[self.place - 1]
 
     def accept(self, token: str) -> bool:
-        return self.token == token and bool(self.take())
+        """Take the next token if it is this one, and tell whether it was."""
+        if self.token != token:
+            return False
+        self.place += 1
+        return True
 
     def expect(self, token: str, wanted: str) -> None:
         if not self.accept(token):

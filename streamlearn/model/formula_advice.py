@@ -30,9 +30,9 @@ def advice_on_texts(spec: Spec, events: Events) -> str:
     raw = [read for read in spec.inputs if read in spec.reads]
     texts = [name for name, kind in raw if kind in ("number", "flag") and _holds_text(events, name, kind)]
     factors = [name for name in texts if _stands_only_bare(formula, name)]
-    conditions = (
-        [f"{' and '.join(factors)} {'is a category' if len(factors) == 1 else 'are categories'}"] if factors else []
-    )
+    conditions = []
+    if factors:
+        conditions.append(f"{' and '.join(factors)} {'is a category' if len(factors) == 1 else 'are categories'}")
     formula = _with_factors(formula, factors)
     if formula.outcome in texts:
         if spec.numbers[formula.outcome] != "flag" or spec.trials:

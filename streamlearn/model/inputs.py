@@ -59,14 +59,7 @@ def time_faults(spec: Spec, time: Numbers, arrival: Numbers) -> Iterator[tuple[s
     """Give the reason for which a model that forgets does not believe a time, if it is such a model."""
     if spec.forgetting and (lead := spec.max_half_lives_ahead):
         ahead = "a half-life" if lead == 1 else f"{lead:g} half-lives"
-        yield f"{spec.time} is more than {ahead} after the event's arrival", time > arrival + _lead(spec)
-
-
-def _lead(spec: Spec) -> float:
-    """Give the microseconds by which an event's time may follow its arrival."""
-    if spec.forgetting and spec.max_half_lives_ahead:
-        return spec.max_half_lives_ahead * spec.forgetting.half_life
-    return inf
+        yield f"{spec.time} is more than {ahead} after the event's arrival", time > arrival + spec.max_lead
 
 
 class ModelInputs:
@@ -101,10 +94,13 @@ class ModelInputs:
         self._times = np.zeros(0)
         for name, kind in spec.numbers.items():
             column = self.columns[name, kind]
-            if kind == "time":
-                microseconds = column.cast(pl.Int64).to_numpy().astype(np.float64)
-                self._times = microseconds if name == spec.time else self._times
-            self.numbers[name] = microseconds / 1e6 if kind == "time" else column.to_numpy()
+            if kind != "time":
+                self.numbers[name] = column.to_numpy()
+                continue
+            microseconds = column.cast(pl.Int64).to_numpy().astype(np.float64)
+            self.numbers[name] = microseconds / 1e6
+            if name == spec.time:
+                self._times = microseconds
         arrived = None
         if arrivals is not None and spec.max_half_lives_ahead:
             arrived = np.repeat(arrivals[:, 1], arrivals[:, 0])
@@ -139,9 +135,9 @@ class ModelInputs:
         return Counter({reason: int(mask.sum()) for reason, mask in self.faults.items()})
 
     def usable_numbers(self) -> dict[str, Floats]:
-        return (
-            self.numbers if self.usable.all() else {name: values[self.usable] for name, values in self.numbers.items()}
-        )
+        if self.usable.all():
+            return self.numbers
+        return {name: values[self.usable] for name, values in self.numbers.items()}
 
     def usable_texts(self, column: pl.Series) -> pl.Series:
         return column if self.usable.all() else column.filter(self.usable)
@@ -184,7 +180,7 @@ class RecordReader:
     def __init__(self, spec: Spec) -> None:
         family = spec.likelihood
         self._spec, self._family, self._by, self._factors = spec, family, spec.by, list(family.blocks)
-        self._weight, self._time, self._times, self._lead = spec.weight, spec.time, spec.times, _lead(spec)
+        self._weight, self._time, self._times, self._lead = spec.weight, spec.time, spec.times, spec.max_lead
         self._elementwise, self._canonical = family.elementwise, bool(spec.canonical_keys)
         self._names = [name for name in spec.numbers if name not in spec.times]
         self._values = _getter(self._names)
@@ -202,7 +198,7 @@ class RecordReader:
         self._outcomes = [each.field for each in spec.parsed.outcomes if each.field in spec.numbers]
         self._needs_time = any(name != spec.time or name not in spec.optional_inputs for name in spec.times)
         self._needs_levels = bool(spec.parsed.factors)
-        self._unrelated = {name for name, _ in (*spec.reads, *spec.inputs)}  # These are no other spelling.
+        self._unrelated = {name for name, _ in (*spec.reads, *spec.inputs)}  # Names that are no other spelling
         self._spellings = {folded(name) for name in self._unrelated}
         self._spellings |= {folded(head) for name in self._unrelated for head, _ in splits(name)}
 
@@ -349,7 +345,7 @@ class RecordReader:
                 self._add_times(record, numbers, self._unknown)
         except (KeyError, OverflowError, ValueError):
             return None
-        may_be_at_fault = scored and self._is_outcome if self._as_given else scored or values or self._needs_time
+        may_be_at_fault = (scored and self._is_outcome) if self._as_given else (scored or values or self._needs_time)
         if may_be_at_fault and self._has_fault(numbers):
             return None
         if not (self._unrelated.issuperset(record) or self.is_exactly_spelt(record)):

@@ -21,7 +21,7 @@ _FEW = 64
 
 
 def canonical(text: str) -> str:
-    """The spelling under which a trimmed text is a key, a level or an id.
+    """Give the spelling under which a trimmed text is a key, a level or an id.
 
     >>> [canonical(text) for text in ("7.0", "007", "1.10", "2024-01-31 00:00:00", "2024-01-31 10:00:00.5+01")]
     ['7', '007', '1.10', '2024-01-31', '2024-01-31T09:00:00.500000+00:00']
@@ -52,7 +52,7 @@ def _canonical_time(match: re.Match[str]) -> str:
 
 
 def canonical_column(texts: pl.Series) -> pl.Series:
-    """`canonical` for each text of a column. Only those that might change go through it, and each of them once."""
+    """Apply `canonical` to a column. Only the texts that might change go through it, and each of them once."""
     if len(texts) <= _FEW:
         given = texts.to_list()
         spelt = [text and canonical(text) for text in given]

@@ -1,14 +1,14 @@
 """Whether a file holds rows that a stream has counted, or only rows like them.
 
-A *twin* is a hash that occurs exactly once in the stream and once in the file. New data has twins by chance, scattered
-among rows that have none. A second export has an unbroken series of them, in the stream's order or in the file's. So a
-file is a repeat if its longest series is too long for chance. A value that occurs several times proves nothing.
+A *match* is a hash that occurs exactly once in the stream and once in the file. New data has matches by chance,
+scattered among rows that have none. A second export has an unbroken series of them, in the stream's order or in the
+file's. So a file is a repeat if its longest series is too long for chance. A value that recurs proves nothing.
 
 The chance that the series goes on for one more row is taken as the greatest of these:
 
 - For independent draws, 1/e, the most that a Poisson count is ever 1. It is less for detailed rows, and nears 1 with
   the share of values that occur several times.
-- The share of twins just beside the series. The same users on two days, of whom few click, have twins everywhere.
+- The share of matches just beside the series. The same users on two days, of whom few click, have matches everywhere.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,8 +33,8 @@ EXPORT_ROWS = 2**16  # So many of an export's first rows are compared with the l
 _CHANCE = {Detail.PLAIN: exp(-1), Detail.MEASURED: exp(-3), Detail.TIMED: exp(-7)}
 _WHOLE_EVIDENCE = 9.5  # As −log of the chance: for a series that is all of the file, or all of the stream
 _PART_EVIDENCE = 14.0  # For any other, plus the log of the number of places where it could have begun
-_MOST_ALIKE = 0.97  # Where more rows than this have twins, the others were edited.
-_MOST_GROWTH = 4  # Beyond this, a chance pair among a few rows would excuse any number of twins.
+_MOST_ALIKE = 0.97  # Where more rows than this have matches, the others were edited.
+_MOST_GROWTH = 4  # Beyond this, a chance pair among a few rows would excuse any number of matches.
 _TELLING_POSITIONS = 32
 _FILTER_BITS = 2**20
 
@@ -51,7 +51,7 @@ class _Counts:
         self._filter[_slots(self.distinct)] = True
 
     def places(self, hashes: Hashes) -> tuple[Ints, Ints]:
-        """Which of these hashes are among `distinct`, and where."""
+        """Tell which of these hashes are among `distinct`, and where."""
         rows = np.flatnonzero(self._filter[_slots(hashes)])
         places = np.minimum(self.distinct.searchsorted(hashes[rows]), len(self.distinct) - 1)
         found = self.distinct[places] == hashes[rows]
@@ -84,63 +84,63 @@ class _Stored:
         if 2 * is_pair.sum() > (self._is_single & (covered > 0)).sum() or (totals > 2).sum() > len(totals) / 10:
             self._is_single &= covered > 0  # Rows recur, so one that was kept only as an end is unlikely to be single.
 
-    def no_matches(self) -> Ints:
+    def no_counts(self) -> Ints:
         return np.zeros(len(self._counts.distinct), np.int64)
 
-    def add_matches(self, matches: Ints, hashes: Hashes) -> None:
+    def add_counts(self, occurrences: Ints, hashes: Hashes) -> None:
         """Count how often each stored hash occurs among these."""
-        np.add.at(matches, self._counts.places(hashes)[1], 1)
+        np.add.at(occurrences, self._counts.places(hashes)[1], 1)
 
     def is_suspicious(self, hashes: Hashes, rows: int, limit: int = ALL) -> bool:
-        """Whether the hashes up to `limit` of so many rows have clearly more twins than new rows would.
+        """Tell whether the hashes up to `limit` of so many rows have clearly more matches than new rows would.
 
         By Good and Turing, values seen once recur in as much data again twice as often as values were seen twice.
         """
         if not self._is_single.any():
             return False
         places = self._counts.places(hashes)[1]
-        twins = int((np.unique(places[self._is_single[places]], return_counts=True)[1] == 1).sum())
+        matches = int((np.unique(places[self._is_single[places]], return_counts=True)[1] == 1).sum())
         growth = rows / self._pairs_covered[self._pairs <= np.uint64(limit)]
         expected = 2 * float(np.minimum(growth, _MOST_GROWTH).sum())
-        return twins >= 2 and twins > 2 * expected + 3 * expected**0.5
+        return matches >= 2 and matches > 2 * expected + 3 * expected**0.5
 
-    def is_repeated_by(self, file: Sketch, detail: Detail, matches: Ints) -> bool:
-        """Judge a file by its sketch, and by the matches of all its rows."""
+    def is_repeated_by(self, file: Sketch, detail: Detail, occurrences: Ints) -> bool:
+        """Judge a file by its sketch, and by how often all its rows hold each stored hash."""
         counts, limits = self._counts, self._limits
-        if ((matches == 1) & (counts.totals == 1)).sum() < 2:
+        if ((occurrences == 1) & (counts.totals == 1)).sum() < 2:
             return False
         places = counts.distinct.searchsorted(counts.hashes)
-        in_stream, in_file = counts.totals[places], matches[places]
+        in_stream, in_file = counts.totals[places], occurrences[places]
         common = max(float((counts.totals > 1).mean()), float((file.counts > 1).mean()))
         chance = _CHANCE[detail] + (1 - _CHANCE[detail]) * common
 
         judged = (in_stream == 1) & (in_file <= 1)
-        twins = judged & (in_file == 1)
-        if _is_too_long(twins[judged], self._weights(limits[judged]), chance, detail):
+        matches = judged & (in_file == 1)
+        if _is_too_long(matches[judged], self._weights(limits[judged]), chance, detail):
             return True
 
-        limit = min(limits[twins].min(), np.uint64(file.limit))
+        limit = min(limits[matches].min(), np.uint64(file.limit))
         found = counts.of(file.hashes[(file.hashes <= limit) & (file.counts == 1)])
-        twins = found[found <= 1] == 1
-        return _is_too_long(twins, self._weights(np.full(len(twins), limit)), chance, detail)
+        matches = found[found <= 1] == 1
+        return _is_too_long(matches, self._weights(np.full(len(matches), limit)), chance, detail)
 
     def _weights(self, limits: Hashes) -> Floats:
-        """How much of an independent trial each hash is. Runs of rows that overlap share one."""
+        """Give the share of an independent trial that each hash is. Runs of rows that overlap share one."""
         return np.minimum(float(ALL) / (limits + 1.0) / self._span, 1)
 
 
-def _is_too_long(twins: Mask, weights: Floats, chance: float, detail: Detail) -> bool:
-    """Whether the longest unbroken series of twins is too long for chance."""
-    if not twins.any():
+def _is_too_long(matches: Mask, weights: Floats, chance: float, detail: Detail) -> bool:
+    """Tell whether the longest unbroken series of matches is too long for chance."""
+    if not matches.any():
         return False
-    if twins.all():
+    if matches.all():
         return bool(-log(chance) * weights.sum() >= _WHOLE_EVIDENCE)
-    starts, stops = np.flatnonzero(np.diff(twins, prepend=False, append=False)).reshape(-1, 2).T
+    starts, stops = np.flatnonzero(np.diff(matches, prepend=False, append=False)).reshape(-1, 2).T
     longest = (stops - starts).argmax()
     start, stop = starts[longest], stops[longest]
     if detail < Detail.TIMED:  # No two events share a time and all else by chance, whatever lies beside them.
         length = stop - start
-        for side in twins[:start][::-1][1 : length + 1], twins[stop:][1 : length + 1]:
+        for side in matches[:start][::-1][1 : length + 1], matches[stop:][1 : length + 1]:
             if side.any():
                 chance = max(chance, min((side.sum() + 1) / (len(side) + 2), _MOST_ALIKE))
     return bool(-log(chance) * weights[start:stop].sum() >= _PART_EVIDENCE + log(len(starts)))
@@ -155,12 +155,12 @@ class StreamRows:
         self._runs = _Stored([sample.runs for sample in samples], hashed, RUN_ROWS)
 
     def suspects_batch(self, batch: Hashed) -> bool:
-        """Whether a batch is reason enough to judge its whole file. This is quick."""
+        """Tell whether a batch is reason enough to judge its whole file. This is quick."""
         rows = len(batch.rows)
         return self._rows.is_suspicious(batch.rows, rows) or self._runs.is_suspicious(batch.runs, rows)
 
     def suspects_sample(self, file: Sample) -> bool:
-        """Whether a file's sample is reason enough to judge the file."""
+        """Tell whether a file's sample is reason enough to judge the file."""
         return any(
             stored.is_suspicious(sketch.hashes[sketch.counts == 1], file.hashed, sketch.limit)
             for stored, sketch in [(self._rows, file.rows), (self._runs, file.runs)]
@@ -168,14 +168,14 @@ class StreamRows:
 
     def is_repeated_by(self, batches: Iterable[Events]) -> bool:
         """Judge a file by all of its rows."""
-        file, row_matches, run_matches = Sample(), self._rows.no_matches(), self._runs.no_matches()
+        file, row_counts, run_counts = Sample(), self._rows.no_counts(), self._runs.no_counts()
         for batch in map(Hasher().whole, batches):
-            self._rows.add_matches(row_matches, batch.rows)
-            self._runs.add_matches(run_matches, batch.runs)
+            self._rows.add_counts(row_counts, batch.rows)
+            self._runs.add_counts(run_counts, batch.runs)
             file = Sample.joined([file, Sample.of(batch)])
-        if self._rows.is_repeated_by(file.rows, file.detail, row_matches):
+        if self._rows.is_repeated_by(file.rows, file.detail, row_counts):
             return True
-        return self._runs.is_repeated_by(file.runs, Detail.MEASURED, run_matches)
+        return self._runs.is_repeated_by(file.runs, Detail.MEASURED, run_counts)
 
 
 class Numbered(NamedTuple):
@@ -191,7 +191,7 @@ class Numbered(NamedTuple):
 
     @classmethod
     def exported(cls, numbers: pl.Series, fields: Events, types: Types) -> "Numbered | None":
-        """The first rows of what may be an export, by its column of positions; None if that holds none."""
+        """Give the first rows of what may be an export, by its column of positions; or None if that holds none."""
         positions = convert(numbers.head(EXPORT_ROWS), "number")[0].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
         valid = positions > 0
         return cls.of(positions[valid], fields.slice(0, EXPORT_ROWS).filter(valid), types) if valid.any() else None
@@ -203,7 +203,7 @@ class Numbered(NamedTuple):
         return start, min(int(self.positions.max()), start + EXPORT_ROWS)
 
     def is_exported_from(self, logged: "Numbered", live_events: int) -> bool:
-        """Whether the log has these very rows at these positions. A few could agree by chance, unless they are all."""
+        """Tell whether the log has these rows at these positions. A few could agree by chance, unless they are all."""
         _, ours, theirs = np.intersect1d(self.positions, logged.positions, return_indices=True)
         telling = len(ours) >= max(min(_TELLING_POSITIONS, live_events), 1)
         return telling and np.array_equal(self.hashes[ours], logged.hashes[theirs])

@@ -1,4 +1,4 @@
-"""What stored fields are worth in the roles that a model gives them."""
+"""Whether stored fields can serve in the roles that a model gives them: as its times, amounts, keys or levels."""
 
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -38,10 +38,8 @@ def times_of(events: Events, spec: Spec) -> Ints:
 
 
 def is_believed(spec: Spec, times: Ints, arrivals: Ints | int) -> Mask:
-    """Which times are given, and not so far ahead of their arrival that the model skips them."""
-    if not (spec.forgetting and spec.max_half_lives_ahead):
-        return np.asarray(times != NEVER)
-    return np.asarray((times != NEVER) & (times <= arrivals + spec.forgetting.half_life * spec.max_half_lives_ahead))
+    """Tell which times are given, and not so far ahead of their arrival that the model skips them."""
+    return np.asarray((times != NEVER) & (times <= arrivals + spec.max_lead))
 
 
 class UnitDoubt(NamedTuple):
@@ -52,7 +50,7 @@ class UnitDoubt(NamedTuple):
 
 
 def unit_doubt(spec: Spec, events: Events) -> UnitDoubt | None:
-    """Whether the first events of a source hold years, days or dates as bare numbers where the model reads a time."""
+    """Give a doubt if a source's first events hold years, days or dates as bare numbers, in a field for a time."""
     if is_unit(events.spelling):
         return None
     for name in spec.raw_times:
@@ -95,11 +93,12 @@ def check_texts_sought(stream: str, spec: Spec, stored_as_numbers: Container[str
 
 
 def check_spelling(stream: str, events: Events, names: Iterable[str]) -> None:
-    """A field stored as numbers can serve as keys or levels only if that loses nothing."""
+    """Refuse a field that is stored as numbers for keys or levels, unless that loses nothing."""
     for column in (events.typed[name] for name in names if name in events.typed):
-        if column.dtype.is_float() and len(
-            inexact := column.filter((column != column.floor()) | (column.abs() >= EXACT_INTEGERS))
-        ):
+        if not column.dtype.is_float():
+            continue
+        inexact = column.filter((column != column.floor()) | (column.abs() >= EXACT_INTEGERS))
+        if len(inexact):
             raise SpecError(
                 f"{stream!r} stores {column.name} as numbers, and {inexact[0]!r} has lost the "
                 "spelling that a key or level needs; only whole numbers keep it, so feed a new stream."

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
+from math import inf
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
@@ -87,8 +88,8 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         return spec
 
     def _check(self) -> None:
-        for option in self._options.keys() - self.likelihood.options:
-            raise SpecError(f"The {self.family} family has no use for --{option}.")
+        if useless := self._options.keys() - self.likelihood.options:
+            raise SpecError(f"The {self.family} family has no use for --{min(useless)}.")
         self.likelihood.parse_prior(self.prior)
         if self.forgetting and self.forgetting.by_time and self.time is None:
             raise SpecError(f"A half-life of {self.half_life} needs --time, the field that holds each event's time.")
@@ -111,9 +112,9 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         check_lets_are_used(self._lets, chain(dict(self.inputs), [self.unit or ""], *filters), dict(self.reads))
         totals = [total for expression in derivation.written for total in expression.totals()]
         if self.unit is None:
-            for needing in [*(total.text for total in totals), self.start and "--start", self.horizon and "--horizon"]:
-                if needing:
-                    raise SpecError(f"{needing} needs --unit, the field that tells whose event it is, such as user_id.")
+            if totals or self.start or self.horizon:
+                needing = totals[0].text if totals else "--start" if self.start else "--horizon"
+                raise SpecError(f"{needing} needs --unit, the field that tells whose event it is, such as user_id.")
             return
         if self.unit in self.by:
             raise SpecError(f"With --by {self.unit}, each key would hold one unit; leave out --by or --unit.")
@@ -123,9 +124,9 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
         time = derivation.inputs[self.time, "time"] if self.time else None
         of_one_event = {"--where": derivation.where, "--start": derivation.start, "--unit": derivation.unit}
         for option, expression in (of_one_event | {"--time": time}).items():
-            for total in expression.totals() if expression else ():
+            if expression and (used := expression.totals()):
                 raise SpecError(
-                    f"{option} judges one event, so it cannot use {total.text}; put the condition inside a total of "
+                    f"{option} judges one event, so it cannot use {used[0].text}; put the condition inside a total of "
                     "the outcome, or make it a key with --let and --by."
                 )
         for (name, _), expression in derivation.inputs.items():
@@ -133,10 +134,10 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
 
     def _check_totals(self, name: str, totals: list[Total]) -> None:
         if name not in self.outcomes or name in self.by:
-            for total in (total for total in totals if not total.before):
+            if later := [total.text for total in totals if not total.before]:
                 raise SpecError(
-                    f"{name} uses {total.text}, which is not known when a unit starts; a key, input or weight may use "
-                    f"only before(), as in before({total.text}, '30d')."
+                    f"{name} uses {later[0]}, which is not known when a unit starts; a key, input or weight may use "
+                    f"only before(), as in before({later[0]}, '30d')."
                 )
         elif not totals:
             written = dict(self.parsed.expressions).get(name)
@@ -172,9 +173,12 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     @cached_property
     def numbers(self) -> dict[str, FieldType]:
         """The fields read as numbers. A time is its seconds since 1970."""
-        weight: dict[str, FieldType] = {} if self.weight is None else {self.weight: "number"}
-        time: dict[str, FieldType] = {} if self.time is None else {self.time: "time"}
-        return self.likelihood.fields | weight | self.likelihood.fields | time
+        numbers = dict(self.likelihood.fields)
+        if self.weight is not None:
+            numbers.setdefault(self.weight, "number")
+        if self.time is not None:
+            numbers[self.time] = "time"
+        return numbers
 
     @cached_property
     def times(self) -> list[str]:
@@ -204,6 +208,13 @@ class Spec(BaseModel, frozen=True, extra="forbid", defer_build=True):
     @cached_property
     def forgetting(self) -> Forgetting | None:
         return None if self.half_life is None else Forgetting.of(self.half_life)
+
+    @cached_property
+    def max_lead(self) -> float:
+        """The microseconds by which an event's time may follow its arrival."""
+        if self.forgetting and self.max_half_lives_ahead:
+            return self.max_half_lives_ahead * self.forgetting.half_life
+        return inf
 
     @cached_property
     def _lets(self) -> dict[str, Source]:

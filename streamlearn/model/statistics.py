@@ -158,15 +158,14 @@ class Statistics:
             watched[inputs.usable] = watch
         observations, skipped = self._observations(inputs)
         watched = watched[inputs.usable]
-        found = self.state.trace(
-            observations, watched, _nows(inputs, newest)[watched] if self._by_time else np.zeros(1)
-        )
+        nows = _nows(inputs, newest)[watched] if self._by_time else np.zeros(1)
+        found = self.state.trace(observations, watched, nows)
         self.skipped.update(skipped)
         return found
 
     def clock(self, inputs: ModelInputs) -> tuple[Floats, Floats]:
         """Give each usable event's time, and its key's "now" just before it, in the half-life's unit."""
-        if self.spec.forgetting and self.spec.forgetting.by_time:
+        if self._by_time:
             return inputs.usable_times(), _nows(inputs, self.newest)
         times = self.ranks(inputs).astype(np.float64)
         return times, times - 1

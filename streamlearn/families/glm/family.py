@@ -26,7 +26,6 @@ from streamlearn.families.glm.checks import WildValue, dispersion, wild_values
 from streamlearn.families.glm.state import Keys, Summaries, fitted
 from streamlearn.families.glm.summary import LIVE_ROWS, Shape, Summary
 from streamlearn.families.glm.terms import feature_totals, linear_predictors, terms_of
-from streamlearn.families.layout import Layout
 from streamlearn.families.linear import JointStudent, LinearFamily
 from streamlearn.families.priors import parse_prior
 from streamlearn.families.spans import Forgetting
@@ -89,7 +88,7 @@ class GlmPosterior(EffectsPosterior, frozen=True):
 
 
 class Glm(LinearFamily):
-    """A subclass says what the linear predictor η means for the outcome."""
+    """This is a generalised linear model. A subclass says what the linear predictor η means for the outcome."""
 
     default_prior = "auto"
     posterior_type = GlmPosterior
@@ -98,7 +97,6 @@ class Glm(LinearFamily):
     in_turn = "The posterior is fitted anew as events grow, and carried from one fit to the next by Kalman steps."
     is_count: ClassVar[bool]
     example: ClassVar[str]
-    layout: Layout
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
@@ -107,10 +105,8 @@ class Glm(LinearFamily):
         if formula.logged:
             raise SpecError(f"This family takes its outcome as it is; write {formula.outcome} without log().")
         self.outcome, self.size = formula.outcome, next(iter(options.values()), None)  # Its trials or exposure
-        self.features = [Feature()] * formula.intercept + list(formula.features())
-        layout = self._lay_out(Layout(formula.features(), formula.outcomes))
-        self.fields |= {atom.variable.field: "time" for atom in formula.atoms if atom.period.is_duration}
-        self.predictors = [name for name in self.fields if name != self.outcome]
+        self.features = [Feature(), *formula.features()] if formula.intercept else list(formula.features())
+        layout = self._lay_out_terms()
         if self.size:
             self.fields.setdefault(self.size, "number")
         dense = [layout.columns[feature.monomial] for feature in self.features if not feature.factor]
@@ -139,9 +135,6 @@ class Glm(LinearFamily):
 
     def lower_orders(self, prior: str) -> dict[int, Family]:
         raise QueryError("This family has no evidence to rank orders by; create a model of each, and 'evaluate' them.")
-
-    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
-        return self.layout.faults(numbers)
 
     def observe(self, numbers: Mapping[str, Numbers]) -> list[Numbers]:
         values = self.layout.values(numbers)
@@ -178,12 +171,10 @@ class Glm(LinearFamily):
         parts = []
         for key in range(len(keys.counts)):
             fields, notes = self.describe(keys, keys.fitted(key, prior == "flat"), keys.nows.item(key), level, matrix)
-            columns: dict[str, Any] = {name: [value] for name, value in fields.items()}
-            # Keys differ in their number of terms if there are levels.
-            numbers = [
-                name for name, value in fields.items() if type(value) is float or not (self.blocks or name == "terms")
-            ]
-            columns |= {name: np.array(columns[name]) for name in numbers}
+            columns: dict[str, Any] = {}
+            for name, value in fields.items():  # Keys differ in their number of terms if there are levels.
+                stays_list = name == "terms" or (self.blocks and type(value) is list)
+                columns[name] = [value] if stays_list else np.array([value])
             parts.append((np.array([key]), columns, dict.fromkeys(notes, True)))
         answer = Answer.of_parts(len(keys.counts), parts)
         return Answer(answer.columns, dict(sorted(answer.notes.items())))
@@ -311,9 +302,8 @@ def _met(keys: Keys, key: int, events: Floats, nows: Floats, flat: bool) -> Floa
         seen = count + start
         stop = len(events) if seen == LIVE_ROWS else min(start + max(seen, 1), LIVE_ROWS - count)
         room = min(count + stop + 1, LIVE_ROWS)
-        Summary.of(keys.shape, keys.half_life, known[:seen], nows[start], flat, room).learn(
-            events[start:stop], met[start:stop]
-        )
+        fit = Summary.of(keys.shape, keys.half_life, known[:seen], nows[start], flat, room)
+        fit.learn(events[start:stop], met[start:stop])
         start = stop
     return met
 
@@ -333,7 +323,7 @@ def _term_notes(fit: Summary, names: list[str], constant: Mask, lost: Mask) -> l
 
 
 def _notes(eta: Numbers, reasons: Numbers, prior: str) -> dict[str, Flags]:
-    """`reasons` adds up 1 for a new level, 2 for a constant feature that is moved, and 4 for a wild value."""
+    """Give the points' notes. `reasons` adds 1 for a new level, 2 for a moved constant, and 4 for a wild value."""
     known = eta == eta
     return {
         _NEW_LEVEL: (reasons % 2 == 1) & known,
@@ -405,10 +395,9 @@ class _KeyAnswers(KeyAnswers):
 
     def posterior(self, row: int, now: float, level: float) -> Answer:
         state, now = self.state, self.state.now_of(row, now)
+        no_keys = state.at(np.arange(0), now)  # The levels are all that is needed of them.
         with np.errstate(all="ignore"):
-            fields, notes = self.family.describe(
-                state.at(np.arange(0), now), self._fit(row, now).fit, now, level, False
-            )
+            fields, notes = self.family.describe(no_keys, self._fit(row, now).fit, now, level, False)
         return Answer(fields, dict.fromkeys(notes, True))
 
     def predict(self, row: int, now: float, point: Point, level: float) -> Answer | None:

@@ -46,11 +46,8 @@ class NegativeBinomial(Glm):
         exposure, reach = self.size_at(points), gaussian_reach(level) * sqrt(variance)
         held = clip(variance, 0.0, _WIDEST)
         mean, doubt = exposure * exp(eta + held / 2), expm1(held)
-        noise, model, shape = (
-            mean + mean * mean * (1 + doubt) / theta,
-            mean * mean * doubt,
-            1 / (doubt + (1 + doubt) / theta),
-        )
+        noise, model = mean + mean * mean * (1 + doubt) / theta, mean * mean * doubt
+        shape = 1 / (doubt + (1 + doubt) / theta)
         columns = {
             "mean": mean,
             "variance": noise + model,
@@ -58,9 +55,8 @@ class NegativeBinomial(Glm):
             "model_variance": model,
             "mean_interval": interval(exposure * exp(eta - reach), exposure * exp(eta + reach)),
         }
-        return Answer(
-            columns | count_columns(shape, mean / shape, points, self.outcome, level), {_VAGUE: variance > _WIDEST}
-        )
+        columns |= count_columns(shape, mean / shape, points, self.outcome, level)
+        return Answer(columns, {_VAGUE: variance > _WIDEST})
 
     def beliefs_from(self, predictors: StudentBeliefs) -> LogNormalBeliefs:
         return LogNormalBeliefs(predictors.centre, predictors.scale)

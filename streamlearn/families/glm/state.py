@@ -77,7 +77,7 @@ def _events(shape: Shape, held: bytearray | None, count: int) -> Floats:
 
 
 class Summaries(State):
-    """The fold always fits under the `auto` prior, only to choose where rows merge. The state itself holds no prior."""
+    """This state holds no prior. Its fold always fits under `auto`, but only to choose where rows merge."""
 
     def __init__(self, shape: Shape, levels: LevelColumns, forgetting: Forgetting | None) -> None:
         self.shape, self.levels = shape, levels

@@ -68,7 +68,7 @@ class Shape:
 
 
 class Summary:
-    """A key has columns only for its own levels, in the order in which it met them. Other keys leave no trace in it."""
+    """A summary has columns only for its key's own levels, in the order of their appearance in that key."""
 
     def __init__(self, shape: Shape, half_life: float, size: int, room: int) -> None:
         """Make an empty summary of `size` columns, with `room` for live rows."""
@@ -101,7 +101,7 @@ class Summary:
         return self.arrays.figures["drift"]  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A view that is copied would no longer follow its array."""
+        """Leave out the views, since a copy of one would no longer follow its array."""
         return {name: value for name, value in vars(self).items() if name not in ("_clock", "_drift")}
 
     def copy(self) -> Self:
@@ -176,24 +176,21 @@ class Summary:
                 self._locate()
 
     def _add_levels(self, event: Floats) -> None:
-        k, (_, rows, _, coordinates, squares, vectors, _, _) = kernels("glm"), self.arrays
-        places = event[self.shape.places_at :]
-        new = ~np.isin(places, vectors[k.PLACE])
-        more = 0, int(new.sum())
-        vectors = np.pad(vectors, [(0, 0), more])
-        vectors[k.PLACE, len(coordinates) :], vectors[k.SOURCE, len(coordinates) :] = (
-            places[new],
-            self.shape.sources[new],
-        )
-        self.arrays = self.arrays._replace(
-            rows=np.pad(rows, [(0, 0), more]),
-            coordinates=np.pad(coordinates, [more, (0, 0)]),
-            squares=np.pad(squares, [(0, 0), more, more]),
+        k, old, places = kernels("glm"), self.arrays, event[self.shape.places_at :]
+        new = ~np.isin(places, old.vectors[k.PLACE])
+        size, more = old.vectors.shape[1], (0, int(new.sum()))
+        vectors = np.pad(old.vectors, [(0, 0), more])
+        vectors[k.PLACE, size:], vectors[k.SOURCE, size:] = places[new], self.shape.sources[new]
+        self.arrays = old._replace(
+            rows=np.pad(old.rows, [(0, 0), more]),
+            coordinates=np.pad(old.coordinates, [more, (0, 0)]),
+            squares=np.pad(old.squares, [(0, 0), more, more]),
             vectors=vectors,
         )
 
     def _refit(self, now: float, close: float) -> None:
-        k, figures, (_, _, table, _, squares, vectors, monomials, grid) = kernels("glm"), self.figures, self.arrays
+        k, figures = kernels("glm"), self.figures
+        _, _, table, _, squares, vectors, monomials, grid = self.arrays
         if self.half_life and now > figures["clock"]:
             factor = kernels("glm_rows").fading(now - figures["clock"], self.half_life)
             rows, sums = (table[k.SUCCESSES], table[k.FAILURES]), (vectors[k.TOTAL], monomials[k.WILD])
@@ -207,7 +204,8 @@ class Summary:
         k.fit(self.arrays, close)
 
     def _locate(self) -> None:
-        k, (figures, rows, table, coordinates, squares, vectors, _, _) = kernels("glm"), self.arrays
+        k = kernels("glm")
+        figures, rows, table, coordinates, squares, vectors, _, _ = self.arrays
         kernels("glm_rows").locate_all(figures, rows, table, coordinates, squares[k.ROOT], vectors)
         # A row that the fit is sure of has no curvature, and would merge at no cost. If the fit is wrong about it
         # and it pulls hard, it gets a mass, so that it stays apart for a query to name.
@@ -219,18 +217,13 @@ class Summary:
 
     def _pair(self) -> None:
         """Merge the cheapest disjoint pairs of nearest rows, and put the rows that are left in the order of η."""
-        k, run, figures, (_, rows, table, coordinates, *_) = (
-            kernels("glm"),
-            kernels("glm_rows"),
-            self.figures,
-            self.arrays,
-        )
-        live = LIVE_ROWS
+        k, figures, live = kernels("glm"), self.figures, LIVE_ROWS
+        rows, table, coordinates = self.arrays.rows, self.arrays.table, self.arrays.coordinates
         self._locate()
         figures["typical_spread"] = np.sort(table[k.SPREAD, :live])[live // 2]
         self._locate()
         partners = np.arange(live)
-        run.merge_pairs(self.arrays, _PAIRS, partners, np.full(live, -1.0))
+        kernels("glm_rows").merge_pairs(self.arrays, _PAIRS, partners, np.full(live, -1.0))
         left = np.flatnonzero(partners >= 0)
         left = left[np.argsort(coordinates[0, left], kind="stable")]
         rows[: len(left)], table[:, : len(left)] = rows[left], table[:, left]
@@ -268,9 +261,8 @@ class Summary:
     def wild_fields(self) -> list[str]:
         """Give the fields of the monomials that have had a wild value."""
         weights = self.arrays.monomials[kernels("glm").WILD] > kernels("glm_rows").WILD_WEIGHT
-        return list(
-            dict.fromkeys(each.field for monomial in compress(self.shape.layout.columns, weights) for each in monomial)
-        )
+        wild = compress(self.shape.layout.columns, weights)
+        return list(dict.fromkeys(variable.field for monomial in wild for variable in monomial))
 
     def constant_columns(self) -> Mask:
         """Tell which columns have always been 0, as that of a constant feature is about its origin."""
@@ -329,16 +321,11 @@ class Summary:
 
     def _lasting(self, live: int) -> list[Floats]:
         """Give views of all that is no working space."""
-        k, (figures, rows, table, coordinates, squares, vectors, monomials, grid) = kernels("glm"), self.arrays
+        k = kernels("glm")
+        figures, rows, table, coordinates, squares, vectors, monomials, grid = self.arrays
         of_rows = rows[:live], table[: k.ETA, :live], coordinates[:, :live]
-        return [
-            figures.view(np.float64),
-            vectors[: k.FEATURES],
-            *of_rows,
-            squares[: k.HESSIAN],
-            monomials[: k.VALUE],
-            grid,
-        ]
+        others = squares[: k.HESSIAN], monomials[: k.VALUE], grid
+        return [figures.view(np.float64), vectors[: k.FEATURES], *of_rows, *others]
 
     def to_numbers(self, renumbered: Ints) -> Floats:
         """Give the summary as numbers, with each place replaced by its entry of `renumbered`."""

@@ -28,15 +28,13 @@ from streamlearn.families.contract import (
     Values,
 )
 from streamlearn.families.effects import EffectsPosterior
-from streamlearn.families.layout import Layout
 from streamlearn.families.linear import JointStudent, LinearFamily
 from streamlearn.families.regression.design import Columns, Design, Terms, alike, seen_levels
 from streamlearn.families.regression.fit import Fields, Fit, Prior
 from streamlearn.families.regression.incremental import IncrementalFit, scores_in_turn
 from streamlearn.families.sums import FADED, Journal, Sums
 from streamlearn.families.terms import Formula
-from streamlearn.numerics import Floats, Ints
-from streamlearn.numerics.elementwise import Flags, Numbers
+from streamlearn.numerics import Floats
 
 _WIDE_COLUMNS = 16  # With more, it pays to keep a fit that can learn; and any fit, with three times as many.
 _MAX_KEPT, _MAX_KEPT_CELLS = 1024, 2**20  # Of each store of fits. A cell takes about 60 bytes.
@@ -94,26 +92,23 @@ class Regression(LinearFamily):
     default_prior = "auto"
     posterior_type = RegressionPosterior
     has_matrix = elementwise = incremental = True
-    layout: Layout
 
     def __init__(self, formula: Formula, options: Mapping[str, str]) -> None:
         super().__init__(formula, options)
         if formula.terms is None:
             raise SpecError("A regression's formula names the outcome, then the features, as in 'y ~ x'.")
-        features = list(formula.features())
-        layout = self._lay_out(Layout(features, formula.outcomes))
-        self.terms = Terms(layout, features, formula.intercept, formula.logged)
-        self.fields |= {atom.variable.field: "time" for atom in formula.atoms if atom.period.is_duration}
-        self.predictors = [name for name in self.fields if name != formula.outcome]
+        self.terms = Terms(self._lay_out_terms(), list(formula.features()), formula.intercept, formula.logged)
         self.prediction_type = LogPrediction if formula.logged else StudentPrediction
 
     def lower_orders(self, prior: Prior) -> dict[int, Family]:
-        if prior.kind == "flat" and self.formula.order:
+        if not self.formula.order:
+            return {}
+        if prior.kind == "flat":
             raise QueryError(
                 "A flat prior gives each order's evidence an arbitrary factor; use --prior auto, or a proper one."
             )
         models: dict[int, Family] = {}
-        for order in range(self.formula.order + 1 if self.formula.order else 0):
+        for order in range(self.formula.order + 1):
             raised, lower = self.formula.polynomials, copy(self)
             features = [f for f in self.terms.features if all(f.monomial.count(each) <= order for each in raised)]
             lower.terms = replace(self.terms, features=features)
@@ -141,9 +136,6 @@ class Regression(LinearFamily):
 
     def refits(self, prior: Prior) -> bool:
         return prior.kind == "auto"
-
-    def faults(self, numbers: Mapping[str, Numbers]) -> dict[str, Flags]:
-        return self.layout.faults(numbers)
 
     def posteriors(self, sums: Sums, prior: Prior, level: float, matrix: bool) -> Answer:
         fits = ((batch.rows, _fitted(self.terms, batch, prior)) for batch in alike(self.terms, sums))
@@ -302,9 +294,6 @@ class _KeyAnswers(KeyAnswers):
     def predict(self, row: int, now: float, point: Point, level: float) -> Answer | None:
         fit = self._fit(row, now, may_learn=True)
         return None if fit is None else Answer(*fit.predict(point, level))
-
-    def beliefs(self, rows: Ints, now: float, point: Point) -> None:
-        return None
 
 
 @dataclass(slots=True)

@@ -55,6 +55,7 @@ _ONLY_EFFECTS = (
     "An indicator for every level makes the design singular, so under a flat prior levels have an effect against a "
     "reference, but no mean of their own, and there is no log_evidence."
 )
+_FEW_EVENTS = "There are too few events to estimate the noise, so the spread is unknown."
 _FLAG_EVENTS = 30
 _FLAG_OUTCOME = (
     "The outcome is always 0 or 1, and a line can leave that range; give the same formula to the logistic family for a "
@@ -158,65 +159,38 @@ class Fit:
 
     def _plan(self) -> list[Callable[[], None]]:
         """Give the calls of kernels that compute the fit, in order."""
-        run, bind, sums, layout, columns, size = (
-            self.kernels,
-            self.bind,
-            self.sums,
-            self.layout,
-            self.columns,
-            self.columns.size,
-        )
-        factors, records, intercept = (
-            (self.upper, self.pivots, self.vectors, self.anchors),
-            self._records,
-            columns.intercept,
-        )
-        faded, (rows, weights) = FADED if sums.epochs.size else 0.0, self.room
-        picks = self.picked, faded, columns.monomial, columns.is_power
-        stages = [
-            bind(
-                run.factor_data,
-                sums.values,
-                sums.counts,
-                sums.origins,
-                *picks,
-                self.gram,
-                *factors,
-                records,
-                np.empty((size + 1, size)),
-            )
-        ]
-        if not intercept:
+        run, bind, sums, columns = self.kernels, self.bind, self.sums, self.columns
+        factors = self.upper, self.pivots, self.vectors, self.anchors
+        records, (rows, weights), faded = self._records, self.room, FADED if sums.epochs.size else 0.0
+        data = sums.values, sums.counts, sums.origins, self.picked, faded, columns.monomial, columns.is_power
+        work = np.empty((columns.size + 1, columns.size))
+        stages = [bind(run.factor_data, *data, self.gram, *factors, records, work)]
+        if not columns.intercept:
             stages.append(bind(run.pin_intercept, *factors, *self._moves, rows, weights))
         if self.prior.kind != "fixed":
-            stages.append(
-                bind(run.describe_data, self.gram, *factors[:2], sums.origins, columns.monomial, intercept, records)
-            )
+            factored = self.gram, self.upper, self.pivots, sums.origins
+            stages.append(bind(run.describe_data, *factored, columns.monomial, columns.intercept, records))
         if self.prior.kind == "auto":
-            centred = layout.anchored[: -1 if intercept else 0]
-            shape = np.array([centred, layout.linear[centred]]), columns.table, layout.holds, intercept
-            dense_moves, dense_rows = (self._moves[0], layout.places()), np.empty((layout.dense, 2, layout.dense))
-            search = kernels("ridge").workspace(size - 2)
-            stages += [
-                bind(
-                    run.choose_scales,
-                    sums.values,
-                    self._lifetime,
-                    faded,
-                    *shape,
-                    *dense_moves,
-                    *factors,
-                    records,
-                    dense_rows,
-                ),
-                bind(run.choose_penalties, *factors, records, intercept, *self._moves, rows, *search),
-            ]
+            stages += self._plan_auto(factors, faded)
         if self.prior.kind != "flat" or self.prior_rows.size:
             stages.append(bind(run.add_prior, *factors, self.prior.mean, *self._moves, self.prior_rows, rows, weights))
         if self.prior_rows.size:
             return stages
-        data = self._lifetime, sums.counts, sums.origins, layout.linear, columns.monomial
-        return [*stages, bind(run.check_digits, *data, *factors[:3], records, rows)]
+        lifetime = self._lifetime, sums.counts, sums.origins, self.layout.linear, columns.monomial
+        return [*stages, bind(run.check_digits, *lifetime, *factors[:3], records, rows)]
+
+    def _plan_auto(self, factors: tuple[Floats, ...], faded: float) -> list[Callable[[], None]]:
+        """Give the calls that choose the `auto` prior."""
+        run, layout, intercept, records = self.kernels, self.layout, self.columns.intercept, self._records
+        data = self.sums.values, self._lifetime, faded
+        centred = layout.anchored[: -1 if intercept else 0]
+        shape = np.array([centred, layout.linear[centred]]), self.columns.table, layout.holds, intercept
+        dense_moves, dense_rows = (self._moves[0], layout.places()), np.empty((layout.dense, 2, layout.dense))
+        search = kernels("ridge").workspace(self.columns.size - 2)
+        return [
+            self.bind(run.choose_scales, *data, *shape, *dense_moves, *factors, records, dense_rows),
+            self.bind(run.choose_penalties, *factors, records, intercept, *self._moves, self.room[0], *search),
+        ]
 
     def computed(self) -> "Fit":
         for stage in self._stages:
@@ -270,8 +244,7 @@ class Fit:
         doubted = (figures.doubt > 0) & ~borrowed & (kind == "auto")
         digits = np.maximum(figures.noise_digits, 0)
         notes = {
-            "There are too few events to estimate the noise, so the spread is unknown.": few
-            & (not self.prior.is_proper),
+            _FEW_EVENTS: few & (not self.prior.is_proper),
             "The outcome has not varied yet, so the spread is unknown.": ~few & ~known,
             BORROWED: borrowed,
             HEAVY_TAILS: known & (df <= 2) & learned,
@@ -317,13 +290,8 @@ class Fit:
         buffer, key = np.zeros(count + 1 + factors), np.zeros(1, np.int64)
         rows, fill = self.row_filler(buffer[:count].reshape(-1, 1), key, buffer[count:].view(np.int64).reshape(-1, 1))
         found, project = self._projector(key, 1, rows)
-        # The outcome and the block of the dense part stay 0.
-        return (
-            partial(struct.Struct(f"{count - 1}d16x{factors}q").pack_into, buffer.data, 0),
-            fill,
-            project,
-            found.ravel(),
-        )
+        layout = struct.Struct(f"{count - 1}d16x{factors}q")  # The outcome and the block of the dense part stay 0.
+        return partial(layout.pack_into, buffer.data, 0), fill, project, found.ravel()
 
     def _locate(
         self, points: Points | Point, values: list[Numbers]
@@ -344,11 +312,8 @@ class Fit:
             if leverage == leverage and not unseen and self.figures.weight > 0:
                 return mean, low, leverage, {}
         else:
-            stacked, chosen, step = (
-                np.array(values),
-                design.blocks_at(points),
-                max(1, _CELLS_AT_ONCE // self.columns.size),
-            )
+            stacked, chosen = np.array(values), design.blocks_at(points)
+            step = max(1, _CELLS_AT_ONCE // self.columns.size)
             parts = (slice(start, start + step) for start in range(0, len(points.rows) or 1, step))
             mean, low, leverage = np.hstack(
                 [self._project(stacked[:, at], points.rows[at], chosen[:, at])[1] for at in parts]
@@ -359,24 +324,21 @@ class Fit:
         if self.prior.kind == "flat":
             return where(lost, nan, mean), low, leverage, {_UNDETERMINED: lost}
         informed = (points.pick(self.figures.weight)[0] > 0) | (self.prior.kind == "fixed")
-        return (
-            where(informed, mean, nan),
-            low,
-            leverage,
-            {_NEW_LEVEL: unseen & informed, _MOVES_CONSTANT: lost & informed},
-        )
+        notes = {_NEW_LEVEL: unseen & informed, _MOVES_CONSTANT: lost & informed}
+        return where(informed, mean, nan), low, leverage, notes
 
     def predict(self, points: Points | Point, level: float) -> Fields:
         """Give a prediction's fields at each point, and notes. s²(x) = β⁻¹ + φᵀSφ (Bishop, equation 1.71)."""
         prior, values = self.prior, self.layout.values(points.numbers)
-        (mean, low, leverage, notes), (noise,) = self._locate(points, values), points.pick(self.noise)
+        mean, low, leverage, notes = self._locate(points, values)
+        (noise,) = points.pick(self.noise)
         error = values[-1] - mean - low
         fields = student_prediction(prior.spread_df(self.df), points, level, mean, noise, noise * leverage, error)
         if self.design.terms.logged:
             _exponentiate(fields, values[-1], 1 / prior.beta if prior.beta else None)
             if prior.beta is None:
                 notes[_NO_MEAN.format(self.layout.variables[-1].field)] = True
-        elif self.sums.origins.item(-1) in (0, 1) if self.single else len(self.sums.counts):
+        elif not self.single or self.sums.origins.item(-1) in (0, 1):  # The usual single fit is spared the test.
             notes[_FLAG_OUTCOME] = points.pick(self._outcome_is_flag())[0] & ((mean < 0) | (mean > 1))
         return fields, points.pick_notes(self.notes()) | notes
 
@@ -455,7 +417,8 @@ class Fit:
 
     def _describe_effects(self, term_rows: Floats, reach: Numbers, sd: Numbers) -> dict[str, Any]:
         """Give the fields of an EffectsPosterior. Each level has its own columns, so the coding rounds nothing."""
-        (project, rows, found), shape = self._effects, (len(self.upper), len(self.columns.terms), 2 * self.columns.size)
+        project, rows, found = self._effects
+        shape = len(self.upper), len(self.columns.terms), 2 * self.columns.size
         references: list[Any] = [None] * len(self.upper)
         for keys, coding in self.design.codings:
             own = slice(None) if len(keys) == len(references) else keys
@@ -480,7 +443,8 @@ class Fit:
 
     def describe(self, level: float, matrix: bool) -> Fields:
         """Give the fields of a RegressionPosterior for each key, and notes."""
-        prior, figures, names, (fill, project, rows, found) = self.prior, self.figures, self.design.names, self._terms
+        prior, figures, names = self.prior, self.figures, self.design.names
+        fill, project, rows, found = self._terms
         df, reach, variance = standard_student(prior.spread_df(self.df), level)
         fill()
         fields = self._describe_effects(rows, reach, sqrt(variance)) if self.layout.blocks else {}

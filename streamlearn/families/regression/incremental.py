@@ -49,16 +49,16 @@ class IncrementalFit:
 
     def catch_up(self, journal: Journal) -> bool:
         """Let a single fit without levels learn some events, and tell whether its digits can still be trusted."""
-        fit, (pack, met, (fill, add)) = self.fit, self._one_event
-        weight, *figures = fit.figures
+        pack, met, (fill, add) = self._one_event
+        fit, (weight, rank, doubt, shrinkage, _, *others) = self.fit, self.fit.figures
         for own_weight, values in journal:
             pack(own_weight, *values)
             fill()
             add()
             weight += own_weight
         journal.clear()
-        figures[3] = fit.pivots.item(fit.columns.size - 1)  # The residual
-        fit.take(Figures(weight, *figures))
+        residual = fit.pivots.item(fit.columns.size - 1)
+        fit.take(Figures(weight, rank, doubt, shrinkage, residual, *others))
         return met.item(5) > _LEAST_SHARE
 
 
@@ -74,7 +74,7 @@ def scores_in_turn(terms: Terms, sums: Sums, points: Points, steps: Steps, prior
 
 
 def _with_origins(terms: Terms, sums: Sums, keys: Ints, values: Floats, weights: Floats) -> Sums:
-    """Any origins suit empty sums: take the fold's, which are the first event that has a weight."""
+    """Give empty sums the origins that the fold would: those of the first event that has a weight."""
     anchored, origins, empty = terms.layout.anchored, sums.origins.copy(), sums.weightless()
     for events in np.flatnonzero(empty[keys]), np.flatnonzero(empty[keys] & (weights > 0)):
         firsts = events[np.diff(keys[events], prepend=-1) != 0]

@@ -17,9 +17,10 @@ _OTHER_REASON = "a value is of no use"
 
 
 class Codes:
-    """A value is held as a float, which for a text is its number in `texts`. A missing one is NaN.
+    """This numbers the texts and the faults of a table of units.
 
-    A fault is held as a byte: its number in `reasons`, where 0 stands for none.
+    A value is held as a float, which for a text is its number in `texts`. A missing one is NaN. A fault is held as a
+    byte: its number in `reasons`, where 0 stands for none.
     """
 
     def __init__(self, texts: pl.Series | None = None, reasons: list[str] | None = None) -> None:
