@@ -165,7 +165,7 @@ def _standings(rivals: Rivals, sign: int, level: float) -> Answer:
     notes = {
         f"{IMPROPER}, so this key is left out, and the others are compared without it.": ~proper,
         "No other key has a proper posterior, so there is nothing to compare with.": proper & ~ranked,
-        "A posterior has at most 1 degree of freedom and so no mean: the expected loss is not finite.": (
+        "A posterior is too vague to have a finite mean, so the expected loss is not finite.": (
             ranked & np.isnan(columns["expected_loss"])
         ),
     }

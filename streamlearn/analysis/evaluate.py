@@ -127,7 +127,8 @@ def _table(spec: Spec, found: Forecasts, scored: Scored) -> pl.DataFrame:
     else:
         centre = "median" if spec.parsed.logged else "mean"
         names = [f"{centre}[{each.field}]" for each in outcomes] if len(outcomes) > 1 else [centre]
-        figures |= zip(names, columns[centre].reshape(-1, len(names)).T, strict=True)
+        centres = np.where(np.isnan(scored.log_density), np.nan, columns[centre].reshape(-1, len(names)).T)
+        figures |= zip(names, centres, strict=True)
         p_values = 2 * np.minimum(scored.cdf, 1 - (scored.cdf if scored.below is None else scored.below))
     figures["log_density"] = scored.log_density
     if scored.cdf is not None:

@@ -42,7 +42,9 @@ def held_out(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator
         yield _from_now(statistics, block, query, prior)
 
 
-def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[Forecasts]:
+def one_step_ahead(
+    statistics: Statistics, backlog: Backlog, query: Query, with_cdf: bool = True
+) -> Iterator[Forecasts]:
     """Predict each event from these statistics and all the events before it, which they learn."""
     family, query, due = statistics.spec.likelihood, replace(query, now=None), backlog.taken
     prior, peers, borrows = query.prior_for(statistics.spec), None, answers.may_borrow(statistics.spec, query)
@@ -60,7 +62,7 @@ def one_step_ahead(statistics: Statistics, backlog: Backlog, query: Query) -> It
             statistics.admit(block.inputs)
             if (room := _block_size(statistics)) < size:  # Its own levels have made the block too wide for its length.
                 block = backlog.peek(room) or block
-            yield _in_turn(statistics, block, prior, peers)
+            yield _in_turn(statistics, block, prior, peers, with_cdf)
         elif (known := _before_new_level(statistics, block.inputs)) is None:
             yield _by_trace(statistics, block, prior, peers)
         else:  # The number of levels is part of the posterior, so no prediction may know of one that is yet to come.
@@ -134,7 +136,7 @@ def _by_trace(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Pe
     return Forecasts(block, points, statistics.spec.likelihood.scores(sums, points, prior), sums.levels)
 
 
-def _in_turn(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Peers | None) -> Forecasts:
+def _in_turn(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Peers | None, with_cdf: bool) -> Forecasts:
     """An incremental family is fitted at a few of a key's events, and carried on from each to the next."""
     spec, family, inputs = statistics.spec, statistics.spec.likelihood, block.inputs
     statistics.admit(inputs)
@@ -151,7 +153,7 @@ def _in_turn(statistics: Statistics, block: BacklogBlock, prior: Any, peers: Pee
     points = answers.points_of(inputs, np.cumsum(fitted, dtype=np.int64) - 1, sums.levels)
     last_fits = points.rows[order[fitted[order]]][np.cumsum(fitted[order]) - 1]  # Of each event's key
     waits = np.diff(nows[order], prepend=0) / half_life
-    steps = Steps(weights_of(inputs)[order], (times - nows)[order] / half_life, waits, _slack(statistics))
+    steps = Steps(weights_of(inputs)[order], (times - nows)[order] / half_life, waits, _slack(statistics), with_cdf)
     found = family.scores_in_turn(sums, points.some(order, last_fits), steps, prior)
     return Forecasts(block, points, joined(len(keys), [(order, found)]), sums.levels)
 

@@ -5,7 +5,7 @@ from itertools import islice
 from math import nan
 from typing import Any
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from streamlearn.families.contract import Posterior
 from streamlearn.service.serving.watch import Watch, key_label
@@ -15,6 +15,7 @@ _MAX_TERMS = 20
 _OF_MODELS = {
     "watch_failing": "1 while the watch cannot go on; the daemon's log says why",
     "watch_position": "The position up to which the watch has looked",
+    "watch_changes": "The changes of all keys that the watch has found, which can fall when it reads the log again",
 }
 _OF_KEYS = {
     "posterior_events": "The events or units behind a key's posterior",
@@ -37,7 +38,6 @@ def watch_gauges(watches: Iterable[Watch]) -> Iterator[Metric]:
         for abouts, labels in [(_OF_MODELS, []), (_OF_KEYS, ["key"]), (_OF_TERMS, ["key", "term"])]
         for name, about in abouts.items()
     }
-    changes = CounterMetricFamily("streamlearn_changes", "Changes in the log, of all keys", labels=["model"])
 
     def add(labels: list[str], **values: float | None) -> None:
         for name, value in values.items():
@@ -47,8 +47,7 @@ def watch_gauges(watches: Iterable[Watch]) -> Iterator[Metric]:
         add([watch.name], watch_failing=watch.is_failing)
         if (watched := watch.watched) is None:
             continue
-        add([watch.name], watch_position=watched.position)
-        changes.add_metric([watch.name], watched.changes)
+        add([watch.name], watch_position=watched.position, watch_changes=watched.changes)
         for label, (change, logged) in watched.latest.items():
             add([watch.name, label], change_timestamp_seconds=logged, change_position=change.position)
             add([watch.name, label], change_before=change.before, change_after=change.after)
@@ -58,7 +57,7 @@ def watch_gauges(watches: Iterable[Watch]) -> Iterator[Metric]:
             for term, mean, (low, high) in islice(_estimates(posterior), _MAX_TERMS):
                 add([*labels, term], posterior_mean=mean, posterior_low=low, posterior_high=high)
     if gauges["watch_failing"].samples:
-        yield from (changes, *gauges.values())
+        yield from gauges.values()
 
 
 def _estimates(posterior: Posterior) -> Iterator[tuple[str, Any, Any]]:

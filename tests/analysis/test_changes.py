@@ -59,10 +59,10 @@ def test_false_alarms_are_rare(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "delta"), [("5% → 2.5%", 0.1), ("0.25 sd", 0.004), ("1 sd", 0.004), ("0.25 sd, t₃", 1e-9)]
+    ("kind", "delta"), [("5% → 2.5%", 0.03), ("0.25 sd", 0.004), ("1 sd", 0.004), ("0.25 sd, t₃", 1e-9)]
 )
 def test_a_shift_is_noticed_about_as_soon_as_by_adwin_or_sooner(kind, delta):
-    """The deltas are those at which the long run finds that ADWIN has as many false alarms."""
+    """The deltas are those at which the long run finds that ADWIN has at least as many false alarms."""
     pytest.importorskip("river")
     delay, coverage = stress.delay_and_coverage(kind, 100)
     assert delay <= stress.SHIFTED[kind][2] * stress.adwin_delay(kind, 100, delta)
@@ -132,9 +132,20 @@ def test_a_model_gives_what_the_detector_does(db, random):
     assert change.noticed_at == shift.noticed_at
 
 
-def test_many_short_keys_raise_no_more_alarms(db, random):
-    columns = {"user": random.integers(5000, size=150_000), "y": random.random(150_000) < 0.4}
-    assert found(db, "beta", "y", columns, by="user") == []
+@pytest.mark.parametrize("kind", ["Bernoulli, 5%", "Bernoulli, 50%", "t₃", "Counts, variance 18 × mean", "Lognormal"])
+def test_many_short_keys_raise_no_more_alarms(kind):
+    assert stress.false_alarms(kind, 100, keys=200) <= stress.STEADY[kind][1]
+
+
+def test_a_burst_that_ends_as_it_is_noticed_keeps_its_own_level(db, random):
+    values = random.normal(size=N)
+    values[2000:2006] += 50
+    (change,) = found(db, "gaussian", "y", {"y": values})[:1]
+    assert change.position == FIRST and change.after == pytest.approx(values[2000:2006].mean())
+
+
+def test_a_rise_in_rare_large_amounts_is_placed_within_its_interval():
+    assert stress.delay_and_coverage("Orders double", 100)[1] >= 0.85
 
 
 @pytest.mark.parametrize(("family", "option"), [("beta", "trials"), ("poisson", "exposure"), ("amount", "exposure")])

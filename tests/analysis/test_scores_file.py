@@ -39,6 +39,15 @@ def test_a_rate_by_key(db, tmp_path):
     assert table["p_value"].to_list() == pytest.approx([1, 1, 1 / 2])
 
 
+@pytest.mark.parametrize(("family", "formula"), [("regression", "y ~ x"), ("gaussian", "y"), ("amount", "y")])
+def test_an_event_that_could_not_be_predicted_has_no_prediction(db, tmp_path, family, formula):
+    db.create("m", family, formula, by="shop")
+    db.feed("m", pl.DataFrame({"shop": ["a", "b"] * 10, "x": np.arange(20) % 7, "y": np.arange(20) + 40.5}))
+    table = scores(db, tmp_path)
+    assert table["mean"].is_null().equals(table["log_density"].is_null(), check_names=False)
+    assert table["mean"][0] is None
+
+
 def test_levels(db, tmp_path):
     db.create("m", "categorical", "colour")
     db.feed("m", [{"colour": colour} for colour in ["red", "red", "red", "blue", "blue", "red"]])
@@ -66,6 +75,8 @@ def test_held_out_events_get_what_predict_gives(db, tmp_path, family, formula, c
     predictions = db.predict("m", events[50:], at=50).predictions
     assert table["position"].to_list() == list(range(51, 61))
     assert table["log_density"].to_list() == pytest.approx([each.log_density for each in predictions])
+    if len(centres) > 1:  # A joint model's prediction would repeat the outcomes that it is given.
+        predictions = db.predict("m", at=50).predictions * 10
     expected = [getattr(each, centres[0].partition("[")[0]) for each in predictions]
     assert table[centres].to_numpy().ravel() == pytest.approx(np.ravel(expected))
 

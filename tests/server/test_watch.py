@@ -16,7 +16,6 @@ from streamlearn.service.serving.watch import MAX_KEYS, Watch
 from tests.program import wait_until
 from tests.server.daemon import Daemon
 
-
 ON_SQLITE = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 
 
@@ -56,7 +55,7 @@ def test_each_change_is_logged_once_across_restarts(db, cli):
         assert samples(again, "change_timestamp_seconds") == samples(first, "change_timestamp_seconds")
         for event in latencies(20, count=30).to_dicts():
             daemon.post(event, stream="m")
-        assert samples(scraped_at(daemon, 230), "changes_total") == {("m",): 2}
+        assert samples(scraped_at(daemon, 230), "watch_changes") == {("m",): 2}
         assert logged(daemon) == [({"host": "a"}, 201)]
 
 
@@ -65,7 +64,7 @@ def test_the_client_and_the_command_line(db, cli, tmp_path):
     db.create("m", "gaussian", "ms", by="host")
     db.feed("m", latencies(10), latencies(50))
     assert "1 change in 200 events" in cli.run("changes", "m", "host=a").stdout
-    assert "named 'n'" in cli.error("serve", "--port", 0, "--watch", "n")
+    assert "no model 'n'" in cli.error("serve", "--port", 0, "--watch", "n")
     tokens = {"STREAMLEARN_TOKEN": "write", "STREAMLEARN_READ_TOKEN": "read"}
     with Daemon(cli, env=os.environ | tokens) as daemon:
         with streamlearn.open(daemon.url, token="write") as remote:
@@ -127,7 +126,7 @@ def test_the_keys_in_the_metrics_are_bounded(db, watching):
     hosts = [f"h{number}" for number in range(MAX_KEYS + 20)]
     db.feed("m", pl.concat([latencies(level, host, 30) for level in (10, 50) for host in hosts]))
     watch = watching()
-    assert len(watch()) == len(hosts) == watch.samples("changes_total")["m",]
+    assert len(watch()) == len(hosts) == watch.samples("watch_changes")["m",]
     assert len(watch.samples("posterior_mean")) == MAX_KEYS
     assert set(watch.samples("change_after")) == {(f"host={host}", "m") for host in hosts[20:]}
 

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 from streamlearn.analysis.changes.detector import Detector, Observations
 
-EVENTS = 20_000
+EVENTS, KEYS = 20_000, 200
 
 # Each is given a generator and a number of events. With it stands the share of streams that may raise an alarm.
 STEADY = {
@@ -45,13 +45,14 @@ SHIFTED = {
 }
 
 
-def shifts(values):
-    """Give the detector's shifts in one series. The last has the level that followed it."""
+def shifts(values, keys=1):
+    """Give the detector's shifts in a stream, whose keys take turns. The last has the level that followed it."""
     values, counts, ones = np.array([values], float), np.arange(len(values)), np.ones(len(values))
-    detector = Detector(terms=1)
+    detector, rows = Detector(terms=1), counts % keys
+    values = values[:, np.argsort(np.argsort(rows, kind="stable"))]  # Each key gets a stretch of the values.
     with np.errstate(all="ignore"):
-        found = list(detector.add(Observations(counts * 0, counts, counts + 1, ones, ones, values, values)))
-    return [*found[:-1], found[-1].settled(detector.level(0, 0))] if found else []
+        found = list(detector.add(Observations(rows, counts, counts + 1, ones, ones, values, values)))
+    return [*found[:-1], found[-1].settled(detector.level(found[-1].row, 0))] if found else []
 
 
 def adwin_alarm(values, delta, after=0):
@@ -78,8 +79,8 @@ def shifted_streams(kind, count):
         yield SHIFTED[kind][0](random, np.arange(EVENTS) >= before), before
 
 
-def false_alarms(kind, count):
-    return np.mean([bool(shifts(values)) for values in steady_streams(kind, count)])
+def false_alarms(kind, count, keys=1):
+    return np.mean([bool(shifts(values, keys)) for values in steady_streams(kind, count)])
 
 
 def adwin_false_alarms(kind, count, delta):
@@ -87,13 +88,19 @@ def adwin_false_alarms(kind, count, delta):
 
 
 def adwin_delta(kind, count, share):
-    """Give about the least delta at which ADWIN raises false alarms in at least this share of the streams."""
+    """Give about the least delta at which ADWIN raises false alarms in at least this share of the streams.
+
+    A stream that raises no alarm raises none at a lower delta, so the bisection need not try it again.
+    """
     low, high = np.log(0.1), np.log(300.0)  # Of −log(delta)
-    for _ in range(9):
+    streams = list(steady_streams(kind, count))
+    for _ in range(10):
         middle = (low + high) / 2
-        low, high = (
-            (middle, high) if adwin_false_alarms(kind, count, np.exp(-np.exp(middle))) >= share else (low, middle)
-        )
+        alarmed = [values for values in streams if adwin_alarm(values, np.exp(-np.exp(middle))) < np.inf]
+        if len(alarmed) >= share * count:
+            low, streams = middle, alarmed
+        else:
+            high = middle
     return np.exp(-np.exp(low))
 
 
@@ -114,11 +121,13 @@ def adwin_delay(kind, count, delta):
 
 
 def main(count):
-    print(f"| Steady stream | False alarms in {EVENTS:,} events | ADWIN's, at its defaults |\n| --- | --- | --- |")
+    print(f"| Steady stream | False alarms in {EVENTS:,} events | Over {KEYS} keys | ADWIN's, at its defaults |")
+    print("| --- | --- | --- | --- |")
     shares, missed = {}, []
     for kind, (_, most) in STEADY.items():
-        shares[kind] = false_alarms(kind, count)
-        print(f"| {kind} | {shares[kind]:.1%} | {adwin_false_alarms(kind, count, 0.002):.1%} |", flush=True)
+        shares[kind], by_key = false_alarms(kind, count), false_alarms(kind, count, KEYS)
+        theirs = adwin_false_alarms(kind, count, 0.002)
+        print(f"| {kind} | {shares[kind]:.1%} | {by_key:.1%} | {theirs:.1%} |", flush=True)
         if most and shares[kind] > most:
             missed.append(kind)
     print("\n| Shift | Median delay | ADWIN's | Ratio | Intervals that hold it |\n| --- | --- | --- | --- | --- |")

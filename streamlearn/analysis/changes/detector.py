@@ -13,7 +13,7 @@ from streamlearn.numerics import Floats, Ints
 
 _PREFERENCE = 0.5  # An earlier term is the one that shifted if it has this share of the strongest one's log evidence.
 _JUMP = 2.0  # In standard deviations
-_LASTING = 0.4  # A shift has lasted if this share of it is left in the end.
+_LASTING, _LASTING_ERRORS = 0.4, 3.0  # A shift has lasted if this share of it is left, or so many standard errors.
 _CAUTION = 1.25  # The two levels are estimates, so the evidence for a place is divided by this.
 _LEAST_VARIANCE = 0.01  # A level without noise is taken to have this share of the other's variance.
 
@@ -41,10 +41,11 @@ class Totals(NamedTuple):
 
 
 class Level(NamedTuple):
-    """The mean of some winsorised values, and their variance for a size of 1."""
+    """The mean of some winsorised values, their variance for a size of 1, and their total size."""
 
     mean: float
     variance: float
+    size: float
 
 
 class Place(NamedTuple):
@@ -64,6 +65,7 @@ class Shift:
     row: int
     term: int
     noticed_at: int
+    totals: Totals  # Of all observations up to the alarm
     before: Level
     after: Level
     candidates: Any
@@ -72,11 +74,25 @@ class Shift:
     sizes: Floats  # The size of those
     inflation: float  # Correlation makes the evidence seem so many times stronger than it is.
 
+    def has_lasted(self, later: Level) -> bool:
+        """Tell whether the `later` level, which holds all observations since the shift, still differs as they did.
+
+        An alarm often comes with a run of luck, so a small share may be left even of a true shift.
+        """
+        before, after = self.before, self.after
+        shift, left = after.mean - before.mean, later.mean - before.mean
+        if left / shift > _LASTING:
+            return True
+        rest = later.size - after.size
+        if rest <= 0:
+            return False
+        since_alarm = (left * later.size - shift * after.size) / rest
+        error = np.sqrt(self.inflation * (later.variance / rest + before.variance / before.size))
+        return bool(since_alarm * np.sign(shift) > _LASTING_ERRORS * error)
+
     def settled(self, later: Level | None) -> "Shift":
         """Give this shift with the level that later observations have shown, unless it has not lasted."""
-        if later and (later.mean - self.before.mean) / (self.after.mean - self.before.mean) > _LASTING:
-            return replace(self, after=later)
-        return self
+        return replace(self, after=later) if later and self.has_lasted(later) else self
 
     def place(self, level: float) -> Place:
         """Give the likeliest place and a credible interval, under a flat prior.
@@ -91,6 +107,9 @@ class Shift:
         spread = (ratio - 1) / np.log(ratio)
         divide = shift * (spread - 1) / (ratio - 1)  # A value beyond this speaks for the later level.
         logs = (self.excesses - divide * self.sizes) * shift / (spread * first * self.inflation)
+        if min(self.before.mean, self.after.mean) > 0:  # Where the values scale up, a few large ones say less.
+            growth = abs(np.log(self.after.mean / self.before.mean))
+            logs /= np.exp(np.clip(abs(np.log(ratio)) - growth, 0, growth))
         best = int(np.argmax(logs))
         chances, tail = np.cumsum(self.candidates["width"] * np.exp(logs - logs[best])), (1 - level) / 2
         ends = np.minimum(chances.searchsorted(chances[-1] * np.array([tail, 1 - tail])), len(logs) - 1)
@@ -138,7 +157,7 @@ class Detector:
         series = self._series[row, term]
         size = series["size"] - series["size_before"]
         is_known = series["count"] - series["start"] > kernel.RECENT
-        return Level(series["origin"] + series["total"] / size, series["squares"] / size) if is_known else None
+        return Level(series["origin"] + series["total"] / size, series["squares"] / size, size) if is_known else None
 
     def totals(self, row: int) -> Totals:
         """Give the sums over all of a key's observations so far."""
@@ -168,7 +187,7 @@ class Detector:
         at, sizes = boundaries[best, term], series["size"] - boundaries["size"][:, term]
         earlier = at["size"] - series["size_before"]
         mean = at["total"] / earlier
-        before = Level(series["origin"] + mean, at["squares"] / earlier)
+        before = Level(series["origin"] + mean, at["squares"] / earlier, earlier)
         excesses = series["total"] - boundaries["total"][:, term] - mean * sizes
         shift, squares = excesses[best] / sizes[best], series["squares"] - at["squares"]
         variance = squares / sizes[best] - shift**2 * sizes[best] / (series["count"] - candidates["count"][best])
@@ -181,6 +200,7 @@ class Detector:
             shift, variance = jump, np.mean(own[: best + 1] * (means[: best + 1] - jump) ** 2)
             excesses = np.cumsum(own * np.clip(means, min(jump, 0), max(jump, 0)))
             candidates, boundaries, sizes = (each[: len(recent)] for each in (candidates, boundaries, sizes))
-        after = Level(before.mean + shift, max(variance, before.variance))
+        after = Level(before.mean + shift, max(variance, before.variance), sizes[best])
         inflation = _CAUTION * float(candidates["inflation"][best])
-        return Shift(row, term, noticed_at, before, after, candidates, boundaries, excesses, sizes, inflation)
+        totals = self.totals(row)
+        return Shift(row, term, noticed_at, totals, before, after, candidates, boundaries, excesses, sizes, inflation)

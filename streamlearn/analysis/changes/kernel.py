@@ -5,7 +5,7 @@ the part of a series since its last change. A *boundary* holds the running sums 
 after k·2ʲ of them, for an odd k, lies in a ring for its j, so each observation writes one, and they thin out with age.
 """
 
-from math import exp, log1p, sqrt
+from math import exp, log, log1p, sqrt
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ SERIES = np.dtype(
         *((name, "f8") for name in ("squares", "cubes", "steps", "late_steps", "last")),  # Of winsorised residuals
         *((name, "f8") for name in ("wide_squares", "wide_magnitudes")),  # Of residuals that are winsorised less
         ("last_cut", "f8"),  # What winsorising took from the last residual
+        ("is_near", "i8"),  # Whether the last test came anywhere near an alarm
         ("far", "i8"),  # So many residuals in a row have been past twice the limit, on one side.
         ("values", "f8", RECENT),
         ("sizes", "f8", RECENT),
@@ -35,8 +36,10 @@ SERIES = np.dtype(
 BOUNDARY = np.dtype([("position", "i8"), *((name, "f8") for name in ("time", "size", "shown", "total", "squares"))])
 CANDIDATE = np.dtype([("count", "i8"), ("slot", "i8"), ("width", "f8"), ("deviance", "f8"), ("inflation", "f8")])
 
-# These count a segment's observations. Once it is no longer young, it is tested once in a stride and at extreme values.
+# These count a segment's observations. It is tested once in a stride and at extreme values; and while it is young, at
+# every observation after a test that reached the `_NEAR` share of the threshold.
 _SHORTEST, _WARM_UP, _YOUNG, _STRIDE = 4, 20, 256, 8
+_NEAR = 1e-3
 _REACH = 4  # A test looks at so many boundaries for each doubling of their age.
 _LIMIT, _WIDE, _FAR_RUN = 2.1, 3.0, 6
 _LATE = 32  # `late_steps` is a mean over about so many observations.
@@ -45,7 +48,8 @@ _PRIOR = (1.0, 0.25), (1 / 16, 0.55), (1 / 256, 0.2)  # Each g of a shift N(0, g
 
 # The rest were chosen in simulations, for the false alarms that tests/stress/changes.py measures.
 _THRESHOLD, _LONG = 28.0, 20_000.0
-_SKEW_DOUBT, _CORRELATION_BIAS, _CORRELATION_DOUBT = 20.0, 3.0, 8.0
+_SKEW_DOUBT, _CORRELATION_BIAS, _CORRELATION_DOUBT = 20.0, 2.0, 6.0
+_LEAST_CORRELATION, _WANDERING_MARGIN = -0.15, 5.0
 _MOST_DEVIANCE, _MOST_LATER_DEVIANCE, _NOISE_ALLOWED = 1.2, 7.0, 1.5
 
 
@@ -139,9 +143,27 @@ def _split(series: Any, boundary: Any) -> tuple[float, float, float]:
     return left, right, (left * (series.total - boundary.total) - right * boundary.total) / (left + right)
 
 
+@inline
+def _most_deviance(series: Any, events: float, explained: float) -> float:
+    """Bound the deviance in a young segment, whose noise is not yet well known.
+
+    A run of 0s and 1s may split perfectly by chance, so each observation has only so much to say. Correlated values may
+    wander as far as a shift would take them. Against an AR(1) process, a shift that lowers the correlation from ρ₀ to
+    ρ₁ has the deviance n log((1 + ρ₀) / (1 + ρ₁)), which may be passed only by a margin.
+    """
+    age = series.count - series.start
+    if age >= _YOUNG:
+        return np.inf
+    roughness = series.steps / (2 * series.squares)
+    overall = max(1 - roughness, _LEAST_CORRELATION)
+    within = max(1 - roughness / (1 - explained), _LEAST_CORRELATION)
+    most: float = min(_MOST_DEVIANCE * age, events * log((1 + overall) / (1 + within)) + _WANDERING_MARGIN)
+    return most
+
+
 @called
-def _evidence(series: Any, boundary: Any) -> tuple[float, float, float]:
-    """Give the deviance of a shift at a boundary, the factor by which it overstates, and the shift's precision."""
+def _evidence(series: Any, boundary: Any) -> tuple[float, float, float, float]:
+    """Give the deviance of a shift at a boundary, its inflation, the most that it counts for, and the precision."""
     left, right, excess = _split(series, boundary)
     whole = left + right
     shift, own_squares = excess * whole / (left * right), series.squares - boundary.squares
@@ -152,8 +174,15 @@ def _evidence(series: Any, boundary: Any) -> tuple[float, float, float]:
     rise = series.cubes / series.squares * events / (events + _SKEW_DOUBT) * excess / variance
     skewed = min(explained * (left * _tilted(rise / right) + right * _tilted(-rise / left)) / whole, 1 - 1e-9)
     deviance = -max(events - 2, 0.0) * log1p(-skewed)
-    if right < left:  # However large they are, a few values do not make a change.
-        deviance = min(deviance, _MOST_LATER_DEVIANCE * (shift * right) ** 2 / own_squares)
+
+    # However large they are, a few values do not make a change. The shorter side's difference rests on (Σr)² / Σr² of
+    # them, and each says no more than its chance of having fallen on that side allows.
+    most_each = 2 * (1 + log(whole / min(left, right)))
+    if right < left:
+        deviance = min(deviance, min(most_each, _MOST_LATER_DEVIANCE) * (shift * right) ** 2 / own_squares)
+    else:
+        early_squares = boundary.squares + shift * shift * left * whole / events
+        deviance = min(deviance, most_each * (shift * left) ** 2 / early_squares)
 
     # A lag-one correlation ρ within the sides multiplies the variance of a mean by (1 + ρ) / (1 − ρ).
     correlation = 1 - series.steps / (2 * series.squares * (1 - explained)) + _CORRELATION_BIAS / events
@@ -165,7 +194,7 @@ def _evidence(series: Any, boundary: Any) -> tuple[float, float, float]:
     if right * events < 2 * _LATE * whole:
         noise = max(noise, series.late_steps * events / series.steps)
     inflation *= max(noise / (_NOISE_ALLOWED * (1 + max(rise / right, 0.0))), 1.0)
-    return deviance, inflation, events * left * right / (whole * whole)
+    return deviance, inflation, _most_deviance(series, events, explained), events * left * right / (whole * whole)
 
 
 @inline
@@ -187,9 +216,8 @@ def _statistic(series: Any, pages: Any, boundaries: Any) -> float:
         boundary = boundaries[_slot_of(pages, count)]
         left, right, excess = _split(series, boundary)
         if (excess * (left + right)) ** 2 > _NEGLIGIBLE * left * right * series.squares and left * right > 0:
-            deviance, inflation, precision = _evidence(series, boundary)
-            # A short run of 0s and 1s may split perfectly by chance, so each observation has only so much to say.
-            deviance = min(deviance / inflation, _MOST_DEVIANCE * (series.count - series.start))
+            deviance, inflation, most, precision = _evidence(series, boundary)
+            deviance = min(deviance / inflation, most)
             for g, weight in _PRIOR:
                 kept = 1 / (1 + g * precision / inflation)
                 total += weight * step * sqrt(kept) * exp(deviance * (1 - kept) / 2)
@@ -239,7 +267,8 @@ def scan(
             series.shown += shown[term, event]
             if age >= _WARM_UP:
                 limit = _limit(series) * (sqrt(size * age / earlier) if size * age > earlier else 1.0)
-                is_due |= _add(series, value, size, earlier, limit) or age < _YOUNG or not count % _STRIDE
+                is_due |= _add(series, value, size, earlier, limit) or not (age - _WARM_UP) % _STRIDE
+                is_due |= age < _YOUNG and series.is_near != 0
             elif age == _WARM_UP - 1:
                 series.earliest = max(series.earliest, series.start + _SHORTEST)
                 _warm_up(series, pages, boundaries[:, term])
@@ -248,8 +277,11 @@ def scan(
             for term in range(terms):
                 statistics[term] = _statistic(all_series[rows[event], term], pages, boundaries[:, term])
                 total += statistics[term]
-            if total > terms * _THRESHOLD * sqrt(ranks[event] * (ranks[event] + _LONG)):
+            threshold = terms * _THRESHOLD * sqrt(ranks[event] * (ranks[event] + _LONG))
+            threshold *= 2 - count / ranks[event]  # Many short series raise more false alarms than one long one.
+            if total > threshold:
                 return event
+            all_series[rows[event], 0].is_near = total > _NEAR * threshold
     return len(rows)
 
 
@@ -261,7 +293,7 @@ def weigh(all_series: Any, row: int, term: int, pages: Any, boundaries: Any, can
     while count >= series.earliest:
         candidate = candidates[found]
         candidate.count, candidate.slot, candidate.width = count, _slot_of(pages, count), step
-        candidate.deviance, candidate.inflation, _ = _evidence(series, boundaries[candidate.slot, term])
+        candidate.deviance, candidate.inflation, _, _ = _evidence(series, boundaries[candidate.slot, term])
         count, step = _earlier(count, series.count, step, RING)
         found += 1
     return found

@@ -12,7 +12,8 @@ class Change(Tabular, frozen=True):
     """A change in one key. `position` and `time` are those of the first event after it.
 
     `noticed_at` is the position at which the events so far first showed it. `before` and `after` are means up to the
-    neighbouring changes. `term` says of what, if the model has more than one thing that can change.
+    neighbouring changes; but if this one has not lasted, `after` ends where it was noticed. `term` says of what, if the
+    model has more than one thing that can change.
     """
 
     key: dict[str, str]

@@ -28,6 +28,7 @@ class _Placed(NamedTuple):
     noticed_at: int
     place: Place
     is_change: bool
+    end: Totals | None  # If it has not lasted, its later mean runs only up to here, where it was noticed.
 
 
 class Scanner:
@@ -91,11 +92,12 @@ class Scanner:
 
         A model's errors have no steady level after a change: they shrink as it learns, and that is no change.
         """
+        end = shift.totals if later and not shift.has_lasted(later) else None
         if not self._of_errors:
-            return _Placed(shift.term, shift.noticed_at, shift.settled(later).place(self._query.level), True)
+            return _Placed(shift.term, shift.noticed_at, shift.settled(later).place(self._query.level), True, end)
         before, after = shift.before.mean, shift.after.mean
         has_grown = after > before if shift.term else not -_OVERSHOOT < after / before < 1
-        return _Placed(shift.term, shift.noticed_at, shift.place(self._query.level), has_grown)
+        return _Placed(shift.term, shift.noticed_at, shift.place(self._query.level), has_grown, end)
 
     def _changes_of(self, row: int, first: int = 0) -> Iterator[Change]:
         """Yield a key's changes, from its shift number `first` on. Each mean runs up to the neighbouring shift."""
@@ -104,7 +106,7 @@ class Scanner:
         shifts = [*closed[first:], self._placed(latest, self._detector.level(row, latest.term))]
         totals = [start, *(shift.place.totals for shift in shifts), self._detector.totals(row)]
         key = key_fields(self._spec.by, self._keys.text(row)) if self._spec.by else {}
-        for (term, noticed_at, place, is_change), earlier, later in zip(shifts, totals, totals[2:], strict=False):
+        for (term, noticed_at, place, is_change, end), earlier, later in zip(shifts, totals, totals[2:], strict=False):
             if is_change:
                 yield Change(
                     key=key,
@@ -114,7 +116,7 @@ class Scanner:
                     time=_EPOCH + timedelta(microseconds=place.time) if self._spec.time else None,
                     noticed_at=noticed_at,
                     before=place.totals.mean_since(earlier, term),
-                    after=later.mean_since(place.totals, term),
+                    after=(end or later).mean_since(place.totals, term),
                 )
 
 

@@ -46,7 +46,7 @@ def measure(statistics: Statistics, backlog: Backlog, query: Query) -> Iterator[
     """Measure the backlog's events. The statistics learn from them only if predictions are needed."""
     spec = statistics.spec
     if watches_errors(spec):
-        found = one_step_ahead(statistics, backlog, query)
+        found = one_step_ahead(statistics, backlog, query, with_cdf=False)
         yield from (_errors(spec, forecasts) for forecasts in found if forecasts.columns)
         return
     while block := backlog.peek(_BLOCK_EVENTS):

@@ -78,13 +78,15 @@ def evaluate_policy(context: Context, view: View, stop: int, request: EvaluateRe
     model, spec, field = view.model, view.model.spec, request.propensity or PROPENSITY
     each = _DECISION_BYTES + _INPUT_BYTES * len(spec.inputs)
     sizes.reserve(each * (stop - view.position), "use --at with --next, or run the command on the database itself")
-    observations = Observations(spec, history(context, model, request, view.position, stop))
+    log = context.log(model.stream_id)
+    start = max(view.position, log.expired())  # A unit can outlive the event that held its propensity.
+    observations = Observations(spec, history(context, model, request, start, stop))
     if not len(observations):
         return _value(spec, request, None, Estimate(0.0, "no decision has a known outcome yet")), []
 
     parts = answers.key_parts(spec, request.values)
     first, last = int(observations.positions.min()), int(observations.positions.max())
-    logged = context.log(model.stream_id).live_events(first - 1, last, {field, ELIGIBLE, TOP}, stop)
+    logged = log.live_events(first - 1, last, {field, ELIGIBLE, TOP}, stop)
     earlier_keys = answers.matching_keys(view.statistics, parts) if request.next else pl.Series(dtype=pl.String)
     decisions = read_decisions(observations, logged, field, parts, earlier_keys)
     notes = [f"The policy's value leaves out {counted(n, 'decision')}: {why}." for why, n in decisions.skipped.items()]

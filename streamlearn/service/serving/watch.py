@@ -64,14 +64,20 @@ class _Pace:
         self._rested = 0.0
 
     @property
+    def seconds_to_rest(self) -> float:
+        return max(self._rested - time.monotonic(), 0)
+
+    @property
     def is_due(self) -> bool:
-        return time.monotonic() >= self._rested
+        return not self.seconds_to_rest
 
     @contextmanager
     def working(self) -> Iterator[None]:
         start = time.thread_time()
-        yield
-        self._rested = time.monotonic() + _REST * (time.thread_time() - start)
+        try:
+            yield
+        finally:
+            self._rested = time.monotonic() + _REST * (time.thread_time() - start)
 
 
 @dataclass
@@ -80,7 +86,7 @@ class _Scan:
 
     model: StoredModel
     erasures: int  # The log had had so many when the pass began.
-    retractions: int
+    first_end: int  # It ended at this position then.
     scanner: Scanner
     mark: Mark
     changes: int = 0
@@ -104,6 +110,8 @@ class Watch:
         repeat(f"Watching {self.name}", self.catch_up, _POLL_SECONDS, stop)
 
     def catch_up(self, stop: Event) -> None:
+        if self.is_failing and self._scan is None:  # The next pass may fail as late as the last one did.
+            stop.wait(self._scanning.seconds_to_rest)
         try:
             model, stream, head = self._context.model_named(self.name)
             scan = self._scan_up_to(model, stream.log, Mark(head.position, head.chain), stop)
@@ -121,17 +129,17 @@ class Watch:
 
     def _scan_up_to(self, model: StoredModel, log: Log, end: Mark, stop: Event) -> _Scan:
         """Read the entries that are new. If earlier observations may have changed, read all again at a gentle pace."""
-        erasures, retractions = log.revision().erasures, len(log.retractions(end.position).targets)
+        erasures, last_retraction = log.revision().erasures, log.retractions(end.position).positions.max(initial=0)
         start, scan = first_position(self._context, model, end.position), self._scan
         if scan is None or (scan.model, scan.erasures) != (model, erasures):
             scan = self.watched = None  # What it holds may have been erased.
         elif scan.mark.position < start or not log.holds(scan.mark):
             scan = None
-        is_outdated = scan and (scan.retractions != retractions or (model.spec.unit and scan.mark != end))
+        is_outdated = scan and (last_retraction > scan.first_end or (model.spec.unit and scan.mark != end))
         if scan is None or (is_outdated and self._scanning.is_due):
             with self._scanning.working():
                 scanner = scanner_at(self._context, model, start, ChangesRequest())
-                scan = _Scan(model, erasures, retractions, scanner, Mark(start))
+                scan = _Scan(model, erasures, end.position, scanner, Mark(start))
                 self._read(scan, end, stop)
         elif scan.mark != end and not model.spec.unit:
             self._read(scan, end, stop)
@@ -142,7 +150,8 @@ class Watch:
         runs = history(self._context, scan.model, ChangesRequest(), scan.mark.position, end.position)
         if scan.model.spec.unit:  # Their learner goes back to the writers as soon as all have been read.
             runs = iter(list(runs))
-        for change in sorted(scan.scanner.add(takewhile(lambda _: not stop.is_set(), runs)), key=_noticed_at):
+        found = scan.scanner.add(takewhile(lambda _: not stop.is_set(), runs))
+        for change in sorted(found, key=lambda change: change.noticed_at):
             label = key_label(change.key)
             scan.latest.pop(label, None)
             scan.latest[label] = LoggedChange(change, self._log_once(scan.model, label, change))
@@ -159,7 +168,7 @@ class Watch:
                 logged_changes.claim,
                 model=model,
                 key=label,
-                position=change.position,
+                position=change.position_interval[0],
                 noticed_at=change.noticed_at,
                 now=now,
             )
@@ -174,7 +183,3 @@ class Watch:
                 extra={"fields": {"model": model.name, **fields}},
             )
         return logged
-
-
-def _noticed_at(change: Change) -> int:
-    return change.noticed_at

@@ -39,9 +39,10 @@ def test_after_expiry_the_later_events_keep_their_scores(db, tmp_path):
         for kind in db.chart(name).kinds:
             assert db.chart(name, kind=kind).panels
     assert (db.evaluate("line", at=300, next=50), db.select("curve")) == (held_out, selected)
+    logged = (scores(db, "paid", path)["position"] > 200).sum()  # Earlier units have lost their propensities.
     for policy in "best", "thompson":
         assert db.evaluate("arms", policy=policy).policy.n == 200
-        assert db.evaluate("paid", policy=policy).policy.n == db.evaluate("paid").n
+        assert db.evaluate("paid", policy=policy).policy.n == logged < db.evaluate("paid").n
     for options in {"at": 100}, {"at": 100, "next": 200}:
         with pytest.raises(ExpiredError):
             db.evaluate("arms", **options)
