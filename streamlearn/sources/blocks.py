@@ -44,6 +44,22 @@ def line_spans(data: bytes) -> Ints:
     return np.column_stack([np.append(0, ends + 1)[:-1], ends])
 
 
+def has_long_line(data: bytes, limit: int) -> bool:
+    """Tell whether any line is longer than `limit` bytes, with one look for each stretch of that size."""
+    start = 0
+    while len(data) - start > limit:
+        end = data.rfind(b"\n", start, start + limit + 1)
+        if end < 0:
+            return True
+        start = end + 1
+    return False
+
+
+def too_long(limit: int) -> str:
+    """Return the reason for rejecting a record of more than `limit` bytes."""
+    return f"{_TOO_LONG} the {limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
+
+
 @dataclass
 class Consumed:
     """The part of a source that has been cut into blocks."""
@@ -64,13 +80,14 @@ class Consumed:
 
     def add(self, data: bytes) -> int:
         """Take these bytes in, and count their line ends."""
-        newlines = count(lines := self.with_line_feeds(data), NEWLINE)
+        lines = self.with_line_feeds(data)
+        newlines = count(lines, NEWLINE)
         self.size += len(data)
-        self.open_start = None if data else self.open_start
         self.lines += newlines
         self.head += data[: HEAD_BYTES - len(self.head)]
-        self.open_line = lines[-1] != NEWLINE if data else self.open_line
         self.hasher.update(data)
+        if data:
+            self.open_line, self.open_start = lines[-1] != NEWLINE, None
         return newlines
 
 
@@ -104,13 +121,14 @@ class Block:
         return line_spans(self.data)
 
     def locate(self, spans: Ints) -> Iterator[tuple[int, bytes]]:
+        """Return the line number and the text of the record in each span."""
         lines = self.first_line + np.searchsorted(self.lines[:, 1], spans[:, 0])
         texts = (self.data[start:end].removesuffix(b"\r") for start, end in spans[:, :2].tolist())
         return zip(lines.tolist(), texts, strict=True)
 
 
 class TextFormat(ABC):
-    """Cuts and parses one source. Blocks are cut in order, and may be parsed side by side."""
+    """A format cuts and parses one source. Blocks are cut in order, and may be parsed side by side."""
 
     line_based = True
 
@@ -118,9 +136,9 @@ class TextFormat(ABC):
         self.sniffer, self.source = sniffer, sniffer.source
         self.faulty = False  # Whether much of the last block parsed was malformed
         self.limit = settings().max_record_bytes
-        self.too_long = f"{_TOO_LONG} the {self.limit:,} bytes of STREAMLEARN_MAX_RECORD_BYTES"
 
     def cut(self, data: bytes, first_line: int, final: bool) -> Cut:
+        """Find where the whole records at the start of `data` end. If it is `final`, no more bytes follow."""
         return Cut(len(data) if final else data.rfind(b"\n") + 1)
 
     def check_end(self, rest: bytes) -> None:  # noqa: B027
@@ -134,9 +152,10 @@ class TextFormat(ABC):
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records: ...
 
     def records(self, block: Block, types: Types) -> Records:
+        """Parse a block under the conventions that hold for it."""
         if block.fault is None:
             if len(block.data) > 8 * WINDOW_BYTES:
-                self.sniffer.glance(types)
+                self.sniffer.settle_from_start(types)
             records = self.sniffer.read(partial(self.parse, block), types)
             self.faulty = 4 * len(records.malformed) > len(records.frame)
             return records
@@ -146,59 +165,90 @@ class TextFormat(ABC):
 
         return Records(pl.DataFrame(height=1), {0: block.fault}, locate)
 
-    def has_long_line(self, data: bytes) -> bool:
-        start = 0
-        while len(data) - start > self.limit:
-            if (end := data.rfind(b"\n", start, start + self.limit + 1)) < 0:
-                return True
-            start = end + 1
-        return False
+
+class BlockCutter:
+    """A cutter turns the chunks of one source into blocks. As it yields each, `consumed` stands at that block's end."""
+
+    def __init__(self, form: TextFormat, consumed: Consumed) -> None:
+        self._form, self._consumed = form, consumed
+        self._held = b""  # The bytes after the last block
+        self._overlong: Block | None = None  # The start of a line that is too long, while its rest is passed over
+        self._overlong_start = 0
+
+    def add(self, chunk: bytes) -> Iterator[Block]:
+        """Yield the blocks that this chunk completes."""
+        form = self._form
+        for piece in _pieces(chunk, form):
+            self._held += piece
+            while True:
+                yield from self._pass_overlong(final=False)
+                yield from self._whole_records(final=False)
+                if len(self._held) <= form.limit + 1 or not form.line_based:
+                    break
+                self._overlong = Block(self._held[: form.limit], self._next_line, 0, fault=too_long(form.limit))
+                self._overlong_start = self._consumed.size
+
+    def finish(self) -> Iterator[Block]:
+        """Yield what is left at the end of the source."""
+        yield from self._pass_overlong(final=True)
+        yield from self._whole_records(final=True)
+        self._form.check_end(self._held)
+
+    def stop(self) -> Iterator[Block]:
+        """Yield what is left when the reading stops before the source has ended, as a record that is rejected."""
+        yield from self._pass_overlong(final=True)
+        if self._form.holds_record(self._held):
+            yield Block(self._held, self._next_line, 0, fault=_STOPPED)
+
+    @property
+    def _next_line(self) -> int:
+        return self._consumed.lines + 1
+
+    def _take(self, size: int) -> tuple[bytes, int]:
+        """Consume so many of the held bytes, and return them with the number of their line ends."""
+        data, self._held = self._held[:size], self._held[size:]
+        return data, self._consumed.add(data)
+
+    def _pass_overlong(self, final: bool) -> Iterator[Block]:
+        """Consume what is held of a line that is too long, and yield that line once it has ended."""
+        if self._overlong is None:
+            return
+        end = self._consumed.with_line_feeds(self._held).find(b"\n") + 1
+        self._take(end or len(self._held))
+        if end or final:
+            self._consumed.open_start = None if end else self._overlong_start
+            overlong, self._overlong = self._overlong, None
+            yield overlong
+
+    def _whole_records(self, final: bool) -> Iterator[Block]:
+        form, consumed = self._form, self._consumed
+        while self._held:
+            lines, line, start = consumed.with_line_feeds(self._held), self._next_line, consumed.size
+            cut = form.cut(lines, line, final and not form.line_based)
+            is_open = final and form.line_based and not cut.end  # The rest may be a record that is half written.
+            if is_open:
+                cut = form.cut(lines, line, True)
+            if not cut.end:
+                return
+            data, newlines = self._take(cut.end)
+            consumed.open_start = start if is_open else None
+            if consumed.line_end == b"\r":
+                data = lines[: cut.end]
+            yield Block(data, line, newlines, cut.spans, cut.as_lines)
 
 
 def blocks(
     chunks: Iterable[bytes], form: TextFormat, consumed: Consumed, stopped: Callable[[], bool] = lambda: False
 ) -> Iterator[Block]:
-    """Cut chunks into blocks. As each is yielded, `consumed` stands at its end.
-
-    `stopped` tells whether the chunks ended before the source did.
-    """
-    held, rest = b"", (piece for chunk in chunks for piece in _pieces(chunk, form))
-
-    def take(final: bool) -> Iterator[Block]:
-        nonlocal held
-        while held:
-            lines = consumed.with_line_feeds(held)
-            cut = form.cut(lines, consumed.lines + 1, final and not form.line_based)
-            is_open = final and form.line_based and not cut.end  # The rest may be a record that is half written.
-            if is_open:
-                cut = form.cut(lines, consumed.lines + 1, True)
-            if not cut.end:
-                return
-            data, held, line, start = held[: cut.end], held[cut.end :], consumed.lines + 1, consumed.size
-            newlines = consumed.add(data)
-            consumed.open_start = start if is_open else None
-            yield Block(data if consumed.line_end != b"\r" else lines[: cut.end], line, newlines, *cut[1:])
-
-    for chunk in rest:
-        held += chunk
-        yield from take(final=False)
-        while len(held) > form.limit + 1 and form.line_based:  # Only the start of an endless line is kept.
-            overlong, start = Block(held[: form.limit], consumed.lines + 1, 0, fault=form.too_long), consumed.size
-            while held and not (end := consumed.with_line_feeds(held).find(b"\n") + 1):
-                consumed.add(held)
-                held = next(rest, b"")
-            consumed.add(held[:end])
-            held, consumed.open_start = held[end:], None if end else start
-            yield overlong
-            yield from take(final=False)
-    if not stopped():
-        yield from take(final=True)
-        form.check_end(held)
-    elif form.holds_record(held):
-        yield Block(held, consumed.lines + 1, 0, fault=_STOPPED)
+    """Cut all of a source's chunks into blocks. `stopped` tells whether the chunks ended before the source did."""
+    cutter = BlockCutter(form, consumed)
+    for chunk in chunks:
+        yield from cutter.add(chunk)
+    yield from cutter.stop() if stopped() else cutter.finish()
 
 
 def _pieces(chunk: bytes, form: TextFormat) -> Iterator[bytes]:
+    """Split a chunk whose block would hold too many lines, or more bytes than its destination takes."""
     line_bytes, start = _SAMPLE_BYTES // (chunk.count(b"\n", 0, _SAMPLE_BYTES) + 1) + 1, 0
     while start < len(chunk):
         size = _FEWER_LINES * line_bytes if form.faulty or line_bytes < _SHORT_LINE_BYTES else len(chunk)

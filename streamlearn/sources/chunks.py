@@ -8,6 +8,7 @@ import os
 import select
 import stat
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -42,15 +43,20 @@ def read_errors(source: str) -> Iterator[None]:
 
 
 class ChunkBuffer:
-    """Gives out bytes that come in chunks, up to any byte."""
+    """A buffer gives out bytes that come in chunks, up to any byte."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._held = filter(None, chunks), b""
 
+    def next_byte(self) -> bytes:
+        """Return the byte that comes next without taking it, or nothing at the end."""
+        self._held = self._held or next(self._chunks, b"")
+        return self._held[:1]
+
     def take(self, size: int) -> Iterator[bytes]:
         """Yield the next `size` bytes."""
-        while size > 0 and (held := self._held or next(self._chunks, b"")):
-            chunk, self._held = held[:size], held[size:]
+        while size > 0 and self.next_byte():
+            chunk, self._held = self._held[:size], self._held[size:]
             size -= len(chunk)
             yield chunk
 
@@ -89,7 +95,7 @@ def line_chunks(file: IO[bytes], size: int | None = None) -> Iterator[bytes]:
 
 def file_chunks(descriptor: int) -> Iterator[bytes]:
     """Yield an open file's decompressed bytes from its start. Several of these can be read in turns."""
-    file = io.BufferedReader(_Positioned(descriptor))
+    file = io.BufferedReader(_OnDescriptor(descriptor))
     yield from decompressed(file) if is_compressed(descriptor) else line_chunks(file)
 
 
@@ -111,12 +117,14 @@ def pipe_chunks(descriptor: int, stop: Event) -> Iterator[bytes]:
 
 
 def has_no_writer(descriptor: int) -> bool:
+    """Tell whether all that a pipe will ever hold has been written to it."""
     watch = select.poll()
     watch.register(descriptor, select.POLLHUP)
     return bool(watch.poll(0)) or stat.S_ISREG(os.fstat(descriptor).st_mode)
 
 
 def decompressed(packed: IO[bytes], size: int | None = None, method: str = "read") -> Iterator[bytes]:
+    """Yield a file's bytes, decompressed if need be. The `method` "read1" does not wait for a chunk to fill."""
     try:
         with xopen(cast("BinaryIO", packed), "rb", threads=0) as file:
             while chunk := getattr(file, method)(size or CHUNK_BYTES):
@@ -157,14 +165,13 @@ def spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
 
 def alongside(file: IO[bytes]) -> IO[bytes]:
     """Open the same file again from its start, with a position of its own."""
-    return io.BufferedReader(_Positioned(file.fileno()))
+    return io.BufferedReader(_OnDescriptor(file.fileno()))
 
 
-class _Positioned(io.RawIOBase):
-    """Reads a descriptor at a position of its own."""
+class Positioned(io.RawIOBase):
+    """A reader with a position of its own, in a file that others read too. A subclass finds the bytes."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._offset = descriptor, 0
+    _offset = 0
 
     def readable(self) -> bool:
         return True
@@ -174,20 +181,37 @@ class _Positioned(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END:
-            offset += os.fstat(self._descriptor).st_size
+            offset += self._size()
         elif whence == os.SEEK_CUR:
             offset += self._offset
         self._offset = offset
-        return self._offset
+        return offset
 
     def readinto(self, buffer: Any) -> int:
-        size = os.preadv(self._descriptor, [buffer], self._offset)
+        size = self._read_at(self._offset, buffer)
         self._offset += size
         return size
 
+    @abstractmethod
+    def _size(self) -> int: ...
+
+    @abstractmethod
+    def _read_at(self, offset: int, buffer: Any) -> int: ...
+
+
+class _OnDescriptor(Positioned):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def _size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def _read_at(self, offset: int, buffer: Any) -> int:
+        return os.preadv(self._descriptor, [buffer], offset)
+
 
 class _Pipe(io.RawIOBase):
-    """Gathers a burst into one read. Told to stop, it ends after the line that it is in, if the rest comes soon."""
+    """A reader that gathers a burst into one read. Told to stop, it finishes its line if the rest comes soon."""
 
     def __init__(self, descriptor: int, stop: Event) -> None:
         self._descriptor, self._stop = descriptor, stop
@@ -206,15 +230,12 @@ class _Pipe(io.RawIOBase):
 
     def _gather(self, buffer: memoryview, pause: float) -> int:
         size, deadline, stopping = 0, time.monotonic() + _GATHER_SECONDS, self._stop.is_set()
-        while count := os.readv(self._descriptor, [buffer[size : size + 1 if stopping else None]]):
+        step = 1 if stopping else len(buffer)  # A stop must leave the next line in the pipe.
+        while count := os.readv(self._descriptor, [buffer[size : size + step]]):
             size += count
             self._in_line = buffer[size - 1] != ord("\n")
-            if (
-                size == len(buffer)
-                or (stopping and not self._in_line)
-                or time.monotonic() > deadline
-                or not self._ready(pause)
-            ):
+            is_done = size == len(buffer) or (stopping and not self._in_line)
+            if is_done or time.monotonic() > deadline or not self._ready(pause):
                 break
         if stopping:
             self._in_line = False

@@ -1,8 +1,8 @@
 """Reads CSV, TSV and columns that are aligned by spaces."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import zip_longest
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from streamlearn.model.spec import POSITION
 from streamlearn.model.values import convert
 from streamlearn.numerics import Ints, Mask
 from streamlearn.readable import counted
-from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count, line_spans
+from streamlearn.sources.blocks import NEWLINE, Block, Cut, TextFormat, count, has_long_line, line_spans, too_long
 from streamlearn.sources.csv_rows import BAD_QUOTE, RowSplitter
 from streamlearn.sources.layout import ALIGNED, TableLayout, are_names, find_header, is_comment, not_utf8
 from streamlearn.sources.records import NOT_UTF8, Records, Types, kinds_by_folded_name
@@ -27,9 +27,10 @@ _NO_ROWS = np.zeros((0, 3), np.int64)
 
 
 class Delimited(TextFormat):
-    """Cuts text into blocks that each lie in one table. A header, with what lies above it, is a block without rows.
+    """This format cuts text into blocks that each lie in one table.
 
-    The sniffer keeps the first table's layout, and in it the tables `above` and `below` that one.
+    A header, with what lies above it, is a block without rows. The sniffer keeps the first table's layout, and in it
+    the tables `above` and `below` that one.
     """
 
     def __init__(self, sniffer: Sniffer, separators: Sequence[str], fields: Types, start: bytes, live: bool) -> None:
@@ -40,7 +41,7 @@ class Delimited(TextFormat):
         below = kept.pop("below", [])
         self._stack = self._stack_of([TableLayout(**table) for table in (kept, *below) if table])
         self._parsers: dict[int, _TableParser] = {}  # By the line of the header
-        self._small_totals: dict[int, Totals] = {}  # Likewise
+        self._small_totals: dict[int, Totals] = {}  # By the line of the header
 
     def _stack_of(self, tables: Sequence[TableLayout]) -> TableStack:
         return TableStack(self.source, tables, self._fields, self.sniffer.kept["missing"] or ())
@@ -68,7 +69,7 @@ class Delimited(TextFormat):
         start = max(self._start, data, key=len)
         found = find_header(self.source, start, self._separators, self._fields, final or len(data) > self.limit)
         if (found.end if found else len(data)) > self.limit:
-            raise InputError(f"{self.source} has no header, or {self.too_long}.")
+            raise InputError(f"{self.source} has no header, or {too_long(self.limit)}.")
         if found is None or found.end > len(data):
             return Cut(0)
         self._stack.tables.append(found.layout)
@@ -82,7 +83,7 @@ class Delimited(TextFormat):
 
     def _parser(self, table: TableLayout) -> "_TableParser":
         if table.header_line not in self._parsers:
-            self._parsers[table.header_line] = _TableParser(self, table, self._fields, self._live)
+            self._parsers[table.header_line] = _TableParser(self.sniffer, table, self._fields, self.limit, self._live)
         return self._parsers[table.header_line]
 
     def holds_record(self, rest: bytes) -> bool:
@@ -130,16 +131,16 @@ class Delimited(TextFormat):
 
 
 class _TableParser:
-    """Parses the blocks of one table."""
+    """A parser reads the blocks of one table. If that is `live`, it cannot be read again in another encoding."""
 
-    def __init__(self, form: TextFormat, layout: TableLayout, fields: Types, live: bool) -> None:
-        self._form, self._layout, self._live = form, layout, live
+    def __init__(self, sniffer: Sniffer, layout: TableLayout, fields: Types, limit: int, live: bool) -> None:
+        self._sniffer, self._layout, self._limit, self._live = sniffer, layout, limit, live
         self._names = layout.column_names()
-        self._wordy: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text
+        self._with_words: set[str] = set()  # Number fields that have held words, such as NA, and so are read as text
         kinds = {folded(name.partition(".")[0]): "text" for name in fields} | kinds_by_folded_name(fields)
-        self._is_old = form.sniffer.rules < 2  # Rules 1 know no comments, other headers or quotes within cells.
+        self._is_old = sniffer.rules < 2  # Rules 1 know no comments, other headers or quotes within cells.
         unread = "text" if self._is_old else None
-        self.splitter = RowSplitter(layout, [kinds.get(folded(name), unread) for name in self._names], form.limit)
+        self.splitter = RowSplitter(layout, [kinds.get(folded(name), unread) for name in self._names], limit)
 
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
         numbers = self._numbers(block, types, conventions)
@@ -153,12 +154,12 @@ class _TableParser:
             malformed = dict(self._faults(block, spans))
             frame = self._read_sound(block, spans, text, numbers, conventions)
         malformed = dict(self._overfull(frame)) | malformed
-        fillers = self._blank(frame) | self._repeats_header(frame, block, types)
-        fillers[list(malformed)] = False
+        no_records = self._blank(frame) | self._repeats_header(frame, block, types)
+        no_records[list(malformed)] = False
         if b"#" in block.data and not self._is_old:
-            fillers[self._comments(block, block.lines if spans is None else spans, frame)] = True
-            malformed = {row: reason for row, reason in malformed.items() if not fillers[row]}
-        kept = np.flatnonzero(~fillers)
+            no_records[self._comments(block, block.lines if spans is None else spans, frame)] = True
+            malformed = {row: reason for row, reason in malformed.items() if not no_records[row]}
+        kept = np.flatnonzero(~no_records)
         if len(kept) < len(frame):
             frame = frame[kept]
             malformed = dict(zip(np.searchsorted(kept, list(malformed)).tolist(), malformed.values(), strict=True))
@@ -166,8 +167,8 @@ class _TableParser:
         def locate(rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
             return block.locate((block.lines if spans is None else spans)[kept[rows]])
 
-        unnamed = zip(frame, [*self._layout.names, *[""] * frame.width], strict=False)
-        frame = frame.drop(column.name for column, name in unnamed if not name and not column.count())
+        named = zip_longest(frame, self._layout.names[: frame.width])
+        frame = frame.drop(column.name for column, name in named if not name and not column.count())
         return Records(frame, malformed, locate, tabular=True)
 
     def totals(self, block: Block, records: Records, types: Types, is_whole: bool) -> Totals:
@@ -179,7 +180,7 @@ class _TableParser:
         found = find_totals(
             frame[sound],
             types,
-            self._form.sniffer.conventions.decimal,
+            self._sniffer.conventions.decimal,
             is_whole,
             is_last=not block.data.endswith(b"\n"),
         )
@@ -196,11 +197,11 @@ class _TableParser:
         if conventions.decimal != POINT and b"." in block.data:
             return set()
         kinds = kinds_by_folded_name(types)
-        return {name for name in self._names if kinds.get(folded(name)) in ("number", "flag")} - self._wordy
+        return {name for name in self._names if kinds.get(folded(name)) in ("number", "flag")} - self._with_words
 
     def _read_unquoted(self, block: Block, numbers: set[str], conventions: Conventions) -> pl.DataFrame | None:
         """Read all lines at once, if counting proves that each is a row of the right width."""
-        if self._layout.separator in ALIGNED or b'"' in block.data or self._form.has_long_line(block.data):
+        if self._layout.separator in ALIGNED or b'"' in block.data or has_long_line(block.data, self._limit):
             return None
         separators = block.line_count * (self._layout.width - 1)
         if not separators or count(block.data, ord(self._layout.separator)) != separators:
@@ -215,11 +216,13 @@ class _TableParser:
         return frame
 
     def _all_rows_whole(self, block: Block) -> bool:
+        """Tell whether each line has its own share of the block's separators."""
         marks = np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord(self._layout.separator))
         rows = marks.reshape(block.line_count, -1)
         return bool((rows[:, 0] >= block.lines[:, 0]).all() and (rows[:, -1] < block.lines[:, 1]).all())
 
     def _faults(self, block: Block, spans: Ints) -> Iterator[tuple[int, str]]:
+        """Yield each malformed row with its reason."""
         width, cells = self._layout.width, spans[:, 2]
         for row in np.flatnonzero(~self.splitter.is_sound(cells)).tolist():
             if cells[row] == BAD_QUOTE:
@@ -230,10 +233,10 @@ class _TableParser:
             for row, (line, text) in enumerate(block.locate(spans)):
                 if not _is_utf8(text):
                     if not self._live:  # A file can be fed again with the right encoding; a pipe cannot.
-                        raise not_utf8(self._form.source, line)
+                        raise not_utf8(self._sniffer.source, line)
                     yield row, NOT_UTF8
-        for row in np.flatnonzero(spans[:, 1] - spans[:, 0] > self._form.limit).tolist():
-            yield row, self._form.too_long
+        for row in np.flatnonzero(spans[:, 1] - spans[:, 0] > self._limit).tolist():
+            yield row, too_long(self._limit)
 
     def _read_sound(
         self, block: Block, spans: Ints, text: bytes, numbers: set[str], conventions: Conventions
@@ -244,8 +247,12 @@ class _TableParser:
             return pl.DataFrame(schema=dict.fromkeys(self._names, pl.String)).clear(len(spans))
         frame = self._read(text, self._names, numbers, conventions)
         if len(frame) != sound.sum():
-            raise InputError(f"The rows of {self._form.source} from line {block.first_line:,} on cannot be told apart.")
-        return frame if sound.all() else frame[pl.Series(np.cumsum(sound) - 1).scatter(np.flatnonzero(~sound), None)]
+            raise InputError(
+                f"The rows of {self._sniffer.source} from line {block.first_line:,} on cannot be told apart."
+            )
+        if sound.all():
+            return frame
+        return frame[pl.Series(np.cumsum(sound) - 1).scatter(np.flatnonzero(~sound), None)]
 
     def _read(self, data: bytes, names: list[str], numbers: set[str], conventions: Conventions) -> pl.DataFrame:
         separator = self.splitter.separator
@@ -259,17 +266,17 @@ class _TableParser:
                 schema={name: pl.Float64 if name in numbers else pl.String for name in names},
                 separator=separator,
                 skip_lines=int(padded),
-                decimal_comma=conventions.decimal == COMMA != separator,
+                decimal_comma=conventions.decimal == COMMA and separator != COMMA,
             ).rechunk()
 
-        frame = None
-        with suppress(pl.exceptions.ComputeError):
+        try:
             frame = read(numbers)
-        if frame is None:
+        except pl.exceptions.ComputeError:
             frame = read(())
             mark = POINT if conventions.decimal == POINT else COMMA  # One that is not settled yet makes no word.
             texts = (frame[name].str.replace(mark, POINT, literal=True) for name in numbers)
-            self._wordy = self._wordy | {t.name for t in texts if t.cast(pl.Float64, strict=False).count() < t.count()}
+            found = {text.name for text in texts if text.cast(pl.Float64, strict=False).count() < text.count()}
+            self._with_words = self._with_words | found  # Another thread may be reading the old set.
         if names[0] == POSITION:  # One of our own exports
             frame = frame.with_columns(unguarded(column) for column in frame if column.dtype == pl.String)
         return frame
@@ -285,20 +292,20 @@ class _TableParser:
         rows = np.flatnonzero(np.frombuffer(block.data, np.uint8)[spans[:, 0]] == ord("#"))
         if frame.width < 2 or not len(rows):
             return []
-        rows = rows[
-            np.logical_and.reduce([cells.alias("").is_null().to_numpy() for cells in frame[rows].get_columns()[1:]])
-        ]
+        are_empty = [cells.alias("").is_null().to_numpy() for cells in frame[rows].get_columns()[1:]]
+        rows = rows[np.logical_and.reduce(are_empty)]
         return [row for row in rows.tolist() if is_comment(block.data[slice(*spans[row, :2])].decode(errors="replace"))]
 
     def _blank(self, frame: pl.DataFrame) -> Mask:
         """Tell which rows hold separators alone."""
         blank = np.full(len(frame), frame.width > 1)
         for column in sorted(frame, key=lambda column: column.dtype == pl.String):
-            if blank.any():
-                empty = (
-                    column.alias("").str.strip_chars(" \t\r") == "" if column.dtype == pl.String else column.is_null()
-                )
-                blank &= empty.fill_null(True).to_numpy()
+            if not blank.any():
+                break
+            if column.dtype == pl.String and str(column.min()) < "!":  # Spaces sort before all that can be seen.
+                blank &= (column.alias("").str.strip_chars(" \t\r") == "").fill_null(True).to_numpy()
+            else:
+                blank &= column.is_null().to_numpy()
         return blank
 
     def _repeats_header(self, frame: pl.DataFrame, block: Block, types: Types) -> Mask:
@@ -318,11 +325,13 @@ class _TableParser:
             if cells != header and (sorted(cells) == sorted(header) or is_other):
                 columns = "its columns in another order" if sorted(cells) == sorted(header) else "other columns"
                 raise InputError(
-                    f"{self._form.source} has a second header with {columns}, at or after line {block.first_line:,}; "
-                    "put a blank line above it, or feed the files that it was joined from."
+                    f"{self._sniffer.source} has a second header with {columns}, at or after line "
+                    f"{block.first_line:,}; put a blank line above it, or feed the files that it was joined from."
                 )
             repeats[row] = cells == header
-        return repeats & (repeats.any() and convert(pl.Series(header), "flag")[1] is not None)
+        if repeats.any() and convert(pl.Series(header), "flag")[1] is None:
+            repeats[:] = False
+        return repeats
 
 
 def _is_utf8(data: bytes) -> bool:

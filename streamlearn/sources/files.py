@@ -1,5 +1,6 @@
-"""The one reader of files, for `feed`, `--dry-run`, HTTP bodies and backfills."""
+"""Reads files, for `feed`, `--dry-run`, HTTP bodies and backfills."""
 
+import codecs
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -34,9 +35,10 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]  # Each call gives the 
 
 
 class FileReader:
-    """Reads a file that can be opened many times. Its content is its bytes, decompressed, and as UTF-8 if it is text.
+    """A reader takes a file that can be opened many times.
 
-    With `chunk_bytes` the chunks have exactly that size. Otherwise they end with a line, which saves copying them.
+    The file's content is its bytes, decompressed, and as UTF-8 if it is text. With `chunk_bytes` the chunks have
+    exactly that size. Otherwise they end with a line, which saves copying them.
     """
 
     def __init__(self, name: str, opener: Opener, options: Options, chunk_bytes: int | None = None) -> None:
@@ -82,24 +84,25 @@ class FileReader:
     def chunks(self, size: int | None = None, offset: int = 0) -> Iterator[bytes]:
         """Yield the content from `offset` on."""
         if offset and self.seekable:
-            order_mark = 0 if self.table else len(self._first_bytes) - len(b"".join(as_utf8([self._first_bytes], None)))
-            return self.unpacked(size, offset + order_mark)
+            if not self.table and self._first_bytes.startswith(codecs.BOM_UTF8):
+                offset += len(codecs.BOM_UTF8)
+            return self.unpacked(size, offset)
         chunks = self.unpacked(size)
         return ChunkBuffer(chunks if self.table else as_utf8(chunks, self._options.encoding)).after(offset)
 
     def text_format(self, types: Types, kept: Mapping[str, Any] | None = None, live: bool = False) -> TextFormat:
         """Return the format of the text, with a sniffer that can look ahead in the file."""
         form = text_format(self.name, self.start(), self._options, live, types, kept)
-
-        def ahead() -> Iterator[Parser]:
-            scout = text_format(self.name, b"", self._options, True, types, form.sniffer.kept)
-            with suppress(InputError, LimitError):  # Faults are left to the reading proper.
-                for block in blocks(self.chunks(WINDOW_BYTES), scout, Consumed()):
-                    if not block.fault:
-                        yield partial(scout.parse, block)
-
-        form.sniffer.ahead = ahead
+        form.sniffer.ahead = partial(self._from_start, types, form.sniffer.kept)
         return form
+
+    def _from_start(self, types: Types, kept: Mapping[str, Any]) -> Iterator[Parser]:
+        """Yield all of the text in small blocks, for a sniffer."""
+        form = text_format(self.name, b"", self._options, True, types, kept)
+        with suppress(InputError, LimitError):  # Faults are left to the reading proper.
+            for block in blocks(self.chunks(WINDOW_BYTES), form, Consumed()):
+                if not block.fault:
+                    yield partial(form.parse, block)
 
     def text_after(self, cursor: Cursor, consumed: Consumed) -> ChunkBuffer:
         """Return the text after a cursor, and add what comes before it to `consumed`."""
@@ -135,12 +138,12 @@ class TableFile:
     def __init__(self, name: str, opener: Opener, table: str, options: Options) -> None:
         self._name, self.open, self._table, self._options = name, opener, table, options
 
-    def frames(self, sniffer: Sniffer, groups: range | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, rules: int, groups: range | None = None) -> Iterator[pl.DataFrame]:
         with self.open() as file:
             if self._table == "arrow":
                 yield from arrow_frames(file, self._name)
             else:
-                yield from parquet_frames(file, self._name, groups, sniffer.rules)
+                yield from parquet_frames(file, self._name, groups, rules)
 
     def group_rows(self) -> list[int]:
         """Return how many rows each row group holds."""
@@ -152,7 +155,8 @@ class TableFile:
     def sniffer(self, kept: Mapping[str, Any]) -> Sniffer:
         """Return a sniffer that can look ahead in the table."""
         sniffer = Sniffer(self._name, self._options, {**kept, "format": self._table.title()})
-        sniffer.ahead = lambda: (records.parser for records in from_frames(self.frames(sniffer)))
+        frames = partial(self.frames, sniffer.rules)
+        sniffer.ahead = lambda: (records.parser for records in from_frames(frames()))
         return sniffer
 
 

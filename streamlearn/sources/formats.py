@@ -14,15 +14,16 @@ from streamlearn.sources.layout import ALIGNED, SEPARATORS
 from streamlearn.sources.options import FORMATS, Options
 from streamlearn.sources.records import Types
 from streamlearn.sources.sniffer import WINDOW_BYTES, Sniffer
-from streamlearn.sources.tables import arrow_frames, parquet_frames
 
-TABLES = {"parquet": parquet_frames, "arrow": arrow_frames}
+TABLES = ("parquet", "arrow")
 
 _SUFFIXES = {f".{name}": name for name in FORMATS} | {".ndjson": "jsonl"}
 _MARKS = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON = {"JSON Lines": JsonLines, "JSON array": JsonArray, "JSON objects": JsonObjects}
+# A line of JSON Lines may be a stray array, and a CSV header may begin with a name in brackets.
+_ARRAY_STARTS = {"jsonl": rb"\[\s*\n", None: rb"\[(?![A-Za-z])"}
 # The first object goes on in the next line, or has another beside it.
 _SPREAD = re.compile(rb'\{\s*\n(?!\{)|\{[^\n]*[,:\[{][ \r]*\n[ \t]*[ \t"]|\{[^\n{}]*\}[ ,]*\{"')
 _REMARKED = re.compile(rb"(?:(?://|#|```)[^\n]*\n\s*)+(?:\[|\{\s*\n)")  # The remarks are then rejected, and no more.
@@ -39,6 +40,7 @@ def uncompressed_name(path: str) -> str:
 
 
 def named_format(path: str) -> str | None:
+    """Return the format that a file's suffix names, if it names one."""
     return _SUFFIXES.get(PurePath(uncompressed_name(path)).suffix.lower())
 
 
@@ -67,7 +69,8 @@ def text_format(
         raise InputError(f"{path} is not UTF-8 text; name its encoding, as in --encoding utf-16.")
     sniffer, start = Sniffer(path, options, kept), Consumed().with_line_feeds(start[:WINDOW_BYTES])
     name = options.format or named_format(path) or ("csv" if options.separator else None)
-    found = sniffer.kept["format"] = sniffer.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
+    found = sniffer.kept["format"] or _json_format(name, start.lstrip()) or "CSV"
+    sniffer.kept["format"] = found
     if found in _JSON:
         return _JSON[found](sniffer)
     return Delimited(sniffer, _separators(name, options), fields or {}, start, live)
@@ -81,9 +84,10 @@ def _separators(name: str | None, options: Options) -> Sequence[str]:
 
 
 def _json_format(name: str | None, start: bytes) -> str | None:
+    """Return the kind of JSON that a text holds, given the format that it is said to have, or None for CSV."""
     if name in ("csv", "tsv"):
         return None
-    if re.match(rb"\[\s*\n" if name == "jsonl" else rb"\[" if name else rb"\[(?![A-Za-z])", start):
+    if re.match(_ARRAY_STARTS.get(name, rb"\["), start):
         return "JSON array"
     if _SPREAD.match(start) or (name == "json" and _REMARKED.match(start)):
         return "JSON objects"

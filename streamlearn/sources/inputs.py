@@ -75,7 +75,7 @@ class ReadRequest:
 
 
 class Values:
-    """Dicts or a data frame."""
+    """A source of Python's own values: one dict, many dicts, or a data frame."""
 
     name = "the input"
 
@@ -139,7 +139,7 @@ class File:
                 table = files.enter_context(reader.open_table())
                 sniffer = table.sniffer(cursor.conventions)
                 cursor = replace(reader.table_cursor(cursor), conventions=sniffer.kept)
-                yield from _table_parts(sniffer, table.frames(sniffer), cursor)
+                yield from _table_parts(sniffer, table.frames(sniffer.rules), cursor)
                 return
             form, consumed = reader.text_format(request.types(), cursor.conventions), Consumed()
             cursor = replace(cursor, conventions=form.sniffer.kept)
@@ -158,17 +158,19 @@ def source_of(events: Any) -> Source:
         if isinstance(events, bytes) or not (isinstance(events, Iterable) or is_frame(events)):
             raise InputError(f"Events come as a path, dicts or a data frame, not as {type(events).__name__}.")
         return Values(events)
-    if is_address(path := os.fspath(events)):
+    path = os.fspath(events)
+    if is_address(path):
         raise InputError("A Kafka topic can only be fed.")
     if path == "-":
         refuse_database_file("/dev/fd/0", "Standard input")
-    else:
-        refuse_database_file(path)
+        return Pipe(path)
+    refuse_database_file(path)
     with read_errors(path):
-        return File(path) if path != "-" and stat.S_ISREG(Path(path).stat().st_mode) else Pipe(path)
+        return File(path) if stat.S_ISREG(Path(path).stat().st_mode) else Pipe(path)
 
 
 def parsed(records: Records, cursor: Cursor | None = None, share: float | None = None, voids: bool = False) -> Part:
+    """Return a part for records that have been parsed already."""
     return Part(lambda types: records, cursor, share, voids)
 
 
@@ -185,7 +187,7 @@ def _whole_file_parts(reader: FileReader, request: ReadRequest) -> Iterator[Part
     if reader.table:
         with reader.open_table() as table:
             sniffer = table.sniffer({})
-            yield from _table_parts(sniffer, table.frames(sniffer))
+            yield from _table_parts(sniffer, table.frames(sniffer.rules))
     else:
         form = reader.text_format(request.types(), live=True)
         for block in blocks(reader.chunks(), form, Consumed()):
@@ -193,7 +195,7 @@ def _whole_file_parts(reader: FileReader, request: ReadRequest) -> Iterator[Part
 
 
 class IndependentLines:
-    """Reads JSON Lines from different senders, so that no line may bear on how another is read."""
+    """A reader of JSON Lines that come from different senders, so that no line may bear on how another is read."""
 
     def __init__(self, name: str, options: Options | None = None, kept: Mapping[str, Any] | None = None) -> None:
         sniffer = Sniffer(name, options or Options(), kept)

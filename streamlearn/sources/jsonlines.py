@@ -19,7 +19,7 @@ from streamlearn.model.frames import from_records, is_exact, stacked
 from streamlearn.model.names import folded
 from streamlearn.model.spec import REST
 from streamlearn.numerics import Ints
-from streamlearn.sources.blocks import Block, Cut, TextFormat, count
+from streamlearn.sources.blocks import Block, Cut, TextFormat, count, has_long_line, too_long
 from streamlearn.sources.records import (
     NOT_UTF8,
     TOO_DEEP,
@@ -33,7 +33,9 @@ from streamlearn.sources.records import (
 from streamlearn.sources.sniffer import Sniffer
 
 Shape = dict[str, pl.DataType]  # The fields that polars is told of
+SomeLines = tuple[Ints, pl.DataFrame | None]  # The places of some of a block's lines, and their records
 
+_NO_LINES: SomeLines = np.zeros(0, np.int64), None
 _FEWEST_LINES, _FEW_LINES = 4, 32  # For which polars is worth calling, and worth learning a shape for
 _SAMPLES = 24
 
@@ -52,6 +54,8 @@ _PLAIN = {
 
 
 class JsonLines(TextFormat):
+    """This format has one JSON object on each line."""
+
     def __init__(self, sniffer: Sniffer) -> None:
         super().__init__(sniffer)
         # Hints from the last block. They change how fast a block is read, and never what it holds.
@@ -59,20 +63,12 @@ class JsonLines(TextFormat):
         self._clean = True
 
     def parse(self, block: Block, types: Types, conventions: Conventions) -> Records:
-        quick, frame = np.zeros(0, np.int64), None
-        if block.line_count > _FEWEST_LINES and conventions.decimal != COMMA and not self.has_long_line(block.data):
-            shape, learned_for = self._learned
-            tried = shape if self._clean and learned_for == types and len(shape) <= _room(block, types) else {}
-            frame = _read(block.data, block.line_count, tried, types)
-            if frame is None and block.line_count > _FEW_LINES:
-                sample = (self._load(line, types) for line in _sample(block.data))
-                shape = self._learn(from_records([r for r in sample if isinstance(r, dict)], types), types, block)
-                frame = _read(block.data, block.line_count, shape, types) if self._clean and shape != tried else None
-                if frame is None:
-                    quick, frame = _read_plain_lines(block, shape, types)
-                    self._clean = len(quick) == block.line_count
-            if frame is not None and len(frame) == block.line_count:
-                return Records(frame, {}, lambda rows: block.locate(block.lines[rows]))
+        quick, frame = _NO_LINES
+        is_for_polars = block.line_count > _FEWEST_LINES and conventions.decimal != COMMA
+        if is_for_polars and not has_long_line(block.data, self.limit):
+            quick, frame = self._read_with_polars(block, types)
+        if frame is not None and len(frame) == block.line_count:
+            return Records(frame, {}, lambda rows: block.locate(block.lines[rows]))
 
         slow = np.delete(np.arange(block.line_count), quick)
         texts = zip(slow.tolist(), (block.data[start:end] for start, end in block.lines[slow].tolist()), strict=True)
@@ -93,10 +89,26 @@ class JsonLines(TextFormat):
         malformed = dict(zip(np.searchsorted(lines, list(faults)).tolist(), faults.values(), strict=True))
         return Records(others, malformed, lambda rows: block.locate(block.lines[lines[rows]]))
 
+    def _read_with_polars(self, block: Block, types: Types) -> SomeLines:
+        """Read all lines in the last block's shape, or else in that of a sample, or else read only the plain lines."""
+        shape, learned_for = self._learned
+        tried = shape if self._clean and learned_for == types and len(shape) <= _room(block, types) else {}
+        frame = _read(block.data, block.line_count, tried, types)
+        if frame is None and block.line_count > _FEW_LINES:
+            sample = (self._load(line, types) for line in _sample(block.data))
+            shape = self._learn(from_records([r for r in sample if isinstance(r, dict)], types), types, block)
+            if self._clean and shape != tried:
+                frame = _read(block.data, block.line_count, shape, types)
+            if frame is None:
+                lines, frame = _read_plain_lines(block, shape, types)
+                self._clean = len(lines) == block.line_count
+                return lines, frame
+        return _NO_LINES if frame is None else (np.arange(block.line_count), frame)
+
     def _load(self, line: bytes, types: Types) -> dict[str, Any] | str:
         """Return the record, or why it is malformed."""
         if len(line) > self.limit:
-            return self.too_long
+            return too_long(self.limit)
         try:
             record = _DECODER.decode(line.removeprefix(codecs.BOM_UTF8).decode())
         except UnicodeDecodeError:
@@ -111,13 +123,18 @@ class JsonLines(TextFormat):
         return record if plain else fault_of(record) or with_nested_marked(record, types)
 
     def _learn(self, seen: pl.DataFrame, types: Types, block: Block) -> Shape:
+        """Add the columns of some records to the shape that is tried first, and return that shape."""
         (shape, learned_for), kinds = self._learned, kinds_by_folded_name(types)
         shape = dict(shape) if learned_for == types else {}
-        for column in (column for column in seen.get_columns() if column.name != REST):
+        for column in seen.get_columns():
+            if column.name == REST:
+                continue
             dtype = column.dtype if column.count() else shape.get(column.name)
-            if kind := kinds.get(folded(column.name)):
-                numeric = dtype is None or dtype.is_numeric()
-                dtype = pl.String() if kind in ("text", "time") else pl.Float64() if numeric else dtype
+            kind = kinds.get(folded(column.name))
+            if kind in ("text", "time"):
+                dtype = pl.String()
+            elif kind and (dtype is None or dtype.is_numeric()):
+                dtype = pl.Float64()
             shape[column.name] = dtype or pl.String()
         room = _room(block, types)
         shape = {name: shape[name] for place, name in enumerate(shape) if place < room or folded(name) in kinds}
@@ -126,7 +143,7 @@ class JsonLines(TextFormat):
 
 
 class JsonObjects(JsonLines):
-    """Reads objects that may span lines, by writing each as one line."""
+    """This format has objects that may span lines. Each is written again as one line, and then parsed."""
 
     line_based = False
 
@@ -136,7 +153,7 @@ class JsonObjects(JsonLines):
         spans, lines = np.empty((len(data) + 1, 2), np.int64), np.empty(2 * len(data) + 1, np.uint8)
         found, used = split_values(np.frombuffer(data, np.uint8), spans, lines)
         if not found and len(data) > self.limit and len(data.lstrip(b" \t\r\n,[")) > self.limit:
-            raise LimitError(f"In {self.source}, {self.too_long}, or one of its brackets is never closed.")
+            raise LimitError(f"In {self.source}, {too_long(self.limit)}, or one of its brackets is never closed.")
         return Cut(int(spans[found - 1, 1]) if found else 0, spans[:found].copy(), lines[:used].tobytes())
 
     def holds_record(self, rest: bytes) -> bool:
@@ -154,6 +171,8 @@ class JsonObjects(JsonLines):
 
 
 class JsonArray(JsonObjects):
+    """This format has its objects in one array, which must be closed."""
+
     def check_end(self, rest: bytes) -> None:
         if self.holds_record(rest) or b"]" not in rest:
             raise InputError(f"{self.source} is cut off before the end of its JSON array; the whole records were read.")
@@ -166,35 +185,47 @@ def _room(block: Block, types: Types) -> int:
 
 def _read(data: bytes, lines: int, shape: Shape, types: Types) -> pl.DataFrame | None:
     """Read all lines with polars, or return None if `json` might read any of them otherwise."""
+    if not shape or not data[:64].lstrip().startswith(b"{"):
+        return None
     try:
-        frame = pl.read_ndjson(data, schema=shape) if shape and data[:64].lstrip()[:1] == b"{" else None
+        frame = pl.read_ndjson(data, schema=shape).rechunk()
     except pl.exceptions.PolarsError:
         return None
-    if frame is None or len(frame) != lines or may_nest(frame := frame.rechunk(), types):
+    if len(frame) != lines or may_nest(frame, types):
         return None
     columns = frame.get_columns()
     texts = [column.alias("") for column in columns if column.dtype == pl.String]
-    # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count below.
+    # polars turns half a surrogate pair into NUL, and an escaped colon would upset the count of colons.
     if b"\\" in data and (b"\\u003" in data or any(text.str.contains("\0", literal=True).any() for text in texts)):
         return None
     if not all(is_exact(column) for column in columns if column.name not in types):
         return None
+    return frame if _holds_every_field(frame, data) else None
 
-    # Each field has one colon. Any left over belong to nulls, or else to fields that were dropped or repeated.
-    def inside(token: str) -> int:
-        names = sum(column.count() * column.name.count(token) for column in columns)
-        joined = (text.str.join("\0").cast(pl.Binary).item() for text in texts)
-        return names + sum(
-            count(text, ord(token)) if len(token) == 1 else text.count(token.encode()) for text in joined
-        )
 
+def _holds_every_field(frame: pl.DataFrame, data: bytes) -> bool:
+    """Tell whether polars has dropped no field of these lines, be it unknown or repeated.
+
+    Each field has one colon. So every colon must belong to a value in the frame, lie in a text, or precede a null.
+    """
+    columns = frame.get_columns()
     spare = count(data, ord(":")) - sum(column.count() for column in columns)
-    spare -= inside(":") if spare else 0
-    spare -= sum(data.count(null.encode()) - inside(null) for null in (":null", ": null")) if spare else 0
-    return None if spare else frame
+    if not spare:
+        return True
+    texts = [column.alias("") for column in columns if column.dtype == pl.String]
+    joined = b"\0".join(text.str.join("\0").cast(pl.Binary).item() for text in texts)
+
+    def in_names(token: bytes) -> int:
+        return sum(column.count() * column.name.encode().count(token) for column in columns)
+
+    spare -= count(joined, ord(":")) + in_names(b":")
+    for null in (b":null", b": null"):
+        if spare:
+            spare -= data.count(null) - joined.count(null) - in_names(null)
+    return not spare
 
 
-def _read_plain_lines(block: Block, shape: Shape, types: Types) -> tuple[Ints, pl.DataFrame | None]:
+def _read_plain_lines(block: Block, shape: Shape, types: Types) -> SomeLines:
     """Return the lines that hold nothing but known fields with plain values, and their frame."""
     members = []
     for dtype, value in _PLAIN.items():
@@ -204,7 +235,7 @@ def _read_plain_lines(block: Block, shape: Shape, types: Types) -> tuple[Ints, p
     lines = pl.Series([block.data.decode(errors="replace")]).str.split("\n").explode()
     plain = lines.str.contains(rf"^{_SPACE}\{{(?:{member},)*{member}\}}{_SPACE}$", strict=False).fill_null(False)
     frame = _read(lines.filter(plain).str.join("\n").item().encode(), int(plain.sum()), shape, types)
-    return plain.arg_true().to_numpy().astype(np.int64)[: 0 if frame is None else None], frame
+    return _NO_LINES if frame is None else (plain.arg_true().to_numpy().astype(np.int64), frame)
 
 
 class _Repeats(dict[str, Any]):
@@ -212,6 +243,7 @@ class _Repeats(dict[str, Any]):
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a JSON object. A field may be repeated if it has a value only once."""
     record = dict(pairs)
     if len(record) == len(pairs):
         return record
@@ -223,6 +255,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
 def _sample(data: bytes) -> Iterator[bytes]:
+    """Yield some lines from all over a block."""
     for place in range(0, len(data), len(data) // _SAMPLES + 1):
         start, end = data.rfind(b"\n", 0, place) + 1, data.find(b"\n", place)
         yield data[start : len(data) if end < 0 else end]

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from streamlearn.database_files import is_database_file, refuse_database_file
 from streamlearn.errors import InputError, StreamlearnError
-from streamlearn.sources.chunks import read_errors
+from streamlearn.sources.chunks import Positioned, read_errors
 from streamlearn.sources.formats import uncompressed_name
 from streamlearn.sources.lakes import TableGuard, is_data, is_wanted
 from streamlearn.sources.resume import cursor_path, shown_path
@@ -36,7 +36,8 @@ class Location:
         """The path by which `feed` would know the file."""
         if self.url is None:
             return cursor_path(self.path)
-        return self.name[: len(self.name) - len(Path(self.name).name)] + uncompressed_name(Path(self.name).name)
+        base_name = Path(self.name).name
+        return self.name.removesuffix(base_name) + uncompressed_name(base_name)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -48,7 +49,7 @@ class Location:
         system = _file_system(self.url)[0]
         with (
             system.open(self.path, "rb", block_size=_READ_AHEAD_BYTES) as file,
-            io.BufferedReader(_Apart(file)) as ours,
+            io.BufferedReader(_OnSharedFile(file)) as ours,
         ):
             yield ours
 
@@ -68,31 +69,23 @@ class Location:
             raise InputError(f"Cannot read {self.name}: {cause}.") from None
 
     def _scrubbed(self, text: str) -> str:
-        return scrubbed(text, self.url or "", self.name)
+        return _without_secrets(text, self.url or "", self.name)
 
 
-class _Apart(io.RawIOBase):
-    """A file with a position of its own. Some file systems hand every reader the same object."""
+class _OnSharedFile(Positioned):
+    """A reader of a file of fsspec. Some file systems hand every reader the same object."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._offset = file, 0
+        self._file = file
 
-    def readable(self) -> bool:
-        return True
+    def _size(self) -> int:
+        return self._file.seek(0, os.SEEK_END)
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._offset = offset + (self._file.seek(0, whence) if whence == os.SEEK_END else (0, self._offset)[whence])
-        return self._offset
-
-    def readinto(self, buffer: Any) -> int:
-        if self._file.tell() != self._offset:
-            self._file.seek(self._offset)
+    def _read_at(self, offset: int, buffer: Any) -> int:
+        if self._file.tell() != offset:
+            self._file.seek(offset)
         data = self._file.read(len(buffer))
         buffer[: len(data)] = data
-        self._offset += len(data)
         return len(data)
 
 
@@ -109,8 +102,9 @@ def locations(patterns: Iterable[str | os.PathLike[str]]) -> list[Location]:
             matches = _remote_matches(given, system, path) if is_url else _local_matches(given)
             if _is_local(pattern):
                 matches = [match for match in matches if not is_database_file(match.path)]
-            if not matches:  # File systems answer alike for what is absent and for what is forbidden.
-                raise InputError(f"No file matches {given.name}{', or access to it is denied' * is_url}.")
+            if not matches:  # Remote file systems answer alike for what is absent and for what is forbidden.
+                or_denied = ", or access to it is denied" if is_url else ""
+                raise InputError(f"No file matches {given.name}{or_denied}.")
             if "://" not in path:  # HTTP's paths are whole URLs, and it has no folders.
                 guard, paths = guards.setdefault(system, TableGuard(system)), [match.path for match in matches]
                 _check_tables(guard, paths, is_named=paths == [path])
@@ -127,7 +121,7 @@ def _is_local(url: str) -> bool:
 
 def _refuse_database(given: Location) -> None:
     """Refuse one of the database's files that is named outright, be it as the archive at the end of a chain."""
-    path = links(given.url)[-1] if given.url else given.path
+    path = _links(given.url)[-1] if given.url else given.path
     if _is_local(path):
         refuse_database_file(path.split("://", 1)[-1], given.name)
 
@@ -136,7 +130,7 @@ def _file_system(url: str) -> tuple[Any, str]:
     """Return a URL's file system and its path there. A shared one would never forget a folder's listing."""
     from fsspec import url_to_fs
 
-    chain = links(url)
+    chain = _links(url)
     if len(chain) > 1:  # An archive or a cache reads through the last link.
         url_to_fs(chain[-1])[0].invalidate_cache()
     system, path = url_to_fs(url)
@@ -179,7 +173,8 @@ def _local_matches(given: Location) -> list[Location]:
 
 def _files_at(path: Path, seen: set[Path]) -> Iterator[str]:
     """Find the file, or those of the folder. Links are followed, and whatever cannot be read is an error."""
-    with read_errors(name := shown_path(str(path))):
+    name = shown_path(str(path))
+    with read_errors(name):
         mode = path.stat().st_mode
         if stat.S_ISREG(mode):
             yield str(path)
@@ -188,7 +183,8 @@ def _files_at(path: Path, seen: set[Path]) -> Iterator[str]:
         elif path.resolve() not in seen:
             seen.add(path.resolve())
             for inner in sorted(path.iterdir()):
-                yield from _files_at(inner, seen) if is_data(inner.name) else ()
+                if is_data(inner.name):
+                    yield from _files_at(inner, seen)
 
 
 def _remote_matches(given: Location, system: Any, pattern: str) -> list[Location]:
@@ -207,7 +203,7 @@ def _remote_matches(given: Location, system: Any, pattern: str) -> list[Location
     else:
         return [Location(given.name, pattern, given.url)] if system.exists(pattern) else []
     paths = {path for path in paths if not path.endswith("/")}  # Consoles mark a folder with an empty object.
-    first, *chain = links(given.name)
+    first, *chain = _links(given.name)
     before = first.rstrip("/").removesuffix(public(pattern).strip("/"))
     return [Location("::".join([before + public(path).lstrip("/"), *chain]), path, given.url) for path in sorted(paths)]
 
@@ -220,7 +216,7 @@ _HTTP_QUERY = re.compile(r"\?.*")
 _LINK = re.compile(r"::(?![\w:]*\]|[^/]*@)")
 
 
-def links(url: str) -> list[str]:
+def _links(url: str) -> list[str]:
     return _LINK.split(url)
 
 
@@ -230,12 +226,12 @@ def public(url: str) -> str:
     >>> public("zip://a?.csv::sftp://ann:p@ss/word@host:22/logs.zip"), public("https://host/a@b.csv?signature=f00")
     ('zip://a?.csv::sftp://host:22/logs.zip', 'https://host/a@b.csv')
     """
-    return shown_path("::".join(_split(link)[0] for link in links(url)))
+    return shown_path("::".join(_split(link)[0] for link in _links(url)))
 
 
-def scrubbed(text: str, url: str, name: str) -> str:
+def _without_secrets(text: str, url: str, name: str) -> str:
     """Remove a URL's secrets from a text, whole or in pieces. What stands in its file's name is no secret."""
-    found = [secret for link in links(url) for secret in _split(link)[1]]
+    found = [secret for link in _links(url) for secret in _split(link)[1]]
     pieces = [piece for secret in found for piece in re.split("[:@?&=]", secret) if len(piece) > 7]
     passwords = [secret[:-1].partition(":")[2] for secret in found if secret.endswith("@")]
     spellings = {spelling for secret in (*found, *pieces, *passwords) for spelling in (secret, unquote(secret))}

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -27,10 +28,9 @@ _DRAFT_PREFIX = ".streamlearn-draft-"
 
 
 def output_format(path: Path) -> str:
-    name = named_format(str(path))
-    if name not in ("jsonl", "csv", "tsv", "parquet") or (
-        name == "parquet" and uncompressed_name(str(path)) != str(path)
-    ):
+    """Return the format that a file's suffix asks for. Only text may be compressed."""
+    name, is_compressed = named_format(str(path)), uncompressed_name(str(path)) != str(path)
+    if name not in ("jsonl", "csv", "tsv", "parquet") or (name == "parquet" and is_compressed):
         raise InputError(f"Cannot tell what to write to {path}; end its name in .jsonl, .csv, .tsv or .parquet.")
     return name
 
@@ -126,8 +126,7 @@ def write_frames(
             return
         with xopen(draft, "wb", threads=0) as file:
             if name == "jsonl":
-                for frame in frames:
-                    file.write(_textual(frame, nested=False).write_ndjson().encode())
+                _write_each(frames, lambda frame: file.write(_textual(frame, nested=False).write_ndjson().encode()))
             else:
                 write_delimited(file, frames, empty, "\t" if name == "tsv" else ",")
 
@@ -137,33 +136,43 @@ def _write_parquet(path: Path, frames: Iterable[pl.DataFrame], empty: pl.DataFra
 
     schema = empty.to_arrow().schema
     texts = [name for name, dtype in empty.schema.items() if dtype == pl.String]
-    with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=texts, write_page_checksum=True) as writer:
-        for frame in frames:
-            writer.write_table(frame.to_arrow())
+    codec = "zstd" if metadata else "snappy"  # An export is for keeping. On computed numbers zstd is slow for little.
+    with pq.ParquetWriter(path, schema, compression=codec, use_dictionary=texts, write_page_checksum=True) as writer:
+        _write_each(frames, lambda frame: writer.write_table(frame.to_arrow()))
         if metadata:
             writer.add_key_value_metadata(metadata)
 
 
 def write_delimited(file: IO[bytes], frames: Iterable[pl.DataFrame], empty: pl.DataFrame, separator: str) -> None:
+    """Write CSV under the header of the `empty` frame, so that no spreadsheet takes any of it for a formula."""
     header = pl.DataFrame(schema=dict.fromkeys(guarded(pl.Series(empty.columns)), pl.String))
     file.write(header.write_csv(separator=separator).encode())
-    for frame in frames:
-        safe = pl.DataFrame(
-            [guarded(column) if column.dtype == pl.String else column for column in _textual(frame, nested=True)]
-        )
-        file.write(safe.write_csv(separator=separator, include_header=False).encode())
+
+    def write(frame: pl.DataFrame) -> None:
+        columns = [guarded(column) if column.dtype == pl.String else column for column in _textual(frame, nested=True)]
+        file.write(pl.DataFrame(columns).write_csv(separator=separator, include_header=False).encode())
+
+    _write_each(frames, write)
+
+
+def _write_each(frames: Iterable[pl.DataFrame], write: Callable[[pl.DataFrame], object]) -> None:
+    """Write each frame on another thread, while this one makes the next."""
+    with ThreadPoolExecutor(1) as writer:
+        writing: Future[object] = writer.submit(lambda: None)
+        for frame in frames:
+            writing.result()
+            writing = writer.submit(write, frame)
+        writing.result()
 
 
 def _textual(frame: pl.DataFrame, nested: bool) -> pl.DataFrame:
-    """Put text for the values that the format would lose, or spell otherwise than a model reads them."""
+    """Put text for the values that the format would lose or misspell, which may include the `nested` ones."""
 
     def plain(column: pl.Series) -> bool:
         if column.dtype == pl.Float64:
             return not column.alias("").is_infinite().any()
-        return (
-            column.dtype in (pl.String, pl.Boolean)
-            or column.dtype.is_integer()
-            or (column.dtype.is_nested() and not nested)
-        )
+        if column.dtype.is_nested():
+            return not nested
+        return column.dtype in (pl.String, pl.Boolean) or column.dtype.is_integer()
 
     return frame.with_columns(written(column) for column in frame if not plain(column))

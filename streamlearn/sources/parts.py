@@ -3,6 +3,7 @@
 Where parts end depends on the file's content alone. One pass finds that out, and hashes the content as a cursor does.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,12 +46,12 @@ class Recipe:
 
 
 class FilePart(NamedTuple):
-    """Bytes of text, or row groups of Parquet, from `start` and before `stop`."""
+    """A part holds the bytes of text, or the row groups of Parquet, from `start` and before `stop`."""
 
     start: int
     stop: int
-    lines: int  # Or rows, before it
-    hash: str  # Of its bytes; for a table, of the file's size and footer
+    lines: int  # How many lines or rows lie before it
+    hash: str  # The hash of its bytes; for a table, that of the file's size and footer
 
 
 @dataclass(frozen=True)
@@ -121,15 +122,16 @@ class _Text(PartedFile):
     def _scan(self, start: Cursor, size: int | None, check: Check | None) -> Plan:
         if start.size and not any(self._reader.chunks(offset=start.size)):
             return Plan(start, start)
-        form, consumed = self._form(start), _Counted()
+        form, consumed = self._form(start), _PartCounter()
         text = self._reader.text_after(start, consumed)
         consumed.cut()
         parts, started = [], False
         chunks = text if size is None else _closed(text.take(size - start.size), form)
         for block in blocks(chunks, form, consumed):
-            if not started and len((records := form.records(block, self._recipe.types)).frame):
-                started = True
-                if check:
+            if not started:
+                records = form.records(block, self._recipe.types)
+                started = len(records.frame) > 0
+                if started and check:
                     check(records)
             if not started:  # The header, which is no part of any part
                 consumed.cut()
@@ -176,14 +178,14 @@ class _Table(PartedFile):
                 yield self._rows(table, _narrowed(table.sniffer(plan.end.conventions), plan), plan.start, part)
 
     def _rows(self, table: TableFile, sniffer: Sniffer, start: Cursor, part: FilePart) -> Iterator[Records]:
-        frames = table.frames(sniffer, range(part.start, part.stop))
+        frames = table.frames(sniffer.rules, range(part.start, part.stop))
         for records in from_frames(frames, start.lines, first=part.lines):
             yield sniffer.read(records.parser, self._recipe.types)
 
 
 @dataclass
-class _Counted(Consumed):
-    """Keeps account of the consumed bytes, and of the part that is under way."""
+class _PartCounter(Consumed):
+    """The consumed bytes of a file, with an account of the part that is under way."""
 
     part_start: int = 0
     part_lines: int = 0
@@ -194,6 +196,7 @@ class _Counted(Consumed):
         return super().add(data)
 
     def cut(self) -> FilePart:
+        """End the part that is under way, and return it."""
         part = FilePart(self.part_start, self.size, self.part_lines, self.part_hasher.hexdigest())
         self.part_start, self.part_lines, self.part_hasher = self.size, self.lines, xxhash.xxh3_128()
         return part
@@ -222,7 +225,7 @@ def _gathered(groups: Sequence[int], skip: int, rows: int) -> Iterator[tuple[int
 def _footer_hash(table: TableFile) -> str:
     """Hash a table's size and end. Parquet's footer has the place, size and range of every column of every group."""
     with table.open() as file:
-        size = file.seek(0, 2)
+        size = file.seek(0, os.SEEK_END)
         file.seek(max(size - _FOOTER_BYTES, 0))
         return f"{size}:{xxhash.xxh3_128_hexdigest(file.read())}"
 

@@ -3,8 +3,9 @@
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,7 @@ import polars as pl
 from streamlearn.families.contract import FieldType
 from streamlearn.limits import MAX_NESTING
 from streamlearn.model.conventions import PLAIN, Conventions
+from streamlearn.model.events import Events
 from streamlearn.model.frames import Record, from_records
 from streamlearn.model.names import UNREADABLE, folded
 from streamlearn.model.values import FEW, as_written
@@ -37,6 +39,11 @@ class Records:
     conventions: Conventions = PLAIN
     kept: Mapping[str, Any] = field(default_factory=dict)  # All that the sniffer knows of the source
     notes: Sequence[str] = ()  # What the user should know about how they were read
+
+    @cached_property
+    def untyped(self) -> Events:
+        """The records as events. These remember what has been taken out of nested fields, which is slow."""
+        return Events.untyped(self.frame, self.conventions)
 
     def parser(self, types: Types, conventions: Conventions) -> "Records":
         """Serve as the `Parser` of records that need no parsing, such as the rows of a table."""
@@ -66,7 +73,7 @@ def with_nested_marked(record: Record, types: Types) -> dict[str, Any]:
     """Mark each nested value that a model reads, so that its JSON cannot pass for a key."""
     marked = dict(record)
     for name, value in record.items():
-        if isinstance(value, dict | list | tuple) and _wanted(name, types):
+        if isinstance(value, dict | list | tuple) and _is_read(name, types):
             marked[name] = f"{UNREADABLE}{as_written(value)}"
     return marked
 
@@ -76,16 +83,15 @@ def kinds_by_folded_name(types: Types) -> dict[str, FieldType]:
     return {folded(name): kind for name, kind in sorted(types.items(), key=lambda item: item[1])}
 
 
-def _wanted(name: str, types: Types) -> str | None:
-    return next((wanted for wanted in types if folded(wanted) == folded(name)), None)
+def _is_read(name: str, types: Types) -> bool:
+    return any(folded(wanted) == folded(name) for wanted in types)
 
 
 def _deeper_than(levels: int, value: Any) -> bool:
     if not isinstance(value, dict | list | tuple):
         return False
-    return levels == 0 or any(
-        _deeper_than(levels - 1, item) for item in (value.values() if isinstance(value, dict) else value)
-    )
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(levels - 1, item) for item in items)
 
 
 def from_dicts(events: Iterable[Any]) -> Iterator[Parser]:
@@ -112,24 +118,14 @@ def _from_run(run: list[Any], first: int, types: Types, conventions: Conventions
         return ((first + row, _spelt(run[row]).encode(errors="backslashreplace")) for row in rows)
 
     if all(type(event) is dict for event in run):
-        try:
+        with suppress(TypeError, ValueError, AttributeError, RecursionError):  # Then each record is looked at.
             frame = from_records(run, types, conventions=conventions)
-        except (TypeError, ValueError, AttributeError, RecursionError):
-            pass
-        else:
             if not may_nest(frame, types):
                 return Records(frame, {}, locate)
     faults = (fault_of(event) if isinstance(event, dict) else "the record is not a dict" for event in run)
     malformed = {row: fault for row, fault in enumerate(faults) if fault}
-    return Records(
-        from_records(
-            [{} if row in malformed else with_nested_marked(event, types) for row, event in enumerate(run)],
-            types,
-            conventions=conventions,
-        ),
-        malformed,
-        locate,
-    )
+    sound = [{} if row in malformed else with_nested_marked(event, types) for row, event in enumerate(run)]
+    return Records(from_records(sound, types, conventions=conventions), malformed, locate)
 
 
 def _spelt(event: Any) -> str:
@@ -139,7 +135,8 @@ def _spelt(event: Any) -> str:
         return object.__repr__(event)
 
 
-def _may_open(texts: pl.Series) -> bool:
+def _may_open_bracket(texts: pl.Series) -> bool:
+    """Rule out quickly that any text begins with "[" or "{", by where those stand in the order of characters."""
     if len(texts) <= FEW:
         return any(text and text[0] in "[{" for text in texts.to_list())
     return str(texts.max()) >= "[" and str(texts.min()) < "|"
@@ -148,11 +145,11 @@ def _may_open(texts: pl.Series) -> bool:
 def may_nest(frame: pl.DataFrame, types: Types) -> bool:
     """Tell whether any text may stand for a nested value that must be marked or refused."""
     for column in frame.get_columns():
-        if column.dtype == pl.String and _may_open(column):
+        if column.dtype == pl.String and _may_open_bracket(column):
             texts = column.alias("")  # polars might take its name for a pattern.
             nested = texts.filter(texts.str.starts_with("{") | texts.str.starts_with("["))
-            if len(nested) and (
-                _wanted(column.name, types) or (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any()
-            ):
+            if len(nested) and _is_read(column.name, types):
+                return True
+            if len(nested) and (nested.str.count_matches(r"[\[{]") >= MAX_NESTING).any():
                 return True
     return False

@@ -13,6 +13,7 @@ import xxhash
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.errors import InputError
 from streamlearn.readable import printable
+from streamlearn.sources.chunks import ChunkBuffer
 from streamlearn.sources.formats import TABLES, uncompressed_name
 
 _DISTINCTIVE_CHANGES = 16
@@ -113,21 +114,16 @@ def resumed(source: str, cursor: Cursor, following: bytes) -> Cursor:
     if not has_grown:
         return cursor
     if cursor.open_start is None:
-        raise half_written(source, cursor)
+        raise InputError(  # The line was backfilled, or fed in format 1, so its event cannot be found.
+            f"{source} was read while its line {cursor.lines + 1:,} was half written, and that has grown; move the "
+            "lines after it to a new file, or name it alone with --again to count all of it as new."
+        )
     return replace(cursor, size=cursor.open_start)
 
 
 def is_rewound(cursor: Cursor) -> bool:
     """Tell whether reading starts at a record that was stored half written, which its next commit must void."""
     return cursor.size == cursor.open_start
-
-
-def half_written(source: str, cursor: Cursor) -> InputError:
-    """Return the error for a line that was backfilled, or fed in format 1, so that its event cannot be found."""
-    return InputError(
-        f"{source} was read while its line {cursor.lines + 1:,} was half written, and that has grown; move the lines "
-        "after it to a new file, or name it alone with --again to count all of it as new."
-    )
 
 
 def _ambiguous(source: str, cause: str) -> InputError:
@@ -137,15 +133,13 @@ def _ambiguous(source: str, cause: str) -> InputError:
 
 def matches(chunks: Iterable[bytes], cursors: Sequence[Cursor]) -> Iterator[tuple[Cursor, bytes]]:
     """Yield the cursors whose consumed bytes begin the content, each with the byte that follows."""
-    hasher, offset, rest, held = xxhash.xxh3_128(), 0, iter(chunks), b""
+    hasher, offset, content = xxhash.xxh3_128(), 0, ChunkBuffer(chunks)
     for cursor in sorted(cursors, key=lambda cursor: cursor.size):
-        while offset < cursor.size and (held := held or next(rest, b"")):
-            part, held = held[: cursor.size - offset], held[cursor.size - offset :]
-            hasher.update(part)
-            offset += len(part)
+        for chunk in content.take(cursor.size - offset):
+            hasher.update(chunk)
+            offset += len(chunk)
         if offset == cursor.size and hasher.hexdigest() == cursor.hash:
-            held = held or next(rest, b"")
-            yield cursor, held[:1]
+            yield cursor, content.next_byte()
 
 
 def _distinctive(start: bytes) -> bool:

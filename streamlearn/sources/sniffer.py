@@ -1,4 +1,4 @@
-"""How a source spells its numbers and times. Each question is settled once, by the first records that bear on it."""
+"""Finds how a source spells numbers and times. The first records that bear on a question settle it for good."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +12,6 @@ import polars as pl
 
 from streamlearn.errors import InputError
 from streamlearn.model.conventions import COMMA, DAY_FIRST, EITHER, MONTH_FIRST, POINT, RULES, Conventions, Votes
-from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.names import folded
 from streamlearn.model.numerals import NUMBER_LIKE, PLAIN_NUMBER_LIKE, currency_of, decimal_votes
@@ -24,7 +23,7 @@ from streamlearn.sources.records import Parser, Records, Types
 WINDOW_BYTES = 2**18  # A file is sniffed in pieces of this size, whatever the size of the blocks that are fed.
 
 _CARRIED = ("currencies", "partition", "registry", "rules")  # What only some cursors hold
-_GLANCE = 16  # So many of an unread field's values show whether it is worth polling.
+_FIRST_VALUES = 16  # So many of an unread field's values show whether it is worth polling.
 
 
 class _Question(NamedTuple):
@@ -56,7 +55,7 @@ _ORDER = _Question(
 
 
 class Sniffer:
-    """Finds out how one source is written.
+    """A sniffer finds out how one source is written.
 
     `kept` is all that is known of that, as JSON for the source's cursor. It fills in as blocks are read.
 
@@ -73,26 +72,26 @@ class Sniffer:
         self.rules: int = self.kept.get("rules", RULES)  # Older ones apply where an old backfill is folded again.
         self.ahead: Callable[[], Iterable[Parser]] | None = None
         self.questions = [_DECIMAL if self.rules >= 2 else _PLAIN_DECIMAL, _ORDER]  # The source may yet answer these.
-        self._lock, self._glanced = Lock(), False
+        self._lock, self._has_read_start = Lock(), False
 
     @property
     def conventions(self) -> Conventions:
         # Semicolons are the sign of a country with decimal commas, so there 1.234 is not taken on trust.
-        wary = (self.kept["layout"] or {}).get("separator") == ";"
-        decimal = self.kept["decimal"] or (EITHER if wary else None)
+        has_semicolons = (self.kept["layout"] or {}).get("separator") == ";"
+        decimal = self.kept["decimal"] or (EITHER if has_semicolons else None)
         return Conventions(decimal, self.kept["time_format"], self.kept["timezone"], self.rules)
 
-    def glance(self, types: Types) -> None:
+    def settle_from_start(self, types: Types) -> None:
         """Settle what the source's first piece shows, which spares a large block the slower reading that polls take."""
-        if self.ahead and not self._glanced:
-            self._glanced = True
+        if self.ahead and not self._has_read_start:
+            self._has_read_start = True
             for parse in islice(self.ahead(), 2):  # The first may be a header alone.
                 self.read(parse, types)
 
     def read(self, parse: Parser, types: Types) -> Records:
         """Parse some records, and return them with the conventions that hold for them."""
         before = self.conventions
-        records = parse(types, before)
+        records = replace(parse(types, before), conventions=before, kept=self.kept)
         for question in self.questions:
             is_open = not self.kept[question.convention] and pl.String in records.frame.dtypes
             if is_open and any(_poll(question, records, types)):
@@ -100,12 +99,15 @@ class Sniffer:
                     if not self.kept[question.convention] and question in self.questions:
                         self._settle(question, parse, types)
         after = self.conventions
+        if after == before and not self.kept.get("partition"):
+            return records
         if after.decimal == COMMA and before.decimal != COMMA and not records.tabular:  # Its bare numbers have points.
             records = parse(types, after)
         frame = _with_partition(records.frame, self.kept.get("partition") or {})
         return replace(records, frame=frame, conventions=after, kept=self.kept)
 
     def _settle(self, question: _Question, here: Parser, types: Types) -> None:
+        """Answer a question from the first records that can, which are those `here` unless the source reads ahead."""
         doubtful = None
         for parse in self.ahead() if self.ahead else [here]:
             records = parse(types, self.conventions)
@@ -148,14 +150,17 @@ def _with_partition(frame: pl.DataFrame, partition: Mapping[str, str | None]) ->
 def _poll(question: _Question, records: Records, types: Types) -> tuple[Votes, Votes]:
     """Return the votes of the fields that are read in such a type, and of the unread fields that look like them."""
     read, unread = Votes(), Votes()
-    texts = [column for column in records.frame if column.dtype == pl.String]
-    fields = Events.untyped(records.frame, records.conventions)
-    for name in (name for name, kind in types.items() if kind in question.kinds):
-        for column in [fields.written(name)] if "." in name else map(fields.column, fields.spellings(name)):
-            read += question.votes(column) if column.dtype == pl.String else Votes()
+    fields = records.untyped
+    for name in [name for name, kind in types.items() if kind in question.kinds]:
+        columns = [fields.written(name)] if "." in name else map(fields.column, fields.spellings(name))
+        for column in columns:
+            if column.dtype == pl.String:
+                read += question.votes(column)
     taken = {spelling for name in types for spelling in fields.spellings(name)}
-    for column in (column for column in texts if column.name not in taken):
-        values = (column.drop_nulls() if column.has_nulls() else column).head(_GLANCE).to_list()
+    for column in records.frame:
+        if column.dtype != pl.String or column.name in taken:
+            continue
+        values = (column.drop_nulls() if column.has_nulls() else column).head(_FIRST_VALUES).to_list()
         if 2 * sum(bool(question.looks.match(value)) for value in values) > len(values):
             unread += question.votes(column.alias(""))
     return read, unread

@@ -1,5 +1,6 @@
 """Follows the tables that stand one below another in a CSV file, as in the reports of Google Analytics."""
 
+import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -60,6 +61,9 @@ class TableStack:
             if start <= place:
                 continue
             after_gap = first_line + start == self._after_gap[0]
+            is_appended = data.startswith(codecs.BOM_UTF8, lines[start, 0])
+            if table.is_read and not (after_gap or is_appended or is_gap(text(start))):
+                continue
             commented = after_gap and self._after_gap[1]
             place, title, cells, height = start, None, list[str](), 1
             while place < len(lines):  # Find the first row of several cells.

@@ -1,4 +1,4 @@
-"""Parquet, Arrow and data frames."""
+"""Reads Parquet, Arrow and data frames as records."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +22,7 @@ _LZ4_MARK, _ZSTD_MARK = 0x184D2204, 0xFD2FB528
 
 @contextmanager
 def table_errors(source: str) -> Iterator[None]:
+    """Turn the errors of pyarrow and polars into messages that name the source."""
     import pyarrow as pa
 
     try:
@@ -77,7 +78,8 @@ def arrow_frames(file: IO[bytes], source: str) -> Iterator[pl.DataFrame]:
         is_file = file.read(6) == b"ARROW1"
         file.seek(0)
         reader: Any = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        for batch in batches:
             batch.validate(full=True)
             yield from_frame(batch)
 
@@ -105,11 +107,13 @@ def from_frames(
 
 
 def _regrouped(frames: Iterable[pl.DataFrame], scale: float) -> Iterator[pl.DataFrame]:
+    """Cut large frames and join small ones, so that `scale` times the weight of each is near 1."""
     held: list[pl.DataFrame] = []
     size = 0.0
     for frame in frames:
         pieces = int(scale * _weight(frame)) + 1
-        for piece in frame.iter_slices(len(frame) // pieces + 1) if pieces > 2 else [frame]:
+        slices = frame.iter_slices(len(frame) // pieces + 1) if pieces > 2 else [frame]
+        for piece in slices:
             held.append(piece)
             size += scale * _weight(piece)
             if size >= 0.5:
@@ -120,6 +124,7 @@ def _regrouped(frames: Iterable[pl.DataFrame], scale: float) -> Iterator[pl.Data
 
 
 def _weight(frame: pl.DataFrame) -> float:
+    """Return how many commits of a good size a frame would fill."""
     return max(frame.height * frame.width / _CELLS_AT_ONCE, frame.estimated_size() / _BYTES_AT_ONCE)
 
 

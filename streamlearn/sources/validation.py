@@ -1,4 +1,4 @@
-"""The validation of records: each field gets its type, and the records that no model can use are rejected."""
+"""Gives each field of some records its type, and rejects the records that no model can use."""
 
 import shlex
 from collections import Counter
@@ -38,7 +38,7 @@ Reads = Sequence[tuple[str, FieldType]]  # The fields that one model needs, each
 
 @dataclass(frozen=True)
 class RecordValidator:
-    """Gives the fields of one source's records their types, and rejects the records that do not fit."""
+    """A validator gives the fields of one source's records their types, and rejects the records that do not fit."""
 
     source: str  # What messages and rejects call it
     missing: Sequence[str] = ()  # Further spellings of a missing value
@@ -73,9 +73,9 @@ class RecordValidator:
                 reasons = dict.fromkeys(absent, f"{name} is missing, and the stream needs an id") | reasons
         others = (fields.column(name) for name in fields.unread.columns if name not in types)
         unread = [_storable(column, records.conventions) for column in others]
-        spelt = records.conventions.timezone or is_unit(records.conventions)
-        spelt = spelt or any(column.dtype != pl.Float64 for column in (*typed, *unread, *invalid))
-        conventions = fields.conventions if spelt else {}
+        are_numbers = all(column.dtype == pl.Float64 for column in (*typed, *unread, *invalid))
+        needs_conventions = not are_numbers or records.conventions.timezone or is_unit(records.conventions)
+        conventions = fields.conventions if needs_conventions else {}
         events = Events(fields.count, pl.DataFrame(typed), pl.DataFrame(unread), conventions, pl.DataFrame(invalid))
         rows = sorted(reasons)
         reading = {name: value for name, value in dict(records.kept).items() if value}
@@ -103,9 +103,9 @@ class RecordValidator:
             records = replace(records, frame=_with_invalid_restored(records.frame))
         own = [column for column in records.frame.get_columns() if column.name not in (POSITION, ARRIVAL, RETRACTED)]
         columns = {column.name: _blanked(column, missing, records.conventions) for column in own}
-        untouched = not missing and len(own) == records.frame.width
-        frame = records.frame if untouched else side_by_side([*columns.values()], len(records.frame))
-        given = Events.untyped(frame, records.conventions)
+        given = records.untyped
+        if missing or len(own) < records.frame.width:
+            given = Events.untyped(side_by_side([*columns.values()], given.count), records.conventions)
         tabular, changes = records.tabular and POSITION not in records.frame, dict[str, pl.Series]()
         for name in types:
             spellings = given.spellings(name)
@@ -119,8 +119,8 @@ class RecordValidator:
             elif spellings != [name] and given.spellings(name):
                 found = [given.column(spelling) for spelling in spellings] or [pl.Series().clear(given.count)]
                 changes[name] = given.sole(found).alias(name)
-        for name in columns if tabular else ():  # A later model must not fill the gaps of `t` from `T`.
-            if name not in types and len(given.spellings(name)) > 1:
+        for name in columns:  # A later model must not fill the gaps of a table's `t` from its `T`.
+            if tabular and name not in types and len(given.spellings(name)) > 1:
                 changes[name] = written(columns[name], records.conventions).fill_null("")
         if not changes:
             return given
@@ -180,15 +180,18 @@ class RecordValidator:
     def _check_times(self, records: Records, types: Types, specs: Sequence[Spec]) -> None:
         """Refuse first records whose times are numbers of an unclear unit."""
         timed = [] if self.counts_seconds else [spec for spec in specs if spec.raw_times]
-        fields = self.fields(records, types) if timed else None
+        if not timed:
+            return
+        fields = self.fields(records, types)
         for spec in timed:
-            if fields and (doubt := unit_doubt(spec, fields)):
+            if doubt := unit_doubt(spec, fields):
                 raise InputError(
                     f"In {self.source}, {doubt.cause}, so nothing was stored; pass --time-format {doubt.time_format}, "
                     "or else seconds or milliseconds."
                 )
 
     def _absent(self, fields: Events, names: Sequence[str]) -> str | None:
+        """Say which of these fields the records lack, if any."""
         for name in names:
             if not fields.has(name):
                 present = fields.names
@@ -197,10 +200,13 @@ class RecordValidator:
         return None
 
     def _mistyped(self, fields: Events, reads: Reads, spec: Spec | None = None) -> str | None:
+        """Say which of these fields has many values of another type, if any."""
         for name, kind in reads:
             column, wrong = fields.read(name, kind)
-            count = 0 if wrong is None else int(wrong.sum())
-            if wrong is None or not _much(count, count + column.count()):
+            if wrong is None:
+                continue
+            count = int(wrong.sum())
+            if not _are_many(count, count + column.count()):
                 continue
             example = written(fields.written(name).filter(wrong))[0]
             fault, remedy = _fault(name, example, kind, fields.spelling), ""
@@ -216,6 +222,7 @@ class RecordValidator:
         return None
 
     def _too_many_levels(self, fields: Events, spec: Spec) -> str | None:
+        """Say which factor takes a model past its limit of columns, if any."""
         raw = [name for name in spec.parsed.factors if (name, "text") not in spec.derivation.derived]
         levels = {name: fields.read(name, "text")[0].drop_nulls().n_unique() for name in raw}
         if sum(levels.values()) <= spec.level_room:
@@ -239,7 +246,7 @@ def _matching(fields: Events, spec: Spec) -> Events:
 def check_soundness(source: str, records: Records) -> None:
     """Refuse a source whose first records are in another encoding, or are all malformed."""
     reasons = Counter(records.malformed.values())
-    if _much(reasons[NOT_UTF8], len(records.frame)):
+    if _are_many(reasons[NOT_UTF8], len(records.frame)):
         raise InputError(f"{source} is not UTF-8 text; name its encoding, as in --encoding latin-1.")
     if len(records.frame) < 2 or reasons.total() < len(records.frame):  # A lone record may be half written.
         return
@@ -286,6 +293,7 @@ def _with_invalid_restored(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _problems(fields: Events, name: str, kind: FieldType, wrong: pl.Series) -> Iterator[tuple[int, str]]:
+    """Return the rows in which a field is `wrong`, each with the reason."""
     values = written(fields.written(name).filter(wrong), fields.spelling).to_list()
     faults: Mapping[str, str] = {value: _fault(name, value, kind, fields.spelling) for value in set(values)}
     return zip(wrong.arg_true().to_list(), map(faults.__getitem__, values), strict=True)
@@ -319,11 +327,15 @@ def _number(text: str, conventions: Conventions) -> float | None:
     return None
 
 
-def _much(wrong: int, of: int) -> bool:
+def _are_many(wrong: int, of: int) -> bool:
+    """Tell whether so many wrong values show that a source is being misread."""
     return (wrong >= 3 and wrong > 0.75 * of) or (wrong >= 20 and wrong > 0.25 * of)
 
 
 def _storable(column: pl.Series, conventions: Conventions) -> pl.Series:
-    """Under a decimal comma fractions are kept as text, so that no later change of type can give them a point."""
+    """Return an unread column as it is stored.
+
+    Under a decimal comma fractions are kept as text, so that no later change of type can give them a point.
+    """
     fractional = conventions.decimal == COMMA and (column.dtype.is_float() or column.dtype.is_decimal())
     return written(column, conventions) if fractional or column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column

@@ -1,8 +1,10 @@
 """Every record is accepted, or rejected as it was written; and a source that was not meant this way is refused."""
 
+import gc
 import gzip
 import io
 import json
+import sys
 import tracemalloc
 
 import polars as pl
@@ -238,3 +240,18 @@ def test_an_endless_line_is_one_reject_in_bounded_memory(bench, name, start, end
         tracemalloc.stop()
     assert (fed.accepted, fed.rejected) == (1, 1)
     assert peak < 2**26
+
+
+@pytest.mark.parametrize("form", ["csv", "ndjson", "json", "parquet"])
+def test_a_body_is_freed_without_the_garbage_collector(form):
+    buffer = io.BytesIO()
+    getattr(pl.DataFrame({"x": [1.5, 2.5], "y": [3, 4]}), f"write_{form}")(buffer)
+    body, types = buffer.getvalue(), {"x": "number", "y": "number"}
+    references = sys.getrefcount(body)
+    gc.disable()
+    try:
+        parts = Body("the request", body).parts(ReadRequest(Options(), lambda: types, None))
+        assert sum(len(part.parse(types).frame) for part in parts) == 2
+        assert sys.getrefcount(body) == references
+    finally:
+        gc.enable()

@@ -7,13 +7,13 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from typing import Any
 
 from streamlearn.batch import Cursor
 from streamlearn.errors import InputError
 from streamlearn.model.names import folded
-from streamlearn.sources.blocks import Block, Consumed, TextFormat, blocks
+from streamlearn.sources.blocks import BlockCutter, Consumed, TextFormat
 from streamlearn.sources.chunks import CHUNK_BYTES, as_utf8, encoding_of, file_chunks, is_compressed
 from streamlearn.sources.files import advanced
 from streamlearn.sources.follow.files import ListedFile
@@ -22,7 +22,7 @@ from streamlearn.sources.formats import table_format, text_format
 from streamlearn.sources.inputs import Part, ReadRequest, parsed
 from streamlearn.sources.resume import is_rewound, matches, shown_path
 
-_WITNESS_BYTES = 1024  # So many are read twice, to notice a file that was emptied and has grown again.
+_OVERLAP_BYTES = 1024  # So many are read twice, to notice a file that was emptied and has grown again.
 _SAMPLE_BYTES = 2**15
 
 
@@ -94,7 +94,7 @@ def _decoder(encoding: str | None) -> Callable[[bytes], bytes]:
 
 
 class Tail:
-    """Reads a file on from a cursor, which moves by whole lines: the end of a half-written one is waited for."""
+    """A tail reads a file on from a cursor, which moves by whole lines. It waits for a half-written line's end."""
 
     def __init__(
         self, file: LogFile, cursor: Cursor, request: ReadRequest, find_predecessor: Callable[[], Cursor | None]
@@ -102,13 +102,13 @@ class Tail:
         self._file, self.cursor, self._request, self._find_predecessor = file, cursor, request, find_predecessor
         self.truncated = False
         self._consumed = Sampled()
-        self._form: TextFormat | None = None
+        self._form: TextFormat | None = None  # The first whole line chooses it.
+        self._cutter: BlockCutter | None = None
         self.is_compressed = is_compressed(file.open())
         self._archive = file_chunks(file.open()) if self.is_compressed else None
         self._decode: Callable[[bytes], bytes] | None = None  # The file's first bytes choose it.
-        self._offset, self._witness, self._held = 0, b"", b""
-        self._overlong: Block | None = None
-        self._overlong_start = 0
+        self._offset, self._overlap = 0, b""
+        self._held = b""  # The text that the cutter has not had yet
 
     @property
     def lag_bytes(self) -> int:
@@ -131,27 +131,34 @@ class Tail:
     def _read(self) -> bytes:
         if self._archive:
             return next(self._archive, b"")
-        size = len(self._witness) + min(self.lag_bytes, CHUNK_BYTES)
-        data = os.pread(self._file.open(), size, self._offset - len(self._witness))
-        self.truncated |= not data.startswith(self._witness)
+        size = len(self._overlap) + min(self.lag_bytes, CHUNK_BYTES)
+        data = os.pread(self._file.open(), size, self._offset - len(self._overlap))
+        self.truncated |= not data.startswith(self._overlap)
         if self.truncated:
             return b""
-        chunk, self._witness = data[len(self._witness) :], data[-_WITNESS_BYTES:]
+        chunk, self._overlap = data[len(self._overlap) :], data[-_OVERLAP_BYTES:]
         self._offset += len(chunk)
         return chunk
 
     def _take(self, final: bool) -> Iterator[Part]:
         if not self._consumed.size:
             self._held = self._held.removeprefix(codecs.BOM_UTF8).lstrip(b"\0")
-        if (form := self._form or self._open_form(final)) is None:
+        form = self._form = self._form or self._open_form(final)
+        if form is None:
             return
-        if (skip := self.cursor.size - self._consumed.size) > 0:
+        cutter = self._cutter = self._cutter or BlockCutter(form, self._consumed)
+        skip = self.cursor.size - self._consumed.size
+        if skip > 0:
             self._consumed.add(self._held[:skip])
             self._held = self._held[skip:]
             if self._consumed.size == self.cursor.size and not is_rewound(self.cursor):
                 self.truncated = self._consumed.hasher.hexdigest() != self.cursor.hash
-        for block in () if self.truncated else self._blocks(form, final):
-            if len((records := form.records(block, self._request.types())).frame):
+        if self.truncated:
+            return
+        text, self._held = self._held, b""
+        for block in chain(cutter.add(text), cutter.finish() if final else ()):
+            records = form.records(block, self._request.types())
+            if len(records.frame):
                 start = replace(self.cursor, conventions=form.sniffer.kept, following=True)
                 self.cursor = self._consumed.cursor(start, self._file.entry)
                 yield parsed(records, self.cursor, voids=is_rewound(start))
@@ -159,7 +166,8 @@ class Tail:
     def _open_form(self, final: bool) -> TextFormat | None:
         """Settle the format, once there is a whole line to tell it by."""
         name, options, types = shown_path(self._file.entry.name), self._request.options, self._request.types()
-        whole = final or self.cursor.size or b"\n" in self._held.lstrip() or len(self._held) >= CHUNK_BYTES
+        has_line = b"\n" in Consumed().with_line_feeds(self._held).lstrip()
+        whole = final or self.cursor.size or has_line or len(self._held) >= CHUNK_BYTES
         if not (whole and self._held.strip()):
             return None
         kept = self.cursor.conventions
@@ -168,7 +176,6 @@ class Tail:
         form = text_format(self.cursor.path, self._held, options, live=True, fields=types, kept=kept)
         if table_format(name, self._held, options) or not form.line_based:
             raise InputError(f"{name} cannot be followed: that takes JSON Lines, CSV or TSV.")
-        self._form = form
         return form
 
     def _inherited_conventions(self) -> dict[str, Any]:
@@ -189,22 +196,3 @@ class Tail:
         if len(cells) != layout["width"] or names.intersection(map(folded, cells)):
             return {}
         return {**predecessor.conventions, "layout": {**layout, "header_line": 0}}
-
-    def _blocks(self, form: TextFormat, final: bool) -> Iterator[Block]:
-        consumed = self._consumed
-        if self._overlong is None and len(self._held) > form.limit and b"\n" not in self._held:
-            self._overlong = Block(self._held[: form.limit], consumed.lines + 1, 0, fault=form.too_long)
-            self._overlong_start = consumed.size
-        if overlong := self._overlong:  # Only the start of an endless line is kept.
-            end = self._held.find(b"\n") + 1
-            consumed.add(self._held[: end or None])
-            consumed.open_start = None if end else self._overlong_start
-            self._held = self._held[end:] if end else b""
-            if end or final:
-                self._overlong = None
-                yield overlong
-        data, before = self._held if final else self._held[: self._held.rfind(b"\n") + 1], consumed.size
-        for block in blocks([data], form, consumed, stopped=lambda: not final):
-            if consumed.size > before:  # Otherwise it is a quoted cell that is still open.
-                self._held, before = self._held[consumed.size - before :], consumed.size
-                yield block
