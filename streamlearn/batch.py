@@ -11,6 +11,8 @@ HEAD_BYTES = 4096  # Files that agree in fewer bytes may do so by chance.
 
 
 class Reject(NamedTuple):
+    """A record that does not enter the log, as it was written."""
+
     source: str
     line: int  # Or the row, where the source has no lines
     reason: str
@@ -34,9 +36,9 @@ class Cursor:
     open_line: bool = False  # The last line had no line end, so it may have been half written
     again: bool = False  # A feed with --again began this, and has not ended
     conventions: dict[str, Any] = field(default_factory=dict)  # How the source spells its numbers and times
-    inode: str | None = None  # Of a followed file, which tells it from a successor that starts alike
+    inode: str | None = None  # A followed file's inode tells it from a successor that starts alike.
     modified: int = 0  # When a followed file had last been written to, in nanoseconds since 1970
-    following: bool = False  # A followed file that may get more lines
+    following: bool = False  # The file is followed, and may get more lines.
     host: str | None = None  # Where it was last followed: several machines may each have a file at one path
     sample: str = ""  # The hashes of a followed file's first and last records
     copied: bool = False  # Another file began alike, so what follows in this one may have been counted.
@@ -47,7 +49,7 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Partition:
-    """This says how far one partition of a Kafka topic has been read."""
+    """A partition of a Kafka topic, and how far it has been read."""
 
     next_offset: int
     epoch: int | None = None  # That of the last message's leader, by which the broker can tell if it has been replaced
@@ -62,10 +64,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Topic:
-    """This says how far a Kafka topic has been read.
-
-    It is known by its cluster's id and its name, whatever the brokers.
-    """
+    """A Kafka topic, and how far it has been read. It is known by its cluster's id and its name."""
 
     cluster: str
     name: str
@@ -80,6 +79,8 @@ class Topic:
 
 @dataclass(frozen=True)
 class Batch:
+    """Some typed events, and the rejects that lay among them."""
+
     events: Events
     types: dict[str, FieldType]  # What the typed fields were read as
     rejects: list[Reject] = field(default_factory=list)

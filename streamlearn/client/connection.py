@@ -18,13 +18,14 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 import numpy as np
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from streamlearn.errors import AccessError, LimitError, NotFoundError, StoreError, StreamlearnError
 from streamlearn.families.contract import Entry
 from streamlearn.limits import settings
 from streamlearn.model.values import as_written
 from streamlearn.service.requests import Request
-from streamlearn.service.wire import ENTRY_HEADER, Server, problem_type, subclasses, with_entries
+from streamlearn.service.wire import ENTRY_HEADER, Server, WireMessage, problem_type, subclasses, with_entries
 
 Outcome = TypeVar("Outcome")
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -32,8 +33,8 @@ Body = Request | BaseModel | bytes | None
 
 _TRANSIENT_STATUSES = (408, 429, 502, 503, 504)  # The daemon's own are 408 and 503.
 _CONNECT_SECONDS = 10
-_EXPANSION = 32  # A byte of CSV can take 16 in a column, and a third more in base64.
-_LARGEST_BLOCK_BYTES = 2**21
+_EXPANSION = 8  # A byte of CSV seldom takes more, as a column in base64. A request that is too large is split.
+_LARGEST_BLOCK_BYTES = 2**23
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2
 
 _parsed_url = lru_cache(maxsize=256)(httpx.URL)
@@ -65,6 +66,8 @@ def path_segment(name: object, noun: str) -> str:
 
 
 class DaemonConnection:
+    """A pool of connections to one daemon, which threads may share."""
+
     def __init__(self, url: str, token: str | None) -> None:
         address, self._settings, self._process = _address(url), settings(), os.getpid()
         self.name = str(address).rstrip("/")
@@ -79,11 +82,13 @@ class DaemonConnection:
             self.server = self._attempt(self._request("GET", "/server", b"", []), partial(self._read, Server))
         except BaseException as error:
             self.close()
-            raise (StoreError(str(error)) if isinstance(error, _TransientError) else error) from None
+            if isinstance(error, _TransientError):
+                raise StoreError(str(error)) from None
+            raise
 
     @property
     def block_bytes(self) -> int:
-        """So many bytes of a source nearly always fit in a request."""
+        """So many bytes of a source fit in a request, as a rule."""
         return min(self.server.max_body_bytes // _EXPANSION, _LARGEST_BLOCK_BYTES) or 1
 
     def close(self) -> None:
@@ -161,6 +166,7 @@ class DaemonConnection:
             raise _TransientError(message, in_doubt=sent) from None
 
     def _error(self, response: httpx.Response) -> StreamlearnError:
+        """Return the error that a daemon has raised, or one that explains the answer of a proxy."""
         status, kind, detail = response.status_code, None, None
         with suppress(ValueError, TypeError, KeyError):
             problem = json.loads(response.read())
@@ -177,12 +183,14 @@ class DaemonConnection:
             return TooLargeError(detail or f"A proxy before {self.name} refuses a request of this size.")
         if kind == "about:blank" and status in (404, 405):
             return StoreError(f"{self.name} has no such route; check the URL, or upgrade the daemon.")
-        return next((known for known in subclasses(StreamlearnError) if problem_type(known) == kind), StoreError)(said)
+        classes = {problem_type(known): known for known in subclasses(StreamlearnError)}
+        return classes.get(kind or "", StoreError)(said)
 
     def _read(self, result: type[Reply], response: httpx.Response) -> Reply:
         return self.parsed(result, response.read(), response.headers.get(ENTRY_HEADER))
 
     def parsed(self, result: type[Reply], text: str | bytes, entry_kind: str | None = None) -> Reply:
+        """Read JSON as a `result`, whose entries are of the class that `entry_kind` names."""
         try:
             if entry_kind is None:
                 return result.model_validate_json(text)
@@ -214,8 +222,14 @@ def _encoded(body: Body) -> bytes:
     if body is None or isinstance(body, bytes):
         return body or b""
     if isinstance(body, BaseModel):
-        return body.__pydantic_serializer__.to_json(body)
-    return json.dumps({name: to_plain(value) for name, value in vars(body).items() if value is not None}).encode()
+        return to_json(body)
+    fields = [b'"%b":%b' % (name.encode(), _as_json(value)) for name, value in vars(body).items() if value is not None]
+    return b"{%b}" % b",".join(fields)
+
+
+def _as_json(value: Any) -> bytes:
+    """Write one field of a request. A message may hold megabytes, which `json` would be slow to go through again."""
+    return to_json(value) if isinstance(value, WireMessage) else json.dumps(to_plain(value)).encode()
 
 
 def to_plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A stream behind a daemon, as a feed's destination. The source is read here, by the same code as for a local feed."""
+"""Sends a feed's batches to a daemon. The source is read here, by the same code as for a local feed."""
 
 import time
 from collections.abc import Sequence
@@ -35,9 +35,11 @@ _FRESH_SECONDS = 0.25
 
 
 class RemoteDestination(Destination):
+    """A stream behind a daemon, whose routes lie under `path`."""
+
     def __init__(self, connection: DaemonConnection, path: str, report: Reporter) -> None:
         self._connection, self._path = connection, path
-        self._block_bytes = 4 * connection.block_bytes  # Fewer commits are quicker; `commit` shrinks it if it must.
+        self._block_bytes = connection.block_bytes  # `commit` shrinks it if it must.
         self._fresh_until = 0.0
         super().__init__(self.read_definition(), report)
         self._fresh_until = time.monotonic() + _FRESH_SECONDS

@@ -36,7 +36,7 @@ _FEW_RECORDS = 100
 
 
 class RemoteDatabase(Database):
-    """This is an open daemon. Threads may share one; each process opens its own."""
+    """An open daemon. Threads may share one; each process opens its own."""
 
     def __init__(self, connection: DaemonConnection, progress: Reporter | None) -> None:
         self._connection, self.name = connection, connection.name

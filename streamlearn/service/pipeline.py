@@ -25,6 +25,8 @@ def ahead(items: Iterable[Item], room: int, weigh: Callable[[Item], int] = lambd
 
 
 class _Stage(Generic[Item]):
+    """A queue between two threads, which is bounded by the weight of its items."""
+
     def __init__(self, weigh: Callable[[Item], int], room: int) -> None:
         self._weigh, self._room = weigh, room
         self._queue: deque[tuple[Item, int]] = deque()

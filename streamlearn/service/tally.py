@@ -12,6 +12,8 @@ from streamlearn.service.results import counted, reason_notes, unusable
 
 @dataclass
 class Tally:
+    """A tally counts the records that were accepted, duplicates or rejected, and the events that models skipped."""
+
     accepted: int = 0
     duplicates: int = 0
     rejected: dict[str, int] = field(default_factory=dict)  # By reason
@@ -47,7 +49,7 @@ class Tally:
         self.notes += [note for note in other.notes if note not in self.notes]
         _add(self.rejected, other.rejected)
         for model, reasons in other.skipped.items():
-            _add(self.skipped.setdefault(model, {}), reasons)
+            self.skip(model, reasons)
 
     def fields(self, stream: str, position: int, models: Iterable[str], notes: list[str]) -> dict[str, Any]:
         """Return the fields of a `Fed`."""

@@ -50,7 +50,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def _storable(value: Any) -> Any:
     """Check that every database can hold the parts of a reject or a cursor."""
-    for part in value if isinstance(value, tuple) else astuple(value):
+    parts = value if isinstance(value, tuple) else astuple(value)
+    for part in parts:
         if (isinstance(part, int) and not 0 <= part < 2**63) or (isinstance(part, str) and "\0" in part):
             raise ValueError(f"{part!r:.40} cannot be stored")
         if isinstance(part, dict):
@@ -73,7 +74,7 @@ class Server(BaseModel, frozen=True, defer_build=True):
 
 
 class ArrowEvents(WireMessage, frozen=True):
-    """These are events as Arrow IPC, in base64: the typed fields, and the others as they were written."""
+    """Some events as Arrow IPC, in base64: the typed fields, and the others as they were written."""
 
     count: int = Field(ge=0, le=_MOST_EVENTS)
     typed: bytes
@@ -126,7 +127,7 @@ def _frame_of(data: bytes) -> pl.DataFrame:
 
 
 class Readers(WireMessage, frozen=True):
-    """A stream and its models decide how a source is read."""
+    """A stream and its models, which decide how a source is read."""
 
     stream: Stream
     models: list[StoredModel]
@@ -134,27 +135,27 @@ class Readers(WireMessage, frozen=True):
 
 
 class Lookup(WireMessage, frozen=True):
-    """This has a source's first bytes, in base64, and its name, which is only compared with those that are stored."""
+    """A lookup has a source's first bytes, in base64, and its name, which is only compared with stored names."""
 
     path: Text = ""
     start: bytes | None = Field(default=None, description="Without it, the answer holds all the stream's cursors.")
 
 
 class Found(WireMessage, frozen=True):
-    """These are the cursors that could be a source's, and the one last fed under its name."""
+    """The cursors that could be a source's, and the one last fed under its name."""
 
     cursors: list[Cursor]
     at_path: str | None
 
 
 class StreamSamples(WireMessage, frozen=True):
-    """These samples of the hashes of a stream's rows tell when a file repeats them."""
+    """The samples of the hashes of a stream's rows, which tell when a file repeats them."""
 
     stretches: list[Stretch]
 
 
 class RowHashes(WireMessage, frozen=True):
-    """These are the positions and hashes of some live events, as little-endian 64-bit integers in base64."""
+    """The positions and hashes of some live events, as little-endian 64-bit integers in base64."""
 
     positions: bytes
     hashes: bytes
@@ -168,7 +169,7 @@ class RowHashes(WireMessage, frozen=True):
 
 
 class Claim(WireMessage, frozen=True):
-    """This is a cursor's next version. Its first holds only if no cursor has appeared that the reader has not seen.
+    """A claim is a cursor's next version. A first version holds only if the reader has seen all cursors like it.
 
     With `voids`, what the stored cursor's half-written record became is voided.
     """
@@ -180,7 +181,7 @@ class Claim(WireMessage, frozen=True):
 
 
 class SourceBatch(WireMessage, frozen=True):
-    """This part of a source is committed whole. A reject is its source, line, reason, and record in base64."""
+    """A part of a source, which is committed whole. A reject is its source, line, reason, and record in base64."""
 
     stream_id: int
     events: ArrowEvents
@@ -194,8 +195,8 @@ class SourceBatch(WireMessage, frozen=True):
         events = self.events.events()
         if events.count and dict(events.typed.schema) != {name: dtype_of(kind) for name, kind in self.types.items()}:
             raise InputError("The request's typed columns are not those that its types name.")
-        for column in events.typed if events.count else ():
-            if not convert(column, self.types[column.name])[0].equals(column):
+        for column in events.typed:
+            if events.count and not convert(column, self.types[column.name])[0].equals(column):
                 raise InputError(f"In the request, {column.name!r} holds a value that is not of its type.")
         return Batch(events, self.types, self.rejects, self.reading)
 
@@ -207,7 +208,7 @@ class Appended(WireMessage, frozen=True):
 
 
 class Ending(WireMessage, frozen=True):
-    """This names the cursors at which a feed's files began, and the position where its models get a snapshot."""
+    """An ending names the cursors at which a feed's files began, and where its models get a snapshot."""
 
     stream_id: int
     position: int | None
@@ -216,7 +217,7 @@ class Ending(WireMessage, frozen=True):
 
 @dataclass(kw_only=True)
 class RowsRequest(QueryRequest):
-    """This asks for predictions at points that come in columns."""
+    """A request for predictions at points that come in columns."""
 
     points: ArrowEvents | None = None
     malformed: Annotated[list[StrictInt], Field(description="These rows could not be parsed.")] = field(
@@ -226,7 +227,7 @@ class RowsRequest(QueryRequest):
 
 
 class RowsAnswered(Result, WireMessage, frozen=True):
-    """`table` is Arrow IPC, in base64. `counts` tells how many of the points each of their notes is about."""
+    """The answer to a `RowsRequest`. `table` is Arrow IPC, in base64. `counts` has the points of each note."""
 
     model: str
     position: int

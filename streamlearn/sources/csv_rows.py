@@ -26,7 +26,7 @@ class _Row(NamedTuple):
 
 
 class RowSplitter:
-    """Splits the text of one table into rows. A faulty row ends with its first line, so that it costs no other row.
+    """A splitter finds the rows of one table. A faulty row ends with its first line, so that it costs no other row.
 
     `kinds` has the type in which the models read each column, or None. A quote in the middle of an unread cell is
     text. No number or time spans lines, so there an unclosed quote is stray.

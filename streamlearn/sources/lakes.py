@@ -48,7 +48,7 @@ def is_wanted(path: str, pattern: str) -> bool:
 
 
 class TableGuard:
-    """Refuses the files of tables that keep old versions among them. `system` is an fsspec file system."""
+    """A guard refuses the files of tables that keep old versions among them. `system` is an fsspec file system."""
 
     def __init__(self, system: Any) -> None:
         self._system = system

@@ -80,10 +80,10 @@ class _Candidate(NamedTuple):
     fields: int  # How many of the models' fields it names
     is_table: bool
     fits: bool  # Whether the rows below have as many cells
-    earliness: int
-    filled: int
-    preference: int
-    lines: int
+    earliness: int  # The negative of its line's place
+    filled: int  # How many of its cells are not empty
+    preference: int  # That of its separator
+    lines: int  # How many lines there are up to its end
     separator: str
     cells: list[str]
     width: int

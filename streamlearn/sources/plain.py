@@ -27,6 +27,8 @@ _SHAPES = 256
 
 
 class _Field(NamedTuple):
+    """A typed field, and where a record keeps it."""
+
     name: str
     kind: FieldType
     key: str | None  # The record's own spelling of the name, if it has one
@@ -41,7 +43,7 @@ class _Shape(NamedTuple):
 
 
 class PlainReader:
-    """Reads records into rows for one stream's field types."""
+    """A reader turns records into rows for one stream's field types."""
 
     def __init__(self, types: Types, id_field: str | None, counts_seconds: bool = False) -> None:
         self._types, self._id_field, self._counts_seconds = types, id_field, counts_seconds
@@ -73,7 +75,7 @@ class PlainReader:
         for name, kind, key, is_nested in shape.fields:
             value = at_path(record, name) if is_nested else record.get(key)  # type: ignore[arg-type]
             if type(value) is float and kind == "number":
-                typed[name] = value if value == value else None
+                typed[name] = value if value == value else None  # NaN is missing.
                 continue
             if kind == "time" and not self._counts_seconds and MAY_NOT_BE_UNIX.match((as_written(value) or "").strip()):
                 raise ValueError(value)
@@ -83,6 +85,7 @@ class PlainReader:
         return typed
 
     def _find_shape(self, keys: tuple[Any, ...]) -> _Shape | None:
+        """Return where records with these keys keep the typed fields, or None if that is not plain."""
         if not all(type(key) is str and key.isprintable() for key in keys):
             return None
         if any(key in _RESERVED or key.startswith(INVALID) for key in keys):
@@ -100,6 +103,7 @@ class PlainReader:
 
 
 def _as_typed(value: Any, kind: FieldType) -> Any:
+    """Return a value in its field's type, or raise a ValueError to leave its record to the validator."""
     if kind in ("number", "flag") and type(value) in (int, bool) and abs(value) < EXACT_INTEGERS:
         return float(value)
     if kind != "text" and isinstance(value, str) and _NEEDS_A_CONVENTION.match(value):
@@ -110,6 +114,7 @@ def _as_typed(value: Any, kind: FieldType) -> Any:
 
 
 def _as_unread(value: Any) -> Any:
+    """Return an unread value as it is stored, or raise a ValueError to leave its record to the validator."""
     if value is None or type(value) in (float, bool) or (type(value) is int and abs(value) < EXACT_INTEGERS):
         return value
     if type(value) is not str:

@@ -30,6 +30,7 @@ _SUMMED = (
 _STEMS = "total|totaal|gesamt|sum|overall|razem|итог|всего|合計|合计|总计|総計|합계"
 _HINTS = "|".join([_STEMS, _STEMS.title(), _STEMS.upper()])
 _EMPTY = ["", "-", "--", "\u2014"]
+_AGREEMENT = 10  # Smaller values may equal their sums by chance.
 _SMALL_TABLE_ROWS = 10_000
 _TELLING_ROWS = 50  # Fewer rows from the middle of a table say nothing about its totals.
 
@@ -83,7 +84,7 @@ def find_totals(frame: pl.DataFrame, types: Types, decimal: str | None, is_whole
     is_small = is_whole and 1 < len(frame) <= _SMALL_TABLE_ROWS
     if frame.width < 2 or not (labels or is_small):
         return Totals()
-    table = _Table(frame, decimal)
+    table = _Cells(frame, decimal)
     is_total = np.zeros(len(frame), dtype=bool)
     is_total[list(leading)] = True
     if labels:
@@ -107,7 +108,7 @@ def find_totals(frame: pl.DataFrame, types: Types, decimal: str | None, is_whole
     return totals
 
 
-class _Table:
+class _Cells:
     """A frame as two matrices: the values in its columns of numbers, and which cells of the others are empty."""
 
     def __init__(self, frame: pl.DataFrame, decimal: str | None) -> None:
@@ -134,7 +135,7 @@ class _Table:
 class _Signs:
     """What speaks for each labelled row's being a total, judged against the rows without a label."""
 
-    def __init__(self, table: _Table, labelled: Mask) -> None:
+    def __init__(self, table: _Cells, labelled: Mask) -> None:
         numbers, size = table.numbers, len(labelled)
         counts = np.append(0, np.cumsum(~labelled))
         others = np.where(labelled[:, None], 0.0, numbers)
@@ -144,19 +145,19 @@ class _Signs:
         self.emptier = table.is_emptier(~labelled)
         self.sums_all = np.zeros(size, dtype=bool)
         for end in (leading, trailing):  # A report with segments has a total for each.
-            together = _agreement(numbers[end].sum(axis=0), sums[-1], counts[-1]) >= 10
-            self.sums_all |= end & (together | (_agreement(numbers, sums[-1], counts[-1]) >= 10))
+            together = _agreement(numbers[end].sum(axis=0), sums[-1], counts[-1]) >= _AGREEMENT
+            self.sums_all |= end & (together | (_agreement(numbers, sums[-1], counts[-1]) >= _AGREEMENT))
         rows = np.flatnonzero(labelled)
         self.sums_run = self.sums_all.copy()
         for first, stop in ((np.append(0, rows[:-1]), rows), (rows, np.append(rows[1:], size))):
             terms = (counts[stop] - counts[first])[:, None]
-            self.sums_run[rows] |= _agreement(numbers[rows], sums[stop] - sums[first], terms) >= 10
+            self.sums_run[rows] |= _agreement(numbers[rows], sums[stop] - sums[first], terms) >= _AGREEMENT
         # A total of users, say, is less than their sum.
         great = (numbers > others.max(axis=0)) & (2 * numbers >= sums[-1]) & (sums[-1] > 0)
         self.outweighs = self.at_end & great.any(axis=1)
 
 
-def _add_rollups(totals: Totals, table: _Table, is_total: Mask) -> bool:
+def _add_rollups(totals: Totals, table: _Cells, is_total: Mask) -> bool:
     """Add the subtotals that SQL's ROLLUP writes with empty labels, and tell whether the table has such."""
     unlabelled = table.empty.any(axis=1) & ~is_total
     if unlabelled.sum() < 2:
@@ -168,7 +169,7 @@ def _add_rollups(totals: Totals, table: _Table, is_total: Mask) -> bool:
     return True
 
 
-def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
+def _add_unlabelled(totals: Totals, table: _Cells, rows: Ints) -> None:
     """Judge the first and the last of these rows, which hold no label of a total."""
     while len(rows) and not table.numbers[rows[0]].any():  # A row of units may stand under the header.
         rows = rows[1:]
@@ -178,12 +179,12 @@ def _add_unlabelled(totals: Totals, table: _Table, rows: Ints) -> None:
         values, terms = table.numbers[row], table.numbers[others]
         agreement = _agreement(values, terms.sum(axis=0), len(others))
         columns = (_agrees(values, terms.sum(axis=0), len(others)) & (values != 0)).sum()
-        if table.is_emptier(others)[row] and agreement >= 10 and (len(others) > 1 or columns > 1):
+        if table.is_emptier(others)[row] and agreement >= _AGREEMENT and (len(others) > 1 or columns > 1):
             totals.reasons[int(row)] = MAYBE_TOTAL
             return
         lacks_label = row == rows[-1] and table.is_emptier(others)[row]
         exceeds = lacks_label and (values > terms.sum(axis=0)).any() and (values >= terms.min(axis=0)).all()
-        is_telling = agreement >= (10 if len(others) > 2 else 100)
+        is_telling = agreement >= (_AGREEMENT if len(others) > 2 else _AGREEMENT**2)
         if len(others) > 1 and (exceeds or (is_telling and 2 * columns > len(values))):
             totals.doubtful.append(int(row))
 

@@ -194,7 +194,7 @@ class RecordValidator:
         """Say which of these fields the records lack, if any."""
         for name in names:
             if not fields.has(name):
-                present = fields.names
+                present = list(dict.fromkeys(name.strip() for name in fields.names))
                 found = suggestion(name, present) or f" (it has {', '.join(map(repr, present[:8])) or 'none':.200})"
                 return f"{self.source} has no field {name!r}{found}, so nothing was stored."
         return None

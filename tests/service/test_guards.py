@@ -15,7 +15,6 @@ from streamlearn.batch import HEAD_BYTES, Cursor, Partition, Topic
 from streamlearn.errors import InputError, StoreError
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.feeding import destination
-from streamlearn.service.feeding.committer import Committer
 from streamlearn.service.feeding.updates import CursorMoved, CursorUpdate
 from streamlearn.service.serving.events import JSON, PostedEvents
 from streamlearn.service.state.learner import Learner
@@ -167,7 +166,7 @@ def test_what_was_learned_in_a_failed_commit_is_forgotten(db, store, monkeypatch
 def test_a_follower_that_saw_no_cursor_at_its_path_gives_way_to_one_that_came_since(db, store, tmp_path):
     path, committer = (
         str(write(tmp_path / "a.jsonl", events(3))),
-        Committer(destination.LocalDestination(db._context, "s")),
+        destination.Committer(destination.LocalDestination(db._context, "s")),
     )
     db.daemon().writer.prepare("s", parsed := PostedEvents(lines(events(3)).encode(), JSON))
     assert committer.known(path, b"").cursors == []

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import streamlearn
 from streamlearn.errors import InputError
-from streamlearn.service.feeding.topics import Bookmark
+from streamlearn.service.feeding.topics import StoredOffsets
 from streamlearn.sources.kafka.consumers import Fetcher
 from streamlearn.store import catalog
 from tests.kafka import Cluster
@@ -69,8 +69,8 @@ def ids(records):
 
 def default_group(db, stream="s"):
     store = db._context.store
-    bookmark = Bookmark(store, store.reading(lambda c: catalog.stream_named(c, stream)), "t", dry=True)
-    return bookmark.group(bookmark.known()[0])
+    stored_offsets = StoredOffsets(store, store.reading(lambda c: catalog.stream_named(c, stream)), "t", dry=True)
+    return stored_offsets.group(stored_offsets.known()[0])
 
 
 def test_a_feed_reads_to_the_end_and_the_next_goes_on_from_there(db, cluster, tmp_path):

@@ -1,4 +1,4 @@
-"""The running of tasks on a Dask cluster. Dask places them, and runs again those of a worker that dies."""
+"""Runs tasks on a Dask cluster. Dask places them, and runs again those of a worker that dies."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ import xxhash
 from dask.system import CPU_COUNT
 from distributed import Client, Future, KilledWorker, LocalCluster, Security, rpc
 
-from streamlearn.errors import ClusterError, StreamlearnError
+from streamlearn.errors import ClusterError, StreamlearnError, needing
 from streamlearn.limits import Settings, settings
 from streamlearn.service.backfill.tasks import Arguments, TaskRunner
 from streamlearn.sources.locations import Location, public
@@ -74,7 +74,7 @@ async def _check_scheduler(address: str) -> None:
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[LocalCluster]:
-    """Start a cluster whose ports are all on loopback.
+    """Start a cluster whose ports are all on loopback. Dask runs whatever a peer sends, so peers need its certificate.
 
     Dask starts workers through this process's environment, which is put back afterwards.
     """
@@ -82,6 +82,9 @@ def local_cluster(workers: int) -> Iterator[LocalCluster]:
         stack.callback(_restore_environment, dict(os.environ))
         config = {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in _WORKER_ENVIRONMENT.items()}
         stack.enter_context(dask.config.set(config | {"distributed.worker.profile.enabled": False}))
+        with needing("dask", "--dask local"):
+            import cryptography  # noqa: F401
+        security = Security.temporary()  # type: ignore[no-untyped-call]
         try:
             cluster = LocalCluster(
                 n_workers=workers,
@@ -89,6 +92,7 @@ def local_cluster(workers: int) -> Iterator[LocalCluster]:
                 processes=True,
                 memory_limit=0,
                 host="127.0.0.1",
+                security=security,
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # It serves HTTP even without a dashboard.
                 silence_logs=logging.CRITICAL,

@@ -1,4 +1,4 @@
-"""The choice of what is new in a backfill's files. Each is judged as if those before it had been fed."""
+"""Finds what is new in a backfill's files. Each is judged as if those before it had been fed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

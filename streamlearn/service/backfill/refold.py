@@ -1,4 +1,4 @@
-"""The folding of an earlier backfill's files again: for a model that came later, or to check what is stored."""
+"""Folds an earlier backfill's files again: for a model that came later, or to check what is stored."""
 
 from collections.abc import Sequence
 from dataclasses import replace

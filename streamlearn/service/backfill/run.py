@@ -1,4 +1,4 @@
-"""The running of a backfill, and the verifying of earlier ones against their files.
+"""Runs a backfill, and verifies earlier ones against their files.
 
 Each backfilled file gets a cursor, as if it had been fed. So it counts once, whichever of the two reads it first.
 """
@@ -37,7 +37,7 @@ from streamlearn.sources.formats import named_format
 from streamlearn.sources.locations import Location, locations
 from streamlearn.sources.options import Options
 from streamlearn.sources.parts import Recipe
-from streamlearn.store import backfills, catalog, cursors, rejects
+from streamlearn.store import backfills, catalog, cursors, erasures, rejects
 from streamlearn.store.append import append_backfill, keep_to_one_currency
 from streamlearn.store.backfills import Place, Summary, spec_hash
 from streamlearn.store.catalog import StoredModel, Stream
@@ -99,7 +99,7 @@ def fold_backfills_for(context: Context, stream: Stream, spec: Spec) -> None:
         lacks = f"Its new definition needs the files of the backfill at position {position:,}"
         if not all("/" in file.name for file in entry.files):  # An export does not say where its files lay.
             raise InputError(f"{lacks}, whose folders are not known. {advice}")
-        if context.log(stream.id).revision().erasures:
+        if _is_erased_since(context, stream, position):
             raise InputError(f"{lacks}, which may still hold events that have been erased since. {advice}")
         try:
             found = [locations([file.name])[0] for file in entry.files]
@@ -144,6 +144,12 @@ def _differing_models(
     for name, statistics in zip(digests, folded.statistics, strict=True):
         if snapshot.digest(statistics) != digests[name]:
             yield name
+
+
+def _is_erased_since(context: Context, stream: Stream, position: int) -> bool:
+    """Tell whether an erasure has followed the backfill at a position, whose files it could not reach."""
+    found = context.store.reading(partial(erasures.find, stream_id=stream.id))
+    return any(erasure.position >= position for erasure in found)
 
 
 def _stored_digest(model: StoredModel, position: int, connection: Connection) -> str | None:
@@ -235,6 +241,8 @@ class _Attempt:
         for model in caught_up:
             reasons = _skipped(model, self._earlier.values())
             notes += reason_notes(f"Catching up, {model.name} skipped", "event", reasons)
+        if self._earlier and _is_erased_since(self._context, self._stream, min(self._earlier)):
+            notes.append("The files may still hold events that have been erased since; erase the same values again.")
         notes += self._save_snapshots(position)
         tally = replace(summary.tally, skipped={model.name: _skipped(model, [packed]) for model in self._models})
         return Backfilled(
@@ -250,6 +258,11 @@ class _Attempt:
             lacking = [model for model in self._models if not self._is_stored(model.spec, position)]
             if not lacking:
                 continue
+            if every and _is_erased_since(self._context, self._stream, position):
+                raise InputError(
+                    f"The files of the backfill at position {position:,} may still hold events that have been erased "
+                    "since; name the files to read them all the same, and then erase the same values again."
+                )
             found = refolder.find_among_given(entry)
             if every or any(found):
                 self._earlier[position] = _pack(refolder.fold(position, entry, found, _distinct_specs(lacking)))
@@ -332,7 +345,8 @@ def _move_cursor(connection: Connection, stream: Stream, file: EntryFile, end: C
         cursors.add(connection, stream.id, end)
     elif not cursors.advance(connection, stream.id, end):
         raise ConflictError(f"Two of the files stand for {end.path} and differ; backfill one at a time.")
-    before = before and replace(before, path="", following=False, host=None)  # An export must not say where it lay.
+    if before:
+        before = replace(before, path="", following=False, host=None)  # An export must not say where it lay.
     return file.model_copy(update={"cursor": end.name, "version": end.version, "before": before})
 
 

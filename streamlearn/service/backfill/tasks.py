@@ -1,4 +1,4 @@
-"""The tasks that read a backfill's files, and the adding up of their results. Nothing here knows the database.
+"""Reads a backfill's files in tasks, and adds up their results. Nothing here knows the database.
 
 A file's parts are added up in order, and then the files in order. Neither order depends on where or when a task ran,
 so the bits do not either; and only a few results are held at a time.
@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from streamlearn.batch import HEAD_BYTES, Cursor, Reject
+from streamlearn.errors import InputError
 from streamlearn.model import snapshot
 from streamlearn.model.events import Events
+from streamlearn.model.numerals import two_currencies
 from streamlearn.model.overlap import Numbered, StreamRows
 from streamlearn.model.roles import check_spelling, is_believed, times_of
 from streamlearn.model.samples import Hasher, Sample
@@ -85,6 +87,11 @@ class ReadSummary:
     def rejected(self) -> int:
         return sum(self.tally.rejected.values())
 
+    @property
+    def currencies(self) -> dict[str, str]:
+        """The currency of each field that has held money."""
+        return dict(self.conventions.get("currencies", {}))
+
     def add(self, other: "ReadSummary") -> None:
         """Add the summary of the records that follow."""
         if len(self.rejects) == self.rejected:
@@ -94,7 +101,10 @@ class ReadSummary:
         self.tally.add(other.tally)
         _widen(self.field_times, other.field_times)
         _widen(self.spec_times, other.spec_times)
+        currencies = self.currencies | other.currencies
         self.conventions |= {name: value for name, value in other.conventions.items() if value}
+        if currencies:
+            self.conventions["currencies"] = currencies
         self.sample = Sample.joined([self.sample, other.sample])
         self.exported = self.exported or other.exported
 
@@ -175,6 +185,7 @@ def fold_files(
         for task_plan in _split_into_tasks(file.plan):
             report(file.location.name, parts_done / all_parts)
             summary, packed = next(results)
+            _check_currencies(file.location.name, folded.summary, summary)
             with file.location.errors():
                 statistics = [snapshot.unpack(spec, *data) for spec, data in zip(job.specs, packed, strict=True)]
                 folded.add(FoldResult(summary, statistics))
@@ -185,6 +196,14 @@ def fold_files(
             total.add(folded)
         summaries.append(replace(folded.summary, rejects=[], sample=Sample(), exported=None))
     return total, summaries
+
+
+def _check_currencies(name: str, earlier: ReadSummary, later: ReadSummary) -> None:
+    """Refuse a file whose parts are in different currencies, since each part has kept to its own first one."""
+    for field_name, code in later.currencies.items():
+        first = earlier.currencies.get(field_name, code)
+        if code != first:
+            raise InputError(f"In {name}, {field_name} {two_currencies(first, code)}.")
 
 
 def _split_into_tasks(plan: Plan) -> list[Plan]:
@@ -198,7 +217,9 @@ def _fold_parts(
     """Fold each part of a plan on its own and add them up, so that the bits do not depend on the split into tasks."""
     folded, hasher = FoldResult(), Hasher(from_start)
     for part in PartedFile.at(location, recipe).read(plan):
-        folded.add(_fold_part(location, recipe, part, job, hasher))
+        result = _fold_part(location, recipe, part, job, hasher)
+        _check_currencies(location.name, folded.summary, result.summary)
+        folded.add(result)
     return folded.summary, [snapshot.pack(statistics) for statistics in folded.statistics]
 
 

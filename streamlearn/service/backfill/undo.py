@@ -6,7 +6,7 @@ from dataclasses import replace
 from streamlearn.readable import counted
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.backfilled import EntryFile
-from streamlearn.store import catalog, cursors, rejects
+from streamlearn.store import catalog, cursors, erasures, rejects
 from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
 from streamlearn.store.log import Log
@@ -26,12 +26,15 @@ def undo_backfills(connection: Connection, log: Log, stream: Stream, positions: 
     for name in {file.cursor for file in files if file.cursor}:
         _rewind(connection, stream, name, readings)
     kept = [file.name for file in files if _is_still_read(connection, stream, file)]
-    if not kept:
-        return []
-    return [
-        f"{counted(len(kept), 'file')} of it will still be taken as read, being also part of another feed or "
-        f"backfill, such as {kept[0]}; with --again, all of a file is counted as new."
-    ]
+    notes = []
+    if kept:
+        notes.append(
+            f"{counted(len(kept), 'file')} of it will still be taken as read, being also part of another feed or "
+            f"backfill, such as {kept[0]}; with --again, all of a file is counted as new."
+        )
+    if any(erasure.position >= min(positions) for erasure in erasures.find(connection, stream.id)):
+        notes.append("Its files may still hold events that have been erased since; if you read them again, erase anew.")
+    return notes
 
 
 def _left_earlier(log: Log, stream: Stream, position: int) -> list[EntryFile]:

@@ -1,1 +1,5 @@
-"""From a source to the log: `feed` parses, a `committer` moves the cursor, and a `destination` commits and folds."""
+"""Takes a source's events to the log.
+
+`readings` turn each kind of source into steps. `feed` parses those, `repeats` screens them, and a `destination` commits
+them with their cursors and folds them.
+"""

@@ -1,17 +1,18 @@
-"""Where a feed's batches go: a stream in this process's own database, or one behind a daemon."""
+"""Commits a feed's batches to a stream, which is in this process's own database or behind a daemon."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from streamlearn.batch import Batch, Cursor
+from streamlearn.batch import HEAD_BYTES, Batch, Cursor
 from streamlearn.errors import BackfilledError
 from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered
-from streamlearn.model.units.state import fold, start_state
+from streamlearn.model.units.state import start_state
 from streamlearn.service.feeding.updates import CursorUpdate
 from streamlearn.service.state import appending, sampling
 from streamlearn.service.state.appending import AppendRequest, Receipt, SourceUpdate
@@ -22,7 +23,7 @@ from streamlearn.service.state.stream import StreamDefinition
 from streamlearn.service.wire import Claim, Found, Lookup
 from streamlearn.sources.options import Options
 from streamlearn.sources.records import Types
-from streamlearn.sources.resume import head_hash
+from streamlearn.sources.resume import Known, head_hash
 from streamlearn.store import catalog, cursors
 from streamlearn.store.catalog import Stream
 from streamlearn.store.connection import Connection
@@ -54,7 +55,8 @@ class Destination(ABC):
     def read_definition(self) -> StreamDefinition: ...
 
     @abstractmethod
-    def look_up(self, source: Lookup) -> Found: ...
+    def look_up(self, source: Lookup) -> Found:
+        """Return the stored cursors that could be a source's."""
 
     @abstractmethod
     def stretches(self) -> list[Stretch]:
@@ -91,6 +93,8 @@ class Destination(ABC):
 
 
 class LocalDestination(Destination):
+    """A stream in a database that this process has open."""
+
     def __init__(self, context: Context, stream: str, report: Reporter | None = None) -> None:
         self._context, self.store, self._resident = context, context.store, context.stream_named(stream)
         self.monitor = context.sources
@@ -124,10 +128,10 @@ class LocalDestination(Destination):
         return appending.commit(self._resident, [AppendRequest(None, [(batch, blobs)], update)])[0]
 
     def end(self, starts: Sequence[Cursor] = (), position: int | None = None) -> None:
-        for model in self.definition.models if position else ():
-            if model.id not in self._resident.failures:
+        for model in self.definition.models:
+            if position and model.id not in self._resident.failures:
                 with suppress(BackfilledError):
-                    self._resident.save(model, position or 0)
+                    self._resident.save(model, position)
         if starts:
             self.store.writing(lambda connection: cursors.close(connection, self.stream.id, starts))
 
@@ -138,10 +142,49 @@ class LocalDestination(Destination):
         """Load the kernels before reading, so that no live event waits for them."""
         for model in self.definition.models:
             event = Events.untyped(pl.DataFrame({name: ["1"] for name, _ in model.spec.reads}))
-            fold(start_state(model.spec), event, arrivals=np.array([[1, 10**6]]), positions=np.ones(1, np.int64))
+            start_state(model.spec).fold(event, np.array([[1, 10**6]]), np.ones(1, np.int64))
 
     def learn(self, receipt: Receipt, seconds: float) -> None:
         appending.learn(self._resident, receipt)
         if self._context.observe:
             self._context.observe(self.stream.name, receipt.tally, seconds)
         appending.merge_now_and_then(self._resident)
+
+
+class Committer:
+    """A committer moves the cursors of one reading of one source.
+
+    It remembers which cursors the reading has seen, since each commit is a compare-and-set.
+    """
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._versions: dict[str, int] = {}
+        self._ruled_out: list[str] = []
+        self._at_path: dict[str, str | None] = {}
+
+    def known(self, path: str, start: bytes) -> Known:
+        """Look up the cursors that could be those of a file with this path and start."""
+        found = self._destination.look_up(Lookup(path=path, start=start[:HEAD_BYTES]))
+        self._ruled_out = [cursor.name for cursor in found.cursors]
+        self._at_path.setdefault(path, found.at_path)
+        return Known(found.cursors, found.at_path, has_ids=self._destination.stream.id_field is not None)
+
+    def all_cursors(self) -> Sequence[Cursor]:
+        return self._destination.look_up(Lookup()).cursors
+
+    def commit(self, batch: Batch, blobs: Blobs, cursor: Cursor | None, voids: bool = False) -> Receipt:
+        if cursor is None:
+            return self._destination.commit(batch, blobs, None)
+        cursor = replace(cursor, version=self._versions.get(cursor.name, cursor.version) + 1)
+        at_path = self._at_path.get(cursor.path)
+        claim = Claim.model_construct(cursor=cursor, seen=self._ruled_out, at_path=at_path, voids=voids)
+        receipt = self._destination.commit(batch, blobs, claim)
+        self._versions[cursor.name] = cursor.version
+        if cursor.version == 1 and cursor.size:
+            self._at_path[cursor.path] = cursor.name
+        return receipt
+
+    def close(self, start: Cursor) -> None:
+        """End the feed of a file that began at this cursor."""
+        self._destination.end([start])

@@ -1,4 +1,4 @@
-"""Feeding: parse, commit, fold. Where the source allows it, the three run side by side."""
+"""Parses, commits and folds a feed's events. Where the source allows it, the three run side by side."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,12 +8,10 @@ from functools import partial
 from threading import Event
 from typing import Any, NamedTuple
 
-from streamlearn.batch import Batch
 from streamlearn.errors import InputError
-from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import Destination
+from streamlearn.service.feeding.destination import Committer, Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
-from streamlearn.service.feeding.readings import FileReading, Reading, Step
+from streamlearn.service.feeding.readings import Admitted, Reading, Step
 from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.service.feeding.watch import FeedWatch
@@ -23,25 +21,15 @@ from streamlearn.service.state.appending import Receipt
 from streamlearn.service.tally import Tally
 from streamlearn.sources.inputs import ReadRequest
 from streamlearn.sources.options import Options
-from streamlearn.sources.records import Records, Types
-from streamlearn.sources.validation import RecordValidator
-from streamlearn.store.segments import Blobs
 
 _PARSERS = 2  # polars uses every core, but not all the time.
 _COMMITTED_BYTES = 2**26  # Enough to go on while the kernels load
 _CELL_BYTES = 16  # polars leaves the view of each text out of its estimate.
 
 
-class Admitted(NamedTuple):
-    """A step whose records have been parsed and typed, and are ready to be committed."""
-
-    step: Step
-    records: Records
-    batch: Batch
-    blobs: Blobs
-
-
 class Committed(NamedTuple):
+    """A step that is durable, and that the models have yet to learn."""
+
     receipt: Receipt
     seconds: float
     share: float | None
@@ -96,7 +84,7 @@ class Feed:
                     raise
 
     def _feed(self, reading: Reading) -> None:
-        halt, committer = _Either(self._stop), Committer(self._destination)
+        halt, committer = _LinkedEvent(self._stop), Committer(self._destination)
         options = self._destination.fitted(self._options)
         open_files = ExitStack()
         request = ReadRequest(options, self._destination.types, halt, committer.known, self._again, open_files)
@@ -121,24 +109,19 @@ class Feed:
                 self._destination.report(f"{reading.name}: {counted(self._tally.accepted, 'event')}", commit.share)
 
     def _parse(self, reading: Reading, steps: Iterable[Step], halt: Event) -> Iterator[Callable[[], Admitted]]:
-        def admit(step: Step, validator: RecordValidator, types: Types) -> Admitted:
-            records = step.parse(types)
-            batch = step.admit(validator, records, types)
-            return Admitted(step, records, batch, Blobs.of(batch.events))
-
+        """Yield a call for each step that admits it. The first records are parsed at once, to screen the source."""
         started = False
         for step in steps:
             types = self._destination.types()  # Models come and go while a feed runs.
-            validator = self._destination.definition.validator(step.source, self._options.missing)
-            if not started and len((records := step.parse(types)).frame):
-                started, step = True, step.parsed(records)
-                if not reading.resumed:
-                    specs, is_empty = self._destination.definition.specs, not self._destination.stream.position
-                    validator.screen(
-                        records, types, specs, is_empty, reading.is_whole(), isinstance(reading, FileReading)
-                    )
-            if started or reading.marks_time:
-                yield partial(admit, step, validator, types)
+            definition = self._destination.definition
+            validator = definition.validator(step.source, self._options.missing)
+            if not started:
+                records = step.parse(types)
+                started, step = len(records.frame) > 0, step.parsed(records)
+                if started:
+                    reading.screen(records, validator, definition)
+            if started or reading.commits_empty_steps:
+                yield partial(step.admit, validator, types)
             if halt.is_set() and not reading.live:
                 return
 
@@ -163,8 +146,8 @@ class Feed:
         self._watch.count(commit.receipt.tally)
 
 
-class _Either(Event):
-    """Set if it or the caller's event is, so that a failed stage can stop its source without touching the caller's."""
+class _LinkedEvent(Event):
+    """An event that is also set if the caller's is. A failed stage sets it to stop its source, and nothing else."""
 
     def __init__(self, other: Event) -> None:
         super().__init__()

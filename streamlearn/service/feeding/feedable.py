@@ -22,6 +22,7 @@ def sources_of(
     kafka_config: str | os.PathLike[str] | None = None,
     skip_to: str | None = None,
 ) -> list[Feedable]:
+    """Return the source for each path, topic or set of values, and refuse options that do not suit them."""
     forks.check()
     topics = any(map(is_address, given))
     if skip_to and (again or not topics):
@@ -49,6 +50,6 @@ def reading_of(source: Feedable, destination: Destination, dry: bool = False) ->
         case Followed():
             return FollowedReading(source)
         case Address():
-            from streamlearn.service.feeding.topics import Bookmark, TopicReading
+            from streamlearn.service.feeding.topics import StoredOffsets, TopicReading
 
-            return TopicReading(source, Bookmark(destination.local().store, destination.stream, source.topic, dry))
+            return TopicReading(source, StoredOffsets(destination.local().store, destination.stream, source.topic, dry))

@@ -1,34 +1,24 @@
-"""How a source would be read, with nothing stored."""
+"""Shows how a source would be read, and stores nothing."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from threading import Event
-from typing import NamedTuple
 
-from streamlearn.batch import Batch
 from streamlearn.errors import InputError
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import PROBLEMS, written
-from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import Destination
+from streamlearn.service.feeding.destination import Committer, Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
-from streamlearn.service.feeding.readings import Reading, Step
+from streamlearn.service.feeding.readings import Admitted, Reading
 from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
 from streamlearn.sources.inputs import ReadRequest
 from streamlearn.sources.options import Options
-from streamlearn.sources.records import Records
 
 _SHOWN = 5
 _MARKS = {POINT: POINT, COMMA: COMMA, EITHER: None, None: POINT}
-
-
-class _Admitted(NamedTuple):
-    step: Step
-    records: Records
-    batch: Batch
 
 
 def preview(
@@ -36,23 +26,14 @@ def preview(
 ) -> Preview:
     """Read all that `feed` would. A source that it would refuse is refused in the same words."""
     types, stored = destination.types(), destination.stream
-    validator = destination.definition.validator(source.name, options.missing)
-    reading, committer = reading_of(source, destination, dry=True), Committer(destination)
-    request = ReadRequest(destination.fitted(options), lambda: types, stop or Event(), committer.known, again)
+    reading, known = reading_of(source, destination, dry=True), Committer(destination).known
+    request = ReadRequest(destination.fitted(options), lambda: types, stop or Event(), known, again)
     rows, rejects, unread = list[dict[str, str | None]](), list[RejectedRecord](), list[str]()
     accepted, reasons, missing, last = 0, Counter[str](), Counter[str](), None
     invalid, read_notes = Counter[str](), dict[str, None]()
 
-    def admitted() -> Iterator[_Admitted]:
-        started = False
-        for step in _steps(reading, request, committer):
-            records = step.parse(types)
-            if len(records.frame) and not (started or reading.resumed):
-                started = True
-                validator.check_first(records, types, destination.definition.specs)
-            yield _Admitted(step, records, step.admit(validator, records, types))
-
-    for step, records, batch in RepeatGuard(destination, dry=True).screened(reading, request, admitted()):
+    admitted = _admitted(reading, request, destination)
+    for step, records, batch, _ in RepeatGuard(destination, dry=True).screened(reading, request, admitted):
         last = records
         read_notes |= dict.fromkeys(records.notes)
         first = batch.events.typed.head(_SHOWN - len(rows))
@@ -93,10 +74,17 @@ def preview(
     )
 
 
-def _steps(reading: Reading, request: ReadRequest, committer: Committer) -> Iterator[Step]:
-    """Yield the reading's steps once. Since nothing is stored, a reading cannot start over without repeating itself."""
+def _admitted(reading: Reading, request: ReadRequest, destination: Destination) -> Iterator[Admitted]:
+    """Admit the reading's steps once. Since nothing is stored, a reading cannot start over without repeating itself."""
+    definition, started = destination.definition, False
+    validator = definition.validator(reading.name, request.options.missing)
     with closing(reading):
         try:
-            yield from reading.steps(request, committer)
+            for step in reading.steps(request, Committer(destination)):
+                records = step.parse(definition.types)
+                if len(records.frame) and not started:
+                    started = True
+                    reading.screen(records, validator, definition)
+                yield step.parsed(records).admit(validator, definition.types)
         except CursorMoved:
             raise InputError(f"{reading.name} changed while it was being read; try again.") from None

@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 from streamlearn.batch import Batch, Cursor, Reject
 from streamlearn.errors import InputError
-from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.destination import Committer
 from streamlearn.service.state.appending import SourceUpdate
+from streamlearn.service.state.stream import StreamDefinition
 from streamlearn.sources.follow.source import SETTLE_SECONDS, Followed
 from streamlearn.sources.inputs import File, Part, Pipe, ReadRequest, Source, Values
 from streamlearn.sources.records import Records, Types
 from streamlearn.sources.resume import is_rewound
 from streamlearn.sources.validation import RecordValidator
 from streamlearn.store.activity import SourceKind
+from streamlearn.store.segments import Blobs
 
 
 class Step(NamedTuple):
-    """A step holds some records, with what must be committed beside them so that they count once: a cursor or an
-    update.
-    """
+    """A step holds some records, and the cursor or update whose commit beside them makes them count once."""
 
     source: str
     parse: Callable[[Types], Records]
@@ -34,19 +34,29 @@ class Step(NamedTuple):
     def parsed(self, records: Records) -> "Step":
         return self._replace(parse=lambda types: records)
 
-    def admit(self, validator: RecordValidator, records: Records, types: Types) -> Batch:
+    def admit(self, validator: RecordValidator, types: Types) -> "Admitted":
+        records = self.parse(types)
         batch = validator.admit(records, types)
-        return replace(batch, rejects=self.placed(batch.rejects))
+        return Admitted(self, records, replace(batch, rejects=self.placed(batch.rejects)), Blobs.of(batch.events))
+
+
+class Admitted(NamedTuple):
+    """A step whose records have been parsed and typed, and are ready to be committed."""
+
+    step: Step
+    records: Records
+    batch: Batch
+    blobs: Blobs
 
 
 class Reading(ABC):
     """One feed's reading of one source."""
 
-    reads_ahead = True  # Of its commits
+    reads_ahead = True  # It may be parsed ahead of its commits.
     threaded = True  # It may be read on another thread than the caller's.
     live = False  # Its events come as they happen, and its steps end by themselves once a stop is asked for.
     resumable = False  # It has an end, so a stop leaves it unfinished; and a cursor, so the same command finishes it.
-    marks_time = False  # Even steps without a record must be committed.
+    commits_empty_steps = False  # Its cursors move even without a record.
     kind: SourceKind | None = None  # `status` lists the source if it has one.
 
     def __init__(self, name: str) -> None:
@@ -65,6 +75,12 @@ class Reading(ABC):
         """Tell whether all of the source is there."""
         return not self.live
 
+    def screen(self, records: Records, validator: RecordValidator, definition: StreamDefinition) -> None:
+        """Refuse a new source if its first records show that it is the wrong one, or is being misread."""
+        if not self.resumed:
+            is_empty, is_file = not definition.stream.position, isinstance(self, FileReading)
+            validator.screen(records, definition.types, definition.specs, is_empty, self.is_whole(), is_file)
+
     def condition(self) -> tuple[str | None, int | None] | None:
         """Return what holds a live source up and how many bytes it lags, or None before anything is known."""
         return None
@@ -81,8 +97,8 @@ class Reading(ABC):
         return []
 
 
-class Cursorless(Reading):
-    """This reads a source that has no cursor."""
+class _CursorlessReading(Reading):
+    """A reading of a source that has no cursor."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(source.name)
@@ -92,13 +108,13 @@ class Cursorless(Reading):
         return (_step(self.name, part) for part in self._source.parts(request))
 
 
-class ValuesReading(Cursorless):
+class ValuesReading(_CursorlessReading):
     def __init__(self, source: Values) -> None:
         super().__init__(source)
         self.reads_ahead = self.threaded = source.is_large_frame  # An iterator may be tied to the caller's thread.
 
 
-class PipeReading(Cursorless):
+class PipeReading(_CursorlessReading):
     live, kind = True, "file"
     _source: Pipe
 
@@ -122,7 +138,8 @@ class FileReading(Reading):
 
     def finish(self, committer: Committer) -> list[str]:
         """Close the cursor. Only now is an --again over: until here, running it once more resumes it."""
-        if (start := self.file.start) and (start.version or start.again):
+        start = self.file.start
+        if start and (start.version or start.again):
             committer.close(start)
         notes = [f"What had been fed of {self.name} before was not counted again."] if self.resumed else []
         if start and is_rewound(start):
@@ -132,7 +149,7 @@ class FileReading(Reading):
 
 class FollowedReading(Reading):
     reads_ahead = False  # It looks at its own commits.
-    live = marks_time = True
+    live = commits_empty_steps = True
     kind = "followed"
 
     def __init__(self, source: Followed) -> None:

@@ -1,4 +1,4 @@
-"""Refusing a file whose rows the stream has counted already, from a file of other bytes or by any other way.
+"""Refuses a file whose rows the stream has counted already, from a file of other bytes or by any other way.
 
 Each batch gets a quick look. Only if that finds more known rows than chance would is the rest of the file read ahead,
 and judged as a whole.
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -18,9 +18,8 @@ from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered, StreamRows, refusal
 from streamlearn.model.samples import Hashed, Hasher, Sample
 from streamlearn.model.spec import POSITION
-from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import Destination
-from streamlearn.service.feeding.readings import FileReading, Reading
+from streamlearn.service.feeding.destination import Committer, Destination
+from streamlearn.service.feeding.readings import Admitted, FileReading, Reading
 from streamlearn.service.results import counted
 from streamlearn.service.state.sampling import extend
 from streamlearn.sources.inputs import File, ReadRequest
@@ -30,18 +29,6 @@ from streamlearn.store.segments import Blobs
 
 _LAST_ROWS = 2**14
 
-
-class Parsed(Protocol):
-    """This holds some records, and the batch that they have become."""
-
-    @property
-    def records(self) -> Records: ...
-
-    @property
-    def batch(self) -> Batch: ...
-
-
-Item = TypeVar("Item", bound=Parsed)
 Stage = Callable[[Iterable[Any]], Iterator[Any]]
 
 
@@ -53,8 +40,8 @@ class RepeatGuard:
         self._stretches: list[Stretch] = []  # These cover the log, unless another process has added to it.
 
     def screened(
-        self, reading: Reading, request: ReadRequest, items: Iterable[Item], stage: Stage = iter
-    ) -> Iterable[Item]:
+        self, reading: Reading, request: ReadRequest, items: Iterable[Admitted], stage: Stage = iter
+    ) -> Iterable[Admitted]:
         """Yield the items, up to an error if they repeat the stream's rows. Commit each before taking the next.
 
         `stage` may run the hashing of their rows on a thread of its own.
@@ -73,8 +60,8 @@ class RepeatGuard:
         return bool(self._stretches) and end_of(self._stretches) == self._destination.read_definition().stream.position
 
     def _screened(
-        self, reading: FileReading, request: ReadRequest, items: Iterator[tuple[Item, Hashed]]
-    ) -> Iterator[Item]:
+        self, reading: FileReading, request: ReadRequest, items: Iterator[tuple[Admitted, Hashed]]
+    ) -> Iterator[Admitted]:
         """Screen one file.
 
         An item is held until the next has passed, since a few repeated rows at its end may not show alone.
@@ -117,7 +104,7 @@ def _add(stretches: list[Stretch], hashed: Hashed) -> None:
 
 
 class _FileCheck:
-    """This compares one file with what the stream held before it."""
+    """A check compares one file with what the stream held before it."""
 
     def __init__(
         self, destination: Destination, reading: FileReading, request: ReadRequest, stretches: list[Stretch], dry: bool
@@ -135,14 +122,13 @@ class _FileCheck:
         if POSITION not in records.frame or self._reading.resumed:
             return
         types, stream = self._request.types(), self._destination.stream
-        fields = self._destination.definition.validator(self._reading.name, self._request.options.missing).fields(
-            records, types
-        )
-        exported = Numbered.exported(records.frame[POSITION], fields, types)
+        validator = self._destination.definition.validator(self._reading.name, self._request.options.missing)
+        exported = Numbered.exported(records.frame[POSITION], validator.fields(records, types), types)
         if exported and exported.is_exported_from(self._destination.logged_rows(*exported.span), stream.live_events):
             raise refusal(self._reading.name, f"is an export of {stream.name!r} itself")
 
     def look_at(self, batch: Hashed) -> None:
+        """Judge the whole file, once, if a batch holds more known rows than chance explains."""
         if self._judged or not self._known.suspects_batch(batch):
             return
         self._judged = True

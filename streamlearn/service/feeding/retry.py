@@ -1,6 +1,7 @@
-"""Reading a stream's kept rejects again. Each is removed by the transaction that accepts it, so it counts once."""
+"""Reads a stream's kept rejects again. Each is removed by the transaction that accepts it, so it counts once."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -11,8 +12,7 @@ import polars as pl
 
 from streamlearn.batch import Reject
 from streamlearn.model.frames import stacked
-from streamlearn.service.feeding.committer import Committer
-from streamlearn.service.feeding.destination import LocalDestination
+from streamlearn.service.feeding.destination import Committer, LocalDestination
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.updates import CompareAndSet
 from streamlearn.service.results import counted
@@ -31,7 +31,7 @@ Kept = dict[str, Any]  # How a source was read: its format, layout and conventio
 
 
 class RejectsReading(Reading):
-    """The rejects that a stream holds when the reading begins. Those that fail again go back, with their new reason."""
+    """A reading of the rejects that a stream holds when it begins. Those that fail again stay, with a new reason."""
 
     reads_ahead = threaded = False
     resumed = True  # The first of them are no sign of a wrong source.
@@ -43,10 +43,9 @@ class RejectsReading(Reading):
         self._left = 0
 
     def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
-        while rows := self._store.reading(
-            partial(rejects.page, stream=self._stream, after=self._done, last=self._last)
-        ):
-            for _, grouped in groupby(rows, key=_manner):
+        page = partial(rejects.page, stream=self._stream, last=self._last)
+        while rows := self._store.reading(partial(page, after=self._done)):
+            for _, grouped in groupby(rows, key=_group_key):
                 group = list(grouped)
                 kept = self._kept(group[0])
                 if kept is None or _is_incomplete(group[0]):
@@ -63,7 +62,7 @@ class RejectsReading(Reading):
         return [f"Left {counted(self._left, 'record')} untried, as only a part was kept or the header is not known."]
 
     def _kept(self, row: KeptReject) -> Kept | None:
-        """Where the reject does not say how it was read, the cursor of its file may."""
+        """Return how a reject was read, if that is known. Where it does not say, the cursor of its file may."""
         if row.reading is not None:
             return self._store.reading(partial(rejects.reading_named, stream=self._stream, name=row.reading))
         known = self._store.reading(partial(cursors.all_cursors, stream_id=self._stream.id))
@@ -75,8 +74,8 @@ class RejectsReading(Reading):
         return {} if row.record.startswith(b"{") else None
 
 
-def _manner(row: KeptReject) -> object:
-    """Rejects that agree in this are read together."""
+def _group_key(row: KeptReject) -> object:
+    """Return what is equal for rejects that are read together."""
     return row.reading or (row.source, row.record.startswith(b"{")), _is_incomplete(row), _is_no_event(row)
 
 
@@ -90,7 +89,7 @@ def _is_incomplete(row: KeptReject) -> bool:
 
 
 def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Types) -> Records:
-    """One record for each reject. A table's rows were kept as JSON, and a JSON record may have spanned lines."""
+    """Return one record for each reject. A table's rows were kept as JSON, and JSON may have spanned lines."""
     layout = kept.get("layout")
     if layout and options.separator:
         layout = layout | {"separator": options.separator}
@@ -120,15 +119,12 @@ def _parse(rows: Sequence[KeptReject], kept: Kept, options: Options, types: Type
 def _as_line(row: KeptReject, encoding: str | None, is_json: bool) -> bytes:
     record: bytes = row.record
     if encoding and row.reason == NOT_UTF8:  # The others are UTF-8 already.
-        try:
+        with suppress(UnicodeError):
             record = record.decode(encoding).encode()
-        except UnicodeError:
-            record = row.record
     return (record.replace(b"\n", b" ") if is_json else record) + b"\n"
 
 
 def _as_kept(rows: Sequence[KeptReject], failed: list[Reject]) -> list[Reject]:
-    """Each that failed again goes back as it was, but for its reason. Its `line` is its place among the rows."""
-    return [
-        Reject(rows[each.line].source, rows[each.line].line, each.reason, rows[each.line].record) for each in failed
-    ]
+    """Return the rejects that failed again as they were kept, but for their reasons. A `line` is a place in `rows`."""
+    pairs = ((rows[reject.line], reject.reason) for reject in failed)
+    return [Reject(row.source, row.line, reason, row.record) for row, reason in pairs]

@@ -1,4 +1,4 @@
-"""Feeding a Kafka topic.
+"""Feeds a Kafka topic.
 
 The database alone says how far a partition has been read, and each commit is a compare-and-set of that. The consumer
 group only spares processes from reading the same messages. Whenever anything is in doubt, be it a rebalance, a lost
@@ -18,7 +18,7 @@ import xxhash
 
 from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
-from streamlearn.service.feeding.committer import Committer
+from streamlearn.service.feeding.destination import Committer
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.updates import CompareAndSet, CursorMoved
 from streamlearn.service.results import counted
@@ -39,6 +39,7 @@ _LOOK_SECONDS = 1
 _STALLED_SECONDS = 30
 _UNKNOWN_SECONDS = 30  # How long brokers may take to learn of a topic
 _RESUMING_SECONDS, _LOOKING_SECONDS = 0.5, 2  # The waits for partitions' leaders, where the reading can go on without
+_IDLE_MICROSECONDS = 10_000_000  # Ends that have not moved are noted no more often.
 
 logger = logging.getLogger("streamlearn")
 
@@ -51,11 +52,8 @@ class Look(NamedTuple):
     extent: Extent
 
 
-_IDLE_MICROSECONDS = 10_000_000  # Ends that have not moved are noted no more often.
-
-
-class Bookmark:
-    """A `dry` one writes nothing."""
+class StoredOffsets:
+    """The offsets that a stream has stored for the topics of one name. If they are `dry`, nothing is written."""
 
     def __init__(self, store: Store, stream: Stream, topic: str, dry: bool) -> None:
         self._store, self._stream, self._topic, self.dry = store, stream, topic, dry
@@ -94,24 +92,24 @@ class Bookmark:
 
 
 class TopicReading(Reading):
-    """This reads all partitions up to their present ends; or when following, those that the group gives, for ever."""
+    """A reading of all partitions up to their present ends; or when following, of the group's share for ever."""
 
-    marks_time, kind = True, "topic"
+    commits_empty_steps, kind = True, "topic"
 
-    def __init__(self, address: Address, bookmark: Bookmark) -> None:
+    def __init__(self, address: Address, stored: StoredOffsets) -> None:
         super().__init__(address.name)
         self.live, self.resumable = address.follow, not address.follow
-        self._address, self._bookmark, self._open = address, bookmark, ExitStack()
+        self._address, self._offsets, self._open = address, stored, ExitStack()
         self._clients: tuple[Fetcher, Member] | None = None
         self._first: Topic | None = None  # As it stood when the reading first began
         self._goal: dict[int, int] = {}  # Each partition's end at that time
         self._due: Set[int] = set()  # The partitions that have not reached it
         self._share: Set[int] = set()
-        self._astray: dict[int, int] = {}  # The offsets that a broker has just refused
+        self._refused: dict[int, int] = {}  # The offsets that a broker has just refused
         self._silent: list[int] = []  # The partitions whose leaders did not answer the last look
         self._unknown_since: float | None = None
         self._missed, self._resumed = 0, False
-        self._away: str | None = None  # Why the brokers cannot be reached
+        self._outage: str | None = None  # Why the brokers cannot be reached
 
     def steps(self, request: ReadRequest, committer: Committer) -> Iterator[Step]:
         if request.options.format not in (None, "json", "jsonl"):
@@ -119,7 +117,7 @@ class TopicReading(Reading):
         try:
             yield from self._read(self._begin(request.again), request)
         except Unreachable as error:
-            self._bear(error)
+            self._wait_out(error)
             time.sleep(_LOOK_SECONDS)
             raise CursorMoved from None
 
@@ -128,21 +126,23 @@ class TopicReading(Reading):
         return self._resumed
 
     def condition(self) -> tuple[str | None, None] | None:
-        """The lag is left out, since it is stored with the offsets."""
-        if self._first is None and self._away is None:
+        """Return what holds the reading up. The lag is left out, since it is stored with the offsets."""
+        if self._first is None and self._outage is None:
             return None
         silent = self._silent
-        return self._away or (str(leaderless(self._address, silent[0])) if silent else None), None
+        return self._outage or (str(leaderless(self._address, silent[0])) if silent else None), None
 
     def close(self) -> None:
         with self._open, suppress(StoreError):
-            for topic in self._bookmark.known() if self._first and not self._away else ():
-                if self._first and is_same(topic, self._first.cluster, self._first.uuid):
+            if self._first is None or self._outage:
+                return
+            for topic in self._offsets.known():
+                if is_same(topic, self._first.cluster, self._first.uuid):
                     self._report(topic, self._share)
 
     def finish(self, committer: Committer) -> list[str]:
         if self._first:
-            self._bookmark.close(self._first)
+            self._offsets.close(self._first)
         return [f"Passed over {counted(self._missed, 'offset')} of {self.name} unread."] if self._missed else []
 
     @cached_property
@@ -164,19 +164,19 @@ class TopicReading(Reading):
     def _begin(self, again: bool) -> Topic:
         """Store and return the offsets to go on from. --again and --skip-to act only the first time."""
         again, skip_to = (False, None) if self._first else (again, self._address.skip_to)
-        resuming = self.live and not skip_to and bool(self._bookmark.known())
-        known, stored, extent = self._look(_RESUMING_SECONDS if resuming and not self._astray else None)
+        resuming = self.live and not skip_to and bool(self._offsets.known())
+        known, stored, extent = self._look(_RESUMING_SECONDS if resuming and not self._refused else None)
         if extent.silent and not (resuming and known):
             raise leaderless(self._address, extent.silent[0])
         self._note_reached()
         topic, missed = starting_topic(self._address, known, extent, again, skip_to)
-        astray, self._astray = self._astray, {}
+        refused, self._refused = self._refused, {}
         for number, at in topic.partitions.items():
             # An offset that was refused, though it lies within the partition, was refused for its epoch.
-            if number in extent.held and astray.get(number) == at.next_offset:
+            if number in extent.held and refused.get(number) == at.next_offset:
                 raise cut_back(self._address, number, at.next_offset)
         if topic != stored:
-            self._bookmark.move(stored, topic)
+            self._offsets.move(stored, topic)
         if not self._first:
             self._first, self._goal = topic, {number: held.stop for number, held in extent.held.items()}
         self._missed += missed
@@ -192,14 +192,14 @@ class TopicReading(Reading):
         lines = IndependentLines(self.name, request.options, topic.conventions | {"format": "JSON objects"})
         if self._address.registry:
             lines.kept["registry"] = True
-        self._due = self._short(topic, self._goal)
+        self._due = self._short_of_goal(topic, self._goal)
         looked, idle = time.monotonic(), 0.0
         look: Future[Look] | None = None
         while not request.stop.is_set() and (self.live or self._due):
-            messages, partitions, tombstones, ended, astray = fetcher.fetch()
+            messages, partitions, tombstones, ended, refused = fetcher.fetch()
             conventions = lines.kept if messages.values else topic.conventions
             after = replace(topic, partitions=topic.partitions | partitions, conventions=conventions)
-            self._due = self._short(after, self._due - ended)
+            self._due = self._short_of_goal(after, self._due - ended)
             if partitions:
                 # librdkafka reads on in a topic's successor, so the messages are ours only if the topic still is.
                 if topic.uuid and self._cluster.uuid() != topic.uuid:
@@ -212,10 +212,10 @@ class TopicReading(Reading):
                 yield Step(self.name, parse, self._done(after), messages.placed, tombstones, update=update)
                 topic = after
             idle = 0 if partitions else idle + BATCH_SECONDS  # No clock, or a slow database would count too.
-            self._astray = {number: topic.partitions[number].next_offset for number in astray & share}
-            if astray or (self.live and member.share() != share):
+            self._refused = {number: topic.partitions[number].next_offset for number in refused & share}
+            if refused or (self.live and member.share() != share):
                 raise CursorMoved
-            if look is None and time.monotonic() > looked + _LOOK_SECONDS and not self._bookmark.dry:
+            if look is None and time.monotonic() > looked + _LOOK_SECONDS and not self._offsets.dry:
                 look = self._background.submit(self._look, _LOOKING_SECONDS)
             elif look is not None and look.done():
                 self._keep_up(topic, look)
@@ -232,27 +232,27 @@ class TopicReading(Reading):
         The clients outlast each start, or one process's lost race would be a rebalance for all.
         """
         if self._clients is None:
-            group = self._address.group or self._bookmark.group(topic)
+            group = self._address.group or self._offsets.group(topic)
             fetcher = self._open.enter_context(closing(Fetcher(self._address, group, self._cluster)))
             self._clients = fetcher, self._open.enter_context(closing(Member(self._address, group, topic.token)))
         member = self._clients[1]
-        if self._address.group and not self._bookmark.dry:
+        if self._address.group and not self._offsets.dry:
             self._share = set()  # Nothing is reported to a group of strangers.
             member.claim(topic.partitions, own=topic.group_id == self._address.group)
-            self._bookmark.note_group(topic, self._address.group)
+            self._offsets.note_group(topic, self._address.group)
         if self.live and not member.joined:
             member.join()
         return self._clients
 
     def _look(self, seconds: float | None) -> Look:
         """Ask the database and the brokers about the topic, giving the partitions' leaders so long to answer."""
-        known = self._bookmark.known()
+        known = self._offsets.known()
         extent = self._cluster.extent(seconds)  # Asked second, so that no sound offset lies past its end
         stored = next((topic for topic in known if topic.cluster == extent.cluster), None)
         if stored and stored.uuid and not extent.uuid:  # The cluster may be between controllers.
             extent = extent._replace(uuid=self._cluster.uuid())
         if stored and is_same(stored, extent.cluster, extent.uuid):
-            self._bookmark.note_ends(stored, extent)
+            self._offsets.note_ends(stored, extent)
         return Look(known, stored, extent)
 
     def _keep_up(self, topic: Topic, look: Future[Look]) -> None:
@@ -260,48 +260,50 @@ class TopicReading(Reading):
         try:
             _, stored, extent = look.result()
         except Unreachable as error:  # Perhaps for one broker alone, so the reading goes on.
-            return self._bear(error)
+            self._wait_out(error)
+            return
         self._note_reached()
         if extent.silent and extent.silent != self._silent:
             logger.warning("%s The other partitions are read meanwhile.", leaderless(self._address, extent.silent[0]))
         self._silent = extent.silent
         if not stored or not stored.uuid == topic.uuid == extent.uuid or extent.held.keys() - topic.partitions.keys():
             raise CursorMoved
-        return self._report(stored, self._share)
+        self._report(stored, self._share)
 
     def _note_reached(self) -> None:
-        if self._away:
+        if self._outage:
             logger.info("%s can be reached again.", self.name)
-        self._away = self._unknown_since = None
+        self._outage = self._unknown_since = None
 
     def _report(self, stored: Topic, numbers: Iterable[int]) -> None:
-        if self._clients and not self._bookmark.dry:
+        if self._clients and not self._offsets.dry:
             self._clients[1].report({n: stored.partitions[n] for n in numbers if n in stored.partitions})
 
-    def _bear(self, error: Unreachable) -> None:
+    def _wait_out(self, error: Unreachable) -> None:
         """Raise an error, unless it may pass and is worth waiting out."""
-        away, self._away = self._away, str(error)
+        earlier, self._outage = self._outage, str(error)
         if isinstance(error, UnknownTopic):  # A single feed of a name that is new to the stream should show a typo.
             self._unknown_since = self._unknown_since or time.monotonic()
-            expected = not self._bookmark.dry and bool(self.live or self._bookmark.known())
+            expected = not self._offsets.dry and bool(self.live or self._offsets.known())
             waits = expected and time.monotonic() - self._unknown_since < _UNKNOWN_SECONDS
         else:  # Brokers that have answered a follower before may be restarting.
             waits = self.live and self._first is not None
         if not waits:
             raise error
-        if not away:
+        if not earlier:
             logger.warning("Reading is held up, and will be retried: %s", error)
 
-    def _short(self, topic: Topic, numbers: Iterable[int]) -> set[int]:
+    def _short_of_goal(self, topic: Topic, numbers: Iterable[int]) -> set[int]:
         return {n for n in numbers if n in topic.partitions and topic.partitions[n].next_offset < self._goal[n]}
 
     def _done(self, topic: Topic) -> float | None:
+        """Return the share of the way to the goal that these offsets have come."""
         if self.live or not self._first:
             return None
         return 1 - self._left(topic) / max(self._left(self._first), self._left(topic), 1)
 
     def _left(self, topic: Topic) -> int:
-        return sum(self._goal[n] - topic.partitions[n].next_offset for n in self._short(topic, self._goal))
+        return sum(self._goal[n] - topic.partitions[n].next_offset for n in self._short_of_goal(topic, self._goal))
 
 
 def _records(

@@ -26,7 +26,7 @@ def _moved() -> CursorMoved:
 
 @dataclass(frozen=True)
 class CompareAndSet:
-    """This moves a topic's offsets, or removes retried rejects. `attempt` takes the id of the locked stream."""
+    """An update that moves a topic's offsets, or removes retried rejects. `attempt` takes the locked stream's id."""
 
     attempt: Callable[[Connection, int], bool]
 
@@ -40,7 +40,7 @@ class CompareAndSet:
 
 @dataclass(frozen=True)
 class CursorUpdate:
-    """This moves a file's cursor, if it has one, in the stream for which the file was read.
+    """An update that moves a file's cursor, if it has one, in the stream for which the file was read.
 
     A file's last record may have been half written. Its commit notes what it became, so that a later one can void it.
     """

@@ -13,7 +13,7 @@ from streamlearn.store.activity import SourceKey
 
 
 class FeedWatch:
-    """This tells the monitor how each source of a feed fares. A daemon does that for the feeds of its clients."""
+    """A watch tells the monitor how each source of a feed fares. A daemon does that for the feeds of its clients."""
 
     def __init__(self, destination: Destination) -> None:
         self._destination, self._monitor = destination, destination.monitor

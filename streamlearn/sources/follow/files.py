@@ -58,7 +58,8 @@ def folders(patterns: Sequence[Path]) -> Iterator[tuple[str, str]]:
     """Yield each folder that the patterns reach, with the pattern for the names in it."""
     for pattern in patterns:
         parent, name = (pattern, "*") if pattern.name == "**" else (pattern.parent, pattern.name)
-        for folder in [parent] if parent.is_dir() else glob.glob(f"{parent}/", recursive=True):  # noqa: PTH207
+        found = [str(parent)] if parent.is_dir() else glob.glob(f"{parent}/", recursive=True)  # noqa: PTH207
+        for folder in found:
             yield str(Path(folder)), name
 
 
@@ -98,7 +99,7 @@ def why_no_file(pattern: Path) -> str | None:
 
 
 def oldest_first(entries: Sequence[ListedFile]) -> list[ListedFile]:
-    """Names are trusted over times, which a late write or compression can move."""
+    """Sort files by their rotation. Names are trusted over times, which a late write or compression can move."""
     counted: dict[str, list[tuple[int, int]]] = {}
     for entry in entries:
         name, mark = rotation(entry.name)
@@ -110,6 +111,8 @@ def oldest_first(entries: Sequence[ListedFile]) -> list[ListedFile]:
     def order(entry: ListedFile) -> tuple[str, bool, list[int], str]:
         name, mark = rotation(entry.name)
         numbers = [int(digits) for digits in re.findall("[0-9]+", mark)]
-        return name, not mark, [-numbers[0]] if name in falling and 0 < len(mark) <= 4 else numbers, entry.name
+        if name in falling and 0 < len(mark) <= 4:
+            numbers = [-numbers[0]]
+        return name, not mark, numbers, entry.name
 
     return sorted(entries, key=order)

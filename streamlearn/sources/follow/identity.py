@@ -4,7 +4,7 @@ import socket
 from array import array
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, takewhile
 
 from streamlearn.batch import HEAD_BYTES, Cursor
 from streamlearn.errors import InputError
@@ -33,7 +33,9 @@ class Cursors(dict[str, Cursor]):
         self._series: dict[str, set[str]] = {}  # Their names, by the path that their files had before any rotation
 
     def put(self, cursor: Cursor) -> None:
-        for key in _keys(self[cursor.name]) if cursor.name in self else ():
+        """Add a cursor, in the place of any earlier version of it."""
+        old_keys = _keys(self[cursor.name]) if cursor.name in self else set()
+        for key in old_keys:
             del self.index[key][cursor.name]
             if not self.index[key]:
                 del self.index[key]
@@ -65,12 +67,13 @@ class Cursors(dict[str, Cursor]):
 
 
 def _keys(cursor: Cursor) -> set[str | int]:
+    """Return the inode and the hashes of lines under which a cursor is indexed."""
     lines = (line for end in samples.sampled(cursor) for line in (*end[:2], *end[::16], *end[-2:]))
     return {cursor.inode or GONE, *lines}
 
 
 class Comparison:
-    """Compares a file with what has been counted. Lines that may agree by chance are judged by where they lie."""
+    """A comparison of a file with what has been counted. Lines that may agree by chance are judged by their place."""
 
     def __init__(self, file: LogFile, cursors: Cursors) -> None:
         self._file, self._entry, self._cursors = file, file.entry, cursors
@@ -105,7 +108,7 @@ class Comparison:
             return start
         alike = [self._cursors[cursor.name] for cursor in known.cursors] + self._cursors.sharing(self._lines)
         others = {cursor.name: cursor for cursor in self._rivals(alike) if not cursor.copied}
-        family = []
+        related = []
         for other in sorted(others.values(), key=lambda cursor: -cursor.size):
             if other.size < start.size or not self._shared(other):
                 continue
@@ -119,10 +122,10 @@ class Comparison:
                 if file.begins_with(whole):
                     return replace(min(other, whole, key=lambda cursor: cursor.size), copied=True)
             if other.size > start.size:
-                family.append(other)
-        for other in family:
+                related.append(other)
+        for other in related:
             start = self._parting(start, other)
-        self._check_rest(start, family)
+        self._check_rest(start, related)
         return replace(start, copied=False)
 
     def _rivals(self, cursors: Iterable[Cursor]) -> list[Cursor]:
@@ -144,8 +147,8 @@ class Comparison:
             return self._lines[header : cursor.lines + cursor.open_line]
         if cursor.size >= HEAD_BYTES and cursor.head == head_hash(self.start):
             first = max(first, samples.line_hashes(self.start[:HEAD_BYTES])[header:-1], key=len)
-        agree = [line == other for line, other in zip(self._lines[header:], first, strict=False)]
-        return first[: [*agree, False].index(False)]
+        pairs = zip(self._lines[header:], first, strict=False)
+        return [line for line, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
     def _is_repetitive(self, cursor: Cursor) -> bool:
         return self._repetitive or any(map(samples.is_repetitive, samples.sampled(cursor)))
@@ -211,7 +214,8 @@ class Comparison:
     def _prefix(self, like: Cursor, lines: int | None = None) -> Cursor:
         """Return a cursor for the file's first so many lines, or for all that are whole."""
         consumed, held = Sampled(), b""
-        for chunk in self._file.content() if lines is None else self.start.splitlines(keepends=True)[:lines]:
+        chunks = self._file.content() if lines is None else self.start.splitlines(keepends=True)[:lines]
+        for chunk in chunks:
             whole, end, held = (held + chunk).rpartition(b"\n")
             consumed.add(whole + end)
         if like.open_line and like.name in self._begun and consumed.size + len(held) == like.size:
@@ -239,19 +243,23 @@ class Comparison:
                 return start  # The sample holds all the lines between them.
         raise self._edited(other)
 
-    def _check_rest(self, start: Cursor, family: list[Cursor]) -> None:
+    def _check_rest(self, start: Cursor, related: list[Cursor]) -> None:
         """Refuse a file that holds counted lines after `start`."""
-        for chunk in ChunkBuffer(self._file.content()).after(start.size) if self._cursors else ():
+        if not self._cursors:
+            return
+        for chunk in ChunkBuffer(self._file.content()).after(start.size):
             lines = samples.line_hashes(chunk)
             packed, distinct, repeats = array("Q", lines).tobytes(), set(lines), samples.is_repetitive(lines)
-            for other in (*family, *self._rivals(self._cursors.sharing(distinct))):
+            for other in (*related, *self._rivals(self._cursors.sharing(distinct))):
                 repetitive = repeats or self._is_repetitive(other)
                 for end in samples.sampled(other):
                     common = 0 if repetitive else len(distinct.intersection(end))
                     most_of_sample = 2 * common >= len(end) and (common >= 3 or other.path == self._entry.path)
                     most = most_of_sample or 2 * common >= len(lines)
                     is_trimmed = lines[:1] == end[-1:] or lines[:2] == end[-2:]
-                    is_shared = common and (other in family or ((most or is_trimmed) and not self._is_successor(other)))
+                    is_shared = common and (
+                        other in related or ((most or is_trimmed) and not self._is_successor(other))
+                    )
                     if is_shared or samples.holds_run(packed, end, repetitive):
                         raise self._edited(other)
 

@@ -24,7 +24,8 @@ def header_lines(cursor: Cursor) -> int:
 def sample_of(cursor: Cursor, first: bytes, last: bytes) -> str:
     """Sample the records that a cursor has consumed, given the first and the last of their bytes."""
     records = min(cursor.lines + cursor.open_line - header_lines(cursor), LINES)
-    ends = first.splitlines()[header_lines(cursor) :][:records], last.splitlines()[::-1][:records][::-1]
+    last_lines = last.splitlines()
+    ends = first.splitlines()[header_lines(cursor) :][:records], last_lines[max(len(last_lines) - records, 0) :]
     return " ".join("".join(f"{xxh3_64_intdigest(line):016x}" for line in lines) for lines in ends)
 
 

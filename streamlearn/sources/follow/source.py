@@ -1,4 +1,4 @@
-"""Following every file that some patterns match, for as long as it is wanted."""
+"""Follows every file that some patterns match, for as long as it is wanted."""
 
 import logging
 import os
@@ -44,6 +44,8 @@ logger = logging.getLogger("streamlearn")
 
 
 class Fault(NamedTuple):
+    """A fault has stopped the reading of one file, which is tried again now and then."""
+
     error: InputError
     entry: ListedFile
     since: float  # When the file first had one
@@ -60,8 +62,9 @@ class Followed:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         paths = [Path(pattern).expanduser() for pattern in patterns]
-        for folder in filter(Path.is_dir, paths):
-            raise InputError(f"{folder} is a folder; follow its files with a pattern, such as '{folder}/*.jsonl'.")
+        for path in paths:
+            if path.is_dir():
+                raise InputError(f"{path} is a folder; follow its files with a pattern, such as '{path}/*.jsonl'.")
         self.patterns = [path.parent.resolve() / path.name for path in paths]
         self.name = ", ".join(shown_path(str(path)) for path in paths)
         self.faults: dict[str, Fault] = {}  # By the file's name
@@ -82,7 +85,7 @@ class Followed:
         return reasons[0] if reasons else None
 
     def follow(self, request: ReadRequest, stored: Sequence[Cursor]) -> Iterator[Part]:
-        """Each part must be committed before the next is asked for."""
+        """Yield parts until a stop is asked for. Each must be committed before the next is taken."""
         follower, self.stopped = Follower(self, request, stored), []
         try:
             while not request.stop.is_set():
@@ -130,6 +133,7 @@ class Follower:
         self._highest_descriptor = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 64)
 
     def _in_reach(self, stored: Sequence[Cursor]) -> list[Cursor]:
+        """Return the cursors of the files that the patterns match, or that were rotated from such."""
         places = [(shown_path(folder), shown_path(name)) for folder, name in folders(self._source.patterns)]
         return [
             cursor
@@ -156,14 +160,16 @@ class Follower:
         lost = self._lost()
         if lost or self._changed():
             self._list()  # A file that was found truncated has been copied by now.
-            for file in filter(self._needs_comparing, self._files.values()) if lost else ():
-                file.done = None
+            for file in self._files.values():
+                if lost and self._needs_comparing(file):
+                    file.done = None
             for file in filter(self._needs_comparing, self._changed()):
                 yield from self._try(self._begin, file, at_once=bool(lost))
         self._steady = steady
         gone = lost & self._lost() if lost else set()
-        for name in sorted(gone) if gone and self._is_listing_current() else ():
-            yield from self._forget(self._cursors[name], first)
+        if gone and self._is_listing_current():
+            for name in sorted(gone):
+                yield from self._forget(self._cursors[name], first)
         for file in self._files.values():
             if file.tail is None:
                 file.close()
@@ -179,7 +185,9 @@ class Follower:
                 state = os.fstat(file.open())
                 entries[key] = file.entry._replace(size=state.st_size, modified=state.st_mtime_ns, matched=False)
         for key, entry in entries.items():
-            file = self._files.get(key) or self._files.setdefault(key, LogFile(entry, self._request.options.encoding))
+            if key not in self._files:
+                self._files[key] = LogFile(entry, self._request.options.encoding)
+            file = self._files[key]
             if file.entry != entry:
                 file.entry, file.active = entry, time.monotonic()
 
@@ -201,11 +209,13 @@ class Follower:
         return file.entry.matched or any(is_match(original, pattern.name) for pattern in self._source.patterns)
 
     def _lost(self) -> set[str]:
+        """Return the names of the cursors whose files are expected, and have not been found."""
         stopped = {str(fault.entry.inode) for fault in self._source.faults.values() if not _is_doubt(fault)}
         cursors = (self._cursors[name] for name in self._watched)
         return {cursor.name for cursor in cursors if not self._cursors.file_of(cursor) and cursor.inode not in stopped}
 
     def _try(self, step: Callable[[LogFile], Iterator[Part]], file: LogFile, at_once: bool = False) -> Iterator[Part]:
+        """Take a step in a file unless it is resting after a fault, and set the file aside if the step fails."""
         began, entry, fault = time.monotonic(), file.entry, self._source.faults.get(file.entry.name)
         if fault and not fault.is_due(entry) and not (at_once and _is_doubt(fault)):
             return
@@ -343,6 +353,7 @@ class Follower:
         return is_old or (time.monotonic() - file.active > GRACE_SECONDS and self._is_rotated(file))
 
     def _forget(self, cursor: Cursor, first_poll: bool) -> Iterator[Part]:
+        """Store that a cursor's file is gone, and warn if lines may have gone with it."""
         replaced = Path(cursor.path).exists() and cursor.path not in map(shown_path, self._source.faults)
         if cursor.following and not cursor.copied and (replaced or (first_poll and not Path(cursor.path).exists())):
             logger.warning(_LOST, cursor.path, cursor.lines)
@@ -403,6 +414,7 @@ class Follower:
 
 
 def _mark(kind: str, path: str) -> Cursor:
+    """Return a cursor that consumes nothing, and only records something about a path."""
     return Cursor(f"{kind}-{head_hash(path.encode())}", 0, path, 0, "", "", 0)
 
 

@@ -83,7 +83,7 @@ class Address:
         pieces = [piece for secret in secrets for piece in re.findall(r"[^\s=:,\"']{4,}", secret)]
         self._secrets = sorted({*secrets, *pieces}, key=len, reverse=True)
 
-    def told(self, words: str) -> str:
+    def redact(self, words: str) -> str:
         """Return a client's words without secrets. A name that it does not know may be a stray part of one."""
         if unknown := re.match(r'No such configuration property: "(.*)"', words):
             return f"librdkafka has no property such as that in line {self._lines.get(unknown[1])} of {self._file}"

@@ -62,7 +62,7 @@ def leaderless(address: Address, number: int) -> Unreachable:
 
 
 def refusal(address: Address, error: KafkaError) -> InputError:
-    return InputError(f"Cannot read {address.name}: {address.told(error.str())}{_REMEDIES.get(error.code(), '')}.")
+    return InputError(f"Cannot read {address.name}: {address.redact(error.str())}{_REMEDIES.get(error.code(), '')}.")
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def explained(address: Address, *errors: KafkaError) -> InputError:
     if refused:
         return refusal(address, refused[0])
     return Unreachable(
-        f"Cannot reach {address.name}: {address.told(causes[-1].str())}; check the brokers' addresses, and any TLS or "
+        f"Cannot reach {address.name}: {address.redact(causes[-1].str())}; check the brokers' addresses, and any TLS or "
         "SASL properties in --kafka-config."
     )
 
@@ -99,11 +99,11 @@ def _take_uuid(description: TopicDescription) -> str:
 
 
 class Cluster:
-    """Asks the brokers about one topic."""
+    """A client that asks the brokers about one topic."""
 
     def __init__(self, address: Address) -> None:
         self._address, self._topic = address, address.topic
-        self._troubles = deque[KafkaError](maxlen=20)  # Of connections: a request only says that it timed out.
+        self._troubles = deque[KafkaError](maxlen=20)  # A request only says that it timed out, and not why.
         properties: dict[str, Any] = {**address.properties, "error_cb": self._troubles.append}
         with refusals(address):
             self._admin = AdminClient(properties)

@@ -22,7 +22,7 @@ from streamlearn.sources.kafka.messages import Messages
 _BATCH_MESSAGES = 50_000
 BATCH_SECONDS = 0.05
 
-_ASTRAY = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE)
+_OFFSET_REFUSED = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE)
 # librdkafka gets over these by itself, unless the topic is gone, which the next look at the cluster shows. After some
 # others, such as a batch that cannot be unpacked, it would go on without the messages.
 _PASSING = (
@@ -44,7 +44,7 @@ class Fetched(NamedTuple):
     partitions: dict[int, Partition]  # Those that have moved, as they stand after the messages
     tombstones: int
     ended: set[int]  # The partitions that had no more
-    astray: set[int]  # Those whose broker does not have the next offset
+    refused: set[int]  # Those whose broker does not have the next offset
 
 
 class _Client:
@@ -63,7 +63,7 @@ class _Client:
 
 
 class Fetcher(_Client):
-    """Fetches the messages of the partitions that it is given."""
+    """A fetcher takes the messages of the partitions that it is given."""
 
     def __init__(self, address: Address, group: str, brokers: cluster.Cluster) -> None:
         super().__init__(address, group)
@@ -79,8 +79,8 @@ class Fetcher(_Client):
         with cluster.refusals(self._address):
             found = self._consumer.consume(_BATCH_MESSAGES, BATCH_SECONDS)
         errors: list[Any] = list(map(Message.error, found))
-        signs: list[Any] = list(compress(found, errors))
-        messages: list[Any] = [m for m, error in zip(found, errors, strict=True) if error is None] if signs else found
+        notices: list[Any] = list(compress(found, errors))
+        messages: list[Any] = [m for m, error in zip(found, errors, strict=True) if error is None] if notices else found
         numbers: list[Any] = list(map(Message.partition, messages))
         values: list[Any] = list(map(Message.value, messages))
         lasts, tombstones = dict(zip(numbers, messages, strict=True)), Counter[int]()
@@ -92,15 +92,15 @@ class Fetcher(_Client):
         fetched = Fetched(Messages(self._address.name, messages, values), {}, tombstones.total(), set(), set())
         for number, last in lasts.items():
             self._move(fetched, number, last.offset() + 1, last.leader_epoch(), tombstones[number])
-        for sign in signs:
-            code = sign.error().code()
+        for notice in notices:
+            code = notice.error().code()
             if code == KafkaError._PARTITION_EOF:
-                fetched.ended.add(sign.partition())
-                self._move(fetched, sign.partition(), sign.offset())  # Past a transaction's markers
-            elif code in _ASTRAY:
-                fetched.astray.add(sign.partition())
+                fetched.ended.add(notice.partition())
+                self._move(fetched, notice.partition(), notice.offset())  # Past a transaction's markers
+            elif code in _OFFSET_REFUSED:
+                fetched.refused.add(notice.partition())
             else:
-                self._check(sign.error())
+                self._check(notice.error())
         # Markers come without an epoch, and without one no broker can tell later that an offset has been cut off.
         if undated := [number for number, at in fetched.partitions.items() if at.epoch is None]:
             for number, epoch in self._brokers.epochs(undated).items():
@@ -115,7 +115,7 @@ class Fetcher(_Client):
 
 
 class Member(_Client):
-    """Stands in the consumer group for this process.
+    """A member stands in the consumer group for this process.
 
     The offsets that it reports are for monitoring tools alone. They bear the topic's `token`, to tell whose they are.
     """
@@ -140,8 +140,8 @@ class Member(_Client):
     def share(self) -> frozenset[int]:
         """Return the partitions that the group gives this process, as far as it has heard."""
         with cluster.refusals(self._address):
-            while (sign := self._consumer.poll(0)) is not None:
-                if error := sign.error():
+            while (notice := self._consumer.poll(0)) is not None:
+                if error := notice.error():
                     self._check(error)
         return self._share
 

@@ -52,7 +52,7 @@ def without_registry(value: bytes, headers: Headers) -> bytes:
 
 
 class Registry:
-    """Decodes messages with the schemas of the registry that --kafka-config names."""
+    """A client that decodes messages with the schemas of the registry that --kafka-config names."""
 
     def __init__(self, address: Address) -> None:
         with needing("kafka", "A Schema Registry"):
@@ -65,7 +65,7 @@ class Registry:
             self._client = SchemaRegistryClient({"timeout": ANSWER_SECONDS, "max.retries": 1} | address.registry)
         except (ValueError, TypeError, OSError) as error:
             raise InputError(
-                f"Cannot use the Schema Registry: {address.told(str(error))}; mend the file of --kafka-config."
+                f"Cannot use the Schema Registry: {address.redact(str(error))}; mend the file of --kafka-config."
             ) from None
         naming = {"subject.name.strategy": topic_subject_name_strategy}  # The default asks the registry.
         avro = AvroDeserializer(self._client, conf=naming)
@@ -113,7 +113,7 @@ class Registry:
             raise self._failure(error) from None
 
     def _failure(self, error: Exception) -> InputError:
-        cause = f"the Schema Registry of {self._address.name}: {self._address.told(str(error)):.200}"
+        cause = f"the Schema Registry of {self._address.name}: {self._address.redact(str(error)):.200}"
         if 400 <= getattr(error, "http_status_code", 0) < 500:
             return InputError(f"Cannot use {cause}; check its URL and credentials in the file of --kafka-config.")
         return Unreachable(f"Cannot reach {cause}; check schema.registry.url in the file of --kafka-config.")

@@ -28,6 +28,29 @@ def cluster():
     assert {*os.environ} == {*environment}
 
 
+@pytest.fixture(autouse=True)
+def certificate(cluster):
+    """Give a backfill the cluster's certificate, as the Dask configuration of its user would."""
+    from dask import config
+
+    security = cluster.security
+    own = {"cert": security.tls_client_cert, "key": security.tls_client_key}
+    with config.set({"distributed.comm.tls.ca-file": security.tls_ca_file, "distributed.comm.tls.client": own}):
+        yield
+
+
+def test_a_peer_without_the_certificate_is_not_let_in(db, cluster, tmp_path, monkeypatch):
+    from dask import config
+
+    monkeypatch.setattr("streamlearn.service.backfill.dask._CONNECT_SECONDS", 0.5)
+    create(db)
+    with (
+        config.set({"distributed.comm.tls.client": {"cert": None, "key": None}}),
+        pytest.raises(ClusterError, match="Cannot reach the Dask scheduler at tls://"),
+    ):
+        db.backfill("s", parquet(tmp_path / "a.parquet", 10), dask=cluster.scheduler.address)
+
+
 def test_it_listens_on_loopback_alone_and_each_worker_has_one_thread(location, cluster):
     processes = [psutil.Process(), *map(psutil.Process, cluster.run(os.getpid).values())]
     sockets = [found for process in processes for found in process.net_connections() if found.status == "LISTEN"]

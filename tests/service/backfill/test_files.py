@@ -363,3 +363,14 @@ def test_files_in_an_archive(db, tmp_path):
     assert db.backfill("s", f"zip://*::{archive}").accepted == 900
     assert db.feed("s", tmp_path / "a.parquet").accepted == 0
     assert db.replay("s", files=True).exit_status == 0
+
+
+@sqlite_only
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+def test_parts_in_different_currencies_are_not_added_up(db, tmp_path, name):
+    db.create("s", "gaussian", "price")
+    rows = [f"{n:06},{'USD' if n < 1023 else 'GBP'} 10.{n % 10}\n" for n in range(1500)]
+    text = "".join(["article_n,price\n", *rows]).encode()  # Lines of 16 bytes: the pounds begin with a part.
+    (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    with pytest.raises(InputError, match="both USD and GBP"):
+        db.backfill("s", tmp_path / name)

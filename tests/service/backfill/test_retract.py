@@ -116,3 +116,16 @@ def test_its_rejects_and_its_currency_go_with_it(db, tmp_path):
     assert (db.rejects("s").rejected, db.rejects("s").rejects) == (0, [])
     (tmp_path / "a.csv").write_text("item,price\na,€2.50\n")
     assert db.backfill("s", tmp_path / "a.csv").accepted == 1
+
+
+@sqlite_only
+def test_erased_keys_come_back_from_files_only_if_these_are_named(db, tmp_path):
+    db.create("s", "beta", "won", by="user")
+    (tmp_path / "a.csv").write_text("user,won\nann,1\nbob,0\n")
+    db.backfill("s", tmp_path / "a.csv")
+    db.erase("s", {"user": "ann"})
+    db.create("later", "poisson", "won", by="user", stream="s")
+    with pytest.raises(InputError, match="erased since; name the files"):
+        db.backfill("s")
+    assert "erase the same values again" in " ".join(db.backfill("s", tmp_path / "a.csv").notes)
+    assert "erased since" in " ".join(db.retract("s", 1).notes)

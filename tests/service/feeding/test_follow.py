@@ -672,9 +672,9 @@ def test_a_copy_that_fills_up_just_after_it_was_compared_counts_once(db, tmp_pat
 def test_lines_that_end_in_cr_are_read_as_they_come(db, tmp_path, monkeypatch):
     db.create("s", "beta", "won")
     path = tmp_path / "app.csv"
-    path.write_bytes(b"n,won\r0,1\r1,0\r")
+    path.write_text("n,won\r" + "".join(f"{n},{n % 2}\r" for n in range(20_000)))
     with Stepped(monkeypatch, db, path) as follower:
         with path.open("ab") as file:
-            file.write(b"2,1\r3,")
+            file.write(b"20000,0\r20001,")
         follower.settle()
-        assert db.status("s").streams[0].position == 3
+        assert db.status("s").streams[0].position == 20_001
