@@ -10,6 +10,7 @@ from pathlib import Path
 import streamlearn
 from benchmarks import (
     backfill,
+    changes,
     changing,
     daemon,
     dashboard,
@@ -18,6 +19,8 @@ from benchmarks import (
     estimators,
     families,
     files,
+    grid,
+    health,
     kafka,
     logistic,
     memory,
@@ -31,28 +34,21 @@ from benchmarks import (
 )
 from benchmarks.measure import heading
 
-PARTS = {
-    part.__name__: part
-    for part in [
-        *(files.regression, files.categories, files.past, files.growth),
-        *(one_at_a_time.one_at_a_time, memory.memory, startup.startup, startup.compiling),
-        *(
-            durable.durable,
-            daemon.pipe,
-            daemon.http,
-            daemon.http_bulk,
-            daemon.ids,
-            daemon.small_commits,
-            dashboard.dashboard,
-        ),
-        *(units.units, units.verdict, families.families, families.pooling, decisions.decisions, untidy.untidy),
-        logistic.logistic,
-        estimators.estimators,
-        *(kafka.kafka, backfill.backfill, publishing.publishing, changing.changing),
-        *(retention.at_rest, retention.erasing),
-        *(shapes.shapes, shapes.tenfold),
-    ]
+GROUPS = {
+    "targets": [
+        *(one_at_a_time.one_at_a_time, durable.durable, daemon.http, daemon.pipe),
+        *(files.regression, daemon.http_bulk, daemon.ids, shapes.many_keys),
+        *(units.units, units.verdict, logistic.logistic, changes.changes, retention.at_rest),
+    ],
+    "others": [
+        *(files.categories, files.past, files.growth, memory.memory, startup.startup, startup.compiling),
+        *(families.families, families.pooling, decisions.decisions, untidy.untidy, estimators.estimators),
+        *(daemon.small_commits, dashboard.dashboard, health.health, kafka.kafka, backfill.backfill),
+        *(publishing.publishing, changing.changing, retention.erasing),
+    ],
+    "sweeps": [grid.grid, shapes.shapes, shapes.tenfold],
 }
+PARTS = {part.__name__: [part] for parts in GROUPS.values() for part in parts} | GROUPS
 
 parser = argparse.ArgumentParser(description="Time streamlearn beside its peers, and print a Markdown table.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
@@ -66,5 +62,6 @@ heading()
 with tempfile.TemporaryDirectory() as scratch:
     folder = arguments.folder or Path(scratch)
     folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.parts or PARTS:
-        PARTS[name](folder, arguments.rows)
+    for name in arguments.parts or GROUPS:
+        for part in PARTS[name]:
+            part(folder, arguments.rows)

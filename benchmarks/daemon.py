@@ -18,7 +18,17 @@ import polars as pl
 import streamlearn
 from benchmarks.data import numbers, path_of
 from benchmarks.files import MODELS, feed
-from benchmarks.measure import STREAMLEARN, Timing, best_of_rounds, call, fresh_database, process, rate, report
+from benchmarks.measure import (
+    STREAMLEARN,
+    Timing,
+    best_of_rounds,
+    call,
+    fresh_database,
+    process,
+    rate,
+    report,
+    report_growth,
+)
 
 EVENTS, PREDICT, NDJSON = "/streams/m/events", "/models/m/predict", "application/x-ndjson"
 FAMILIES = {
@@ -229,23 +239,18 @@ def http_bulk(folder, rows):
 
 
 def ids(folder, rows):
-    rows //= 5
-    random = np.random.default_rng(0)
-    frame = numbers(random, rows)
-    for order, names in [("rising", np.arange(rows) + 10**15), ("random", random.integers(10**15, 10**16, size=rows))]:
-        frame.with_columns(id=pl.Series(names).cast(pl.String)).write_ndjson(path := folder / "ids.jsonl")
-        models = {"with": MODELS["numbers"] | {"id": "id"}, "without": MODELS["numbers"]}
-        us, plain = best_of_rounds(
-            {name: partial(feed, folder, model, path) for name, model in models.items()}
-        ).values()
-        ours = f"{rate(rows, us)}, {us.megabytes:.0f} MB"
-        report(
-            "",
-            f"feed with --id, {rows:,} {order} ids",
-            ours,
-            f"without {rate(rows, plain)}",
-            plain.seconds / us.seconds,
-        )
+    paths = {size: path_of(folder, "ids", "jsonl", size) for size in (rows, rows // 10)}
+    with_ids = MODELS["numbers"] | {"id": "id"}
+    us, tenth, plain = best_of_rounds(
+        {
+            "us": partial(feed, folder, with_ids, paths[rows]),
+            "tenth": partial(feed, folder, with_ids, paths[rows // 10]),
+            "plain": partial(feed, folder, MODELS["numbers"], paths[rows]),
+        }
+    ).values()
+    ours = f"{rate(rows, us)}, {us.megabytes:.0f} MB"
+    report(17, "feed with random ids", ours, f"without --id {rate(rows, plain)}", plain.seconds / us.seconds, 0.6)
+    report_growth(17, "feed with random ids", tenth, us)
 
 
 def small_commits(folder, rows):
@@ -286,7 +291,7 @@ def pipe(folder, rows):
                 delays.append(1e3 * (time.perf_counter() - start))
     median, worst = np.median(delays[1:]), max(delays[1:])  # The first waits for the feeder to start.
     report(
-        "",
+        12,
         "a slow pipe's event, until a query sees it",
         f"median {median:.0f} ms, worst {worst:.0f} ms",
         "100 ms",

@@ -23,6 +23,10 @@ def clicks(random, size):
     return pl.DataFrame(dict(zip(NUMBERS, x, strict=True)) | {"y": random.binomial(1, chances)})
 
 
+def ids(random, size):
+    return numbers(random, size).with_columns(id=pl.Series(random.integers(10**15, 10**16, size=size)).cast(pl.String))
+
+
 def keys(random, size, count=100_000):
     user = "user" + pl.Series(random.integers(count, size=size)).cast(pl.String)
     return pl.DataFrame({"user": user, "y": (random.random(size) < 0.3).astype(int)})
@@ -45,7 +49,7 @@ def with_unread(frame, random):
     )
 
 
-SHAPES = {"numbers": numbers, "clicks": clicks, "keys": keys, "levels": levels}
+SHAPES = {"numbers": numbers, "clicks": clicks, "ids": ids, "keys": keys, "levels": levels}
 
 
 def path_of(folder, shape, suffix, rows, unread=False):

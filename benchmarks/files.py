@@ -8,7 +8,18 @@ import polars as pl
 
 import streamlearn
 from benchmarks.data import FACTORS, NUMBERS, path_of
-from benchmarks.measure import PEERS, STREAMLEARN, Timing, best_of_rounds, call, fresh_database, process, rate, report
+from benchmarks.measure import (
+    PEERS,
+    STREAMLEARN,
+    Timing,
+    best_of_rounds,
+    call,
+    fresh_database,
+    process,
+    rate,
+    report,
+    report_growth,
+)
 
 MODELS = {
     "numbers": {"family": "regression", "formula": "y ~ " + " + ".join(NUMBERS)},
@@ -114,16 +125,7 @@ def growth(folder, rows):
     small, large = best_of_rounds(
         {size: partial(feed, folder, MODELS["numbers"], path) for size, path in paths.items()}
     ).values()
-    beside = f"a tenth: {small.seconds:.2f} s, {small.megabytes:.0f} MB"
-    report(
-        "",
-        "feed, ten times the events",
-        f"{large.seconds:.2f} s, {large.megabytes:.0f} MB",
-        beside,
-        large.seconds / small.seconds,
-        11,
-        at_most=True,
-    )
+    report_growth("", "feed", small, large)
 
     size = float(process(STREAMLEARN[0], "-m", "benchmarks.files").output)
     report("", "memory for a Beta key, among 3M", f"{size:.0f} bytes", "120 bytes", size / 120, 1, at_most=True)

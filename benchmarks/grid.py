@@ -155,13 +155,13 @@ def by_command(database, model, path, events):
 
 
 def cells(interfaces, folder, rows, chosen):
-    """Yield a row for each cell. Each model first runs on a few events, which loads its kernels."""
+    """Yield a row for each cell. A family first runs on a few events, here and in the daemon, to load its kernels."""
     log = shop_log(rows + 5 * STEPS)
     log.head(rows).write_csv(path := folder / "grid-events.csv")
     log.head(300).write_csv(few := folder / "grid-few.csv")
     events = log.slice(rows).to_dicts()
     for (label, model), (interface, run) in product(chosen, interfaces.items()):
-        if "half_life" not in model and "unit" not in model and interface != "CLI":
+        if "half_life" not in model and "unit" not in model and interface in ("SQLite", "HTTP client"):
             list(run(model, few, iter(events)))
         for operation, seconds in run(model, path, iter(events)):
             yield {"operation": operation, "interface": interface, "model": label, "seconds": seconds}
@@ -195,8 +195,8 @@ def grid(folder, rows):
         places = [local, stack.enter_context(postgres.Server(fsync=True)).url(), f"http://127.0.0.1:{port}"]
         sqlite, server, client = (stack.enter_context(streamlearn.open(place)) for place in places)
         interfaces = {
-            "Model": in_memory,
             "SQLite": partial(in_database, sqlite),
+            "Model": in_memory,
             "PostgreSQL": partial(in_database, server, reads_log=False),
             "HTTP client": partial(in_database, client, reads_log=False),
             "CLI": partial(by_command, command),

@@ -70,3 +70,10 @@ def report(row, work, ours, beside, ratio, target=None, at_most=False):
     met = target is None or (ratio <= target if at_most else ratio >= target)
     goal = "" if target is None else f"{'≤' if at_most else '≥'} {target:g}×{'' if met else ' **missed**'}"
     print(f"| {row} | {work} | {ours} | {beside} | {ratio:.3g}× | {goal} |".replace("e+03×", "k×"), flush=True)
+
+
+def report_growth(row, work, small, large):
+    ours, tenth = (f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB" for timing in (large, small))
+    report(
+        row, f"{work}, ten times the rows", ours, f"a tenth: {tenth}", large.seconds / small.seconds, 11, at_most=True
+    )

@@ -17,7 +17,7 @@ from scipy import special
 
 import streamlearn
 from benchmarks.daemon import listening
-from benchmarks.measure import STREAMLEARN, call, fresh_database, process
+from benchmarks.measure import STREAMLEARN, best_of_rounds, call, fresh_database, process, report_growth
 from tests import postgres
 
 SINGLE_CALLS = 500
@@ -210,6 +210,20 @@ def shapes(folder, rows):
                 cells = [f"{seconds:.2f} s" if seconds else "" for seconds in (bare, first, whole, *others)]
                 gap = max(first, *others, whole - start if whole else 0) / bare
                 print(f"| {work.name} | {' | '.join(cells)} | {gap:.1f}× |", flush=True)
+
+
+def many_keys(folder, rows):
+    """Predict at each row of a file, which has a regression for each 50 rows, and then at ten times as many."""
+    _, make, models = SHAPES["a regression for each 50 rows"]
+    predictions = {}
+    for size in rows // 10, rows:
+        make(size).write_csv(path := folder / f"keyed-{size}.csv")
+        with streamlearn.open(database := fresh_database(folder / f"keyed-{size}.db")) as db:
+            define(db, models)
+            db.feed("s", path)
+        words = ["predict", "m0", "--input", path, "--output", str(folder / "output.parquet")]
+        predictions[size] = partial(command, database, words)
+    report_growth(18, "predict --input, a regression for each 50 rows", *best_of_rounds(predictions).values())
 
 
 def tenfold(folder, rows):

@@ -7,6 +7,7 @@ from functools import partial
 from unittest import mock
 
 import streamlearn
+from benchmarks import grid
 from benchmarks.data import NUMBERS, path_of
 from benchmarks.files import MODELS, feed
 from benchmarks.measure import STREAMLEARN, best_of_rounds, fresh_database, process, report
@@ -30,12 +31,14 @@ def startup(folder, rows):
 
 
 def compiling(folder, rows):
-    """The first commands on the default regression, with no compiled code at hand."""
-    with streamlearn.open(database := fresh_database(folder / "bench.db")) as db:
-        db.create("m", **MODELS["numbers"])
-    commands = [["feed", "m", path_of(folder, "numbers", "csv", 1000)], ["posterior", "m"], ["evaluate", "m"]]
-    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
-        for words in commands:
-            seconds = process(*STREAMLEARN, "--db", database, *words).seconds
-            work, limit = f"the first {words[0]}, which compiles", f"{COMPILE_SECONDS} s"
-            report("", work, f"{seconds:.1f} s", limit, seconds / COMPILE_SECONDS, 1, at_most=True)
+    """Time the first commands on some models, each model with no compiled code at hand."""
+    grid.shop_log(5000).write_csv(path := folder / "first.csv")
+    commands = [["feed", "m", path], ["posterior", "m"], ["evaluate", "m"], ["changes", "m"]]
+    for label in "beta, keys, units", "regression", "logistic":
+        with streamlearn.open(database := fresh_database(folder / "bench.db")) as db:
+            db.create("m", **dict(grid.models())[label])
+        with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+            times = {words[0]: process(*STREAMLEARN, "--db", database, *words).seconds for words in commands}
+        each = ", ".join(f"{command} {seconds:.1f} s" for command, seconds in times.items())
+        share = max(times.values()) / COMPILE_SECONDS
+        report("", f"the first commands, which compile: {label}", each, f"{COMPILE_SECONDS} s", share, 1, at_most=True)
