@@ -6,7 +6,7 @@ from math import floor, isfinite, log10
 from typing import Any
 
 _DIGITS, _PERCENT_DIGITS, _MOST_DIGITS = 3, 2, 15
-_SUFFIXES = {6: "M", 9: "B", 12: "T"}  # By the power of ten
+_SUFFIXES = {6: "M", 9: "B", 12: "T"}  # The keys are powers of ten.
 _MOST_PLACES_WITH_SUFFIX = 3
 _SMALLEST_PLAIN, _LARGEST_PLAIN = 1e-9, 1e15  # Beyond these, an exponent is easier to read than the zeros.
 _NEGLIGIBLE = 1e-6
@@ -87,7 +87,18 @@ def chance(probability: float | None) -> str:
     """
     if probability is None:
         return "?"
-    return "<0.1%" if probability < 0.001 else ">99.9%" if probability > 0.999 else f"{probability:.1%}"
+    if probability < 0.001:
+        return "<0.1%"
+    return ">99.9%" if probability > 0.999 else f"{probability:.1%}"
+
+
+def percentage(level: float) -> str:
+    """Write a level as the user would have given it.
+
+    >>> percentage(0.95), percentage(0.999)
+    ('95%', '99.9%')
+    """
+    return f"{100 * level:.10g}%"
 
 
 def from_percentage(given: Any) -> Any:

@@ -26,14 +26,18 @@ def _combine(*decorators: Decorator) -> Decorator:
 def parse_pairs(context: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
     """Parse words of the form FIELD=VALUE."""
     found: dict[str, str] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{word!r} has no '='.")
+    for name, value in map(split_pair, words):
         if name in found:
             raise click.BadParameter(f"{name!r} is given twice.")
         found[name] = value
     return found
+
+
+def split_pair(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not equals:
+        raise click.BadParameter(f"{word!r} has no '='; name its field too, as in FIELD={word}.")
+    return name, value
 
 
 def parse_seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:

@@ -21,13 +21,14 @@ from streamlearn.cli.tables import (
 )
 from streamlearn.families.contract import Entry
 from streamlearn.model.spec import Spec
-from streamlearn.readable import cell, chance, number, percent, printable, spread_of, truncate
+from streamlearn.plots.words import term_order
+from streamlearn.readable import cell, chance, counted, number, percent, percentage, printable, spread_of, truncate
 from streamlearn.service import results
 from streamlearn.service.asking import choices, decisions
 from streamlearn.service.asking.changes import Changes
 from streamlearn.service.asking.policy import PolicyValue
 from streamlearn.service.asking.report import Metric, Report
-from streamlearn.service.results import Result, counted
+from streamlearn.service.results import Result
 from streamlearn.sources.output import write_delimited
 
 FamilyOf = Callable[[str], str | None]  # It names the family of a model.
@@ -283,13 +284,10 @@ def _plotted(result: results.Plotted) -> str:
 @_text.register
 def _published(result: results.Published) -> str:
     rows = [
-        [m.model, "published" if m.written else "unchanged", m.position, m.rows, _level(m.level)] for m in result.models
+        [m.model, "published" if m.written else "unchanged", m.position, m.rows, percentage(m.level)]
+        for m in result.models
     ]
     return table(["model", "state", "position", "rows", "level"], rows, left=2)
-
-
-def _level(level: float) -> str:
-    return f"{100 * level:.10g}%"
 
 
 def _spec_text(spec: Spec) -> str:
@@ -351,8 +349,11 @@ def _term_rows(entry: Entry, write: Writer) -> Iterator[list[Any]]:
         columns = entry.mean, entry.sd, entry.interval, [False] * len(entry.terms)
     else:
         columns = entry.effect, entry.effect_sd, entry.effect_interval, entry.reference
-    spreads = told_apart(columns[0], list(map(spread_of, columns[2])), write)
-    for term, mean, sd, ends, is_reference, spread in zip(entry.terms, *columns, spreads, strict=True):
+    order = term_order(entry.terms)
+    terms, means, sds, intervals, references = ([column[j] for j in order] for column in (entry.terms, *columns))
+    spreads = told_apart(means, list(map(spread_of, intervals)), write)
+    rows = zip(terms, means, sds, intervals, references, spreads, strict=True)
+    for term, mean, sd, ends, is_reference, spread in rows:
         figures = [write(mean, spread), write(sd, None), cell(ends, spread, write)]
         yield [term, "reference", "", ""] if is_reference else [term, *figures]
 
@@ -449,7 +450,7 @@ def _policy_line(policy: PolicyValue, level: float, write: Writer) -> str:
         cell(each, spread_of(policy.interval), write) for each in (policy.value, policy.interval, policy.logged)
     )
     return (
-        f"policy {policy.name}: {value} {each}, {_level(level)} interval {interval}; the log earned {logged}; "
+        f"policy {policy.name}: {value} {each}, {percentage(level)} interval {interval}; the log earned {logged}; "
         f"effective n {policy.effective_n:,.0f} of {policy.n:,}"
     )
 

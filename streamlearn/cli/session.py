@@ -66,7 +66,7 @@ class Session:
                 TimeElapsedColumn(),
             )
             self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5)
-            self._bar.add_task("", total=None)
+            self._bar.add_task(printable(task), total=None)
             self._bar.start()
         if self._bar:
             total = None if share is None else 1.000001  # A bar that has once been full stops its clock.

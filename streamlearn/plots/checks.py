@@ -9,6 +9,7 @@ from streamlearn.model import answers
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Intervals, Line, Mark, Panel, Scatter
 from streamlearn.plots.context import ChartBody, ChartContext
+from streamlearn.readable import percentage
 
 _RARE = 0.1  # If most trials had less of a chance than this, a linear scale would crowd them into its corner.
 _FAR_BEHIND = 30.0  # An order whose log evidence is this far behind the best may run off the panel.
@@ -38,7 +39,7 @@ def _reliability_panel(evaluation: Evaluation) -> Panel:
     low, high = beta_interval(hits + 0.5, n - hits + 0.5, evaluation.level).T
     low, high = np.minimum(low, observed), np.maximum(high, observed)
     ends = [min(expected.min(), observed.min()), max(expected.max(), observed.max())]
-    label = f"observed, with its {words.percent(evaluation.level)} interval"
+    label = f"observed, with its {percentage(evaluation.level)} interval"
     marks: list[Mark] = [
         Line(x=ends, y=ends, label="perfect calibration", role="reference"),
         Intervals(along="y", x=expected, y=observed, low=low, high=high, label=label, colour=0),

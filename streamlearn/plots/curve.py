@@ -14,6 +14,7 @@ from streamlearn.numerics import Floats
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel, Scatter
 from streamlearn.plots.context import KEY, MAX_DOTS, MAX_PANELS, ChartBody, ChartContext, grid_columns
+from streamlearn.readable import percentage
 
 _DRAWS, _SEED = 8, 2
 _MARGIN = 0.06
@@ -232,7 +233,7 @@ def _marks(
 ) -> list[Mark]:
     """Make one panel's bands, posterior draws, dots and central curve, along the input `name`."""
     centre = "median" if context.spec.parsed.logged else "mean"
-    level = words.percent(context.query.level)
+    level = percentage(context.query.level)
     points = context.points(group.sums, np.zeros(len(x), np.int64), group.fixed | {name: ranges.to_column(name, x)})
     answer = context.predict(group.sums, points)
     context.add_notes_of(answer)

@@ -10,6 +10,7 @@ from streamlearn.numerics import Floats
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Band, Line, Mark, Panel, Scatter
 from streamlearn.plots.context import KEY, MAX_DOTS, ChartBody, ChartContext, Estimates, grid_columns
+from streamlearn.readable import percentage
 
 _POINTS = 161
 _TAIL = 2e-4  # This much probability is left out at each end of a density.
@@ -60,7 +61,7 @@ def density(context: ChartContext) -> ChartBody:
     panel = Panel(x=x_axis, y=Axis(label="density", low=0, high=top or None), marks=marks)
     if not curves:
         return ChartBody(f"Prior {axis.label}", [panel])
-    return ChartBody(f"Posterior {axis.label}, with the {words.percent(level)} interval shaded", [panel])
+    return ChartBody(f"Posterior {axis.label}, with the {percentage(level)} interval shaded", [panel])
 
 
 def _posterior_curves(context: ChartContext, keys: pl.Series) -> list[tuple[int, str, Beliefs]]:
@@ -132,7 +133,7 @@ def _pdf(belief: Beliefs, x: Floats) -> Floats:
 def ellipse(context: ChartContext) -> ChartBody:
     """Chart, for each pair of a joint model's fields, where the next event will lie and where the mean does."""
     keys, level = context.pick_keys(), context.query.level
-    percent = words.percent(level)
+    percent = percentage(level)
     labels = context.key_labels(keys) or ["prior"]
     sums, posterior = context.sums(keys), context.posteriors(keys)
     no_outcomes = {outcome.field: None for outcome in context.spec.parsed.outcomes}

@@ -41,7 +41,7 @@ class _DrawnChange(NamedTuple):
 
 def history(context: ChartContext) -> ChartBody:
     """Chart what the model knew along its log, with one panel for each term."""
-    keys, level = context.pick_keys(), words.percent(context.query.level)
+    keys, level = context.pick_keys(), readable.percentage(context.query.level)
     title = f"What was known of {words.outcomes(context.spec)} along the log, with {level} intervals"
     if not context.event_counts.any():
         return ChartBody(title, [])

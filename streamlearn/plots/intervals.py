@@ -1,14 +1,13 @@
 """The charts with one estimate and its interval in each row: of keys, of levels, or of a regression's terms."""
 
-import re
-
 import numpy as np
 import polars as pl
 
-from streamlearn.numerics import Floats, Ints
+from streamlearn.numerics import Floats
 from streamlearn.plots import words
 from streamlearn.plots.chart import Axis, Intervals, Line, Mark, Panel
 from streamlearn.plots.context import MAX_PANELS, ChartBody, ChartContext, Estimates, grid_columns
+from streamlearn.readable import percentage
 
 _DEFAULT_ROWS, _MAX_ROWS = 25, 200
 _MAX_COEFFICIENTS, _DEFAULT_COEFFICIENT_KEYS = 40, 3
@@ -38,7 +37,7 @@ def intervals(context: ChartContext) -> ChartBody:
         for place, term in enumerate(estimates.terms[:MAX_PANELS])
     ]
     subject = panels[0].x.label if len(panels) == 1 else "means"
-    title = f"Posterior {subject}, with {words.percent(context.query.level)} intervals"
+    title = f"Posterior {subject}, with {percentage(context.query.level)} intervals"
     return ChartBody(title, panels, grid_columns(len(panels)))
 
 
@@ -52,7 +51,7 @@ def _level_shares(context: ChartContext) -> ChartBody:
     margin = float(np.nan_to_num(estimates.numbers).max(initial=0)) / 60
     x_axis = words.quantity_axis(context.spec).model_copy(update={"low": -margin})
     y_axis = _category_axis(outcome, words.distinct_labels(estimates.terms))
-    title = f"Posterior shares of {outcome}, with {words.percent(context.query.level)} intervals"
+    title = f"Posterior shares of {outcome}, with {percentage(context.query.level)} intervals"
     return ChartBody(title, [Panel(x=x_axis, y=y_axis, marks=_bars_by_key(context, keys, estimates))])
 
 
@@ -61,7 +60,7 @@ def coefficients(context: ChartContext) -> ChartBody:
     keys, outcome = context.pick_keys(_DEFAULT_COEFFICIENT_KEYS), words.outcomes(context.spec)
     estimates = context.term_estimates(keys)
     sizes = np.nan_to_num(np.abs(estimates.numbers)).max(axis=(0, 2), initial=0)
-    kept = _term_order(estimates.terms)
+    kept = np.array(words.term_order(estimates.terms), np.int64)
     if len(kept) > 1 and estimates.terms[0] == "1" and sizes[0] > _LARGE_INTERCEPT * sizes[1:].max() > 0:
         mean, low, high = estimates.numbers[0, 0]
         value = f", {mean:.4g} ({low:.4g} to {high:.4g})," if len(keys) < 2 and np.isfinite(low) else ""
@@ -83,19 +82,7 @@ def coefficients(context: ChartContext) -> ChartBody:
     zero = Line(x=[0, 0], y=[-0.5, len(names) - 0.5], role="reference")
     x_axis = Axis(label=f"change in {context.family.linear_scale.format(outcome)} for one unit of the term")
     panel = Panel(x=x_axis, y=_category_axis("term", names), marks=[zero, *_bars_by_key(context, keys, estimates)])
-    return ChartBody(f"Coefficients for {outcome}, with {words.percent(context.query.level)} intervals", [panel])
-
-
-def _term_order(terms: list[str]) -> Ints:
-    """Return the places of the terms in the formula's order, with each factor's levels sorted as a reader would.
-
-    >>> _term_order(["x", "C(hour)[10]", "C(hour)[9]", "a"]).tolist()
-    [0, 2, 1, 3]
-    """
-    stems = [re.sub(r"\[.*\]", "", term, flags=re.DOTALL) for term in terms]
-    ranks = {stem: rank for rank, stem in enumerate(dict.fromkeys(stems))}
-    places = sorted(range(len(terms)), key=lambda place: (ranks[stems[place]], words.natural_order(terms[place])))
-    return np.array(places, np.int64)
+    return ChartBody(f"Coefficients for {outcome}, with {percentage(context.query.level)} intervals", [panel])
 
 
 def _category_axis(label: str, names: list[str]) -> Axis:

@@ -10,7 +10,7 @@ from streamlearn.plots.chart import Axis
 from streamlearn.readable import truncate
 
 _MAX_CHARACTERS = 44
-_SHARED_START = 20  # Texts that agree in so many characters could hardly be told apart by their starts.
+_ALIKE_CHARACTERS = 20  # Texts that agree in so many characters could hardly be told apart by their starts.
 _WORD = 9  # About so many characters stay at each end of a start that texts share.
 _JOINERS = "\u200c\u200d"  # These are invisible, but part of the spelling of Persian words and of emoji.
 
@@ -35,11 +35,13 @@ def distinct_labels(texts: Iterable[str]) -> list[str]:
     ['https://…a/index.html?from=newsletter', 'https://…b/index.html?from=newsletter']
     >>> distinct_labels([f"You will never guess what a teacher {did} with her whole class" for did in ("did", "ate")])
     ['You will …did with her whole class', 'You will …ate with her whole class']
+    >>> distinct_labels(f"https://example.com/{page}/index.html?from=our-weekly-letter" for page in ("hats", "caps"))
+    ['https://…hats…', 'https://…caps…']
     """
     texts = list(texts)
     alike: dict[str, set[str]] = defaultdict(set)
     for text in texts:
-        alike[text[:_SHARED_START]].add(text)
+        alike[text[:_ALIKE_CHARACTERS]].add(text)
     short = {text: label for group in alike.values() for text, label in _shorten_alike(sorted(group)).items()}
     seen: Counter[str] = Counter()
     labels = []
@@ -50,18 +52,26 @@ def distinct_labels(texts: Iterable[str]) -> list[str]:
 
 
 def _shorten_alike(texts: list[str]) -> dict[str, str]:
-    """Shorten texts that start alike, by dropping all but the first words of that start."""
+    """Shorten texts that start alike, by dropping all but the first words of that start, and then a shared end."""
     if len(texts) < 2 or max(map(len, texts)) <= _MAX_CHARACTERS:
         return {text: shorten(text) for text in texts}
-    shared = "".join(place[0] for place in takewhile(lambda place: len(set(place)) == 1, zip(*texts, strict=False)))
+    shared = _shared_start(texts)
     first_words = re.match(rf".{{0,{_WORD}}}[\W_]|.{{{_WORD}}}", shared, re.DOTALL)
     last_word = re.search(rf"[^\W_]{{0,{_WORD}}}\Z", shared)
     assert first_words and last_word
     start = shorten(first_words[0]) + "…"
     rests, room = [text[last_word.start() :] for text in texts], _MAX_CHARACTERS - len(start)
+    shared_end = re.search(r"[\W_].+", _shared_start([rest[::-1] for rest in rests])[::-1], re.DOTALL)
+    if shared_end and max(map(len, rests)) > room:
+        rests = [rest.removesuffix(shared_end[0]) + "…" for rest in rests]
     if len({rest[: room - 1] for rest in rests}) == len(rests):
         rests = [truncate(rest, room - 1) for rest in rests]
     return {text: start + shorten(rest, room) for text, rest in zip(texts, rests, strict=True)}
+
+
+def _shared_start(texts: list[str]) -> str:
+    places = zip(*texts, strict=False)
+    return "".join(characters[0] for characters in takewhile(lambda characters: len(set(characters)) == 1, places))
 
 
 def long_labels(texts: Iterable[str]) -> dict[str, str]:
@@ -80,6 +90,17 @@ def natural_order(text: str) -> list[str | tuple[int, str]]:
     return [(len(part), part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", text))]
 
 
+def term_order(terms: list[str]) -> list[int]:
+    """Return the places of the terms in the formula's order, with each factor's levels sorted as a reader would.
+
+    >>> term_order(["x", "C(hour)[10]", "C(hour)[9]", "a"])
+    [0, 2, 1, 3]
+    """
+    stems = [re.sub(r"\)\[.*\]", ")", term, flags=re.DOTALL) for term in terms]
+    ranks = {stem: rank for rank, stem in enumerate(dict.fromkeys(stems))}
+    return sorted(range(len(terms)), key=lambda place: (ranks[stems[place]], natural_order(terms[place])))
+
+
 def assignments(values: Mapping[str, object], short: bool = True) -> str:
     """Write values as FIELD=VALUE pairs. Unless they are to be `short`, the values stay whole.
 
@@ -87,10 +108,6 @@ def assignments(values: Mapping[str, object], short: bool = True) -> str:
     'shop=a, x=2'
     """
     return ", ".join(f"{shorten(name)}={shorten(str(value)) if short else value}" for name, value in values.items())
-
-
-def percent(level: float) -> str:
-    return f"{100 * level:.10g}%"
 
 
 def outcomes(spec: Spec) -> str:

@@ -26,15 +26,16 @@ from streamlearn.store.catalog import StoredModel
 from streamlearn.store.log import Log
 from streamlearn.store.run import Run
 
-RECORD_CHARACTERS = 1000
+CANNOT_LEARN = BackfilledError, DamagedError, LimitError
 
+_RECORD_CHARACTERS = 1000
 _RECENT = 1000  # So many of the last entries are searched for a change.
 _SHARE_WINDOWS = (50, 200, _RECENT)
 _LEAST_RUN = 3
-_UNLIKELY, _VERY_UNLIKELY = 1e-3, 1e-6  # A warning needs so small a chance under the earlier rate: for a run, a share.
-_DOUBTFUL = 0.1  # A missing field needs less, as a new one must have come in its place.
-_SIMILAR = 0.75
-_NAMED, _NAME_CHARACTERS = 5, 60
+# A warning needs so small a chance under the earlier rate. A lost field needs least, as a new one must also have come.
+_RUN_CHANCE, _SHARE_CHANCE, _LOST_FIELD_CHANCE = 1e-3, 1e-6, 0.1
+_LEAST_SIMILARITY = 0.75
+_MOST_NAMED, _NAME_CHARACTERS = 5, 60
 _LARGEST_STRETCH = 2**20
 
 
@@ -45,7 +46,7 @@ def model_health(context: Context, name: str) -> ModelHealth:
         with context.learner(model, head.position) as learner:
             check = ModelCheck.of(model, learner.state)
         return check.health(context.log(model.stream_id), head.position)
-    except (BackfilledError, DamagedError, LimitError) as error:
+    except CANNOT_LEARN as error:
         return ModelHealth(model=name, n=None, skipped=None, warning=f"{name}: {error}")
 
 
@@ -104,14 +105,16 @@ class ModelCheck:
         """Describe the last events if all of them were skipped, or far more than of the earlier ones."""
         is_skipped = reasons != None  # noqa: E711  # It compares each item.
         run = _last_run(is_skipped)
-        windows = [(run, _UNLIKELY)] if run >= _LEAST_RUN else []
-        windows += [(size, _VERY_UNLIKELY) for size in _SHARE_WINDOWS if run < size <= len(reasons)]
-        for size, unlikely in windows:
+        windows = [(run, _RUN_CHANCE)] if run >= _LEAST_RUN else []
+        windows += [(size, _SHARE_CHANCE) for size in _SHARE_WINDOWS if run < size <= len(reasons)]
+        events = max(position, (self.counts.n or 0) + self.skipped)  # A backfill is many events at one position.
+        for size, most_chance in windows:
             count = int(is_skipped[-size:].sum())
-            before = max(self.skipped - count, 0)
-            of = max(max(position, (self.counts.n or 0) + self.skipped) - size, before)  # A backfill is one position.
-            has_risen = count == size or count * of > 2 * before * size  # Anything less is taken for drift.
-            if count == len(reasons) or (has_risen and _tail_chance(count, size, before, of) < unlikely):
+            earlier_count = max(self.skipped - count, 0)
+            earlier_size = max(events - size, earlier_count)
+            has_risen = count == size or count * earlier_size > 2 * earlier_count * size  # Less is taken for drift.
+            is_unlikely = has_risen and _tail_chance(count, size, earlier_count, earlier_size) < most_chance
+            if count == len(reasons) or is_unlikely:
                 causes = Counter(reasons[-size:][is_skipped[-size:]])
                 some = "the last" if count == size else f"{count:,} of the last"
                 because = "because" if len(causes) == 1 else "most often because"
@@ -133,13 +136,13 @@ class ModelCheck:
             earlier = 0, min(start, log.expired() + _RECENT)
             before = _holds(list(log.live_events(*earlier, {name}, position)), name)
         before = before[: len(before) - _last_run(~before)]
-        if not len(before) or _tail_chance(count, count, int((~before).sum()), len(before)) >= _DOUBTFUL:
+        if not len(before) or _tail_chance(count, count, int((~before).sum()), len(before)) >= _LOST_FIELD_CHANCE:
             return None
         old = _held_names(log.live_events(*earlier, None, position), 0, len(before))
         new = _held_names(log.live_events(start, position, None, position), len(held) - count, len(held))
         new -= old | set(map(folded, self.fields))
         similar = {other for other in new if _is_similar(folded(name), other)}
-        named = sorted(similar or (() if self.model.spec.unit else new))[:_NAMED]
+        named = sorted(similar or (() if self.model.spec.unit else new))[:_MOST_NAMED]
         names = ", ".join(truncate(other, _NAME_CHARACTERS) for other in named)
         return f"The last {count:,} events lack {name}, and now hold {names}: was a field renamed?" if named else None
 
@@ -149,17 +152,17 @@ def _last_run(flags: Mask) -> int:
     return len(flags) if flags.all() else int(np.argmin(flags[::-1]))
 
 
-def _tail_chance(count: int, size: int, before: int, of: int) -> float:
-    """Return the chance of so many or more among `size` trials, after `before` `of` others, under a uniform prior.
+def _tail_chance(count: int, size: int, earlier_count: int, earlier_size: int) -> float:
+    """Return the chance of so many or more among `size` trials, given the earlier trials and a uniform prior.
 
-    >>> round(_tail_chance(1, 1, before=2, of=8), 9)  # Laplace's rule of succession
+    >>> round(_tail_chance(1, 1, earlier_count=2, earlier_size=8), 9)  # Laplace's rule of succession
     0.3
     """
 
     def log_beta(a: float, b: float) -> float:
         return lgamma(a) + lgamma(b) - lgamma(a + b)
 
-    a, b = before + 1, of - before + 1
+    a, b = earlier_count + 1, earlier_size - earlier_count + 1
     logs = (log_beta(a + k, b + size - k) - log_beta(k + 1, size - k + 1) for k in range(count, size + 1))
     return sum(exp(each - log_beta(a, b)) for each in logs) / (size + 1)
 
@@ -181,7 +184,7 @@ def _held_names(runs: Iterable[Run], start: int, stop: int) -> set[str]:
 
 
 def _is_similar(one: str, other: str) -> bool:
-    return one in other or other in one or SequenceMatcher(None, one, other).ratio() >= _SIMILAR
+    return one in other or other in one or SequenceMatcher(None, one, other).ratio() >= _LEAST_SIMILARITY
 
 
 def skipped(context: Context, name: str, limit: int) -> Skipped:
@@ -235,7 +238,7 @@ def _records(events: Events) -> Iterator[str]:
     columns = {name: events.column(name).to_list() for name in events.names if name != REST}
     for row in range(events.count):
         record = {name: values[row] for name, values in columns.items() if values[row] is not None}
-        yield truncate(json.dumps(record, ensure_ascii=False, default=str), RECORD_CHARACTERS)
+        yield truncate(json.dumps(record, ensure_ascii=False, default=str), _RECORD_CHARACTERS)
 
 
 def time_of(microseconds: int) -> datetime:

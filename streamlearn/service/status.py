@@ -4,13 +4,13 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from streamlearn.errors import BackfilledError, DamagedError, LimitError, QueryError
+from streamlearn.errors import DamagedError, QueryError
 from streamlearn.model import conflicts
 from streamlearn.model.account import answering, slips
 from streamlearn.model.snapshot import digest
 from streamlearn.readable import counted, truncate
 from streamlearn.service.asking import sizes
-from streamlearn.service.health import ModelCheck, time_of
+from streamlearn.service.health import CANNOT_LEARN, ModelCheck, time_of
 from streamlearn.service.results import (
     BackfillStatus,
     Defined,
@@ -36,8 +36,8 @@ from streamlearn.store.connection import Connection
 
 _REJECT_EXPANSION = 16  # A byte of a record may be spelt with six, in several copies.
 _CHARACTER_BYTES = 4
-_RECENT = 3 * HEARTBEAT_SECONDS * 10**6  # In microseconds, as is the next
-_ABANDONED = 86_400 * 10**6  # After so long without a reader, a source is taken to be no longer wanted.
+_RECENT_MICROSECONDS = 3 * HEARTBEAT_SECONDS * 10**6
+_ABANDONED_MICROSECONDS = 86_400 * 10**6  # After so long without a reader, a source is taken to be no longer wanted.
 _LEAST_WASTED = 3  # Fewer duplicates or rejects in a row are as a rule a retry or a slip.
 
 
@@ -61,10 +61,8 @@ def models(context: Context) -> Models:
 
 def _stream(context: Context, stream: Stream, inputs: list[SourceStatus], notes: list[str]) -> StreamStatus:
     with context.store.read() as connection:
-        models, count = (
-            catalog.models_of(connection, stream.id),
-            segments.count(connection, stream.id, 0, stream.position),
-        )
+        models = catalog.models_of(connection, stream.id)
+        count = segments.count(connection, stream.id, 0, stream.position)
         stored = cursors.all_cursors(connection, stream.id, with_marks=True)
         read, erased = topics(connection, stream), erasures.find(connection, stream.id)
         expired = segments.expired(connection, stream.id)
@@ -125,10 +123,11 @@ def sources(context: Context, patient: bool = True) -> dict[str, list[SourceStat
 
 def _source(key: SourceKey, activity: Activity, stream: Stream, read: list[TopicStatus]) -> SourceStatus:
     condition = activity.condition or Condition(0)
-    lag = condition.lag
+    lag, unit = condition.lag, "bytes"
     if key.kind == "topic":
         alike = [topic for topic in read if key.name.endswith(f"/{topic.topic}")]
         lag = max(alike, key=lambda topic: topic.checked).lag if alike else None
+        unit = "messages"
     return SourceStatus(
         kind=key.kind,
         name=key.name,
@@ -139,7 +138,7 @@ def _source(key: SourceKey, activity: Activity, stream: Stream, read: list[Topic
         last_event=time_of(activity.last_event) if activity.last_event else None,
         checked=time_of(activity.checked),
         lag=lag,
-        lag_unit=None if lag is None else "messages" if key.kind == "topic" else "bytes",
+        lag_unit=None if lag is None else unit,
         error=condition.error,
         failed=time_of(condition.time) if condition.error else None,
         warning=_warning(key, activity, condition, stream),
@@ -150,14 +149,15 @@ def _warning(key: SourceKey, activity: Activity, condition: Condition, stream: S
     """Say why a source needs attention. A fault does so while it is recent, or until the stream gets an event."""
 
     def is_current(time: int) -> bool:
-        return now() - time < _RECENT or time > stream.arrival
+        return now() - time < _RECENT_MICROSECONDS or time > stream.arrival
 
-    if condition.is_live and _RECENT < now() - activity.checked < _ABANDONED:
+    if condition.is_live and _RECENT_MICROSECONDS < now() - activity.checked < _ABANDONED_MICROSECONDS:
         since = f"{time_of(activity.checked):%Y-%m-%d %H:%M:%S} UTC"
         return f"Nothing has followed {key.name} since {since}; its process was killed, or is stuck."
     if condition.error and is_current(condition.time):
-        subject = "A request was refused" if key.kind == "http" else f"Reading {key.name} has failed"
-        return f"{subject}: {condition.error}"
+        if key.kind == "http":
+            return f"A request was refused: {condition.error}"
+        return condition.error if key.name in condition.error else f"Reading {key.name} has failed: {condition.error}"
     duplicates, rejects = activity.late_duplicates, activity.late_rejects
     if duplicates + rejects < _LEAST_WASTED or not is_current(activity.last_record):
         return None
@@ -205,7 +205,7 @@ def _model(context: Context, model: StoredModel, stream: Stream, notes: list[str
             notes.extend(f"{model.name}: {remark}" for remark in slips(statistics))
         figures = check.health(context.log(stream.id), stream.position).model_dump(exclude_unset=True)
         figures |= of_state
-    except (BackfilledError, DamagedError, LimitError) as error:
+    except CANNOT_LEARN as error:
         figures["warning"] = f"{model.name}: {error}"
     if figures["warning"]:
         notes.append(figures["warning"])
@@ -235,10 +235,8 @@ def rejects(context: Context, name: str, limit: int, characters: int | None = No
         most_bytes = None if characters is None else _CHARACTER_BYTES * (characters + 1)
         size = stored_rejects.newest_bytes(connection, stream, limit)
         sizes.reserve(_REJECT_EXPANSION * min(size, limit * (most_bytes or size)), "lower the limit")
-        reasons, rows = (
-            stored_rejects.reasons(connection, stream),
-            stored_rejects.newest(connection, stream, limit, most_bytes),
-        )
+        reasons = stored_rejects.reasons(connection, stream)
+        rows = stored_rejects.newest(connection, stream, limit, most_bytes)
     kept = sum(reasons.values())
     if unkept := stream.rejected - kept:
         reasons["counted by a backfill, but left in its file"] = unkept

@@ -67,6 +67,13 @@ def test_neighbouring_rows_differ_even_within_their_intervals(db):
     assert [row[4] for row in words(db.posterior("m"))[2:]] == ["19.00%", "19.03%", "50.0%"]
 
 
+def test_levels_that_are_numbers_are_listed_in_their_order(db):
+    db.create("m", "regression", "y ~ C(hour)", prior="flat")
+    db.feed("m", [{"hour": hour, "y": 10 * hour + noise} for hour in (0, 2, 10) for noise in (-1, 1)])
+    rows = [row[:2] for row in words(db.posterior("m"), "regression")[-3:]]
+    assert rows == [["C(hour)[0]", "reference"], ["C(hour)[2]", "20.0"], ["C(hour)[10]", "100"]]
+
+
 def test_only_a_chance_of_success_is_a_percentage_among_many_trials(db):
     db.create("m", "beta", "hits", trials="shown")
     db.feed("m", {"hits": 19, "shown": 98})

@@ -34,6 +34,10 @@ AWKWARD = [
 PARTS = ["boots", "gloves", "hats"]
 BAR = [(".zero", "x1"), ("circle", "cx"), (".span", "x1"), (".span", "x2")]
 PHONE, LAPTOP = {"width": 360, "height": 700}, {"width": 1280, "height": 720}
+SET_HIDDEN = """value => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""  # A headless browser never hides a tab.
 OUTAGE = "503|ERR_CONNECTION|ERR_EMPTY"
 
 expect.set_options(timeout=60_000)
@@ -66,6 +70,7 @@ def db(cli):
         visits = {"user": np.arange(4000) % 3999, "page": np.array(["old", "new"])[is_new]}
         outcomes = {"bought": random.random(4000) < 0.3 + is_new / 10, "spent": random.normal(2.5e6, 1e6, 4000)}
         db.feed("shop", pl.DataFrame(visits | outcomes))
+        create_seasons(db)
         yield db
 
 
@@ -111,9 +116,9 @@ def page(shared_page):
 
 
 def leave(page):
-    """For the home page, which ends every request of a model's."""
-    page.visit()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Streams")
+    """Go to a page that asks the daemon nothing."""
+    page.visit(model="nowhere")
+    expect(page.get_by_role("heading")).to_have_text("Not found")
 
 
 def tolerate(page, pattern):
@@ -161,6 +166,10 @@ def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
 
 
+def fits_the_width(page):
+    return page.evaluate("[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)")
+
+
 def next_poll(page):
     page.wait_for_event("response", lambda response: response.url.endswith("/overview"))
 
@@ -180,7 +189,7 @@ class Clock:
             wait_until(lambda: self._last_poll() != before)  # noqa: B023
 
     def _last_poll(self):
-        return self._page.evaluate("import('./static/api.js').then(({ contact }) => contact.now)")
+        return self._page.evaluate("import('./static/api.js').then(({ connection }) => connection.now)")
 
 
 def tab_to(page, selector):
@@ -189,6 +198,7 @@ def tab_to(page, selector):
 
 def test_the_page_follows_events_until_the_model_is_dropped(page, daemon, db):
     db.create("live", "beta", "won")
+    page.visit()
     page.get_by_role("region", name="live").get_by_role("listitem").get_by_role("link").click()
     expect(page.get_by_role("heading", name="No events yet")).to_be_visible()
     prior = drawn(page)
@@ -260,7 +270,11 @@ def test_the_first_screen_has_the_verdict_and_the_lift(page, db, size):
     places = np.subtract(places, zero)
     assert np.divide(places, places[0]) == pytest.approx(np.divide([new.lift, *new.lift_interval], new.lift), abs=0.01)
     expect(page.locator(".glossary dt")).to_have_text(["Lift", "Result", "P(best)", "Expected loss"])
-    assert page.evaluate("[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)")
+    assert fits_the_width(page)
+    page.visit(stream="shop")
+    for part in page.locator(".verdict").first, *map(rows(page, "Metrics").first.locator, [".key", ".change", ".lift"]):
+        expect(part).to_be_in_viewport(ratio=1)
+    assert fits_the_width(page)
 
 
 def test_a_stream_with_an_experiment_shows_its_report(page, db):
@@ -313,7 +327,7 @@ def test_numbers_are_written_for_people(page):
         "number(-5.47813e-7)": "−5.48×10⁻⁷",
         "number(null)": "?",
         "gap(5.47813e-7, 'percent', 0.0019)": "< 0.01 points",
-        "chance(0.99999)": "> 99.9%",
+        "chance(0.99922)": "> 99.9%",
         "lift(-0.04312)": "−4.3%",
         "rate(0.0998)": "0.1/s",
     }
@@ -328,7 +342,10 @@ def test_a_units_notes_show_once(page):
 
 
 def test_settings_are_read_as_people_write_them(page, db):
-    page.visit(model="test", level="90%", minimize=0)
+    page.visit(model="test", minimize=0)
+    page.get_by_text("Options").click()
+    page.get_by_label("Level").fill("90%")
+    page.keyboard.press("Enter")
     expect(page.get_by_role("columnheader", name="90% interval", exact=True)).to_be_visible()
     intervals = [end for entry in db.posterior("test", level=0.9).posteriors for end in entry.interval]
     assert numbers(column(page, "Posteriors", "90%").values()) == three_digits(*intervals)
@@ -342,20 +359,22 @@ def test_settings_are_read_as_people_write_them(page, db):
 def test_long_keys_and_names_can_be_told_apart(page, db):
     name = "a_model_with_a_very_long_name_that_differs_only_at_its_end"
     urls = [f"https://example.com/campaigns/spring/{part}/index.html?from=the-weekly-newsletter" for part in PARTS]
-    db.create(name, "beta", "won", by="url")
-    db.feed(name, [{"url": url, "won": won} for url in urls for won in (0, 1)])
+    db.create(name, "beta", "clicks", trials="shown", by="url")
+    db.feed(name, [{"url": url, "clicks": 290 - 80 * place, "shown": 9000} for place, url in enumerate(urls)])
     page.visit(model=name, kind="intervals")
     drawn(page)
     assert page.locator("nav [aria-current] small").bounding_box()["height"] < 25
     assert page.locator("nav [aria-current] bdi").evaluate("name => name.scrollWidth <= name.clientWidth")
+    assert fits_the_width(page)
+    expect(region(page, "Verdict")).not_to_contain_text("1 event")  # That would belittle 9,000 trials.
     page.set_viewport_size(PHONE)
+    assert page.get_by_role("navigation").bounding_box()["height"] < 60
+    expect(rows(page, "Standings").nth(1).locator(".change")).to_be_in_viewport(ratio=1)
     assert [row[0] for row in cells(page, "Posteriors")] == urls
     for labels in page.locator(".plot .name"), rows(page, "Standings").locator(".key"), page.locator("select option"):
         expect(labels).to_contain_text([re.compile(part) for part in PARTS])
     page.visit(model=name, kind="density")
     expect(page.locator(".legend li")).to_contain_text(PARTS)
-    leave(page)
-    db.drop(name, stream=True)
 
 
 def test_what_is_pointed_at_or_selected_stays_put(page, daemon, db):
@@ -391,7 +410,6 @@ def test_an_erased_key_goes_even_from_under_the_pointer_and_the_slider_starts_wh
 
 
 def test_each_effect_stands_under_its_own_term(page, db):
-    create_seasons(db)
     page.visit(model="seasons")
     expect(rows(page, "Posteriors")).to_have_count(3)
     titles = page.get_by_role("group", name="Posteriors", exact=True).get_by_role("columnheader").all_text_contents()
@@ -403,12 +421,9 @@ def test_each_effect_stands_under_its_own_term(page, db):
         if cell != "–"
     }
     assert effects_in({at: cell.replace("−", "-") for at, cell in shown.items()}) == pytest.approx(EFFECTS, rel=5e-3)
-    leave(page)
-    db.drop("seasons", stream=True)
 
 
 def test_inputs_are_held_at_their_means_and_levels_are_compared(page, db):
-    create_seasons(db)
     db.create("months", "regression", "y ~ temp + C(season)", stream="seasons")
     page.visit(model="seasons")
     expect(rows(page, "Standings")).to_have_count(3)
@@ -420,8 +435,16 @@ def test_inputs_are_held_at_their_means_and_levels_are_compared(page, db):
     autumn = db.compare("months", against="spring").keys[0]
     assert column(page, "Standings", "Result")["spring"] == "Control"
     assert numbers([column(page, "Standings", "Mean")["autumn"]]) == three_digits(autumn.mean)
-    leave(page)
-    db.drop("seasons", stream=True)
+
+
+def test_a_regression_on_many_levels_opens_with_its_picture_and_lists_them_in_order(page, db):
+    db.create("hours", "regression", "y ~ C(hour)", prior="flat")
+    db.feed("hours", [{"hour": hour, "y": 10 * hour + noise} for hour in range(12) for noise in (-1, 1)])
+    page.visit(model="hours")
+    expect(page.get_by_role("region").first).to_have_attribute("aria-label", "Picture")
+    effects = column(page, "Terms", "Effect")
+    assert list(effects) == ["intercept", *(f"C(hour)[{hour}]" for hour in range(12))]
+    assert numbers(list(effects.values())[2:]) == list(range(10, 120, 10))
 
 
 def test_a_late_answer_does_not_replace_a_newer_one(page):
@@ -524,22 +547,21 @@ def test_the_picture_and_the_verdict_follow_a_search(page):
 
 
 def test_a_prediction_stays_in_view_and_warns_of_an_unknown_value(page, db):
-    create_seasons(db)
     page.set_viewport_size(PHONE)
     page.visit(model="seasons")
-    for name, value in {"season": "Spring", "temp": "0.5", "month": "3"}.items():
+    for name, value in {"season": "Spring", "temp": "0.5", "month": "03"}.items():
         region(page, "Prediction").get_by_label(name).fill(value)
     page.keyboard.press("Enter")
-    expect(region(page, "Prediction").locator(".problem")).to_contain_text([re.compile("season.*Spring.*spring")])
+    warnings = region(page, "Prediction").locator(".problem")
+    expect(warnings).to_contain_text(["season='Spring'; the nearest known is season='spring'"])
     expect(rows(page, "Predictions")).to_be_in_viewport(ratio=1)
     region(page, "Prediction").get_by_label("season").fill("")
     page.keyboard.press("Enter")
     expect(rows(page, "Predictions")).to_have_count(3)
+    expect(warnings).to_contain_text(["month='03'; the nearest known is month='3'"])
     expect(rows(page, "Predictions").first).to_be_in_viewport(ratio=1)
     page.visit(model="many", **{"input.shop": "S7"})
     expect(region(page, "Prediction").locator(".problem")).to_contain_text("shop='S7'; the nearest known is shop='s7'")
-    leave(page)
-    db.drop("seasons", stream=True)
 
 
 def test_a_prediction_by_keyboard_on_a_dark_phone(page, db):
@@ -595,6 +617,7 @@ def test_renamed_fields_draw_a_warning_and_their_events_are_listed(page, daemon,
     daemon.post([{"plan": plan, "signed": 1} for plan in ["free"] * 50 + ["staff"] * 2], stream="signups")
     daemon.post([{"plan": "free", "has_signed": 1}] * 30, stream="signups")
     warning = page.locator(".problem", has_text=re.compile("skipped the last 30 events.*has_signed"))
+    page.visit()
     expect(warning).to_be_visible()
     page.visit(model="signups")
     expect(fact(page, "Learned from")).to_have_text("50")
@@ -602,6 +625,7 @@ def test_renamed_fields_draw_a_warning_and_their_events_are_listed(page, daemon,
     page.visit(stream="signups")
     expect(rows(page, "Events skipped by signups").first).to_contain_text("has_signed")
     expect(warning).to_be_in_viewport()
+    expect(warning.locator("code")).to_have_text("streamlearn skipped signups")
     assert cells(page, "Models") == [["signups", "50", "30", "2"]]
 
 
@@ -620,11 +644,11 @@ def test_refused_bodies_and_duplicates_are_named(page, daemon, db):
 
 def test_huge_rejects_make_a_small_reply_and_a_readable_table(page, daemon, db):
     db.create("huge", "beta", "won")
-    daemon.post([{"won": 1}] * 50 + [{"won": "perhaps", "note": "x" * 900_000}] * 5, stream="huge")
+    daemon.post([{"won": 1}] * 200 + [{"won": "perhaps", "note": "x" * 900_000}] * 20, stream="huge")
     with page.expect_response(lambda response: "/rejects" in response.url) as reply:
         page.visit(stream="huge")
-    assert len(reply.value.body()) < 5 * 2000
-    expect(rows(page, "Rejected records")).to_have_count(5)
+    assert len(reply.value.body()) < 20 * 2000
+    expect(rows(page, "Rejected records")).to_have_count(20)
     *others, record = (cell.bounding_box() for cell in rows(page, "Rejected records").first.locator("td").all())
     assert record["width"] > 1.5 * max(box["width"] for box in others)
     assert record["height"] < 150
@@ -648,15 +672,20 @@ def test_rates_count_events_alone_and_the_graph_has_gaps(browser, daemon, db):
             shown.append(fact(page, "Event rate").text_content())
         assert set(shown[10:]) == {"0.1/s"}
         daemon.post([{"won": 1}] * 500, stream="slow")
-        clock.tick(seconds=30)  # As in a hidden tab, no poll sees these events come.
+        clock.tick(seconds=30)  # The computer has slept, so no poll saw these events come.
         clock.tick()
+        page.evaluate(SET_HIDDEN, True)
+        daemon.post([{"won": 1}] * 500, stream="slow")
+        page.clock.fast_forward(2000)
+        page.evaluate(SET_HIDDEN, False)
+        clock.tick(2)
         expect(fact(page, "Event rate")).to_have_text("0/s")
-        expect(page.locator(".sparkline polyline")).to_have_count(2)
+        expect(page.locator(".sparkline polyline")).to_have_count(3)
         expect(region(page, "Flow")).to_contain_text("a peak of 1/s")
         assert page.faults == []
 
 
-def test_the_welcome_commands_work_and_another_database_shows_its_own_models(browser, cli, db, tmp_path):
+def test_the_welcome_commands_a_stop_and_a_restart_on_another_database(browser, cli, db, tmp_path):
     with Daemon(Program(str(tmp_path / "new.db"), tmp_path)) as daemon, new_page(browser, daemon) as page:
         page.visit()
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -665,20 +694,26 @@ def test_the_welcome_commands_work_and_another_database_shows_its_own_models(bro
         page.get_by_role("navigation").get_by_role("link", name="clicks beta").click()
         expect(rows(page, "Posteriors")).to_have_count(2)
         assert daemon.stop() == 0
-        expect(page.locator("#trouble")).to_contain_text(re.compile(r"does not answer\. These figures are \d+ s old"))
+        expect(page.locator("#outage")).to_contain_text(re.compile(r"does not answer\. These figures are \d+ s old"))
         expect(page.get_by_role("button", name="Offline", pressed=False)).to_be_visible()
-        expect(page.locator("nav .flowing")).to_have_count(0)
         expect(rows(page, "Posteriors")).to_have_count(2)
+        page.visit(stream="clicks")
+        expect(fact(page, "Event rate")).to_have_text("–")
+        page.go_back()
 
         with streamlearn.open(tmp_path / "other.db") as other:  # Its model has the same name, id and position.
             other.create("clicks", "poisson", "visits", by="shop")
             other.feed("clicks", [{"shop": "north", "visits": 3}] * 2)
-        mistyped = f"clicks={tmp_path}/evnets/*.jsonl"
-        with Daemon(Program(str(tmp_path / "other.db"), tmp_path), "--follow", mistyped, port=daemon.port):
+        (tmp_path / "latin.csv").write_bytes(b"shop,visits,caf\xe9\nsouth,1,1\n")
+        follow = "--follow", "clicks=evnets/*.jsonl", "--follow", "clicks=latin.csv"
+        with Daemon(Program(str(tmp_path / "other.db"), tmp_path), *follow, port=daemon.port):
             expect(rows(page, "Posteriors")).to_contain_text(["north"])
             expect(page.locator(".about")).to_contain_text("visits · by shop")
             expect(page.get_by_role("button", name="Live", pressed=True)).to_be_visible()
-            expect(page.locator(".problem")).to_contain_text(["evnets"])
+            page.locator(".problem", has_text="2 sources need attention").get_by_role("link").click()
+            for cause in "No file matches evnets/*.jsonl", "latin.csv is not UTF-8":
+                expect(page.locator(".problem", has_text=cause)).to_be_in_viewport()
+                expect(rows(page, "Sources").filter(has_text=cause)).to_have_count(1)
     tolerate(page, OUTAGE)
     assert page.faults == []
 
@@ -704,11 +739,16 @@ def test_the_page_says_when_postgres_or_a_broker_is_away(browser, tmp_path):
             expect(page.locator(".problem")).to_have_count(0)
 
             server.kill()
-            expect(page.locator("#trouble")).to_contain_text(re.compile(r"database.*These figures are \d+ s old"))
+            expect(page.locator("#outage")).to_contain_text(re.compile(r"database.*These figures are \d+ s old"))
             expect(fact(page, "Event rate")).to_have_text("–")
             expect(fact(page, "Position")).to_have_text("4")
+            assert daemon.http.get("/metrics").status_code == 200
+            page.visit(model="s")
+            expect(page.get_by_role("button", name="Offline")).to_be_visible()
             server.start()
-            expect(page.locator("#trouble")).to_be_empty()
+            expect(page.locator("#outage")).to_be_empty()
+            expect(page.locator(".verdict")).to_contain_text("about 83.3%")
+            page.go_back()
             expect(page.locator(".sparkline polyline")).to_have_count(2)
     tolerate(page, OUTAGE)
     assert page.faults == []
@@ -734,7 +774,7 @@ def test_a_token_is_asked_for_and_a_stuck_daemon_is_named(browser, cli, db):
         expect(rows(page, "Metrics")).to_have_count(2)
         daemon.process.send_signal(signal.SIGSTOP)
         try:
-            expect(page.locator("#trouble")).to_contain_text("The daemon is slow to answer")
+            expect(page.locator("#outage")).to_contain_text("The daemon is slow to answer")
         finally:
             daemon.process.send_signal(signal.SIGCONT)
     tolerate(page, "401|422")

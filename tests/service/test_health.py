@@ -194,7 +194,7 @@ def test_a_followed_pattern_says_why_it_gives_nothing(db, location, tmp_path, mo
     with following(location, f"{folder}/*"):
         source = source_where(db, lambda source: source.error)
         assert source.error == f"No file matches {folder}/*: there is no such folder."
-        assert db.status().notes == [f"m: Reading {folder}/* has failed: {source.error}"]
+        assert db.status().notes == [f"m: {source.error}"]
 
         folder.mkdir()
         (folder / "a.jsonl").write_text(lines([{"y": 1}]))

@@ -31,6 +31,9 @@ def compare(session: Session, name: str, values: dict[str, str], against: dict[s
     The verdict stays valid however often you look. A regression is compared at the given inputs, and at the means of
     the others. --against may also name a level of one of its C() terms.
 
+    p_best is the probability that a key is truly the best. expected_loss is what choosing it gives up on average,
+    should another be better. lift is how far it lies above the control, as a share of the control.
+
     \b
     Example:
       streamlearn compare cats --against version=gate_30

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamlearn.cli.options import split_pair
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
@@ -15,10 +16,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would g
 
 def _parse_values(context: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{word!r} has no '='.")
+    for name, value in map(split_pair, words):
         values.setdefault(name, []).append(value)
     return values
 

@@ -47,7 +47,7 @@ def serve(
     keep: tuple[str, ...],
     **reading: Any,
 ) -> None:
-    """Run the daemon: HTTP, followed files and upkeep.
+    """Run the daemon: HTTP, the dashboard, followed files and upkeep.
 
     It runs until SIGINT or SIGTERM, and logs JSON lines to standard error. The options for reading
     apply to followed files and topics.

@@ -17,7 +17,7 @@ POLICY = (
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
-# Each by the path at which it is served. No other path leads to a file.
+# These are the files' names, by the paths at which they are served. No other path leads to a file.
 NAMES = {"/": "index.html"} | {
     f"/static/{path.name}": path.name for path in _STATIC.iterdir() if path.suffix in _TYPES.keys() - {".html"}
 }
@@ -31,8 +31,9 @@ class _File:
 
 
 def respond(path: str, request: Headers) -> Response:
-    """A browser keeps the file, and asks each time whether it has changed."""
-    file = _load(name := NAMES[path])
+    """Answer with a file. A browser keeps it, and asks each time whether it has changed."""
+    name = NAMES[path]
+    file = _load(name)
     headers = {
         "cache-control": "no-cache",
         "content-security-policy": POLICY,
@@ -50,7 +51,7 @@ def respond(path: str, request: Headers) -> Response:
 @cache
 def _load(name: str) -> _File:
     content = (_STATIC / name).read_bytes()
-    if name == NAMES["/"]:  # All modules at once, and not each only after the one that imports it
+    if name == NAMES["/"]:  # The browser then fetches all modules at once, and not one import after another.
         links = (f'<link rel="modulepreload" href="static/{path.name}">' for path in sorted(_STATIC.glob("*.js")))
         content = content.replace(b"</head>", f"{''.join(links)}</head>".encode())
     return _File(content, gzip.compress(content, 5, mtime=0), f'W/"{hashlib.sha256(content).hexdigest()[:32]}"')

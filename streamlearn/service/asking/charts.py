@@ -38,7 +38,7 @@ def chart(context: Context, name: str, request: ChartRequest) -> Chart:
 
 
 def check(output: Path | None) -> None:
-    """Refuse what `plot` would, which a caller may do before a chart takes its time."""
+    """Refuse a file that `plot` could not write, before any time is spent on its chart."""
     with needing("plot", "Plotting"):
         import matplotlib  # noqa: F401
     if output is not None and output.suffix.lower() not in _UNDATED:

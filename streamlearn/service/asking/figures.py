@@ -17,7 +17,7 @@ from streamlearn.model.account import Account
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
-from streamlearn.plots.words import long_labels
+from streamlearn.plots.words import long_labels, natural_order
 from streamlearn.service.asking import decisions
 from streamlearn.service.asking.experiment import (
     KEYS_COMPARED,
@@ -43,12 +43,12 @@ class Choices(BaseModel, frozen=True, extra="forbid"):
     """These are the options that the reader has chosen on a model's page."""
 
     ask: QueryRequest = Field(default_factory=QueryRequest)
-    key: dict[str, str] = {}  # Only the keys with these values
-    search: str = Field("", max_length=4096)  # List only the keys that hold each of these words
+    key: dict[str, str] = {}  # Only the keys with these values are shown.
+    search: str = Field("", max_length=4096)  # Only the keys that hold each of these words are listed.
     offset: int = Field(0, ge=0)
     minimize: bool = False
     against: dict[str, str] = {}
-    point: dict[str, str] = {}  # Where to compare and predict
+    point: dict[str, str] = {}  # Keys are compared, and predictions made, at these inputs.
 
 
 class Table(BaseModel, Generic[Row], frozen=True, defer_build=True):
@@ -73,15 +73,19 @@ class Figures(Result, Account, frozen=True):
     """These are the figures of a model's page.
 
     Of the model's `keys`, so many are `matching`, and `posteriors` has a page of them from `offset` on. `focus`
-    has the values to which the reader's choices and search narrow the comparison and the picture.
+    has the values to which the reader's choices and search narrow the comparison and the picture. The comparison
+    is the page's main answer if the model `has_arms`: keys, or one C() term with few levels.
     """
 
     model: str
     position: int
+    level: float
+    minimize: bool
     n: int
     warning: str | None  # It is set if the model has lately stopped learning.
     focus: dict[str, str]
     levels: dict[str, list[str]]
+    has_arms: bool
     keys: int
     matching: int
     offset: int
@@ -107,10 +111,13 @@ def figures(context: Context, name: str, choices: Choices) -> Figures:
         skips = [] if spec.unit else reason_notes("Skipped", "event", statistics.skipped)  # Units have a note.
         return Figures(
             **view.heading(skips),
+            level=view.query.level,
+            minimize=choices.minimize,
             n=int(counts.sum()),
             warning=warning,
             focus=focus,
             levels=levels_of(statistics),
+            has_arms=bool(spec.by or _few_levels(view)),
             keys=len(every),
             matching=len(found),
             offset=offset,
@@ -160,7 +167,7 @@ def _page(keys: pl.DataFrame, offset: int) -> pl.Series:
     Keys that all fit on one page stay in order, however their events grow.
     """
     if len(keys) <= KEYS_LISTED:
-        return keys["key"].sort()
+        return pl.Series("key", sorted(keys["key"], key=natural_order), pl.String)
     ranked = keys.lazy().sort("exact", "n", "key", descending=[True, True, False])
     return ranked.head(offset + KEYS_LISTED).collect()["key"][offset:]
 
@@ -210,7 +217,7 @@ def _rival_levels(view: View, choices: Choices) -> list[dict[str, str]]:
     if choices.against:
         fields = {name: levels for name, levels in levels_of(view.statistics).items() if name in choices.against}
     else:
-        fields = {name: levels for name, levels in arms_of(view.statistics).items() if len(levels) <= MOST_ARMS}
+        fields = _few_levels(view)
     if not fields:
         raise QueryError("Choose a level as the control, to compare the other levels of its field with it.")
     name, levels = fields.popitem()
@@ -218,6 +225,11 @@ def _rival_levels(view: View, choices: Choices) -> list[dict[str, str]]:
         command = f"run 'streamlearn compare {view.model.name}' with --against"
         raise QueryError(f"{len(levels):,} levels are too many to compare here; {command}.")
     return [{name: level} for level in levels]
+
+
+def _few_levels(view: View) -> dict[str, list[str]]:
+    """Give the levels of the only C() term of a model without keys, if they are as few as an experiment's arms."""
+    return {name: levels for name, levels in arms_of(view.statistics).items() if len(levels) <= MOST_ARMS}
 
 
 def _control(

@@ -18,7 +18,7 @@ from streamlearn.store.catalog import StoredModel, Stream
 
 
 class Input(BaseModel, frozen=True, defer_build=True):
-    """A field that a prediction takes."""
+    """This is a field that a prediction takes."""
 
     name: str
     type: FieldType
@@ -36,8 +36,9 @@ class ModelOutline(BaseModel, frozen=True, defer_build=True):
 
 
 class StreamOutline(BaseModel, frozen=True, defer_build=True):
-    """`version` changes with the stream's models or its past, and `chain` tells its log from another of that length.
+    """This describes a stream without reading its log.
 
+    `version` changes with the stream's models or its past, and `chain` tells its log from another of that length.
     `arrived` counts the events that have entered the log, and so leaves out the entries of retractions and backfills.
     """
 
@@ -58,14 +59,14 @@ class StreamOutline(BaseModel, frozen=True, defer_build=True):
 
 
 class Overview(BaseModel, frozen=True, defer_build=True):
-    """`now` is the daemon's time, by which the page tells ages, since the reader's clock may be wrong."""
+    """The page tells ages by `now`, which is the daemon's time, since the reader's clock may be wrong."""
 
     now: datetime
     streams: list[StreamOutline]
 
 
 def overview(context: Context) -> Overview:
-    """Raise a StoreError at once if the database does not answer, so that the page can say so."""
+    """Describe every stream. If the database does not answer, this fails at once, so that the page can say so."""
     with context.store.read(patient=False) as connection:
         streams, models = catalog.find_streams(connection), catalog.find_models(connection)
         expired = {stream.id: segments.expired(connection, stream.id) for stream in streams}
@@ -100,7 +101,8 @@ def _model(model: StoredModel) -> ModelOutline:
 
 
 def inputs(spec: Spec) -> list[Input]:
-    """
+    """List the fields of the prediction form.
+
     >>> [(field.name, field.role) for field in inputs(Spec.of("regression", "y ~ x", by="shop", weight="w"))]
     [('shop', 'key'), ('x', 'needed'), ('y', 'optional')]
     """

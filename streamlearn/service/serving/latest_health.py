@@ -15,11 +15,13 @@ _WAIT_SECONDS = 1
 
 
 class _Checked(NamedTuple):
-    stream: Stream  # As it stood before the check
+    stream: Stream  # This is the stream as it stood before the check.
     health: ModelHealth
 
 
 class LatestHealth:
+    """This keeps each model's last known health, and checks again those whose stream has moved on."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._checked: dict[str, _Checked] = {}

@@ -1,4 +1,4 @@
-// Talking to the daemon. The token lives in this tab's session storage, and travels only in a header.
+// Sends requests to the daemon. The token lives in this tab's session storage, and travels only in a header.
 
 const TOKEN = "streamlearn.token";
 
@@ -20,7 +20,7 @@ export function setToken(given) {
   stored(() => (given ? sessionStorage.setItem(TOKEN, given) : sessionStorage.removeItem(TOKEN)));
 }
 
-/** `status` is 0 if no answer came. */
+/** A request has failed. Its `status` is 0 if no answer came. */
 export class Failure extends Error {
   constructor(status, message, type) {
     super(message);
@@ -28,22 +28,22 @@ export class Failure extends Error {
     this.type = type;
   }
 
-  /** Whether the daemon or its database is away. */
-  get outage() {
+  /** Tell whether the daemon or its database is away. */
+  get isOutage() {
     return this.status === 0 || this.status > 500;
   }
 
-  /** Whether the same question may fare better later. A model catches up with a backfill at the same position. */
-  get passing() {
-    return this.outage || this.type === "urn:streamlearn:BackfilledError";
+  /** Tell whether the same question may succeed later. A model catches up with a backfill at the same position. */
+  get isTransient() {
+    return this.isOutage || this.type === "urn:streamlearn:BackfilledError";
   }
 }
 
 /**
- * `lost` tells whether the last poll has failed or is overdue, and `now` is the daemon's time at its last answer.
+ * `isLost` tells whether the last poll has failed or is overdue, and `now` is the daemon's time at its last answer.
  * `epoch` rises whenever nothing on the page can be relied on: after an outage, or a change such as an erasure.
  */
-export const contact = { lost: false, now: null, epoch: 0 };
+export const connection = { isLost: false, now: null, epoch: 0 };
 
 /** GET a path, or POST a question to it. Paths are relative, so that a proxy may serve the page under a prefix. */
 export async function ask(path, body, signal) {

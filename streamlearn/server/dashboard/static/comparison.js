@@ -1,9 +1,9 @@
-// A model's answer: which key is best, or in a model without keys which level, and how each stands against a control.
+// Shows which key is best, or in a model without keys which level, and how each stands against a control.
 
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
-import { glossary, keyName, labelled, liftColumns, verdict } from "./lifts.js";
-import { card, choose, meter, notes, stacked, table, text, worded } from "./parts.js";
+import { controlSelect, glossary, keyName, labelled, liftColumns, sampleSize, verdict } from "./lifts.js";
+import { card, meter, notes, setChoices, stack, stacked, table, text, withCommand, worded } from "./parts.js";
 import * as view from "./view.js";
 
 export function comparisonSection({ spec, quantity }) {
@@ -11,14 +11,14 @@ export function comparisonSection({ spec, quantity }) {
     type: "checkbox",
     onchange: () => view.change({ minimize: minimize.checked ? 1 : "" }),
   });
-  const control = h("select", { onchange: () => view.change(view.regroup("against", JSON.parse(control.value))) });
+  const control = controlSelect();
   const controls = h(
     "div",
     { class: "row settings" },
     h("label", {}, "Control", control),
     h("label", {}, minimize, "Lower is better"),
   );
-  const [sentence, body, terms] = [0, 1, 2].map(() => h("div", { class: "stack" }));
+  const [sentence, body, terms] = [stack(), stack(), stack()];
   const element = card("Verdict", null, sentence, body, controls, terms);
   element.classList.add("answer");
 
@@ -40,14 +40,14 @@ export function comparisonSection({ spec, quantity }) {
     fill(
       sentence,
       found && scope.length > 0 && notes([text(scope.map((pair) => pair.join("=")).join(", "))]),
-      verdict(found?.decided, found ? labelled(headline, labels) : worded(headline)),
+      verdict(found?.decided, found ? withCommand(labelled(headline, labels)) : worded(headline)),
     );
     fill(
       body,
-      table("Standings", columns(spec, quantity, fields, rows, labels), ordered, marked),
+      table("Standings", columns(spec, quantity, fields, figures), ordered, marked),
       notes([...(isWider(figures) ? [WIDER] : []), ...others.map(worded)]),
     );
-    fill(terms, found && explanations(quantity));
+    fill(terms, found && explanations(quantity, figures));
   }
   return { element, draw };
 }
@@ -62,37 +62,38 @@ const levels = (figures) =>
 function offer(select, keys, chosen, keyed, labels) {
   const name = (key) => Object.entries(key).map(([field, value]) => (keyed ? value : `${field}=${value}`));
   const pairs = [chosen, ...keys].map((key) => [JSON.stringify(key), labelled(name(key).join(", "), labels) || "none"]);
-  const inOrder = [...new Map(pairs)].sort(([, a], [, b]) => a.localeCompare(b, "en", { numeric: true }));
-  choose(select, inOrder, JSON.stringify(chosen));
+  const inOrder = [...new Map(pairs)].sort(([, a], [, b]) => format.naturalOrder(a, b));
+  setChoices(select, inOrder, JSON.stringify(chosen));
 }
 
-function columns(spec, quantity, fields, rows, labels) {
+function columns(spec, quantity, fields, { comparison: { rows, labels }, level }) {
   const form = format.ofScale(quantity.scale);
   const spread = (row) => format.spreadOf(row.interval);
   const key = (row) => keyName(fields.map((name) => row.key[name]).join(", "), labels);
   const difference = (row) => format.signed(row.difference, format.gap(row.difference, quantity.scale, spread(row)));
   const beats = (row) => row.p_beats_control !== null && `${format.chance(row.p_beats_control)} to beat control`;
   return [
+    { title: fields.join(", "), kind: "key titled", cell: (row) => stacked(key(row), sampleSize(spec, row.n)) },
+    ...liftColumns(rows, level, beats),
     {
-      title: fields.join(", "),
-      kind: "key titled",
-      cell: (row) => stacked(key(row), format.counted(row.n, spec.unit ? "unit" : "event")),
-    },
-    ...liftColumns(rows, view.level(), beats),
-    {
-      title: quantity.scale === "percent" ? "Rate" : quantity.label.includes("log(") ? "Mean of the log" : "Mean",
+      title: estimateTitle(quantity),
       cell: (row) => stacked(form(row.mean, spread(row)), row.difference !== null && difference(row)),
     },
     { title: "P(best)", cell: (row) => stacked(format.chance(row.p_best), meter(row.p_best)) },
-    { title: "Expected loss", cell: (row) => format.gap(row.expected_loss, quantity.scale, spread(row)) },
+    { title: "Expected loss", kind: "loss", cell: (row) => format.gap(row.expected_loss, quantity.scale, spread(row)) },
   ];
 }
 
-function explanations(quantity) {
-  const best = view.isOn("minimize") ? "lowest" : "highest";
+function estimateTitle({ scale, label }) {
+  if (scale === "percent") return "Rate";
+  return label.includes("log(") ? "Mean of the log" : "Mean";
+}
+
+function explanations(quantity, { level, minimize }) {
+  const best = minimize ? "lowest" : "highest";
   const unit = quantity.scale === "percent" ? ", in percentage points" : "";
   return glossary(
-    view.level(),
+    level,
     ["P(best)", `The chance, on the events so far, that this key truly has the ${best} ${quantity.label}.`],
     ["Expected loss", `What you give up on average by choosing this key, should another be better${unit}.`],
   );

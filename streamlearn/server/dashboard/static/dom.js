@@ -1,43 +1,43 @@
-// Building and updating elements. Strings only ever become text nodes, so users' text cannot become markup.
+// Builds and updates elements. Strings only ever become text nodes, so users' text cannot become markup.
 
-/** An element. Attributes that are false or absent are left out, and so are such children; a function is a listener. */
+/** Make an element. Attributes and children that are false or absent are left out, and a function is a listener. */
 export function h(tag, attributes = {}, ...children) {
-  return furnish(document.createElement(tag), attributes, children);
+  return build(document.createElement(tag), attributes, children);
 }
 
 export function svg(tag, attributes = {}, ...children) {
-  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-const present = (value) => value !== false && value !== null && value !== undefined;
+const isPresent = (value) => value !== false && value !== null && value !== undefined;
 
-function furnish(element, attributes, children) {
+function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
-    else if (present(value)) element.setAttribute(name, value === true ? "" : value);
+    else if (isPresent(value)) element.setAttribute(name, value === true ? "" : value);
   }
-  for (const child of children.flat(Infinity).filter(present)) element.append(child);
+  for (const child of children.flat(Infinity).filter(isPresent)) element.append(child);
   return element;
 }
 
-let sparing = true;
+let respectsReader = true;
 
 /**
  * Give an element these children, changing only what differs, so that focus and scrolling survive a live update.
  * Selected text stays as it is, and so does the order of the rows in a table that the reader points at.
  */
 export function fill(element, ...children) {
-  mend(element, h("div", {}, children));
+  patch(element, h("div", {}, children));
   return element;
 }
 
-/** Draw what the reader has asked for, which spares neither a selection nor the rows under the pointer. */
-export function anew(draw) {
-  sparing = false;
+/** Draw what the reader has asked for, even over a selection or the rows under the pointer. */
+export function unconditionally(draw) {
+  respectsReader = false;
   try {
     draw();
   } finally {
-    sparing = true;
+    respectsReader = true;
   }
 }
 
@@ -45,30 +45,33 @@ const isSelected = (node) => !getSelection().isCollapsed && getSelection().conta
 
 /** A touch leaves its element hovered for good, so only a mouse counts. */
 export const isInUse = (element) =>
-  sparing && (isSelected(element) || (element.matches(":hover") && matchMedia("(hover: hover)").matches));
+  respectsReader && (isSelected(element) || (element.matches(":hover") && matchMedia("(hover: hover)").matches));
 
-function mend(old, wanted) {
-  if (old.nodeName === "TBODY" && old.firstChild.dataset.row && isInUse(old)) return mendRowsInPlace(old, wanted);
+function patch(old, wanted) {
+  if (old.nodeName === "TBODY" && old.firstChild.dataset.row && isInUse(old)) return patchRowsInPlace(old, wanted);
   const children = [...wanted.childNodes];
   while (old.childNodes.length > children.length) old.lastChild.remove();
-  children.forEach((child, place) =>
-    old.childNodes[place] ? mendNode(old.childNodes[place], child) : old.append(child),
-  );
+  children.forEach((child, place) => {
+    if (old.childNodes[place]) patchNode(old.childNodes[place], child);
+    else old.append(child);
+  });
 }
 
-function mendNode(held, child) {
-  if (held.isEqualNode(child) || (held instanceof Text && sparing && isSelected(held))) return;
+function patchNode(held, child) {
+  if (held.isEqualNode(child) || (held instanceof Text && respectsReader && isSelected(held))) return;
   if (held.nodeName !== child.nodeName || !(held instanceof Element)) return held.replaceWith(child);
   for (const name of held.getAttributeNames()) if (!child.hasAttribute(name)) held.removeAttribute(name);
   for (const { name, value } of child.attributes) held.setAttribute(name, value);
-  mend(held, child);
+  patch(held, child);
 }
 
 /** Each row gets its new figures where it stands. One that has left the table keeps its old ones, and fades. */
-function mendRowsInPlace(old, wanted) {
+function patchRowsInPlace(old, wanted) {
   const rows = new Map([...wanted.rows].map((row) => [row.dataset.row, row]));
-  for (const row of old.rows)
-    rows.has(row.dataset.row) ? mendNode(row, rows.get(row.dataset.row)) : row.classList.add("gone");
+  for (const row of old.rows) {
+    if (rows.has(row.dataset.row)) patchNode(row, rows.get(row.dataset.row));
+    else row.classList.add("gone");
+  }
 }
 
 /** Make these very elements the children. Those that are in place already are not moved, and so keep the focus. */
@@ -80,6 +83,6 @@ export function arrange(parent, elements) {
 }
 
 /** Set a control when its setting changes, and otherwise leave it to what the reader has typed. */
-export function put(control, value) {
+export function setValue(control, value) {
   if (control.dataset.setting !== value) control.value = control.dataset.setting = value;
 }

@@ -1,4 +1,4 @@
-// Figures as people read them, with "?" for one that is unknown. The daemon's answers keep every digit.
+// Writes figures as people read them, with "?" for one that is unknown. The daemon's answers keep every digit.
 
 const DIGITS = 3;
 const SMALLEST = 1e-5;
@@ -62,7 +62,7 @@ export function gap(value, scale, spread = 0) {
 /** Write a probability, which rounding never turns into a certainty. */
 export function chance(value) {
   if (unknown(value)) return "?";
-  return value < 0.0005 ? "< 0.1%" : value > 0.9995 ? "> 99.9%" : `${(100 * value).toFixed(1)}%`;
+  return value < 0.001 ? "< 0.1%" : value > 0.999 ? "> 99.9%" : `${(100 * value).toFixed(1)}%`;
 }
 
 export const signed = (value, text) => (value > 0 && /^\d/.test(text) ? `+${text}` : text);
@@ -101,6 +101,9 @@ export function duration(seconds) {
 
 /** Write a time in UTC, given in milliseconds since 1970 or as the daemon writes it. */
 export const time = (when) => new Date(when).toJSON()?.replace("T", " ").slice(0, -".000Z".length) ?? "?";
+
+/** Compare texts as a reader would, so that 9 comes before 10. */
+export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 export function definition(spec) {
   const names = ["weight", "trials", "exposure", "time", "half_life", "where", "unit", "start", "horizon"];

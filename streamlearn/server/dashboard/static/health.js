@@ -1,50 +1,53 @@
-// Whether a stream's events still arrive, and whether its models still learn from them.
+// Shows whether a stream's events still arrive, and whether its models still learn from them.
 
-import { ask, contact } from "./api.js";
+import { ask, connection } from "./api.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { Lane } from "./lane.js";
-import { stacked, table, text } from "./parts.js";
-import * as view from "./view.js";
+import { pageLink, stacked, table, text } from "./parts.js";
+import { LiveQuery } from "./query.js";
 
-const KINDS = { http: "requests", followed: "followed", topic: "Kafka topic", file: "fed" };
+const KINDS = { http: "requests", followed: "followed files", topic: "Kafka topic", file: "fed file or pipe" };
 
 /** This changes with each new entry of a stream's log. */
 export const versionOf = ({ chain, position }) => `${chain} ${position}`;
 
 /** Keep the health of a stream's models up to date, and call `draw` when it changes. */
 export function healthOfModels({ stream: name }, draw) {
-  const status = h("div", { class: "status" });
   let models = [];
   const send = (_, signal) => ask(`streams/${encodeURIComponent(name)}/health`, undefined, signal);
-  const lane = new Lane(send, status, (answer) => {
+  const query = new LiveQuery(send, (answer) => {
     models = answer?.models ?? [];
     draw();
   });
-  const update = (stream) => lane.want(() => null, null, versionOf(stream));
-  return { status, models: () => models, update, close: () => lane.close() };
+  const update = (stream) => query.update(versionOf(stream));
+  return { status: query.status, models: () => models, update, close: () => query.close() };
 }
 
-/** List what needs attention among a stream's sources and these of its models. */
-export const troubles = ({ sources }, healths) =>
-  [...sources, ...healths].map(({ warning }) => warning).filter(Boolean);
+export const warningsOf = (sourcesOrModels) => sourcesOrModels.map(({ warning }) => warning).filter(Boolean);
 
 /** Give the seconds since the last event of a stream or a source, or Infinity if it has had none. */
-export const idle = ({ last_event: last }) => (last ? (Date.parse(contact.now) - Date.parse(last)) / 1000 : Infinity);
+export const secondsIdle = ({ last_event: last }) =>
+  last ? (Date.parse(connection.now) - Date.parse(last)) / 1000 : Infinity;
 
 export function lastEvent(streamOrSource) {
-  if (contact.lost) return "–";
-  const seconds = idle(streamOrSource);
+  if (connection.isLost) return "–";
+  const seconds = secondsIdle(streamOrSource);
   if (seconds === Infinity) return "none";
   return seconds < 2 ? "just now" : `${format.duration(seconds)} ago`;
 }
 
 export function sourceTable({ sources }) {
-  const lag = ({ lag, lag_unit: unit }) =>
-    lag === null ? "" : unit === "bytes" ? format.bytes(lag) : format.counted(lag, "message");
+  function lag({ lag: amount, lag_unit: unit }) {
+    if (amount === null) return null;
+    if (connection.isLost) return "–";
+    return unit === "bytes" ? format.bytes(amount) : format.counted(amount, "message");
+  }
   const counts = (name, title) => ({ title, cell: (source) => format.count(source[name]) });
-  const error = ({ error, failed, warning }) =>
-    error && stacked(h("bdi", { class: warning && "warning" }, error), failed && `${format.time(failed)} UTC`);
+  function lastError({ error, failed, refused, warning }) {
+    const when = failed && `${format.time(failed)} UTC`;
+    const howOften = refused > 1 && `${format.count(refused)} refusals in all`;
+    return error && stacked(h("bdi", { class: warning && "warning" }, error), when, howOften);
+  }
   const columns = [
     { title: "Source", kind: "key", cell: ({ name, kind }) => stacked(text(name), KINDS[kind]) },
     { title: "Last event", cell: lastEvent },
@@ -52,8 +55,7 @@ export function sourceTable({ sources }) {
     counts("accepted", "Accepted"),
     counts("duplicates", "Duplicates"),
     counts("rejected", "Rejected"),
-    sources.some(({ refused }) => refused) && counts("refused", "Failures"),
-    { title: "Last error", kind: "prose", cell: error },
+    { title: "Last error", kind: "prose", cell: lastError },
   ];
   return table("Sources", columns, sources);
 }
@@ -62,18 +64,17 @@ export function modelTable({ models }, healths) {
   const rows = models.map((model) => ({ ...healths.find((health) => health.model === model.model), ...model }));
   const count = (value) => (typeof value === "number" ? format.count(value) : "");
   const name = ({ model, spec }) =>
-    stacked(h("a", { href: view.link({ model }) }, text(model)), text(`${spec.family} ${format.definition(spec)}`));
+    stacked(pageLink({ model }, model), text(`${spec.family} ${format.definition(spec)}`));
+  const skipped = (row) => row.skipped && h("span", { class: row.warning && "warning" }, count(total(row.skipped)));
   const columns = [
     { title: "Model", kind: "key", cell: name },
     { title: "Learned from", cell: ({ n, spec }) => (spec.unit && n ? format.counted(n, "unit") : count(n)) },
-    {
-      title: "Skipped",
-      cell: (row) => row.skipped && h("span", { class: row.warning && "warning" }, count(skips(row))),
-    },
+    { title: "Skipped", cell: skipped },
     { title: "Ignored", cell: ({ ignored, n }) => count(ignored ?? (n && 0)) },
     rows.some(({ spec }) => spec.horizon) && { title: "Pending", cell: ({ pending }) => count(pending) },
   ];
   return table("Models", columns, rows);
 }
 
-export const skips = ({ skipped }) => Object.values(skipped ?? {}).reduce((sum, events) => sum + events, 0);
+/** Add up counts that are kept by reason. */
+export const total = (counts) => Object.values(counts ?? {}).reduce((sum, count) => sum + count, 0);

@@ -1,18 +1,19 @@
-// The page of all streams.
+// Makes the page of all streams.
 
 import { hasToken } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
-import { healthOfModels, idle, lastEvent, troubles } from "./health.js";
-import { card, facts, notes, text, warnings } from "./parts.js";
+import { healthOfModels, lastEvent, secondsIdle, warningsOf } from "./health.js";
+import { card, facts, notes, pageLink, stack, warnings, withCommand } from "./parts.js";
 import * as rates from "./rates.js";
 import * as view from "./view.js";
 
-const RECENT_SECONDS = 3600; // Judging a model loads it, so that is done only for streams with events as recent as this.
+// Checking a model loads it, so that is done only for streams with events as recent as this.
+const RECENT_SECONDS = 3600;
 
 export function homePage() {
   const tiles = h("div");
-  const checks = new Map(); // By the stream's id and name
+  const checks = new Map(); // Each stream's check is kept under `idOf(stream)`.
   let streams = [];
 
   function draw() {
@@ -22,7 +23,7 @@ export function homePage() {
 
   function update(found) {
     streams = found;
-    for (const stream of streams.filter((each) => idle(each) < RECENT_SECONDS)) {
+    for (const stream of streams.filter((each) => secondsIdle(each) < RECENT_SECONDS)) {
       if (!checks.has(idOf(stream))) checks.set(idOf(stream), healthOfModels(stream, draw));
       checks.get(idOf(stream)).update(stream);
     }
@@ -34,7 +35,7 @@ export function homePage() {
 
 const idOf = ({ id, stream }) => `${id} ${stream}`;
 
-/** The commands go through this daemon, so they reach its database from any folder, and they need no file. */
+/** The first commands go through this daemon, so they reach its database from any folder, and need no file. */
 function welcome() {
   const address = (location.origin + location.pathname).replace(/\/$/, "").replaceAll("'", "%27");
   const program = `streamlearn --db '${address}'`;
@@ -55,12 +56,12 @@ function welcome() {
 function tile(stream, healths = []) {
   const href = view.link({ stream: stream.stream });
   const rejected = format.count(stream.rejected);
-  const model = ({ model, spec }) =>
-    h("li", {}, h("a", { href: view.link({ model }) }, text(model)), h("span", { class: "tag" }, spec.family));
+  const model = ({ model, spec }) => h("li", {}, pageLink({ model }, model), h("span", { class: "tag" }, spec.family));
   return h(
     "section",
     { class: "card", "aria-label": stream.stream },
-    h("h2", {}, h("a", { href }, text(stream.stream))),
+    h("h2", {}, pageLink({ stream: stream.stream }, stream.stream)),
+    stack(warnings(warningsOf([...stream.sources, ...healths]).map(withCommand))),
     facts([
       ["Position", format.count(stream.position)],
       ["Event rate", format.rate(rates.now(stream))],
@@ -71,6 +72,5 @@ function tile(stream, healths = []) {
     stream.models.length
       ? h("ul", { class: "models" }, stream.models.map(model))
       : notes(["No model reads this stream."]),
-    h("div", { class: "stack" }, warnings(troubles(stream, healths))),
   );
 }

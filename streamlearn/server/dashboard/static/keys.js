@@ -1,8 +1,8 @@
-// The table of posteriors, and the search that the daemon makes among the keys.
+// Makes the table of posteriors, and the box for a search among the keys.
 
-import { fill, h, put } from "./dom.js";
+import { fill, h, setValue } from "./dom.js";
 import * as format from "./format.js";
-import { byTerm, card, facts, keyColumns, notes, table, text } from "./parts.js";
+import { card, facts, keyColumns, notes, stack, table, text } from "./parts.js";
 import * as view from "./view.js";
 
 const TYPING_MS = 200;
@@ -12,7 +12,7 @@ const MOST_TERM_COLUMNS = 24;
 const NO_TERM = "–";
 const REFERENCE = "reference";
 
-/** The changes that narrow the page to other keys. A control among the old ones would not suit the new. */
+/** Give the changes that narrow the page to other keys. A control among the old ones would not suit the new. */
 const refocused = ({ by }) => ({ offset: "", ...(by.length > 1 && view.regroup("against", {})) });
 
 /** A search starts from all the keys again. Beside it stand the values that have been chosen. */
@@ -37,7 +37,7 @@ export function searchBar({ spec }) {
   }
   function draw(figures) {
     if (figures || !spec.by.length) input.hidden = !view.get("search") && !(figures?.keys > figures?.page_size);
-    put(input, view.get("search"));
+    setValue(input, view.get("search"));
     fill(chips, Object.entries(view.group("key")).map(chip));
   }
   input.hidden = true;
@@ -45,33 +45,42 @@ export function searchBar({ spec }) {
 }
 
 export function keysSection(model) {
-  const [body, keyed] = [h("div", { class: "stack" }), model.spec.by.length > 0];
+  const [body, keyed] = [stack(), model.spec.by.length > 0];
   const element = card(keyed ? "Keys" : "Posterior", null, body);
   function draw(figures) {
-    const { rows, notes: remarks } = figures?.posteriors ?? {};
-    fill(
-      body,
-      figures && [posteriors(model, rows.map(asEffects), figures.focus), notes(remarks), keyed && pager(figures)],
-    );
+    fill(body, figures && [posteriors(model, figures), notes(figures.posteriors.notes), keyed && pager(figures)]);
   }
   return { element, draw };
 }
 
-/** `form` writes a figure, as format.js does. */
-export const estimateColumns = (form, title = "Mean") => [
+/** Make a row for each term of an entry, whose figures are lists that follow its `terms`. */
+export function byTerm({ key, terms, mean, sd, interval, reference }) {
+  const row = (term, j) => ({ key, term, mean: mean[j], sd: sd[j], interval: interval[j], reference: reference?.[j] });
+  const rows = new Map(terms.map((term, j) => [term, row(term, j)]));
+  return inReadingOrder(terms).map((term) => rows.get(term));
+}
+
+/** Keep terms in the formula's order, and sort the levels of each. */
+function inReadingOrder(terms) {
+  const stem = (term) => term.replace(/\)\[.*\]/s, ")");
+  const places = new Map([...new Set(terms.map(stem))].map((found, place) => [found, place]));
+  const place = (term) => places.get(stem(term));
+  return terms.toSorted((one, other) => place(one) - place(other) || format.naturalOrder(one, other));
+}
+
+/** Make the columns of an estimate. `form` writes a figure, as format.js does. */
+export const estimateColumns = (form, level, title = "Mean") => [
   { title, cell: (row) => (row.reference ? REFERENCE : form(row.mean, row.sd)) },
   { title: "SD", cell: (row) => (row.reference ? "" : form(row.sd)) },
   {
-    title: `${format.level(view.level())} interval`,
+    title: `${format.level(level)} interval`,
     cell: (row) => (row.reference ? "" : format.span(row.interval, form, row.sd)),
   },
 ];
 
-export const termColumn = {
-  title: "Term",
-  kind: "key",
-  cell: (row) => text(row.term === "1" ? "intercept" : row.term),
-};
+const termName = (term) => (term === "1" ? "intercept" : term);
+
+export const termColumn = { title: "Term", kind: "key", cell: (row) => text(termName(row.term)) };
 
 /** A formula's coefficients are plain numbers, even where its predictions are shares. */
 const formOfPosteriors = ({ spec, quantity }) => format.ofScale(!spec.formula.includes("~") && quantity.scale);
@@ -81,7 +90,8 @@ const asEffects = (row) =>
   row.effect ? { ...row, mean: row.effect, sd: row.effect_sd, interval: row.effect_interval } : row;
 
 /** Choosing a value keeps those that the earlier fields have in `focus`, which a search may have found. */
-function posteriors(model, rows, focus) {
+function posteriors(model, { posteriors: found, focus, level }) {
+  const rows = found.rows.map(asEffects);
   const [{ spec }, form] = [model, formOfPosteriors(model)];
   function filter(value, name) {
     const changes = name === spec.by.at(-1) ? { offset: "" } : refocused(spec);
@@ -91,14 +101,15 @@ function posteriors(model, rows, focus) {
   }
   const events = { title: spec.unit ? "Units" : "Events", cell: (row) => format.count(row.n) };
   const leading = [...keyColumns(spec.by, filter), events];
-  if (!rows[0]?.terms) return table("Posteriors", [...leading, ...estimateColumns(form)], rows);
+  if (!rows[0]?.terms) return table("Posteriors", [...leading, ...estimateColumns(form, level)], rows);
 
   const extras = Object.entries({ noise_sd: "Noise SD", log_evidence: "Log evidence" }).filter(
     ([name]) => name in rows[0],
   );
   const trailing = extras.map(([name, title]) => ({ title, cell: (row) => format.number(row[name]) }));
   const [heading, figure] = rows[0].effect ? ["Effect", "effect"] : ["Mean", "posterior mean"];
-  const terms = rows.length === 1 && table("Terms", [termColumn, ...estimateColumns(form, heading)], byTerm(rows[0]));
+  const termColumns = [termColumn, ...estimateColumns(form, level, heading)];
+  const terms = rows.length === 1 && table("Terms", termColumns, byTerm(rows[0]));
   if (!spec.by.length) return [facts(trailing.map(({ title, cell }) => [title, cell(rows[0])])), terms];
 
   const columns = rows.length > 1 ? termsAsColumns(rows) : [];
@@ -111,14 +122,11 @@ function posteriors(model, rows, focus) {
   ];
 }
 
-/** The terms of all the keys, in the formula's order and with sorted levels, or none if they are too many. */
+/** List the terms of all the keys, or none if they are too many. */
 function termsAsColumns(rows) {
   const terms = [...new Set(rows.flatMap((row) => row.terms))];
   if (terms.length > MOST_TERM_COLUMNS || rows.some((row) => row.terms.length > MOST_TERMS_OF_A_KEY)) return [];
-  const stem = (term) => term.replace(/\[.*\]/s, "[]");
-  const stems = terms.map(stem);
-  const place = (term) => stems.indexOf(stem(term));
-  return terms.sort((one, other) => place(one) - place(other) || one.localeCompare(other, "en", { numeric: true }));
+  return inReadingOrder(terms);
 }
 
 /** Each key of a regression has a term only for the levels that it has seen, so a term is looked up by its name. */
@@ -128,7 +136,7 @@ function meanColumn(term, form) {
     if (j < 0) return NO_TERM;
     return row.reference?.[j] ? REFERENCE : form(row.mean[j], row.sd[j]);
   }
-  return { title: term === "1" ? "intercept" : term, cell };
+  return { title: termName(term), cell };
 }
 
 function pager({ matching, offset, page_size: size, posteriors: { rows } }) {
@@ -136,7 +144,8 @@ function pager({ matching, offset, page_size: size, posteriors: { rows } }) {
   if (matching === 1) return null;
   const turn = (label, to, possible) =>
     h("a", { class: "button", href: possible && view.changed({ offset: to || "" }) }, label);
-  const range = `${format.count(offset + 1)} to ${format.count(offset + rows.length)} of ${format.count(matching)} keys, most events first.`;
+  const [first, last, all] = [offset + 1, offset + rows.length, matching].map(format.count);
+  const range = `${first} to ${last} of ${all} keys, most events first.`;
   return h(
     "div",
     { class: "head" },

@@ -1,14 +1,22 @@
-// What a model's verdict and a stream's report share: the sentence, and each lift with its interval as a picture.
+// Makes what a model's verdict and a stream's report share: the sentence, and each lift with its interval as a picture.
 
 import { h, svg } from "./dom.js";
 import * as format from "./format.js";
 import { stacked } from "./parts.js";
 import { Scale } from "./scales.js";
+import * as view from "./view.js";
 
 const LONG_KEY = 24; // A key of more characters gets a wider column.
 const OUTCOMES = { true: ["better", "Better"], false: ["worse", "Worse"], null: ["open", "Not sure yet"] };
 
 export const verdict = (decided, ...sentence) => h("p", { class: decided ? "verdict decided" : "verdict" }, sentence);
+
+/** Make the list from which the control is chosen. Each of its values is a key as JSON. */
+export const controlSelect = () =>
+  h("select", { onchange: ({ target }) => view.change(view.regroup("against", JSON.parse(target.value))) });
+
+/** Count a key's observations, unless one of them may stand for many, as a row of clicks and impressions does. */
+export const sampleSize = (spec, n) => !(spec.trials || spec.weight) && format.counted(n, spec.unit ? "unit" : "event");
 
 /** Put the daemon's `labels` in the place of the long keys in a text. */
 export const labelled = (text, labels) =>
@@ -16,7 +24,7 @@ export const labelled = (text, labels) =>
     .sort((one, other) => other.length - one.length)
     .reduce((short, value) => short.replaceAll(value, () => labels[value]), text);
 
-/** A key by its label. Pointing at it shows it whole. */
+/** Show a key by its label. Pointing at it shows it whole. */
 export const keyName = (name, labels) =>
   h("bdi", { class: name.length > LONG_KEY ? "text long" : "text", title: name }, labelled(name, labels));
 
@@ -28,7 +36,7 @@ function changeOf(row) {
   return { relative, middle, ends, form };
 }
 
-/** A scale holds 0. If it is `centred` there, it lines up with others that are. */
+/** Make a scale that holds 0. If it is `centred` there, it lines up with others that are. */
 function scaleOf(changes, centred) {
   const values = changes.flatMap(({ middle, ends }) => [middle, ...ends]).filter((value) => value !== null);
   return new Scale({ scale: "percent" }, [0, ...values, ...(centred ? values.map((value) => -value) : [])]);
@@ -87,9 +95,12 @@ export function liftColumns(rows, level, detail = () => null) {
 
 /** Explain the terms, which are pairs of a name and its meaning, after those of a lift. */
 export function glossary(level, ...terms) {
-  const lift = `How far a key lies above or below the control, as a share of the control. The bar holds the true lift with ${format.level(level)} probability.`;
+  const lift =
+    "How far a key lies above or below the control, as a share of the control. " +
+    `The bar holds the true lift with ${format.level(level)} probability.`;
   const result =
-    "A key is called better or worse only once that holds however often you look. A bar may clear 0 sooner.";
+    "“Better” and “Worse” stay valid however often you look, " +
+    "so they take more evidence than a high probability or a bar that misses 0.";
   const entry = ([name, meaning]) => h("div", {}, h("dt", {}, name), " ", h("dd", {}, meaning));
   return h("dl", { class: "glossary" }, [["Lift", lift], ["Result", result], ...terms].map(entry));
 }

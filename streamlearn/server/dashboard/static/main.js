@@ -1,60 +1,62 @@
 // Polls the overview, and shows the page that the view names. A page is {element, update(streams), close()}.
 
-import { ask, contact, hasToken, setToken } from "./api.js";
+import { ask, connection, hasToken, setToken } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
-import { troubles } from "./health.js";
+import { warningsOf } from "./health.js";
 import { homePage } from "./home.js";
 import { modelPage } from "./model.js";
-import { card, field } from "./parts.js";
+import { card, field, text } from "./parts.js";
 import * as rates from "./rates.js";
 import { streamPage } from "./stream.js";
 import * as view from "./view.js";
 
 const POLL_MS = 1000;
 const OVERDUE_MS = 3000;
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 
-const [nav, main, trouble, forget, skip] = ["nav", "main", "#trouble", "#forget", "#skip"].map((selector) =>
+const [nav, main, outage, forget, skip] = ["nav", "main", "#outage", "#forget", "#skip"].map((selector) =>
   document.querySelector(selector),
 );
 
 let streams = null;
-let answered = null; // When the daemon last gave them
+let answered = null; // This is when the daemon last gave the streams.
 let shown = { id: null };
 
 async function poll() {
   if (document.hidden && streams) return setTimeout(poll, POLL_MS);
   const start = performance.now();
   const waiting = setInterval(() => {
-    if (performance.now() - start > OVERDUE_MS) loseContact("The daemon is slow to answer.");
+    if (performance.now() - start > OVERDUE_MS) goOffline("The daemon is slow to answer.");
   }, POLL_MS);
   let overview;
   try {
-    overview = await ask("overview", undefined, AbortSignal.timeout(PATIENCE_MS));
+    overview = await ask("overview", undefined, AbortSignal.timeout(TIMEOUT_MS));
   } catch (failure) {
     if (failure.status === 401) return askForToken();
     setTimeout(poll, POLL_MS);
-    return loseContact(failure.message);
+    return goOffline(failure.message);
   } finally {
     clearInterval(waiting);
   }
   setTimeout(poll, POLL_MS);
   const isRevised = ({ id, version }) => streams?.some((old) => old.id === id && old.version !== version);
-  if (contact.lost || overview.streams.some(isRevised)) contact.epoch++;
-  [streams, answered] = [overview.streams, Date.now()];
-  [contact.lost, contact.now] = [false, overview.now];
+  if (connection.isLost || overview.streams.some(isRevised)) connection.epoch++;
+  streams = overview.streams;
+  answered = Date.now();
+  connection.isLost = false;
+  connection.now = overview.now;
   rates.record(streams);
-  fill(trouble);
+  fill(outage);
   render();
 }
 
-/** The age changes each second, which a screen reader is not to announce. */
-function loseContact(reason) {
-  contact.lost = true;
+/** Say why the figures are old, and how old. The age changes each second, so a screen reader is not to announce it. */
+function goOffline(reason) {
+  connection.isLost = true;
   rates.interrupt();
   const age = answered && `These figures are ${format.duration((Date.now() - answered) / 1000)} old. `;
-  fill(trouble, `${reason} `, age && h("strong", { "aria-live": "off" }, age), "The page keeps trying.");
+  fill(outage, `${reason} `, age && h("strong", { "aria-live": "off" }, age), "The page keeps trying.");
   render();
 }
 
@@ -62,20 +64,20 @@ function render() {
   if (!streams) return;
   const [id, title, make] = route();
   forget.hidden = !hasToken();
-  fill(nav, h("ul", {}, streams.map(entry)));
+  fill(nav, h("ul", {}, streams.map(navigationEntry)));
   if (id !== shown.id) open(id, title, make());
   shown.page.update?.(streams);
 }
 
-/** What tells the page from others, its title, and how to make it. */
+/** Give what tells the view's page from others, its title, and the function that makes it. */
 function route() {
   const [modelName, streamName] = [view.get("model"), view.get("stream")];
   const model = streams.flatMap((stream) => stream.models).find((found) => found.model === modelName);
   const stream = streams.find((found) => found.stream === streamName);
   if (model) return [`model ${model.id} ${modelName} ${JSON.stringify(model.spec)}`, modelName, () => modelPage(model)];
-  if (modelName) return [`no model ${modelName}`, modelName, () => absent("model", modelName)];
+  if (modelName) return [`no model ${modelName}`, modelName, () => notFound("model", modelName)];
   if (stream) return [`stream ${stream.id} ${streamName}`, streamName, () => streamPage(stream)];
-  if (streamName) return [`no stream ${streamName}`, streamName, () => absent("stream", streamName)];
+  if (streamName) return [`no stream ${streamName}`, streamName, () => notFound("stream", streamName)];
   return ["home", "Streams", homePage];
 }
 
@@ -90,12 +92,12 @@ function open(id, title, page) {
   scrollTo(0, 0);
 }
 
-function entry(stream) {
+function navigationEntry(stream) {
   const anchor = (kind, name, ...more) =>
     h(
       "a",
       { class: kind, href: view.link({ [kind]: name }), "aria-current": view.get(kind) === name && "page" },
-      h("bdi", {}, name),
+      text(name),
       more,
     );
   const events = rates.now(stream);
@@ -104,7 +106,7 @@ function entry(stream) {
   return h(
     "li",
     {},
-    anchor("stream", stream.stream, troubles(stream, []).length ? warning : flowing),
+    anchor("stream", stream.stream, warningsOf(stream.sources).length ? warning : flowing),
     h(
       "ul",
       {},
@@ -113,12 +115,12 @@ function entry(stream) {
   );
 }
 
-function absent(kind, name) {
+function notFound(kind, name) {
   const reason = h("p", { role: "alert" }, `There is no ${kind} “`, h("bdi", {}, name), "”; it may have been dropped.");
   return { element: card("Not found", null, reason, h("a", { href: "#" }, "See all streams")) };
 }
 
-/** Polling stops until a token is given, and nothing that an earlier one fetched stays on the page. */
+/** Ask for a token. Polling stops meanwhile, and nothing that an earlier one fetched stays on the page. */
 function askForToken() {
   const refused = hasToken();
   const input = h("input", { type: "password", required: true, autocomplete: "current-password" });
@@ -132,8 +134,9 @@ function askForToken() {
   const about = h("p", { class: "note" }, "The read-only token is enough. This tab keeps it until it is closed.");
   const reason = refused && h("p", { class: "problem", role: "alert" }, "The daemon does not accept that token.");
   setToken(null);
-  [streams, answered, forget.hidden] = [null, null, true];
-  for (const element of [nav, trouble]) fill(element);
+  streams = answered = null;
+  forget.hidden = true;
+  for (const element of [nav, outage]) fill(element);
   open("token", "Token", {
     element: h("div", { class: "narrow" }, card("This daemon needs a token", null, form, reason, about)),
   });

@@ -1,16 +1,17 @@
-// A model's page. Its tables come from one request and its picture from another. A section is {element, draw(figures)}.
+// Makes a model's page. Its tables come from one request, and its picture from another.
+// A section is {element, draw(figures)}.
 
 import { ask, Failure } from "./api.js";
 import { comparisonSection } from "./comparison.js";
-import { arrange, fill, h, put } from "./dom.js";
+import { arrange, fill, h, setValue } from "./dom.js";
 import * as format from "./format.js";
-import { troubles, versionOf } from "./health.js";
+import { versionOf, warningsOf } from "./health.js";
 import { keysSection, searchBar } from "./keys.js";
-import { Lane } from "./lane.js";
 import { verdict } from "./lifts.js";
-import { card, checkedLevel, facts, field, notes, OPTIONS, text, warnings, worded } from "./parts.js";
+import { card, checkedLevel, facts, field, notes, OPTIONS, pageLink, stack, text, warnings, worded } from "./parts.js";
 import { pictureSection } from "./picture.js";
 import { predictionSection } from "./prediction.js";
+import { LiveQuery } from "./query.js";
 import { slider } from "./slider.js";
 import * as view from "./view.js";
 
@@ -18,24 +19,23 @@ const WHOLE_NUMBERS = { at: "The position", top: "The option “Keys drawn”", 
 
 export function modelPage(model) {
   const path = `models/${encodeURIComponent(model.model)}`;
-  const [summary, attention, lead, remarks] = [0, 1, 2, 3].map(() => h("div", { class: "stack" }));
-  const [status, about] = [h("div", { class: "status" }), h("p", { class: "about" })];
-  const [position, options, search, picture] = [slider(), optionsForm(model), searchBar(model), pictureSection()];
+  const figuresQuery = liveQuery("figures", (answer) => (figures = answer));
+  const chartQuery = liveQuery("chart", (answer) => picture.show(answer));
+  const [summary, attention, lead, remarks] = [stack(), stack(), stack(), stack()];
+  const about = h("p", { class: "about" });
+  const [position, options, search] = [slider(), optionsForm(model), searchBar(model)];
+  const picture = pictureSection(chartQuery.status);
   const [comparison, keys, prediction] = [comparisonSection(model), keysSection(model), predictionSection(model)];
   const sections = h("div", { class: "page" });
   let [stream, figures, closed] = [null, null, false];
 
-  const lane = (route, element, show) =>
-    new Lane(
-      (question, signal) => ask(`${path}/${route}`, checked(question), signal),
-      element,
-      (answer) => {
-        show(answer);
-        draw();
-      },
-    );
-  const figuresLane = lane("figures", status, (answer) => (figures = answer));
-  const pictureLane = lane("chart", picture.status, picture.show);
+  function liveQuery(route, keep) {
+    const send = (question, signal) => ask(`${path}/${route}`, checked(question), signal);
+    return new LiveQuery(send, (answer) => {
+      keep(answer);
+      draw();
+    });
+  }
 
   /** List the sections that have something to say, with the answer first. */
   function shownSections() {
@@ -44,15 +44,14 @@ export function modelPage(model) {
     if (!figures.n) return picture.hasPanels() ? [picture] : [];
     const middle = figures.keys > figures.page_size ? [keys, picture] : [picture, keys];
     if (!figures.comparison) return [...middle, prediction];
-    const leads = model.spec.by.length > 0 || Object.keys(figures.levels).length === 1;
-    return leads ? [comparison, ...middle, prediction] : [...middle, comparison, prediction];
+    return figures.has_arms ? [comparison, ...middle, prediction] : [...middle, comparison, prediction];
   }
 
   function draw() {
     const elements = shownSections().map((section) => section.element);
     arrange(sections, elements.toSpliced(elements[0] === comparison.element ? 1 : 0, 0, remarks));
     fill(summary, figures && headline(model, figures));
-    fill(attention, warnings(troubles(stream, figures ? [figures] : [])));
+    fill(attention, figures?.warning && warnings([worded(figures.warning)]), sourcesWarning(stream));
     fill(lead, figures && leadOf(model, figures));
     fill(remarks, figures && notes(figures.notes.map(worded)));
     for (const section of [options, search, comparison, picture, keys, prediction]) section.draw(figures);
@@ -63,14 +62,14 @@ export function modelPage(model) {
     fill(about, description(model, stream));
     position.update(stream);
     draw();
-    const answered = figuresLane.want(figuresQuestion, ...moment(stream));
+    const answered = figuresQuery.update(versionAt(stream), figuresQuestion, view.get("at") || null);
     // At the head, the two take turns with the statistics that the daemon holds. In the past, each folds its own,
     // unless the picture must wait to learn which keys a search has found.
     const waits = !view.get("at") || view.get("search");
     if (waits) await answered;
     const key = view.get("search") ? figures?.focus : view.group("key");
-    if (!closed && (!waits || (figures && figuresLane.idle)))
-      pictureLane.want((at) => pictureQuestion(at, key), ...moment(stream));
+    if (!closed && (!waits || (figures && figuresQuery.isIdle)))
+      chartQuery.update(versionAt(stream), (at) => chartQuestion(at, key), view.get("at") || null);
   }
 
   const title = h("h1", {}, text(model.model), h("span", { class: "tag" }, model.spec.family));
@@ -79,7 +78,7 @@ export function modelPage(model) {
     { class: "page whole" },
     h("div", { class: "head" }, h("div", { class: "title" }, title, about), summary),
     h("div", { class: "row tools" }, search.element, options.element),
-    status,
+    figuresQuery.status,
     attention,
     lead,
     sections,
@@ -87,15 +86,20 @@ export function modelPage(model) {
   );
   function close() {
     closed = true;
-    for (const part of [figuresLane, pictureLane, picture]) part.close();
+    for (const part of [figuresQuery, chartQuery, picture]) part.close();
   }
   return { element, update, close };
 }
 
-/** Give the position asked about, and the version of the log that answers. New events leave the past as it was. */
-function moment(stream) {
-  const at = setting("at", Number) ?? null;
-  return [view.get("at") || null, at !== null && at < stream.position ? null : versionOf(stream)];
+/** Give the version of the log that answers at the view's position. New events leave the past as it was. */
+const versionAt = (stream) => (setting("at", Number) < stream.position ? null : versionOf(stream));
+
+/** The causes are on the stream's page, since here they would push the answer off the screen. */
+function sourcesWarning({ stream, sources }) {
+  const count = warningsOf(sources).length;
+  const subject = count === 1 ? "a source needs" : `${count} sources need`;
+  const sentences = [`Events may be missing: ${subject} attention. See `, pageLink({ stream }, stream), "."];
+  return count > 0 && warnings([sentences]);
 }
 
 /** A setting that is not there stays out of the request. */
@@ -129,7 +133,7 @@ const figuresQuestion = (at) => ({
   point: view.group("input"),
 });
 
-const pictureQuestion = (at, key) => ({
+const chartQuestion = (at, key) => ({
   ...query(at),
   inputs: [key],
   kind: setting("kind"),
@@ -140,7 +144,7 @@ const pictureQuestion = (at, key) => ({
 const description = ({ spec }, { stream }) => [
   h("bdi", {}, format.definition(spec)),
   ` · prior ${spec.prior} · reads `,
-  h("a", { href: view.link({ stream }) }, h("bdi", {}, stream)),
+  pageLink({ stream }, stream),
 ];
 
 const headline = ({ spec }, figures) =>
@@ -161,7 +165,7 @@ function leadOf({ spec, quantity }, figures) {
   const [{ terms, mean, sd, interval } = {}] = figures.posteriors.rows;
   if (spec.by.length || terms || mean === null) return null;
   const form = format.ofScale(quantity.scale);
-  const range = `With ${format.level(view.level())} probability, it lies from ${format.span(interval, form, sd)}.`;
+  const range = `With ${format.level(figures.level)} probability, it lies from ${format.span(interval, form, sd)}.`;
   return verdict(true, "The ", h("bdi", {}, quantity.label), ` is about ${form(mean, sd)}. ${range}`);
 }
 
@@ -190,7 +194,7 @@ function optionsForm({ spec }) {
   function draw() {
     const set = inputs.filter(({ name }) => view.get(name)).map(({ name }) => `${name} ${view.get(name)}`);
     fill(title, set.length ? `Options: ${set.join(" · ")}` : "Options");
-    for (const input of inputs) put(input, view.get(input.name));
+    for (const input of inputs) setValue(input, view.get(input.name));
   }
   return { element: h("details", {}, title, form), draw };
 }

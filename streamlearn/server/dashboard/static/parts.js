@@ -1,11 +1,20 @@
-// The pieces from which the pages are made.
+// Makes the pieces that several pages share.
 
 import { Failure } from "./api.js";
 import { fill, h, svg } from "./dom.js";
 import * as view from "./view.js";
 
-/** A user's text, whole, and kept from turning the direction of its neighbours. */
-export const text = (value) => h("bdi", { class: "text" }, value);
+const LONG_TEXT = 20;
+
+/** Show a user's text whole, so that it cannot turn its neighbours' direction. A long name wraps between its words. */
+export function text(value) {
+  const words = value.length > LONG_TEXT ? value.split(/(?<=[_/])/) : [value];
+  return h("bdi", { class: "text" }, words.map((word, place) => [place > 0 && h("wbr"), word]));
+}
+
+export const stack = (...children) => h("div", { class: "stack" }, children);
+
+export const pageLink = (page, name) => h("a", { href: view.link(page) }, text(name));
 
 export const card = (title, controls, ...content) =>
   h(
@@ -21,18 +30,27 @@ export const notes = (lines) => lines.map((line) => h("p", { class: "note" }, li
 
 export const warnings = (lines) => lines.map((line) => h("p", { class: "problem" }, line));
 
-/** A figure, with smaller lines below it. */
+/** Put smaller lines below a figure. */
 export const stacked = (main, ...lines) => [main, lines.map((line) => line && h("small", {}, line))];
 
 export const OPTIONS = { level: "Level", prior: "Prior", since: "Since", until: "Until", top: "Keys drawn" };
 
 const QUOTED_OR_OPTION = new RegExp(`\\B'.*?'|".*?"|(?<=^| )--(${Object.keys(OPTIONS).join("|")})\\b`, "g");
 
-/** The daemon names options as the command line does. What it quotes is users' text, and stays as it is. */
-export const worded = (message) =>
-  message.replace(QUOTED_OR_OPTION, (found, name, at) =>
-    name ? `${at ? "the" : "The"} option “${OPTIONS[name]}”` : found,
-  );
+const LAST_COMMAND = /(?<=: )(streamlearn .*)/s;
+
+/** Split a message into its words, and the command that ends it, if one does. */
+export function withCommand(message) {
+  const [words, command] = message.split(LAST_COMMAND);
+  return [words, command && h("code", {}, command)];
+}
+
+/** Name a message's options as the page does, and not as the command line does. What it quotes stays as it is. */
+export function worded(message) {
+  const [words, command] = withCommand(message);
+  const rename = (found, name, at) => (name ? `${at ? "the" : "The"} option “${OPTIONS[name]}”` : found);
+  return [words.replace(QUOTED_OR_OPTION, rename), command];
+}
 
 export function checkedLevel() {
   if (view.level()) return view.level();
@@ -41,7 +59,7 @@ export function checkedLevel() {
 
 export const problem = (error) => h("p", { class: "problem", role: "alert" }, worded(error.message));
 
-/** Headline figures, from pairs of a label and a value. */
+/** Make headline figures from pairs of a label and a value. */
 export const facts = (pairs) =>
   h(
     "dl",
@@ -52,8 +70,8 @@ export const facts = (pairs) =>
 const NAMING = ["key", "model", "term", "name", "reason", "position", "line"];
 
 /**
- * Each column has a `title` and makes a `cell` of a row. It is aligned as numbers are, unless it has a `kind`, which
- * is a class. A row is known by its fields in NAMING, and `marked` picks the rows that stand out.
+ * Make a table. Each column has a `title` and makes a `cell` of a row. It is aligned as numbers are, unless it has a
+ * `kind`, which is a class. A row is known by its fields in NAMING, and `marked` picks the rows that stand out.
  */
 export function table(label, columns, rows, marked = () => false) {
   if (!rows.length) return null;
@@ -72,27 +90,14 @@ export function table(label, columns, rows, marked = () => false) {
 export const keyColumns = (fields, cell = text) =>
   fields.map((name) => ({ title: name, kind: "key titled", cell: (row) => cell(row.key[name] ?? "", name) }));
 
-/** An entry whose figures are lists that follow its `terms`, as one row a term. */
-export const byTerm = (entry) =>
-  entry.terms.map((term, j) => ({
-    key: entry.key,
-    term,
-    mean: entry.mean[j],
-    sd: entry.sd[j],
-    interval: entry.interval[j],
-    reference: entry.reference?.[j],
-  }));
-
 export const meter = (share) =>
   svg("svg", { class: "meter", "aria-hidden": "true" }, svg("rect", { width: `${100 * share}%`, height: "100%" }));
 
 /** Give a list its choices, which are pairs of a value and a name. It is left alone until they change. */
-export function choose(select, pairs, chosen) {
+export function setChoices(select, pairs, chosen) {
   const state = JSON.stringify([pairs, chosen, location.hash]);
   if (select.dataset.state === state) return;
   select.dataset.state = state;
-  fill(
-    select,
-    pairs.map(([value, name]) => h("option", { value }, name)),
-  ).value = chosen;
+  const options = pairs.map(([value, name]) => h("option", { value }, name));
+  fill(select, options).value = chosen;
 }

@@ -1,20 +1,15 @@
-// A model's picture, with a choice of its kinds. Titles, legend and notes are HTML, which wraps on a phone.
+// Shows a model's picture, with a choice of its kinds. Titles, legend and notes are HTML, which wraps on a phone.
 
 import { fill, h, isInUse } from "./dom.js";
-import { notes, worded } from "./parts.js";
+import { notes, stack, worded } from "./parts.js";
 import { markClasses, plot } from "./plot.js";
 import * as view from "./view.js";
 
-export function pictureSection() {
-  const [heading, kinds] = [
-    h("div", { class: "title" }, h("h2", {}, "Picture")),
-    h("div", { class: "tabs", role: "group", "aria-label": "Kind of picture" }),
-  ];
-  const [status, legend, remarks] = [
-    h("div", { class: "status" }),
-    h("ul", { class: "legend" }),
-    h("div", { class: "stack" }),
-  ];
+/** `status` is that of the query which fetches the chart. */
+export function pictureSection(status) {
+  const heading = h("div", { class: "title" }, h("h2", {}, "Picture"));
+  const kinds = h("div", { class: "tabs", role: "group", "aria-label": "Kind of picture" });
+  const [legend, remarks] = [h("ul", { class: "legend" }), stack()];
   const grid = h("div", { class: "panels" });
   const element = h(
     "section",
@@ -46,7 +41,8 @@ export function pictureSection() {
     const hasRows = answer?.panels.some((panel) => panel.y.scale === "category");
     deferred = hasRows && isInUse(grid) ? answer : null;
     if (deferred) return;
-    [chart, offered] = [answer, answer?.kinds ?? offered];
+    chart = answer;
+    offered = answer?.kinds ?? offered;
     const panels = chart?.panels ?? [];
     while (plots.length < panels.length) plots.push(plot());
     while (grid.children.length > panels.length) grid.lastChild.remove();
@@ -54,7 +50,7 @@ export function pictureSection() {
       grid.append(h("figure", {}, h("figcaption"), plots[grid.children.length].element));
     grid.style.setProperty("--columns", chart?.columns ?? 1);
     fill(heading, h("h2", {}, h("bdi", {}, chart?.title ?? "Picture")), chart && notes([chart.subtitle]));
-    fill(legend, entries(panels));
+    fill(legend, legendEntries(panels));
     drawPanels();
   }
 
@@ -68,13 +64,14 @@ export function pictureSection() {
 
   resized.observe(status); // It is as wide as the panels, and unlike them never changed by drawing.
   const hasPanels = () => chart?.panels.length > 0;
-  return { element, status, show, draw, hasPanels, close: () => resized.disconnect() };
+  return { element, show, draw, hasPanels, close: () => resized.disconnect() };
 }
 
+/** Give the start of a note without its figures. */
 const gist = (note) => note.replace(/[\d,]+/g, "").slice(0, 100);
 
-/** One for each distinct label. */
-function entries(panels) {
+/** Make an entry for each distinct label. */
+function legendEntries(panels) {
   const marks = panels.flatMap((panel) => panel.marks).filter((mark) => mark.label);
   const swatch = (mark) => h("span", { class: `swatch ${markClasses(mark)}` });
   const lasts = new Map(marks.map((mark) => [mark.label, mark]));

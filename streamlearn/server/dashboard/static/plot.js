@@ -10,11 +10,11 @@ const FAR = 1e4; // A point far outside the panel is moved in to here, since bro
 const MOST_NAME_SHARE = 0.35; // Names that would take more of the width stand above their rows.
 const STEPS = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 };
 
-const ruler = document.createElement("canvas").getContext("2d");
+const measurer = document.createElement("canvas").getContext("2d");
 
 export const markClasses = ({ mark, role, colour }) => `${mark} ${role} colour-${colour ?? "none"}`;
 
-/** A canvas for panels. Pointing at it, or the arrow keys, read out the values of the nearest point. */
+/** Make a canvas for panels. Pointing at it, or the arrow keys, read out the values of the nearest point. */
 export function plot() {
   const [drawing, cursor] = [svg("g"), svg("g", { class: "cursor" })];
   const readout = h("div", { class: "readout", role: "status" });
@@ -58,7 +58,7 @@ export function plot() {
   });
 
   function draw(panel, label, small) {
-    ruler.font = getComputedStyle(element).font;
+    measurer.font = getComputedStyle(element).font;
     const frame = frameOf(panel, element.clientWidth, small);
     image.setAttribute("aria-label", `${label}: ${panel.y.label} against ${panel.x.label}`);
     image.setAttribute("height", frame.bottom + BOTTOM);
@@ -69,7 +69,7 @@ export function plot() {
   return { element, draw };
 }
 
-const widthOf = (text) => ruler.measureText(text).width;
+const widthOf = (text) => measurer.measureText(text).width;
 
 /** Drop as much of a text's middle as it takes to fit a width. */
 function fitted(text, width) {
@@ -185,8 +185,10 @@ function readable(panel, { left, right, bottom, xScale, yScale, x, y }) {
       band.mark === "band" && band.role !== "reference" && band.colour === mark.colour && band.x[i] === mark.x[i];
     const ranges =
       mark.mark === "intervals" ? [mark] : panel.marks.filter((band) => isAround(band) && band.low[i] !== null);
-    const range = ({ label, along = "y", low, high }) =>
-      `${(mark.mark === "line" && label) || "interval"}: ${scales[along].text(low[i])} to ${scales[along].text(high[i])}`;
+    function range({ label, along = "y", low, high }) {
+      const name = (mark.mark === "line" && label) || "interval";
+      return `${name}: ${scales[along].text(low[i])} to ${scales[along].text(high[i])}`;
+    }
     const order = yScale.kind === "category" ? ["y", "x"] : ["x", "y"];
     const values = order.map((axis) =>
       [panel[axis].label, scales[axis].text(mark[axis][i])].filter(Boolean).join(": "),

@@ -1,6 +1,6 @@
-// How fast each stream grows, from the counts seen while the page is open. So it counts every writer's events.
+// Measures how fast each stream grows, from the counts seen while the page is open. So it counts every writer.
 
-import { contact } from "./api.js";
+import { connection } from "./api.js";
 import { svg } from "./dom.js";
 
 export const KEPT_SECONDS = 120;
@@ -11,7 +11,8 @@ const LONE_SECONDS = 10; // Until a second arrival gives the pace, a first one c
 
 const seconds = () => performance.now() / 1000;
 
-let watched = new Map(); // By the stream's id: its last counts, and its `runs` of samples that follow without a gap
+// For each stream's id, this has its last counts, and its `runs` of samples that follow each other without a gap.
+let watched = new Map();
 let interrupted = false;
 
 /** Start a new run at the next poll, so that the graph shows a gap. */
@@ -42,7 +43,7 @@ export function record(streams) {
  */
 export function now(stream, count = "events") {
   const run = watched.get(stream.id).runs.at(-1);
-  if (contact.lost || interrupted || run.length < 2) return null;
+  if (connection.isLost || interrupted || run.length < 2) return null;
   const arrivals = run.filter((sample, i) => i > 0 && sample[count] > run[i - 1][count]);
   if (!arrivals.length) return 0;
   const last = arrivals.at(-1);
@@ -66,13 +67,7 @@ function steps(stream) {
   return runs.map((run) => run.slice(1).map((sample, i) => step(run[i], sample)));
 }
 
-export const peak = (stream) =>
-  Math.max(
-    ...steps(stream)
-      .flat()
-      .map(([, , rate]) => rate),
-    0,
-  );
+export const peak = (stream) => Math.max(0, ...steps(stream).flatMap((run) => run.map(([, , rate]) => rate)));
 
 export function sparkline(stream) {
   const [end, top] = [seconds(), peak(stream) || 1];

@@ -1,4 +1,4 @@
-// The axes of a picture: where they end, where a value lies on them, and where their ticks stand.
+// Computes the axes of a picture: where they end, where a value lies on them, and where their ticks stand.
 
 import * as format from "./format.js";
 
@@ -7,22 +7,13 @@ const LARGEST = 1e300; // The length of an axis must be a finite number.
 const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
 const MONTH = (365.2425 / 12) * DAY;
 const CLOCK_STEPS = [
-  1,
-  5,
-  15,
-  MINUTE,
-  5 * MINUTE,
-  15 * MINUTE,
-  HOUR,
-  3 * HOUR,
-  6 * HOUR,
-  DAY,
-  2 * DAY,
-  7 * DAY,
-  14 * DAY,
+  ...[1, 5, 15],
+  ...[1, 5, 15].map((minutes) => minutes * MINUTE),
+  ...[1, 3, 6].map((hours) => hours * HOUR),
+  ...[1, 2, 7, 14].map((days) => days * DAY),
 ];
 
-/** An axis of streamlearn/plots/chart.py, fitted to the values that lie on it. */
+/** A scale is an axis of streamlearn/plots/chart.py, fitted to the values that lie on it. */
 export class Scale {
   constructor({ scale = "linear", low = null, high = null, categories = [] }, values) {
     this.kind = scale;

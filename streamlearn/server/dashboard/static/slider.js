@@ -1,12 +1,12 @@
-// The position in the log. At its end the page is live, and follows new events.
+// Makes the slider for the position in the log. At its end the page is live, and follows new events.
 
-import { contact } from "./api.js";
-import { fill, h, put } from "./dom.js";
+import { connection } from "./api.js";
+import { fill, h, setValue } from "./dom.js";
 import * as format from "./format.js";
 import * as view from "./view.js";
 
 const ARROWS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
-const ARROW_STEPS = 100; // From one end of the log to the other
+const ARROW_STEPS = 100; // So many presses lead from one end of the log to the other.
 
 export function slider() {
   let [start, end] = [0, 0];
@@ -43,11 +43,11 @@ export function slider() {
     range.max = exact.max = end = position;
     range.value = at || end;
     exact.placeholder = format.count(end);
-    put(exact, at);
+    setValue(exact, at);
     fill(total, `of ${format.count(end)}`);
-    fill(live, contact.lost ? "Offline" : "Live");
-    live.disabled = contact.lost;
-    live.setAttribute("aria-pressed", !at && !contact.lost);
+    fill(live, connection.isLost ? "Offline" : "Live");
+    live.disabled = connection.isLost;
+    live.setAttribute("aria-pressed", !at && !connection.isLost);
   }
   return { element: h("div", { class: "card slider" }, h("h2", {}, "Position"), range, exact, total, live), update };
 }

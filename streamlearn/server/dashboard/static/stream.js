@@ -1,36 +1,33 @@
-// A stream's page: what needs attention, the report on its experiment, and where its events come from and go.
+// Makes a stream's page: what needs attention, the report on its experiment, and where its events come from and go.
 
 import { ask } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as format from "./format.js";
-import { healthOfModels, lastEvent, modelTable, skips, sourceTable, troubles } from "./health.js";
-import { Lane } from "./lane.js";
-import { card, facts, meter, notes, stacked, table, text, warnings } from "./parts.js";
+import { healthOfModels, lastEvent, modelTable, sourceTable, total, warningsOf } from "./health.js";
+import { card, facts, meter, notes, stack, stacked, table, text, warnings, withCommand } from "./parts.js";
+import { LiveQuery } from "./query.js";
 import * as rates from "./rates.js";
 import { reportSection } from "./report.js";
 
 const RECORDS_SHOWN = 20;
 const RECORD_CHARACTERS = 1000;
+const SKIPPED_OR_IGNORED = "A model skips an event that it cannot use, and ignores one that its filter leaves out.";
 
 export function streamPage(stream) {
-  const [summary, attention, flow, sources, models] = [0, 1, 2, 3, 4].map(() => h("div", { class: "stack" }));
+  const [summary, attention, flow, sources, models] = [stack(), stack(), stack(), stack(), stack()];
   const [report, skipped, rejects] = [reportSection(stream), skippedSection(), rejectsSection(stream)];
   const health = healthOfModels(stream, draw);
 
   function draw() {
     const tag = ([name, type]) => h("li", { class: "tag" }, text(name), `: ${type}`);
     fill(summary, headline(stream));
-    fill(attention, warnings(troubles(stream, health.models())));
+    fill(attention, warnings(warningsOf([...stream.sources, ...health.models()]).map(withCommand)));
     fill(flow, graph(stream));
     fill(sources, sourceTable(stream));
     fill(
       models,
-      modelTable(stream, health.models()) ?? notes(["No model reads this stream."]),
-      notes(
-        stream.models.length
-          ? ["A model skips an event that it cannot use, and ignores one that its filter leaves out."]
-          : [],
-      ),
+      modelTable(stream, health.models()),
+      notes([stream.models.length ? SKIPPED_OR_IGNORED : "No model reads this stream."]),
       h("ul", { class: "row", "aria-label": "Fields" }, Object.entries(stream.fields).map(tag)),
     );
     skipped.update(health.models());
@@ -81,8 +78,7 @@ const graph = (stream) => [
 
 /** Finding a skipped event may take a search of the whole log, so it is done again only when their number changes. */
 function skippedSection() {
-  const [status, body] = [h("div", { class: "status" }), h("div", { class: "stack" })];
-  const element = card("Skipped events", null, status, body);
+  const body = stack();
   const pathOf = (model) => `models/${encodeURIComponent(model)}/skipped?limit=${RECORDS_SHOWN}`;
   const send = (models, signal) => Promise.all(models.map((model) => ask(pathOf(model), undefined, signal)));
   const place = (event) => `position ${format.count(event.position)}`;
@@ -90,37 +86,36 @@ function skippedSection() {
     h("h3", {}, text(model)),
     recordTables(`Reasons of ${model}`, reasons, `Events skipped by ${model}`, events, place),
   ];
-  const lane = new Lane(send, status, (answers) => fill(body, answers?.map(tables)));
+  const query = new LiveQuery(send, (answers) => fill(body, answers?.map(tables)));
+  const element = card("Skipped events", null, query.status, body);
+  const skips = ({ skipped }) => total(skipped);
   function update(healths) {
     const skipping = healths.filter(skips).sort((one, other) => Boolean(other.warning) - Boolean(one.warning));
     element.hidden = !skipping.length;
-    lane.want(() => skipping.map(({ model }) => model), null, skipping.map(skips).join());
+    query.update(skipping.map(skips).join(), () => skipping.map(({ model }) => model));
   }
-  return { element, update, close: () => lane.close() };
+  return { element, update, close: () => query.close() };
 }
 
 function rejectsSection({ stream: name }) {
-  const [status, body] = [h("div", { class: "status" }), h("div", { class: "stack" })];
+  const body = stack();
   const path = `streams/${encodeURIComponent(name)}/rejects?limit=${RECORDS_SHOWN}&characters=${RECORD_CHARACTERS}`;
   const place = ({ source, line }) => text(`${source}, line ${format.count(line)}`);
   const tables = ({ rejected, reasons, rejects }) =>
     rejected
       ? recordTables("Reasons", reasons, "Rejected records", rejects, place)
       : notes(["No record has been rejected."]);
-  const lane = new Lane(
-    (_, signal) => ask(path, undefined, signal),
-    status,
-    (answer) => fill(body, answer && tables(answer)),
-  );
-  const update = ({ rejected }) => lane.want(() => null, null, rejected);
-  return { element: card("Rejects", null, status, body), update, close: () => lane.close() };
+  const send = (_, signal) => ask(path, undefined, signal);
+  const query = new LiveQuery(send, (answer) => fill(body, answer && tables(answer)));
+  const update = ({ rejected }) => query.update(rejected);
+  return { element: card("Rejects", null, query.status, body), update, close: () => query.close() };
 }
 
 /** Count records by their reasons, and list the last of them, each with the `place` where it was found. */
 function recordTables(reasonsLabel, reasons, recordsLabel, records, place) {
-  const total = skips({ skipped: reasons });
+  const all = total(reasons);
   const reason = { title: "Reason", kind: "prose", cell: (row) => text(row.reason) };
-  const counted = { title: "Records", cell: ({ count }) => stacked(format.count(count), meter(count / total)) };
+  const counted = { title: "Records", cell: ({ count }) => stacked(format.count(count), meter(count / all)) };
   const columns = [
     { title: "Arrived (UTC)", kind: "prose", cell: (row) => stacked(format.time(row.arrival), place(row)) },
     reason,

@@ -1,4 +1,4 @@
-// What the reader is looking at. It lives in the URL's fragment, such as #model=cats&at=10000&key.version=gate_30.
+// Keeps the view in the URL's fragment, such as #model=cats&at=10000&key.version=gate_30.
 
 const OFF = ["", "0", "false", "no", "off"];
 
@@ -17,7 +17,7 @@ export function level() {
   return share > 0 && share < 1 ? share : NaN;
 }
 
-/** The settings that are named `prefix.FIELD`, by field. */
+/** Give the settings that are named `prefix.FIELD`, by field. */
 export const group = (prefix) =>
   Object.fromEntries(
     [...settings]
@@ -25,21 +25,24 @@ export const group = (prefix) =>
       .map(([name, value]) => [name.slice(prefix.length + 1), value]),
   );
 
-/** The changes that make a group hold just these values. */
+/** Give the changes that make a group hold just these values. */
 export const regroup = (prefix, values) =>
   Object.fromEntries([
     ...Object.keys(group(prefix)).map((name) => [`${prefix}.${name}`, ""]),
     ...Object.entries(values).map(([name, value]) => [`${prefix}.${name}`, value]),
   ]);
 
-/** A link to this view with some changes, where "" removes a setting. */
+/** Make a link to this view with some changes, where "" removes a setting. */
 export function changed(changes) {
   const next = new URLSearchParams(settings);
-  for (const [name, value] of Object.entries(changes)) value === "" ? next.delete(name) : next.set(name, value);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value === "") next.delete(name);
+    else next.set(name, value);
+  }
   return `#${next}`;
 }
 
-/** A link to another page. */
+/** Make a link to another page. */
 export const link = (page) => `#${new URLSearchParams(page)}`;
 
 /** Show a change that is still being made, as by a dragged slider. The URL takes it with the next `change`. */
