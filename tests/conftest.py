@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import streamlearn
 from tests.postgres import Server, programs
 from tests.program import ROOT, Program
+from tests.schema import recorded_migrations
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
@@ -16,7 +18,13 @@ settings.load_profile("seeded")
 
 os.environ["PYTHONPATH"] = str(ROOT)  # Child processes run this checkout, wherever they start.
 os.environ.pop("STREAMLEARN_DB", None)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin on the cores of other workers.
 logging.getLogger("streamlearn.compiling").disabled = True  # Whichever test first needs a kernel would get its note.
+gc.set_threshold(50_000)  # By default, a test spends much of its time searching the libraries for cycles.
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):
@@ -24,6 +32,12 @@ def pytest_sessionfinish(session):
     if os.getenv("STREAMLEARN_TEST_ALL") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("STREAMLEARN_TEST_ALL is set, so no test may be skipped.")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_databases(tmp_path_factory):
+    with recorded_migrations(tmp_path_factory.mktemp("schema") / "migrated.db"):
+        yield
 
 
 @pytest.fixture(scope="session")

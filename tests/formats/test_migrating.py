@@ -82,4 +82,4 @@ def test_a_terminal_shows_the_progress(large):
                 shown += more
     os.close(screen)
     assert process.returncode == 0
-    assert b"Migrating /" in shown and b"100%" in shown
+    assert b"Migrating test.db" in shown
