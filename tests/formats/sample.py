@@ -7,6 +7,7 @@ number. A stored sample never changes.
 import gzip
 import json
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
@@ -32,8 +33,24 @@ MODELS = {
     "calls": {"family": "poisson", "formula": "calls", "exposure": "hours"},
     "shares": {"family": "categorical", "formula": "shop"},
 }
-POSITIONS = {"shop": [0, 30, 41, 52, 54, 65], "orders": [6, 8]}
+BY_USER = {"by": "page", "unit": "user", "time": "t", "horizon": "9m"}
+VISIT_MODELS = {
+    "buyers": {"family": "beta", "formula": "bought", "let": {"bought": "any(price > 0)"}, **BY_USER},
+    "revenue": {"family": "amount", "formula": "spent", "let": {"spent": "sum(price)"}, **BY_USER},
+    "chance": {"family": "logistic", "formula": "paid ~ x + C(page)", "let": {"paid": "price > 0"}},
+    "clicks": {"family": "negbin", "formula": "clicks ~ x", "where": "page == 'new'"},
+}
+# Format 1 has the first two streams only.
+POSITIONS = {
+    "shop": [0, 30, 41, 52, 54, 65],
+    "orders": [6, 8],
+    "visits": [100, 200, 304],
+    "banners": [9, 10],
+    "undone": [1, 2, 7],
+}
+CHECKPOINT, ERASED_USER = 100, "user-50@example.com"
 RETRACTED = [3, 45]
+REJECTED = {1: "a;1;1;broken;1;1;1;;", 2: "a;1;1;1;1;1;1;;;one too many"}  # By format
 FILE = "shop;size;won;x;y;calls;hours;t;note\n"
 
 
@@ -60,10 +77,33 @@ def spreadsheet(start, stop):
     return FILE + "".join(";".join(map(str, event.values())).replace(".", ",") + "\n" for event in events(start, stop))
 
 
+def visits(start, stop):
+    """Each user makes three in a row, a minute apart."""
+    for number in range(start, stop):
+        draw, user = Random(number).random, number // 3
+        yield {
+            "id": f"visit {number}",
+            "user": f"user-{user}@example.com",
+            "page": ["old", "new"][user % 2],
+            "t": (datetime(2024, 3, 1, tzinfo=UTC) + timedelta(minutes=number)).isoformat(),
+            "x": round(draw(), 2),
+            "clicks": int(6 * draw()),
+            "price": round(50 * draw(), 2) if draw() < 0.2 else 0,
+        }
+
+
 def build(db, folder):
+    build_shop_and_orders(db, folder)
+    build_visits(db)
+    build_banners(db)
+    build_undone(db, folder)
+    db.publish()
+
+
+def build_shop_and_orders(db, folder):
     for name, model in MODELS.items():
         db.create(name, stream="shop", **model)
-    (fed := folder / "fed.csv").write_text(spreadsheet(0, 40) + "a;1;1;broken;1;1;1;;\n", "utf-8")
+    (fed := folder / "fed.csv").write_text(spreadsheet(0, 40) + REJECTED[int(REVISION)] + "\n", "utf-8")
     (history := folder / "history.csv").write_text(spreadsheet(40, 140), "utf-8")
     db.feed("shop", fed)
     db.backfill("shop", history)
@@ -72,13 +112,41 @@ def build(db, folder):
     with Cluster(partitions=1) as cluster:
         cluster.send(events(151, 161))
         db.feed("shop", cluster.url)
-    db.feed("shop", {"shop": "north", "won": 0.5})
+    db.feed("shop", {"shop": "north", "won": 0.5, "x": "unknown"})
 
     db.create("fading", "gaussian", "y", stream="orders", id="id", half_life=4)
     db.feed("orders", [{"id": name, "y": y} for y, name in enumerate("abcdefa")])
     db.retract("orders", id="b")
     db.daemon().writer.commit("orders", [PostedEvents(b'{"id": "h", "y": 7}', JSON, key="once")])
-    db.publish()
+
+
+def build_visits(db):
+    """This stream has units, ids in a run and in rows, an erasure, a checkpoint and a compressed segment."""
+    for name, model in VISIT_MODELS.items():
+        db.create(name, stream="visits", id="id", **model)
+    db.feed("visits", visits(0, 300))
+    db.erase("visits", {"user": ERASED_USER})
+    db.expire("visits", at=CHECKPOINT)
+    db.compact("visits")
+    db.feed("visits", visits(300, 303))
+    db.retract("visits", 303)
+
+
+def build_banners(db):
+    """Of six logged decisions, three are rewarded. A seventh is pending."""
+    db.create("banners", "beta", "clicked", by="banner", unit="decision", horizon="2s")
+    choices = [db.choose("banners", among=["red", "blue"], seed=seed, log=True).choices[0] for seed in range(6)]
+    db.feed("banners", [{"decision": choice.decision, "clicked": True} for choice in choices[:3]])
+    time.sleep(2.1)
+    db.choose("banners", among=["red", "blue"], seed=6, log=True)
+
+
+def build_undone(db, folder):
+    """This stream starts with a backfill, which is retracted."""
+    db.create("undone", "poisson", "calls")
+    db.backfill("undone", folder / "history.csv")
+    db.retract("undone", 1)
+    db.feed("undone", events(0, 5))
 
 
 def answers(db):

@@ -14,7 +14,7 @@ from alembic import command
 from sqlalchemy import MetaData, create_engine, insert, make_url, select
 
 import streamlearn
-from streamlearn.errors import StoreError
+from streamlearn.errors import ExpiredError, StoreError
 from streamlearn.store import schema
 from streamlearn.store.tables import REVISION, VERSION_TABLE
 from tests.formats import sample
@@ -45,7 +45,8 @@ def unpacked(archive, location, tmp_path):
             if rows := source.execute(select(table)).mappings().all():
                 target.execute(insert(table), rows)
             if table.autoincrement_column is not None:
-                target.exec_driver_sql(f"SELECT setval('{table.name}_id_seq', max(id)) FROM {table.name}")
+                sequence = f"pg_get_serial_sequence('{table.name}', 'id')"
+                target.exec_driver_sql(f"SELECT setval({sequence}, max(id)) FROM {table.name}")
     for engine in engines:
         engine.dispose()
     return location
@@ -64,9 +65,13 @@ def assert_close(found, expected, digits=9):
         assert found == close
 
 
+def streams(kept):
+    return [stream for stream in sample.POSITIONS if (kept / f"{stream}.parquet").exists()]
+
+
 def assert_whole(db, kept):
     assert_close(sample.answers(db) | {"digests": digests(db)}, json.loads((kept / "answers.json").read_text()))
-    assert [db.replay(stream).exit_status for stream in sample.POSITIONS] == [0, 0]
+    assert {db.replay(stream).exit_status for stream in streams(kept)} == {0}
     live = [event for number, event in enumerate(sample.events(0, 161)) if number not in (2, 143)]
     x, y = np.array([[event["x"], event["y"]] for event in live]).T
     assert db.posterior("line").posteriors[0].mean == pytest.approx(np.polyfit(x, y, 1)[::-1], rel=1e-12)
@@ -87,18 +92,43 @@ def assert_goes_on(db, folder):
     assert set(db.posterior("notes", at=40).posteriors[0].terms) == {event["note"] for event in sample.events(0, 40)}
 
 
+def assert_removals_and_decisions_hold(db, folder):
+    """Format 2 brought these streams. The last visit was retracted, and the users since minute 294 are pending."""
+    visits = [visit for visit in sample.visits(0, 302) if visit["user"] != sample.ERASED_USER]
+    assert db.posterior("chance").posteriors[0].n == len(visits)
+    for page in ("old", "new"):
+        counted = [visit for visit in visits[:-8] if visit["page"] == page]
+        users, buyers = {visit["user"] for visit in counted}, {visit["user"] for visit in counted if visit["price"]}
+        [rate] = db.posterior("buyers", {"page": page}).posteriors
+        assert (rate.n, rate.a) == (len(users), 1 + len(buyers))
+    with pytest.raises(ExpiredError):
+        db.posterior("buyers", at=sample.CHECKPOINT - 1)
+    assert db.feed("visits", sample.visits(sample.CHECKPOINT, 302)).accepted == 0  # The erased ones are among them.
+
+    banners = db.posterior("banners").posteriors
+    assert (sum(banner.n for banner in banners), sum(banner.a - 1 for banner in banners)) == (6, 3)
+
+    assert db.posterior("undone").posteriors[0].a == 0.5 + sum(event["calls"] for event in sample.events(0, 5))
+    (history := folder / "history.csv").write_text(sample.spreadsheet(40, 140), "utf-8")
+    assert db.feed("undone", history).accepted == 100
+
+
 def test_a_stored_database_opens_whole(kept, stored, tmp_path):
     with streamlearn.open(stored, create=False) as db:
         assert_whole(db, kept)
-        assert [reject.record for reject in db.rejects("shop").rejects] == ["a;1;1;broken;1;1;1;;"]
+        assert [reject.record for reject in db.rejects("shop").rejects] == [sample.REJECTED[int(kept.name)]]
         assert not any(model.written for model in db.publish().models)
         assert_goes_on(db, tmp_path)
+        if "visits" in streams(kept):
+            assert_removals_and_decisions_hold(db, tmp_path)
 
 
 def test_a_stored_export_replays(kept, db, tmp_path):
-    assert [db.replay(from_file=kept / f"{stream}.parquet").exit_status for stream in sample.POSITIONS] == [0, 0]
+    assert {db.replay(from_file=kept / f"{stream}.parquet").exit_status for stream in streams(kept)} == {0}
     assert_whole(db, kept)
     assert_goes_on(db, tmp_path)
+    if "visits" in streams(kept):
+        assert_removals_and_decisions_hold(db, tmp_path)
 
 
 NEXT = f"{int(REVISION) + 1:04}"
