@@ -345,6 +345,7 @@ def _term_table(entry: Entry, write: Writer) -> str:
 
 def _term_rows(entry: Entry, write: Writer) -> Iterator[list[Any]]:
     """Give each term's figures. The coefficient of a level is arbitrary, so its effect takes its place."""
+    columns: tuple[list[Any], ...]
     if getattr(entry, "effect", None) is None:
         columns = entry.mean, entry.sd, entry.interval, [False] * len(entry.terms)
     else:

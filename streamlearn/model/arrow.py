@@ -11,7 +11,7 @@ _OFFSET_BYTES, _HEADER_BYTES = 8, 2**14
 
 
 def to_arrow(frame: pl.DataFrame) -> bytes:
-    size = int(frame.estimated_size()) + _OFFSET_BYTES * frame.height * frame.dtypes.count(pl.String)
+    size = int(frame.estimated_size()) + _OFFSET_BYTES * frame.height * frame.dtypes.count(pl.String())
     buffer = io.BytesIO(bytes(size + _HEADER_BYTES))  # To let it grow would take longer than to fill it.
     if frame.width:
         frame.write_ipc_stream(buffer, compression="uncompressed", compat_level=_COMPATIBILITY)

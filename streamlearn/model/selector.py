@@ -71,7 +71,7 @@ class Selector:
         """
         words = _as_words(texts)
         found = [words.str.contains_any(_as_words(_spellings(values)).to_list()) for values in self.values.values()]
-        return np.array([each.to_numpy() for each in found], dtype=bool).all(axis=0)
+        return np.asarray(np.all(found, axis=0), dtype=bool)
 
     def has_other_number(self, events: Events) -> Mask:
         """Tell which events have another whole number in a field whose selected values are all whole numbers.

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from streamlearn.errors import DamagedError, QueryError
 from streamlearn.model import conflicts
@@ -123,7 +123,8 @@ def sources(context: Context, patient: bool = True) -> dict[str, list[SourceStat
 
 def _source(key: SourceKey, activity: Activity, stream: Stream, read: list[TopicStatus]) -> SourceStatus:
     condition = activity.condition or Condition(0)
-    lag, unit = condition.lag, "bytes"
+    lag = condition.lag
+    unit: Literal["bytes", "messages"] = "bytes"
     if key.kind == "topic":
         alike = [topic for topic in read if key.name.endswith(f"/{topic.topic}")]
         lag = max(alike, key=lambda topic: topic.checked).lag if alike else None

@@ -238,6 +238,9 @@ class StoreInTransaction(Store):
     def fetch(self, query: Prepared, parameters: Parameters) -> Any:
         return query.run(self._connection, parameters).fetchone()
 
+    def shrink(self, seconds: float = math.inf) -> None:
+        """Leave this to the daemon's upkeep: no page is free until the transaction has ended."""
+
     def _retried(self, begin: object, work: Callable[[Connection], Outcome]) -> Outcome:
         return work(self._connection)
 

@@ -101,7 +101,7 @@ def test_a_stream_that_is_made_anew_gets_none_of_an_older_feed(proxy, remote):
 def test_predictions_are_all_at_one_position(proxy, remote):
     create(remote)
     remote.feed("s", events(20))
-    Path("a.jsonl").write_text(lines(events(1000)))
+    Path("a.jsonl").write_text(lines(events(4000)))
     with streamlearn.open(proxy.url, token=TOKEN) as db:
         proxy.fault = lambda request: remote.feed("s", events(1)) and None
         found = db.predict("line", "a.jsonl")
@@ -149,7 +149,7 @@ def test_the_read_only_token_asks_and_does_no_more(served, remote):
         if served.http.request(verb, path.format(name="rate", stream="s"), headers=headers, json={}).status_code != 403
     }
     questions = {"posterior", "predict", "predict_at", "predict_rows", "compare", "choose", "evaluate", "select"}
-    assert allowed == questions | {"chart", "predict_each", "report"}
+    assert allowed == questions | {"changes", "chart", "predict_each", "report"}
     assert remote.status() == before
 
 

@@ -1,4 +1,4 @@
-"""How often `changes` raises a false alarm, how soon it notices a shift beside river's ADWIN, and how well it places it.
+"""The false alarms of `changes`, its delay beside that of river's ADWIN, and how well it places a shift.
 
     python -m tests.stress.changes [STREAMS]
 

@@ -155,10 +155,12 @@ def _most_deviance(series: Any, events: float, explained: float) -> float:
     if age >= _YOUNG:
         return np.inf
     roughness = series.steps / (2 * series.squares)
-    overall = max(1 - roughness, _LEAST_CORRELATION)
-    within = max(1 - roughness / (1 - explained), _LEAST_CORRELATION)
-    most: float = min(_MOST_DEVIANCE * age, events * log((1 + overall) / (1 + within)) + _WANDERING_MARGIN)
-    return most
+    overall, within = 1 - roughness, 1 - roughness / (1 - explained)
+    most: float = _MOST_DEVIANCE * age
+    if within < -1:  # No correlation is so low. The shift was one sharp step, which wandering does not take.
+        return most
+    ratio = (1 + max(overall, _LEAST_CORRELATION)) / (1 + max(within, _LEAST_CORRELATION))
+    return min(most, events * log(ratio) + _WANDERING_MARGIN)
 
 
 @called
@@ -181,7 +183,7 @@ def _evidence(series: Any, boundary: Any) -> tuple[float, float, float, float]:
     if right < left:
         deviance = min(deviance, min(most_each, _MOST_LATER_DEVIANCE) * (shift * right) ** 2 / own_squares)
     else:
-        early_squares = boundary.squares + shift * shift * left * whole / events
+        early_squares = boundary.squares + shift * shift * left * right / events
         deviance = min(deviance, most_each * (shift * left) ** 2 / early_squares)
 
     # A lag-one correlation ρ within the sides multiplies the variance of a mean by (1 + ρ) / (1 − ρ).

@@ -100,7 +100,7 @@ def _scores(fit: Fit, points: Points, values: Floats, steps: Steps) -> dict[str,
         noise = prior.noise(residual, df)
         if fit.sums.peers is not None:
             constant = _still_constant(fit, keys, outcomes, steps.weights)
-            noise = np.where(constant, np.maximum(noise, fit.lent_noise(keys, weight)), noise)
+            noise = np.where(constant, np.fmax(noise, fit.lent_noise(keys, weight)), noise)
     errors = StudentBeliefs(np.zeros(1), np.sqrt(noise * (1 + leverage)), df)
     log_density = errors.peak()[1] + errors.log_fall(error)
     if fit.design.terms.logged:

@@ -84,7 +84,7 @@ def local_cluster(workers: int) -> Iterator[LocalCluster]:
         stack.enter_context(dask.config.set(config | {"distributed.worker.profile.enabled": False}))
         with needing("dask", "--dask local"):
             import cryptography  # noqa: F401
-        security = Security.temporary()  # type: ignore[no-untyped-call]
+        security = Security.temporary()
         try:
             cluster = LocalCluster(
                 n_workers=workers,

@@ -81,8 +81,8 @@ def explained(address: Address, *errors: KafkaError) -> InputError:
     if refused:
         return refusal(address, refused[0])
     return Unreachable(
-        f"Cannot reach {address.name}: {address.redact(causes[-1].str())}; check the brokers' addresses, and any TLS or "
-        "SASL properties in --kafka-config."
+        f"Cannot reach {address.name}: {address.redact(causes[-1].str())}; check the brokers' addresses, and any TLS "
+        "or SASL properties in --kafka-config."
     )
 
 
