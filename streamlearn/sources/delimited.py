@@ -305,7 +305,7 @@ class _TableParser:
             if column.dtype == pl.String and str(column.min()) < "!":  # Spaces sort before all that can be seen.
                 blank &= (column.alias("").str.strip_chars(" \t\r") == "").fill_null(True).to_numpy()
             else:
-                blank &= column.is_null().to_numpy()
+                blank &= column.alias("").is_null().to_numpy()
         return blank
 
     def _repeats_header(self, frame: pl.DataFrame, block: Block, types: Types) -> Mask:

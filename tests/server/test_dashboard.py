@@ -711,7 +711,7 @@ def test_the_welcome_commands_a_stop_and_a_restart_on_another_database(browser, 
             expect(page.locator(".about")).to_contain_text("visits · by shop")
             expect(page.get_by_role("button", name="Live", pressed=True)).to_be_visible()
             page.locator(".problem", has_text="2 sources need attention").get_by_role("link").click()
-            for cause in "No file matches evnets/*.jsonl", "latin.csv is not UTF-8":
+            for cause in f"No file matches {tmp_path}/evnets/*.jsonl", "latin.csv is not UTF-8":
                 expect(page.locator(".problem", has_text=cause)).to_be_in_viewport()
                 expect(rows(page, "Sources").filter(has_text=cause)).to_have_count(1)
     tolerate(page, OUTAGE)

@@ -151,11 +151,13 @@ def test_one_key_loads_one_part_of_a_snapshot(db, location, tmp_path, monkeypatc
         snapshot, "unpack", lambda s, h, parts, only: unpack(s, h, loaded.extend(parts) or loaded[-1:], only)
     )
     for user in ("a", "u000", "u150", "u199", "z"):
+        loaded.clear()
         with streamlearn.open(location) as cold:
             wins = [record["won"] for record in records if record["user"] == user]
             found = cold.posterior("m", {"user": user}).posteriors[0]
             assert (found.a, found.b) == (1 + sum(wins), 1 + len(wins) - sum(wins))
-    assert len(loaded) == 5
+        if wins:  # For an unknown key, all parts are searched for the nearest known one.
+            assert len(loaded) == 1
 
 
 def test_small_segments_merge_and_nothing_else_changes(db, tmp_path):

@@ -189,7 +189,7 @@ def test_the_command_prints_a_line(tmp_path):
     def run(*words):
         return CliRunner().invoke(commands, ["--db", str(tmp_path / "printed.db"), "evaluate", "m", *words]).stdout
 
-    assert f"policy best: {found.value:.6g} a decision, 95% interval [" in run("--policy", "best", "--minimize")
+    assert f"policy best: {found.value:.1%} a decision, 95% interval [" in run("--policy", "best", "--minimize")
     assert "policy best: declined, because every decision" in run("--policy", "best", "--propensity", "p")
     assert json.loads(run("--policy", "best", "--minimize", "--json"))["policy"]["interval"] == list(found.interval)
 

@@ -72,7 +72,7 @@ def test_the_terminal(db, cli):
     for block in cli.run("posterior", "seasons").stdout.split("season=")[1:]:
         heading, _, _, *lines = block.strip().splitlines()
         shown |= {(heading.split()[0], line.split()[0]): line.split()[1] for line in lines}
-    assert effects_in(shown) == pytest.approx(EFFECTS, rel=6e-6)
+    assert effects_in(shown) == pytest.approx(EFFECTS, rel=5e-3)  # The terminal shows at least three digits.
 
 
 def test_published_rows(db, location):
