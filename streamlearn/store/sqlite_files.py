@@ -26,7 +26,7 @@ _IN_USE = 128, 1  # In the WAL's index: while it is locked, nobody builds the in
 _MARK = 2**40, 1  # In both: streamlearn has this file open. SQLite locks nothing here.
 _WHOLE = 0, 0
 _STAMP_NANOSECONDS = 10**9  # Some file systems keep times to the second.
-_HEAD_BYTES = 2**18  # The first pages of the database hold each stream's position.
+_HEAD_BYTES = 2**21  # These hold the root page of every table, in whatever order, and so each stream's position.
 
 # Closing a descriptor would drop the locks of this process's other connections, so it waits here until there are none.
 # Each key is a process and an inode, since a descriptor that came through a fork shares its locks with the parent.

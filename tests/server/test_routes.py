@@ -70,7 +70,8 @@ def test_queries_answer_as_python_does(daemon, served):
     served.feed("s", events(50))
     http, points = daemon.http, [{"x": 1, "shop": "shop1"}, {"x": 2, "shop": "new", "y": 3}]
     assert http.get("/models").json() == plain(served.models())
-    assert http.get("/streams").json()["streams"] == plain(served.status())["streams"]
+    # The daemon stores its sources' counts once a second.
+    wait_until(lambda: http.get("/streams").json()["streams"] == plain(served.status())["streams"], seconds=10)
     assert http.get("/models/line/posterior?at=9&matrix=true&prior=flat").json() == plain(
         served.posterior("line", at=9, matrix=True, prior="flat")
     )

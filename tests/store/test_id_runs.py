@@ -62,7 +62,7 @@ def test_the_index_agrees_with_a_dict(store, small, monkeypatch, colliding):
                 assert ids.claim(connection, stream, texts(some)).tolist() == firsts
                 catalog.change(connection, stream.id, position=position)
             elif action < 0.83:
-                ids.free(connection, stream, some)
+                ids.free(connection, stream, texts(some))
                 known = {name: at for name, at in known.items() if name not in some or at == ids.ERASED}
             elif action < 0.9:  # The first is a retracted event's, which another may have taken since.
                 positions = {name: known.get(name, 1) for name in some} | {some[0]: -1}
