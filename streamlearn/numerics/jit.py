@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import xxhash
 from numba import types
 from numba.core.caching import FunctionCache
@@ -27,6 +28,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 # numba's cache notices edits to a kernel's own file only, so the name of each cache entry covers this whole folder.
 _STAMP = xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+_entry_points: dict[Any, Callable[..., Any]] = {}  # By kernel and by the kinds of its arguments
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -65,7 +68,20 @@ def prepared(compiled: Any, *arguments: Any, later: tuple[Any, ...] = ()) -> Cal
 
     `later` holds examples of the arguments that each call adds. Nothing checks those, so they must be of these types.
     """
-    return partial(compiled.compile(tuple(map(numba.typeof, (*arguments, *later)))), *arguments)
+    examples = (*arguments, *later)
+    key = compiled, _kind(examples)
+    if key not in _entry_points:
+        _entry_points[key] = compiled.compile(tuple(map(numba.typeof, examples)))
+    return partial(_entry_points[key], *arguments)
+
+
+def _kind(value: Any) -> Any:
+    """Give what decides a value's type in numba, which takes fifty times as long to name that type itself."""
+    if isinstance(value, np.ndarray | np.generic):
+        return type(value), value.dtype, value.ndim, value.flags.num
+    if isinstance(value, tuple):
+        return type(value), *map(_kind, value)
+    return type(value)
 
 
 def _cache_for(function: Function) -> _Cache:
