@@ -28,8 +28,8 @@ from streamlearn.service.asking import choices, decisions
 from streamlearn.service.asking.changes import Changes
 from streamlearn.service.asking.policy import PolicyValue
 from streamlearn.service.asking.report import Metric, Report
-from streamlearn.service.results import Result
 from streamlearn.sources.output import write_delimited
+from streamlearn.tabular import Result
 
 FamilyOf = Callable[[str], str | None]  # It names the family of a model.
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from streamlearn.service.database import Database
-    from streamlearn.service.results import Result
+    from streamlearn.tabular import Result
 
 _QUIET_SECONDS = 0.7  # Work that ends sooner shows no bar.
 

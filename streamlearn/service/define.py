@@ -28,9 +28,10 @@ from streamlearn.model.leaves import leaves
 from streamlearn.model.numerals import two_currencies
 from streamlearn.model.roles import check_spelling, check_texts_sought, currencies_in, unit_doubt
 from streamlearn.model.spec import Spec
+from streamlearn.readable import counted
 from streamlearn.service.late_ids import LateIds, clear_unused
 from streamlearn.service.replace import Replacement, keeps_statistics
-from streamlearn.service.results import Created, Dropped, Renamed, counted, reason_notes
+from streamlearn.service.results import Created, Dropped, Renamed, reason_notes
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner

@@ -11,15 +11,12 @@ from pydantic import BaseModel, Field
 from streamlearn.batch import Reject
 from streamlearn.families.contract import FieldType
 from streamlearn.model.account import Account
-from streamlearn.model.entries import entry_notes as entry_notes
-from streamlearn.model.entries import shared_notes as shared_notes
 from streamlearn.model.inputs import MISSING
 from streamlearn.model.results import Posteriors as Posteriors
 from streamlearn.model.results import Predictions as Predictions
 from streamlearn.model.spec import Spec
-from streamlearn.readable import counted as counted
-from streamlearn.tabular import Result as Result
-from streamlearn.tabular import records_frame
+from streamlearn.readable import counted
+from streamlearn.tabular import Result, records_frame
 
 _NOTES = 10
 _RECORD_BYTES_SHOWN = 1000

@@ -8,7 +8,8 @@ import numpy as np
 
 from streamlearn.errors import ExpiredError, NotFoundError, PositionError, QueryError
 from streamlearn.model.values import as_text
-from streamlearn.service.results import Retracted, counted
+from streamlearn.readable import counted
+from streamlearn.service.results import Retracted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import checked_position
 from streamlearn.store import catalog, ids, segments

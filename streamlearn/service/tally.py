@@ -7,7 +7,8 @@ from typing import Any
 
 from streamlearn.batch import Batch
 from streamlearn.model.conflicts import Conflicts
-from streamlearn.service.results import counted, reason_notes, unusable
+from streamlearn.readable import counted
+from streamlearn.service.results import reason_notes, unusable
 
 
 @dataclass

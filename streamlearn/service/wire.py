@@ -26,7 +26,6 @@ from streamlearn.model.overlap import Numbered
 from streamlearn.model.spec import ARRIVAL, POSITION, Spec
 from streamlearn.model.values import convert, dtype_of, written
 from streamlearn.service.requests import QueryRequest
-from streamlearn.service.results import Result
 from streamlearn.service.tally import Tally
 from streamlearn.sources.options import Options
 from streamlearn.sources.tables import table_errors, unpacked_bytes
@@ -35,6 +34,7 @@ from streamlearn.store.catalog import StoredModel, Stream
 from streamlearn.store.decimals import unpacked
 from streamlearn.store.samples import Stretch
 from streamlearn.store.segments import Blobs
+from streamlearn.tabular import Result
 
 RESULT_HEADER = "Streamlearn-Result"  # It holds the result where the body is a file.
 ENTRY_HEADER = "Streamlearn-Entry"

@@ -14,7 +14,7 @@ from streamlearn.cli.options import (
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
-    from streamlearn.service.results import Result
+    from streamlearn.tabular import Result
 
 
 @command

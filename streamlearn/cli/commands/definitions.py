@@ -11,7 +11,7 @@ from streamlearn.cli.session import Command, Session, command
 from streamlearn.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from streamlearn.service.results import Result
+    from streamlearn.tabular import Result
 
 
 class _CommandWithFamilies(Command):

@@ -10,7 +10,7 @@ from streamlearn.cli.options import dask_option, kafka_config_option, reading_op
 from streamlearn.cli.session import Session, command, stop_on_signals
 
 if TYPE_CHECKING:
-    from streamlearn.service.results import Result
+    from streamlearn.tabular import Result
 
 
 @command

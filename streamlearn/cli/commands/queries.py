@@ -9,7 +9,7 @@ from streamlearn.cli.options import level, minimize_option, query_options, readi
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
-    from streamlearn.service.results import Result
+    from streamlearn.tabular import Result
 
 # plots/chart.py has the same list, but takes too long to import for --help.
 _CHART_KINDS = ("density", "intervals", "curve", "coefficients", "ellipse", "history", "calibration", "evidence")

@@ -8,7 +8,8 @@ from streamlearn.cli.options import split_pair
 from streamlearn.cli.session import Session, command
 
 if TYPE_CHECKING:
-    from streamlearn.service.results import Erased, Expired, Result
+    from streamlearn.service.results import Erased, Expired
+    from streamlearn.tabular import Result
 
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")

@@ -11,12 +11,11 @@ from streamlearn.analysis.changes.result import Change
 from streamlearn.model.account import Account
 from streamlearn.model.statistics import Statistics
 from streamlearn.service.requests import ChangesRequest, QueryRequest
-from streamlearn.service.results import Result
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner, expired_error
 from streamlearn.service.state.view import View, history, locate, query_of, statistics_at
 from streamlearn.store.catalog import StoredModel
-from streamlearn.tabular import records_frame
+from streamlearn.tabular import Result, records_frame
 
 if TYPE_CHECKING:
     from streamlearn.analysis.changes.scanner import Scanner

@@ -8,9 +8,9 @@ from streamlearn.analysis import choose as choosing
 from streamlearn.analysis.choose import Choice
 from streamlearn.analysis.choose import Chosen as Chosen
 from streamlearn.errors import QueryError
+from streamlearn.model.entries import entry_notes
 from streamlearn.service.asking import sizes
 from streamlearn.service.requests import ChooseRequest
-from streamlearn.service.results import entry_notes
 from streamlearn.service.state import appending
 from streamlearn.service.state.appending import AppendRequest, IdempotencyKey
 from streamlearn.service.state.context import Context

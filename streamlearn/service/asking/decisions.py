@@ -21,16 +21,17 @@ from streamlearn.analysis.rules import Objection, Rules
 from streamlearn.analysis.sample import Contest
 from streamlearn.errors import QueryError
 from streamlearn.model.account import Account
+from streamlearn.model.entries import entry_notes
 from streamlearn.model.events import Events
+from streamlearn.readable import counted
 from streamlearn.service.asking import dependence, sizes
 from streamlearn.service.asking.policy import PolicyValue, check_policy_options, evaluate_policy
 from streamlearn.service.requests import CompareRequest, EvaluateRequest, QueryRequest, SelectRequest
-from streamlearn.service.results import Result, counted, entry_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, first_view, history, locate, statistics_at
 from streamlearn.service.state.window import duration_of
 from streamlearn.sources.output import output_format, write_frames
-from streamlearn.tabular import records_frame
+from streamlearn.tabular import Result, records_frame
 
 _SLIDES = Objection(
     "a sliding window drops old events, so sooner or later chance alone would name a winner; "

@@ -14,6 +14,7 @@ from streamlearn.errors import QueryError
 from streamlearn.families.contract import SEPARATOR, Entry, Posterior, Prediction
 from streamlearn.model import answers
 from streamlearn.model.account import Account
+from streamlearn.model.entries import entry_notes
 from streamlearn.model.events import Events
 from streamlearn.model.frames import from_records
 from streamlearn.model.spec import Spec
@@ -30,9 +31,10 @@ from streamlearn.service.asking.experiment import (
 from streamlearn.service.asking.overview import inputs
 from streamlearn.service.health import model_health
 from streamlearn.service.requests import CompareRequest, QueryRequest
-from streamlearn.service.results import Result, entry_notes, reason_notes
+from streamlearn.service.results import reason_notes
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import View, statistics_at
+from streamlearn.tabular import Result
 
 KEYS_LISTED = 10
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from streamlearn.families.contract import Entry
 from streamlearn.model import answers
+from streamlearn.model.entries import entry_notes
 from streamlearn.service.asking import sizes
 from streamlearn.service.requests import PosteriorRequest, PredictAtRequest
-from streamlearn.service.results import Posteriors, Predictions, entry_notes
+from streamlearn.service.results import Posteriors, Predictions
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.view import statistics_at
 

@@ -15,12 +15,14 @@ from streamlearn.errors import InputError, suggestion
 from streamlearn.families.contract import Prediction
 from streamlearn.model import answers
 from streamlearn.model.answers import Predicted
+from streamlearn.model.entries import shared_notes
 from streamlearn.model.events import Events
 from streamlearn.model.frames import side_by_side
 from streamlearn.model.spec import Spec
+from streamlearn.readable import counted
 from streamlearn.service.asking import sizes
 from streamlearn.service.requests import QueryRequest
-from streamlearn.service.results import Predictions, PredictionsWritten, counted, shared_notes, unusable
+from streamlearn.service.results import Predictions, PredictionsWritten, unusable
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Reporter
 from streamlearn.service.state.view import View, statistics_at

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from streamlearn.errors import InputError, LimitError
-from streamlearn.service.results import counted
+from streamlearn.readable import counted
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.backfilled import BackfillEntry
 from streamlearn.store import backfills

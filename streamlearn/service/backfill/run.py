@@ -26,10 +26,11 @@ from streamlearn.errors import (
 from streamlearn.model import snapshot
 from streamlearn.model.conventions import RULES
 from streamlearn.model.spec import Spec
+from streamlearn.readable import counted
 from streamlearn.service.backfill.planning import FilePlanner, RepeatCheck
 from streamlearn.service.backfill.refold import Refolder
 from streamlearn.service.backfill.tasks import FoldJob, FoldResult, PlannedFile, ReadSummary, TaskRunner, fold_files
-from streamlearn.service.results import Backfilled, Replayed, counted, reason_notes
+from streamlearn.service.results import Backfilled, Replayed, reason_notes
 from streamlearn.service.state import backfilled
 from streamlearn.service.state.backfilled import BackfillEntry, EntryFile
 from streamlearn.service.state.context import Context

@@ -9,6 +9,7 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from streamlearn.errors import InputError
+from streamlearn.readable import counted
 from streamlearn.service.feeding.destination import Committer, Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import Admitted, Reading, Step
@@ -16,7 +17,7 @@ from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.feeding.updates import CursorMoved
 from streamlearn.service.feeding.watch import FeedWatch
 from streamlearn.service.pipeline import ahead
-from streamlearn.service.results import Fed, counted
+from streamlearn.service.results import Fed
 from streamlearn.service.state.appending import Receipt
 from streamlearn.service.tally import Tally
 from streamlearn.sources.inputs import ReadRequest

@@ -8,12 +8,13 @@ from threading import Event
 from streamlearn.errors import InputError
 from streamlearn.model.conventions import COMMA, EITHER, POINT
 from streamlearn.model.values import PROBLEMS, written
+from streamlearn.readable import counted
 from streamlearn.service.feeding.destination import Committer, Destination
 from streamlearn.service.feeding.feedable import Feedable, reading_of
 from streamlearn.service.feeding.readings import Admitted, Reading
 from streamlearn.service.feeding.repeats import RepeatGuard
 from streamlearn.service.feeding.updates import CursorMoved
-from streamlearn.service.results import Preview, RejectedRecord, counted, reason_notes
+from streamlearn.service.results import Preview, RejectedRecord, reason_notes
 from streamlearn.sources.inputs import ReadRequest
 from streamlearn.sources.options import Options
 

@@ -18,9 +18,9 @@ from streamlearn.model.events import Events
 from streamlearn.model.overlap import Numbered, StreamRows, refusal
 from streamlearn.model.samples import Hashed, Hasher, Sample
 from streamlearn.model.spec import POSITION
+from streamlearn.readable import counted
 from streamlearn.service.feeding.destination import Committer, Destination
 from streamlearn.service.feeding.readings import Admitted, FileReading, Reading
-from streamlearn.service.results import counted
 from streamlearn.service.state.sampling import extend
 from streamlearn.sources.inputs import File, ReadRequest
 from streamlearn.sources.records import Records

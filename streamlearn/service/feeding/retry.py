@@ -12,10 +12,10 @@ import polars as pl
 
 from streamlearn.batch import Reject
 from streamlearn.model.frames import stacked
+from streamlearn.readable import counted
 from streamlearn.service.feeding.destination import Committer, LocalDestination
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.updates import CompareAndSet
-from streamlearn.service.results import counted
 from streamlearn.sources.blocks import INCOMPLETE, Block
 from streamlearn.sources.formats import text_format
 from streamlearn.sources.inputs import ReadRequest

@@ -18,10 +18,10 @@ import xxhash
 
 from streamlearn.batch import Topic
 from streamlearn.errors import InputError, StoreError
+from streamlearn.readable import counted
 from streamlearn.service.feeding.destination import Committer
 from streamlearn.service.feeding.readings import Reading, Step
 from streamlearn.service.feeding.updates import CompareAndSet, CursorMoved
-from streamlearn.service.results import counted
 from streamlearn.sources.inputs import IndependentLines, ReadRequest
 from streamlearn.sources.kafka.address import Address
 from streamlearn.sources.kafka.cluster import Cluster, UnknownTopic, Unreachable, leaderless

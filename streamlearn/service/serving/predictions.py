@@ -11,9 +11,10 @@ from streamlearn.families.contract import Prediction
 from streamlearn.model import answers
 from streamlearn.model.account import Account, account_of
 from streamlearn.model.arrow import to_arrow
+from streamlearn.model.entries import entry_notes
 from streamlearn.service.asking import query, rows, sizes
 from streamlearn.service.requests import PredictAtRequest, PredictRequest
-from streamlearn.service.results import Predictions, entry_notes
+from streamlearn.service.results import Predictions
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.stream import WouldBlock
 from streamlearn.service.state.view import View, statistics_at, view_at_once

@@ -14,8 +14,8 @@ from streamlearn.model.answers import Query
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.state import ModelState, Units
 from streamlearn.model.units.table import UnitRows
+from streamlearn.readable import counted
 from streamlearn.service.requests import QueryRequest
-from streamlearn.service.results import counted
 from streamlearn.service.state.context import Context
 from streamlearn.service.state.learner import Learner, expired_error
 from streamlearn.service.state.stream import ResidentStream, WouldBlock
