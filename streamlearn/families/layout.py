@@ -48,6 +48,10 @@ class Layout:
         fixed = {v for monomial, factor in held for v in monomial if (_without(monomial, v), factor) not in present}
         self.anchored = np.array([self._numbers[v] for v in self.variables if v not in fixed], np.int64)
 
+    def __deepcopy__(self, memo: object) -> "Layout":
+        """A layout never changes, so the copies of a state share it."""
+        return self
+
     def _add(self, monomial: Monomial) -> None:
         if monomial not in self.columns:
             for variable in reversed(monomial):
