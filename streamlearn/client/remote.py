@@ -9,11 +9,13 @@ from typing import IO, Any, NoReturn, Unpack
 from urllib.parse import urlencode
 
 import httpx
+import polars as pl
 from xopen import xopen
 
 from streamlearn.client.connection import DaemonConnection, TooLargeError, path_segment, to_plain
 from streamlearn.client.feeding import RemoteDestination
 from streamlearn.errors import ConflictError, LocalOnlyError
+from streamlearn.model.account import Account
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.events import Events
 from streamlearn.model.selector import Selector
@@ -170,10 +172,11 @@ class RemoteDatabase(Database):
         fields, at_first = first.spec.point_types, RowsRequest(**replace(request, at=first.position).options())
 
         def heading(notes: list[str]) -> dict[str, Any]:
-            return {"model": first.model, "position": first.position, "notes": first.notes + notes}
+            account = first.model_dump(include=set(Account.model_fields), exclude_none=True)
+            return {"model": first.model, "position": first.position, "notes": first.notes + notes, **account}
 
         def answer(points: Events, malformed: Collection[int], as_table: bool) -> Iterator[PredictedRows]:
-            needed = replace(points, unread=points.unread[[name for name in points.unread.columns if name in fields]])
+            needed = replace(points, unread=pl.DataFrame([column for column in points.unread if column.name in fields]))
             part = replace(at_first, points=ArrowEvents.of(needed), malformed=list(malformed), as_table=as_table)
             try:
                 found = self._connection.call(RowsAnswered, "POST", path, part)

@@ -19,6 +19,7 @@ from streamlearn.batch import Batch, Cursor, Reject
 from streamlearn.errors import InputError, LimitError, StreamlearnError
 from streamlearn.families.contract import Entry, FieldType, Prediction
 from streamlearn.limits import settings
+from streamlearn.model.account import Account
 from streamlearn.model.arrow import from_arrow, to_arrow
 from streamlearn.model.conventions import EITHER
 from streamlearn.model.events import Events
@@ -226,7 +227,7 @@ class RowsRequest(QueryRequest):
     as_table: Annotated[StrictBool, Field(description="Answer in `table`, and not in `predictions`.")] = False
 
 
-class RowsAnswered(Result, WireMessage, frozen=True):
+class RowsAnswered(Result, Account, WireMessage, frozen=True):
     """The answer to a `RowsRequest`. `table` is Arrow IPC, in base64. `counts` has the points of each note."""
 
     model: str

@@ -286,6 +286,18 @@ def test_errors_have_their_classes_and_change_nothing(db):
     assert [path for path in Path().iterdir() if not path.name.startswith("local.db")] == []
 
 
+@pytest.mark.parametrize(
+    ("options", "account"),
+    [({"where": "user != 0"}, (2, None)), ({"unit": "user", "time": "t", "horizon": "5s"}, (None, 2))],
+    ids=["filter", "units"],
+)
+def test_predictions_at_a_table_say_what_the_model_left_out(db, options, account):
+    db.create("m", "beta", "won", **options)
+    db.feed("m", [{"user": second // 2, "t": 1_700_000_000 + second, "won": second % 3 == 0} for second in range(20)])
+    found = db.predict("m", pl.DataFrame({"row": [1, 2]}))
+    assert (len(found.predictions), found.ignored, found.pending) == (2, *account)
+
+
 def test_both_give_equal_results(local, remote):
     Path("a.csv").write_text(pl.DataFrame(events(80)).write_csv() + "9,shop1,many,1,1\n9,shop1,1,,0.5\n")
     for call in [
