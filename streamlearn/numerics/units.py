@@ -70,7 +70,8 @@ def total_events(
     """Give these units their totals, the fault of any event that counts, and counts of too early and late outcomes.
 
     A row of `plan` has a total's method, the column of its argument, and the first and last time that count, from
-    the unit's start; then whether it is the one whose events are counted so. Only events before `until` count.
+    the unit's start; then whether the argument is a text, and whether it is the one whose events are counted so. An
+    outcome is a text, or a number other than 0. Only events before `until` count.
     """
     units, events, values, faults = table
     totals, unit_faults, outside = found
@@ -85,7 +86,8 @@ def total_events(
             while link:
                 event = link - 1
                 link, time, value = events[event].previous, events[event].time, values[event, column]
-                if (time < low or time > high) and plan[total, 4] and abs(value) > 0:
+                is_outcome = value == value and (value != 0 or plan[total, 4] != 0)
+                if (time < low or time > high) and plan[total, 5] and is_outcome:
                     outside[index, int(time > high)] += 1
                 if time < low or time > high or time >= until:
                     continue

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from streamlearn.model.expressions import is_missing, is_true
 from streamlearn.model.keyed_hash import keyed_hash, keyed_hashes
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.units.reading import UnitEvent, UnitEvents
@@ -52,7 +54,9 @@ class ClosedUnits:
         """Give a batch without the events of these units. Those with the argument `outcome` are counted as late."""
         closed = self.among(batch)
         if outcome is not None:
-            self.left_out[-1] += int(np.count_nonzero(closed & batch.is_kept & (abs(batch.arguments[outcome]) > 0)))
+            values = batch.arguments[outcome]
+            are_outcomes = ~is_missing(values) if isinstance(values, pl.Series) else is_true(values)
+            self.left_out[-1] += int(np.count_nonzero(closed & batch.is_kept & are_outcomes))
         is_open = ~closed
         return batch._replace(
             placed=batch.placed & is_open, is_start=batch.is_start & is_open, is_kept=batch.is_kept & is_open
@@ -63,7 +67,8 @@ class ClosedUnits:
         assert event.id is not None
         if not (len(self.hashes) and self._holds(np.frombuffer(keyed_hash(self.secret, event.id), "<u8")[0])):
             return False
-        if outcome is not None and event.arguments and abs(event.arguments[outcome]) > 0:
+        value = event.arguments[outcome] if outcome is not None and event.arguments else None
+        if value is not None and (isinstance(value, str) or is_true(value)):
             self.left_out[-1] += 1
         return True
 

@@ -120,10 +120,11 @@ class UnitTable:
                 if total.before
                 else (0 if plan.time or self.horizon else -FOREVER, self.horizon or FOREVER)
             )
-            rows.append([_METHODS.index(total.method), plan.arguments.index(total.argument), *stretch, False])
+            column, is_text = plan.arguments.index(total.argument), total.argument.kind == "text"
+            rows.append([_METHODS.index(total.method), column, *stretch, is_text, False])
             if counts_early and not total.before:
                 rows[-1][-1], counts_early = True, False
-        return np.array(rows, np.int64).reshape(-1, 5)
+        return np.array(rows, np.int64).reshape(-1, 6)
 
     @property
     def kept(self) -> int:

@@ -89,6 +89,21 @@ def test_closed_units_lose_their_names_and_never_start_again(db, location):
 
 
 @sqlite_only
+@pytest.mark.parametrize("expires", [False, True])
+def test_late_texts_are_counted_as_outcomes_of_open_and_of_closed_units(db, expires):
+    db.create("kind", "categorical", "last(arm)", stream="s", unit="user", time="t", horizon=f"{HORIZON}s")
+    db.feed("s", records := events(0, 400))
+    if expires:
+        assert db.expire("s", at=300).checkpoint == 300
+    later = [{"user": user(20), "arm": arm, "t": EPOCH + 400} for arm in "ab" * 40]
+    db.feed("s", later[0])
+    db.feed("s", later[1:])
+    starts = {event["user"]: event["t"] for event in reversed(records)}
+    late = sum(event["t"] > starts[event["user"]] + HORIZON for event in records + later)
+    assert f"{late} outcomes came after the unit's horizon, and did not count." in db.posterior("kind").notes
+
+
+@sqlite_only
 def test_a_unit_stays_open_for_events_that_arrived_late(db):
     """The outcomes are fed after all the starts, and a forgotten start after them."""
     create(db, ["paid"])
