@@ -347,6 +347,7 @@ class _KeptFit:
     count: int
     now: float
     size: int  # In bytes
+    has_rows: bool  # Notes need them, and beliefs do not.
     fitted_count: Floats  # A view of the fit's figure
     noted_count: float = -1.0  # What that was when `notes` were found
     notes: dict[str, Flags] | None = None
@@ -366,28 +367,35 @@ class _KeyAnswers(KeyAnswers):
         layout = struct.Struct(f"8x{shape.outcome_at}d{8 * shape.has_size}x{len(shape.sources)}d")
         self._pack, self._values = partial(layout.pack_into, self._point.data, 0), family.layout.values
 
-    def _fit(self, row: int, now: float) -> _KeptFit:
+    def _fit(self, row: int, now: float, with_rows: bool = True) -> _KeptFit:
+        """Without its rows a fit is small, so that a choice among many keys can keep all of theirs."""
         state, kept = self.state, self._kept.get(row)
         held, count = state.held[row], state.counts.item(row)
         if kept is not None:
-            if kept.count == count and kept.arrays is kept.fit.arrays and (kept.now == now or not state.half_life):
+            is_same = (
+                kept.count == count and kept.arrays is kept.fit.arrays and (kept.now == now or not state.half_life)
+            )
+            if is_same and (kept.has_rows or not with_rows):
                 return kept
             self._kept_bytes -= kept.size
         fit = fitted(state.shape, state.half_life, held, count, now, self._flat)
+        has_rows = with_rows or fit is held
+        if not has_rows:
+            fit = fit.trimmed()
         if self._kept_bytes > _MAX_KEPT_BYTES:
             self._kept, self._kept_bytes = {}, 0
         project, fitted_count = fit.projector(self._point, self._found), fit.arrays.figures["fitted_count"]
-        kept = self._kept[row] = _KeptFit(fit, fit.arrays, project, count, now, fit.nbytes, fitted_count)
+        kept = self._kept[row] = _KeptFit(fit, fit.arrays, project, count, now, fit.nbytes, has_rows, fitted_count)
         self._kept_bytes += kept.size
         return kept
 
-    def _project(self, row: int, now: float, point: Point) -> list[float]:
+    def _project(self, row: int, now: float, point: Point, with_rows: bool = True) -> list[float]:
         state, kept = self.state, self._kept.get(row)
         if state.half_life:
             now = state.now_of(row, now)
         held = state.held[row]
         if kept is None or kept.fit is not held or kept.arrays is not held.arrays or not held.is_current(now):
-            kept = self._fit(row, now)
+            kept = self._fit(row, now, with_rows)
         places = state.levels.find(point.levels) if point.levels else ()
         self._pack(kept.fit.age(now) if state.half_life else 0.0, *self._values(point.numbers), *places)
         kept.project()
@@ -416,5 +424,5 @@ class _KeyAnswers(KeyAnswers):
         return answer
 
     def beliefs(self, rows: Ints, now: float, point: Point) -> Beliefs:
-        found = np.array([self._project(row, now, point) for row in rows.tolist()]).reshape(-1, 4)
-        return self.family.beliefs_from(_predictors(found))
+        found = [self._project(row, now, point, with_rows=False) for row in rows.tolist()]
+        return self.family.beliefs_from(_predictors(np.array(found).reshape(-1, 4)))

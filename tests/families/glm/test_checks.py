@@ -86,3 +86,19 @@ def test_a_model_without_events_says_so():
 def test_the_poisson_advice_names_the_field():
     counts = pl.DataFrame({"faults": [0, 40] * 50})
     assert "'faults ~ 1'" in learned("poisson", counts, "faults").posterior().notes[0]
+
+
+def test_a_wild_value_is_named_after_a_choice_as_before_one():
+    random = np.random.default_rng(0)
+    x = random.normal(size=400)
+    records = [
+        {"arm": "ab"[row % 2], "x": x[row], "y": random.random() < 0.5 + 0.4 * np.tanh(x[row])} for row in range(400)
+    ]
+    fresh, chosen = (Model("logistic", "y ~ x", by="arm") for _ in range(2))
+    for model in fresh, chosen:
+        model.learn_many([*records, {"arm": "a", "x": 999.0, "y": False}])
+    chosen.choose({"x": 1.0})
+    assert "lay far out, at 999" in " ".join(fresh.predict_one({"arm": "a", "x": 1.0}).notes)
+    assert chosen.predict_one({"arm": "a", "x": 1.0}) == fresh.predict_one({"arm": "a", "x": 1.0})
+    chosen.choose({"x": 1.0})
+    assert chosen.posterior({"arm": "b"}) == fresh.posterior({"arm": "b"})
