@@ -6,7 +6,6 @@ The search for the nearest known value takes a bounded time, since a stream of n
 import re
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from os.path import commonprefix
 
 import numpy as np
 import polars as pl
@@ -68,9 +67,19 @@ def _neighbours(order: list[tuple[str, str]], form: str) -> list[tuple[str, str]
 
 def _likeness(one: str, other: str) -> tuple[float, int]:
     """Give the share of the longer text that a common start and a common end cover, and then the start's length."""
-    start = len(commonprefix([one, other]))  # noqa: RUF071
-    end = len(commonprefix([one[start:][::-1], other[start:][::-1]]))  # noqa: RUF071
+    start = _common_start(one, other)
+    end = _common_start(one[start:][::-1], other[start:][::-1])
     return (start + end) / max(len(one), len(other), 1), start
+
+
+def _common_start(one: str, other: str) -> int:
+    """Count the characters with which both texts start.
+
+    >>> _common_start("gate_30", "gate_40"), _common_start("gate", "gate_40")
+    (5, 4)
+    """
+    shorter = min(len(one), len(other))
+    return next((place for place in range(shorter) if one[place] != other[place]), shorter)
 
 
 def _slips(text: str) -> Iterator[str]:
