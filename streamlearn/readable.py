@@ -30,6 +30,19 @@ def truncate(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[:characters] + "…"
 
 
+def shared_start(texts: list[str]) -> str:
+    """Give the characters with which all of these texts start.
+
+    >>> shared_start(["gate_40", "gate_30", "gate_35"]), shared_start(["gate_40", "gate"])
+    ('gate_', 'gate')
+    """
+    first, last = min(texts), max(texts)  # All texts that sort between two share what those two share.
+    for place, character in enumerate(first):
+        if character != last[place]:
+            return first[:place]
+    return first
+
+
 def number(value: float | None, spread: float | None = None) -> str:
     """Write a number with three digits, or with as many more as it takes to show the first digit of `spread`.
 

@@ -15,7 +15,7 @@ from streamlearn.model.inputs import ModelInputs
 from streamlearn.model.statistics import Statistics
 from streamlearn.model.vocabulary import Vocabulary
 from streamlearn.numerics import Ints, Mask
-from streamlearn.readable import truncate
+from streamlearn.readable import shared_start, truncate
 
 _MOST_INDEXED = 20_000  # Among more keys, only the usual slips are looked up.
 _MOST_ASKED_SINGLY = 100_000
@@ -67,19 +67,9 @@ def _neighbours(order: list[tuple[str, str]], form: str) -> list[tuple[str, str]
 
 def _likeness(one: str, other: str) -> tuple[float, int]:
     """Give the share of the longer text that a common start and a common end cover, and then the start's length."""
-    start = _common_start(one, other)
-    end = _common_start(one[start:][::-1], other[start:][::-1])
+    start = len(shared_start([one, other]))
+    end = len(shared_start([one[start:][::-1], other[start:][::-1]]))
     return (start + end) / max(len(one), len(other), 1), start
-
-
-def _common_start(one: str, other: str) -> int:
-    """Count the characters with which both texts start.
-
-    >>> _common_start("gate_30", "gate_40"), _common_start("gate", "gate_40")
-    (5, 4)
-    """
-    shorter = min(len(one), len(other))
-    return next((place for place in range(shorter) if one[place] != other[place]), shorter)
 
 
 def _slips(text: str) -> Iterator[str]:

@@ -3,11 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
 
 from streamlearn.model.spec import Spec
 from streamlearn.plots.chart import Axis
-from streamlearn.readable import truncate
+from streamlearn.readable import shared_start, truncate
 
 _MAX_CHARACTERS = 44
 _ALIKE_CHARACTERS = 20  # Texts that agree in so many characters could hardly be told apart by their starts.
@@ -55,23 +54,18 @@ def _shorten_alike(texts: list[str]) -> dict[str, str]:
     """Shorten texts that start alike, by dropping all but the first words of that start, and then a shared end."""
     if len(texts) < 2 or max(map(len, texts)) <= _MAX_CHARACTERS:
         return {text: shorten(text) for text in texts}
-    shared = _shared_start(texts)
+    shared = shared_start(texts)
     first_words = re.match(rf".{{0,{_WORD}}}[\W_]|.{{{_WORD}}}", shared, re.DOTALL)
     last_word = re.search(rf"[^\W_]{{0,{_WORD}}}\Z", shared)
     assert first_words and last_word
     start = shorten(first_words[0]) + "…"
     rests, room = [text[last_word.start() :] for text in texts], _MAX_CHARACTERS - len(start)
-    shared_end = re.search(r"[\W_].+", _shared_start([rest[::-1] for rest in rests])[::-1], re.DOTALL)
+    shared_end = re.search(r"[\W_].+", shared_start([rest[::-1] for rest in rests])[::-1], re.DOTALL)
     if shared_end and max(map(len, rests)) > room:
         rests = [rest.removesuffix(shared_end[0]) + "…" for rest in rests]
     if len({rest[: room - 1] for rest in rests}) == len(rests):
         rests = [truncate(rest, room - 1) for rest in rests]
     return {text: start + shorten(rest, room) for text, rest in zip(texts, rests, strict=True)}
-
-
-def _shared_start(texts: list[str]) -> str:
-    places = zip(*texts, strict=False)
-    return "".join(characters[0] for characters in takewhile(lambda characters: len(set(characters)) == 1, places))
 
 
 def long_labels(texts: Iterable[str]) -> dict[str, str]:
