@@ -15,7 +15,7 @@ from xopen import xopen
 from streamlearn.client.connection import DaemonConnection, TooLargeError, path_segment, to_plain
 from streamlearn.client.feeding import RemoteDestination
 from streamlearn.errors import ConflictError, LocalOnlyError
-from streamlearn.model.account import Account
+from streamlearn.model.account import account_in
 from streamlearn.model.arrow import from_arrow
 from streamlearn.model.events import Events
 from streamlearn.model.selector import Selector
@@ -172,8 +172,7 @@ class RemoteDatabase(Database):
         fields, at_first = first.spec.point_types, RowsRequest(**replace(request, at=first.position).options())
 
         def heading(notes: list[str]) -> dict[str, Any]:
-            account = first.model_dump(include=set(Account.model_fields), exclude_none=True)
-            return {"model": first.model, "position": first.position, "notes": first.notes + notes, **account}
+            return {"model": first.model, "position": first.position, "notes": first.notes + notes, **account_in(first)}
 
         def answer(points: Events, malformed: Collection[int], as_table: bool) -> Iterator[PredictedRows]:
             needed = replace(points, unread=pl.DataFrame([column for column in points.unread if column.name in fields]))

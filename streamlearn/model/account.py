@@ -37,6 +37,11 @@ def account_of(statistics: Statistics) -> dict[str, Any]:
     return fields
 
 
+def account_in(answer: Account) -> dict[str, Any]:
+    """Give the fields that `account_of` gave to an answer."""
+    return answer.model_dump(include=set(Account.model_fields), exclude_none=True)
+
+
 def skipped_of(state: ModelState) -> dict[str, int]:
     """Count by reason the events that were of no use, and with them the units that were."""
     if isinstance(state, Units):

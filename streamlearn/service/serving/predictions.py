@@ -9,7 +9,7 @@ import polars as pl
 from streamlearn.errors import InputError, StreamlearnError
 from streamlearn.families.contract import Prediction
 from streamlearn.model import answers
-from streamlearn.model.account import Account, account_of
+from streamlearn.model.account import account_in, account_of
 from streamlearn.model.arrow import to_arrow
 from streamlearn.model.entries import entry_notes
 from streamlearn.service.asking import query, rows, sizes
@@ -61,8 +61,7 @@ class Predictor:
         found = self.predict(name, PredictRequest(inputs=inputs, **requests[0].options()))
         if found.unusable or found.notes != entry_notes(found.predictions, "row"):
             return None
-        account = found.model_dump(include=set(Account.model_fields), exclude_unset=True)
-        return SeparatePredictions(found.position, found.predictions, (), account)
+        return SeparatePredictions(found.position, found.predictions, (), account_in(found))
 
     def predict_at_once(self, name: str, requests: Sequence[AnyPredictRequest]) -> SeparatePredictions:
         """Answer the first so many of some requests with the same options, as far as that takes no wait."""
