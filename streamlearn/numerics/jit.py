@@ -76,7 +76,7 @@ def prepared(compiled: Any, *arguments: Any, later: tuple[Any, ...] = ()) -> Cal
 
 
 def _kind(value: Any) -> Any:
-    """Give what decides a value's type in numba, which takes fifty times as long to name that type itself."""
+    """Give what decides a value's type in numba. This is much quicker than `numba.typeof`."""
     if isinstance(value, np.ndarray | np.generic):
         return type(value), value.dtype, value.ndim, value.flags.num
     if isinstance(value, tuple):

@@ -347,7 +347,6 @@ class _KeptFit:
     count: int
     now: float
     size: int  # In bytes
-    has_rows: bool  # Notes need them, and beliefs do not.
     fitted_count: Floats  # A view of the fit's figure
     noted_count: float = -1.0  # What that was when `notes` were found
     notes: dict[str, Flags] | None = None
@@ -368,24 +367,23 @@ class _KeyAnswers(KeyAnswers):
         self._pack, self._values = partial(layout.pack_into, self._point.data, 0), family.layout.values
 
     def _fit(self, row: int, now: float, with_rows: bool = True) -> _KeptFit:
-        """Without its rows a fit is small, so that a choice among many keys can keep all of theirs."""
+        """Give a key's fit, and keep it. Notes need its rows; without them, the fits of many more keys can be kept."""
         state, kept = self.state, self._kept.get(row)
         held, count = state.held[row], state.counts.item(row)
         if kept is not None:
-            is_same = (
-                kept.count == count and kept.arrays is kept.fit.arrays and (kept.now == now or not state.half_life)
-            )
-            if is_same and (kept.has_rows or not with_rows):
+            is_unchanged = kept.count == count and kept.arrays is kept.fit.arrays
+            has_faded = state.half_life and kept.now != now
+            lacks_rows = with_rows and kept.fit.is_trimmed
+            if is_unchanged and not has_faded and not lacks_rows:
                 return kept
             self._kept_bytes -= kept.size
         fit = fitted(state.shape, state.half_life, held, count, now, self._flat)
-        has_rows = with_rows or fit is held
-        if not has_rows:
+        if not with_rows and fit is not held:
             fit = fit.trimmed()
         if self._kept_bytes > _MAX_KEPT_BYTES:
             self._kept, self._kept_bytes = {}, 0
         project, fitted_count = fit.projector(self._point, self._found), fit.arrays.figures["fitted_count"]
-        kept = self._kept[row] = _KeptFit(fit, fit.arrays, project, count, now, fit.nbytes, has_rows, fitted_count)
+        kept = self._kept[row] = _KeptFit(fit, fit.arrays, project, count, now, fit.nbytes, fitted_count)
         self._kept_bytes += kept.size
         return kept
 

@@ -115,6 +115,10 @@ class Summary:
         other.arrays = self.arrays._replace(rows=_NO_ROWS, table=_NO_ROWS, coordinates=_NO_ROWS)
         return other
 
+    @property
+    def is_trimmed(self) -> bool:
+        return self.arrays.rows is _NO_ROWS
+
     @classmethod
     def of(cls, shape: Shape, half_life: float, events: Floats, now: float, flat: bool, room: int = 0) -> Self:
         """Give each event a row, and fit them as they weigh at `now`. With `room`, the summary can go on learning."""
@@ -161,7 +165,7 @@ class Summary:
     def learner(self, event: Floats) -> Callable[[], tuple[int, int]]:
         """Prepare the kernel for the one event in this array. `attend` must follow if a call gives a reason."""
         arguments = self.arrays, self.shape.plan, self.half_life, event, _NO_ROWS, 0
-        return _prepared(kernels("glm_rows").learn, *arguments)
+        return kernels("jit").prepared(kernels("glm_rows").learn, *arguments)  # type: ignore[no-any-return]
 
     def attend(self, reason: int, events: Floats, index: int) -> None:
         """Do what the kernel has stopped for, before the event at `index`."""
@@ -280,7 +284,7 @@ class Summary:
         """Prepare the kernel `project` for the one point in this array."""
         figures, _, _, _, squares, vectors, monomials, _ = self.arrays
         arguments = figures, squares, vectors, monomials, self.shape.plan, point, found.reshape(1, -1)
-        return _prepared(kernels("glm_rows").project, *arguments)
+        return kernels("jit").prepared(kernels("glm_rows").project, *arguments)  # type: ignore[no-any-return]
 
     def features_at(self, points: Floats) -> Floats:
         """Give each point as a row in this key's columns, at one unit of exposure."""
@@ -344,10 +348,6 @@ class Summary:
         places = self.arrays.vectors[kernels("glm").PLACE]
         places[places >= 0] = renumbered[places[places >= 0].astype(np.int64)]
         return self
-
-
-def _prepared(kernel: Any, *arguments: Any) -> Callable[[], Any]:
-    return kernels("jit").prepared(kernel, *arguments)  # type: ignore[no-any-return]
 
 
 def _first_places(shape: Shape, events: Floats) -> tuple[list[float], list[int]]:
